@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.22)
+project(kernvet VERSION 0.1.0 LANGUAGES CXX)
+
+option(KERNVET_TESTS "Build the tests" ON)
+option(KERNVET_BENCHMARKS "Build the benchmarks" ON)
+option(KERNVET_WERROR "Treat compiler warnings as errors" OFF)
+option(KERNVET_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+include(cmake/Settings.cmake)
+include(cmake/Targets.cmake)
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
+if(KERNVET_TESTS)
+  find_package(GTest REQUIRED)
+  enable_testing()
+endif()
+
+# Each folder links only to those above it.
+add_subdirectory(reference/spec)
+add_subdirectory(reference)
+add_subdirectory(optimized/cpu)
+add_subdirectory(fixtures/io)
+add_subdirectory(properties/core)
+add_subdirectory(properties/search)
+if(KERNVET_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
+add_subdirectory(cli)

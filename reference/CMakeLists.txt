@@ -1,0 +1,10 @@
+find_package(Eigen3 REQUIRED NO_MODULE)
+
+kernvet_library(reference
+  SOURCES
+    attention.cpp attention_allowance.cpp attention_block.cpp
+    matrix.cpp number_format.cpp parallel.cpp philox.cpp precision.cpp rounding_model.cpp
+  PUBLIC kernvet::spec
+  PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
+# Eigen's own threads would make the order of a sum depend on the machine.
+target_compile_definitions(kernvet_reference PRIVATE EIGEN_DONT_PARALLELIZE)

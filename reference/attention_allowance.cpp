@@ -1,0 +1,223 @@
+#include "reference/attention_allowance.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "reference/number_format.h"
+
+namespace kernvet::reference {
+namespace {
+
+Column finite_or_zero(const Column& values) { return values.isFinite().select(values, 0); }
+
+// The relative rounding of P and dS as they enter a product.
+double weight_roundoff(const Precision& precision) {
+  return precision.intermediate_roundoff() + precision.operand_roundoff();
+}
+
+// The relative rounding that a kernel of separate steps adds to each step's result.
+double step_roundoff(const Precision& precision) {
+  return precision.rounds_scores ? precision.intermediate_roundoff() : 0;
+}
+
+// How far p = exp(log_p) moves when its exponent is off by `error`.
+double exp_error(double p, double log_p, double error) {
+  if (error < 1) return p * error * (1 + error);
+  return std::exp(std::min(log_p + error, 0.0));
+}
+
+Matrix scaled_dots_error(const AttentionBlock& x, const AttentionForward& f,
+                         const Precision& precision) {
+  const Matrix squares = product_nt(x.q.square(), x.k.square());
+  Matrix error = product_error(precision, f.dots, squares, x.q.cols()).bound();
+  if (precision.rounds_scaled_q) {
+    error += term_rounding(precision.intermediate_roundoff(), f.dots, squares).bound();
+    error += down(row_sums(x.k.abs()).transpose(), x.q.rows()) *
+             (precision.underflow() / std::max(std::abs(x.scale), kFlushedBelow));
+  }
+  // The scale is rounded, and so is its product with the sum.
+  error += 2 * (precision.roundoff() + step_roundoff(precision)) * f.dots.abs();
+  return std::abs(x.scale) * error;
+}
+
+Matrix score_error(const AttentionBlock& x, const AttentionForward& f, const Matrix& dots_error,
+                   const Precision& precision) {
+  const double u = precision.roundoff(), u_step = u + step_roundoff(precision);
+  Matrix error = dots_error;
+  if (x.softcap > 0) {
+    // The slope itself moves by up to the error of tanh's argument. Kernels that build tanh from
+    // exp are off by a few roundoffs of 1, however small the result.
+    error = dots_error * (f.cap_slope + dots_error / x.softcap).min(1) +
+            (precision.tanh_error + 3 * u_step) * f.capped.abs() + 4 * u * x.softcap;
+  }
+  const Matrix added = x.bias.abs() + x.alibi.abs();
+  return error + (added > 0).select(2 * u_step * (added + f.capped.abs()), 0);
+}
+
+// The error of delta = d_out · out, apart from the relative error that is common to all of `out`.
+// It covers kernels that take delta from the saved `out`, and those that take it as Σ p · d_p.
+Error delta_error(const AttentionBlock& x, const AttentionForward& f, const AttentionBackward& g,
+                  const ForwardErrors& e, const Matrix& d_p_error, const Precision& precision) {
+  const double u = precision.roundoff(), u_weight = weight_roundoff(precision);
+  const Matrix saved_out = unit_roundoff(precision.saved) * f.out.abs() + e.out_summing;
+  const Matrix out_underflow =
+      f.out.abs().min(std::max(smallest_step(precision.saved), precision.underflow()));
+  const Column by_key = row_sums((f.p * g.d_p).square());
+  const Column by_channel = row_sums((x.d_out * f.out).square());
+  return {(row_sums((x.d_out * saved_out).square()) + u_weight * u_weight * by_key) / 3,
+          row_sums((e.p + f.p.min(precision.underflow())) * g.d_p.abs() + f.p * d_p_error) +
+              row_sums(x.d_out.abs() * out_underflow) + e.weights * g.delta.abs() +
+              Column(summation_drift(u, g.delta, by_key, e.keys)) +
+              Column(summation_drift(u, g.delta, by_channel, x.v.cols()))};
+}
+
+// A share of Σ_i weight_ij · other_ic over this block's rows, whose weights are off by
+// `weight_error` and then rounded.
+Share share_over_rows(const Matrix& total, const Matrix& weights, const Matrix& weight_error,
+                      double rounding_variance, double common_rounding, const Matrix& other,
+                      const Matrix& visible) {
+  Share share{.total = total,
+              .squares = product_tn(weights.square(), other.square()),
+              .terms = across(column_sums(visible).transpose(), other.cols()),
+              .lined_up = common_rounding * total};
+  share.error = {rounding_variance * share.squares, product_tn(weight_error, other.abs())};
+  return share;
+}
+
+// FlashAttention and PyTorch round each query head's share before they sum over the group.
+void round_per_head(Share& share, const Precision& precision) {
+  const double u = precision.intermediate_roundoff();
+  share.error.variance += (u * share.total).square() / 3;
+  share.error.drift += share.total.abs().min(precision.underflow());
+  share.lined_up += u * share.total;
+}
+
+}  // namespace
+
+ForwardErrors forward_errors(const AttentionBlock& x, const AttentionForward& f,
+                             const Precision& precision) {
+  const Index m = f.p.rows(), n = f.p.cols(), width = x.v.cols();
+  const double u = precision.roundoff();
+  const Column lse = finite_or_zero(f.lse);
+  ForwardErrors e;
+  e.keys = row_sums(x.visible);
+  e.scaled_dots = scaled_dots_error(x, f, precision);
+
+  // exp's argument: a score less the row's maximum, either of which may be scaled to base 2 first.
+  const Column exp_row = 2 * u * (lse.abs() + 2) + precision.exp_error;
+  const Matrix exponent = (x.visible > 0)
+                              .select(score_error(x, f, e.scaled_dots, precision) +
+                                          2 * u * f.s.abs() + across(exp_row, n),
+                                      0);
+  e.p.resize(m, n);
+  e.p_sink.resize(m);
+  for (Index i = 0; i < m; ++i) {
+    for (Index j = 0; j < n; ++j)
+      e.p(i, j) = exp_error(f.p(i, j), f.s(i, j) - lse(i), exponent(i, j));
+    const double sink_exponent = std::isfinite(x.sink) ? exp_row(i) + 2 * u * std::abs(x.sink) : 0;
+    e.p_sink(i) = exp_error(f.p_sink(i), x.sink - lse(i), sink_exponent);
+  }
+
+  // Where exponents are off by more than 1, p's error levels off and that of lse does not.
+  e.weights = (row_sums(e.p) + e.p_sink).max(row_sums(f.p * exponent));
+  e.summing =
+      summation_drift(u, Column::Ones(m), row_sums(f.p.square()) + f.p_sink.square(), e.keys + 1);
+  e.lse = Error::drift_only(e.weights + e.summing + 2 * u * lse.abs() + step_roundoff(precision));
+
+  const Matrix squares = product((f.p * x.dropout).square(), x.v.square());
+  e.out_summing = summation_drift(u, f.out, squares, across(e.keys, width));
+  e.out = term_rounding(weight_roundoff(precision) + step_roundoff(precision), f.out, squares);
+  e.out.drift += product((e.p + f.p.min(precision.underflow())) * x.dropout, x.v.abs()) +
+                 across(e.weights + e.summing + 3 * u, width) * f.out.abs() + e.out_summing;
+  return e;
+}
+
+BackwardErrors backward_errors(const AttentionBlock& x, const AttentionForward& f,
+                               const AttentionBackward& g, const ForwardErrors& e,
+                               const Precision& precision, const GradientSums& sums) {
+  const Index n = f.p.cols();
+  const double u = precision.roundoff(), scale = std::abs(x.scale);
+  const double u_step = step_roundoff(precision), tiny = precision.underflow();
+
+  // P is recomputed from lse. The denominator's summing error acts on each row as a rounding does.
+  const Column lse_error = e.weights + 3 * u * finite_or_zero(f.lse).abs();
+  const Column from_lse = (lse_error * (1 + lse_error)).min(e.keys + 1);
+  const Matrix p_error = e.p + (f.p + e.p) * across(from_lse, n) + f.p.min(tiny);
+  const double u_p = weight_roundoff(precision) + u_step + e.summing.maxCoeff() + 2 * u;
+  // dS is rounded in its turn, and may be built from a P that was rounded.
+  const double u_ds = weight_roundoff(precision) + 2 * u_step + 3 * u;
+  const double ds_variance = (u_p * u_p + u_ds * u_ds) / 3, ds_common = u_p + u_ds;
+
+  const Matrix d_p_squares = product_nt(x.d_out.square(), x.v.square());
+  const Matrix d_p_error =
+      x.dropout * product_error(precision, g.d_weights, d_p_squares, x.v.cols()).bound() +
+      2 * (u + u_step) * g.d_p.abs();
+
+  // An error in delta is shared by a whole row of dS, so it is carried apart from the others.
+  const Error delta = delta_error(x, f, g, e, d_p_error, precision);
+  const Column delta_common =
+      (unit_roundoff(precision.saved) + weight_roundoff(precision) + 2 * e.summing) * g.delta;
+  const Column delta_drift = delta.drift, delta_variance = delta.variance;
+  const Column variance_by_row = delta_variance + delta_common.square() / 3;
+
+  const Matrix d_s_error = p_error * (g.d_p - across(g.delta, n)).abs() +
+                           (f.p + p_error) * d_p_error +
+                           p_error * across(Column(delta.bound()) + delta_common.abs(), n);
+  Matrix d_dots_error = scale * d_s_error * f.cap_slope +
+                        g.d_dots.abs().min(tiny * std::max(scale, 1.0));  // either side of scaling
+  if (x.softcap > 0) {
+    const Matrix t = f.capped.abs() / x.softcap;
+    const Matrix t_error = (precision.tanh_error + u_step) * t + 4 * u +
+                           e.scaled_dots / x.softcap * (f.cap_slope + e.scaled_dots / x.softcap);
+    d_dots_error += scale * (g.d_s.abs() + d_s_error) * ((2 * t + t_error) * t_error + u).min(1);
+  }
+  const Matrix by_delta = x.scale * f.p * f.cap_slope;  // -∂ d_dots / ∂ delta
+
+  BackwardErrors result;
+  const Index width = x.q.cols();
+  const Matrix d_q_squares = product(g.d_dots.square(), x.k.square());
+  const Matrix d_q_by_delta = product(by_delta, x.k).abs();
+  result.d_q = {ds_variance * d_q_squares + across(delta_variance, width) * d_q_by_delta.square(),
+                product(d_dots_error, x.k.abs()) + ds_common * g.d_q.abs() +
+                    across(delta_drift + delta_common.abs(), width) * d_q_by_delta +
+                    summation_drift(u, g.d_q, d_q_squares, across(e.keys, width))};
+
+  result.d_v = share_over_rows(g.d_v, f.p * x.dropout, p_error * x.dropout, u_p * u_p / 3, u_p,
+                               x.d_out, x.visible);
+  result.d_k =
+      share_over_rows(g.d_k, g.d_dots, d_dots_error + by_delta.abs() * across(delta_drift, n),
+                      ds_variance, 0, x.q, x.visible);
+  result.d_k.error.variance +=
+      product_tn(by_delta.square() * across(variance_by_row, n), x.q.square());
+  result.d_k.error.drift += ds_common * g.d_k.abs();
+  if (sums.grouped) {
+    round_per_head(result.d_k, precision);
+    round_per_head(result.d_v, precision);
+  }
+  result.d_k.lined_up += product_tn(by_delta * across(delta_common, n), x.q);
+
+  if (sums.has_bias) {
+    result.d_bias = {.total = g.d_s,
+                     .squares = g.d_s.square(),
+                     .terms = x.visible,
+                     .error = term_rounding(ds_common, g.d_s, g.d_s.square()),
+                     .lined_up = f.p * across(delta_common, n)};
+    // Summed along a row, delta's one error adds up in full: p · variance sums to the variance.
+    const Matrix shared = sums.bias_spans_keys ? f.p : Matrix(f.p.square());
+    result.d_bias.error.variance =
+        ds_variance * g.d_s.square() + shared * across(variance_by_row, n);
+    result.d_bias.error.drift += d_s_error + f.p * across(delta_drift, n) + g.d_s.abs().min(tiny);
+  }
+
+  const Column p_sink_error = e.p_sink + (f.p_sink + e.p_sink) * from_lse + f.p_sink.min(tiny);
+  result.d_sink = {
+      .total = g.d_sink,
+      .squares = g.d_sink.square(),
+      .terms = Column::Ones(g.d_sink.size()),
+      .error = {f.p_sink.square() * variance_by_row + (u_p * g.d_sink).square() / 3,
+                p_sink_error * g.delta.abs() + (f.p_sink + p_sink_error) * delta_drift},
+      .lined_up = f.p_sink * (delta_common + u_p * g.delta)};
+  return result;
+}
+
+}  // namespace kernvet::reference

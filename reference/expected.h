@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "reference/spec/tensor.h"
+
+namespace kernvet::reference {
+
+// How many standard deviations of independent roundings an element may be off.
+inline constexpr double kDeviations = 6;
+
+// One output as the reference sees it, in dense float64 tensors of the output's shape. Before it
+// rounds to the output type, a sound kernel is within kDeviations * sqrt(variance) + drift.
+struct Expected {
+  Tensor value;
+  Tensor variance;  // of the roundings that are independent
+  Tensor drift;     // a bound on those that can line up
+  // Compared bit for bit instead, with `value` or, if present, `alternative`.
+  bool exact = false;
+  Tensor alternative;
+
+  static Expected zeros(const Shape& shape) {
+    return {Tensor::zeros(DType::f64, shape), Tensor::zeros(DType::f64, shape),
+            Tensor::zeros(DType::f64, shape)};
+  }
+  static Expected exactly(const Tensor& values) { return {.value = values, .exact = true}; }
+};
+
+// By output name.
+using Expectations = std::map<std::string, Expected, std::less<>>;
+
+}  // namespace kernvet::reference

@@ -1,0 +1,62 @@
+#include "reference/matrix.h"
+
+#include <cmath>
+#include <vector>
+
+#include "reference/number_format.h"
+
+namespace kernvet::reference {
+
+Matrix product(const Matrix& a, const Matrix& b) {
+  Matrix result(a.rows(), b.cols());
+  result.matrix().noalias() = a.matrix() * b.matrix();
+  return result;
+}
+
+Matrix product_nt(const Matrix& a, const Matrix& b) { return product(a, b.transpose()); }
+
+Matrix product_tn(const Matrix& a, const Matrix& b) { return product(a.transpose(), b); }
+
+Column row_sums(const Matrix& a) { return a.rowwise().sum(); }
+
+Matrix column_sums(const Matrix& a) {
+  Matrix sums = Matrix::Zero(1, a.cols());
+  for (Index i = 0; i < a.rows(); ++i) sums += a.row(i);
+  return sums;
+}
+
+Matrix across(const Column& column, Index width) {
+  Matrix result(column.size(), width);
+  for (Index i = 0; i < column.size(); ++i) result.row(i) = column(i);
+  return result;
+}
+
+Matrix down(const Matrix& row, Index height) {
+  Matrix result(height, row.cols());
+  for (Index i = 0; i < height; ++i) result.row(i) = row;
+  return result;
+}
+
+Matrix exp_of(const Matrix& a) {
+  return a.unaryExpr([](double x) { return std::exp(x); });
+}
+
+Matrix load(const TensorView& view) {
+  if (view.rank() == 0) return load(view.with_axis(0));
+  const std::vector<double> values = read_all(view);
+  return Eigen::Map<const Matrix>(values.data(), view.shape.without(-1).elements(), view.shape[-1]);
+}
+
+void store(const TensorView& view, const Matrix& values) { write_all(view, values.data()); }
+
+void add_to(const TensorView& view, const Matrix& values) {
+  auto* first = static_cast<double*>(view.data);
+  const Index row_stride = view.strides[0], column_stride = view.strides[1];
+  for (Index i = 0; i < values.rows(); ++i) {
+    for (Index j = 0; j < values.cols(); ++j) {
+      first[i * row_stride + j * column_stride] += values(i, j);
+    }
+  }
+}
+
+}  // namespace kernvet::reference

@@ -1,0 +1,92 @@
+#include "reference/precision.h"
+
+#include <algorithm>
+#include <array>
+
+#include "reference/number_format.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet::reference {
+namespace {
+
+constexpr std::array<PrecisionPreset, 7> kPresets{{
+    {"default", "f32 sums; intermediates such as P and dS may be rounded to the operand type"},
+    {"f32", "nothing but the outputs is rounded below f32"},
+    {"prescaled_q", "q * scale is rounded to the operand type"},
+    {"eager", "every step's result, scores included, is rounded to the operand type"},
+    {"tf32", "matrix products cut f32 operands to 10 fraction bits"},
+    {"f64_angles", "RoPE's angles are computed in float64"},
+    {"reciprocal", "FP8 scaling multiplies by 1/scale"},
+}};
+
+void apply(std::string_view preset, Precision& precision) {
+  if (preset == "f32") {
+    precision.intermediate = DType::f32;
+    precision.tanh_error = precision.exp_error;
+  } else if (preset == "prescaled_q") {
+    precision.rounds_scaled_q = true;
+  } else if (preset == "eager") {
+    precision.rounds_scores = precision.rounds_scaled_q = true;
+  } else if (preset == "tf32") {
+    precision.tf32 = true;
+  } else if (preset == "f64_angles") {
+    precision.rope_angles = DType::f64;
+  } else if (preset == "reciprocal") {
+    precision.fp8_by_reciprocal = true;
+  } else if (preset != "default") {
+    reject("option precision has the unknown preset '{}'", preset);
+  }
+}
+
+}  // namespace
+
+double Precision::roundoff() const {
+  // In float64 the reference rounds as much as the kernel does.
+  return unit_roundoff(accumulator) * (accumulator == DType::f64 ? 2 : 1);
+}
+
+double Precision::intermediate_roundoff() const {
+  return intermediate == accumulator ? 0 : unit_roundoff(intermediate);
+}
+
+// Tensor cores truncate, so each operand is off by up to a whole step of 2^-10.
+double Precision::operand_roundoff() const { return tf32 ? 2 * 0x1p-10 : 0; }
+
+double Precision::underflow() const {
+  if (accumulator == DType::f64) return 0x1p-1000;
+  return std::max(smallest_step(intermediate) / 2, kFlushedBelow);
+}
+
+std::span<const PrecisionPreset> precision_presets() { return kPresets; }
+
+Precision precision_of(std::string_view presets, DType operands, DType result) {
+  Precision precision;
+  precision.intermediate = coarser(operands, DType::f32);
+  precision.saved = coarser(coarser(result, DType::f32), is_fp8(operands) ? result : operands);
+  // The documented errors of ex2.approx (2 ulp) and of tanh.approx, which 16-bit kernels use.
+  precision.exp_error = 0x1p-22;
+  precision.tanh_error = precision.intermediate == DType::f32 ? precision.exp_error : 0x1p-11;
+  while (!presets.empty()) {
+    const std::size_t end = std::min(presets.find('+'), presets.size());
+    apply(presets.substr(0, end), precision);
+    presets.remove_prefix(std::min(end + 1, presets.size()));
+  }
+  return precision;
+}
+
+Precision float64_precision() {
+  return {.accumulator = DType::f64,
+          .intermediate = DType::f64,
+          .saved = DType::f64,
+          .rope_angles = DType::f64,
+          .exp_error = 0x1p-50,
+          .tanh_error = 0x1p-50};
+}
+
+DType coarser(DType a, DType b) {
+  if (!is_float(a)) return b;
+  if (!is_float(b)) return a;
+  return unit_roundoff(a) >= unit_roundoff(b) ? a : b;
+}
+
+}  // namespace kernvet::reference

@@ -1,0 +1,52 @@
+// The roundings that a kernel admits to. Allowances follow from these, never from a tolerance.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "reference/spec/dtype.h"
+
+namespace kernvet::reference {
+
+struct Precision {
+  DType accumulator = DType::f32;
+  // What a kernel may round an intermediate to before it goes on: P and dS as they enter their
+  // products, a normalized row before gamma, a layer's stages.
+  DType intermediate = DType::f32;
+  // The type of the forward results that backward reads.
+  DType saved = DType::f32;
+  DType rope_angles = DType::f32;
+  bool rounds_scores = false;      // every product's result is rounded to `intermediate`
+  bool rounds_scaled_q = false;    // q * scale is rounded to `intermediate`
+  bool tf32 = false;               // f32 operands of matrix products keep 10 fraction bits
+  bool fp8_by_reciprocal = false;  // quantize multiplies by 1/scale
+  double exp_error = 0;            // relative
+  double tanh_error = 0;           // relative; an absolute 4 roundoffs come on top
+
+  double roundoff() const;               // of one operation in the accumulator
+  double intermediate_roundoff() const;  // 0 if that is the accumulator's type
+  double operand_roundoff() const;       // of a product's two operands together; 0 unless tf32
+  double underflow() const;              // the absolute error of an intermediate that is tiny
+};
+
+struct PrecisionPreset {
+  std::string_view name;
+  std::string_view meaning;
+};
+
+std::span<const PrecisionPreset> precision_presets();
+
+// `presets` is one or more names joined by '+'. `operands` is the coarsest type among the op's
+// inputs, and `result` the type of its `out`.
+Precision precision_of(std::string_view presets, DType operands, DType result);
+
+// For outputs that are all float64.
+Precision float64_precision();
+
+// The type with the larger unit roundoff. `none` is finer than any.
+DType coarser(DType a, DType b);
+
+// The contract lets a value below this be flushed to zero.
+inline constexpr double kFlushedBelow = 0x1p-120;
+
+}  // namespace kernvet::reference

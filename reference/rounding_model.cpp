@@ -1,0 +1,67 @@
+#include "reference/rounding_model.h"
+
+namespace kernvet::reference {
+
+Error Error::drift_only(const Matrix& drift) {
+  return {Matrix::Zero(drift.rows(), drift.cols()), drift};
+}
+
+Matrix Error::bound() const { return kDeviations * variance.sqrt() + drift; }
+
+Matrix summation_drift(double u, const Matrix& total, const Matrix& squares, const Matrix& terms) {
+  // A partial sum averages half the total, plus a wander of half the terms' 2-norm. Forming a term
+  // takes up to two roundings, and the magnitudes add up to at most sqrt(terms * squares).
+  return u * (terms / 2 * (total.abs() + squares.sqrt()) + 2 * (terms * squares).sqrt());
+}
+
+Matrix summation_drift(double u, const Matrix& total, const Matrix& squares, Index terms) {
+  const auto n = static_cast<double>(terms);
+  return summation_drift(u, total, squares, Matrix::Constant(total.rows(), total.cols(), n));
+}
+
+Error term_rounding(double u, const Matrix& total, const Matrix& squares) {
+  return {u * u / 3 * squares, u * total.abs()};
+}
+
+Error product_error(const Precision& precision, const Matrix& total, const Matrix& squares,
+                    Index terms) {
+  Error error = term_rounding(precision.operand_roundoff(), total, squares);
+  error.drift += summation_drift(precision.roundoff(), total, squares, terms);
+  return error;
+}
+
+void store(Expected& expected, const Region& region, const Matrix& value, const Error& error) {
+  store(region(expected.value), value);
+  store(region(expected.variance), error.variance);
+  store(region(expected.drift), error.drift);
+}
+
+Expected expect(const Shape& shape, const Matrix& value, const Error& error) {
+  Expected expected = Expected::zeros(shape);
+  const Region whole = [](const TensorView& view) { return view; };
+  store(expected, whole, value, error);
+  return expected;
+}
+
+RunningSum::RunningSum(const Shape& shape)
+    : sum_(Expected::zeros(shape)),
+      squares_(Tensor::zeros(DType::f64, shape)),
+      terms_(Tensor::zeros(DType::f64, shape)),
+      lined_up_(Tensor::zeros(DType::f64, shape)) {}
+
+void RunningSum::add(const Region& region, const Share& share) {
+  add_to(region(sum_.value), share.total);
+  add_to(region(sum_.variance), share.error.variance);
+  add_to(region(sum_.drift), share.error.drift);
+  add_to(region(squares_), share.squares);
+  add_to(region(terms_), share.terms);
+  add_to(region(lined_up_), share.lined_up);
+}
+
+Expected RunningSum::finish(double u) {
+  store(sum_.drift, load(sum_.drift) + load(lined_up_).abs() +
+                        summation_drift(u, load(sum_.value), load(squares_), load(terms_)));
+  return sum_;
+}
+
+}  // namespace kernvet::reference

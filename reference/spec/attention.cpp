@@ -1,0 +1,205 @@
+#include "reference/spec/attention.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "reference/spec/checks.h"
+
+namespace kernvet {
+namespace {
+
+const Checks check("attention");
+
+struct AxisNames {
+  std::string_view q, k, v, out, lse, scores;
+};
+
+AxisNames axis_names(Layout layout) {
+  if (layout == Layout::thd) {
+    return {"[Tq,Hq,D]",  "[Tk,Hkv,D]", "[Tk,Hkv,Dv]",
+            "[Tq,Hq,Dv]", "[Hq,Tq]",    "[Hq,Tq,longest Sk]"};
+  }
+  if (layout == Layout::bshd) {
+    return {"[B,Sq,Hq,D]",  "[B,Sk,Hkv,D]", "[B,Sk,Hkv,Dv]",
+            "[B,Sq,Hq,Dv]", "[B,Hq,Sq]",    "[B,Hq,Sq,Sk]"};
+  }
+  return {"[B,Hq,Sq,D]",  "[B,Hkv,Sk,D]", "[B,Hkv,Sk,Dv]",
+          "[B,Hq,Sq,Dv]", "[B,Hq,Sq]",    "[B,Hq,Sq,Sk]"};
+}
+
+Index entry(const TensorView& list, Index i) { return read_integer(list, i * list.strides[0]); }
+
+void check_options(const AttentionOptions& options) {
+  if (options.scale) check.finite("scale", *options.scale);
+  check.finite("softcap", options.softcap);
+  if (options.softcap < 0) check.fail("option softcap is {}, expected 0 or more", options.softcap);
+  if (!(options.dropout_p >= 0 && options.dropout_p < 1)) {
+    check.fail("option dropout_p is {}, expected a value in [0, 1)", options.dropout_p);
+  }
+}
+
+// Returns the length of the longest sequence.
+Index check_offsets(std::string_view name, const TensorView& offsets, std::string_view owner,
+                    Index rows) {
+  if (entry(offsets, 0) != 0) check.fail("{}[0] is {}, expected 0", name, entry(offsets, 0));
+  Index longest = 0;
+  for (Index i = 1; i < offsets.shape[0]; ++i) {
+    const Index before = entry(offsets, i - 1), here = entry(offsets, i);
+    if (here < before) {
+      check.fail("{} decreases from {} to {} at index {}", name, before, here, i);
+    }
+    longest = std::max(longest, here - before);
+  }
+  const Index last = entry(offsets, offsets.shape[0] - 1);
+  if (last != rows) check.fail("{} ends at {}, but {} has {} rows", name, last, owner, rows);
+  return longest;
+}
+
+void read_sizes(AttentionProblem& problem, const AxisNames& axes) {
+  const AttentionArgs& args = problem.args;
+  const Layout layout = args.options.layout;
+  const auto check_operand = [&](std::string_view name, const TensorView& view,
+                                 std::string_view names) {
+    check.present(name, view);
+    check.holds(name, view, Holds::floats_or_fp8);
+    check.rank(name, view, rank_of(layout), names);
+    check.positive(name, view, layout == Layout::bshd ? 2 : 1, "head count");
+    check.positive(name, view, -1, "head size");
+    return as_bhsd(view, layout).shape;
+  };
+  const Shape q = check_operand("q", args.q, axes.q);
+  const Shape k = check_operand("k", args.k, axes.k);
+  const Shape v = check_operand("v", args.v, axes.v);
+  problem.batch = q[0];
+  problem.query_heads = q[1];
+  problem.query_rows = problem.longest_queries = q[2];
+  problem.head_dim = q[3];
+  problem.kv_heads = k[1];
+  problem.key_rows = problem.longest_keys = k[2];
+  problem.value_dim = v[3];
+  check.shape("k", args.k, shape_in(layout, q[0], k[1], k[2], q[3]), axes.k, Holds::floats_or_fp8);
+  check.shape("v", args.v, shape_in(layout, q[0], k[1], k[2], v[3]), axes.v, Holds::floats_or_fp8);
+  if (q[1] % k[1] != 0) {
+    check.fail("q has Hq = {} heads, which is not a multiple of the Hkv = {} heads of k", q[1],
+               k[1]);
+  }
+}
+
+void read_sequences(AttentionProblem& problem) {
+  const AttentionArgs& args = problem.args;
+  if (problem.packed()) {
+    if (!args.cu_seqlens_q || !args.cu_seqlens_k) {
+      check.fail("layout thd needs the tensor {}",
+                 args.cu_seqlens_q ? "cu_seqlens_k" : "cu_seqlens_q");
+    }
+    check.holds("cu_seqlens_q", args.cu_seqlens_q, Holds::integers);
+    check.rank("cu_seqlens_q", args.cu_seqlens_q, 1, "[B+1]");
+    check.positive("cu_seqlens_q", args.cu_seqlens_q, 0, "length");
+    check.shape("cu_seqlens_k", args.cu_seqlens_k, args.cu_seqlens_q.shape, "[B+1]",
+                Holds::integers);
+    problem.batch = args.cu_seqlens_q.shape[0] - 1;
+    problem.longest_queries =
+        check_offsets("cu_seqlens_q", args.cu_seqlens_q, "q", problem.query_rows);
+    problem.longest_keys = check_offsets("cu_seqlens_k", args.cu_seqlens_k, "k", problem.key_rows);
+  } else if (args.cu_seqlens_q || args.cu_seqlens_k) {
+    check.fail("{} is given, but option layout is not thd",
+               args.cu_seqlens_q ? "cu_seqlens_q" : "cu_seqlens_k");
+  }
+  check.shape("seqlens_k", args.seqlens_k, {problem.batch}, "[B]", Holds::integers);
+  for (Index b = 0; args.seqlens_k && b < problem.batch; ++b) {
+    const Sequence sequence = problem.sequence(b);
+    if (sequence.used_keys < 0 || sequence.used_keys > sequence.keys) {
+      check.fail("seqlens_k[{}] is {}, expected 0 to {}, the sequence's key count", b,
+                 sequence.used_keys, sequence.keys);
+    }
+  }
+}
+
+void check_optional_inputs(const AttentionProblem& problem, const AxisNames& axes) {
+  const AttentionArgs& args = problem.args;
+  const Shape scores = problem.scores_shape();
+  check.broadcasts("bias", args.bias, scores, axes.scores, Holds::floats);
+  check.broadcasts("mask", args.mask, scores, axes.scores, Holds::flags);
+  check.broadcasts("keep", args.keep, scores, axes.scores, Holds::flags);
+  const Shape per_head{problem.query_heads}, per_sequence{problem.batch, problem.query_heads};
+  check.shape("alibi_slopes", args.alibi_slopes,
+              args.alibi_slopes.rank() == 2 ? per_sequence : per_head,
+              args.alibi_slopes.rank() == 2 ? "[B,Hq]" : "[Hq]");
+  check.shape("sinks", args.sinks, per_head, "[Hq]");
+  check.shape("d_out", args.d_out, problem.out_shape(), axes.out);
+
+  const Shape per_kv_head{problem.batch, problem.kv_heads};
+  check.scaled_if_fp8("q", args.q, "q_scale", args.q_scale);
+  check.scaled_if_fp8("k", args.k, "k_scale", args.k_scale);
+  check.scaled_if_fp8("v", args.v, "v_scale", args.v_scale);
+  check.broadcasts("q_scale", args.q_scale, per_sequence, "[B,Hq]", Holds::floats);
+  check.broadcasts("k_scale", args.k_scale, per_kv_head, "[B,Hkv]", Holds::floats);
+  check.broadcasts("v_scale", args.v_scale, per_kv_head, "[B,Hkv]", Holds::floats);
+  if (args.d_out && (args.q_scale || args.k_scale || args.v_scale)) {
+    check.fail("d_out is given, but attention on FP8 operands is forward only");
+  }
+}
+
+void check_outputs(const AttentionProblem& problem, const AxisNames& axes) {
+  const AttentionArgs& args = problem.args;
+  check.shape("out", args.out, problem.out_shape(), axes.out);
+  check.shape("lse", args.lse, problem.lse_shape(), axes.lse);
+  check.shape("keep_out", args.keep_out, problem.scores_shape(), axes.scores, Holds::flags);
+  check.gradient("d_q", args.d_q, args.q, args.d_out);
+  check.gradient("d_k", args.d_k, args.k, args.d_out);
+  check.gradient("d_v", args.d_v, args.v, args.d_out);
+  check.gradient("d_bias", args.d_bias, args.bias, args.d_out);
+  check.gradient("d_sinks", args.d_sinks, args.sinks, args.d_out);
+}
+
+}  // namespace
+
+Sequence AttentionProblem::sequence(Index b) const {
+  Sequence result{.queries = query_rows, .keys = key_rows};
+  if (packed()) {
+    result.first_query = entry(args.cu_seqlens_q, b);
+    result.queries = entry(args.cu_seqlens_q, b + 1) - result.first_query;
+    result.first_key = entry(args.cu_seqlens_k, b);
+    result.keys = entry(args.cu_seqlens_k, b + 1) - result.first_key;
+  }
+  result.used_keys = args.seqlens_k ? entry(args.seqlens_k, b) : result.keys;
+  return result;
+}
+
+Shape AttentionProblem::out_shape() const { return args.q.shape.with(-1, value_dim); }
+
+Shape AttentionProblem::lse_shape() const {
+  return packed() ? Shape{query_heads, query_rows} : Shape{batch, query_heads, query_rows};
+}
+
+Shape AttentionProblem::scores_shape() const {
+  Shape shape = lse_shape();
+  shape.push_back(longest_keys);
+  return shape;
+}
+
+TensorView AttentionProblem::by_head(const TensorView& like_q_or_k) const {
+  return as_bhsd(like_q_or_k, args.options.layout, batch);
+}
+
+TensorView AttentionProblem::by_row(const TensorView& like_lse) const {
+  return packed() ? like_lse.with_axis(0, batch) : like_lse;
+}
+
+TensorView AttentionProblem::by_score(const TensorView& like_bias) const {
+  return by_row(like_bias.broadcast_to(scores_shape()));
+}
+
+AttentionProblem validate(const AttentionArgs& args) {
+  const AxisNames axes = axis_names(args.options.layout);
+  AttentionProblem problem{args};
+  check_options(args.options);
+  read_sizes(problem, axes);
+  read_sequences(problem);
+  check_optional_inputs(problem, axes);
+  check_outputs(problem, axes);
+  problem.scale = args.options.scale.value_or(1 / std::sqrt(static_cast<double>(problem.head_dim)));
+  return problem;
+}
+
+}  // namespace kernvet

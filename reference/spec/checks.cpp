@@ -1,0 +1,121 @@
+#include "reference/spec/checks.h"
+
+#include <cmath>
+#include <cstring>
+
+namespace kernvet {
+
+void Checks::present(std::string_view name, const TensorView& view) const {
+  if (!view) fail("tensor '{}' is missing", name);
+}
+
+void Checks::holds(std::string_view name, const TensorView& view, Holds kind) const {
+  if (!view) return;
+  if (view.strides.rank() != view.rank()) {
+    fail("{} has {} axes but {} strides", name, view.rank(), view.strides.rank());
+  }
+  for (const Index size : view.shape) {
+    if (size < 0) fail("{} has shape {}, with a negative size", name, to_string(view.shape));
+  }
+  if (view.data == nullptr && view.elements() > 0) fail("{} has a null data pointer", name);
+  const DType type = view.dtype;
+  const auto expect = [&](bool ok, std::string_view expected) {
+    if (!ok) fail("{} is {}, expected {}", name, name_of(type), expected);
+  };
+  switch (kind) {
+    case Holds::floats: return expect(is_float(type) && !is_fp8(type), "f64, f32, f16 or bf16");
+    case Holds::floats_or_fp8: return expect(is_float(type), "a floating-point type");
+    case Holds::fp8: return expect(is_fp8(type), "FP8 codes");
+    case Holds::integers: return expect(is_integer(type), "an integer type");
+    case Holds::flags: return expect(type == DType::boolean || type == DType::u8, "bool or u8");
+  }
+}
+
+void Checks::rank(std::string_view name, const TensorView& view, int rank,
+                  std::string_view axes) const {
+  if (view && view.rank() != rank) {
+    fail("{} has shape {}, expected {} {}: {}", name, to_string(view.shape), rank,
+         rank == 1 ? "axis" : "axes", axes);
+  }
+}
+
+void Checks::shape(std::string_view name, const TensorView& view, const Shape& expected,
+                   std::string_view axes, Holds kind) const {
+  holds(name, view, kind);
+  if (view && view.shape != expected) {
+    fail("{} has shape {}, expected {} = {}", name, to_string(view.shape), axes,
+         to_string(expected));
+  }
+}
+
+void Checks::broadcasts(std::string_view name, const TensorView& view, const Shape& target,
+                        std::string_view axes, Holds kind) const {
+  holds(name, view, kind);
+  if (view && !broadcasts_to(view.shape, target)) {
+    fail("{} has shape {}, which does not broadcast to {} = {}", name, to_string(view.shape), axes,
+         to_string(target));
+  }
+}
+
+void Checks::positive(std::string_view name, const TensorView& view, int axis,
+                      std::string_view what) const {
+  if (view && (view.rank() == 0 || view.shape[axis] < 1)) {
+    fail("{} has shape {}, but its {} must be at least 1", name, to_string(view.shape), what);
+  }
+}
+
+void Checks::needs(std::string_view name, const TensorView& view, std::string_view other_name,
+                   const TensorView& other) const {
+  if (view && !other) fail("{} is given, but {} is missing", name, other_name);
+}
+
+void Checks::gradient(std::string_view name, const TensorView& view, const TensorView& of,
+                      const TensorView& d_out) const {
+  needs(name, view, name.substr(2), of);
+  needs(name, view, "d_out", d_out);
+  holds(name, view, Holds::floats);
+  if (view && view.shape != of.shape) {
+    fail("{} has shape {}, expected that of {}, {}", name, to_string(view.shape), name.substr(2),
+         to_string(of.shape));
+  }
+}
+
+void Checks::scales(std::string_view name, const TensorView& view) const {
+  if (!view) return;
+  holds(name, view, Holds::floats);
+  if (view.dtype != DType::f32 && view.dtype != DType::f64) {
+    fail("{} is {}, expected f32", name, name_of(view.dtype));
+  }
+  for (Index i = 0, count = view.elements(); i < count; ++i) {
+    const Shape position = view.shape.position_of(i);
+    double value = 0;
+    if (view.dtype == DType::f32) {
+      float narrow = 0;
+      std::memcpy(&narrow, view.address(position), sizeof narrow);
+      value = narrow;
+    } else {
+      std::memcpy(&value, view.address(position), sizeof value);
+    }
+    if (!(value > 0 && std::isfinite(value))) {
+      fail("{}{} is {}, but a scale must be positive and finite", name, to_string(position), value);
+    }
+  }
+}
+
+void Checks::scaled_if_fp8(std::string_view name, const TensorView& view,
+                           std::string_view scale_name, const TensorView& scale) const {
+  if (is_fp8(view.dtype) && !scale) {
+    fail("{} is {}, so it needs the tensor {}", name, name_of(view.dtype), scale_name);
+  }
+  needs(scale_name, scale, name, view);
+  if (scale && !is_fp8(view.dtype)) {
+    fail("{} is given, but {} is {}, not FP8", scale_name, name, name_of(view.dtype));
+  }
+  scales(scale_name, scale);
+}
+
+void Checks::finite(std::string_view option, double value) const {
+  if (!std::isfinite(value)) fail("option {} is {}, expected a finite number", option, value);
+}
+
+}  // namespace kernvet
