@@ -1,0 +1,49 @@
+// The only code that knows a tensor's type and strides. Kernels widen a tile to f32 scratch, work
+// there, and narrow the result, so each is written once for every type and layout.
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+#include "reference/spec/tensor.h"
+
+namespace kernvet::cpu {
+
+// A matrix in the caller's memory; strides are in elements.
+struct Rows {
+  std::byte* data = nullptr;
+  DType dtype = DType::none;
+  Index element_size = 0;
+  Index row_stride = 0;
+  Index stride = 0;
+
+  Rows() = default;
+  // From a view's last two axes, or its only axis as a single row.
+  explicit Rows(const TensorView& view);
+  explicit operator bool() const { return dtype != DType::none; }
+  Rows at(Index row, Index column = 0) const { return moved(row * row_stride + column * stride); }
+  Rows moved(Index elements) const {
+    Rows result = *this;
+    if (data != nullptr) result.data += elements * element_size;
+    return result;
+  }
+  bool is_f32_run() const { return dtype == DType::f32 && stride == 1; }
+  float* floats() const { return reinterpret_cast<float*>(data); }
+};
+
+// to[r * to_stride + c] = from[r, c]. Takes f32, f16, bf16, FP8, and flags as 0 to 255.
+void widen(const Rows& from, Index rows, Index columns, float* to, Index to_stride = 0);
+float widen_one(const Rows& from);
+
+// to[r, c] = factor * from[r * from_stride + c], rounded to nearest even.
+void narrow(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
+            float factor = 1, bool saturate = false);
+
+// to[c * to_stride + r] = from[r * from_stride + c].
+void transpose(const float* from, Index from_stride, Index rows, Index columns, float* to,
+               Index to_stride);
+
+// The kernels sum in f32, so they refuse f64 tensors. Throws Unsupported.
+void refuse_f64(std::string_view op, std::initializer_list<const TensorView*> views);
+
+}  // namespace kernvet::cpu

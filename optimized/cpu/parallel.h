@@ -1,0 +1,45 @@
+// Work is cut into tasks by shape alone, and each output element belongs to one task. Threads only
+// decide who runs a task, so results are the same to the bit for any thread count.
+#pragma once
+
+#include "reference/spec/dtype.h"
+
+namespace kernvet::cpu {
+
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
+
+// Scratch rows are padded to this many floats: whole vectors on every target.
+inline constexpr Index kLanePad = 16;
+
+// How many threads parallel_for uses for this many tasks.
+int workers_for(Index tasks);
+
+void run_tasks(Index tasks, const void* context, void (*run)(const void*, Index, int));
+
+// Calls work(task, worker), handing tasks out in order. `work` must not throw.
+template <class Work>
+void parallel_for(Index tasks, const Work& work) {
+  run_tasks(tasks, &work, [](const void* context, Index task, int worker) {
+    (*static_cast<const Work*>(context))(task, worker);
+  });
+}
+
+// Deals aligned pieces out of one block of scratch. Without a block, it only counts.
+class Carver {
+ public:
+  explicit Carver(float* block = nullptr) : block_(block) {}
+
+  float* take(Index floats) {
+    float* piece = block_ == nullptr ? nullptr : block_ + used_;
+    used_ += round_up(floats, kLanePad);
+    return piece;
+  }
+  Index used() const { return used_; }
+
+ private:
+  float* block_;
+  Index used_ = 0;
+};
+
+}  // namespace kernvet::cpu

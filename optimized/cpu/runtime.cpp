@@ -1,0 +1,89 @@
+#include "optimized/cpu/runtime.h"
+
+#include <fmt/format.h>
+#include <hwy/targets.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+
+#include "optimized/cpu/parallel.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet::cpu {
+namespace {
+
+// Read once: choosing a target hides the others from Highway.
+const std::vector<std::int64_t>& highway_targets() {
+  static const std::vector<std::int64_t> targets = hwy::SupportedAndGeneratedTargets();
+  return targets;
+}
+
+std::string target_name(std::int64_t target) {
+  std::string name = hwy::TargetName(target);
+  for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
+  if (name.starts_with("avx3")) name.replace(0, 4, "avx512");
+  return name;
+}
+
+}  // namespace
+
+std::vector<std::string> simd_targets() {
+  std::vector<std::string> names(highway_targets().size());
+  std::ranges::transform(highway_targets(), names.begin(), target_name);
+  return names;
+}
+
+void use_simd_target(std::string_view name) {
+  for (const std::int64_t target : highway_targets()) {
+    if (target_name(target) == name) return hwy::SetSupportedTargetsForTest(target);
+  }
+  throw Unsupported(fmt::format("SIMD target '{}' is not available here; these are: {}", name,
+                                fmt::join(simd_targets(), ", ")));
+}
+
+int threads() { return omp_get_max_threads(); }
+
+void set_threads(int count) {
+  if (count < 1) reject("the thread count is {}, expected at least 1", count);
+  omp_set_num_threads(count);
+}
+
+float* Workspace::reserve(Index floats) {
+  if (floats > capacity_) {
+    memory_.reset();
+    capacity_ = 0;
+    void* memory = std::aligned_alloc(64, round_up(floats, 16) * sizeof(float));
+    if (memory == nullptr) throw std::bad_alloc();
+    memory_.reset(static_cast<float*>(memory), std::free);
+    capacity_ = floats;
+    if (poisoned_) poison();
+  }
+  return memory_.get();
+}
+
+void Workspace::poison() {
+  poisoned_ = true;
+  if (memory_) std::memset(memory_.get(), 0xFF, bytes());
+}
+
+Workspace& thread_workspace() {
+  thread_local Workspace workspace;
+  return workspace;
+}
+
+int workers_for(Index tasks) { return static_cast<int>(std::clamp<Index>(tasks, 1, threads())); }
+
+void run_tasks(Index tasks, const void* context, void (*run)(const void*, Index, int)) {
+  if (workers_for(tasks) == 1) {
+    for (Index task = 0; task < tasks; ++task) run(context, task, 0);
+    return;
+  }
+#pragma omp parallel for schedule(dynamic) num_threads(workers_for(tasks))
+  for (Index task = 0; task < tasks; ++task) run(context, task, omp_get_thread_num());
+}
+
+}  // namespace kernvet::cpu
