@@ -1,0 +1,26 @@
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "optimized/cpu/runtime.h"
+#include "reference/spec/error.h"
+
+namespace kernvet::cli {
+
+Exit backends_command() {
+  for (const std::string_view name : builtin_backend_names()) {
+    try {
+      const BackendInfo info = load_builtin_backend(name).info;
+      fmt::print("{:<14} available: {}\n{:<14} ops: {}\n", name, info.summary, "",
+                 fmt::join(info.ops, ", "));
+      if (name == "cpu") {
+        fmt::print("{:<14} one SIMD target: cpu:{}\n", "",
+                   fmt::join(cpu::simd_targets(), ", cpu:"));
+      }
+    } catch (const Unsupported& reason) {
+      fmt::print("{:<14} unavailable: {}\n", name, reason.what());
+    }
+  }
+  return Exit::passed;
+}
+
+}  // namespace kernvet::cli

@@ -1,0 +1,169 @@
+#include <algorithm>
+#include <filesystem>
+#include <limits>
+
+#include "cli/check_text.h"
+#include "cli/commands.h"
+#include "cli/text.h"
+#include "properties/core/values.h"
+#include "properties/core/verdict_text.h"
+#include "properties/search/check.h"
+#include "properties/search/interrupt.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet::cli {
+namespace {
+
+std::pair<std::string, std::string> split_assignment(const std::string& assignment) {
+  const std::size_t equals = assignment.find('=');
+  if (equals == std::string::npos) {
+    reject("--option is {}, expected KEY=VALUE, such as causal=true", in_quotes(assignment));
+  }
+  return {assignment.substr(0, equals), assignment.substr(equals + 1)};
+}
+
+// A pin applies to the ops that know its name, and there must be one.
+void add_pin(const std::string& assignment, const std::vector<const Op*>& ops, Limits& limits) {
+  const auto [name, value] = split_assignment(assignment);
+  Names known;
+  for (const Op* op : ops) {
+    Descriptor descriptor(*op);
+    for (const Options* group : {&descriptor.fields, &descriptor.options}) {
+      if (group->knows(name)) descriptor.set_text(name, value);
+      for (const std::string_view each : group->names()) {
+        if (!contains(known, each)) known.push_back(each);
+      }
+    }
+  }
+  if (!contains(known, name)) reject_unknown("size or option", name, known);
+  limits.pinned[name].push_back(value);
+}
+
+CheckSettings settings_of(const CheckArguments& arguments, const std::vector<const Op*>& ops) {
+  CheckSettings settings{
+      .seed = parse_seed(arguments.seed),
+      .timeout = parse_duration("--timeout", arguments.timeout),
+      .shrink_budget = parse_duration("--shrink-budget", arguments.shrink_budget)};
+  if (!arguments.budget.empty()) {
+    settings.budget = parse_duration("--budget", arguments.budget);
+    settings.cases = std::numeric_limits<Index>::max();
+  }
+  settings.cases = arguments.cases.value_or(settings.cases);
+  if (settings.cases < 0) reject("--cases is {}, expected 0 or more", settings.cases);
+  if (settings.timeout <= Seconds(0)) reject("--timeout must be more than 0");
+  for (const std::string& name : arguments.dtypes) {
+    const std::optional<DType> dtype = dtype_named(name);
+    if (!dtype || !is_float(*dtype)) {
+      reject_unknown("dtype", name,
+                     {"f32", "f16", "bf16", "f64", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"});
+    }
+    settings.limits.dtypes.push_back(*dtype);
+  }
+  for (const std::string& assignment : arguments.options) add_pin(assignment, ops, settings.limits);
+  return settings;
+}
+
+void save(const Finding& finding, const CheckArguments& arguments) {
+  const std::string replay = to_string(finding.replay);
+  const std::filesystem::path path =
+      std::filesystem::path(arguments.save_dir) /
+      fmt::format("{}-{:08x}.safetensors", finding.trial.result.op->name,
+                  Stream(0, arguments.backend + replay).bits(0) >> 32);
+  std::error_code ignored;  // writing says what is wrong
+  std::filesystem::create_directories(arguments.save_dir, ignored);
+  try {
+    write_case(path, finding.trial.result,
+               {.metadata = {{"descriptor", replay}, {"backend", arguments.backend}}});
+    fmt::print("  saved:  {}\n", path.string());
+  } catch (const InvalidInput& error) {  // the verdict stands without the file
+    fmt::print("  not saved: {}\n", error.what());
+  }
+}
+
+Exit report(const CheckResult& result, const CheckArguments& arguments) {
+  fmt::print("{}", describe_result(result));
+  if (result.finding) {
+    fmt::print("{}", describe_finding(*result.finding, arguments));
+    save(*result.finding, arguments);
+    return Exit::failed;
+  }
+  if (result.interrupted) return Exit::interrupted;
+  return result.ok() ? Exit::passed : Exit::nothing_checked;
+}
+
+Exit replay_command(const CheckArguments& arguments, const std::vector<const Op*>& named) {
+  Replay replay = parse_descriptors(arguments.replay.value_or(""));
+  std::vector<const Op*> ops;
+  for (Descriptor& descriptor : replay) {
+    if (!named.empty() && std::ranges::count(named, descriptor.op) == 0) {
+      reject("--case is a case of {}, which is not among the ops named", descriptor.op->name);
+    }
+    for (const std::string& assignment : arguments.options) {
+      const auto [name, value] = split_assignment(assignment);
+      descriptor.set_text(name, value);
+    }
+    ops.push_back(descriptor.op);
+  }
+  const CheckSettings settings = settings_of(arguments, ops);
+  Worker worker(arguments.backend);
+  std::string outputs;
+  const auto list = [&](const Descriptor&, const Trial& trial, const CheckResult&) {
+    outputs = trial.failed() ? "" : describe_outputs(trial.verdict, "  ");
+  };
+  const Exit status = report(check_replay(worker, replay, settings, {list}), arguments);
+  fmt::print("{}", outputs);
+  return status;
+}
+
+CheckResult check_with_progress(Worker& worker, const Op& op, const CheckSettings& settings) {
+  ProgressLine line;
+  const bool endless = settings.cases == std::numeric_limits<Index>::max();
+  const std::string total = endless ? "" : fmt::format("/{}", settings.cases);
+  const auto judged = [&](const Descriptor&, const Trial&, const CheckResult& result) {
+    line.update(fmt::format("{}: {}{} cases, largest error/allowance {:.3g}", op.name,
+                            result.cases(), total, result.worst_ratio));
+  };
+  const auto shrinking = [&] {
+    line.show(fmt::format("{}: a case failed; shrinking it", op.name));
+  };
+  return check(worker, op, settings, {judged, shrinking});
+}
+
+}  // namespace
+
+Exit check_command(const CheckArguments& arguments) {
+  std::vector<const Op*> ops;
+  for (const std::string& name : arguments.ops) ops.push_back(&op_named(name));
+  catch_interrupts();
+  if (arguments.replay) return replay_command(arguments, ops);
+
+  const bool named = !ops.empty();
+  CheckSettings settings = settings_of(arguments, named ? ops : all_ops());
+  Worker worker(arguments.backend);
+  const auto lacks = [&](const Op* op) {
+    return std::ranges::count(worker.info().ops, op->name) == 0 || !can_draw(*op, settings.limits);
+  };
+  if (!named) {
+    ops = all_ops();
+    std::erase_if(ops, lacks);
+  }
+  if (ops.empty()) throw Unsupported("the backend has no op that takes these types");
+  fmt::print("backend {} ({}), seed {}\n", worker.info().name, worker.info().summary,
+             settings.seed);
+
+  Exit status = Exit::passed;
+  const Clock::time_point start = Clock::now();
+  const Seconds budget = settings.budget;
+  for (std::size_t i = 0; i < ops.size() && !interrupted(); ++i) {
+    if (lacks(ops[i])) {
+      fmt::print("NOT CHECKED {}: the backend has no kernel for it in these types\n", ops[i]->name);
+      status = worse(status, Exit::nothing_checked);
+      continue;
+    }
+    settings.budget = (budget - (Clock::now() - start)) / static_cast<double>(ops.size() - i);
+    status = worse(status, report(check_with_progress(worker, *ops[i], settings), arguments));
+  }
+  return interrupted() ? worse(status, Exit::interrupted) : status;
+}
+
+}  // namespace kernvet::cli

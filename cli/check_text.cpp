@@ -1,0 +1,66 @@
+#include "cli/check_text.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/text.h"
+
+namespace kernvet::cli {
+namespace {
+
+std::string describe_skips(const CheckResult& result) {
+  constexpr std::size_t kMostReasons = 3;
+  std::vector<std::pair<Index, std::string>> reasons;
+  for (const auto& [reason, count] : result.skip_reasons) reasons.emplace_back(-count, reason);
+  std::ranges::sort(reasons);
+  reasons.resize(std::min(reasons.size(), kMostReasons));
+  std::string text;
+  for (const auto& [count, reason] : reasons)
+    text += fmt::format("  skipped {}: {}\n", -count, reason);
+  return text;
+}
+
+}  // namespace
+
+std::string describe_result(const CheckResult& result) {
+  if (const auto& finding = result.finding) {
+    return fmt::format("FAIL {}: case {} failed, after {} passed and {} skipped ({:.1f} s)\n",
+                       result.op->name, finding->index + 1, result.passed, result.skipped,
+                       result.seconds);
+  }
+  const std::string_view label = result.interrupted ? "STOPPED"
+                                 : result.ok()      ? "PASS"
+                                                    : "NOT CHECKED";
+  std::string text = fmt::format("{} {}: {} run, {} skipped, {} weak", label, result.op->name,
+                                 counted(result.passed, "case"), result.skipped, result.weak);
+  if (result.passed > 0)
+    text += fmt::format("; largest error/allowance {:.3g}", result.worst_ratio);
+  if (!result.worst_output.empty()) text += fmt::format(" in {}", result.worst_output);
+  text += fmt::format(" ({:.1f} s)\n", result.seconds);
+  if (result.passed > 0 && !result.conclusive()) {
+    text += "  every case was weak: outputs of all zeros would have passed too\n";
+  }
+  return text + describe_skips(result);
+}
+
+std::string describe_finding(const Finding& finding, const CheckArguments& arguments) {
+  std::string text;
+  if (!finding.repeats) {
+    text += "  it did not fail again in a fresh process, so it is not shrunk; suspect a race\n";
+  } else if (finding.shrink_steps > 0) {
+    text += fmt::format("  shrunk in {}{}\n", counted(finding.shrink_steps, "step"),
+                        finding.budget_ran_out ? ", until --shrink-budget ran out" : "");
+  }
+  if (finding.replay.size() > 1 && !arguments.replay) {
+    text += "  it fails only after an earlier call: the kernel keeps state\n";
+  }
+  const bool hang = finding.trial.failure == Failure::hang;
+  return text + describe(finding.trial, "  ") +
+         fmt::format("  replay: {} check --backend {}{} --case {}\n", program_name(),
+                     for_shell(arguments.backend),
+                     hang ? " --timeout " + for_shell(arguments.timeout) : "",
+                     for_shell(to_string(finding.replay)));
+}
+
+}  // namespace kernvet::cli

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "cli/commands.h"
+#include "properties/search/check.h"
+
+namespace kernvet::cli {
+
+// The line or two that sum up an op's run.
+std::string describe_result(const CheckResult& result);
+
+// The failure, and the command that replays it.
+std::string describe_finding(const Finding& finding, const CheckArguments& arguments);
+
+}  // namespace kernvet::cli

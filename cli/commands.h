@@ -1,0 +1,53 @@
+// The subcommands, free of argument parsing. Each returns the exit status, or throws InvalidInput
+// (bad usage) or Unsupported (nothing checked).
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "properties/core/backend.h"
+#include "properties/core/case_file.h"
+
+namespace kernvet::cli {
+
+enum class Exit { passed = 0, failed = 1, bad_usage = 2, nothing_checked = 3, interrupted = 130 };
+
+// For a command that did several things: a bad file, then a failure, outweighs the rest.
+Exit worse(Exit a, Exit b);
+
+struct CheckArguments {
+  std::vector<std::string> ops;
+  std::string backend = "cpu";
+  std::optional<Index> cases;
+  std::string budget;
+  std::string seed;
+  std::vector<std::string> dtypes;
+  std::optional<std::string> replay;
+  std::vector<std::string> options;
+  std::string timeout = "60s";
+  std::string shrink_budget = "15s";
+  std::string save_dir = "kernvet-failures";
+};
+Exit check_command(const CheckArguments& arguments);
+
+struct VerifyArguments {
+  std::vector<std::string> files;
+  CaseOverrides overrides;
+};
+Exit verify_command(const VerifyArguments& arguments);
+
+struct RunArguments {
+  std::string file;
+  std::string backend = "cpu";
+  std::string output;
+  CaseOverrides overrides;
+  bool extras = false;
+  std::string timeout = "1h";
+};
+Exit run_command(const RunArguments& arguments);
+
+Exit backends_command();
+
+}  // namespace kernvet::cli

@@ -1,0 +1,158 @@
+#include <fmt/core.h>
+#include <malloc.h>
+
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <functional>
+#include <new>
+
+#include "cli/commands.h"
+#include "cli/text.h"
+#include "properties/search/interrupt.h"
+#include "properties/search/worker.h"
+#include "reference/spec/error.h"
+
+namespace kernvet::cli {
+namespace {
+
+constexpr const char* kBackendHelp = "What to run: see `kernvet backends`";
+constexpr const char* kFooter =
+    "Exit status: 0 all passed; 1 a wrong result, crash or hang of the kernel;\n"
+    "2 bad usage or a bad file; 3 nothing could be checked.";
+
+void add_overrides(CLI::App& command, CaseOverrides& overrides) {
+  command.add_option("--op", overrides.op, "The op, for a file without kernvet's metadata");
+  command.add_option("--option", overrides.options, "Sets one of the op's options")
+      ->type_name("KEY=JSON")
+      ->allow_extra_args(false);
+}
+
+CLI::App* add_check(CLI::App& app, CheckArguments& to) {
+  CLI::App* command =
+      app.add_subcommand("check", "Compare a backend with the reference on random cases");
+  command->add_option("OP", to.ops, "The ops to check (default: all that the backend has)");
+  command->add_option("--backend", to.backend, kBackendHelp)->capture_default_str();
+  CLI::Option* replay =
+      command->add_option("--case", to.replay, "Replay a descriptor")->type_name("DESCRIPTOR");
+  command->add_option("--cases", to.cases, "Cases for each op (default: 300)")
+      ->type_name("N")
+      ->excludes(replay);
+  command->add_option("--budget", to.budget, "Draw cases for this long, such as 60s")
+      ->type_name("TIME")
+      ->excludes(replay);
+  command->add_option("--seed", to.seed, "Repeats a run (default: random)")->type_name("S");
+  command->add_option("--dtype", to.dtypes, "Only these types: f32, f16, bf16, e4m3, ...")
+      ->type_name("T")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->excludes(replay);
+  command
+      ->add_option("--option", to.options,
+                   "Pins an option or a size; repeat a key to allow several values")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  command->add_option("--timeout", to.timeout, "A kernel call that takes longer has hung")
+      ->type_name("TIME")
+      ->capture_default_str();
+  command->add_option("--shrink-budget", to.shrink_budget, "Shrink a failure for this long")
+      ->type_name("TIME")
+      ->capture_default_str();
+  command->add_option("--save-dir", to.save_dir, "Where failing cases go")
+      ->type_name("DIR")
+      ->capture_default_str();
+  return command;
+}
+
+CLI::App* add_verify(CLI::App& app, VerifyArguments& to) {
+  CLI::App* command = app.add_subcommand("verify", "Judge the outputs stored in case files");
+  command->add_option("FILE", to.files, "Case files")->required();
+  add_overrides(*command, to.overrides);
+  return command;
+}
+
+CLI::App* add_run(CLI::App& app, RunArguments& to) {
+  CLI::App* command = app.add_subcommand("run", "Run a backend on a case file's inputs");
+  command->add_option("FILE", to.file, "A case file")->required();
+  command->add_option("--backend", to.backend, kBackendHelp)->capture_default_str();
+  command->add_option("-o,--output", to.output, "The same case, with the backend's outputs")
+      ->required();
+  add_overrides(*command, to.overrides);
+  command->add_flag("--extras", to.extras, "Also write the optional outputs");
+  command->add_option("--timeout", to.timeout, "A kernel call that takes longer has hung")
+      ->type_name("TIME")
+      ->capture_default_str();
+  return command;
+}
+
+Exit dispatch(int argc, char** argv) {
+  CLI::App app("Checks transformer kernels against a float64 reference.", "kernvet");
+  app.set_version_flag("--version", "kernvet " KERNVET_VERSION);
+  app.footer(kFooter);
+  app.require_subcommand(0, 1);
+  CheckArguments check;
+  VerifyArguments verify;
+  RunArguments run;
+  const std::vector<std::pair<const CLI::App*, std::function<Exit()>>> commands{
+      {add_check(app, check), [&] { return check_command(check); }},
+      {add_verify(app, verify), [&] { return verify_command(verify); }},
+      {add_run(app, run), [&] { return run_command(run); }},
+      {app.add_subcommand("backends", "List what can run here"), backends_command}};
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? Exit::passed : Exit::bad_usage;
+  }
+  for (const auto& [command, action] : commands) {
+    if (command->parsed()) return action();
+  }
+  fmt::print(stderr, "{}", app.help());
+  return Exit::bad_usage;
+}
+
+Exit complain(Exit status, const char* message) {
+  std::fprintf(stderr, "kernvet: %s\n", message);
+  return status;
+}
+
+Exit guarded_main(int argc, char** argv) {
+  try {
+    serve_if_worker(argc, argv, load_builtin_backend);
+    // ./run sets this, so that a printed command can be pasted.
+    const char* wrapper = std::getenv("KERNVET_COMMAND");
+    set_program_name(for_shell(wrapper != nullptr ? wrapper : argv[0]));
+    return dispatch(argc, argv);
+  } catch (const Unsupported& reason) {
+    return complain(Exit::nothing_checked, reason.what());
+  } catch (const Interrupted&) {
+    return complain(Exit::interrupted, "interrupted");
+  } catch (const std::bad_alloc&) {
+    return complain(Exit::bad_usage, "out of memory: the case is too large for this machine");
+  } catch (const std::exception& error) {
+    return complain(Exit::bad_usage, error.what());
+  }
+}
+
+}  // namespace
+
+Exit worse(Exit a, Exit b) {
+  constexpr std::array kOrder{Exit::passed, Exit::nothing_checked, Exit::interrupted, Exit::failed,
+                              Exit::bad_usage};
+  return std::ranges::find(kOrder, a) > std::ranges::find(kOrder, b) ? a : b;
+}
+
+}  // namespace kernvet::cli
+
+int main(int argc, char** argv) {
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // in order with stderr, also in a pipe
+#ifdef __GLIBC__
+  // The reference frees and allocates the same temporaries block after block. Returning them to the
+  // system each time would spend as long on page faults as on arithmetic.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  mallopt(M_TOP_PAD, 16 << 20);
+#endif
+  return static_cast<int>(kernvet::cli::guarded_main(argc, argv));
+}

@@ -1,0 +1,85 @@
+#include "cli/text.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+#include <map>
+#include <random>
+
+#include "properties/core/names.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet::cli {
+namespace {
+
+std::string& stored_program_name() {
+  static std::string name = "kernvet";
+  return name;
+}
+
+}  // namespace
+
+Seconds parse_duration(std::string_view flag, std::string_view text) {
+  static const std::map<std::string_view, double> units{{"", 1},   {"s", 1},    {"ms", 1e-3},
+                                                        {"m", 60}, {"min", 60}, {"h", 3600}};
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const auto unit = units.find(text.substr(end - text.data()));
+  if (error != std::errc() || unit == units.end() || !(number >= 0 && std::isfinite(number))) {
+    reject("{} is {}, expected a duration such as 60s, 5m or 1h", flag, in_quotes(text));
+  }
+  return Seconds(number * unit->second);
+}
+
+std::uint64_t parse_seed(std::string_view text) {
+  if (text.empty()) return std::random_device()() % 1'000'000'000;
+  std::uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    reject("--seed is {}, expected an integer from 0 to 2^64 - 1", in_quotes(text));
+  }
+  return seed;
+}
+
+std::string counted(Index count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string for_shell(std::string_view argument) {
+  const auto plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("./:_-=+,").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  if (!argument.empty() && std::ranges::all_of(argument, plain)) return std::string(argument);
+  std::string text = "'";
+  for (const char letter : argument) text += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return text + "'";
+}
+
+void set_program_name(std::string name) { stored_program_name() = std::move(name); }
+
+const std::string& program_name() { return stored_program_name(); }
+
+ProgressLine::ProgressLine() : enabled_(isatty(STDERR_FILENO) != 0) {}
+
+void ProgressLine::update(const std::string& text) {
+  if (Clock::now() >= next_) show(text);
+}
+
+void ProgressLine::show(const std::string& text) {
+  if (!enabled_) return;
+  fmt::print(stderr, "\r\033[K{}", text);
+  showing_ = true;
+  next_ = after(Seconds(0.1));
+}
+
+void ProgressLine::clear() {
+  if (showing_) std::fputs("\r\033[K", stderr);
+  showing_ = false;
+}
+
+}  // namespace kernvet::cli

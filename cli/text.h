@@ -1,0 +1,42 @@
+// Small pieces of reading arguments and of talking to a terminal.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "properties/core/channel.h"
+#include "reference/spec/dtype.h"
+
+namespace kernvet::cli {
+
+// 90, 90s, 500ms, 5m or 1h. These throw InvalidInput, naming the flag.
+Seconds parse_duration(std::string_view flag, std::string_view text);
+std::uint64_t parse_seed(std::string_view text);  // a random one if the text is empty
+
+std::string counted(Index count, std::string_view noun);  // "1 case", "2 cases"
+std::string for_shell(std::string_view argument);
+
+// How the user started this program, for commands that they can paste.
+void set_program_name(std::string name);
+const std::string& program_name();
+
+// One line on stderr that each update replaces. Silent unless stderr is a terminal.
+class ProgressLine {
+ public:
+  ProgressLine();
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine() { clear(); }
+
+  void update(const std::string& text);  // at most ten times a second
+  void show(const std::string& text);
+  void clear();
+
+ private:
+  bool enabled_;
+  bool showing_ = false;
+  Clock::time_point next_;
+};
+
+}  // namespace kernvet::cli

@@ -1,0 +1,59 @@
+#include <fmt/core.h>
+
+#include "cli/commands.h"
+#include "properties/core/judge.h"
+#include "properties/core/verdict_text.h"
+#include "reference/spec/error.h"
+
+namespace kernvet::cli {
+namespace {
+
+Exit verify(const std::string& title, const CaseFile& file) {
+  for (const std::string& warning : file.warnings)
+    fmt::print(stderr, "kernvet: {}: {}\n", title, warning);
+  const Case& contents = file.contents;
+  if (contents.stored_outputs().empty()) {
+    fmt::print("NOT CHECKED {}: it holds no output of {} ({})\n", title, contents.op->name,
+               join(contents.op->outputs));
+    return Exit::nothing_checked;
+  }
+  const Verdict verdict = judge(contents);
+  const Exit status = !verdict.ok()    ? Exit::failed
+                      : verdict.weak() ? Exit::nothing_checked
+                                       : Exit::passed;
+  const std::string_view label = !verdict.ok() ? "FAIL" : verdict.weak() ? "NOT CHECKED" : "PASS";
+  fmt::print("{} {} ({})\n{}", label, title, contents.op->name, describe_outputs(verdict, "  "));
+  if (!verdict.absent.empty()) {
+    fmt::print("  absent, so not judged: {}\n",
+               join({verdict.absent.begin(), verdict.absent.end()}));
+  }
+  if (const OutputVerdict* failure = verdict.first_failure()) {
+    fmt::print("{}", describe_failure(*failure, "  "));
+  }
+  return status;
+}
+
+}  // namespace
+
+Exit verify_command(const VerifyArguments& arguments) {
+  Exit status = Exit::passed;
+  std::map<Exit, int> counts;
+  for (const std::string& path : arguments.files) {
+    Exit own = Exit::bad_usage;
+    try {
+      own = verify(path, read_case(path, arguments.overrides));
+    } catch (const InvalidInput& error) {
+      fmt::print(stderr, "kernvet: {}\n", error.what());
+    }
+    ++counts[own];
+    status = worse(status, own);
+  }
+  if (arguments.files.size() > 1) {
+    fmt::print("{} files: {} passed, {} failed, {} not checked, {} bad\n", arguments.files.size(),
+               counts[Exit::passed], counts[Exit::failed], counts[Exit::nothing_checked],
+               counts[Exit::bad_usage]);
+  }
+  return status;
+}
+
+}  // namespace kernvet::cli

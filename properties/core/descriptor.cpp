@@ -1,0 +1,97 @@
+#include "properties/core/descriptor.h"
+
+#include "properties/core/placement.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet {
+namespace {
+
+constexpr std::string_view kStridesPrefix = "strides.";
+
+Options& holder_of(Descriptor& descriptor, std::string_view name) {
+  if (descriptor.fields.knows(name)) return descriptor.fields;
+  if (descriptor.options.knows(name)) return descriptor.options;
+  Names known = descriptor.fields.names();
+  for (const std::string_view option : descriptor.options.names()) known.push_back(option);
+  reject_unknown("size or option", name, known);
+}
+
+}  // namespace
+
+void Descriptor::set(std::string_view name, OptionValue value) {
+  holder_of(*this, name).set(name, std::move(value));
+}
+
+void Descriptor::set_text(std::string_view name, std::string_view text) {
+  if (!name.starts_with(kStridesPrefix)) return holder_of(*this, name).set_text(name, text);
+  name.remove_prefix(kStridesPrefix.size());
+  Names tensors = op->inputs;
+  tensors.insert(tensors.end(), op->outputs.begin(), op->outputs.end());
+  if (!contains(tensors, name)) reject_unknown("tensor", name, tensors);
+  check_layout(name, text, contains(op->outputs, name));
+  strides[std::string(name)] = text;
+}
+
+DType Descriptor::dtype() const { return dtype_named(fields.word("dtype")).value(); }
+
+std::string to_string(const Descriptor& descriptor) {
+  std::string text(descriptor.op->name);
+  for (const Options* group : {&descriptor.fields, &descriptor.options}) {
+    for (const std::string_view name : group->names()) {
+      if (name == "dtype" || !group->is_default(name)) {
+        text += fmt::format(" {}={}", name, group->text(name));
+      }
+    }
+  }
+  for (const auto& [tensor, layout] : descriptor.strides) {
+    text += fmt::format(" {}{}={}", kStridesPrefix, tensor, layout);
+  }
+  return text;
+}
+
+std::string to_string(const std::vector<Descriptor>& sequence) {
+  std::string text;
+  for (const Descriptor& each : sequence) text += (text.empty() ? "" : "; ") + to_string(each);
+  return text;
+}
+
+Descriptor parse_descriptor(std::string_view text) {
+  const Names words = split(text, " \t\r\n");
+  if (words.empty()) reject("the descriptor is empty; it looks like 'attention Sq=3 Sk=5 D=8'");
+  Descriptor descriptor(op_named(words[0]));
+  Names seen;
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    const std::size_t equals = words[i].find('=');
+    if (equals == std::string_view::npos) {
+      reject("the descriptor has {}, expected key=value", in_quotes(words[i]));
+    }
+    const std::string_view key = words[i].substr(0, equals);
+    if (contains(seen, key)) reject("the descriptor gives {} twice", in_quotes(key));
+    seen.push_back(key);
+    descriptor.set_text(key, words[i].substr(equals + 1));
+  }
+  return descriptor;
+}
+
+std::vector<Descriptor> parse_descriptors(std::string_view text) {
+  std::vector<Descriptor> sequence;
+  for (const std::string_view piece : split(text, ";")) {
+    if (!split(piece, " \t\r\n").empty()) sequence.push_back(parse_descriptor(piece));
+  }
+  if (sequence.empty()) sequence.push_back(parse_descriptor(""));
+  return sequence;
+}
+
+Case generate(const Descriptor& descriptor) {
+  Case inputs(*descriptor.op);
+  inputs.options = descriptor.options;
+  inputs.tensors = descriptor.op->generate(descriptor);
+  for (auto& [name, tensor] : inputs.tensors) {
+    const auto choice = descriptor.strides.find(name);
+    if (choice != descriptor.strides.end()) repeat_along_broadcast_axes(tensor, choice->second);
+  }
+  descriptor.op->plan(inputs);
+  return inputs;
+}
+
+}  // namespace kernvet

@@ -1,0 +1,67 @@
+#include "properties/core/op.h"
+
+#include <algorithm>
+
+namespace kernvet {
+
+TensorView Case::operator[](std::string_view name) const {
+  const auto found = tensors.find(name);
+  return found == tensors.end() ? TensorView() : static_cast<const TensorView&>(found->second);
+}
+
+bool Case::has_gradients() const {
+  return std::ranges::any_of(stored_outputs(),
+                             [](std::string_view name) { return name.starts_with("d_"); });
+}
+
+Names Case::stored_outputs() const {
+  Names stored = op->outputs;
+  std::erase_if(stored, [&](std::string_view name) { return !has(name); });
+  return stored;
+}
+
+Case Case::inputs_only() const {
+  Case inputs = *this;
+  std::erase_if(inputs.tensors,
+                [&](const auto& named) { return !contains(op->inputs, named.first); });
+  return inputs;
+}
+
+const Op& op_named(std::string_view name) {
+  Names known;
+  for (const Op* op : all_ops()) {
+    if (op->name == name) return *op;
+    known.push_back(op->name);
+  }
+  reject_unknown("op", name, known);
+}
+
+OptionSpecs with_kernel_options(OptionSpecs own) {
+  Names presets;
+  for (const auto& preset : reference::precision_presets()) presets.push_back(preset.name);
+  own.push_back(OptionSpec::words("precision", presets));
+  own.push_back(
+      OptionSpec::words("conventions", {"top_left", "lse_base_2", "empty_lse_inf", "empty_lse_zero",
+                                        "inverse_scale", "no_saturate"}));
+  own.push_back(OptionSpec::flag("deterministic"));
+  return own;
+}
+
+OptionSpecs with_common_fields(OptionSpecs own, Names families) {
+  own.insert(own.begin(), OptionSpec::word("dtype", {"f32", "f16", "bf16", "f64"}));
+  own.push_back(OptionSpec::flag("backward"));
+  own.push_back(OptionSpec::flag("extras"));
+  own.push_back(OptionSpec::word("values", std::move(families)));
+  own.push_back(OptionSpec::unsigned64("data"));
+  return own;
+}
+
+void add_gradient_slots(const Case& call, const Names& inputs, std::vector<OutputSlot>& slots) {
+  for (const std::string_view name : inputs) {
+    if (call.has("d_out") && call.has(name)) {
+      slots.push_back({"d_" + std::string(name), call[name].dtype, call[name].shape});
+    }
+  }
+}
+
+}  // namespace kernvet

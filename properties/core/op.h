@@ -1,0 +1,71 @@
+// An op is described once, here. The command line, case files, workers and the search read this
+// description and hold no per-op code.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "properties/core/options.h"
+#include "reference/expected.h"
+#include "reference/precision.h"
+#include "reference/spec/tensor.h"
+
+namespace kernvet {
+
+struct Case;
+struct Descriptor;
+
+struct OutputSlot {
+  std::string name;
+  DType dtype;  // what a kernel writes unless it declares otherwise
+  Shape shape;
+  bool extra = false;  // produced only on request
+  bool exact = false;  // its type is part of its meaning, even for the reference
+};
+
+struct Op {
+  std::string_view name;
+  Names inputs;
+  Names outputs;   // in the order they are computed, so the first wrong one points at the cause
+  Names operands;  // the inputs whose type sets the default precision
+  OptionSpecs options;
+  OptionSpecs fields;  // a descriptor's sizes and switches
+
+  // Validates every tensor of the case, and lists the outputs that its inputs allow.
+  std::vector<OutputSlot> (*plan)(const Case&);
+  // At least every output that the case holds. Only an op with stages reads their values.
+  reference::Expectations (*reference)(const Case&, const reference::Precision&);
+  // The input tensors. For a released descriptor, their bits never change.
+  TensorMap (*generate)(const Descriptor&);
+  bool has_stages = false;
+};
+
+// One call of an op: inputs, options and whichever outputs exist so far.
+struct Case {
+  const Op* op = nullptr;
+  Options options;
+  TensorMap tensors;
+
+  Case() = default;
+  explicit Case(const Op& of) : op(&of), options(of.options) {}
+
+  TensorView operator[](std::string_view name) const;  // absent if the case lacks it
+  bool has(std::string_view name) const { return tensors.contains(name); }
+  bool has_convention(std::string_view name) const { return options.has_word("conventions", name); }
+  bool has_gradients() const;
+  Names stored_outputs() const;
+  Case inputs_only() const;
+};
+
+const std::vector<const Op*>& all_ops();
+const Op& op_named(std::string_view name);  // throws InvalidInput
+
+// What every op adds to its own options: those that describe the kernel and not the maths.
+OptionSpecs with_kernel_options(OptionSpecs own);
+// What every op adds to its own fields. `families` names its value families, "normal" first.
+OptionSpecs with_common_fields(OptionSpecs own, Names families);
+
+// Adds the slot of d_NAME for each named input that the case has, if it has d_out.
+void add_gradient_slots(const Case& call, const Names& inputs, std::vector<OutputSlot>& slots);
+
+}  // namespace kernvet

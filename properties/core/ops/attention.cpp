@@ -1,0 +1,113 @@
+#include "properties/core/ops/attention.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "properties/core/ops/binding.h"
+#include "reference/attention.h"
+
+namespace kernvet {
+namespace {
+
+std::vector<OutputSlot> plan(const Case& call) {
+  const AttentionArgs args = attention_args(call);
+  const AttentionProblem problem = validate(args);
+  const DType out =
+      dtype_of(call.options, "out_dtype", is_fp8(args.q.dtype) ? DType::bf16 : args.q.dtype);
+  std::vector<OutputSlot> slots{{"out", out, problem.out_shape()},
+                                {"lse", out == DType::f64 ? out : DType::f32, problem.lse_shape()},
+                                {"keep_out", DType::boolean, problem.scores_shape(), true}};
+  add_gradient_slots(call, {"q", "k", "v", "bias", "sinks"}, slots);
+  return slots;
+}
+
+void follow_lse_conventions(const Case& call, reference::Expected& lse) {
+  const bool base_2 = call.has_convention("lse_base_2");
+  const bool infinite = call.has_convention("empty_lse_inf");
+  const bool zero = call.has_convention("empty_lse_zero");
+  for (Index i = 0, count = lse.value.elements(); i < count; ++i) {
+    double& value = lse.value.as<double>()[i];
+    if (base_2) {
+      value *= std::numbers::log2e;
+      lse.drift.as<double>()[i] *= std::numbers::log2e;
+    }
+    if (std::isinf(value) && (infinite || zero)) value = zero ? 0 : -value;
+  }
+}
+
+reference::Expectations expect(const Case& call, const reference::Precision& precision) {
+  reference::Expectations expectations = reference::attention(attention_args(call), precision);
+  follow_lse_conventions(call, expectations["lse"]);
+  return expectations;
+}
+
+}  // namespace
+
+AttentionArgs attention_args(const Case& call) {
+  const Options& options = call.options;
+  const bool top_left = options.is_set("align") ? options.word("align") == "top_left"
+                                                : call.has_convention("top_left");
+  return {.q = codes_of(call, "q", "format"),
+          .k = codes_of(call, "k", "format"),
+          .v = codes_of(call, "v", "format"),
+          .bias = call["bias"],
+          .mask = call["mask"],
+          .keep = call["keep"],
+          .alibi_slopes = call["alibi_slopes"],
+          .sinks = call["sinks"],
+          .seqlens_k = call["seqlens_k"],
+          .cu_seqlens_q = call["cu_seqlens_q"],
+          .cu_seqlens_k = call["cu_seqlens_k"],
+          .q_scale = call["q_scale"],
+          .k_scale = call["k_scale"],
+          .v_scale = call["v_scale"],
+          .d_out = call["d_out"],
+          .out = call["out"],
+          .lse = call["lse"],
+          .keep_out = call["keep_out"],
+          .d_q = call["d_q"],
+          .d_k = call["d_k"],
+          .d_v = call["d_v"],
+          .d_bias = call["d_bias"],
+          .d_sinks = call["d_sinks"],
+          .options = {.layout = layout_of(options),
+                      .scale = options.is_set("scale") ? std::optional(options.real("scale"))
+                                                       : std::nullopt,
+                      .causal = options.flag("causal"),
+                      .window_left = options.integers("window")[0],
+                      .window_right = options.integers("window")[1],
+                      .align = top_left ? Align::top_left : Align::bottom_right,
+                      .softcap = options.real("softcap"),
+                      .dropout_p = options.real("dropout_p"),
+                      .seed = options.unsigned64("seed"),
+                      .offset = options.unsigned64("offset")}};
+}
+
+const Op& attention_op() {
+  static const Op op{
+      .name = "attention",
+      .inputs = {"q", "k", "v", "bias", "mask", "alibi_slopes", "sinks", "keep", "seqlens_k",
+                 "cu_seqlens_q", "cu_seqlens_k", "q_scale", "k_scale", "v_scale", "d_out"},
+      .outputs = {"keep_out", "out", "lse", "d_q", "d_k", "d_v", "d_bias", "d_sinks"},
+      .operands = {"q", "k", "v"},
+      .options = with_kernel_options({
+          layout_option(),
+          OptionSpec::real("scale", {}),
+          OptionSpec::flag("causal"),
+          OptionSpec::pair("window", -1, std::numeric_limits<Index>::min()),
+          OptionSpec::word("align", {"bottom_right", "top_left"}),
+          OptionSpec::real("softcap", 0.0),
+          OptionSpec::real("dropout_p", 0.0),
+          OptionSpec::unsigned64("seed"),
+          OptionSpec::unsigned64("offset"),
+          format_option("format"),
+          dtype_option("out_dtype"),
+      }),
+      .fields = attention_fields(),
+      .plan = plan,
+      .reference = expect,
+      .generate = attention_inputs};
+  return op;
+}
+
+}  // namespace kernvet

@@ -1,0 +1,123 @@
+#include "properties/core/protocol.h"
+
+#include <nlohmann/json.hpp>
+
+#include "optimized/cpu/runtime.h"
+#include "reference/spec/error.h"
+
+namespace kernvet {
+namespace {
+
+using nlohmann::json;
+
+// A kernel's message may hold any bytes.
+std::string text_of(const json& message) {
+  return message.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+json list_of(const Shape& shape) { return Integers(shape.begin(), shape.end()); }
+
+Shape shape_of(const json& list) {
+  Shape shape;
+  for (const json& value : list) shape.push_back(value.get<Index>());
+  return shape;
+}
+
+Case decode_case(const json& request, const std::shared_ptr<SharedMemory>& memory) {
+  Case call(op_named(request.at("op").get<std::string>()));
+  call.options.merge_json(request.at("options").get<std::string>());
+  for (const auto& item : request.at("tensors").items()) {
+    const json& tensor = item.value();
+    call.tensors[item.key()] = {
+        {memory->data() + tensor.at("offset").get<Index>(), tensor.at("dtype").get<DType>(),
+         shape_of(tensor.at("shape")), shape_of(tensor.at("strides"))},
+        memory};
+  }
+  return call;
+}
+
+Outcome run_kernel(const Backend& backend, const Case& call) {
+  const auto kernel = backend.kernels.find(call.op->name);
+  if (kernel == backend.kernels.end()) {
+    return {Outcome::Kind::unsupported, "it has no kernel for " + std::string(call.op->name)};
+  }
+  try {
+    const Clock::time_point start = Clock::now();
+    kernel->second(call);
+    return {.seconds = Seconds(Clock::now() - start).count()};
+  } catch (const Unsupported& reason) {
+    return {Outcome::Kind::unsupported, reason.what()};
+  } catch (const std::exception& error) {
+    return {Outcome::Kind::error, error.what()};
+  }
+}
+
+json greeting_of(const BackendInfo& info) {
+  return {{"name", info.name},
+          {"summary", info.summary},
+          {"ops", info.ops},
+          {"options", info.declared_options},
+          {"writes_f64", info.writes_f64}};
+}
+
+}  // namespace
+
+std::string encode_request(const PlacedCase& placed, int threads) {
+  const Case& call = placed.call();
+  json tensors = json::object();
+  for (const auto& [name, tensor] : call.tensors) {
+    tensors[name] = {{"dtype", tensor.dtype},
+                     {"shape", list_of(tensor.shape)},
+                     {"strides", list_of(tensor.strides)},
+                     {"offset", tensor.address(0) - placed.memory().data()}};
+  }
+  return text_of({{"op", call.op->name},
+                  {"options", call.options.to_json()},
+                  {"tensors", tensors},
+                  {"bytes", placed.memory().bytes()},
+                  {"threads", threads}});
+}
+
+Outcome decode_reply(const std::string& text) {
+  const json reply = json::parse(text);
+  return {reply.at("kind"), reply.at("message"), reply.at("seconds")};
+}
+
+BackendInfo decode_greeting(const std::string& text) {
+  const json greeting = json::parse(text);
+  if (greeting.contains("invalid")) throw InvalidInput(greeting.at("invalid").get<std::string>());
+  if (greeting.contains("unsupported")) {
+    throw Unsupported(greeting.at("unsupported").get<std::string>());
+  }
+  return {greeting.at("name"), greeting.at("summary"), greeting.at("ops"), greeting.at("options"),
+          greeting.at("writes_f64")};
+}
+
+void serve(const Channel& channel, const std::function<Backend()>& load) {
+  Backend backend;
+  json greeting;
+  try {
+    backend = load();
+    greeting = greeting_of(backend.info);
+  } catch (const InvalidInput& error) {
+    greeting = {{"invalid", error.what()}};
+  } catch (const Unsupported& reason) {
+    greeting = {{"unsupported", reason.what()}};
+  }
+  const int usual_threads = cpu::threads();
+  bool connected = channel.send(text_of(greeting));
+  while (connected) {
+    const Channel::Message message = channel.receive();
+    if (message.state == Channel::State::closed) return;
+    if (message.state == Channel::State::timed_out) continue;
+    const json request = json::parse(message.text);
+    const int threads = request.at("threads");
+    cpu::set_threads(threads > 0 ? threads : usual_threads);
+    const auto memory = std::make_shared<SharedMemory>(message.descriptor, request.at("bytes"));
+    const Outcome outcome = run_kernel(backend, decode_case(request, memory));
+    connected = channel.send(text_of(
+        {{"kind", outcome.kind}, {"message", outcome.message}, {"seconds", outcome.seconds}}));
+  }
+}
+
+}  // namespace kernvet

@@ -1,0 +1,29 @@
+// The one protocol between the driver and any backend's worker. The worker greets with what its
+// backend declares; then each request names tensors in shared memory, and gets one reply.
+#pragma once
+
+#include <string>
+
+#include "properties/core/backend.h"
+#include "properties/core/channel.h"
+#include "properties/core/placement.h"
+
+namespace kernvet {
+
+struct Outcome {
+  enum class Kind { done, unsupported, error, crash, hang };
+  Kind kind = Kind::done;
+  std::string message;
+  double seconds = 0;  // inside the kernel
+};
+
+// The driver's side. `threads` of 0 leaves the count to the backend.
+std::string encode_request(const PlacedCase& placed, int threads);
+Outcome decode_reply(const std::string& text);
+// Rethrows the InvalidInput or Unsupported that kept the backend from loading.
+BackendInfo decode_greeting(const std::string& text);
+
+// The worker's side. Returns when the driver closes the channel.
+void serve(const Channel& channel, const std::function<Backend()>& load);
+
+}  // namespace kernvet

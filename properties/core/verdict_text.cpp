@@ -1,0 +1,54 @@
+#include "properties/core/verdict_text.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+namespace kernvet {
+namespace {
+
+std::string describe_element(const OutputVerdict& output) {
+  const Element& worst = output.worst;
+  const int digits = output.dtype == DType::f64 ? 17 : output.dtype == DType::f32 ? 9 : 6;
+  std::string text = fmt::format("{}{}: got {:.{}g}, exact {:.{}g}", output.name,
+                                 to_string(worst.position), worst.got, digits, worst.exact, digits);
+  if (output.exact) return text + ", and they must be equal";
+  if (std::isfinite(worst.exact)) text += fmt::format(", allowed ±{:.3g}", worst.allowed);
+  if (std::isfinite(output.ratio)) text += fmt::format(" (error/allowance {:.3g})", output.ratio);
+  return text;
+}
+
+}  // namespace
+
+std::string describe_failure(const OutputVerdict& output, std::string_view indent) {
+  return fmt::format("{0}{1} ({2}): {3} of {4} elements wrong\n{0}worst is {5}\n", indent,
+                     output.name, name_of(output.dtype), output.wrong, output.elements,
+                     describe_element(output));
+}
+
+std::string describe_failures(const Verdict& verdict, std::string_view indent) {
+  const OutputVerdict* first = verdict.first_failure();
+  if (first == nullptr) return {};
+  Names wrong, right;
+  for (const OutputVerdict& output : verdict.outputs) {
+    if (&output != first) (output.ok() ? right : wrong).push_back(output.name);
+  }
+  std::string text = describe_failure(*first, indent);
+  if (!wrong.empty()) text += fmt::format("{}also wrong: {}\n", indent, join(wrong));
+  if (!right.empty()) text += fmt::format("{}within allowance: {}\n", indent, join(right));
+  return text;
+}
+
+std::string describe_outputs(const Verdict& verdict, std::string_view indent) {
+  std::string text;
+  for (const OutputVerdict& output : verdict.outputs) {
+    std::string result = fmt::format("error/allowance {:.3g}", output.ratio);
+    if (output.exact) result = output.ok() ? "equal" : "not equal";
+    text += fmt::format("{}{:<13} {:<5} {:<5} {}{}\n", indent, output.name, name_of(output.dtype),
+                        output.ok() ? "ok" : "WRONG", result,
+                        output.weak ? " (weak: all zeros would pass too)" : "");
+  }
+  return text;
+}
+
+}  // namespace kernvet

@@ -1,0 +1,9 @@
+find_package(rapidcheck REQUIRED)
+
+# Debian's RapidCheck is not position-independent: link this target into executables only.
+kernvet_library(search
+  SOURCES
+    check.cpp draw.cpp finding.cpp interrupt.cpp shrink.cpp trial.cpp worker.cpp
+    generators/generators.cpp generators/attention.cpp
+  PUBLIC kernvet::core
+  PRIVATE rapidcheck Threads::Threads)

@@ -1,0 +1,59 @@
+// The property: for every descriptor drawn, the backend's outputs are within their allowances.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "properties/search/finding.h"
+
+namespace kernvet {
+
+inline constexpr Index kDefaultCases = 300;
+
+struct CheckSettings {
+  std::uint64_t seed = 0;
+  Index cases = kDefaultCases;
+  Seconds budget = Seconds::max();  // for drawing; shrinking has its own
+  Seconds timeout{60};              // of one kernel call
+  Seconds shrink_budget{15};
+  Limits limits;
+};
+
+struct CheckResult {
+  const Op* op = nullptr;
+  Index passed = 0;  // weak cases included
+  Index weak = 0;    // no output would have failed as all zeros
+  Index telling = 0;
+  Index skipped = 0;
+  std::map<std::string, Index> skip_reasons;
+  Index nonzero_outputs = 0;
+  Index weak_outputs = 0;
+  double worst_ratio = 0;  // among the cases that passed
+  std::string worst_output;
+  std::string worst_case;
+  std::optional<Finding> finding;
+  bool interrupted = false;
+  double seconds = 0;
+
+  Index cases() const { return passed + skipped + (finding ? 1 : 0); }
+  // Something passed that could have failed.
+  bool conclusive() const { return telling > 0 || (passed > 0 && weak == 0); }
+  bool ok() const { return !finding && conclusive(); }
+};
+
+struct Observer {
+  std::function<void(const Descriptor&, const Trial&, const CheckResult&)> judged;
+  std::function<void()> shrinking;
+};
+
+// Stops at the first failure, and shrinks it.
+CheckResult check(Worker& worker, const Op& op, const CheckSettings& settings,
+                  const Observer& observer = {});
+
+// Runs these calls in order, and reports a failure as it is.
+CheckResult check_replay(Worker& worker, const Replay& replay, const CheckSettings& settings,
+                         const Observer& observer = {});
+
+}  // namespace kernvet

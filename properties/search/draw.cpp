@@ -1,0 +1,136 @@
+#include "properties/search/draw.h"
+
+#include <fmt/core.h>
+#include <rapidcheck.h>
+
+#include <algorithm>
+
+#include "properties/search/generators/generators.h"
+
+namespace kernvet {
+namespace {
+
+// Every eighth case repeats the one before it with new data and strides, to expose stale state.
+constexpr Index kRepeatEvery = 8;
+
+class Source {
+ public:
+  explicit Source(const rc::Random::Key& key) : random_(key) {}
+
+  template <class T>
+  T operator()(const rc::Gen<T>& generator) {
+    return generator(random_.split(), rc::kNominalSize).value();
+  }
+  Index between(Index least, Index most) { return (*this)(rc::gen::inRange(least, most + 1)); }
+
+ private:
+  rc::Random random_;
+};
+
+bool is_prime(Index n) {
+  for (Index divisor = 2; divisor * divisor <= n; ++divisor) {
+    if (n % divisor == 0) return false;
+  }
+  return n > 1;
+}
+
+std::vector<DType> working_types(const Limits& limits) {
+  std::vector<DType> types = limits.dtypes;
+  std::erase_if(types, is_fp8);
+  return types;
+}
+
+}  // namespace
+
+struct Draw::Sources {
+  Source shape;
+  Source content;
+};
+
+bool Limits::allows(DType dtype) const {
+  return dtypes.empty() ? dtype != DType::f64 : std::ranges::count(dtypes, dtype) > 0;
+}
+
+Draw::Draw(const Op& op, const Limits& limits, std::uint64_t seed, Index index)
+    : limits_(limits), descriptor_(op) {
+  const auto own = static_cast<std::uint64_t>(index);
+  const std::uint64_t shape = index % kRepeatEvery == kRepeatEvery - 1 ? own - 1 : own;
+  sources_ =
+      std::make_unique<Sources>(Sources{Source({seed, shape, 0, 0}), Source({seed, own, 1, 0})});
+  for (const auto& [name, values] : limits.pinned) {
+    if (descriptor_.fields.knows(name) || descriptor_.options.knows(name)) {
+      descriptor_.set_text(name, values[between(0, std::ssize(values) - 1)]);
+    }
+  }
+  std::vector<DType> types = working_types(limits);
+  if (types.empty()) types = {DType::f32, DType::f16, DType::bf16};
+  set("dtype", std::string(name_of(types[between(0, std::ssize(types) - 1)])));
+  set("data", static_cast<std::uint64_t>(sources_->content.between(0, 999'999)));
+  odd_layout_percent_ = sources_->content(rc::gen::element(0, 30, 30, 80));
+}
+
+Draw::~Draw() = default;
+
+Index Draw::between(Index least, Index most) { return sources_->shape.between(least, most); }
+
+std::uint64_t Draw::bits() { return sources_->shape(rc::gen::arbitrary<std::uint64_t>()); }
+
+Index Draw::awkward(Index least, Index most) {
+  Index size = between(least, most);
+  const Index kind = between(0, 9);
+  if (kind < 2) {
+    while (size > least && !is_prime(size)) --size;
+  } else if (kind < 8) {
+    Index tile = Index{8} << between(0, 6);
+    while (tile > 8 && (least + tile - 2) / tile * tile > most + 1) tile /= 2;
+    while (tile > 8 && tile > most + 1) tile /= 2;
+    const Index near = std::max<Index>((size + tile / 2) / tile, 1) * tile + between(-1, 1);
+    if (near >= least && near <= most) size = near;
+  }
+  return size;
+}
+
+void Draw::set(std::string_view name, OptionValue value) {
+  if (!is_pinned(name)) descriptor_.set(name, std::move(value));
+}
+
+void Draw::family() {
+  if (!percent(35)) set("values", word(descriptor_.fields.spec("values").choices));
+}
+
+void Draw::fit(const Names& sizes, double budget, const std::function<double()>& cost) {
+  for (const std::string_view name : sizes) {
+    while (!is_pinned(name) && size(name) > 1 && cost() > budget) set(name, (size(name) + 1) / 2);
+  }
+}
+
+void Draw::layout(std::string_view tensor, std::initializer_list<int> broadcastable) {
+  Source& source = sources_->content;
+  if (source.between(0, 99) >= odd_layout_percent_) return;
+  std::vector<std::string> choices{"permuted", "swapped", "transposed", "padded",
+                                   "sliced",   "spaced",  "unaligned"};
+  for (const int axis : broadcastable) choices.push_back(fmt::format("broadcast{}", axis));
+  std::string chosen = choices[source.between(0, std::ssize(choices) - 1)];
+  const std::string& second = choices[source.between(0, std::ssize(choices) - 1)];
+  if (source.between(0, 3) == 0 && second != chosen) chosen += "+" + second;
+  descriptor_.strides[std::string(tensor)] = chosen;
+}
+
+void Draw::layouts_with_gradients(const Names& tensors) {
+  for (const std::string_view tensor : tensors) {
+    layout(tensor);
+    if (flag("backward")) layout("d_" + std::string(tensor));
+  }
+}
+
+bool can_draw(const Op& /*op*/, const Limits& limits) {
+  return limits.dtypes.empty() || !working_types(limits).empty();
+}
+
+Descriptor draw_case(const Op& op, const Limits& limits, std::uint64_t seed, Index index) {
+  Draw draw(op, limits, seed, index);
+  generator_of(op)(draw);
+  return draw.descriptor();
+}
+
+}  // namespace kernvet

@@ -1,0 +1,70 @@
+// Draws descriptors with RapidCheck. Case i depends on (seed, i) and the limits alone. The ops'
+// generators see only this small vocabulary, which keeps RapidCheck's templates in one file.
+#pragma once
+
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "properties/core/descriptor.h"
+
+namespace kernvet {
+
+// What the user narrows the search to. Shrinking stays inside it too.
+struct Limits {
+  std::vector<DType> dtypes;  // none: all. An FP8 type selects cases with operands of that type.
+  // A field or option takes one of these values, spelled as in a descriptor.
+  std::map<std::string, std::vector<std::string>, std::less<>> pinned;
+
+  bool allows(DType dtype) const;
+};
+
+class Draw {
+ public:
+  Draw(const Op& op, const Limits& limits, std::uint64_t seed, Index index);
+  Draw(const Draw&) = delete;
+  Draw& operator=(const Draw&) = delete;
+  ~Draw();
+
+  Index between(Index least, Index most);  // both included
+  bool percent(int chance) { return between(0, 99) < chance; }
+  std::uint64_t bits();
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[between(0, std::ssize(choices) - 1)];
+  }
+  std::string word(const Names& choices) {
+    return std::string(choices[between(0, std::ssize(choices) - 1)]);
+  }
+  // Mostly primes and n·t±1 for the tile sizes t = 8 to 512.
+  Index awkward(Index least, Index most);
+
+  const Descriptor& descriptor() const { return descriptor_; }
+  bool is_pinned(std::string_view name) const { return limits_.pinned.contains(name); }
+  void set(std::string_view name, OptionValue value);  // unless it is pinned
+  Index size(std::string_view field) const { return descriptor_.size(field); }
+  bool flag(std::string_view field) const { return descriptor_.fields.flag(field); }
+  // A value family; `normal` for two cases in five.
+  void family();
+  // Halves the named sizes, each in turn down to 1, until `cost` is within the budget.
+  void fit(const Names& sizes, double budget, const std::function<double()>& cost);
+  // Strides for one tensor. An input may get stride 0 along the listed axes.
+  void layout(std::string_view tensor, std::initializer_list<int> broadcastable = {});
+  // The same for each tensor and, in a backward case, its gradient.
+  void layouts_with_gradients(const Names& tensors);
+
+ private:
+  struct Sources;
+
+  const Limits& limits_;
+  Descriptor descriptor_;
+  std::unique_ptr<Sources> sources_;
+  int odd_layout_percent_ = 0;
+};
+
+// Whether any case of the op is inside the limits.
+bool can_draw(const Op& op, const Limits& limits);
+Descriptor draw_case(const Op& op, const Limits& limits, std::uint64_t seed, Index index);
+
+}  // namespace kernvet

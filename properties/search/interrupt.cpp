@@ -1,0 +1,23 @@
+#include "properties/search/interrupt.h"
+
+#include <atomic>
+#include <csignal>
+
+namespace kernvet {
+namespace {
+
+std::atomic<bool> flag = false;
+
+}  // namespace
+
+void catch_interrupts() {
+  struct sigaction action {};
+  action.sa_handler = [](int) { flag = true; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+bool interrupted() { return flag; }
+
+}  // namespace kernvet

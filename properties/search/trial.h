@@ -1,0 +1,44 @@
+// One case's way through a kernel and past the judge. The two halves are apart because kernels run
+// in order on one worker, while references run on every core.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "properties/core/judge.h"
+#include "properties/search/worker.h"
+
+namespace kernvet {
+
+enum class Failure { none, wrong_values, damage, error, crash, hang };
+
+struct Trial {
+  Case result;  // the inputs, and the outputs if the kernel returned
+  Failure failure = Failure::none;
+  std::string problem;                 // of any failure but wrong values
+  std::optional<std::string> skipped;  // the backend's reason
+  Verdict verdict;
+  double seconds = 0;
+
+  bool failed() const { return failure != Failure::none; }
+  bool returned() const { return !result.stored_outputs().empty(); }
+};
+
+struct CallSettings {
+  Seconds timeout{60};
+  StrideChoices strides;
+  Names extras;  // outputs beyond the usual ones
+  int threads = 0;
+};
+
+// Runs the kernel. What the backend declares fills the options that `inputs` leaves unset.
+Trial execute(Worker& worker, Case inputs, const CallSettings& settings);
+Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout);
+
+// Judges what the kernel returned. Safe on any thread.
+void examine(Trial& trial);
+
+// What went wrong, as indented lines.
+std::string describe(const Trial& trial, std::string_view indent);
+
+}  // namespace kernvet

@@ -1,0 +1,135 @@
+#include "properties/search/worker.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <system_error>
+
+#include "properties/search/interrupt.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet {
+namespace {
+
+constexpr std::string_view kWorkerFlag = "--internal-worker";
+constexpr int kWorkerSocket = 3;
+constexpr Seconds kStartTimeout{300};
+
+std::string describe_exit(int status) {
+  if (WIFSIGNALED(status)) {
+    return fmt::format("signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+  }
+  return fmt::format("exit status {}", WEXITSTATUS(status));
+}
+
+pid_t spawn(std::vector<std::string> command, int socket) {
+  std::vector<char*> arguments;
+  for (std::string& argument : command) arguments.push_back(argument.data());
+  arguments.push_back(nullptr);
+  // Idle OpenMP threads would otherwise spin on the cores that the reference needs. The first
+  // setting of a name wins, so the user's own stands.
+  std::string passive = "OMP_WAIT_POLICY=passive";
+  std::vector<char*> environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
+  environment.insert(environment.end(), {passive.data(), nullptr});
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, socket, kWorkerSocket);
+  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  // Its own process group: Ctrl-C reaches the driver alone, which then ends the whole group.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  pid_t process = -1;
+  const int error = posix_spawnp(&process, arguments[0], &actions, &attributes, arguments.data(),
+                                 environment.data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  close(socket);
+  if (error != 0)
+    throw std::system_error(error, std::generic_category(), "cannot run " + command[0]);
+  return process;
+}
+
+}  // namespace
+
+void serve_if_worker(int argc, char** argv, const BackendLoader& load) {
+  if (argc != 3 || argv[1] != kWorkerFlag) return;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);  // a hung kernel must not outlive a killed driver
+  const rlimit no_core{0, 0};        // shrinking repeats a crash many times
+  setrlimit(RLIMIT_CORE, &no_core);
+  fcntl(kWorkerSocket, F_SETFD, FD_CLOEXEC);
+  std::setvbuf(stdout, nullptr, _IONBF, 0);
+  serve(Channel(kWorkerSocket), [&] { return load(argv[2]); });
+  std::exit(0);
+}
+
+Worker::Worker(std::string backend) : backend_(std::move(backend)) {
+  try {
+    start();
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+void Worker::start() {
+  std::array<int, 2> sockets{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot open a socket to the worker");
+  }
+  channel_ = std::make_unique<Channel>(sockets[0]);
+  process_ = spawn({"/proc/self/exe", std::string(kWorkerFlag), backend_}, sockets[1]);
+  const Channel::Message greeting = await(kStartTimeout);
+  if (greeting.state != Channel::State::received) {
+    reject("backend {} did not start: {}", in_quotes(backend_), describe_exit(stop()));
+  }
+  info_ = decode_greeting(greeting.text);
+}
+
+int Worker::stop() {
+  int status = 0;
+  if (process_ > 0) {
+    kill(-process_, SIGKILL);  // one that is already exiting keeps its own status
+    while (waitpid(process_, &status, 0) < 0 && errno == EINTR) {
+    }
+  }
+  process_ = -1;
+  channel_.reset();
+  return status;
+}
+
+Channel::Message Worker::await(Seconds timeout) {
+  const Clock::time_point deadline = after(timeout);
+  while (!interrupted()) {
+    // In short waits, since the signal may land on another thread.
+    Channel::Message message = channel_->receive(std::min(deadline, after(Seconds(0.2))));
+    if (message.state != Channel::State::timed_out || Clock::now() >= deadline) return message;
+  }
+  stop();
+  throw Interrupted();
+}
+
+Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads) {
+  if (process_ < 0) start();
+  channel_->send(encode_request(placed, threads), placed.memory().descriptor());
+  const Channel::Message reply = await(timeout);
+  if (reply.state == Channel::State::received) return decode_reply(reply.text);
+  const int status = stop();
+  if (reply.state == Channel::State::closed) return {Outcome::Kind::crash, describe_exit(status)};
+  return {Outcome::Kind::hang, fmt::format("no answer within {:.3g} s", timeout.count())};
+}
+
+}  // namespace kernvet
