@@ -22,6 +22,7 @@ function(kernvet_test name)
   endif()
   # Test bodies do little work, and optimizing GoogleTest's macros doubles their build time.
   target_compile_options(${name}_test PRIVATE -O0)
+  target_compile_definitions(${name}_test PRIVATE KERNVET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                        PROPERTIES TIMEOUT 900)
 endfunction()

@@ -8,3 +8,7 @@ kernvet_library(reference
   PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
 # Eigen's own threads would make the order of a sum depend on the machine.
 target_compile_definitions(kernvet_reference PRIVATE EIGEN_DONT_PARALLELIZE)
+
+kernvet_test(reference
+  SOURCES attention_test.cpp number_format_test.cpp philox_test.cpp
+  LINK kernvet::reference)

@@ -5,3 +5,9 @@ kernvet_library(core
     ops/binding.cpp
     ops/attention.cpp ops/attention_inputs.cpp
   PUBLIC kernvet::reference kernvet::cpu kernvet::io)
+
+kernvet_test(core
+  SOURCES
+    cpu_backend_test.cpp descriptor_test.cpp gradient_test.cpp judge_test.cpp placement_test.cpp
+    validation_test.cpp
+  LINK kernvet::core)

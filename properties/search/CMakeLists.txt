@@ -7,3 +7,5 @@ kernvet_library(search
     generators/generators.cpp generators/attention.cpp
   PUBLIC kernvet::core
   PRIVATE rapidcheck Threads::Threads)
+
+kernvet_test(search OWN_MAIN SOURCES check_test.cpp draw_test.cpp test_main.cpp LINK kernvet::search)

@@ -206,9 +206,9 @@ void add_score_inputs(const Descriptor& d, const Sizes& s, TensorMap& tensors) {
     const Stream stream(d, "bias");
     const DType dtype = d.fields.flag("f32_bias") ? DType::f32 : d.dtype();
     const bool hiding = !d.fields.is_default("bias_hides");
-    const double hidden = d.fields.word("bias_hides") == "inf"
-                              ? -kInfinity
-                              : -reference::largest_value(reference::coarser(dtype, DType::f32));
+    const std::string& kind = d.fields.word("bias_hides");
+    const double lowest = -reference::largest_value(reference::coarser(dtype, DType::f32));
+    const double hidden = kind == "inf" ? -kInfinity : kind == "large" ? -1e4 : lowest;
     tensors["bias"] = tabulate(
         dtype, shape, [&](Index i) { return hiding && hides(i) ? hidden : stream.normal(i); });
   }
@@ -247,7 +247,7 @@ OptionSpecs attention_fields() {
        OptionSpec::integer("Sk", kOne, 0), OptionSpec::integer("D", kOne, 1),
        OptionSpec::integer("Dv", kOne, 1), OptionSpec::list("lengths_q"),
        OptionSpec::list("lengths_k"), OptionSpec::list("seqlens_k"), OptionSpec::text("mask"),
-       OptionSpec::text("bias"), OptionSpec::word("bias_hides", {"none", "inf", "lowest"}),
+       OptionSpec::text("bias"), OptionSpec::word("bias_hides", {"none", "inf", "large", "lowest"}),
        OptionSpec::flag("f32_bias"), OptionSpec::word("hide", {"random", "most", "rows", "tiles"}),
        OptionSpec::text("keep"), OptionSpec::word("alibi", {"none", "H", "BH"}),
        OptionSpec::flag("sinks")},

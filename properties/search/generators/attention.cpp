@@ -142,7 +142,8 @@ void draw_masking(Draw& draw) {
   if (draw.percent(22)) draw.set("mask", draw_axes(draw));
   if (draw.percent(25)) {
     draw.set("bias", draw_axes(draw));
-    draw.set("bias_hides", draw.word({"none", "none", "none", "inf", "inf", "lowest"}));
+    // Not `lowest`: scaled to base 2, as sound kernels do, it overflows the accumulator.
+    draw.set("bias_hides", draw.word({"none", "none", "none", "inf", "inf", "large"}));
     draw.set("f32_bias", draw.percent(30));
   }
   const Options& fields = draw.descriptor().fields;

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace kernvet::bench {
+
+void add_attention();
+
+}  // namespace kernvet::bench

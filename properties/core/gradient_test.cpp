@@ -1,0 +1,58 @@
+// Every gradient of the reference against central differences of Σ out · d_out.
+#include <numeric>
+
+#include "properties/core/test_support.h"
+#include "reference/number_format.h"
+
+namespace kernvet::testing {
+namespace {
+
+double loss_of(Case call) {
+  const std::vector<double> d_out = reference::read_all(call["d_out"]);
+  call.tensors.erase("d_out");
+  const Tensor out = call.op->reference(call, reference::float64_precision()).at("out").value;
+  return std::inner_product(d_out.begin(), d_out.end(), out.as<double>(), 0.0);
+}
+
+class Gradients : public ::testing::TestWithParam<const char*> {};
+
+TEST_P(Gradients, MatchFiniteDifferences) {
+  Case call = inputs_of(std::string(GetParam()) + " dtype=f64 backward=true");
+  const reference::Expectations exact = call.op->reference(call, reference::float64_precision());
+  int checked = 0;
+  for (auto& [name, tensor] : call.tensors) {
+    const auto gradient = exact.find("d_" + name);
+    if (gradient == exact.end()) continue;
+    tensor = reference::converted(tensor, DType::f64);
+    const Index step = tensor.elements() / 150 + 1;
+    for (Index i = 0; i < tensor.elements(); i += step, ++checked) {
+      constexpr double kNudge = 1e-5;
+      double& element = tensor.as<double>()[i];
+      const double original = element;
+      element = original + kNudge;
+      const double above = loss_of(call);
+      element = original - kNudge;
+      const double slope = (above - loss_of(call)) / (2 * kNudge);
+      element = original;
+      ASSERT_NEAR(gradient->second.value.as<double>()[i], slope, 1e-7 * (1 + std::abs(slope)))
+          << "d_" << name << " element " << i;
+    }
+  }
+  EXPECT_GT(checked, 10);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Attention, Gradients,
+    ::testing::Values(
+        "attention B=2 Hq=4 Hkv=2 Sq=3 Sk=5 D=3 Dv=2",
+        "attention Hq=2 Sq=70 Sk=67 D=2 Dv=2 causal=true window=9,0 layout=bshd",
+        "attention B=2 Hq=2 Sq=4 Sk=5 D=3 Dv=3 softcap=0.8 bias=H1K bias_hides=inf alibi=BH "
+        "scale=-0.7",
+        "attention B=2 Hq=3 Sq=4 Sk=5 D=2 Dv=3 sinks=true bias=B1Q1 mask=QK hide=rows "
+        "seqlens_k=3,0",
+        "attention Hq=2 Sq=4 Sk=11 D=2 Dv=2 dropout_p=0.3 seed=5 sinks=true",
+        "attention B=3 Hq=2 Sq=4 Sk=5 D=2 Dv=2 layout=thd lengths_q=4,0,2 lengths_k=3,5,1 bias=HQK "
+        "keep=HQK dropout_p=0.4 align=top_left window=1,1"));
+
+}  // namespace
+}  // namespace kernvet::testing

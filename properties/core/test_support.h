@@ -1,0 +1,32 @@
+#pragma once
+
+#include "properties/core/backend.h"
+#include "properties/core/descriptor.h"
+#include "testing/helpers.h"
+
+namespace kernvet::testing {
+
+inline Case inputs_of(std::string_view descriptor) {
+  return generate(parse_descriptor(descriptor));
+}
+
+// The case with a backend's outputs, computed in this process.
+inline Case with_outputs(Case call, const Backend& backend, bool extras = false) {
+  for (const OutputSlot& slot :
+       slots_for(call, backend.info, [&](std::string_view) { return extras; })) {
+    call.tensors[slot.name] = Tensor::zeros(slot.dtype, slot.shape);
+  }
+  backend.kernels.find(call.op->name)->second(call);
+  return call;
+}
+
+inline Case on_cpu(const Case& call, bool extras = false) {
+  return with_outputs(call, load_builtin_backend("cpu"), extras);
+}
+
+inline std::string bits_of(const TensorView& view) {
+  const Tensor dense = Tensor::dense_copy(view);
+  return {dense.as<char>(), static_cast<std::size_t>(dense.elements() * size_of(dense.dtype))};
+}
+
+}  // namespace kernvet::testing

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Every linter on all code, with warnings as errors. ./run lint sets up what this needs.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+files() { git ls-files -z --cached --others --exclude-standard "$@"; }
+
+echo "clang-format"
+files '*.cpp' '*.h' '*.c' | xargs -0 clang-format --dry-run --Werror
+
+echo "ruff and mypy"
+.venv/bin/ruff format --check --quiet
+.venv/bin/ruff check --quiet
+.venv/bin/mypy
+
+echo "clang-tidy"
+# Highway's sources are the same text for every SIMD target, so one target is enough.
+files '*.cpp' '*.c' | xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" \
+  clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option \
+  --extra-arg=-DHWY_COMPILE_ONLY_STATIC 2>&1 | { grep -v 'warnings\? generated\.$' || true; }
