@@ -18,7 +18,9 @@ BRIDGE = Path(__file__).resolve().parents[1] / "build/lib/libkernvet_peer_bridge
 SHAPES = [(8, 8, 2048, 64, False), (12, 12, 1024, 64, True), (8, 2, 2048, 128, True)]
 
 
-def interleaved(first: Callable[[], object], second: Callable[[], object], rounds: int) -> list[float]:
+def interleaved(
+    first: Callable[[], object], second: Callable[[], object], rounds: int
+) -> list[float]:
     """Median seconds of each, after one round to warm up."""
     times: list[list[float]] = [[], []]
     for _ in range(rounds + 1):
@@ -31,7 +33,9 @@ def interleaved(first: Callable[[], object], second: Callable[[], object], round
 
 def compare(bridge: ctypes.CDLL, shape: tuple[int, int, int, int, bool], rounds: int) -> None:
     heads, kv_heads, length, width, causal = shape
-    q, k, v = (torch.randn(1, h, length, width, requires_grad=True) for h in (heads, kv_heads, kv_heads))
+    q, k, v = (
+        torch.randn(1, h, length, width, requires_grad=True) for h in (heads, kv_heads, kv_heads)
+    )
     d_out = torch.randn_like(q)
     ours = [q, k, v, q, q, d_out, q, k, v]
 

@@ -4,6 +4,10 @@ kernvet_library(reference
   SOURCES
     attention.cpp attention_allowance.cpp attention_block.cpp
     matrix.cpp number_format.cpp parallel.cpp philox.cpp precision.cpp rounding_model.cpp
+    scaling.cpp
+    layer.cpp layer_allowance.cpp linear.cpp linear_allowance.cpp quantize.cpp rmsnorm.cpp
+    rmsnorm_allowance.cpp rope.cpp rope_allowance.cpp scaled_matmul.cpp swiglu.cpp
+    swiglu_allowance.cpp
   PUBLIC kernvet::spec
   PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
 # Eigen's own threads would make the order of a sum depend on the machine.

@@ -15,11 +15,6 @@ double weight_roundoff(const Precision& precision) {
   return precision.intermediate_roundoff() + precision.operand_roundoff();
 }
 
-// The relative rounding that a kernel of separate steps adds to each step's result.
-double step_roundoff(const Precision& precision) {
-  return precision.rounds_scores ? precision.intermediate_roundoff() : 0;
-}
-
 // How far p = exp(log_p) moves when its exponent is off by `error`.
 double exp_error(double p, double log_p, double error) {
   if (error < 1) return p * error * (1 + error);
@@ -36,13 +31,13 @@ Matrix scaled_dots_error(const AttentionBlock& x, const AttentionForward& f,
              (precision.underflow() / std::max(std::abs(x.scale), kFlushedBelow));
   }
   // The scale is rounded, and so is its product with the sum.
-  error += 2 * (precision.roundoff() + step_roundoff(precision)) * f.dots.abs();
+  error += 2 * (precision.roundoff() + precision.step_roundoff()) * f.dots.abs();
   return std::abs(x.scale) * error;
 }
 
 Matrix score_error(const AttentionBlock& x, const AttentionForward& f, const Matrix& dots_error,
                    const Precision& precision) {
-  const double u = precision.roundoff(), u_step = u + step_roundoff(precision);
+  const double u = precision.roundoff(), u_step = u + precision.step_roundoff();
   Matrix error = dots_error;
   if (x.softcap > 0) {
     // The slope itself moves by up to the error of tanh's argument. Kernels that build tanh from
@@ -122,11 +117,11 @@ ForwardErrors forward_errors(const AttentionBlock& x, const AttentionForward& f,
   e.weights = (row_sums(e.p) + e.p_sink).max(row_sums(f.p * exponent));
   e.summing =
       summation_drift(u, Column::Ones(m), row_sums(f.p.square()) + f.p_sink.square(), e.keys + 1);
-  e.lse = Error::drift_only(e.weights + e.summing + 2 * u * lse.abs() + step_roundoff(precision));
+  e.lse = Error::drift_only(e.weights + e.summing + 2 * u * lse.abs() + precision.step_roundoff());
 
   const Matrix squares = product((f.p * x.dropout).square(), x.v.square());
   e.out_summing = summation_drift(u, f.out, squares, across(e.keys, width));
-  e.out = term_rounding(weight_roundoff(precision) + step_roundoff(precision), f.out, squares);
+  e.out = term_rounding(weight_roundoff(precision) + precision.step_roundoff(), f.out, squares);
   e.out.drift += product((e.p + f.p.min(precision.underflow())) * x.dropout, x.v.abs()) +
                  across(e.weights + e.summing + 3 * u, width) * f.out.abs() + e.out_summing;
   return e;
@@ -137,7 +132,7 @@ BackwardErrors backward_errors(const AttentionBlock& x, const AttentionForward& 
                                const Precision& precision, const GradientSums& sums) {
   const Index n = f.p.cols();
   const double u = precision.roundoff(), scale = std::abs(x.scale);
-  const double u_step = step_roundoff(precision), tiny = precision.underflow();
+  const double u_step = precision.step_roundoff(), tiny = precision.underflow();
 
   // P is recomputed from lse. The denominator's summing error acts on each row as a rounding does.
   const Column lse_error = e.weights + 3 * u * finite_or_zero(f.lse).abs();

@@ -43,11 +43,19 @@ Matrix exp_of(const Matrix& a) {
 
 Matrix load(const TensorView& view) {
   if (view.rank() == 0) return load(view.with_axis(0));
+  const Index rows = view.shape.without(-1).elements(), width = view.shape[-1];
+  if (view.dtype == DType::f64 && view.is_dense()) {
+    return Eigen::Map<const Matrix>(static_cast<const double*>(view.data), rows, width);
+  }
   const std::vector<double> values = read_all(view);
-  return Eigen::Map<const Matrix>(values.data(), view.shape.without(-1).elements(), view.shape[-1]);
+  return Eigen::Map<const Matrix>(values.data(), rows, width);
 }
 
 void store(const TensorView& view, const Matrix& values) { write_all(view, values.data()); }
+
+Tensor tensor_of(const Shape& shape, const Matrix& values) {
+  return Tensor::dense_copy(TensorView::dense(values.data(), DType::f64, shape));
+}
 
 void add_to(const TensorView& view, const Matrix& values) {
   auto* first = static_cast<double*>(view.data);

@@ -28,6 +28,7 @@ Matrix exp_of(const Matrix& a);                    // exact at -inf, which Eigen
 // A tensor [..., width] is a matrix of its rows.
 Matrix load(const TensorView& view);
 void store(const TensorView& view, const Matrix& values);
+Tensor tensor_of(const Shape& shape, const Matrix& values);
 // For a float64 view with two axes. Elements that a stride of 0 merges are summed.
 void add_to(const TensorView& view, const Matrix& values);
 

@@ -161,6 +161,8 @@ std::vector<double> read_all(const TensorView& view) {
 }
 
 void write_all(const TensorView& view, const double* values) {
+  if (view.dtype == DType::f64)
+    return copy_elements(TensorView::dense(values, DType::f64, view.shape), view);
   const TensorView rows = view.rank() == 0 ? view.with_axis(0) : view;
   const Index step = rows.strides[-1] * size_of(view.dtype), width = rows.shape[-1];
   for_each_row(rows.shape, [&](const Shape& row) {

@@ -52,9 +52,14 @@ double Precision::intermediate_roundoff() const {
 // Tensor cores truncate, so each operand is off by up to a whole step of 2^-10.
 double Precision::operand_roundoff() const { return tf32 ? 2 * 0x1p-10 : 0; }
 
+double Precision::step_roundoff() const { return rounds_scores ? intermediate_roundoff() : 0; }
+
+double Precision::accumulator_underflow() const {
+  return accumulator == DType::f64 ? 0x1p-1000 : kFlushedBelow;
+}
+
 double Precision::underflow() const {
-  if (accumulator == DType::f64) return 0x1p-1000;
-  return std::max(smallest_step(intermediate) / 2, kFlushedBelow);
+  return std::max(smallest_step(intermediate) / 2, accumulator_underflow());
 }
 
 std::span<const PrecisionPreset> precision_presets() { return kPresets; }

@@ -26,7 +26,9 @@ struct Precision {
   double roundoff() const;               // of one operation in the accumulator
   double intermediate_roundoff() const;  // 0 if that is the accumulator's type
   double operand_roundoff() const;       // of a product's two operands together; 0 unless tf32
-  double underflow() const;              // the absolute error of an intermediate that is tiny
+  double step_roundoff() const;          // that a kernel of separate steps adds to each; else 0
+  double accumulator_underflow() const;
+  double underflow() const;  // the absolute error of an intermediate that is tiny
 };
 
 struct PrecisionPreset {

@@ -37,10 +37,7 @@ void store(Expected& expected, const Region& region, const Matrix& value, const 
 }
 
 Expected expect(const Shape& shape, const Matrix& value, const Error& error) {
-  Expected expected = Expected::zeros(shape);
-  const Region whole = [](const TensorView& view) { return view; };
-  store(expected, whole, value, error);
-  return expected;
+  return {tensor_of(shape, value), tensor_of(shape, error.variance), tensor_of(shape, error.drift)};
 }
 
 RunningSum::RunningSum(const Shape& shape)

@@ -4,7 +4,8 @@ kernvet_library(cpu
   SOURCES
     attention_backward.cpp attention_bias_gradient.cpp attention_forward.cpp
     attention_gradient_tile.cpp attention_tile.cpp score_tile.cpp
-    convert.cpp runtime.cpp tile_product.cpp
+    layer.cpp linear.cpp quantize.cpp rmsnorm.cpp rope.cpp scaled_matmul.cpp swiglu.cpp
+    convert.cpp gemm.cpp matrix_view.cpp row_math.cpp runtime.cpp tile_product.cpp
   PUBLIC kernvet::spec
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 # Sizeless SVE and RVV vectors cannot fill the micro-kernels' arrays, so Arm runs NEON. SSSE3 would

@@ -11,6 +11,8 @@
 
 #include "optimized/cpu/attention.h"
 #include "optimized/cpu/attention_gradient_tile.h"
+#include "optimized/cpu/matrix_view.h"
+#include "optimized/cpu/row_math.h"
 #include "optimized/cpu/tile_product.h"
 #include "reference/spec/checks.h"
 
@@ -45,7 +47,7 @@ struct Parts {
 };
 
 void compute_delta(const AttentionProblem& problem, const TensorView& delta) {
-  constexpr Index kChunk = 64;
+  constexpr Index kChunk = 256;
   const AttentionArgs& args = problem.args;
   const Index blocks = ceil_div(problem.longest_queries, 4 * kTileRows);
   parallel_for(problem.batch * problem.query_heads * blocks, [&](Index task, int) {
@@ -56,18 +58,13 @@ void compute_delta(const AttentionProblem& problem, const TensorView& delta) {
     const HeadRows d_out(problem.by_head(args.d_out), b, span.sequence.first_query);
     const HeadRows target(problem.by_row(delta), b, span.sequence.first_query);
     for (Index i = span.first_row; i < span.first_row + span.rows; ++i) {
-      std::array<float, kLanePad> sums{};
+      float total = 0;
       for (Index c = 0; c < problem.value_dim; c += kChunk) {
         const Index width = std::min(kChunk, problem.value_dim - c);
-        std::array<float, kChunk> left{}, right{};
-        widen(out.at(h, i).at(0, c), 1, width, left.data());
-        widen(d_out.at(h, i).at(0, c), 1, width, right.data());
-        for (Index at = 0; at < kChunk; at += kLanePad) {
-          for (Index n = 0; n < kLanePad; ++n) sums[n] += left[at + n] * right[at + n];
-        }
+        std::array<float, kChunk> left, right;
+        total += dot(read_row(out.at(h, i).at(0, c), width, left.data()),
+                     read_row(d_out.at(h, i).at(0, c), width, right.data()), width);
       }
-      float total = 0;
-      for (const float sum : sums) total += sum;
       *target.at(h, i).floats() = total;
     }
   });
@@ -204,7 +201,8 @@ Index sum_floats(const Parts& parts) {
   return parts.floats_each() * (parts.count == 1 ? workers_for(parts.tasks()) : parts.tasks());
 }
 
-void compute_gradients(const Parts& parts, const PerWorker<BackwardWorker>& workers,
+void compute_gradients(const Parts& parts,
+                       const PerWorker<BackwardWorker, AttentionProblem>& workers,
                        const TensorView& delta, float* scratch) {
   const Index keys = parts.problem.longest_keys;
   float* sums = scratch + workers.floats();
@@ -236,7 +234,7 @@ void attention_backward(const AttentionArgs& args, Workspace& workspace) {
   check.present("lse", args.lse);
 
   const Parts parts{problem};
-  const PerWorker<BackwardWorker> workers(problem, parts.tasks());
+  const PerWorker<BackwardWorker, AttentionProblem> workers(problem, parts.tasks());
   const Index delta_floats = round_up(args.lse.elements(), kLanePad);
   const Index stage_floats = std::max(workers.floats() + sum_floats(parts),
                                       args.d_bias ? bias_gradient_floats(problem) : 0);

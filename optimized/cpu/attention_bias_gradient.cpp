@@ -98,12 +98,12 @@ class BiasWorker {
 }  // namespace
 
 Index bias_gradient_floats(const AttentionProblem& problem) {
-  return PerWorker<BiasWorker>(problem, BiasAxes(problem).tasks()).floats();
+  return PerWorker<BiasWorker, AttentionProblem>(problem, BiasAxes(problem).tasks()).floats();
 }
 
 void bias_gradient(const AttentionProblem& problem, const TensorView& delta, float* scratch) {
   const Index tasks = BiasAxes(problem).tasks();
-  const PerWorker<BiasWorker> workers(problem, tasks);
+  const PerWorker<BiasWorker, AttentionProblem> workers(problem, tasks);
   parallel_for(tasks,
                [&](Index task, int worker) { workers.make(scratch, worker).run(task, delta); });
 }

@@ -95,7 +95,7 @@ void attention_forward(const AttentionArgs& args, Workspace& workspace) {
   const Index group = problem.group();
   const Index tiles = ceil_div(problem.longest_queries * group, kTileRows);
   const Index tasks = problem.batch * problem.kv_heads * tiles;
-  const PerWorker<ForwardWorker> workers(problem, tasks);
+  const PerWorker<ForwardWorker, AttentionProblem> workers(problem, tasks);
   float* scratch = workspace.reserve(workers.floats());
   parallel_for(tasks, [&](Index task, int worker) {
     // Late queries first: under a causal mask they have the most work.

@@ -107,28 +107,6 @@ class QueryTile {
   float* staging_;  // [lane][any width], on the way to or from a transpose
 };
 
-// Gives each thread its own scratch for a Worker(problem, carver).
-template <class Worker>
-class PerWorker {
- public:
-  PerWorker(const AttentionProblem& problem, Index tasks)
-      : problem_(problem), workers_(workers_for(tasks)) {
-    Carver counter;
-    [[maybe_unused]] const Worker measured(problem, counter);
-    floats_each_ = counter.used();
-  }
-  Index floats() const { return floats_each_ * workers_; }
-  Worker make(float* scratch, int worker) const {
-    Carver carver(scratch + worker * floats_each_);
-    return {problem_, carver};
-  }
-
- private:
-  const AttentionProblem& problem_;
-  Index workers_;
-  Index floats_each_ = 0;
-};
-
 // Element [b, head] of a tensor that broadcasts to [B, heads].
 float head_value(const AttentionProblem& problem, const TensorView& view, Index heads, Index b,
                  Index head, float absent);

@@ -42,4 +42,25 @@ class Carver {
   Index used_ = 0;
 };
 
+// Gives each thread its own scratch for a Worker(problem, carver).
+template <class Worker, class Problem>
+class PerWorker {
+ public:
+  PerWorker(const Problem& problem, Index tasks) : problem_(problem), workers_(workers_for(tasks)) {
+    Carver counter;
+    [[maybe_unused]] const Worker measured(problem, counter);
+    floats_each_ = counter.used();
+  }
+  Index floats() const { return floats_each_ * workers_; }
+  Worker make(float* scratch, int worker) const {
+    Carver carver(scratch + worker * floats_each_);
+    return {problem_, carver};
+  }
+
+ private:
+  const Problem& problem_;
+  Index workers_;
+  Index floats_each_ = 0;
+};
+
 }  // namespace kernvet::cpu

@@ -10,7 +10,7 @@ namespace {
 
 void run_reference(const Case& call) {
   // An op with stages would start each from the stored one before it, and none is written yet.
-  const reference::Expectations expectations = call.op->reference(
+  const reference::Expectations expectations = run_reference(
       call.op->has_stages ? call.inputs_only() : call, reference::float64_precision());
   for (const std::string_view name : call.stored_outputs()) {
     reference::write_all(call[name], expectations.find(name)->second.value.as<double>());

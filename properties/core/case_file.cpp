@@ -84,7 +84,13 @@ CaseFile read_case(const std::filesystem::path& path, const CaseOverrides& overr
 void write_case(const std::filesystem::path& path, const Case& contents, io::TensorFile others) {
   others.metadata["kernvet"] = kFormatVersion;
   others.metadata["op"] = contents.op->name;
-  others.metadata["options"] = contents.options.to_json();
+  Options options = contents.options;
+  for (const auto& [tensor, format] : contents.op->formats) {
+    const DType dtype = contents[tensor].dtype;  // FNUZ is stored as U8
+    if (dtype == DType::e4m3fnuz || dtype == DType::e5m2fnuz)
+      options.set(format, std::string(name_of(dtype)));
+  }
+  others.metadata["options"] = options.to_json();
   for (const auto& [name, tensor] : contents.tensors) others.tensors[name] = tensor;
   io::write_safetensors(path, others);
 }

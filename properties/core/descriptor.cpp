@@ -85,7 +85,7 @@ std::vector<Descriptor> parse_descriptors(std::string_view text) {
 Case generate(const Descriptor& descriptor) {
   Case inputs(*descriptor.op);
   inputs.options = descriptor.options;
-  inputs.tensors = descriptor.op->generate(descriptor);
+  descriptor.op->generate(descriptor, inputs);
   for (auto& [name, tensor] : inputs.tensors) {
     const auto choice = descriptor.strides.find(name);
     if (choice != descriptor.strides.end()) repeat_along_broadcast_axes(tensor, choice->second);

@@ -124,17 +124,14 @@ reference::Expectations expectations_of(const Case& call) {
   call.op->plan(call);
   Case needed = call;
   if (!call.has_gradients()) needed.tensors.erase("d_out");
-  return call.op->reference(needed, precision_of(call));
+  return run_reference(needed, precision_of(call));
 }
 
 Verdict judge(const Case& call, const reference::Expectations& expectations) {
   Verdict verdict;
   const std::vector<OutputSlot> slots = call.op->plan(call);
   for (const std::string_view name : call.stored_outputs()) {
-    TensorView got = call[name];
-    const DType planned = std::ranges::find(slots, name, &OutputSlot::name)->dtype;
-    if (got.dtype == DType::u8 && is_fp8(planned)) got = got.retyped(planned);
-    verdict.outputs.push_back(judge_output(name, got, expectations.find(name)->second));
+    verdict.outputs.push_back(judge_output(name, call[name], expectations.find(name)->second));
   }
   for (const OutputSlot& slot : slots) {
     if (!slot.extra && !call.has(slot.name)) verdict.absent.push_back(slot.name);

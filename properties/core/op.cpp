@@ -1,12 +1,19 @@
 #include "properties/core/op.h"
 
 #include <algorithm>
+#include <span>
+
+#include "reference/number_format.h"
 
 namespace kernvet {
 
 TensorView Case::operator[](std::string_view name) const {
   const auto found = tensors.find(name);
-  return found == tensors.end() ? TensorView() : static_cast<const TensorView&>(found->second);
+  if (found == tensors.end()) return {};
+  const TensorView& view = found->second;
+  const auto format = op->formats.find(name);
+  if (view.dtype != DType::u8 || format == op->formats.end()) return view;
+  return view.retyped(dtype_named(options.word(format->second)).value());
 }
 
 bool Case::has_gradients() const {
@@ -25,6 +32,15 @@ Case Case::inputs_only() const {
   std::erase_if(inputs.tensors,
                 [&](const auto& named) { return !contains(op->inputs, named.first); });
   return inputs;
+}
+
+reference::Expectations run_reference(Case call, const reference::Precision& precision) {
+  for (auto& [name, tensor] : call.tensors) {
+    if (!name.ends_with("_scale") || !call.has_convention("inverse_scale")) continue;
+    tensor = reference::converted(tensor, DType::f64);
+    for (double& scale : std::span(tensor.as<double>(), tensor.elements())) scale = 1 / scale;
+  }
+  return call.op->reference(call, precision);
 }
 
 const Op& op_named(std::string_view name) {

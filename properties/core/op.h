@@ -28,6 +28,8 @@ struct Op {
   Names inputs;
   Names outputs;   // in the order they are computed, so the first wrong one points at the cause
   Names operands;  // the inputs whose type sets the default precision
+  // A tensor that may hold FP8 codes as U8, and the option that then names their format.
+  std::map<std::string_view, std::string_view> formats;
   OptionSpecs options;
   OptionSpecs fields;  // a descriptor's sizes and switches
 
@@ -35,8 +37,8 @@ struct Op {
   std::vector<OutputSlot> (*plan)(const Case&);
   // At least every output that the case holds. Only an op with stages reads their values.
   reference::Expectations (*reference)(const Case&, const reference::Precision&);
-  // The input tensors. For a released descriptor, their bits never change.
-  TensorMap (*generate)(const Descriptor&);
+  // Adds the input tensors. For a released descriptor, their bits never change.
+  void (*generate)(const Descriptor&, Case&);
   bool has_stages = false;
 };
 
@@ -49,13 +51,17 @@ struct Case {
   Case() = default;
   explicit Case(const Op& of) : op(&of), options(of.options) {}
 
-  TensorView operator[](std::string_view name) const;  // absent if the case lacks it
+  // Absent if the case lacks it. U8 codes come back in their FP8 type.
+  TensorView operator[](std::string_view name) const;
   bool has(std::string_view name) const { return tensors.contains(name); }
   bool has_convention(std::string_view name) const { return options.has_word("conventions", name); }
   bool has_gradients() const;
   Names stored_outputs() const;
   Case inputs_only() const;
 };
+
+// The op's reference, under the conventions that the case declares.
+reference::Expectations run_reference(Case call, const reference::Precision& precision);
 
 const std::vector<const Op*>& all_ops();
 const Op& op_named(std::string_view name);  // throws InvalidInput

@@ -4,7 +4,7 @@ find_package(rapidcheck REQUIRED)
 kernvet_library(search
   SOURCES
     check.cpp draw.cpp finding.cpp interrupt.cpp shrink.cpp trial.cpp worker.cpp
-    generators/generators.cpp generators/attention.cpp
+    generators/generators.cpp generators/attention.cpp generators/products.cpp generators/rows.cpp
   PUBLIC kernvet::core
   PRIVATE rapidcheck Threads::Threads)
 

@@ -34,6 +34,12 @@ bool is_prime(Index n) {
   return n > 1;
 }
 
+std::vector<DType> fp8_types(const Limits& limits) {
+  std::vector<DType> types = limits.dtypes;
+  std::erase_if(types, [](DType dtype) { return !is_fp8(dtype); });
+  return types;
+}
+
 std::vector<DType> working_types(const Limits& limits) {
   std::vector<DType> types = limits.dtypes;
   std::erase_if(types, is_fp8);
@@ -98,6 +104,17 @@ void Draw::family() {
   if (!percent(35)) set("values", word(descriptor_.fields.spec("values").choices));
 }
 
+bool Draw::fp8_operands(int chance) {
+  if (limits_.dtypes.empty()) return percent(chance);
+  return !fp8_types(limits_).empty() && (working_types(limits_).empty() || percent(50));
+}
+
+std::string Draw::fp8_format() {
+  const std::vector<DType> types = fp8_types(limits_);
+  if (types.empty()) return word({"e4m3", "e4m3", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"});
+  return std::string(name_of(types[between(0, std::ssize(types) - 1)]));
+}
+
 void Draw::fit(const Names& sizes, double budget, const std::function<double()>& cost) {
   for (const std::string_view name : sizes) {
     while (!is_pinned(name) && size(name) > 1 && cost() > budget) set(name, (size(name) + 1) / 2);
@@ -123,8 +140,8 @@ void Draw::layouts_with_gradients(const Names& tensors) {
   }
 }
 
-bool can_draw(const Op& /*op*/, const Limits& limits) {
-  return limits.dtypes.empty() || !working_types(limits).empty();
+bool can_draw(const Op& op, const Limits& limits) {
+  return limits.dtypes.empty() || !working_types(limits).empty() || !op.formats.empty();
 }
 
 Descriptor draw_case(const Op& op, const Limits& limits, std::uint64_t seed, Index index) {

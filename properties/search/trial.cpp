@@ -10,6 +10,7 @@ Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
   const std::string own_options = inputs.options.to_json();
   inputs.options.merge_json(worker.info().declared_options);
   inputs.options.merge_json(own_options);
+  for (auto& [name, tensor] : inputs.tensors) tensor = tensor.viewed_as(inputs[name]);  // U8 as FP8
   const auto wanted = [&](std::string_view name) { return contains(settings.extras, name); };
   PlacedCase placed(inputs, slots_for(inputs, worker.info(), wanted), settings.strides);
   const Outcome outcome = worker.call(placed, settings.timeout, settings.threads);

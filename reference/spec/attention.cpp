@@ -31,8 +31,7 @@ Index entry(const TensorView& list, Index i) { return read_integer(list, i * lis
 
 void check_options(const AttentionOptions& options) {
   if (options.scale) check.finite("scale", *options.scale);
-  check.finite("softcap", options.softcap);
-  if (options.softcap < 0) check.fail("option softcap is {}, expected 0 or more", options.softcap);
+  check.not_negative("softcap", options.softcap);
   if (!(options.dropout_p >= 0 && options.dropout_p < 1)) {
     check.fail("option dropout_p is {}, expected a value in [0, 1)", options.dropout_p);
   }

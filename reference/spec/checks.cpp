@@ -1,7 +1,6 @@
 #include "reference/spec/checks.h"
 
 #include <cmath>
-#include <cstring>
 
 namespace kernvet {
 
@@ -24,11 +23,18 @@ void Checks::holds(std::string_view name, const TensorView& view, Holds kind) co
   };
   switch (kind) {
     case Holds::floats: return expect(is_float(type) && !is_fp8(type), "f64, f32, f16 or bf16");
+    case Holds::wide_floats: return expect(type == DType::f32 || type == DType::f64, "f32");
     case Holds::floats_or_fp8: return expect(is_float(type), "a floating-point type");
     case Holds::fp8: return expect(is_fp8(type), "FP8 codes");
     case Holds::integers: return expect(is_integer(type), "an integer type");
     case Holds::flags: return expect(type == DType::boolean || type == DType::u8, "bool or u8");
   }
+}
+
+void Checks::rows(std::string_view name, const TensorView& view, Holds kind) const {
+  present(name, view);
+  holds(name, view, kind);
+  positive(name, view, -1, "width");
 }
 
 void Checks::rank(std::string_view name, const TensorView& view, int rank,
@@ -82,20 +88,10 @@ void Checks::gradient(std::string_view name, const TensorView& view, const Tenso
 
 void Checks::scales(std::string_view name, const TensorView& view) const {
   if (!view) return;
-  holds(name, view, Holds::floats);
-  if (view.dtype != DType::f32 && view.dtype != DType::f64) {
-    fail("{} is {}, expected f32", name, name_of(view.dtype));
-  }
+  holds(name, view, Holds::wide_floats);
   for (Index i = 0, count = view.elements(); i < count; ++i) {
     const Shape position = view.shape.position_of(i);
-    double value = 0;
-    if (view.dtype == DType::f32) {
-      float narrow = 0;
-      std::memcpy(&narrow, view.address(position), sizeof narrow);
-      value = narrow;
-    } else {
-      std::memcpy(&value, view.address(position), sizeof value);
-    }
+    const double value = read_real(view, position);
     if (!(value > 0 && std::isfinite(value))) {
       fail("{}{} is {}, but a scale must be positive and finite", name, to_string(position), value);
     }
@@ -116,6 +112,11 @@ void Checks::scaled_if_fp8(std::string_view name, const TensorView& view,
 
 void Checks::finite(std::string_view option, double value) const {
   if (!std::isfinite(value)) fail("option {} is {}, expected a finite number", option, value);
+}
+
+void Checks::not_negative(std::string_view option, double value) const {
+  finite(option, value);
+  if (value < 0) fail("option {} is {}, expected 0 or more", option, value);
 }
 
 }  // namespace kernvet

@@ -16,7 +16,7 @@ template <class... Args>
   throw InvalidInput(fmt::format(format, std::forward<Args>(args)...));
 }
 
-enum class Holds { floats, floats_or_fp8, fp8, integers, flags };
+enum class Holds { floats, wide_floats, floats_or_fp8, fp8, integers, flags };
 
 // Checks on one op's arguments; messages open with the op's name. Absent tensors pass every check
 // but `present`. `axes` spells the expected shape for the message, as in "[B,Hq,Sq,D]".
@@ -31,6 +31,8 @@ class Checks {
 
   void present(std::string_view name, const TensorView& view) const;
   void holds(std::string_view name, const TensorView& view, Holds kind) const;
+  // Present, with a last axis of at least 1.
+  void rows(std::string_view name, const TensorView& view, Holds kind = Holds::floats) const;
   void rank(std::string_view name, const TensorView& view, int rank, std::string_view axes) const;
   void shape(std::string_view name, const TensorView& view, const Shape& expected,
              std::string_view axes, Holds kind = Holds::floats) const;
@@ -50,6 +52,7 @@ class Checks {
   void scaled_if_fp8(std::string_view name, const TensorView& view, std::string_view scale_name,
                      const TensorView& scale) const;
   void finite(std::string_view option, double value) const;
+  void not_negative(std::string_view option, double value) const;
 
  private:
   std::string_view op_;

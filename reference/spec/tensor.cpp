@@ -13,10 +13,10 @@ namespace kernvet {
 namespace {
 
 template <class T>
-Index read_as(const std::byte* address) {
+T read_as(const std::byte* address) {
   T value;
   std::memcpy(&value, address, sizeof value);
-  return static_cast<Index>(value);
+  return value;
 }
 
 template <int kSize>
@@ -219,6 +219,11 @@ Index read_integer(const TensorView& view, Index element_offset) {
     case DType::i64: return read_as<std::int64_t>(address);
     default: reject("expected integers, got {}", name_of(view.dtype));
   }
+}
+
+double read_real(const TensorView& view, const Shape& position) {
+  const std::byte* address = view.address(position);
+  return view.dtype == DType::f32 ? read_as<float>(address) : read_as<double>(address);
 }
 
 Tensor Tensor::zeros(DType type, const Shape& sizes) {

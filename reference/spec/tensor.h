@@ -81,6 +81,9 @@ void copy_elements(const TensorView& from, const TensorView& to);
 // Element `offset` of an integer or bool tensor. A u64 beyond 2^63 reads as negative.
 Index read_integer(const TensorView& view, Index element_offset);
 
+// An element of an f32 or f64 tensor.
+double read_real(const TensorView& view, const Shape& position);
+
 // A view that keeps its memory alive. Copies share that memory.
 struct Tensor : TensorView {
   std::shared_ptr<void> owner;

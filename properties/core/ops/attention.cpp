@@ -15,7 +15,7 @@ std::vector<OutputSlot> plan(const Case& call) {
   const DType out =
       dtype_of(call.options, "out_dtype", is_fp8(args.q.dtype) ? DType::bf16 : args.q.dtype);
   std::vector<OutputSlot> slots{{"out", out, problem.out_shape()},
-                                {"lse", out == DType::f64 ? out : DType::f32, problem.lse_shape()},
+                                {"lse", statistics_type(out), problem.lse_shape()},
                                 {"keep_out", DType::boolean, problem.scores_shape(), true}};
   add_gradient_slots(call, {"q", "k", "v", "bias", "sinks"}, slots);
   return slots;
@@ -47,9 +47,9 @@ AttentionArgs attention_args(const Case& call) {
   const Options& options = call.options;
   const bool top_left = options.is_set("align") ? options.word("align") == "top_left"
                                                 : call.has_convention("top_left");
-  return {.q = codes_of(call, "q", "format"),
-          .k = codes_of(call, "k", "format"),
-          .v = codes_of(call, "v", "format"),
+  return {.q = call["q"],
+          .k = call["k"],
+          .v = call["v"],
           .bias = call["bias"],
           .mask = call["mask"],
           .keep = call["keep"],
@@ -90,6 +90,7 @@ const Op& attention_op() {
                  "cu_seqlens_q", "cu_seqlens_k", "q_scale", "k_scale", "v_scale", "d_out"},
       .outputs = {"keep_out", "out", "lse", "d_q", "d_k", "d_v", "d_bias", "d_sinks"},
       .operands = {"q", "k", "v"},
+      .formats = {{"q", "q_format"}, {"k", "k_format"}, {"v", "v_format"}},
       .options = with_kernel_options({
           layout_option(),
           OptionSpec::real("scale", {}),
@@ -100,7 +101,9 @@ const Op& attention_op() {
           OptionSpec::real("dropout_p", 0.0),
           OptionSpec::unsigned64("seed"),
           OptionSpec::unsigned64("offset"),
-          format_option("format"),
+          format_option("q_format"),
+          format_option("k_format"),
+          format_option("v_format"),
           dtype_option("out_dtype"),
       }),
       .fields = attention_fields(),

@@ -9,6 +9,6 @@ const Op& attention_op();
 AttentionArgs attention_args(const Case& call);
 
 OptionSpecs attention_fields();
-TensorMap attention_inputs(const Descriptor& descriptor);
+void attention_inputs(const Descriptor& descriptor, Case& call);
 
 }  // namespace kernvet

@@ -6,7 +6,7 @@
 
 #include "properties/core/ops/attention.h"
 #include "properties/core/ops/binding.h"
-#include "properties/core/values.h"
+#include "properties/core/ops/fp8_inputs.h"
 #include "reference/number_format.h"
 #include "reference/spec/checks.h"
 
@@ -135,6 +135,30 @@ void add_operands(const Descriptor& d, const Sizes& s, DType dtype, TensorMap& t
   }
 }
 
+// With `spread`, q's scales and k's lie far apart in opposite directions, so the scores stay put.
+void quantize_operands(const Descriptor& d, const Sizes& s, TensorMap& tensors) {
+  const Stream common(d, "scales");
+  const bool spread = d.fields.word("scales") == "spread", by_head = d.fields.flag("head_scales");
+  const Index shift = spread ? common.below(0, 41) - 20 : 0;
+  for (const std::string name : {"q", "k", "v"}) {
+    const DType format = dtype_of(d.options, name + "_format");
+    const double gain = code_gain(d, format);
+    const Tensor values = tensors[name];
+    tensors[name] =
+        tabulate(format, values.shape, [&](Index i) { return gain * values.as<double>()[i]; });
+    const Stream stream(d, name + "_scale");
+    const Shape shape =
+        by_head ? Shape{s.batch, name == "q" ? s.query_heads : s.kv_heads} : Shape{1};
+    tensors[name + "_scale"] = tabulate(DType::f32, shape, [&](Index i) {
+      const Index exponent = name == "q"   ? shift
+                             : name == "k" ? -shift
+                             : spread      ? stream.below(~i, 17) - 8
+                                           : 0;
+      return (0.5 + stream.uniform(i)) / gain * two_to(exponent);
+    });
+  }
+}
+
 void poison_padding(const Sizes& s, const Tensor& keys) {
   for (Index b = 0; b < s.batch; ++b) {
     const Index first = (s.packed() ? s.key_starts[b] : 0) + s.used_keys[b];
@@ -240,25 +264,40 @@ void add_head_inputs(const Descriptor& d, const Sizes& s, TensorMap& tensors) {
 }  // namespace
 
 OptionSpecs attention_fields() {
-  constexpr Index kOne = 1;
-  return with_common_fields(
-      {OptionSpec::integer("B", kOne, 0), OptionSpec::integer("Hq", kOne, 1),
-       OptionSpec::integer("Hkv", kOne, 1), OptionSpec::integer("Sq", kOne, 0),
-       OptionSpec::integer("Sk", kOne, 0), OptionSpec::integer("D", kOne, 1),
-       OptionSpec::integer("Dv", kOne, 1), OptionSpec::list("lengths_q"),
-       OptionSpec::list("lengths_k"), OptionSpec::list("seqlens_k"), OptionSpec::text("mask"),
-       OptionSpec::text("bias"), OptionSpec::word("bias_hides", {"none", "inf", "large", "lowest"}),
-       OptionSpec::flag("f32_bias"), OptionSpec::word("hide", {"random", "most", "rows", "tiles"}),
-       OptionSpec::text("keep"), OptionSpec::word("alibi", {"none", "H", "BH"}),
-       OptionSpec::flag("sinks")},
-      {"normal", "peaked", "offset", "negative", "flat", "outliers", "small", "constant", "one_hot",
-       "shifted", "extreme", "rising", "falling"});
+  return with_common_fields({count_field("B"),
+                             width_field("Hq"),
+                             width_field("Hkv"),
+                             count_field("Sq"),
+                             count_field("Sk"),
+                             width_field("D"),
+                             width_field("Dv"),
+                             OptionSpec::list("lengths_q"),
+                             OptionSpec::list("lengths_k"),
+                             OptionSpec::list("seqlens_k"),
+                             OptionSpec::text("mask"),
+                             OptionSpec::text("bias"),
+                             OptionSpec::word("bias_hides", {"none", "inf", "large", "lowest"}),
+                             OptionSpec::flag("f32_bias"),
+                             OptionSpec::word("hide", {"random", "most", "rows", "tiles"}),
+                             OptionSpec::text("keep"),
+                             OptionSpec::word("alibi", {"none", "H", "BH"}),
+                             OptionSpec::flag("sinks"),
+                             OptionSpec::flag("fp8"),
+                             scales_field(),
+                             OptionSpec::flag("head_scales")},
+                            {"normal", "peaked", "offset", "negative", "flat", "outliers", "small",
+                             "constant", "one_hot", "shifted", "extreme", "rising", "falling"});
 }
 
-TensorMap attention_inputs(const Descriptor& descriptor) {
+void attention_inputs(const Descriptor& descriptor, Case& call) {
   const Sizes sizes = sizes_of(descriptor);
-  TensorMap tensors;
-  add_operands(descriptor, sizes, descriptor.dtype(), tensors);
+  const bool fp8 = descriptor.fields.flag("fp8");
+  TensorMap& tensors = call.tensors;
+  add_operands(descriptor, sizes, fp8 ? DType::f64 : descriptor.dtype(), tensors);
+  if (fp8) {
+    quantize_operands(descriptor, sizes, tensors);
+    set_out_dtype(descriptor, call);
+  }
   add_score_inputs(descriptor, sizes, tensors);
   add_head_inputs(descriptor, sizes, tensors);
   if (sizes.packed()) {
@@ -270,7 +309,6 @@ TensorMap attention_inputs(const Descriptor& descriptor) {
     poison_padding(sizes, tensors["k"]);
     poison_padding(sizes, tensors["v"]);
   }
-  return tensors;
 }
 
 }  // namespace kernvet

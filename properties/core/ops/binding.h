@@ -1,21 +1,32 @@
-// From a case's names to an op's typed arguments.
+// Options that several ops share, and how they become typed arguments.
 #pragma once
+
+#include <optional>
 
 #include "properties/core/op.h"
 #include "reference/spec/layout.h"
+#include "reference/spec/scaling.h"
 
 namespace kernvet {
 
 OptionSpec layout_option();
 Layout layout_of(const Options& options);
 
-// An option that names an FP8 format, e4m3 by default.
-OptionSpec format_option(std::string_view name);
-// An option that names an output's type; `auto` leaves it to the op.
+// Names an FP8 format.
+OptionSpec format_option(std::string_view name, std::string_view fallback = "e4m3");
+// Names an output's type; `auto` leaves it to the op.
 OptionSpec dtype_option(std::string_view name);
 DType dtype_of(const Options& options, std::string_view name, DType automatic = DType::none);
 
-// A tensor that may hold FP8 codes as U8, in the format that an option names.
-TensorView codes_of(const Case& call, std::string_view tensor, std::string_view format);
+OptionSpec block_option(std::string_view name);
+Block block_of(const Options& options, std::string_view name);
+
+OptionSpec signed_option(std::string_view name);  // an integer; 0 by default
+std::optional<Index> optional_integer(const Options& options, std::string_view name);
+
+// Of lse and rstd.
+inline DType statistics_type(DType operands) {
+  return operands == DType::f64 ? operands : DType::f32;
+}
 
 }  // namespace kernvet

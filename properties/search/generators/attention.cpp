@@ -209,7 +209,15 @@ void draw_attention(Draw& draw) {
   } else {
     draw.set("causal", draw.percent(50));
   }
-  draw.set("backward", draw.percent(80));
+  draw.set("fp8", draw.fp8_operands(8));
+  draw.set("backward", draw.percent(85) && !draw.flag("fp8"));
+  if (draw.flag("fp8")) {
+    const std::string format = draw.fp8_format();
+    for (const char* option : {"q_format", "k_format", "v_format"}) draw.set(option, format);
+    draw.set("head_scales", draw.percent(50));
+    draw_scales(draw);
+    draw.layout("k_scale");
+  }
   draw.family();
   draw_strides(draw);
 }

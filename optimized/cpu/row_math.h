@@ -1,0 +1,31 @@
+// The vector loops of the ops that memory bounds, on f32 rows of any length. Nothing past a row's
+// end is touched, and an output may be one of the inputs.
+#pragma once
+
+#include "reference/spec/dtype.h"
+
+namespace kernvet::cpu {
+
+float dot(const float* a, const float* b, Index n);
+void add(const float* a, const float* b, Index n, float* sum);
+
+void rmsnorm_row(const float* x, const float* weight, float rstd, Index n, float* out);
+// Adds the row's terms to `d_gamma`.
+void rmsnorm_row_gradient(const float* x, const float* weight, const float* d_out, float rstd,
+                          Index n, float* d_x, float* d_gamma);
+
+void swiglu_row(const float* gate, const float* up, Index n, float* out);
+void swiglu_row_gradient(const float* gate, const float* up, const float* d_out, Index n,
+                         float* d_gate, float* d_up);
+
+// Of 2π · position · turns[i]. The angle is reduced in float64.
+void cos_and_sin(double position, const double* turns, Index n, float* cos, float* sin);
+// (a, b) becomes (a·cos - b·sin, a·sin + b·cos), for a row that holds all of a and then all of b.
+void rotate_halves(const float* x, const float* cos, const float* sin, Index pairs, float* out);
+void rotate_neighbours(const float* x, const float* cos, const float* sin, Index pairs, float* out);
+
+// Raises amax[i] to the largest finite magnitude in the row's i-th run of `block` elements.
+void raise_amax(const float* x, Index n, Index block, float* amax);
+void divide_blocks(const float* x, Index n, Index block, const float* scales, float* out);
+
+}  // namespace kernvet::cpu

@@ -1,0 +1,138 @@
+#include "properties/core/ops/layer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "properties/core/ops/binding.h"
+#include "properties/core/ops/common_inputs.h"
+#include "reference/layer.h"
+
+namespace kernvet {
+namespace {
+
+Names weight_names() {
+  Names names;
+  for (const auto& weight : kLayerWeights) names.push_back(weight.name);
+  return names;
+}
+
+std::vector<OutputSlot> plan(const Case& call) {
+  const LayerArgs args = layer_args(call);
+  const LayerProblem problem = validate(args);
+  const TensorView& input = args.input;
+  std::vector<OutputSlot> slots{{"out", input.dtype, input.shape}};
+  for (const char* name : {"ln1_rstd", "ln2_rstd"}) {
+    slots.push_back({name, statistics_type(input.dtype), input.shape.without(-1), true});
+  }
+  for (const auto& [name, gradient_name, member] : kLayerStages) {
+    const Shape shape = input.shape.with(-1, problem.width_of(member));
+    slots.push_back({std::string(name), input.dtype, shape, true});
+    if (args.d_out) slots.push_back({std::string(gradient_name), input.dtype, shape, true});
+  }
+  add_gradient_slots(call, {"input"}, slots);
+  add_gradient_slots(call, weight_names(), slots);
+  return slots;
+}
+
+void generate_inputs(const Descriptor& d, Case& call) {
+  if (!d.options.is_set("num_heads")) call.options.set("num_heads", Index{1});
+  const Index heads = call.options.integer("num_heads");
+  const Index kv_heads = optional_integer(d.options, "num_kv_heads").value_or(heads);
+  const Index e = d.size("E"), head_dim = d.size("D"), f = d.size("F");
+  const bool split = d.fields.flag("split");
+  const auto channels = [&](Index outer, Index inner) {
+    return split ? Shape{outer, inner} : Shape{outer * inner};
+  };
+  // Weights keep each stage's values near 1.
+  const auto add_linear = [&](const std::string& name, const Shape& outputs, const Shape& inputs) {
+    Shape shape = outputs;
+    for (const Index size : inputs) shape.push_back(size);
+    const double spread = 1 / std::sqrt(static_cast<double>(inputs.elements()));
+    call.tensors["w" + name] = draw_tensor(d, "w" + name, d.dtype(), shape, {.spread = spread});
+    if (d.fields.has_word("biases", name)) {
+      call.tensors["b" + name] = draw_tensor(d, "b" + name, d.dtype(), outputs, {.spread = 0.5});
+    }
+  };
+  add_linear("q", channels(heads, head_dim), {e});
+  add_linear("k", channels(kv_heads, head_dim), {e});
+  add_linear("v", channels(kv_heads, head_dim), {e});
+  add_linear("o", {e}, channels(heads, head_dim));
+  add_linear("1", channels(2, f), {e});
+  add_linear("2", {e}, {f});
+  for (const char* name : {"ln1_gamma", "ln2_gamma"})
+    call.tensors[name] = draw_tensor(d, name, d.dtype(), {e}, {1, 0.25});
+  call.tensors["input"] =
+      draw_tensor(d, "input", d.dtype(), rows_shape(d, e), common_family(d.family()));
+  add_d_out(d, rows_shape(d, e), call);
+  if (d.size("pairs") > 0) {
+    const Index rows = std::max<Index>(d.options.integer("pos_offset"), 0) + d.size("T");
+    add_rope_tables(d, DType::f32, {rows, d.size("pairs")}, "rope_", call);
+  }
+}
+
+Names input_names() {
+  Names names = weight_names();
+  names.insert(names.begin(), "input");
+  names.insert(names.end(), {"rope_cos", "rope_sin", "d_out"});
+  return names;
+}
+
+}  // namespace
+
+LayerArgs layer_args(const Case& call) {
+  const Options& options = call.options;
+  LayerArgs args{.input = call["input"],
+                 .rope_cos = call["rope_cos"],
+                 .rope_sin = call["rope_sin"],
+                 .d_out = call["d_out"],
+                 .out = call["out"],
+                 .d_input = call["d_input"],
+                 .ln1_rstd = call["ln1_rstd"],
+                 .ln2_rstd = call["ln2_rstd"],
+                 .options = {.num_heads = optional_integer(options, "num_heads").value_or(0),
+                             .num_kv_heads = optional_integer(options, "num_kv_heads"),
+                             .eps = options.real("eps"),
+                             .pos_offset = options.integer("pos_offset")}};
+  for (const auto& [name, gradient_name, member] : kLayerWeights) {
+    args.weights.*member = call[name];
+    args.gradients.*member = call[gradient_name];
+  }
+  for (const auto& [name, gradient_name, member] : kLayerStages) {
+    args.stages.*member = call[name];
+    args.stage_gradients.*member = call[gradient_name];
+  }
+  return args;
+}
+
+const Op& layer_op() {
+  static const Op op{
+      .name = "layer",
+      .inputs = input_names(),
+      .outputs = {"ln1_rstd",    "ln1_out",   "q",        "k",          "v",
+                  "attn_out",    "residual1", "ln2_rstd", "ln2_out",    "fc1_out",
+                  "swiglu_out",  "out",       "d_w2",     "d_b2",       "d_swiglu_out",
+                  "d_fc1_out",   "d_w1",      "d_b1",     "d_ln2_out",  "d_ln2_gamma",
+                  "d_residual1", "d_wo",      "d_bo",     "d_attn_out", "d_q",
+                  "d_k",         "d_v",       "d_wq",     "d_bq",       "d_wk",
+                  "d_bk",        "d_wv",      "d_bv",     "d_ln1_out",  "d_ln1_gamma",
+                  "d_input"},
+      .operands = {"input", "wq"},
+      .options = with_kernel_options({OptionSpec::integer("num_heads", {}, 1),
+                                      OptionSpec::integer("num_kv_heads", {}, 1),
+                                      OptionSpec::real("eps", 1e-6), signed_option("pos_offset")}),
+      .fields = with_common_fields(
+          {batch_field(), count_field("T"), width_field("E"), width_field("D"), width_field("F"),
+           OptionSpec::integer("pairs", Index{0}, 0),
+           OptionSpec::words("biases", {"q", "k", "v", "o", "1", "2"}), OptionSpec::flag("split")},
+          with_common_families({})),
+      .plan = plan,
+      .reference =
+          [](const Case& call, const reference::Precision& precision) {
+            return reference::layer(layer_args(call), precision);
+          },
+      .generate = generate_inputs,
+      .has_stages = true};
+  return op;
+}
+
+}  // namespace kernvet

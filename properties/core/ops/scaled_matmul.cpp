@@ -1,0 +1,56 @@
+#include "properties/core/ops/scaled_matmul.h"
+
+#include "properties/core/ops/binding.h"
+#include "properties/core/ops/fp8_inputs.h"
+#include "reference/scaled_matmul.h"
+
+namespace kernvet {
+namespace {
+
+std::vector<OutputSlot> plan(const Case& call) {
+  return {{"out", dtype_of(call.options, "out_dtype", DType::f32),
+           validate(scaled_matmul_args(call)).out_shape}};
+}
+
+void generate_inputs(const Descriptor& d, Case& call) {
+  add_fp8_matrix(d, "a", {d.size("M"), d.size("K")}, call);
+  add_fp8_matrix(d, "b", {d.size("N"), d.size("K")}, call);
+  set_out_dtype(d, call);
+}
+
+}  // namespace
+
+ScaledMatmulArgs scaled_matmul_args(const Case& call) {
+  const Options& options = call.options;
+  return {.a = call["a"],
+          .b = call["b"],
+          .a_scale = call["a_scale"],
+          .b_scale = call["b_scale"],
+          .out = call["out"],
+          .options = {block_of(options, "a_block"), block_of(options, "b_block"),
+                      options.real("alpha")}};
+}
+
+const Op& scaled_matmul_op() {
+  static const Op op{
+      .name = "scaled_matmul",
+      .inputs = {"a", "b", "a_scale", "b_scale"},
+      .outputs = {"out"},
+      .operands = {"a", "b"},
+      .formats = {{"a", "a_format"}, {"b", "b_format"}},
+      .options = with_kernel_options({format_option("a_format"), format_option("b_format"),
+                                      block_option("a_block"), block_option("b_block"),
+                                      OptionSpec::real("alpha", 1.0), dtype_option("out_dtype")}),
+      .fields =
+          with_common_fields({count_field("M"), width_field("K"), width_field("N"), scales_field()},
+                             with_common_families({})),
+      .plan = plan,
+      .reference =
+          [](const Case& call, const reference::Precision& precision) {
+            return reference::scaled_matmul(scaled_matmul_args(call), precision);
+          },
+      .generate = generate_inputs};
+  return op;
+}
+
+}  // namespace kernvet

@@ -1,0 +1,29 @@
+#include "reference/linear_allowance.h"
+
+#include <algorithm>
+
+#include "reference/number_format.h"
+
+namespace kernvet::reference {
+
+Error matmul_error(const Matrix& a, const Matrix& b, const Matrix& total,
+                   const Precision& precision) {
+  Error error = product_error(precision, total, product(a.square(), b.square()), a.cols());
+  // Two scales and alpha, folded and applied; and products that are flushed to zero.
+  error.drift += 4 * precision.roundoff() * total.abs() +
+                 static_cast<double>(a.cols()) * precision.accumulator_underflow();
+  return error;
+}
+
+Error with_bias(Error error, const Matrix& total, const Matrix& bias, Index terms,
+                const Precision& precision) {
+  // A sum that starts from the bias carries it through every addition. One that adds it last may
+  // first have been rounded to the output type, as PyTorch's is for a strided input.
+  const double rounded =
+      std::min(precision.intermediate_roundoff(), unit_roundoff(precision.saved));
+  error.drift +=
+      precision.roundoff() * static_cast<double>(terms + 1) * bias.abs() + rounded * total.abs();
+  return error;
+}
+
+}  // namespace kernvet::reference

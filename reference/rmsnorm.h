@@ -1,0 +1,12 @@
+#pragma once
+
+#include "reference/expected.h"
+#include "reference/precision.h"
+#include "reference/spec/rmsnorm.h"
+
+namespace kernvet::reference {
+
+// Returns `out` and `rstd`, and `d_x` and `d_gamma` if `d_out` is given.
+Expectations rmsnorm(const RmsNormArgs& args, const Precision& precision = float64_precision());
+
+}  // namespace kernvet::reference

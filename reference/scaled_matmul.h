@@ -1,0 +1,13 @@
+#pragma once
+
+#include "reference/expected.h"
+#include "reference/precision.h"
+#include "reference/spec/scaled_matmul.h"
+
+namespace kernvet::reference {
+
+// Returns `out`: the exact product of the quantized inputs.
+Expectations scaled_matmul(const ScaledMatmulArgs& args,
+                           const Precision& precision = float64_precision());
+
+}  // namespace kernvet::reference

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "reference/spec/tensor.h"
+
+namespace kernvet {
+
+struct RmsNormOptions {
+  double eps = 1e-6;
+  double gamma_offset = 0;  // Gemma uses 1
+};
+
+struct RmsNormArgs {
+  TensorView x;      // [...,E]
+  TensorView gamma;  // [E]
+  TensorView d_out;
+
+  TensorView out;
+  TensorView rstd;  // [...]; backward reads it
+  TensorView d_x, d_gamma;
+
+  RmsNormOptions options;
+};
+
+void validate(const RmsNormArgs& args);  // throws InvalidInput
+
+}  // namespace kernvet

@@ -1,0 +1,99 @@
+#include "reference/spec/rope.h"
+
+#include "reference/spec/checks.h"
+
+namespace kernvet {
+namespace {
+
+const Checks check("rope");
+
+constexpr Index kFarthest = Index{1} << 40;  // float64 still resolves the angle there
+
+bool is_too_far(Index position) { return position > kFarthest || position < -kFarthest; }
+
+Index rotary_size(const RopeArgs& args) {
+  check.needs("cos", args.cos, "sin", args.sin);
+  check.needs("sin", args.sin, "cos", args.cos);
+  check.holds("cos", args.cos, Holds::floats);
+  check.rank("cos", args.cos, 2, "[P,R/2]");
+  check.positive("cos", args.cos, 1, "width");
+  check.shape("sin", args.sin, args.cos.shape, "[P,R/2]");
+  const Index head_dim = args.x.shape[-1];
+  const std::optional<Index>& given = args.options.rotary_dim;
+  const Index size = args.cos ? 2 * args.cos.shape[1] : given.value_or(head_dim);
+  const std::string_view source = args.cos ? "twice the width of cos"
+                                  : given  ? "option rotary_dim"
+                                           : "the head size, since rotary_dim is not set";
+  if (given && *given != size) {
+    check.fail("option rotary_dim is {}, but the tables cover {} channels", *given, size);
+  }
+  if (size % 2 != 0)
+    check.fail("the rotary size {} ({}) is odd; channels rotate in pairs", size, source);
+  if (size < 2 || size > head_dim) {
+    check.fail("the rotary size is {} ({}), expected 2 to the head size, {}", size, source,
+               head_dim);
+  }
+  return size;
+}
+
+void check_positions(const RopeProblem& problem) {
+  const RopeArgs& args = problem.args;
+  if (is_too_far(args.options.pos_offset)) {
+    check.fail("option pos_offset is {}; the limit is ±2^40", args.options.pos_offset);
+  }
+  for (Index b = 0; b < problem.batch; ++b) {
+    for (Index t = 0; t < problem.tokens; ++t) {
+      const TensorView& listed = problem.positions;
+      if (listed &&
+          is_too_far(read_integer(listed, b * listed.strides[0] + t * listed.strides[1]))) {
+        check.fail("positions[{},{}] is beyond the limit of ±2^40", b, t);
+      }
+      const Index position = problem.position(b, t);
+      if (args.cos && (position < 0 || position >= args.cos.shape[0])) {
+        check.fail(
+            "token {} of sequence {} has position {}, outside the {} rows of the cos and sin "
+            "tables",
+            t, b, position, args.cos.shape[0]);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Index RopeProblem::position(Index b, Index t) const {
+  return args.options.pos_offset +
+         (positions ? read_integer(positions, b * positions.strides[0] + t * positions.strides[1])
+                    : t);
+}
+
+RopeProblem validate(const RopeArgs& args) {
+  const Layout layout = args.options.layout;
+  const std::string_view axes = layout == Layout::bhsd   ? "[B,H,S,D]"
+                                : layout == Layout::bshd ? "[B,S,H,D]"
+                                                         : "[T,H,D]";
+  check.rows("x", args.x);
+  check.rank("x", args.x, rank_of(layout), axes);
+  check.positive("x", args.x, layout == Layout::bshd ? 2 : 1, "head count");
+  check.finite("theta", args.options.theta);
+  if (args.options.theta <= 0)
+    check.fail("option theta is {}, expected more than 0", args.options.theta);
+  const Shape sizes = as_bhsd(args.x, layout).shape;
+  const Shape tokens{sizes[0], sizes[2]};
+  check.broadcasts("positions", args.positions, tokens, layout == Layout::thd ? "[1,T]" : "[B,S]",
+                   Holds::integers);
+  const RopeProblem problem{args,
+                            sizes[0],
+                            sizes[1],
+                            sizes[2],
+                            sizes[3],
+                            rotary_size(args) / 2,
+                            args.positions.broadcast_to(tokens)};
+  check_positions(problem);
+  check.shape("d_out", args.d_out, args.x.shape, axes);
+  check.shape("out", args.out, args.x.shape, axes);
+  check.gradient("d_x", args.d_x, args.x, args.d_out);
+  return problem;
+}
+
+}  // namespace kernvet
