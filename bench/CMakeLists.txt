@@ -1,6 +1,6 @@
 find_package(benchmark REQUIRED)
 
-add_executable(kernvet_bench attention.cpp harness.cpp main.cpp)
+add_executable(kernvet_bench attention.cpp harness.cpp layer_ops.cpp main.cpp)
 target_link_libraries(kernvet_bench PRIVATE kernvet::core benchmark::benchmark fmt::fmt)
 
 add_library(kernvet_peer_bridge MODULE peer_bridge.cpp)

@@ -3,5 +3,6 @@
 namespace kernvet::bench {
 
 void add_attention();
+void add_layer_ops();
 
 }  // namespace kernvet::bench

@@ -54,7 +54,7 @@ def compare(bridge: ctypes.CDLL, shape: tuple[int, int, int, int, bool], rounds:
     out = their_forward()
 
     def their_backward() -> tuple[torch.Tensor, ...]:
-        return torch.autograd.grad(out, (q, k, v), d_out, retain_graph=True)
+        return tuple(torch.autograd.grad(out, (q, k, v), d_out, retain_graph=True))
 
     call(False)
     call(True)

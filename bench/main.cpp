@@ -15,6 +15,7 @@ int main(int argc, char** argv) {
                   cpu::simd_targets().front(), cpu::threads(), bench::measure_peak_flops() / 1e9,
                   bench::measure_copy_bandwidth() / 1e9));
   bench::add_attention();
+  bench::add_layer_ops();
   if (benchmark::RunSpecifiedBenchmarks() == 0) return 3;
   return bench::all_verified() ? 0 : 1;
 }

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "cli/commands.h"
-#include "properties/core/judge.h"
+#include "properties/core/diagnosis.h"
 #include "properties/core/verdict_text.h"
 #include "reference/spec/error.h"
 
@@ -29,6 +29,7 @@ Exit verify(const std::string& title, const CaseFile& file) {
   }
   if (const OutputVerdict* failure = verdict.first_failure()) {
     fmt::print("{}", describe_failure(*failure, "  "));
+    fmt::print("{}", describe(diagnose(contents), "  "));
   }
   return status;
 }

@@ -2,7 +2,8 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 
 kernvet_library(reference
   SOURCES
-    attention.cpp attention_allowance.cpp attention_block.cpp
+    attention.cpp attention_allowance.cpp attention_block.cpp attention_place.cpp
+    attention_terms.cpp
     matrix.cpp number_format.cpp parallel.cpp philox.cpp precision.cpp rounding_model.cpp
     scaling.cpp
     layer.cpp layer_allowance.cpp linear.cpp linear_allowance.cpp quantize.cpp rmsnorm.cpp
@@ -14,5 +15,11 @@ kernvet_library(reference
 target_compile_definitions(kernvet_reference PRIVATE EIGEN_DONT_PARALLELIZE)
 
 kernvet_test(reference
-  SOURCES attention_test.cpp number_format_test.cpp philox_test.cpp
+  SOURCES attention_test.cpp cuda_fp8_test.cpp number_format_test.cpp philox_test.cpp
   LINK kernvet::reference)
+if(KERNVET_TESTS)
+  find_package(CUDAToolkit QUIET)
+  if(CUDAToolkit_FOUND)
+    target_include_directories(reference_test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  endif()
+endif()

@@ -49,12 +49,22 @@ Matrix score_error(const AttentionBlock& x, const AttentionForward& f, const Mat
   return error + (added > 0).select(2 * u_step * (added + f.capped.abs()), 0);
 }
 
+// Weights round alike if they are nearly equal, if a few dominate, or if dropout's one factor is
+// rounded with them.
+Index varied_rows(const AttentionBlock& x, const AttentionForward& f) {
+  if ((x.dropout != 1).any()) return 0;
+  const Column mean = row_sums(f.p * f.capped);
+  const Column spread = row_sums(f.p * (f.capped - across(mean, f.p.cols())).square());
+  return (spread >= 0.1 && row_sums(f.p.square()) <= 0.5 && row_sums(f.p * f.cap_slope) >= 0.5)
+      .count();
+}
+
 // The error of delta = d_out · out, apart from the relative error that is common to all of `out`.
 // It covers kernels that take delta from the saved `out`, and those that take it as Σ p · d_p.
 Error delta_error(const AttentionBlock& x, const AttentionForward& f, const AttentionBackward& g,
                   const ForwardErrors& e, const Matrix& d_p_error, const Precision& precision) {
   const double u = precision.roundoff(), u_weight = weight_roundoff(precision);
-  const Matrix saved_out = unit_roundoff(precision.saved) * f.out.abs() + e.out_summing;
+  const Matrix saved_out = precision.saved_roundoff() * f.out.abs() + e.out_summing;
   const Matrix out_underflow =
       f.out.abs().min(std::max(smallest_step(precision.saved), precision.underflow()));
   const Column by_key = row_sums((f.p * g.d_p).square());
@@ -77,14 +87,6 @@ Share share_over_rows(const Matrix& total, const Matrix& weights, const Matrix& 
               .lined_up = common_rounding * total};
   share.error = {rounding_variance * share.squares, product_tn(weight_error, other.abs())};
   return share;
-}
-
-// FlashAttention and PyTorch round each query head's share before they sum over the group.
-void round_per_head(Share& share, const Precision& precision) {
-  const double u = precision.intermediate_roundoff();
-  share.error.variance += (u * share.total).square() / 3;
-  share.error.drift += share.total.abs().min(precision.underflow());
-  share.lined_up += u * share.total;
 }
 
 }  // namespace
@@ -121,6 +123,7 @@ ForwardErrors forward_errors(const AttentionBlock& x, const AttentionForward& f,
 
   const Matrix squares = product((f.p * x.dropout).square(), x.v.square());
   e.out_summing = summation_drift(u, f.out, squares, across(e.keys, width));
+  e.varied_rows = varied_rows(x, f);
   e.out = term_rounding(weight_roundoff(precision) + precision.step_roundoff(), f.out, squares);
   e.out.drift += product((e.p + f.p.min(precision.underflow())) * x.dropout, x.v.abs()) +
                  across(e.weights + e.summing + 3 * u, width) * f.out.abs() + e.out_summing;
@@ -151,7 +154,7 @@ BackwardErrors backward_errors(const AttentionBlock& x, const AttentionForward& 
   // An error in delta is shared by a whole row of dS, so it is carried apart from the others.
   const Error delta = delta_error(x, f, g, e, d_p_error, precision);
   const Column delta_common =
-      (unit_roundoff(precision.saved) + weight_roundoff(precision) + 2 * e.summing) * g.delta;
+      (precision.saved_roundoff() + weight_roundoff(precision) + 2 * e.summing) * g.delta;
   const Column delta_drift = delta.drift, delta_variance = delta.variance;
   const Column variance_by_row = delta_variance + delta_common.square() / 3;
 
@@ -185,10 +188,7 @@ BackwardErrors backward_errors(const AttentionBlock& x, const AttentionForward& 
   result.d_k.error.variance +=
       product_tn(by_delta.square() * across(variance_by_row, n), x.q.square());
   result.d_k.error.drift += ds_common * g.d_k.abs();
-  if (sums.grouped) {
-    round_per_head(result.d_k, precision);
-    round_per_head(result.d_v, precision);
-  }
+
   result.d_k.lined_up += product_tn(by_delta * across(delta_common, n), x.q);
 
   if (sums.has_bias) {
@@ -213,6 +213,16 @@ BackwardErrors backward_errors(const AttentionBlock& x, const AttentionForward& 
                 p_sink_error * g.delta.abs() + (f.p_sink + p_sink_error) * delta_drift},
       .lined_up = f.p_sink * (delta_common + u_p * g.delta)};
   return result;
+}
+
+Share head_rounding(const Matrix& total, const Precision& precision) {
+  const double u = precision.intermediate_roundoff();
+  const Matrix nothing = Matrix::Zero(total.rows(), total.cols());
+  return {.total = nothing,
+          .squares = nothing,
+          .terms = nothing,
+          .error = {(u * total).square() / 3, total.abs().min(precision.underflow())},
+          .lined_up = u * total};
 }
 
 }  // namespace kernvet::reference

@@ -15,11 +15,11 @@ struct ForwardErrors {
   Column summing;      // [m] the relative error of adding the denominator up
   Matrix out_summing;  // [m,Dv] the error of adding `out` up
   Error out, lse;
+  Index varied_rows = 0;  // whose weights round independently
 };
 
 // How the sums that span several blocks are laid out.
 struct GradientSums {
-  bool grouped = false;  // several query heads add into d_k and d_v
   bool has_bias = false;
   bool bias_spans_keys = false;  // one element of bias serves a whole row
 };
@@ -35,5 +35,8 @@ ForwardErrors forward_errors(const AttentionBlock& x, const AttentionForward& f,
 BackwardErrors backward_errors(const AttentionBlock& x, const AttentionForward& f,
                                const AttentionBackward& g, const ForwardErrors& e,
                                const Precision& precision, const GradientSums& sums);
+
+// FlashAttention and PyTorch round each query head's d_k and d_v before they sum over the group.
+Share head_rounding(const Matrix& total, const Precision& precision);
 
 }  // namespace kernvet::reference

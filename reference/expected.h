@@ -19,6 +19,8 @@ struct Expected {
   // Compared bit for bit instead, with `value` or, if present, `alternative`.
   bool exact = false;
   Tensor alternative;
+  // False if the roundings of intermediates may be shared by most elements, whatever the inputs.
+  bool rounds_independently = true;
 
   static Expected zeros(const Shape& shape) {
     return {Tensor::zeros(DType::f64, shape), Tensor::zeros(DType::f64, shape),

@@ -1,5 +1,6 @@
 #include "reference/layer_allowance.h"
 
+#include <bit>
 #include <cmath>
 
 #include "reference/matrix.h"
@@ -36,10 +37,11 @@ Tensor Noise::carry(const Expected& expected, const TensorView& stored) {
     const double rounding = u * std::abs(value) + std::min(step, std::abs(value));
     const double drift = stored ? 0 : expected.drift.as<double>()[i];
     const double variance = stored ? 0 : expected.variance.as<double>()[i];
-    // Bounds enter as the deviation of a uniform error. Equal values round alike, which is the
-    // common part: kDeviations of it make one whole rounding.
+    // Bounds enter as the deviation of a uniform error. Equal values round alike, so the value
+    // picks the sign. kDeviations of the common part make one whole error in the same direction.
     const double deviation = std::sqrt(variance + (rounding * rounding + drift * drift) / 3);
-    const auto bits = philox({static_cast<std::uint32_t>(i), 0, stage_, 0}, {seed_, 0});
+    const auto key = std::bit_cast<std::uint32_t>(static_cast<float>(value));
+    const auto bits = philox({key, 0, stage_, 0}, {seed_, 0});
     value += sign_of(bits[0]) * deviation +
              common * std::copysign(rounding + drift, value) / kDeviations;
   }
@@ -60,6 +62,7 @@ Expectations with_spread(const Precision& precision,
   }
   for (auto& [name, expected] : clean) {
     store(expected.variance, load(expected.variance) + pooled(squares[name] / kReruns));
+    expected.rounds_independently = false;  // one rounding early on reaches every element
   }
   return clean;
 }

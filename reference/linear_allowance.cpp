@@ -8,7 +8,8 @@ namespace kernvet::reference {
 
 Error matmul_error(const Matrix& a, const Matrix& b, const Matrix& total,
                    const Precision& precision) {
-  Error error = product_error(precision, total, product(a.square(), b.square()), a.cols());
+  Error error =
+      product_error(precision, summed_magnitude(a, b), product(a.square(), b.square()), a.cols());
   // Two scales and alpha, folded and applied; and products that are flushed to zero.
   error.drift += 4 * precision.roundoff() * total.abs() +
                  static_cast<double>(a.cols()) * precision.accumulator_underflow();

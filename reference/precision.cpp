@@ -45,7 +45,10 @@ double Precision::roundoff() const {
   return unit_roundoff(accumulator) * (accumulator == DType::f64 ? 2 : 1);
 }
 
+double Precision::saved_roundoff() const { return systematic_only ? 0 : unit_roundoff(saved); }
+
 double Precision::intermediate_roundoff() const {
+  if (systematic_only && !rounds_scaled_q) return 0;
   return intermediate == accumulator ? 0 : unit_roundoff(intermediate);
 }
 

@@ -23,6 +23,11 @@ struct Precision {
   double exp_error = 0;            // relative
   double tanh_error = 0;           // relative; an absolute 4 roundoffs come on top
 
+  // Leaves out the default roundings of intermediates and saved results, which average to zero, so
+  // that the drift is only what can bias a whole output.
+  bool systematic_only = false;
+
+  double saved_roundoff() const;
   double roundoff() const;               // of one operation in the accumulator
   double intermediate_roundoff() const;  // 0 if that is the accumulator's type
   double operand_roundoff() const;       // of a product's two operands together; 0 unless tf32

@@ -73,7 +73,9 @@ Error d_gamma_error(const RmsNormSteps& s, const Precision& precision) {
   Error error = term_rounding(rstd + normed_roundoff(precision), s.d_gamma, squares);
   const Error products = term_rounding(normed_roundoff(precision), s.d_gamma, squares);
   error.variance += products.variance;
-  error.drift += products.drift + summation_drift(precision.roundoff(), s.d_gamma, squares, rows) +
+  error.drift += products.drift +
+                 summation_drift(precision.roundoff(),
+                                 summed_magnitude(Matrix::Ones(1, rows), terms), squares, rows) +
                  column_sums(s.normed.abs().min(precision.underflow()) * s.d_out.abs() +
                              terms.abs().min(precision.underflow()));
   return error;

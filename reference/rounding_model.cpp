@@ -19,6 +19,19 @@ Matrix summation_drift(double u, const Matrix& total, const Matrix& squares, Ind
   return summation_drift(u, total, squares, Matrix::Constant(total.rows(), total.cols(), n));
 }
 
+Matrix summed_magnitude(const Matrix& a, const Matrix& b) {
+  constexpr Index kPieces = 8;
+  Matrix partial = Matrix::Zero(a.rows(), b.cols()), twice_mean = partial;
+  for (Index piece = 0; piece < kPieces; ++piece) {
+    const Index first = a.cols() * piece / kPieces,
+                count = a.cols() * (piece + 1) / kPieces - first;
+    twice_mean += partial.abs() / kPieces;
+    partial += product(a.middleCols(first, count), b.middleRows(first, count));
+    twice_mean += partial.abs() / kPieces;
+  }
+  return twice_mean.max(partial.abs());
+}
+
 Error term_rounding(double u, const Matrix& total, const Matrix& squares) {
   return {u * u / 3 * squares, u * total.abs()};
 }
@@ -44,10 +57,13 @@ RunningSum::RunningSum(const Shape& shape)
     : sum_(Expected::zeros(shape)),
       squares_(Tensor::zeros(DType::f64, shape)),
       terms_(Tensor::zeros(DType::f64, shape)),
-      lined_up_(Tensor::zeros(DType::f64, shape)) {}
+      lined_up_(Tensor::zeros(DType::f64, shape)),
+      partial_sums_(Tensor::zeros(DType::f64, shape)) {}
 
 void RunningSum::add(const Region& region, const Share& share) {
+  const Matrix before = load(region(sum_.value));
   add_to(region(sum_.value), share.total);
+  add_to(region(partial_sums_), share.terms * (before.abs() + load(region(sum_.value)).abs()) / 2);
   add_to(region(sum_.variance), share.error.variance);
   add_to(region(sum_.drift), share.error.drift);
   add_to(region(squares_), share.squares);
@@ -56,8 +72,10 @@ void RunningSum::add(const Region& region, const Share& share) {
 }
 
 Expected RunningSum::finish(double u) {
+  const Matrix terms = load(terms_);
+  const Matrix magnitude = load(sum_.value).abs().max(2 * load(partial_sums_) / terms.max(1));
   store(sum_.drift, load(sum_.drift) + load(lined_up_).abs() +
-                        summation_drift(u, load(sum_.value), load(squares_), load(terms_)));
+                        summation_drift(u, magnitude, load(squares_), terms));
   return sum_;
 }
 

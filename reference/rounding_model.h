@@ -25,6 +25,10 @@ struct Error {
 Matrix summation_drift(double u, const Matrix& total, const Matrix& squares, const Matrix& terms);
 Matrix summation_drift(double u, const Matrix& total, const Matrix& squares, Index terms);
 
+// What stands in for `total` above when a b is summed: runs of equal terms can cancel in the total
+// and still round alike on the way. It is twice the mean partial sum, or |total| if that is larger.
+Matrix summed_magnitude(const Matrix& a, const Matrix& b);
+
 // Each term is off by a relative error of up to u: independently, or all by the same amount.
 Error term_rounding(double u, const Matrix& total, const Matrix& squares);
 
@@ -57,6 +61,7 @@ class RunningSum {
  private:
   Expected sum_;
   Tensor squares_, terms_, lined_up_;
+  Tensor partial_sums_;  // Σ over terms of |the sum so far|
 };
 
 }  // namespace kernvet::reference

@@ -14,4 +14,4 @@ target_compile_definitions(kernvet_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3)")
 
 # The kernels' results are judged in properties/, against the reference.
-kernvet_test(cpu SOURCES convert_test.cpp LINK kernvet::cpu kernvet::reference)
+kernvet_test(cpu SOURCES convert_test.cpp layer_test.cpp LINK kernvet::cpu kernvet::reference)

@@ -6,6 +6,7 @@
 
 #include "optimized/cpu/runtime.h"
 #include "reference/number_format.h"
+#include "testing/cast_inputs.h"
 #include "testing/helpers.h"
 
 namespace kernvet::testing {
@@ -13,21 +14,6 @@ namespace {
 
 bool same(double a, double b) {
   return std::isnan(a) ? std::isnan(b) : a == b && std::signbit(a) == std::signbit(b);
-}
-
-// Every f16 and bf16 value, every tie between two codes of `dtype`, and the ties' neighbours.
-std::vector<float> hard_inputs(DType dtype) {
-  std::vector<float> inputs;
-  for (std::uint32_t code = 0; code < 65536; ++code) {
-    inputs.push_back(static_cast<float>(reference::decode(DType::f16, code)));
-    inputs.push_back(static_cast<float>(reference::decode(DType::bf16, code)));
-    const double value = code >> 8 * size_of(dtype) == 0 ? reference::decode(dtype, code) : NAN;
-    if (!std::isfinite(value)) continue;
-    const auto tie =
-        static_cast<float>(value + std::copysign(reference::spacing_at(dtype, value) / 2, value));
-    inputs.insert(inputs.end(), {tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)});
-  }
-  return inputs;
 }
 
 class Convert : public ::testing::TestWithParam<std::string> {
@@ -53,7 +39,7 @@ TEST_P(Convert, WidensEveryCode) {
 
 TEST_P(Convert, NarrowsToNearestEven) {
   for (const DType dtype : kTypes) {
-    const std::vector<float> inputs = hard_inputs(dtype);
+    const std::vector<float> inputs = hard_cast_inputs(dtype);
     const Tensor codes = Tensor::zeros(dtype, {std::ssize(inputs)});
     for (const bool saturate : {false, is_fp8(dtype)}) {
       cpu::narrow(inputs.data(), 0, 1, codes.elements(), cpu::Rows(codes), 1, saturate);

@@ -8,10 +8,11 @@
 namespace kernvet {
 namespace {
 
-void run_reference(const Case& call) {
+void reference_kernel(const Case& call) {
   // An op with stages would start each from the stored one before it, and none is written yet.
-  const reference::Expectations expectations = run_reference(
-      call.op->has_stages ? call.inputs_only() : call, reference::float64_precision());
+  Case whole = call.op->has_stages ? call.inputs_only() : call;
+  whole.options.reset("sample_rows");
+  const reference::Expectations expectations = run_reference(whole, reference::float64_precision());
   for (const std::string_view name : call.stored_outputs()) {
     reference::write_all(call[name], expectations.find(name)->second.value.as<double>());
   }
@@ -22,7 +23,7 @@ Backend reference_backend() {
                    .summary = "float64, the specification",
                    .declared_options = R"({"deterministic":true})",
                    .writes_f64 = true}};
-  for (const Op* op : all_ops()) backend.add(op->name, run_reference);
+  for (const Op* op : all_ops()) backend.add(op->name, reference_kernel);
   return backend;
 }
 

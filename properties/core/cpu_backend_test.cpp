@@ -33,6 +33,15 @@ INSTANTIATE_TEST_SUITE_P(
         "lengths_q=400,3,0 window=70,9 dtype=bf16",
         "attention Hq=4 Sq=1 Sk=9000 D=32 Dv=32"));
 
+INSTANTIATE_TEST_SUITE_P(
+    LayerOps, Threads,
+    ::testing::Values(
+        "rmsnorm T=900 E=130 backward=true", "swiglu T=300 F=130 backward=true",
+        "rope B=2 H=3 S=100 D=16 backward=true",
+        "linear T=600 K=300 N=1100 bias=true backward=true", "quantize R=700 C=200 block=300,64",
+        "scaled_matmul M=100 K=300 N=200 a_block=1,32",
+        "layer T=300 E=64 D=8 F=96 pairs=4 num_heads=4 num_kv_heads=1 backward=true"));
+
 TEST(AttentionScratch, IsLinearInSequenceLength) {
   const auto bytes_at = [](const std::string& length) {
     const Case call = on_cpu(inputs_of(

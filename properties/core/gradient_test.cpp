@@ -54,5 +54,29 @@ INSTANTIATE_TEST_SUITE_P(
         "attention B=3 Hq=2 Sq=4 Sk=5 D=2 Dv=2 layout=thd lengths_q=4,0,2 lengths_k=3,5,1 bias=HQK "
         "keep=HQK dropout_p=0.4 align=top_left window=1,1"));
 
+INSTANTIATE_TEST_SUITE_P(
+    LayerOps, Gradients,
+    ::testing::Values("rmsnorm B=2 T=3 E=7 gamma_offset=1 eps=0.1", "swiglu T=4 F=5 values=wide",
+                      "rope B=2 H=2 S=3 D=7 rotary_dim=4 pos_offset=9",
+                      "rope B=2 H=2 S=3 D=6 interleaved=true layout=thd positions=9 tables=f32",
+                      "linear B=2 T=3 K=5 N=4 bias=true",
+                      "layer B=2 T=3 E=5 D=4 F=3 pairs=2 pos_offset=2 num_heads=4 num_kv_heads=2 "
+                      "biases=q+k+v+o+1+2",
+                      "layer T=4 E=4 D=3 F=2 num_heads=2 split=true biases=q+1"));
+
+TEST(Fp8Gradients, AreThoseOfTheDequantizedValues) {
+  const Case codes = inputs_of("linear T=3 K=5 N=4 fp8=true backward=true scales=spread");
+  Case values(*codes.op);
+  for (const std::string name : {"x", "weight", "d_out"}) {
+    const Tensor tensor = values.tensors[name] = reference::converted(codes[name], DType::f64);
+    for (Index i = 0; i < tensor.elements(); ++i)
+      tensor.as<double>()[i] *= read_real(codes[name + "_scale"], {0, 0});
+  }
+  const reference::Expectations got = run_reference(codes, reference::float64_precision());
+  for (const auto& [name, expected] : run_reference(values, reference::float64_precision())) {
+    EXPECT_EQ(reference::read_all(got.at(name).value), reference::read_all(expected.value)) << name;
+  }
+}
+
 }  // namespace
 }  // namespace kernvet::testing

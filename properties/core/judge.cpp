@@ -42,6 +42,38 @@ std::vector<double> ratios_of(const std::vector<double>& got, DType stored,
   return ratios;
 }
 
+bool inputs_look_random(const Case& call) {
+  Names inputs = call.op->operands;
+  if (call.has_gradients()) inputs.emplace_back("d_out");
+  return std::ranges::all_of(inputs,
+                             [&](std::string_view name) { return looks_random(call[name]); });
+}
+
+void check_statistics(const Case& call, const reference::Expectations& expectations,
+                      Verdict& verdict) {
+  const auto is_skewed = [](const ErrorStatistics& each) {
+    return each.biased() || each.too_spread();
+  };
+  std::optional<reference::Expectations>
+      systematic;  // a second reference run, so only on suspicion
+  for (OutputVerdict& output : verdict.outputs) {
+    const Expected& expected = expectations.at(output.name);
+    if (size_of(output.dtype) != 2 || expected.exact || !expected.rounds_independently ||
+        !is_skewed(statistics_of(call[output.name], expected))) {
+      continue;
+    }
+    if (!systematic) {
+      if (!inputs_look_random(call)) return;
+      reference::Precision precision = precision_of(call);
+      precision.systematic_only = true;
+      systematic = run_reference(call, precision);
+    }
+    const ErrorStatistics statistics =
+        statistics_of(call[output.name], expected, &systematic->at(output.name));
+    if (is_skewed(statistics)) output.skewed = statistics;
+  }
+}
+
 }  // namespace
 
 const OutputVerdict* Verdict::first_failure() const {
@@ -133,6 +165,7 @@ Verdict judge(const Case& call, const reference::Expectations& expectations) {
   for (const std::string_view name : call.stored_outputs()) {
     verdict.outputs.push_back(judge_output(name, call[name], expectations.find(name)->second));
   }
+  if (verdict.ok()) check_statistics(call, expectations, verdict);
   for (const OutputSlot& slot : slots) {
     if (!slot.extra && !call.has(slot.name)) verdict.absent.push_back(slot.name);
   }

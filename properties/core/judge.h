@@ -1,10 +1,12 @@
 // The pass/fail rule. Every comparison is written as "is within", so NaN fails.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "properties/core/op.h"
+#include "properties/core/statistics.h"
 
 namespace kernvet {
 
@@ -24,7 +26,10 @@ struct OutputVerdict {
   bool zero = true;    // the exact answer is all zeros, or empty
   bool weak = false;   // it is not, yet all zeros would pass
 
-  bool ok() const { return wrong == 0; }
+  // Set if every element is within its allowance, yet together they are biased or too spread.
+  std::optional<ErrorStatistics> skewed;
+
+  bool ok() const { return wrong == 0 && !skewed; }
 };
 
 struct Verdict {

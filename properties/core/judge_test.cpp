@@ -65,6 +65,44 @@ TEST(Judge, FollowsDeclaredConventions) {
   EXPECT_TRUE(judge(call).ok());
 }
 
+TEST(Judge, NamesALayersFirstWrongStageAndNoEarlierOne) {
+  const Case sound = on_cpu(inputs_of("layer T=9 E=24 D=4 F=16 pairs=2 num_heads=4 num_kv_heads=2 "
+                                      "backward=true biases=q+k+v+o+1+2"),
+                            true);
+  EXPECT_TRUE(judge(sound).ok());
+  for (const std::string_view stage : sound.stored_outputs()) {
+    Case call = sound;
+    const Tensor spoiled = call.tensors[std::string(stage)] = Tensor::dense_copy(sound[stage]);
+    spoiled.as<float>()[1] += 0.01F;
+    const Verdict verdict = judge(call);
+    ASSERT_FALSE(verdict.ok()) << stage;
+    EXPECT_EQ(verdict.first_failure()->name, stage);
+  }
+}
+
+TEST(Judge, QuantizeFollowsItsScaleRules) {
+  const auto scale = [](const char* options, const TensorMap& more = {}) {
+    Case call(op_named("quantize"));
+    call.options.merge_json(options);
+    call.tensors = more;
+    call.tensors["x"] = doubles({1, 3}, {-1344, INFINITY, 2});
+    return *expectations_of(call).at("scale").value.as<double>();
+  };
+  EXPECT_EQ(scale("{}"), 3);
+  EXPECT_EQ(scale(R"({"scale_rule":"e8m0"})"), 4);
+  EXPECT_EQ(scale(R"({"margin":2})", {{"amax_history", doubles({2}, {224, 7})}}), 2);
+  EXPECT_EQ(scale("{}", {{"amax_history", doubles({1}, {0})}}), 1);
+  EXPECT_EQ(scale("{}", {{"amax_history", doubles({1}, {1e-40})}}), 0x1p-126);
+}
+
+TEST(Judge, CoversRunsOfEqualValues) {
+  for (const char* text : {"linear B=3 T=25 N=64 bias=true backward=true strides.d_out=broadcast1",
+                           "layer dtype=f16 T=49 D=8 backward=true values=constant data=308425 "
+                           "num_heads=6 num_kv_heads=2"}) {
+    EXPECT_TRUE(judge(on_cpu(inputs_of(text))).ok()) << text;
+  }
+}
+
 // Equal terms round the same way at every step, so the error grows with n and not with its root.
 TEST(Judge, CoversASequentialSumOfEqualTerms) {
   for (const Index keys : {513, 4097, 20000}) {

@@ -67,6 +67,7 @@ OptionSpecs with_common_fields(OptionSpecs own, Names families) {
   own.insert(own.begin(), OptionSpec::word("dtype", {"f32", "f16", "bf16", "f64"}));
   own.push_back(OptionSpec::flag("backward"));
   own.push_back(OptionSpec::flag("extras"));
+  own.push_back(OptionSpec::text("relation"));
   own.push_back(OptionSpec::word("values", std::move(families)));
   own.push_back(OptionSpec::unsigned64("data"));
   return own;

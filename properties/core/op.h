@@ -14,6 +14,16 @@ namespace kernvet {
 
 struct Case;
 struct Descriptor;
+struct Mistake;
+struct Relation;
+namespace reference {
+struct Terms;
+}
+
+struct Axis {
+  std::string_view name;
+  Index group = 1;  // of query heads
+};
 
 struct OutputSlot {
   std::string name;
@@ -40,6 +50,14 @@ struct Op {
   // Adds the input tensors. For a released descriptor, their bits never change.
   void (*generate)(const Descriptor&, Case&);
   bool has_stages = false;
+
+  // The rest is optional. Properties between calls, beyond `repeat`:
+  std::vector<Relation> (*relations)() = nullptr;
+  // For diagnosis: the usual mistakes, an output's axes, and the terms of its elements' sums.
+  std::vector<Mistake> (*mistakes)(const Case&) = nullptr;
+  std::vector<Axis> (*axes)(const Case&, std::string_view output) = nullptr;
+  std::vector<reference::Terms> (*terms)(const Case&, std::string_view output,
+                                         const std::vector<Shape>& positions) = nullptr;
 };
 
 // One call of an op: inputs, options and whichever outputs exist so far.

@@ -1,4 +1,6 @@
 // Bad input gets a message that names the tensor or option, and what was found.
+#include <cmath>
+
 #include "properties/core/test_support.h"
 #include "properties/core/values.h"
 
@@ -71,6 +73,52 @@ TEST(AttentionValidation, Options) {
   EXPECT_THAT(problem(kAttention, {}, R"({"seed":1e30})"), HasSubstr("expected a 64-bit integer"));
   EXPECT_THAT(problem(kAttention, {}, R"({"precision":"loose"})"),
               HasSubstr("expected any of default"));
+}
+
+TEST(Validation, Scales) {
+  for (const double bad : {0.0, -1.0, 1e300 * 1e300, std::nan("")}) {
+    const Tensor scale = doubles({1, 1}, {bad});
+    const auto message = HasSubstr("but a scale must be positive and finite");
+    EXPECT_THAT(problem("quantize", {{"given_scale", scale}}), message);
+    EXPECT_THAT(problem("scaled_matmul", {{"b_scale", scale}}), message);
+    EXPECT_THAT(problem("linear fp8=true", {{"x_scale", scale}}), message);
+    EXPECT_THAT(problem("attention fp8=true", {{"v_scale", scale}}), message);
+  }
+  EXPECT_THAT(problem("scaled_matmul", {{"a_scale", {}}}), HasSubstr("needs the tensor a_scale"));
+  EXPECT_THAT(problem("scaled_matmul M=3 K=70", {}, R"({"a_block":[1,32]})"),
+              HasSubstr("has [3,3] scales"));
+  EXPECT_THAT(problem("quantize", {{"amax_history", doubles({1}, {-2})}}),
+              HasSubstr("never negative"));
+  EXPECT_THAT(problem("quantize", {{"codes", Tensor::zeros(DType::e5m2, {1, 1})}}),
+              HasSubstr("option format is e4m3"));
+}
+
+TEST(Validation, Rope) {
+  EXPECT_THAT(problem("rope D=8", {}, R"({"rotary_dim":5})"),
+              HasSubstr("rotary size 5 (option rotary_dim) is odd"));
+  EXPECT_THAT(problem("rope", {{"x", floats({1, 1, 1, 7})}}),
+              HasSubstr("rotary size 7 (the head size"));
+  EXPECT_THAT(problem("rope D=8", {}, R"({"rotary_dim":10})"),
+              HasSubstr("expected 2 to the head size, 8"));
+  EXPECT_THAT(problem("rope S=4 tables=f32", {}, R"({"pos_offset":1})"),
+              HasSubstr("position 4, outside the 4 rows"));
+  EXPECT_THAT(problem("rope tables=f32", {{"sin", {}}}),
+              HasSubstr("cos is given, but sin is missing"));
+}
+
+TEST(Validation, LayerAndItsOps) {
+  EXPECT_THAT(problem("rmsnorm E=4", {{"gamma", floats({5})}}),
+              HasSubstr("gamma has shape [5], expected [E] = [4]"));
+  EXPECT_THAT(problem("rmsnorm", {}, R"({"eps":-1})"), HasSubstr("eps is -1"));
+  EXPECT_THAT(problem("swiglu F=4", {{"up", floats({1, 5})}}), HasSubstr("up has shape [1,5]"));
+  EXPECT_THAT(problem("linear K=4", {{"weight", floats({2, 5})}}),
+              HasSubstr("weight has shape [2,5]"));
+  EXPECT_THAT(problem("layer D=4", {}, R"({"num_heads":null})"), HasSubstr("num_heads is needed"));
+  EXPECT_THAT(problem("layer D=4", {}, R"({"num_heads":3})"),
+              HasSubstr("do not divide into num_heads = 3"));
+  EXPECT_THAT(problem("layer F=3", {{"w1", floats({5, 1})}}), HasSubstr("expected [2F,E] = [6,1]"));
+  EXPECT_THAT(problem("layer T=3 D=2 pairs=1", {}, R"({"pos_offset":1})"),
+              HasSubstr("outside the 3 rows"));
 }
 
 }  // namespace

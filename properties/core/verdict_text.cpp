@@ -21,6 +21,17 @@ std::string describe_element(const OutputVerdict& output) {
 }  // namespace
 
 std::string describe_failure(const OutputVerdict& output, std::string_view indent) {
+  if (const auto& skewed = output.skewed) {
+    const std::string problem =
+        skewed->biased()
+            ? fmt::format("they are biased: on average {:.2f} ulp too {} in magnitude (±{:.2f})",
+                          std::abs(skewed->bias), skewed->bias < 0 ? "small" : "large",
+                          skewed->bias_error)
+            : fmt::format("their RMS error is {:.1f} times the most that rounding predicts",
+                          std::sqrt(skewed->spread));
+    return fmt::format("{0}{1} ({2}): each of {3} elements is within its allowance, but\n{0}{4}\n",
+                       indent, output.name, name_of(output.dtype), output.elements, problem);
+  }
   return fmt::format("{0}{1} ({2}): {3} of {4} elements wrong\n{0}worst is {5}\n", indent,
                      output.name, name_of(output.dtype), output.wrong, output.elements,
                      describe_element(output));

@@ -83,6 +83,17 @@ TEST_P(Sensitivity, AttentionOnNormalInputs) {
   }
 }
 
+TEST_P(Sensitivity, OtherOpsOnNormalInputs) {
+  for (const char* op : {"rmsnorm", "rope", "swiglu", "linear", "scaled_matmul"}) {
+    // Far out, the f32 angles that the default admits are themselves off by more.
+    Tightness result =
+        tightness_of(op_named(op), GetParam(), {.pinned = {{"precision", {"f64_angles"}}}});
+    EXPECT_LT(result.weak, 0.05 * result.nonzero) << op;
+    for (const auto& [name, count] : result.scaled)
+      EXPECT_GE(result.noticed[name], 0.9 * count) << op << " " << name;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Types, Sensitivity, ::testing::Values(DType::f32, DType::f16, DType::bf16),
                          [](const auto& each) { return std::string(name_of(each.param)); });
 

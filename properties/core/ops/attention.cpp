@@ -5,6 +5,7 @@
 
 #include "properties/core/ops/binding.h"
 #include "reference/attention.h"
+#include "reference/terms.h"
 
 namespace kernvet {
 namespace {
@@ -36,7 +37,8 @@ void follow_lse_conventions(const Case& call, reference::Expected& lse) {
 }
 
 reference::Expectations expect(const Case& call, const reference::Precision& precision) {
-  reference::Expectations expectations = reference::attention(attention_args(call), precision);
+  reference::Expectations expectations =
+      reference::attention(attention_args(call), precision, call.options.integer("sample_rows"));
   follow_lse_conventions(call, expectations["lse"]);
   return expectations;
 }
@@ -105,11 +107,18 @@ const Op& attention_op() {
           format_option("k_format"),
           format_option("v_format"),
           dtype_option("out_dtype"),
+          OptionSpec::integer("sample_rows", Index{0}, 0),
       }),
       .fields = attention_fields(),
       .plan = plan,
       .reference = expect,
-      .generate = attention_inputs};
+      .generate = attention_inputs,
+      .relations = attention_relations,
+      .mistakes = attention_mistakes,
+      .axes = attention_axes,
+      .terms = [](const Case& call, std::string_view output, const std::vector<Shape>& positions) {
+        return reference::attention_terms(attention_args(call), output, positions);
+      }};
   return op;
 }
 

@@ -11,4 +11,11 @@ AttentionArgs attention_args(const Case& call);
 OptionSpecs attention_fields();
 void attention_inputs(const Descriptor& descriptor, Case& call);
 
+std::vector<Relation> attention_relations();
+std::vector<Mistake> attention_mistakes(const Case& call);
+std::vector<Axis> attention_axes(const Case& call, std::string_view output);
+
+// The case with a KV head of its own for each query head, and without d_k and d_v.
+Case with_kv_heads(const Case& call, bool by_modulo);
+
 }  // namespace kernvet

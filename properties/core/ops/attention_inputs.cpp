@@ -7,6 +7,7 @@
 #include "properties/core/ops/attention.h"
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/fp8_inputs.h"
+#include "reference/attention.h"
 #include "reference/number_format.h"
 #include "reference/spec/checks.h"
 
@@ -131,7 +132,15 @@ void add_operands(const Descriptor& d, const Sizes& s, DType dtype, TensorMap& t
     return of_v.row(i) % s.value_dim == of_v.channel(i) ? 1.0 : 0.0;
   });
   if (d.fields.flag("backward")) {
-    tensors["d_out"] = draw_tensor(d, "d_out", dtype, q_shape.with(-1, s.value_dim), from.d_out);
+    // Zero outside the sampled rows, so that those alone make up d_k and d_v.
+    const Coordinates of_out{s.value_dim, s.query_heads, s.query_rows, s.layout};
+    const Index sample_rows = d.options.integer("sample_rows");
+    const Stream d_out(d, "d_out");
+    tensors["d_out"] = tabulate(dtype, q_shape.with(-1, s.value_dim), [&](Index i) {
+      const bool zero =
+          sample_rows > 0 && !reference::is_sampled_row(of_out.row(i), s.query_rows, sample_rows);
+      return zero ? 0 : from.d_out(d_out, i);
+    });
   }
 }
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "properties/core/diagnosis.h"
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/common_inputs.h"
 #include "reference/layer.h"
+#include "reference/number_format.h"
 
 namespace kernvet {
 namespace {
@@ -77,6 +79,53 @@ Names input_names() {
   return names;
 }
 
+// The layer has no option for these, but each equals a change to its weights.
+std::vector<Mistake> mistakes(const Case& call) {
+  const LayerArgs args = layer_args(call);
+  const LayerProblem problem = validate(args);
+  const Index head_dim = problem.head_dim, pairs = args.rope_cos ? args.rope_cos.shape[1] : 0;
+  Mistake gemma{"1 + gamma", "the norms' weight is 1 + gamma", call};
+  for (const char* name : {"ln1_gamma", "ln2_gamma"}) {
+    const Tensor gamma = gemma.instead.tensors[name] = reference::converted(call[name], DType::f64);
+    for (Index i = 0; i < gamma.elements(); ++i) gamma.as<double>()[i] += 1;
+  }
+
+  // Row r of the named stages and their weights is taken from row source(r).
+  const auto reorder = [&](Case& changed, const std::string& stage, Index rows,
+                           const std::function<Index(Index)>& source) {
+    for (const std::string& name : {"w" + stage, "b" + stage, stage}) {
+      if (!call.has(name)) continue;
+      const Tensor from = Tensor::dense_copy(call[name]);
+      const Index old_rows = (stage == "q" ? problem.heads : problem.kv_heads) * head_dim;
+      const bool is_stage = name == stage;
+      const Shape shape = is_stage         ? from.shape
+                          : name[0] == 'w' ? Shape{old_rows, problem.embedding}
+                                           : Shape{old_rows};
+      const int axis = is_stage ? shape.rank() - 1 : 0;
+      const Tensor to = changed.tensors[name] = Tensor::zeros(from.dtype, shape.with(axis, rows));
+      const TensorView flat = TensorView::dense(from.data, from.dtype, shape);
+      for (Index r = 0; r < rows; ++r)
+        copy_elements(flat.slice(axis, source(r), 1), to.slice(axis, r, 1));
+      changed.tensors.erase("d_" + name);
+    }
+  };
+  Mistake pairing{"RoPE pairing", "neighbouring channels are paired, not i with i + R/2", call};
+  const auto paired = [&](Index r) {
+    const Index channel = r % head_dim;
+    return channel >= 2 * pairs ? r : r - channel + channel % pairs * 2 + channel / pairs;
+  };
+  reorder(pairing.instead, "q", problem.heads * head_dim, paired);
+  reorder(pairing.instead, "k", problem.kv_heads * head_dim, paired);
+  Mistake mapping =
+      with_option(call, "head mapping", "query head h reads KV head h % Hkv, not h / (H/Hkv)",
+                  "num_kv_heads", problem.heads);
+  for (const char* stage : {"k", "v"}) {
+    reorder(mapping.instead, stage, problem.heads * head_dim,
+            [&](Index r) { return r % (problem.kv_heads * head_dim); });
+  }
+  return {gemma, pairing, mapping};
+}
+
 }  // namespace
 
 LayerArgs layer_args(const Case& call) {
@@ -131,7 +180,8 @@ const Op& layer_op() {
             return reference::layer(layer_args(call), precision);
           },
       .generate = generate_inputs,
-      .has_stages = true};
+      .has_stages = true,
+      .mistakes = mistakes};
   return op;
 }
 

@@ -2,6 +2,7 @@
 
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/fp8_inputs.h"
+#include "properties/core/ops/product_terms.h"
 #include "reference/linear.h"
 
 namespace kernvet {
@@ -32,6 +33,27 @@ void generate_inputs(const Descriptor& d, Case& call) {
   if (d.fields.flag("bias"))
     call.tensors["bias"] = draw_tensor(d, "bias", d.dtype(), {d.size("N")}, distribution);
   if (d.fields.flag("fp8")) set_out_dtype(d, call);
+}
+
+std::vector<reference::Terms> terms(const Case& call, std::string_view output,
+                                    const std::vector<Shape>& positions) {
+  const LinearArgs args = linear_args(call);
+  const LinearProblem problem = validate(args);
+  const Factor x(args.x, problem.x), weight(args.weight, problem.weight);
+  const Shape shape = call[output].shape;
+  if (output == "out") {
+    std::vector<reference::Terms> all = product_terms(x, weight, shape, positions);
+    for (std::size_t n = 0; args.bias && n < all.size(); ++n)
+      all[n].addend = Factor(args.bias)(0, positions[n][-1]);
+    return all;
+  }
+  const Factor d_out(args.d_out, problem.d_out);
+  if (output == "d_x") return product_terms(d_out, weight.transposed(), shape, positions);
+  if (output == "d_weight")
+    return product_terms(d_out.transposed(), x.transposed(), shape, positions);
+  const Factor ones(
+      tabulate(DType::f64, {args.x.shape.without(-1).elements()}, [](Index) { return 1; }));
+  return product_terms(ones, d_out.transposed(), shape, positions);
 }
 
 }  // namespace
@@ -79,7 +101,8 @@ const Op& linear_op() {
           [](const Case& call, const reference::Precision& precision) {
             return reference::linear(linear_args(call), precision);
           },
-      .generate = generate_inputs};
+      .generate = generate_inputs,
+      .terms = terms};
   return op;
 }
 

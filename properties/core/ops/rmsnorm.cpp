@@ -1,7 +1,9 @@
 #include "properties/core/ops/rmsnorm.h"
 
+#include "properties/core/diagnosis.h"
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/common_inputs.h"
+#include "properties/core/ops/product_terms.h"
 #include "reference/rmsnorm.h"
 
 namespace kernvet {
@@ -44,6 +46,30 @@ void generate_inputs(const Descriptor& d, Case& call) {
   add_d_out(d, shape, call);
 }
 
+std::vector<Mistake> mistakes(const Case& call) {
+  const double offset = call.options.real("gamma_offset");
+  return {with_option(call, "1 + gamma",
+                      offset == 0
+                          ? "the weight is 1 + gamma; if that is meant, declare gamma_offset=1"
+                          : "the weight is gamma alone, without gamma_offset",
+                      "gamma_offset", offset == 0 ? 1.0 : 0.0)};
+}
+
+std::vector<reference::Terms> terms(const Case& call, std::string_view output,
+                                    const std::vector<Shape>& positions) {
+  if (output != "d_gamma") return {};
+  const Factor x(call["x"]), d_out(call["d_out"]);
+  const Tensor rstd = reference::rmsnorm(rmsnorm_args(call)).at("rstd").value;
+  std::vector<reference::Terms> all(positions.size());
+  for (std::size_t n = 0; n < positions.size(); ++n) {
+    const Index column = positions[n][0];
+    for (Index row = 0; row < rstd.elements(); ++row) {
+      all[n].values.push_back(d_out(row, column) * x(row, column) * rstd.as<double>()[row]);
+    }
+  }
+  return all;
+}
+
 }  // namespace
 
 RmsNormArgs rmsnorm_args(const Case& call) {
@@ -73,7 +99,9 @@ const Op& rmsnorm_op() {
           [](const Case& call, const reference::Precision& precision) {
             return reference::rmsnorm(rmsnorm_args(call), precision);
           },
-      .generate = generate_inputs};
+      .generate = generate_inputs,
+      .mistakes = mistakes,
+      .terms = terms};
   return op;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "properties/core/diagnosis.h"
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/common_inputs.h"
 #include "reference/rope.h"
@@ -43,6 +44,28 @@ void generate_inputs(const Descriptor& d, Case& call) {
   }
 }
 
+std::vector<Mistake> mistakes(const Case& call) {
+  const bool interleaved = call.options.flag("interleaved");
+  const Index offset = call.options.integer("pos_offset");
+  return {with_option(
+              call, "RoPE pairing",
+              interleaved
+                  ? "channel i is paired with i + R/2, but interleaved is set"
+                  : "neighbouring channels are paired; if that is meant, declare interleaved=true",
+              "interleaved", !interleaved),
+          with_option(call, "positions off by one", "every position is one too high", "pos_offset",
+                      offset + 1),
+          with_option(call, "positions off by one", "every position is one too low", "pos_offset",
+                      offset - 1)};
+}
+
+std::vector<Axis> axes(const Case& call, std::string_view /*output*/) {
+  const Layout layout = layout_of(call.options);
+  if (layout == Layout::thd) return {{"token"}, {"head"}, {"channel"}};
+  if (layout == Layout::bshd) return {{"batch"}, {"token"}, {"head"}, {"channel"}};
+  return {{"batch"}, {"head"}, {"token"}, {"channel"}};
+}
+
 }  // namespace
 
 RopeArgs rope_args(const Case& call) {
@@ -80,7 +103,9 @@ const Op& rope_op() {
           [](const Case& call, const reference::Precision& precision) {
             return reference::rope(rope_args(call), precision);
           },
-      .generate = generate_inputs};
+      .generate = generate_inputs,
+      .mistakes = mistakes,
+      .axes = axes};
   return op;
 }
 

@@ -2,6 +2,7 @@
 
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/fp8_inputs.h"
+#include "properties/core/ops/product_terms.h"
 #include "reference/scaled_matmul.h"
 
 namespace kernvet {
@@ -16,6 +17,22 @@ void generate_inputs(const Descriptor& d, Case& call) {
   add_fp8_matrix(d, "a", {d.size("M"), d.size("K")}, call);
   add_fp8_matrix(d, "b", {d.size("N"), d.size("K")}, call);
   set_out_dtype(d, call);
+}
+
+std::vector<reference::Terms> terms(const Case& call, std::string_view /*output*/,
+                                    const std::vector<Shape>& positions) {
+  const ScaledMatmulArgs args = scaled_matmul_args(call);
+  const ScaledMatmulProblem problem = validate(args);
+  std::vector<reference::Terms> all = product_terms(
+      Factor(args.a, problem.a), Factor(args.b, problem.b), problem.out_shape, positions);
+  for (std::size_t n = 0; n < all.size() && args.options.alpha != 0; ++n) {
+    for (double& term : all[n].values) term *= args.options.alpha;
+    // Before alpha, and before the scales too.
+    const double scales = read_real(problem.a.scale, {positions[n][0] / problem.a.block.rows, 0}) *
+                          read_real(problem.b.scale, {positions[n][1] / problem.b.block.rows, 0});
+    all[n].factors = {{1}, {1 / args.options.alpha}, {1 / (args.options.alpha * scales)}};
+  }
+  return all;
 }
 
 }  // namespace
@@ -49,7 +66,8 @@ const Op& scaled_matmul_op() {
           [](const Case& call, const reference::Precision& precision) {
             return reference::scaled_matmul(scaled_matmul_args(call), precision);
           },
-      .generate = generate_inputs};
+      .generate = generate_inputs,
+      .terms = terms};
   return op;
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "properties/core/diagnosis.h"
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/common_inputs.h"
 #include "reference/number_format.h"
@@ -50,6 +51,15 @@ void generate_inputs(const Descriptor& d, Case& call) {
     call.tensors["d_out"] = draw_tensor(d, "d_out", d.dtype(), shape, others);
 }
 
+std::vector<Mistake> mistakes(const Case& call) {
+  Mistake swapped{"gate and up swapped", "the activation is applied to up", call};
+  TensorMap& tensors = swapped.instead.tensors;
+  std::swap(tensors["gate"], tensors["up"]);
+  std::swap(tensors["d_gate"], tensors["d_up"]);
+  std::erase_if(tensors, [](const auto& named) { return !named.second; });
+  return {swapped};
+}
+
 }  // namespace
 
 SwiGluArgs swiglu_args(const Case& call) {
@@ -70,7 +80,8 @@ const Op& swiglu_op() {
           [](const Case& call, const reference::Precision& precision) {
             return reference::swiglu(swiglu_args(call), precision);
           },
-      .generate = generate_inputs};
+      .generate = generate_inputs,
+      .mistakes = mistakes};
   return op;
 }
 
