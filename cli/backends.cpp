@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "optimized/cpu/runtime.h"
+#include "properties/faults/catalogue.h"
 #include "reference/spec/error.h"
 
 namespace kernvet::cli {
@@ -20,6 +21,10 @@ Exit backends_command() {
       fmt::print("{:<14} unavailable: {}\n", name, reason.what());
     }
   }
+  fmt::print(
+      "\nTo try the checks themselves: {},\nand fault:NAME for each name in `kernvet faults "
+      "--list`.\n",
+      join(faults::sound_backend_names()));
   return Exit::passed;
 }
 

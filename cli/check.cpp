@@ -42,8 +42,10 @@ void add_pin(const std::string& assignment, const std::vector<const Op*>& ops, L
 CheckSettings settings_of(const CheckArguments& arguments, const std::vector<const Op*>& ops) {
   CheckSettings settings{
       .seed = parse_seed(arguments.seed),
-      .timeout = parse_duration("--timeout", arguments.timeout),
+      .timeout = parse_duration("--timeout", timeout_of(arguments)),
       .shrink_budget = parse_duration("--shrink-budget", arguments.shrink_budget)};
+  settings.limits.large = arguments.large;
+  if (arguments.large) settings.cases = kDefaultLargeCases;
   if (!arguments.budget.empty()) {
     settings.budget = parse_duration("--budget", arguments.budget);
     settings.cases = std::numeric_limits<Index>::max();
@@ -161,7 +163,10 @@ Exit check_command(const CheckArguments& arguments) {
       continue;
     }
     settings.budget = (budget - (Clock::now() - start)) / static_cast<double>(ops.size() - i);
-    status = worse(status, report(check_with_progress(worker, *ops[i], settings), arguments));
+    const CheckResult result = check_with_progress(worker, *ops[i], settings);
+    status = worse(status, report(result, arguments));
+    if (result.ok())
+      fmt::print("{}", describe_coverage(result, settings.limits, arguments.coverage));
   }
   return interrupted() ? worse(status, Exit::interrupted) : status;
 }

@@ -44,6 +44,25 @@ std::string describe_result(const CheckResult& result) {
   return text + describe_skips(result);
 }
 
+std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full) {
+  OptionPairs missed = reachable_pairs(*result.op, limits);
+  std::erase_if(missed, [&](const auto& pair) { return result.pairs.contains(pair); });
+  std::string text = fmt::format("  pairs of options covered: {} of {}{}\n", result.pairs.size(),
+                                 result.pairs.size() + missed.size(),
+                                 missed.empty() || in_full ? "" : " (--coverage lists them)");
+  const auto list = [&](std::string_view label, const OptionPairs& pairs) {
+    std::map<std::string_view, Names> partners;
+    for (const auto& [first, second] : pairs) partners[first].push_back(second);
+    for (const auto& [first, others] : partners)
+      text += fmt::format("    {} {} with {}\n", label, first, join(others));
+  };
+  if (in_full) {
+    list("covered", result.pairs);
+    list("missed", missed);
+  }
+  return text;
+}
+
 std::string describe_finding(const Finding& finding, const CheckArguments& arguments) {
   std::string text;
   if (!finding.repeats) {
@@ -56,11 +75,15 @@ std::string describe_finding(const Finding& finding, const CheckArguments& argum
     text += "  it fails only after an earlier call: the kernel keeps state\n";
   }
   const bool hang = finding.trial.failure == Failure::hang;
-  return text + describe(finding.trial, "  ") +
-         fmt::format("  replay: {} check --backend {}{} --case {}\n", program_name(),
-                     for_shell(arguments.backend),
-                     hang ? " --timeout " + for_shell(arguments.timeout) : "",
-                     for_shell(to_string(finding.replay)));
+  text += describe(finding.trial, "  ");
+  if (finding.diagnosis) text += describe(*finding.diagnosis, "  ");
+  if (!finding.passes.empty())
+    text +=
+        fmt::format("  passes: {}\n", join({finding.passes.begin(), finding.passes.end()}, "; "));
+  return text + fmt::format("  replay: {} check --backend {}{} --case {}\n", program_name(),
+                            for_shell(arguments.backend),
+                            hang ? " --timeout " + for_shell(timeout_of(arguments)) : "",
+                            for_shell(to_string(finding.replay)));
 }
 
 }  // namespace kernvet::cli

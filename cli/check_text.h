@@ -10,6 +10,8 @@ namespace kernvet::cli {
 // The line or two that sum up an op's run.
 std::string describe_result(const CheckResult& result);
 
+std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full);
+
 // The failure, and the command that replays it.
 std::string describe_finding(const Finding& finding, const CheckArguments& arguments);
 

@@ -26,10 +26,15 @@ struct CheckArguments {
   std::vector<std::string> dtypes;
   std::optional<std::string> replay;
   std::vector<std::string> options;
-  std::string timeout = "60s";
+  bool large = false;
+  bool coverage = false;
+  std::string timeout;
   std::string shrink_budget = "15s";
   std::string save_dir = "kernvet-failures";
 };
+inline std::string timeout_of(const CheckArguments& arguments) {
+  return !arguments.timeout.empty() ? arguments.timeout : arguments.large ? "20m" : "60s";
+}
 Exit check_command(const CheckArguments& arguments);
 
 struct VerifyArguments {
@@ -47,6 +52,16 @@ struct RunArguments {
   std::string timeout = "1h";
 };
 Exit run_command(const RunArguments& arguments);
+
+struct FaultsArguments {
+  std::vector<std::string> filters;
+  std::vector<std::string> dtypes{"bf16"};
+  std::string seed;
+  Index seeds = 1;
+  bool list = false;
+  bool quick = false;
+};
+Exit faults_command(const FaultsArguments& arguments);
 
 Exit backends_command();
 

@@ -11,6 +11,7 @@
 
 #include "cli/commands.h"
 #include "cli/text.h"
+#include "properties/faults/catalogue.h"
 #include "properties/search/interrupt.h"
 #include "properties/search/worker.h"
 #include "reference/spec/error.h"
@@ -37,7 +38,7 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
   command->add_option("--backend", to.backend, kBackendHelp)->capture_default_str();
   CLI::Option* replay =
       command->add_option("--case", to.replay, "Replay a descriptor")->type_name("DESCRIPTOR");
-  command->add_option("--cases", to.cases, "Cases for each op (default: 300)")
+  command->add_option("--cases", to.cases, "Cases for each op (default: 400)")
       ->type_name("N")
       ->excludes(replay);
   command->add_option("--budget", to.budget, "Draw cases for this long, such as 60s")
@@ -54,9 +55,15 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
                    "Pins an option or a size; repeat a key to allow several values")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
-  command->add_option("--timeout", to.timeout, "A kernel call that takes longer has hung")
-      ->type_name("TIME")
-      ->capture_default_str();
+  command
+      ->add_option("--timeout", to.timeout,
+                   "A kernel call that takes longer has hung (default: 60s; 20m with --large)")
+      ->type_name("TIME");
+  command
+      ->add_flag("--large", to.large, "Offsets past 2^32, and 131,072 tokens (default: 40 cases)")
+      ->excludes(replay);
+  command->add_flag("--coverage", to.coverage,
+                    "List the pairs of options that were covered and missed");
   command->add_option("--shrink-budget", to.shrink_budget, "Shrink a failure for this long")
       ->type_name("TIME")
       ->capture_default_str();
@@ -87,6 +94,23 @@ CLI::App* add_run(CLI::App& app, RunArguments& to) {
   return command;
 }
 
+CLI::App* add_faults(CLI::App& app, FaultsArguments& to) {
+  CLI::App* command =
+      app.add_subcommand("faults", "Check kernels with planted faults, and say which were caught");
+  command->add_option("NAME", to.filters,
+                      "Only faults of this kind, or whose name holds this text");
+  command->add_option("--dtype", to.dtypes, "f32, f16 or bf16 (default: bf16)")
+      ->type_name("T")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command->add_option("--seed", to.seed, "Repeats a run (default: random)")->type_name("S");
+  command->add_option("--seeds", to.seeds, "A fault must be caught on each of this many seeds")
+      ->type_name("N");
+  command->add_flag("--quick", to.quick, "Neither shrink nor score the usual practice");
+  command->add_flag("--list", to.list, "Only name the faults");
+  return command;
+}
+
 Exit dispatch(int argc, char** argv) {
   CLI::App app("Checks transformer kernels against a float64 reference.", "kernvet");
   app.set_version_flag("--version", "kernvet " KERNVET_VERSION);
@@ -95,10 +119,12 @@ Exit dispatch(int argc, char** argv) {
   CheckArguments check;
   VerifyArguments verify;
   RunArguments run;
+  FaultsArguments faults;
   const std::vector<std::pair<const CLI::App*, std::function<Exit()>>> commands{
       {add_check(app, check), [&] { return check_command(check); }},
       {add_verify(app, verify), [&] { return verify_command(verify); }},
       {add_run(app, run), [&] { return run_command(run); }},
+      {add_faults(app, faults), [&] { return faults_command(faults); }},
       {app.add_subcommand("backends", "List what can run here"), backends_command}};
   try {
     app.parse(argc, argv);
@@ -119,7 +145,7 @@ Exit complain(Exit status, const char* message) {
 
 Exit guarded_main(int argc, char** argv) {
   try {
-    serve_if_worker(argc, argv, load_builtin_backend);
+    serve_if_worker(argc, argv, faults::load_backend);
     // ./run sets this, so that a printed command can be pasted.
     const char* wrapper = std::getenv("KERNVET_COMMAND");
     set_program_name(for_shell(wrapper != nullptr ? wrapper : argv[0]));

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "optimized/cpu/runtime.h"
+#include "properties/search/explain.h"
 #include "properties/search/interrupt.h"
 #include "reference/parallel.h"
 
@@ -19,6 +20,7 @@ void count_pass(const Descriptor& descriptor, const Trial& trial, CheckResult& r
     return;
   }
   ++result.passed;
+  add_pairs(descriptor, result.pairs);
   result.weak += trial.verdict.weak() ? 1 : 0;
   result.telling += trial.verdict.telling() ? 1 : 0;
   for (const OutputVerdict& output : trial.verdict.outputs) {
@@ -70,7 +72,8 @@ std::optional<Trial> search(Worker& worker, const CheckSettings& settings, const
   bool drawing = true;
   while (true) {
     drawing = drawing && drawn < settings.cases && (drawn == 0 || Clock::now() < deadline);
-    if (drawing && !judges.full()) {
+    // Large cases go one at a time, to bound memory.
+    if (drawing && (settings.limits.large ? judges.empty() : !judges.full())) {
       const Descriptor descriptor = draw_case(*result.op, settings.limits, settings.seed, drawn++);
       Trial trial = execute(worker, descriptor, settings.timeout);
       drawing = !trial.failed();
@@ -97,8 +100,9 @@ CheckResult check(Worker& worker, const Op& op, const CheckSettings& settings,
       const auto drawn = [&](Index i) { return draw_case(op, settings.limits, settings.seed, i); };
       result.finding = Finding{.replay = {drawn(index)}, .trial = *failed, .index = index};
       if (observer.shrinking) observer.shrinking();
-      minimize(*result.finding, worker, drawn,
-               {settings.limits, settings.timeout, settings.shrink_budget});
+      const ShrinkSettings shrinking{settings.limits, settings.timeout, settings.shrink_budget};
+      minimize(*result.finding, worker, drawn, shrinking);
+      explain(*result.finding, *failed, worker, drawn, shrinking);
     }
   } catch (const Interrupted&) {
     result.interrupted = true;
@@ -120,6 +124,8 @@ CheckResult check_replay(Worker& worker, const Replay& replay, const CheckSettin
     if (observer.judged) observer.judged(descriptor, trial, result);
     if (trial.failed()) {
       result.finding = Finding{.replay = done, .trial = trial, .index = std::ssize(done) - 1};
+      if (trial.failure == Failure::wrong_values)
+        result.finding->diagnosis = diagnose(trial.result);
       break;
     }
   }

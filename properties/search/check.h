@@ -6,11 +6,13 @@
 #include <optional>
 #include <string>
 
+#include "properties/search/coverage.h"
 #include "properties/search/finding.h"
 
 namespace kernvet {
 
-inline constexpr Index kDefaultCases = 300;
+inline constexpr Index kDefaultCases = 400;
+inline constexpr Index kDefaultLargeCases = 40;
 
 struct CheckSettings {
   std::uint64_t seed = 0;
@@ -33,6 +35,7 @@ struct CheckResult {
   double worst_ratio = 0;  // among the cases that passed
   std::string worst_output;
   std::string worst_case;
+  OptionPairs pairs;
   std::optional<Finding> finding;
   bool interrupted = false;
   double seconds = 0;

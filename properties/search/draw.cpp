@@ -59,6 +59,7 @@ bool Limits::allows(DType dtype) const {
 
 Draw::Draw(const Op& op, const Limits& limits, std::uint64_t seed, Index index)
     : limits_(limits), descriptor_(op) {
+  long_ = limits.large && index % 20 == 1;
   const auto own = static_cast<std::uint64_t>(index);
   const std::uint64_t shape = index % kRepeatEvery == kRepeatEvery - 1 ? own - 1 : own;
   sources_ =
@@ -123,6 +124,12 @@ void Draw::fit(const Names& sizes, double budget, const std::function<double()>&
 
 void Draw::layout(std::string_view tensor, std::initializer_list<int> broadcastable) {
   Source& source = sources_->content;
+  if (limits_.large && !long_ && source.between(0, 1) == 0) {
+    // The innermost of these axes that is longer than 1 is the far one.
+    descriptor_.strides[std::string(tensor)] =
+        source(rc::gen::element<std::string>("far0", "far0+far1", "far0+far1+far2"));
+    return;
+  }
   if (source.between(0, 99) >= odd_layout_percent_) return;
   std::vector<std::string> choices{"permuted", "swapped", "transposed", "padded",
                                    "sliced",   "spaced",  "unaligned"};
@@ -147,6 +154,8 @@ bool can_draw(const Op& op, const Limits& limits) {
 Descriptor draw_case(const Op& op, const Limits& limits, std::uint64_t seed, Index index) {
   Draw draw(op, limits, seed, index);
   generator_of(op)(draw);
+  if (draw.descriptor().fields.is_default("relation") && !draw.is_long() && draw.percent(8))
+    draw.set("relation", "repeat");
   return draw.descriptor();
 }
 

@@ -17,6 +17,8 @@ struct Limits {
   // A field or option takes one of these values, spelled as in a descriptor.
   std::map<std::string, std::vector<std::string>, std::less<>> pinned;
 
+  bool large = false;  // offsets past 2^32, and very long sequences
+
   bool allows(DType dtype) const;
 };
 
@@ -40,6 +42,8 @@ class Draw {
   // Mostly primes and n·t±1 for the tile sizes t = 8 to 512.
   Index awkward(Index least, Index most);
 
+  // Under --large, every twentieth case is for a very long sequence.
+  bool is_long() const { return long_; }
   const Descriptor& descriptor() const { return descriptor_; }
   bool is_pinned(std::string_view name) const { return limits_.pinned.contains(name); }
   void set(std::string_view name, OptionValue value);  // unless it is pinned
@@ -64,6 +68,7 @@ class Draw {
   Descriptor descriptor_;
   std::unique_ptr<Sources> sources_;
   int odd_layout_percent_ = 0;
+  bool long_ = false;
 };
 
 // Whether any case of the op is inside the limits.

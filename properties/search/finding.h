@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 
+#include "properties/core/diagnosis.h"
 #include "properties/search/shrink.h"
 #include "properties/search/trial.h"
 
@@ -15,7 +16,9 @@ struct Finding {
   Index index = 0;  // of the case that first failed
   int shrink_steps = 0;
   bool budget_ran_out = false;
-  bool repeats = true;  // false: it failed once, and not again in a fresh process
+  std::optional<Diagnosis> diagnosis;  // of wrong values
+  std::vector<std::string> passes;     // changes to the case that make it pass
+  bool repeats = true;                 // false: it failed once, and not again in a fresh process
 };
 
 struct ShrinkSettings {

@@ -6,6 +6,37 @@
 
 namespace kernvet {
 
+namespace {
+
+Relation relation_named(const Descriptor& descriptor) {
+  Names known;
+  for (const Relation& relation : relations_of(*descriptor.op)) {
+    if (relation.name == descriptor.fields.word("relation")) return relation;
+    known.push_back(relation.name);
+  }
+  reject_unknown("relation", descriptor.fields.word("relation"), known);
+}
+
+void execute_relation(Worker& worker, const Relation& relation, CallSettings settings,
+                      Trial& trial) {
+  const bool repeating = relation.predict == nullptr;
+  if (!repeating) settings.strides.clear();
+  for (const Case& inputs : relation.calls(trial.result.inputs_only())) {
+    if (repeating) settings.threads = trial.related.empty() ? 1 : 3;
+    const Trial other = execute(worker, inputs, settings);
+    if (other.failed()) {
+      trial.failure = other.failure;
+      trial.problem =
+          fmt::format("{}\nthat was in the second call of: {}", other.problem, relation.claim);
+    }
+    if (other.failed() || other.skipped) return;
+    trial.related.push_back(other.result);
+  }
+  trial.relation = relation;
+}
+
+}  // namespace
+
 Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
   const std::string own_options = inputs.options.to_json();
   inputs.options.merge_json(worker.info().declared_options);
@@ -32,13 +63,21 @@ Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
 
 Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) {
   const Names extras = descriptor.fields.flag("extras") ? descriptor.op->outputs : Names();
-  return execute(worker, generate(descriptor), {timeout, descriptor.strides, extras});
+  const CallSettings settings{timeout, descriptor.strides, extras};
+  Trial trial = execute(worker, generate(descriptor), settings);
+  if (!descriptor.fields.is_default("relation") && trial.returned() && !trial.failed()) {
+    execute_relation(worker, relation_named(descriptor), settings, trial);
+  }
+  return trial;
 }
 
 void examine(Trial& trial) {
   if (!trial.returned()) return;
   trial.verdict = judge(trial.result);
   if (!trial.failed() && !trial.verdict.ok()) trial.failure = Failure::wrong_values;
+  if (trial.failed() || !trial.relation) return;
+  trial.problem = violation_of(*trial.relation, trial.result, trial.related);
+  if (!trial.problem.empty()) trial.failure = Failure::broken_property;
 }
 
 std::string describe(const Trial& trial, std::string_view indent) {

@@ -6,11 +6,12 @@
 #include <string>
 
 #include "properties/core/judge.h"
+#include "properties/core/relations.h"
 #include "properties/search/worker.h"
 
 namespace kernvet {
 
-enum class Failure { none, wrong_values, damage, error, crash, hang };
+enum class Failure { none, wrong_values, broken_property, damage, error, crash, hang };
 
 struct Trial {
   Case result;  // the inputs, and the outputs if the kernel returned
@@ -19,6 +20,9 @@ struct Trial {
   std::optional<std::string> skipped;  // the backend's reason
   Verdict verdict;
   double seconds = 0;
+  // The other calls of the descriptor's relation, with their outputs.
+  std::optional<Relation> relation;
+  std::vector<Case> related;
 
   bool failed() const { return failure != Failure::none; }
   bool returned() const { return !result.stored_outputs().empty(); }

@@ -173,6 +173,48 @@ void draw_dropout(Draw& draw) {
   draw.set("extras", draw.percent(30));
 }
 
+// One of the properties that speak of the case as drawn.
+void draw_relation(Draw& draw) {
+  const Options &fields = draw.descriptor().fields, &options = draw.descriptor().options;
+  const auto all_default = [](const Options& group, const Names& names) {
+    return std::ranges::all_of(names,
+                               [&](std::string_view name) { return group.is_default(name); });
+  };
+  const bool empty = draw.size("B") * draw.size("Sq") * draw.size("Sk") == 0;
+  const bool plain = !empty && all_default(fields, {"mask", "bias", "keep", "fp8"}) &&
+                     options.is_default("dropout_p");
+  const bool packed = options.word("layout") == "thd";
+  const bool all_visible =
+      all_default(options, {"causal", "window"}) && fields.is_default("seqlens_k");
+  Names fitting;
+  if (draw.size("Hq") > draw.size("Hkv") && !draw.flag("fp8") && draw.percent(40))
+    fitting.emplace_back("gqa");
+  if (plain && packed) fitting.emplace_back("packed");
+  if (plain && !packed && !all_visible) fitting.emplace_back("hidden_keys");
+  if (plain && !packed && options.is_default("align")) fitting.emplace_back("decode");
+  if (plain && !packed && all_visible && all_default(fields, {"alibi", "sinks"}) &&
+      draw.size("Sk") > 1) {
+    fitting.emplace_back("halves");
+  }
+  if (!fitting.empty()) draw.set("relation", draw.word(fitting));
+}
+
+// Prefill, a sliding window or a decode step, over 131,072 tokens.
+void draw_long(Draw& draw) {
+  constexpr Index kTokens = 131072;
+  const Index kind = draw.between(0, 2);
+  set_heads(draw, 1, kind == 0 ? 1 : 2);
+  draw.set("Sq", kind == 2 ? draw.between(1, 4) : kTokens);
+  draw.set("Sk", kTokens);
+  draw.set("D", Index{16});
+  draw.set("Dv", draw.size("D"));
+  draw.set("causal", true);
+  if (kind == 1) draw.set("window", Integers{draw.awkward(100, 4100), -1});
+  draw.set("backward", true);
+  draw.set("sample_rows", Index{16});
+  draw.set("values", draw.word({"normal", "offset", "peaked"}));
+}
+
 void draw_strides(Draw& draw) {
   const Options& fields = draw.descriptor().fields;
   const std::string layout = draw.descriptor().options.word("layout");
@@ -199,6 +241,7 @@ void draw_strides(Draw& draw) {
 }  // namespace
 
 void draw_attention(Draw& draw) {
+  if (draw.is_long()) return draw_long(draw);
   draw_sizes(draw);
   draw_batching(draw);
   // A fifth of the cases stay plain, to reach the fast paths that any option would turn off.
@@ -219,6 +262,7 @@ void draw_attention(Draw& draw) {
     draw.layout("k_scale");
   }
   draw.family();
+  if (draw.percent(25)) draw_relation(draw);
   draw_strides(draw);
 }
 

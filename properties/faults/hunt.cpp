@@ -1,0 +1,18 @@
+#include "properties/faults/hunt.h"
+
+namespace kernvet::faults {
+
+bool applies(const Fault& fault, DType dtype) {
+  return fault.needs != Fault::Needs::sixteen_bits || size_of(dtype) == 2;
+}
+
+CheckSettings hunt_settings(const Fault& fault, DType dtype, std::uint64_t seed) {
+  const bool large = fault.needs == Fault::Needs::large;
+  return {.seed = seed,
+          .cases = large ? kDefaultLargeCases : kDefaultCases,
+          .limits = {.pinned = {{"dtype", {std::string(name_of(dtype))}}}, .large = large}};
+}
+
+std::string backend_of(const Fault& fault) { return "fault:" + std::string(fault.name); }
+
+}  // namespace kernvet::faults
