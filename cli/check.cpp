@@ -45,7 +45,7 @@ CheckSettings settings_of(const CheckArguments& arguments, const std::vector<con
       .timeout = parse_duration("--timeout", timeout_of(arguments)),
       .shrink_budget = parse_duration("--shrink-budget", arguments.shrink_budget)};
   settings.limits.large = arguments.large;
-  if (arguments.large) settings.cases = kDefaultLargeCases;
+
   if (!arguments.budget.empty()) {
     settings.budget = parse_duration("--budget", arguments.budget);
     settings.cases = std::numeric_limits<Index>::max();
@@ -163,6 +163,8 @@ Exit check_command(const CheckArguments& arguments) {
       continue;
     }
     settings.budget = (budget - (Clock::now() - start)) / static_cast<double>(ops.size() - i);
+    if (!arguments.cases && arguments.budget.empty())
+      settings.cases = default_cases(*ops[i], settings.limits);
     const CheckResult result = check_with_progress(worker, *ops[i], settings);
     status = worse(status, report(result, arguments));
     if (result.ok())

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include "cli/test_support.h"
 #include "fixtures/io/safetensors.h"
 #include "properties/core/case_file.h"
@@ -16,6 +18,37 @@ TEST_F(Cli, CheckPrintsItsCounts) {
           "seed 3\nPASS attention: 12 cases run, 0 skipped, 0 weak; largest error/allowance 0."));
   EXPECT_EQ(kernvet("check attention --budget 200ms"), 0);
   EXPECT_EQ(kernvet(fmt::format("check --backend reference --case '{}'", kSmall)), 0);
+}
+
+TEST_F(Cli, AFailureIsShrunkExplainedSavedAndReplayed) {
+  EXPECT_EQ(kernvet("check --backend fault:attention.window_too_wide --seed 1"), 1);
+  const std::string report = output;
+  for (const char* part : {"shrunk in", "worst is out[", ", exact ", ", allowed ±",
+                           "cause:  window off by one", "passes: without window"}) {
+    EXPECT_THAT(report, HasSubstr(part));
+  }
+  const auto rest_of_line = [&](const std::string& label) {
+    const std::size_t start = report.find(label) + label.size();
+    return report.substr(start, report.find('\n', start) - start);
+  };
+  EXPECT_EQ(kernvet(rest_of_line(std::string("replay: ") + KERNVET_EXECUTABLE)), 1);
+  EXPECT_THAT(output, HasSubstr(rest_of_line("worst is ")));
+  EXPECT_EQ(kernvet("verify " + rest_of_line("saved: ")), 1);
+  EXPECT_THAT(output, HasSubstr(rest_of_line("worst is ")));
+}
+
+TEST_F(Cli, FaultsScoresTheUsualPracticeToo) {
+  EXPECT_EQ(kernvet("faults rmsnorm.out_truncated --seed 1"), 0);
+  EXPECT_THAT(output, HasSubstr("caught rmsnorm.out_truncated (bf16) after"));
+  EXPECT_THAT(output, ::testing::ContainsRegex("nmse +0 of 1"));
+  EXPECT_EQ(kernvet("faults no_such_fault"), 2);
+}
+
+TEST_F(Cli, LargeCasesFitInTwoGibibytes) {
+  EXPECT_EQ(kernvet("check --large --cases 4 --seed 1"), 0) << output;
+  rusage usage{};
+  getrusage(RUSAGE_CHILDREN, &usage);
+  EXPECT_LT(usage.ru_maxrss, 2 << 20);  // in KiB
 }
 
 TEST_F(Cli, NothingCheckedIsNotAPass) {

@@ -38,7 +38,7 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
   command->add_option("--backend", to.backend, kBackendHelp)->capture_default_str();
   CLI::Option* replay =
       command->add_option("--case", to.replay, "Replay a descriptor")->type_name("DESCRIPTOR");
-  command->add_option("--cases", to.cases, "Cases for each op (default: 400)")
+  command->add_option("--cases", to.cases, "Cases for each op (default: 400; 133 for layer)")
       ->type_name("N")
       ->excludes(replay);
   command->add_option("--budget", to.budget, "Draw cases for this long, such as 60s")

@@ -70,6 +70,17 @@ void write_bits(std::byte* address, T bits) {
   std::memcpy(address, &bits, sizeof bits);
 }
 
+// `decode`, worked out once for every code.
+template <DType kType>
+const double* decoded_values() {
+  static const std::vector<double> values = [] {
+    std::vector<double> all(std::size_t{1} << 8 * size_of(kType));
+    for (std::uint32_t bits = 0; bits < all.size(); ++bits) all[bits] = decode(kType, bits);
+    return all;
+  }();
+  return values.data();
+}
+
 }  // namespace
 
 double unit_roundoff(DType dtype) { return power_of_two(-format_of(dtype).fraction_bits - 1); }
@@ -91,7 +102,7 @@ std::uint32_t encode(DType dtype, double value, bool saturate) {
   const double magnitude = std::min(std::abs(value), format.largest * (saturate ? 1 : 2));
   const int exponent = exponent_in(format, magnitude);
   const double step = power_of_two(exponent - format.fraction_bits);
-  const double steps = std::nearbyint(magnitude / step);
+  const double steps = magnitude / step + 0x1p52 - 0x1p52;  // an integer, ties to even
   if (steps * step > format.largest) {
     return format.specials == Specials::ieee ? sign | format.top_exponent() : sign | format.nan();
   }
@@ -131,7 +142,8 @@ double read_element(DType dtype, const std::byte* address) {
   if (dtype == DType::f64) return read_bits<double>(address);
   if (dtype == DType::f32) return read_bits<float>(address);
   if (is_fp8(dtype)) return decode(dtype, read_bits<std::uint8_t>(address));
-  if (is_float(dtype)) return decode(dtype, read_bits<std::uint16_t>(address));
+  if (dtype == DType::f16) return decoded_values<DType::f16>()[read_bits<std::uint16_t>(address)];
+  if (dtype == DType::bf16) return decoded_values<DType::bf16>()[read_bits<std::uint16_t>(address)];
   return static_cast<double>(read_integer(TensorView::dense(address, dtype, {}), 0));
 }
 

@@ -1,5 +1,7 @@
 #include "reference/rounding_model.h"
 
+#include <algorithm>
+
 namespace kernvet::reference {
 
 Error Error::drift_only(const Matrix& drift) {
@@ -20,16 +22,17 @@ Matrix summation_drift(double u, const Matrix& total, const Matrix& squares, Ind
 }
 
 Matrix summed_magnitude(const Matrix& a, const Matrix& b) {
-  constexpr Index kPieces = 8;
-  Matrix partial = Matrix::Zero(a.rows(), b.cols()), twice_mean = partial;
-  for (Index piece = 0; piece < kPieces; ++piece) {
-    const Index first = a.cols() * piece / kPieces,
-                count = a.cols() * (piece + 1) / kPieces - first;
-    twice_mean += partial.abs() / kPieces;
+  // Runs in a short sum, or within a piece, are covered by the wander.
+  const Index pieces = std::clamp<Index>(a.cols() / 4, 1, 8);
+  if (pieces == 1) return product(a, b).abs();
+  Matrix partial = Matrix::Zero(a.rows(), b.cols()), magnitudes = partial;
+  for (Index piece = 0; piece < pieces; ++piece) {
+    const Index first = a.cols() * piece / pieces, count = a.cols() * (piece + 1) / pieces - first;
     partial += product(a.middleCols(first, count), b.middleRows(first, count));
-    twice_mean += partial.abs() / kPieces;
+    magnitudes += partial.abs();
   }
-  return twice_mean.max(partial.abs());
+  // By the trapezoid rule.
+  return ((2 * magnitudes - partial.abs()) * (1 / static_cast<double>(pieces))).max(partial.abs());
 }
 
 Error term_rounding(double u, const Matrix& total, const Matrix& squares) {

@@ -130,8 +130,9 @@ std::vector<Cause> rounding_causes(const Case& call, const OutputVerdict& output
                                    const Expected& expected) {
   if (is_truncated(call[output.name], expected)) {
     return {{"truncation",
-             fmt::format("{} is rounded toward zero, not to the nearest {}", output.name,
-                         name_of(output.dtype)),
+             fmt::format(
+                 "{}, or an intermediate of it, is rounded toward zero and not to the nearest {}",
+                 output.name, name_of(output.dtype)),
              true}};
   }
   return short_accumulator(call, output, expected);

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include <numeric>
 #include <vector>
 
 #include "reference/number_format.h"
@@ -13,6 +14,7 @@ namespace kernvet {
 namespace {
 
 constexpr Index kLeastSamples = 200;
+constexpr Index kMostSamples = 4096;  // the standard error is then near 0.01 ulp
 constexpr Index kLeastGroups = 8;
 // Halfway between rounding to nearest and truncating.
 constexpr double kLeastBias = 0.25;
@@ -92,22 +94,25 @@ bool ErrorStatistics::too_spread() const {
 
 ErrorStatistics statistics_of(const TensorView& got, const reference::Expected& expected,
                               const reference::Expected* systematic) {
-  const std::vector<double> values = reference::read_all(got);
-  if (values.empty() || got.rank() == 0) return {};
-  const Index count = std::ssize(values), width = got.shape[-1];
+  if (got.elements() == 0 || got.rank() == 0) return {};
+  const Tensor dense = Tensor::dense_copy(got);
+  const Index count = got.elements(), width = got.shape[-1];
+  Index step = count / kMostSamples + 1;
+  while (std::gcd(step, width) != 1) ++step;  // so that it meets every column
   const double largest = reference::largest_value(got.dtype),
                least = 1024 * reference::smallest_step(got.dtype);
   GroupedMean bias(count / width, width), spread = bias;
-  SeenValues seen(values.size());
+  SeenValues seen(count / step + 1);
   ErrorStatistics result;
   double weights = 0;
-  for (Index i = 0; i < count; ++i) {
+  for (Index i = 0; i < count; i += step) {
+    const double value = reference::read_element(got.dtype, dense.address(i));
     const double exact = expected.value.as<double>()[i], drift = expected.drift.as<double>()[i];
     const bool ordinary =
         std::abs(exact) >= std::max(least, reference::kFlushedBelow) && std::abs(exact) < largest;
-    if (!ordinary || !std::isfinite(values[i] + drift) || !seen.insert(exact)) continue;
+    if (!ordinary || !std::isfinite(value + drift) || !seen.insert(exact)) continue;
     const double ulp = reference::spacing_at(got.dtype, exact);
-    const double error = (exact < 0 ? exact - values[i] : values[i] - exact) / ulp;
+    const double error = (exact < 0 ? exact - value : value - exact) / ulp;
     const double lined_up =
         systematic == nullptr
             ? 0

@@ -7,10 +7,9 @@ bool applies(const Fault& fault, DType dtype) {
 }
 
 CheckSettings hunt_settings(const Fault& fault, DType dtype, std::uint64_t seed) {
-  const bool large = fault.needs == Fault::Needs::large;
-  return {.seed = seed,
-          .cases = large ? kDefaultLargeCases : kDefaultCases,
-          .limits = {.pinned = {{"dtype", {std::string(name_of(dtype))}}}, .large = large}};
+  const Limits limits{.pinned = {{"dtype", {std::string(name_of(dtype))}}},
+                      .large = fault.needs == Fault::Needs::large};
+  return {.seed = seed, .cases = default_cases(fault.op(), limits), .limits = limits};
 }
 
 std::string backend_of(const Fault& fault) { return "fault:" + std::string(fault.name); }

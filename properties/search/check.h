@@ -14,6 +14,11 @@ namespace kernvet {
 inline constexpr Index kDefaultCases = 400;
 inline constexpr Index kDefaultLargeCases = 40;
 
+// A case of an op with stages costs about three of any other.
+inline Index default_cases(const Op& op, const Limits& limits) {
+  return limits.large ? kDefaultLargeCases : op.has_stages ? kDefaultCases / 3 : kDefaultCases;
+}
+
 struct CheckSettings {
   std::uint64_t seed = 0;
   Index cases = kDefaultCases;

@@ -154,7 +154,7 @@ bool can_draw(const Op& op, const Limits& limits) {
 Descriptor draw_case(const Op& op, const Limits& limits, std::uint64_t seed, Index index) {
   Draw draw(op, limits, seed, index);
   generator_of(op)(draw);
-  if (draw.descriptor().fields.is_default("relation") && !draw.is_long() && draw.percent(8))
+  if (draw.descriptor().fields.is_default("relation") && !draw.is_long() && draw.percent(14))
     draw.set("relation", "repeat");
   return draw.descriptor();
 }

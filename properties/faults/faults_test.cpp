@@ -1,0 +1,73 @@
+#include <algorithm>
+#include <set>
+
+#include "properties/faults/hunt.h"
+#include "testing/helpers.h"
+
+namespace kernvet::testing {
+namespace {
+
+using faults::Fault;
+
+std::string as_test_name(std::string_view name) {
+  std::string text(name);
+  std::ranges::replace_if(
+      text, [](char letter) { return letter == '.' || letter == ':'; }, '_');
+  return text;
+}
+
+TEST(Catalogue, SpansEveryKindAndOp) {
+  std::set<std::string_view> names, kinds, ops;
+  for (const Fault& fault : faults::catalogue()) {
+    EXPECT_TRUE(names.insert(fault.name).second) << fault.name;
+    kinds.insert(fault.kind);
+    ops.insert(fault.op().name);
+  }
+  EXPECT_GE(names.size(), 60U);
+  EXPECT_EQ(kinds.size(), 20U);
+  EXPECT_EQ(ops.size(), all_ops().size());
+}
+
+class Planted : public ::testing::TestWithParam<std::size_t> {};
+
+TEST_P(Planted, IsCaughtAndNamed) {
+  const Fault& fault = faults::catalogue()[GetParam()];
+  Worker worker(faults::backend_of(fault));
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    if (!faults::applies(fault, dtype)) continue;
+    CheckSettings settings = faults::hunt_settings(fault, dtype, 1);
+    // Long enough never to run out, so that the result does not depend on the machine.
+    settings.shrink_budget = Seconds(fault.cause.empty() ? 0 : 300);
+    const CheckResult result = check(worker, fault.op(), settings);
+    ASSERT_TRUE(result.finding) << name_of(dtype);
+    if (fault.cause.empty()) continue;
+    ASSERT_TRUE(result.finding->diagnosis);
+    Names named;
+    for (const Cause& cause : result.finding->diagnosis->causes) named.push_back(cause.name);
+    EXPECT_THAT(named, ElementsAre(fault.cause)) << to_string(result.finding->replay);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Faults, Planted,
+                         ::testing::Range<std::size_t>(0, faults::catalogue().size()),
+                         [](const auto& each) {
+                           return as_test_name(faults::catalogue()[each.param].name);
+                         });
+
+class Controls : public ::testing::TestWithParam<std::string_view> {};
+
+TEST_P(Controls, RaiseNoAlarm) {
+  Worker worker{std::string(GetParam())};
+  for (const Op* op : all_ops()) {
+    const CheckResult result = check(worker, *op, {.seed = GetParam().size(), .cases = 150});
+    ASSERT_FALSE(result.finding) << describe(result.finding->trial, "")
+                                 << to_string(result.finding->replay);
+    EXPECT_EQ(result.passed, 150);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Sound, Controls, ::testing::ValuesIn(faults::sound_backend_names()),
+                         [](const auto& each) { return as_test_name(each.param); });
+
+}  // namespace
+}  // namespace kernvet::testing
