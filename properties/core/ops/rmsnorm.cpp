@@ -49,10 +49,10 @@ void generate_inputs(const Descriptor& d, Case& call) {
 std::vector<Mistake> mistakes(const Case& call) {
   const double offset = call.options.real("gamma_offset");
   return {with_option(call, "1 + gamma",
-                      offset == 0
-                          ? "the weight is 1 + gamma; if that is meant, declare gamma_offset=1"
-                          : "the weight is gamma alone, without gamma_offset",
-                      "gamma_offset", offset == 0 ? 1.0 : 0.0)};
+                      "1 is added to gamma; if that is meant, declare gamma_offset=1",
+                      "gamma_offset", offset + 1),
+          with_option(call, "1 + gamma", "the weight is gamma alone, without gamma_offset",
+                      "gamma_offset", 0.0)};
 }
 
 std::vector<reference::Terms> terms(const Case& call, std::string_view output,
