@@ -4,6 +4,16 @@
 
 namespace kernvet::reference {
 
+namespace {
+
+// From twice the mean partial sum of the front-to-back order. Where those are small, the ones from
+// the back are near the total.
+Matrix in_either_direction(const Matrix& forward, const Matrix& total) {
+  return forward.max(2 * total.abs() - forward);
+}
+
+}  // namespace
+
 Error Error::drift_only(const Matrix& drift) {
   return {Matrix::Zero(drift.rows(), drift.cols()), drift};
 }
@@ -32,7 +42,7 @@ Matrix summed_magnitude(const Matrix& a, const Matrix& b) {
     magnitudes += partial.abs();
   }
   // By the trapezoid rule.
-  return ((2 * magnitudes - partial.abs()) * (1 / static_cast<double>(pieces))).max(partial.abs());
+  return in_either_direction((2 * magnitudes - partial.abs()) / pieces, partial);
 }
 
 Error term_rounding(double u, const Matrix& total, const Matrix& squares) {
@@ -76,7 +86,8 @@ void RunningSum::add(const Region& region, const Share& share) {
 
 Expected RunningSum::finish(double u) {
   const Matrix terms = load(terms_);
-  const Matrix magnitude = load(sum_.value).abs().max(2 * load(partial_sums_) / terms.max(1));
+  const Matrix magnitude =
+      in_either_direction(2 * load(partial_sums_) / terms.max(1), load(sum_.value));
   store(sum_.drift, load(sum_.drift) + load(lined_up_).abs() +
                         summation_drift(u, magnitude, load(squares_), terms));
   return sum_;

@@ -26,7 +26,8 @@ Matrix summation_drift(double u, const Matrix& total, const Matrix& squares, con
 Matrix summation_drift(double u, const Matrix& total, const Matrix& squares, Index terms);
 
 // What stands in for `total` above when a b is summed: runs of equal terms can cancel in the total
-// and still round alike on the way. It is twice the mean partial sum, or |total| if that is larger.
+// and still round alike on the way. It is twice the mean partial sum, from whichever end gives
+// more.
 Matrix summed_magnitude(const Matrix& a, const Matrix& b);
 
 // Each term is off by a relative error of up to u: independently, or all by the same amount.

@@ -103,6 +103,15 @@ TEST(Judge, CoversRunsOfEqualValues) {
   }
 }
 
+TEST(Judge, CoversResultsThatAllLieAlikeBetweenTwoCodes) {
+  for (const char* p : {"0.003", "0.0019"}) {
+    Case call = inputs_of(
+        std::string("attention dtype=bf16 Sq=40 Sk=40 Dv=30 window=0,0 precision=f32 dropout_p=") +
+        p);
+    EXPECT_TRUE(judge(on_cpu(call)).ok()) << p;
+  }
+}
+
 // Equal terms round the same way at every step, so the error grows with n and not with its root.
 TEST(Judge, CoversASequentialSumOfEqualTerms) {
   for (const Index keys : {513, 4097, 20000}) {

@@ -18,8 +18,8 @@ constexpr Index kMostSamples = 4096;  // the standard error is then near 0.01 ul
 constexpr Index kLeastGroups = 8;
 // Halfway between rounding to nearest and truncating.
 constexpr double kLeastBias = 0.25;
-// Exact ties, as in a sum of two 16-bit values, are off by half an ulp each time. When half the
-// results are ties, the mean square is 1.5 times that of a uniform error.
+// An intermediate that ties, as a sum of two 16-bit values does, is off by half an ulp. When half
+// of them tie, the mean square is 1.5 times that of a uniform error.
 constexpr double kMostSpread = 1.5;
 
 // A weighted mean, with a standard error from how the groups' means scatter.
@@ -104,7 +104,7 @@ ErrorStatistics statistics_of(const TensorView& got, const reference::Expected& 
   GroupedMean bias(count / width, width), spread = bias;
   SeenValues seen(count / step + 1);
   ErrorStatistics result;
-  double weights = 0;
+  double weights = 0, unavoidable = 0;
   for (Index i = 0; i < count; i += step) {
     const double value = reference::read_element(got.dtype, dense.address(i));
     const double exact = expected.value.as<double>()[i], drift = expected.drift.as<double>()[i];
@@ -122,14 +122,20 @@ ErrorStatistics statistics_of(const TensorView& got, const reference::Expected& 
     const double variance =
         (expected.variance.as<double>()[i] + drift * drift / 3) / (ulp * ulp) + 1.0 / 12;
     bias.add(i / width, i % width, error, 1 / variance);
-    spread.add(i / width, i % width, error * error / (variance + lined_up * lined_up), 1);
+    // Exact values need not lie evenly between codes: v / 0.998 rounds back to v every time.
+    const double nearest =
+        (std::abs(reference::round_to(got.dtype, exact)) - std::abs(exact)) / ulp;
+    spread.add(i / width, i % width,
+               error * error / (variance + lined_up * lined_up + nearest * nearest), 1);
+    unavoidable += nearest / variance;
     result.drift += lined_up / variance;
     weights += 1 / variance;
     ++result.samples;
   }
   if (result.samples == 0) return result;
-  return {result.samples,         bias.rows(),   bias.columns(), bias.mean(), bias.error(),
-          result.drift / weights, spread.mean(), spread.error()};
+  return {result.samples, bias.rows(),   bias.columns(),
+          bias.mean(),    bias.error(),  (result.drift + std::abs(unavoidable)) / weights,
+          spread.mean(),  spread.error()};
 }
 
 bool looks_random(const TensorView& tensor) {

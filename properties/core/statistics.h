@@ -12,7 +12,7 @@ struct ErrorStatistics {
   Index rows = 0, columns = 0;
   double bias = 0;        // the mean error
   double bias_error = 0;  // its standard error, allowing for errors that a row or a column shares
-  double drift = 0;       // the mean of `systematic`, which may add to the bias
+  double drift = 0;       // the bias that `systematic`, and correct rounding itself, may add
   double spread = 0;      // the mean squared error over its prediction
   double spread_error = 0;
 

@@ -66,6 +66,13 @@ TEST_P(Controls, RaiseNoAlarm) {
   }
 }
 
+TEST(Sound, ASumFromTheBackMayMeetItsLargeTermsFirst) {
+  Worker worker("sound:split_keys");
+  const Replay replay =
+      parse_descriptors("linear T=6 K=104 fp8=true scales=spread values=constant x_block=1,67");
+  EXPECT_TRUE(check_replay(worker, replay, {}).ok());
+}
+
 INSTANTIATE_TEST_SUITE_P(Sound, Controls, ::testing::ValuesIn(faults::sound_backend_names()),
                          [](const auto& each) { return as_test_name(each.param); });
 
