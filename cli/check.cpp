@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <limits>
 
+#include "cli/check_json.h"
 #include "cli/check_text.h"
 #include "cli/commands.h"
 #include "cli/text.h"
@@ -9,6 +10,7 @@
 #include "properties/core/verdict_text.h"
 #include "properties/search/check.h"
 #include "properties/search/interrupt.h"
+#include "properties/search/narrow.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet::cli {
@@ -93,7 +95,8 @@ Exit report(const CheckResult& result, const CheckArguments& arguments) {
   return result.ok() ? Exit::passed : Exit::nothing_checked;
 }
 
-Exit replay_command(const CheckArguments& arguments, const std::vector<const Op*>& named) {
+Exit replay_command(const CheckArguments& arguments, const std::vector<const Op*>& named,
+                    Worker& worker) {
   Replay replay = parse_descriptors(arguments.replay.value_or(""));
   std::vector<const Op*> ops;
   for (Descriptor& descriptor : replay) {
@@ -107,13 +110,15 @@ Exit replay_command(const CheckArguments& arguments, const std::vector<const Op*
     ops.push_back(descriptor.op);
   }
   const CheckSettings settings = settings_of(arguments, ops);
-  Worker worker(arguments.backend);
   std::string outputs;
   const auto list = [&](const Descriptor&, const Trial& trial, const CheckResult&) {
     outputs = trial.failed() ? "" : describe_outputs(trial.verdict, "  ");
   };
-  const Exit status = report(check_replay(worker, replay, settings, {list}), arguments);
+  const CheckResult result = check_replay(worker, replay, settings, {list});
+  const Exit status = report(result, arguments);
   fmt::print("{}", outputs);
+  if (!arguments.json.empty())
+    write_json(arguments.json, arguments.backend, settings.seed, {result});
   return status;
 }
 
@@ -131,17 +136,9 @@ CheckResult check_with_progress(Worker& worker, const Op& op, const CheckSetting
   return check(worker, op, settings, {judged, shrinking});
 }
 
-}  // namespace
-
-Exit check_command(const CheckArguments& arguments) {
-  std::vector<const Op*> ops;
-  for (const std::string& name : arguments.ops) ops.push_back(&op_named(name));
-  catch_interrupts();
-  if (arguments.replay) return replay_command(arguments, ops);
-
+Exit search_command(const CheckArguments& arguments, std::vector<const Op*> ops, Worker& worker) {
   const bool named = !ops.empty();
   CheckSettings settings = settings_of(arguments, named ? ops : all_ops());
-  Worker worker(arguments.backend);
   const auto lacks = [&](const Op* op) {
     return std::ranges::count(worker.info().ops, op->name) == 0 || !can_draw(*op, settings.limits);
   };
@@ -156,6 +153,7 @@ Exit check_command(const CheckArguments& arguments) {
   Exit status = Exit::passed;
   const Clock::time_point start = Clock::now();
   const Seconds budget = settings.budget;
+  std::vector<CheckResult> results;
   for (std::size_t i = 0; i < ops.size() && !interrupted(); ++i) {
     if (lacks(ops[i])) {
       fmt::print("NOT CHECKED {}: the backend has no kernel for it in these types\n", ops[i]->name);
@@ -165,12 +163,39 @@ Exit check_command(const CheckArguments& arguments) {
     settings.budget = (budget - (Clock::now() - start)) / static_cast<double>(ops.size() - i);
     if (!arguments.cases && arguments.budget.empty())
       settings.cases = default_cases(*ops[i], settings.limits);
-    const CheckResult result = check_with_progress(worker, *ops[i], settings);
+    const CheckResult& result =
+        results.emplace_back(check_with_progress(worker, *ops[i], settings));
     status = worse(status, report(result, arguments));
     if (result.ok())
-      fmt::print("{}", describe_coverage(result, settings.limits, arguments.coverage));
+      fmt::print("{}", describe_coverage(result, narrowed(settings.limits, *ops[i], worker.info()),
+                                         arguments.coverage));
   }
+  if (!arguments.json.empty())
+    write_json(arguments.json, arguments.backend, settings.seed, results);
   return interrupted() ? worse(status, Exit::interrupted) : status;
+}
+
+}  // namespace
+
+Exit check_command(const CheckArguments& arguments) {
+  std::vector<const Op*> ops;
+  ops.reserve(arguments.ops.size());
+  for (const std::string& name : arguments.ops) ops.push_back(&op_named(name));
+  catch_interrupts();
+  Worker worker(arguments.backend, arguments.caller);
+  try {
+    return arguments.replay ? replay_command(arguments, ops, worker)
+                            : search_command(arguments, ops, worker);
+  } catch (const CallerLost&) {
+    fmt::print(stderr,
+               "kernvet: the Python process ended during this case:\n  {}\n"
+               "  To survive the crash and shrink it: {} check {} --backend {}\n"
+               "  (@kernvet.declare gives the function its settings there)\n",
+               worker.in_flight, program_name(),
+               join({arguments.ops.begin(), arguments.ops.end()}, " "),
+               for_shell(arguments.backend));
+    return Exit::failed;
+  }
 }
 
 }  // namespace kernvet::cli

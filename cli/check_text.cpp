@@ -80,10 +80,13 @@ std::string describe_finding(const Finding& finding, const CheckArguments& argum
   if (!finding.passes.empty())
     text +=
         fmt::format("  passes: {}\n", join({finding.passes.begin(), finding.passes.end()}, "; "));
+  const std::string replay = to_string(finding.replay);
+  if (arguments.caller >= 0)
+    return text + fmt::format("  replay: kernvet.check(..., case=\"{}\")\n", replay);
   return text + fmt::format("  replay: {} check --backend {}{} --case {}\n", program_name(),
                             for_shell(arguments.backend),
                             hang ? " --timeout " + for_shell(timeout_of(arguments)) : "",
-                            for_shell(to_string(finding.replay)));
+                            for_shell(replay));
 }
 
 }  // namespace kernvet::cli

@@ -26,6 +26,8 @@ struct CheckArguments {
   std::vector<std::string> dtypes;
   std::optional<std::string> replay;
   std::vector<std::string> options;
+  std::string json;
+  int caller = -1;  // a socket whose other end is the worker
   bool large = false;
   bool coverage = false;
   std::string timeout;

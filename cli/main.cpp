@@ -19,12 +19,20 @@
 namespace kernvet::cli {
 namespace {
 
-constexpr const char* kBackendHelp = "What to run: see `kernvet backends`";
+constexpr const char* kBackendHelp = "A name from `kernvet backends`, LIB.so, or FILE.py:FUNC";
 constexpr const char* kFooter =
     "Exit status: 0 all passed; 1 a wrong result, crash or hang of the kernel;\n"
     "2 bad usage or a bad file; 3 nothing could be checked.";
 
+// kernvet.check reads stdout, and raises what it finds there.
+std::FILE* complaints = stderr;
+
 void add_overrides(CLI::App& command, CaseOverrides& overrides) {
+  command
+      .add_option("--dtype", overrides.dtypes,
+                  "The type of tensors saved as raw bits, such as bf16")
+      ->type_name("[NAME=]T")
+      ->allow_extra_args(false);
   command.add_option("--op", overrides.op, "The op, for a file without kernvet's metadata");
   command.add_option("--option", overrides.options, "Sets one of the op's options")
       ->type_name("KEY=JSON")
@@ -67,6 +75,8 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
   command->add_option("--shrink-budget", to.shrink_budget, "Shrink a failure for this long")
       ->type_name("TIME")
       ->capture_default_str();
+  command->add_option("--json", to.json, "Also write the results to this file")->type_name("FILE");
+  command->add_option("--caller", to.caller)->group("");  // hidden: kernvet.check's socket
   command->add_option("--save-dir", to.save_dir, "Where failing cases go")
       ->type_name("DIR")
       ->capture_default_str();
@@ -75,7 +85,10 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
 
 CLI::App* add_verify(CLI::App& app, VerifyArguments& to) {
   CLI::App* command = app.add_subcommand("verify", "Judge the outputs stored in case files");
-  command->add_option("FILE", to.files, "Case files")->required();
+  command
+      ->add_option("FILE", to.files,
+                   "Case files or .npz archives; or NAME=FILE.npy for each tensor of one case")
+      ->required();
   add_overrides(*command, to.overrides);
   return command;
 }
@@ -131,6 +144,7 @@ Exit dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? Exit::passed : Exit::bad_usage;
   }
+  if (check.caller >= 0) complaints = stdout;
   for (const auto& [command, action] : commands) {
     if (command->parsed()) return action();
   }
@@ -139,7 +153,7 @@ Exit dispatch(int argc, char** argv) {
 }
 
 Exit complain(Exit status, const char* message) {
-  std::fprintf(stderr, "kernvet: %s\n", message);
+  std::fprintf(complaints, "kernvet: %s\n", message);
   return status;
 }
 

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "cli/commands.h"
 #include "properties/core/diagnosis.h"
 #include "properties/core/verdict_text.h"
@@ -37,6 +39,14 @@ Exit verify(const std::string& title, const CaseFile& file) {
 }  // namespace
 
 Exit verify_command(const VerifyArguments& arguments) {
+  const auto is_array = [](const std::string& argument) {
+    std::error_code ignored;
+    return argument.ends_with(".npy") ||
+           (argument.find('=') != std::string::npos && !std::filesystem::exists(argument, ignored));
+  };
+  if (std::ranges::any_of(arguments.files, is_array))
+    return verify("the arrays", read_loose_case(arguments.files, arguments.overrides));
+
   Exit status = Exit::passed;
   std::map<Exit, int> counts;
   for (const std::string& path : arguments.files) {

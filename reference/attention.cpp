@@ -144,6 +144,19 @@ class Outputs {
 
 }  // namespace
 
+Tensor attention_visible(const AttentionArgs& args) {
+  const AttentionProblem problem = validate(args);
+  Tensor visible = Tensor::zeros(DType::boolean, problem.scores_shape());
+  for (Index unit = 0; unit < problem.batch * problem.query_heads; ++unit) {
+    for (const Place& rows :
+         blocks_of(problem, unit / problem.query_heads, unit % problem.query_heads)) {
+      const Place place = with_keys(rows);
+      store(place.of_scores(visible), load_block(place).visible);
+    }
+  }
+  return visible;
+}
+
 bool is_sampled_row(Index row, Index rows, Index sample_rows) {
   if (sample_rows == 0 || sample_rows >= rows) return true;
   // An odd step meets every position within a tile.

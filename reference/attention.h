@@ -14,6 +14,9 @@ namespace kernvet::reference {
 Expectations attention(const AttentionArgs& args, const Precision& precision = float64_precision(),
                        Index sample_rows = 0);
 
+// Bool, in the full shape that bias broadcasts to.
+Tensor attention_visible(const AttentionArgs& args);
+
 bool is_sampled_row(Index row, Index rows, Index sample_rows);
 
 }  // namespace kernvet::reference

@@ -6,6 +6,7 @@ command_packages=(
   g++:c++ cmake:cmake ninja-build:ninja ccache:ccache
   libeigen3-dev:eigen3/Eigen/Core libhwy-dev:hwy/highway.h librapidcheck-dev:rapidcheck.h
   libcli11-dev:CLI/CLI.hpp nlohmann-json3-dev:nlohmann/json.hpp libfmt-dev:fmt/core.h
+  zlib1g-dev:zlib.h
 )
 test_packages=(libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h librandom123-dev:Random123/philox.h)
 bench_packages=(libbenchmark-dev:benchmark/benchmark.h)
@@ -90,4 +91,14 @@ python_tools() {
   say "installing requirements/$1.txt into .venv"
   quietly "$root/.venv/bin/python" -m pip install -r "$list"
   cp "$list" "$stamp"
+}
+
+# Leaves in $everything the settings that build the tests, the benchmarks and the Python module.
+prepare_everything() {
+  need "${command_packages[@]}" "${test_packages[@]}" "${bench_packages[@]}"
+  python_tools test
+  "$root/.venv/bin/python" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' \
+    2>/dev/null || need python3-dev:dpkg
+  everything=(-DKERNVET_TESTS=ON -DKERNVET_BENCHMARKS=ON -DKERNVET_PYTHON=ON
+    "-DPython_EXECUTABLE=$root/.venv/bin/python")
 }

@@ -1,7 +1,11 @@
 #include "properties/core/backend.h"
 
+#include <algorithm>
+
 #include "optimized/cpu/runtime.h"
 #include "properties/core/cpu_backend.h"
+#include "properties/core/descriptor.h"
+#include "properties/core/plugin_backend.h"
 #include "reference/number_format.h"
 #include "reference/spec/checks.h"
 
@@ -18,6 +22,24 @@ void reference_kernel(const Case& call) {
   }
 }
 
+void check_declaration(const Op& op, const Support& support) {
+  Names takeable = Options(op.options).names();
+  takeable.insert(takeable.end(), op.inputs.begin(), op.inputs.end());
+  for (const std::string& name : support.accepts.value_or(std::vector<std::string>())) {
+    if (!contains(takeable, name)) reject_unknown("input or option", name, takeable);
+  }
+  for (const std::string& name : support.outputs) {
+    if (!contains(op.outputs, name)) reject_unknown("output", name, op.outputs);
+  }
+  const Names types{"f32", "f16", "bf16", "f64", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"};
+  for (const std::string& name : support.dtypes) {
+    if (!contains(types, name)) reject_unknown("dtype", name, types);
+  }
+  for (const auto& [name, choices] : support.fixed) {
+    for (const std::string& choice : choices) Descriptor(op).set_text(name, choice);
+  }
+}
+
 Backend reference_backend() {
   Backend backend{{.name = "reference",
                    .summary = "float64, the specification",
@@ -29,7 +51,54 @@ Backend reference_backend() {
 
 }  // namespace
 
-void Backend::add(std::string_view op, Kernel kernel) {
+bool is_told_otherwise(std::string_view option) {
+  return option.ends_with("_format") ||
+         contains({"precision", "conventions", "deterministic", "sample_rows", "out_dtype", "seed"},
+                  option);
+}
+
+bool Support::takes(std::string_view name) const {
+  return !accepts || std::ranges::count(*accepts, name) > 0;
+}
+
+std::optional<std::string> Support::objection(const Case& inputs) const {
+  for (const auto& [name, tensor] : inputs.tensors) {
+    if (!takes(name)) return "it does not take " + name;
+  }
+  for (const std::string_view name : inputs.options.names()) {
+    const auto choices = fixed.find(name);
+    const auto is_chosen = [&](const std::string& text) {
+      Options chosen = inputs.options;
+      chosen.set_text(name, text);
+      return chosen.value(name) == inputs.options.value(name);
+    };
+    const bool allowed = choices != fixed.end() ? std::ranges::any_of(choices->second, is_chosen)
+                                                : takes(name) || is_told_otherwise(name) ||
+                                                      inputs.options.is_default(name);
+    if (!allowed) return fmt::format("it does not take {}={}", name, inputs.options.text(name));
+  }
+  const DType first = inputs[inputs.op->operands[0]].dtype;
+  const bool lists_its_kind = std::ranges::any_of(dtypes, [&](const std::string& name) {
+    return is_fp8(dtype_named(name).value()) == is_fp8(first);
+  });
+  const bool all_fp8 = inputs.op->formats.contains("codes") || is_fp8(first);
+  if (!dtypes.empty() && (lists_its_kind || !all_fp8) &&
+      std::ranges::count(dtypes, name_of(first)) == 0) {
+    return fmt::format("it does not take {}", name_of(first));
+  }
+  return std::nullopt;
+}
+
+const Support& BackendInfo::support_for(const Op& op) const {
+  static const Support everything;
+  const auto found = support.find(op.name);
+  return found == support.end() ? everything : found->second;
+}
+
+void Backend::add(std::string_view op, Kernel kernel, const Support& support) {
+  check_declaration(op_named(op), support);
+  Options(op_named(op).options).merge_json(info.declared_options);
+  info.support[std::string(op)] = support;
   if (kernels.insert_or_assign(std::string(op), std::move(kernel)).second)
     info.ops.emplace_back(op);
 }
@@ -37,6 +106,8 @@ void Backend::add(std::string_view op, Kernel kernel) {
 Names builtin_backend_names() { return {"reference", "cpu", "cuda", "cuda-emulated"}; }
 
 Backend load_builtin_backend(std::string_view name) {
+  if (name.ends_with(".so") || name.find('/') != std::string_view::npos)
+    return plugin_backend(std::string(name));
   if (name == "reference") return reference_backend();
   if (name == "cpu") return cpu_backend(name, cpu::simd_targets().front());
   if (name.starts_with("cpu:")) return cpu_backend(name, name.substr(4));
@@ -49,7 +120,11 @@ Backend load_builtin_backend(std::string_view name) {
 std::vector<OutputSlot> slots_for(const Case& inputs, const BackendInfo& backend,
                                   const std::function<bool(std::string_view)>& wanted) {
   std::vector<OutputSlot> slots = inputs.op->plan(inputs);
-  std::erase_if(slots, [&](const OutputSlot& slot) { return slot.extra && !wanted(slot.name); });
+  const std::vector<std::string>& declared = backend.support_for(*inputs.op).outputs;
+  std::erase_if(slots, [&](const OutputSlot& slot) {
+    return (slot.extra && !wanted(slot.name)) ||
+           (!declared.empty() && std::ranges::count(declared, slot.name) == 0);
+  });
   for (OutputSlot& slot : slots) {
     if (backend.writes_f64 && is_float(slot.dtype) && !slot.exact) slot.dtype = DType::f64;
   }

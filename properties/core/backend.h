@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,8 +12,25 @@
 
 namespace kernvet {
 
-// Reads the case's inputs and writes every output that it holds. May throw Unsupported.
-using Kernel = std::function<void(const Case&)>;
+// Reads the case's inputs and writes every output that it holds, except those that it erases from
+// the case. May throw Unsupported.
+using Kernel = std::function<void(Case&)>;
+
+// What one kernel can do. By default, everything.
+struct Support {
+  std::optional<std::vector<std::string>> accepts;                     // inputs and options
+  std::vector<std::string> outputs;                                    // empty: all
+  std::vector<std::string> dtypes;                                     // empty: all
+  std::map<std::string, std::vector<std::string>, std::less<>> fixed;  // as Limits::pinned
+  bool strides = true;
+
+  bool takes(std::string_view name) const;
+  // Why the kernel cannot run this case, if the declaration says so.
+  std::optional<std::string> objection(const Case& inputs) const;
+};
+
+// Options that a kernel need not take: they describe it, or its tensors' types already say them.
+bool is_told_otherwise(std::string_view option);
 
 // What the driver knows of a backend that runs in another process.
 struct BackendInfo {
@@ -21,20 +39,26 @@ struct BackendInfo {
   std::vector<std::string> ops;
   std::string declared_options = "{}";  // JSON: precision, conventions, deterministic
   bool writes_f64 = false;
+  bool own_dropout = false;  // its mask is not the contract's
+  std::map<std::string, Support, std::less<>> support;
+
+  const Support& support_for(const Op& op) const;
 };
 
 struct Backend {
   BackendInfo info;
   std::map<std::string, Kernel, std::less<>> kernels;
 
-  void add(std::string_view op, Kernel kernel);
+  // Throws InvalidInput if the declaration names what the op lacks.
+  void add(std::string_view op, Kernel kernel, const Support& support = {});
 };
 
 // Throws InvalidInput for an unknown name, and Unsupported for one that cannot run here.
 using BackendLoader = std::function<Backend(std::string_view name)>;
 
 Names builtin_backend_names();
-// "cpu:TARGET" is the cpu backend on one SIMD target, which it sets for the whole process.
+// A path is a plug-in. "cpu:TARGET" is the cpu backend on one SIMD target, which it sets for the
+// whole process.
 Backend load_builtin_backend(std::string_view name);
 
 // The outputs to ask of a backend: the usual ones, and the extras that `wanted` accepts.

@@ -1,6 +1,9 @@
 #include "properties/core/case_file.h"
 
 #include "fixtures/io/safetensors.h"
+#include "properties/core/tensor_names.h"
+#include "properties/core/values.h"
+#include "reference/number_format.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
@@ -23,6 +26,91 @@ const Op& choose_op(const std::string& stored, const std::string& given) {
     reject("--op is {}, but the file holds a case of {}", in_quotes(given), in_quotes(stored));
   }
   return op_named(stored.empty() ? given : stored);
+}
+
+// Returns the names of those that are raw bytes.
+std::set<std::string> adopt_tensors(const io::TensorFile& file, CaseFile& result) {
+  const Op& op = *result.contents.op;
+  std::set<std::string> untyped;
+  std::map<std::string, std::string> spellings;
+  for (const auto& [spelling, tensor] : file.tensors) {
+    const std::string name = canonical_name(op, spelling, tensor.dtype);
+    const bool derived =
+        spelling.starts_with(kAllowancePrefix) &&
+        contains(op.outputs, std::string_view(spelling).substr(kAllowancePrefix.size()));
+    if (name.empty() && !derived) {
+      result.others.tensors[spelling] = tensor;
+      result.warnings.push_back(
+          fmt::format("unknown tensor {} is ignored; the nearest name is '{}'", in_quotes(spelling),
+                      nearest_name(spelling, tensor_names(op))));
+    }
+    if (name.empty()) continue;
+    if (!spellings.emplace(name, spelling).second) {
+      reject("tensors {} and {} both stand for {}", in_quotes(spellings[name]), in_quotes(spelling),
+             name);
+    }
+    if (file.untyped.contains(spelling)) untyped.insert(name);
+    result.contents.tensors[name] = tensor;
+    if (contains({"mask", "keep"}, name) && is_integer(tensor.dtype) && tensor.dtype != DType::u8) {
+      const std::vector<double> flags = reference::read_all(tensor);
+      result.contents.tensors[name] =
+          tabulate(DType::boolean, tensor.shape, [&](Index i) { return flags[i] != 0 ? 1 : 0; });
+    }
+  }
+  return untyped;
+}
+
+bool holds_floats(std::string_view name) {
+  return !contains({"mask", "keep", "keep_out", "positions"}, name) &&
+         name.find("seqlens") == std::string_view::npos;
+}
+
+void declare_types(const std::vector<std::string>& declarations, std::set<std::string> untyped,
+                   Case& call) {
+  for (const std::string_view declaration : declarations) {
+    const std::size_t equals = declaration.find('=');
+    const bool named = equals != std::string_view::npos;
+    const std::string_view type = declaration.substr(named ? equals + 1 : 0);
+    const Names known{"bf16", "f16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"};
+    if (!contains(known, type)) reject_unknown("--dtype", type, known);
+    const DType dtype = dtype_named(type).value();
+    const std::string only =
+        named ? canonical_name(*call.op, declaration.substr(0, equals), dtype) : "";
+    if (named && !call.has(only))
+      reject("--dtype names {}, which is not among the tensors",
+             in_quotes(declaration.substr(0, equals)));
+    for (auto& [name, tensor] : call.tensors) {
+      const bool fits =
+          is_integer(tensor.dtype) && size_of(tensor.dtype) == size_of(dtype) && holds_floats(name);
+      if (name == only && !fits && tensor.dtype != dtype) {
+        reject("--dtype says {} holds the bits of {}, but it is stored as {}", name, type,
+               name_of(tensor.dtype));
+      }
+      if (!fits || (named && name != only)) continue;
+      tensor.dtype = dtype;
+      untyped.erase(name);
+    }
+  }
+  for (const auto& [name, tensor] : call.tensors) {
+    const auto format = call.op->formats.find(name);
+    const bool codes = tensor.dtype == DType::u8 && format != call.op->formats.end();
+    if (codes && (!untyped.contains(name) || call.options.is_set(format->second))) continue;
+    if (is_integer(tensor.dtype) && size_of(tensor.dtype) <= 2 && holds_floats(name)) {
+      reject(
+          "{0} is stored as {1}; if those are the bits of a float, say which with --dtype {0}={2}, "
+          "or --dtype {2} for all such",
+          name, untyped.contains(name) ? "raw bytes" : name_of(tensor.dtype),
+          size_of(tensor.dtype) == 2 ? "bf16" : "e4m3");
+    }
+  }
+}
+
+io::TensorFile read_tensors(const std::filesystem::path& path, const std::string& array_name) {
+  try {
+    return io::parse_tensors(io::MappedFile(path).bytes(), array_name);
+  } catch (const InvalidInput& error) {
+    reject("{}: {}", path.string(), error.what());
+  }
 }
 
 }  // namespace
@@ -49,20 +137,9 @@ CaseFile to_case(io::TensorFile file, const CaseOverrides& overrides) {
   }
   for (const std::string& option : overrides.options) apply_option(result.contents.options, option);
 
-  Names known = op.inputs;
-  known.insert(known.end(), op.outputs.begin(), op.outputs.end());
   result.others.metadata = std::move(file.metadata);
-  for (const auto& [name, tensor] : file.tensors) {
-    if (contains(known, name)) {
-      result.contents.tensors[name] = tensor;
-    } else if (!name.starts_with(kAllowancePrefix) ||  // those are derived, and derived again
-               !contains(op.outputs, std::string_view(name).substr(kAllowancePrefix.size()))) {
-      result.others.tensors[name] = tensor;
-      result.warnings.push_back(
-          fmt::format("unknown tensor {} is ignored; the nearest name is '{}'", in_quotes(name),
-                      nearest_name(name, known)));
-    }
-  }
+  const std::set<std::string> untyped = adopt_tensors(file, result);
+  declare_types(overrides.dtypes, untyped, result.contents);
   try {
     op.plan(result.contents);
   } catch (const InvalidInput& error) {
@@ -74,11 +151,35 @@ CaseFile to_case(io::TensorFile file, const CaseOverrides& overrides) {
 }
 
 CaseFile read_case(const std::filesystem::path& path, const CaseOverrides& overrides) {
+  io::TensorFile file = read_tensors(path, path.stem().string());
   try {
-    return to_case(io::parse_safetensors(io::MappedFile(path).bytes()), overrides);
+    return to_case(std::move(file), overrides);
   } catch (const InvalidInput& error) {
     reject("{}: {}", path.string(), error.what());
   }
+}
+
+CaseFile read_loose_case(const std::vector<std::string>& arguments,
+                         const CaseOverrides& overrides) {
+  io::TensorFile all;
+  for (const std::string& argument : arguments) {
+    const std::size_t equals = argument.find('=');
+    std::error_code ignored;
+    const bool named = equals != std::string::npos && !std::filesystem::exists(argument, ignored);
+    const std::filesystem::path path = named ? argument.substr(equals + 1) : argument;
+    io::TensorFile file =
+        read_tensors(path, named ? argument.substr(0, equals) : path.stem().string());
+    if (named && !file.tensors.contains(argument.substr(0, equals))) {
+      reject("{}: only a .npy file can be given a name; give an archive by its path alone",
+             path.string());
+    }
+    all.metadata.merge(file.metadata);
+    all.untyped.merge(file.untyped);
+    all.tensors.merge(file.tensors);
+    if (!file.tensors.empty())
+      reject("{}: tensor {} is given twice", path.string(), in_quotes(file.tensors.begin()->first));
+  }
+  return to_case(std::move(all), overrides);
 }
 
 void write_case(const std::filesystem::path& path, const Case& contents, io::TensorFile others) {

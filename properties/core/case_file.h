@@ -21,6 +21,7 @@ struct CaseFile {
 struct CaseOverrides {
   std::string op;
   std::vector<std::string> options;  // KEY=JSON
+  std::vector<std::string> dtypes;   // of raw bits: NAME=TYPE, or TYPE for all of that size
 };
 
 // Applies one KEY=JSON. A bare word needs no quotes.
@@ -29,6 +30,8 @@ void apply_option(Options& options, std::string_view assignment);
 // These throw InvalidInput. The case that comes back is validated.
 CaseFile to_case(io::TensorFile file, const CaseOverrides& overrides = {});
 CaseFile read_case(const std::filesystem::path& path, const CaseOverrides& overrides = {});
+// One case from several files, each NAME=FILE.npy, NAME.npy or an archive.
+CaseFile read_loose_case(const std::vector<std::string>& arguments, const CaseOverrides& overrides);
 void write_case(const std::filesystem::path& path, const Case& contents,
                 io::TensorFile others = {});
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "optimized/cpu/attention.h"
 #include "optimized/cpu/layer.h"
 #include "optimized/cpu/linear.h"
@@ -23,40 +25,61 @@
 namespace kernvet {
 namespace {
 
-template <auto bind, auto forward, auto backward>
+using Pass = void (*)(const Case&, cpu::LayerWorkspace&);
+
+template <auto bind, auto kernel>
+void pass(const Case& call, cpu::LayerWorkspace& /*saved*/) {
+  kernel(bind(call), cpu::thread_workspace());
+}
+
+struct Passes {
+  std::string_view op;
+  Pass forward;
+  Pass backward = nullptr;
+};
+
+constexpr Passes kPasses[] = {
+    {"attention", pass<attention_args, cpu::attention_forward>,
+     pass<attention_args, cpu::attention_backward>},
+    {"rmsnorm", pass<rmsnorm_args, cpu::rmsnorm_forward>,
+     pass<rmsnorm_args, cpu::rmsnorm_backward>},
+    {"rope", pass<rope_args, cpu::rope_forward>, pass<rope_args, cpu::rope_backward>},
+    {"swiglu", pass<swiglu_args, cpu::swiglu_forward>, pass<swiglu_args, cpu::swiglu_backward>},
+    {"linear", pass<linear_args, cpu::linear_forward>, pass<linear_args, cpu::linear_backward>},
+    {"quantize", pass<quantize_args, cpu::quantize>},
+    {"scaled_matmul", pass<scaled_matmul_args, cpu::scaled_matmul>},
+    {"layer",
+     [](const Case& call, cpu::LayerWorkspace& saved) {
+       cpu::layer_forward(layer_args(call), saved);
+     },
+     [](const Case& call, cpu::LayerWorkspace& saved) {
+       cpu::layer_backward(layer_args(call), saved);
+     }}};
+
 void both_passes(const Case& call) {
-  const auto args = bind(call);
-  cpu::Workspace& workspace = cpu::thread_workspace();
-  forward(args, workspace);
-  workspace.poison();
-  if (args.d_out) backward(args, workspace);
-}
-
-void layer(const Case& call) {
-  thread_local cpu::LayerWorkspace workspace;
-  const LayerArgs args = layer_args(call);
-  workspace.stages.poison();
-  workspace.scratch.poison();
-  cpu::layer_forward(args, workspace);
-  workspace.scratch.poison();
-  if (args.d_out) cpu::layer_backward(args, workspace);
-}
-
-Kernel checked(void (*kernel)(const Case&)) {
-  return [kernel](const Case& call) {
-    for (const std::string_view convention : split(call.options.word("conventions"), "+")) {
-      // These two only change an option's default.
-      if (convention != "top_left" && convention != "no_saturate") {
-        throw Unsupported(
-            fmt::format("the CPU kernels do not follow the convention {}", convention));
-      }
-    }
+  thread_local cpu::LayerWorkspace saved;
+  saved.stages.poison();
+  for (const bool backward : {false, true}) {
     cpu::thread_workspace().poison();
-    kernel(call);
-  };
+    saved.scratch.poison();
+    if (!backward || call.has("d_out")) run_cpu_pass(call, backward, saved);
+  }
 }
 
 }  // namespace
+
+void run_cpu_pass(const Case& call, bool backward, cpu::LayerWorkspace& saved) {
+  for (const std::string_view convention : split(call.options.word("conventions"), "+")) {
+    // These two only change an option's default.
+    if (convention != "top_left" && convention != "no_saturate") {
+      throw Unsupported(fmt::format("the CPU kernels do not follow the convention {}", convention));
+    }
+  }
+  const Passes& passes = *std::ranges::find(kPasses, call.op->name, &Passes::op);
+  if (backward && passes.backward == nullptr)
+    throw Unsupported(fmt::format("{} has no backward pass", passes.op));
+  (backward ? passes.backward : passes.forward)(call, saved);
+}
 
 Backend cpu_backend(std::string_view name, std::string_view simd_target) {
   cpu::use_simd_target(simd_target);
@@ -64,20 +87,7 @@ Backend cpu_backend(std::string_view name, std::string_view simd_target) {
                    .summary = fmt::format("f32, f16, bf16, FP8; {}, {} thread{}", simd_target,
                                           cpu::threads(), cpu::threads() == 1 ? "" : "s"),
                    .declared_options = R"({"precision":"f32+f64_angles","deterministic":true})"}};
-  backend.add(
-      "attention",
-      checked(both_passes<attention_args, cpu::attention_forward, cpu::attention_backward>));
-  backend.add("rmsnorm",
-              checked(both_passes<rmsnorm_args, cpu::rmsnorm_forward, cpu::rmsnorm_backward>));
-  backend.add("rope", checked(both_passes<rope_args, cpu::rope_forward, cpu::rope_backward>));
-  backend.add("swiglu",
-              checked(both_passes<swiglu_args, cpu::swiglu_forward, cpu::swiglu_backward>));
-  backend.add("linear",
-              checked(both_passes<linear_args, cpu::linear_forward, cpu::linear_backward>));
-  backend.add("quantize", checked([](const Case& call) { cpu::quantize(quantize_args(call)); }));
-  backend.add("scaled_matmul",
-              checked([](const Case& call) { cpu::scaled_matmul(scaled_matmul_args(call)); }));
-  backend.add("layer", checked(layer));
+  for (const Passes& passes : kPasses) backend.add(passes.op, both_passes);
   return backend;
 }
 

@@ -1,6 +1,7 @@
 #include "properties/core/descriptor.h"
 
 #include "properties/core/placement.h"
+#include "properties/core/tensor_names.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
@@ -25,8 +26,7 @@ void Descriptor::set(std::string_view name, OptionValue value) {
 void Descriptor::set_text(std::string_view name, std::string_view text) {
   if (!name.starts_with(kStridesPrefix)) return holder_of(*this, name).set_text(name, text);
   name.remove_prefix(kStridesPrefix.size());
-  Names tensors = op->inputs;
-  tensors.insert(tensors.end(), op->outputs.begin(), op->outputs.end());
+  const Names tensors = tensor_names(*op);
   if (!contains(tensors, name)) reject_unknown("tensor", name, tensors);
   check_layout(name, text, contains(op->outputs, name));
   strides[std::string(name)] = text;

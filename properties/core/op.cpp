@@ -34,6 +34,13 @@ Case Case::inputs_only() const {
   return inputs;
 }
 
+Case with_defaults_resolved(Case call) {
+  if (call.op->resolve != nullptr) call.op->resolve(call);
+  for (const std::string_view name : call.options.names())
+    call.options.set(name, call.options.value(name));
+  return call;
+}
+
 reference::Expectations run_reference(Case call, const reference::Precision& precision) {
   for (auto& [name, tensor] : call.tensors) {
     if (!name.ends_with("_scale") || !call.has_convention("inverse_scale")) continue;

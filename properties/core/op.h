@@ -51,7 +51,11 @@ struct Op {
   void (*generate)(const Descriptor&, Case&);
   bool has_stages = false;
 
-  // The rest is optional. Properties between calls, beyond `repeat`:
+  // The rest is optional. An optional input, and the descriptor field that brings it in:
+  std::vector<std::pair<std::string_view, std::string_view>> switches;
+  // Sets the options whose default depends on the tensors.
+  void (*resolve)(Case&) = nullptr;
+  // Properties between calls, beyond `repeat`:
   std::vector<Relation> (*relations)() = nullptr;
   // For diagnosis: the usual mistakes, an output's axes, and the terms of its elements' sums.
   std::vector<Mistake> (*mistakes)(const Case&) = nullptr;
@@ -77,6 +81,9 @@ struct Case {
   Names stored_outputs() const;
   Case inputs_only() const;
 };
+
+// With every option set, for an outside kernel.
+Case with_defaults_resolved(Case call);
 
 // The op's reference, under the conventions that the case declares.
 reference::Expectations run_reference(Case call, const reference::Precision& precision);

@@ -36,7 +36,7 @@ Case decode_case(const json& request, const std::shared_ptr<SharedMemory>& memor
   return call;
 }
 
-Outcome run_kernel(const Backend& backend, const Case& call) {
+Outcome run_kernel(const Backend& backend, Case call) {
   const auto kernel = backend.kernels.find(call.op->name);
   if (kernel == backend.kernels.end()) {
     return {Outcome::Kind::unsupported, "it has no kernel for " + std::string(call.op->name)};
@@ -44,7 +44,9 @@ Outcome run_kernel(const Backend& backend, const Case& call) {
   try {
     const Clock::time_point start = Clock::now();
     kernel->second(call);
-    return {.seconds = Seconds(Clock::now() - start).count()};
+    const double seconds = Seconds(Clock::now() - start).count();
+    const Names written = call.stored_outputs();
+    return {.seconds = seconds, .written = {written.begin(), written.end()}};
   } catch (const Unsupported& reason) {
     return {Outcome::Kind::unsupported, reason.what()};
   } catch (const std::exception& error) {
@@ -53,11 +55,21 @@ Outcome run_kernel(const Backend& backend, const Case& call) {
 }
 
 json greeting_of(const BackendInfo& info) {
+  json support = json::object();
+  for (const auto& [op, own] : info.support) {
+    support[op] = {{"accepts", own.accepts ? json(*own.accepts) : json()},
+                   {"outputs", own.outputs},
+                   {"dtypes", own.dtypes},
+                   {"fixed", own.fixed},
+                   {"strides", own.strides}};
+  }
   return {{"name", info.name},
           {"summary", info.summary},
           {"ops", info.ops},
           {"options", info.declared_options},
-          {"writes_f64", info.writes_f64}};
+          {"writes_f64", info.writes_f64},
+          {"own_dropout", info.own_dropout},
+          {"support", support}};
 }
 
 }  // namespace
@@ -80,7 +92,7 @@ std::string encode_request(const PlacedCase& placed, int threads) {
 
 Outcome decode_reply(const std::string& text) {
   const json reply = json::parse(text);
-  return {reply.at("kind"), reply.at("message"), reply.at("seconds")};
+  return {reply.at("kind"), reply.at("message"), reply.at("seconds"), reply.at("written")};
 }
 
 BackendInfo decode_greeting(const std::string& text) {
@@ -89,11 +101,20 @@ BackendInfo decode_greeting(const std::string& text) {
   if (greeting.contains("unsupported")) {
     throw Unsupported(greeting.at("unsupported").get<std::string>());
   }
-  return {greeting.at("name"), greeting.at("summary"), greeting.at("ops"), greeting.at("options"),
-          greeting.at("writes_f64")};
+  BackendInfo info{greeting.at("name"),    greeting.at("summary"),    greeting.at("ops"),
+                   greeting.at("options"), greeting.at("writes_f64"), greeting.at("own_dropout")};
+  for (const auto& item : greeting.at("support").items()) {
+    const json& own = item.value();
+    Support& support = info.support[item.key()] = {
+        std::nullopt, own.at("outputs"), own.at("dtypes"), own.at("fixed"), own.at("strides")};
+    if (!own.at("accepts").is_null())
+      support.accepts = own.at("accepts").get<std::vector<std::string>>();
+  }
+  return info;
 }
 
-void serve(const Channel& channel, const std::function<Backend()>& load) {
+void serve(const Channel& channel, const std::function<Backend()>& load,
+           const std::function<void()>& while_idle) {
   Backend backend;
   json greeting;
   try {
@@ -107,7 +128,8 @@ void serve(const Channel& channel, const std::function<Backend()>& load) {
   const int usual_threads = cpu::threads();
   bool connected = channel.send(text_of(greeting));
   while (connected) {
-    const Channel::Message message = channel.receive();
+    const Channel::Message message = channel.receive(after(Seconds(0.2)));
+    if (while_idle) while_idle();
     if (message.state == Channel::State::closed) return;
     if (message.state == Channel::State::timed_out) continue;
     const json request = json::parse(message.text);
@@ -115,8 +137,10 @@ void serve(const Channel& channel, const std::function<Backend()>& load) {
     cpu::set_threads(threads > 0 ? threads : usual_threads);
     const auto memory = std::make_shared<SharedMemory>(message.descriptor, request.at("bytes"));
     const Outcome outcome = run_kernel(backend, decode_case(request, memory));
-    connected = channel.send(text_of(
-        {{"kind", outcome.kind}, {"message", outcome.message}, {"seconds", outcome.seconds}}));
+    connected = channel.send(text_of({{"kind", outcome.kind},
+                                      {"message", outcome.message},
+                                      {"seconds", outcome.seconds},
+                                      {"written", outcome.written}}));
   }
 }
 

@@ -14,7 +14,8 @@ struct Outcome {
   enum class Kind { done, unsupported, error, crash, hang };
   Kind kind = Kind::done;
   std::string message;
-  double seconds = 0;  // inside the kernel
+  double seconds = 0;                // inside the kernel
+  std::vector<std::string> written;  // the outputs
 };
 
 // The driver's side. `threads` of 0 leaves the count to the backend.
@@ -24,6 +25,8 @@ Outcome decode_reply(const std::string& text);
 BackendInfo decode_greeting(const std::string& text);
 
 // The worker's side. Returns when the driver closes the channel.
-void serve(const Channel& channel, const std::function<Backend()>& load);
+// `while_idle` runs a few times a second.
+void serve(const Channel& channel, const std::function<Backend()>& load,
+           const std::function<void()>& while_idle = {});
 
 }  // namespace kernvet

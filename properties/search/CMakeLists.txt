@@ -3,7 +3,7 @@ find_package(rapidcheck REQUIRED)
 # Debian's RapidCheck is not position-independent: link this target into executables only.
 kernvet_library(search
   SOURCES
-    check.cpp coverage.cpp draw.cpp explain.cpp finding.cpp interrupt.cpp shrink.cpp trial.cpp worker.cpp
+    check.cpp coverage.cpp draw.cpp dropout.cpp explain.cpp narrow.cpp finding.cpp interrupt.cpp shrink.cpp trial.cpp worker.cpp
     generators/generators.cpp generators/attention.cpp generators/products.cpp generators/rows.cpp
   PUBLIC kernvet::core
   PRIVATE rapidcheck Threads::Threads)

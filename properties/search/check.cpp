@@ -8,6 +8,7 @@
 #include "optimized/cpu/runtime.h"
 #include "properties/search/explain.h"
 #include "properties/search/interrupt.h"
+#include "properties/search/narrow.h"
 #include "reference/parallel.h"
 
 namespace kernvet {
@@ -90,8 +91,10 @@ std::optional<Trial> search(Worker& worker, const CheckSettings& settings, const
 
 }  // namespace
 
-CheckResult check(Worker& worker, const Op& op, const CheckSettings& settings,
+CheckResult check(Worker& worker, const Op& op, const CheckSettings& given,
                   const Observer& observer) {
+  CheckSettings settings = given;
+  settings.limits = narrowed(given.limits, op, worker.info());
   const Clock::time_point start = Clock::now();
   CheckResult result{&op};
   try {

@@ -57,7 +57,7 @@ struct Observer {
 };
 
 // Stops at the first failure, and shrinks it.
-CheckResult check(Worker& worker, const Op& op, const CheckSettings& settings,
+CheckResult check(Worker& worker, const Op& op, const CheckSettings& given,
                   const Observer& observer = {});
 
 // Runs these calls in order, and reports a failure as it is.

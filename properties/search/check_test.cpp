@@ -65,7 +65,7 @@ TEST(Findings, StaleStateKeepsTheCallsBeforeIt) {
 
 TEST(Findings, ShrinkingStaysInsideTheLimits) {
   const Finding finding = finding_in("crash", {.limits = {{DType::bf16}, {{"D", {"64"}}}}});
-  EXPECT_EQ(to_string(finding.replay), "attention dtype=bf16 Sk=37 D=64");
+  EXPECT_EQ(to_string(finding.replay), "attention dtype=bf16 Sk=37 D=64 Dv=64");
 }
 
 TEST(Check, SkippedIsNotPassed) {

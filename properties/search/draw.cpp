@@ -124,6 +124,7 @@ void Draw::fit(const Names& sizes, double budget, const std::function<double()>&
 
 void Draw::layout(std::string_view tensor, std::initializer_list<int> broadcastable) {
   Source& source = sources_->content;
+  if (limits_.dense) return;
   if (limits_.large && !long_ && source.between(0, 1) == 0) {
     // The innermost of these axes that is longer than 1 is the far one.
     descriptor_.strides[std::string(tensor)] =

@@ -17,6 +17,7 @@ struct Limits {
   // A field or option takes one of these values, spelled as in a descriptor.
   std::map<std::string, std::vector<std::string>, std::less<>> pinned;
 
+  bool dense = false;
   bool large = false;  // offsets past 2^32, and very long sequences
 
   bool allows(DType dtype) const;

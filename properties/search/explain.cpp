@@ -28,6 +28,7 @@ std::vector<Neighbour> neighbours_of(const Descriptor& d, const Limits& limits) 
   for (Options Descriptor::*group : {&Descriptor::options, &Descriptor::fields}) {
     for (const std::string_view name : (d.*group).names()) {
       if ((d.*group).is_default(name) || limits.pinned.contains(name) ||
+          (name == "Dv" && limits.pinned.contains("D")) ||
           contains({"data", "backward", "relation"}, name))
         continue;
       Descriptor changed = d;

@@ -41,7 +41,10 @@ class Edits {
   const std::vector<Edit>& all() const { return edits_; }
 
  private:
-  bool is_free(std::string_view name) const { return !limits_.pinned.contains(name); }
+  bool is_free(std::string_view name) const {
+    // A pinned head size holds for V too.
+    return !limits_.pinned.contains(name) && !(name == "Dv" && limits_.pinned.contains("D"));
+  }
 
   void set(std::string_view name, const OptionValue& value) {
     if (is_free(name)) edits_.emplace_back([=](Descriptor& d) { d.set(name, value); });

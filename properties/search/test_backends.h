@@ -35,7 +35,7 @@ inline Backend load_test_backend(std::string_view name) {
   if (!name.starts_with("test:")) return load_builtin_backend(name);
   Backend backend = load_builtin_backend("cpu");
   backend.add("attention", [how = std::string(name.substr(5)),
-                            sound = backend.kernels["attention"]](const Case& call) {
+                            sound = backend.kernels["attention"]](Case& call) {
     sound(call);
     misbehave(how, call);
   });

@@ -3,10 +3,37 @@
 #include <fmt/core.h>
 
 #include "properties/core/verdict_text.h"
+#include "properties/search/dropout.h"
 
 namespace kernvet {
 
 namespace {
+
+Trial call_once(Worker& worker, const Case& inputs, const CallSettings& settings) {
+  const auto wanted = [&](std::string_view name) { return contains(settings.extras, name); };
+  const bool strided = worker.info().support_for(*inputs.op).strides;
+  PlacedCase placed(inputs, slots_for(inputs, worker.info(), wanted),
+                    strided ? settings.strides : StrideChoices());
+  const Outcome outcome = worker.call(placed, settings.timeout, settings.threads);
+  switch (outcome.kind) {
+    case Outcome::Kind::unsupported: return {.result = inputs, .skipped = outcome.message};
+    case Outcome::Kind::error:
+      return {inputs, Failure::error, "the kernel raised: " + outcome.message};
+    case Outcome::Kind::crash:
+      return {inputs, Failure::crash, "the kernel crashed: " + outcome.message};
+    case Outcome::Kind::hang: return {inputs, Failure::hang, "the kernel hung: " + outcome.message};
+    case Outcome::Kind::done: break;
+  }
+  auto [result, damage] = placed.collect();
+  for (const std::string_view name : result.stored_outputs()) {
+    if (!contains({outcome.written.begin(), outcome.written.end()}, name))
+      result.tensors.erase(std::string(name));
+  }
+  return {.result = std::move(result),
+          .failure = damage.empty() ? Failure::none : Failure::damage,
+          .problem = damage,
+          .seconds = outcome.seconds};
+}
 
 Relation relation_named(const Descriptor& descriptor) {
   Names known;
@@ -42,30 +69,24 @@ Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
   inputs.options.merge_json(worker.info().declared_options);
   inputs.options.merge_json(own_options);
   for (auto& [name, tensor] : inputs.tensors) tensor = tensor.viewed_as(inputs[name]);  // U8 as FP8
-  const auto wanted = [&](std::string_view name) { return contains(settings.extras, name); };
-  PlacedCase placed(inputs, slots_for(inputs, worker.info(), wanted), settings.strides);
-  const Outcome outcome = worker.call(placed, settings.timeout, settings.threads);
-  switch (outcome.kind) {
-    case Outcome::Kind::unsupported: return {.result = inputs, .skipped = outcome.message};
-    case Outcome::Kind::error:
-      return {inputs, Failure::error, "the kernel raised: " + outcome.message};
-    case Outcome::Kind::crash:
-      return {inputs, Failure::crash, "the kernel crashed: " + outcome.message};
-    case Outcome::Kind::hang: return {inputs, Failure::hang, "the kernel hung: " + outcome.message};
-    case Outcome::Kind::done: break;
+  if (auto objection = worker.info().support_for(*inputs.op).objection(inputs))
+    return {.result = inputs, .skipped = objection};
+  Trial trial = call_once(worker, inputs, settings);
+  if (trial.returned() && !trial.failed() && has_unknown_mask(inputs, worker.info())) {
+    recover_mask(trial, [&](const Case& probe) { return call_once(worker, probe, settings); });
   }
-  auto [result, damage] = placed.collect();
-  return {.result = std::move(result),
-          .failure = damage.empty() ? Failure::none : Failure::damage,
-          .problem = damage,
-          .seconds = outcome.seconds};
+  return trial;
 }
 
 Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) {
   const Names extras = descriptor.fields.flag("extras") ? descriptor.op->outputs : Names();
   const CallSettings settings{timeout, descriptor.strides, extras};
-  Trial trial = execute(worker, generate(descriptor), settings);
-  if (!descriptor.fields.is_default("relation") && trial.returned() && !trial.failed()) {
+  worker.in_flight = to_string(descriptor);
+  const Case inputs = generate(descriptor);
+  Trial trial = execute(worker, inputs, settings);
+  // An unknown RNG may draw another mask for another shape.
+  if (!descriptor.fields.is_default("relation") && trial.returned() && !trial.failed() &&
+      !has_unknown_mask(inputs, worker.info())) {
     execute_relation(worker, relation_named(descriptor), settings, trial);
   }
   return trial;

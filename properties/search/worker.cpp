@@ -12,7 +12,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
+
 #include <system_error>
 
 #include "properties/search/interrupt.h"
@@ -32,8 +32,18 @@ std::string describe_exit(int status) {
   return fmt::format("exit status {}", WEXITSTATUS(status));
 }
 
+bool is_python(const std::string& backend) { return backend.find(".py:") != std::string::npos; }
+
+std::vector<std::string> command_for(const std::string& backend) {
+  if (backend.ends_with(".py")) reject("--backend {0} names no function; write {0}:FUNC", backend);
+  if (!is_python(backend)) return {"/proc/self/exe", std::string(kWorkerFlag), backend};
+  const char* python = std::getenv("KERNVET_PYTHON");
+  return {python != nullptr ? python : "python3", "-m", "kernvet._worker", backend};
+}
+
 pid_t spawn(std::vector<std::string> command, int socket) {
   std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
   for (std::string& argument : command) arguments.push_back(argument.data());
   arguments.push_back(nullptr);
   // Idle OpenMP threads would otherwise spin on the cores that the reference needs. The first
@@ -76,7 +86,15 @@ void serve_if_worker(int argc, char** argv, const BackendLoader& load) {
   std::exit(0);
 }
 
-Worker::Worker(std::string backend) : backend_(std::move(backend)) {
+Worker::Worker(std::string backend, int caller)
+    : backend_(std::move(backend)), is_caller_(caller >= 0) {
+  if (is_caller_) {
+    channel_ = std::make_unique<Channel>(caller);
+    const Channel::Message greeting = await(kStartTimeout);
+    if (greeting.state != Channel::State::received) throw CallerLost();
+    info_ = decode_greeting(greeting.text);
+    return;
+  }
   try {
     start();
   } catch (...) {
@@ -91,16 +109,20 @@ void Worker::start() {
     throw std::system_error(errno, std::generic_category(), "cannot open a socket to the worker");
   }
   channel_ = std::make_unique<Channel>(sockets[0]);
-  process_ = spawn({"/proc/self/exe", std::string(kWorkerFlag), backend_}, sockets[1]);
+  process_ = spawn(command_for(backend_), sockets[1]);
   const Channel::Message greeting = await(kStartTimeout);
   if (greeting.state != Channel::State::received) {
-    reject("backend {} did not start: {}", in_quotes(backend_), describe_exit(stop()));
+    reject("backend {} did not start: {}{}", in_quotes(backend_), describe_exit(stop()),
+           is_python(backend_) ? "\n  It needs the Python package: pip install the repository, "
+                                 "then use its kernvet command"
+                               : "");
   }
   info_ = decode_greeting(greeting.text);
 }
 
 int Worker::stop() {
   int status = 0;
+  if (is_caller_) return status;
   if (process_ > 0) {
     kill(-process_, SIGKILL);  // one that is already exiting keeps its own status
     while (waitpid(process_, &status, 0) < 0 && errno == EINTR) {
@@ -123,10 +145,11 @@ Channel::Message Worker::await(Seconds timeout) {
 }
 
 Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads) {
-  if (process_ < 0) start();
+  if (process_ < 0 && !is_caller_) start();
   channel_->send(encode_request(placed, threads), placed.memory().descriptor());
-  const Channel::Message reply = await(timeout);
+  const Channel::Message reply = await(is_caller_ ? Seconds::max() : timeout);
   if (reply.state == Channel::State::received) return decode_reply(reply.text);
+  if (is_caller_) throw CallerLost();
   const int status = stop();
   if (reply.state == Channel::State::closed) return {Outcome::Kind::crash, describe_exit(status)};
   return {Outcome::Kind::hang, fmt::format("no answer within {:.3g} s", timeout.count())};

@@ -14,15 +14,20 @@ namespace kernvet {
 // Every executable that makes a Worker calls this first in main. In a worker, it never returns.
 void serve_if_worker(int argc, char** argv, const BackendLoader& load);
 
+class CallerLost : public std::exception {};
+
 class Worker {
  public:
   // Throws InvalidInput or Unsupported if the backend does not load.
-  explicit Worker(std::string backend);
+  // With `caller`, a socket, the process at its other end is the worker. That one is never stopped
+  // or timed out, and its death ends the run with CallerLost.
+  explicit Worker(std::string backend, int caller = -1);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker() { stop(); }
 
   const BackendInfo& info() const { return info_; }
+  std::string in_flight;  // the descriptor being run, for whoever reports a lost caller
   // Starts a new process first if the last one is gone. Throws Interrupted.
   Outcome call(const PlacedCase& placed, Seconds timeout, int threads = 0);
   // Ends the process, and with it any state that the kernel kept. Returns its wait status.
@@ -34,6 +39,7 @@ class Worker {
 
   std::string backend_;
   BackendInfo info_;
+  bool is_caller_;
   pid_t process_ = -1;
   std::unique_ptr<Channel> channel_;
 };

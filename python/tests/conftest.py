@@ -1,4 +1,6 @@
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,13 +9,23 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 @pytest.fixture
-def command(tmp_path):
-    """Runs the built executable in a scratch folder; returns its status and all that it printed."""
+def root():
+    return ROOT
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "build/python"), prepend=os.pathsep)
+
+
+@pytest.fixture
+def python():
+    """Runs another interpreter; returns its status and all that it and its children printed."""
 
     def run(*arguments):
         done = subprocess.run(
-            [ROOT / "build/bin/kernvet", *map(str, arguments)],
-            cwd=tmp_path,
+            [sys.executable, *map(str, arguments)],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -22,3 +34,8 @@ def command(tmp_path):
         return done.returncode, done.stdout
 
     return run
+
+
+@pytest.fixture
+def command(python):
+    return lambda *arguments: python("-m", "kernvet", *arguments)

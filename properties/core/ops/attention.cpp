@@ -113,12 +113,27 @@ const Op& attention_op() {
       .plan = plan,
       .reference = expect,
       .generate = attention_inputs,
+      .switches = {{"bias", "bias"},
+                   {"mask", "mask"},
+                   {"alibi_slopes", "alibi"},
+                   {"sinks", "sinks"},
+                   {"keep", "keep"},
+                   {"seqlens_k", "seqlens_k"},
+                   {"q_scale", "fp8"}},
+      .resolve =
+          [](Case& call) {
+            const AttentionArgs args = attention_args(call);
+            call.options.set("scale", validate(args).scale);
+            call.options.set("align",
+                             args.options.align == Align::top_left ? "top_left" : "bottom_right");
+          },
       .relations = attention_relations,
       .mistakes = attention_mistakes,
       .axes = attention_axes,
-      .terms = [](const Case& call, std::string_view output, const std::vector<Shape>& positions) {
-        return reference::attention_terms(attention_args(call), output, positions);
-      }};
+      .terms =
+          [](const Case& call, std::string_view output, const std::vector<Shape>& positions) {
+            return reference::attention_terms(attention_args(call), output, positions);
+          }};
   return op;
 }
 

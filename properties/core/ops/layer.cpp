@@ -181,6 +181,9 @@ const Op& layer_op() {
           },
       .generate = generate_inputs,
       .has_stages = true,
+      .switches = {{"bq", "biases"}, {"rope_cos", "pairs"}},
+      .resolve =
+          [](Case& call) { call.options.set("num_kv_heads", validate(layer_args(call)).kv_heads); },
       .mistakes = mistakes};
   return op;
 }

@@ -102,6 +102,7 @@ const Op& linear_op() {
             return reference::linear(linear_args(call), precision);
           },
       .generate = generate_inputs,
+      .switches = {{"bias", "bias"}, {"x_scale", "fp8"}},
       .terms = terms};
   return op;
 }

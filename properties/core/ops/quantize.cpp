@@ -123,7 +123,10 @@ const Op& quantize_op() {
       .plan = plan,
       .reference = [](const Case& call,
                       const reference::Precision& precision) { return expect(call, precision); },
-      .generate = generate_inputs};
+      .generate = generate_inputs,
+      .switches = {{"given_scale", "given_scale"}, {"amax_history", "history"}},
+      .resolve =
+          [](Case& call) { call.options.set("saturate", quantize_args(call).options.saturate); }};
   return op;
 }
 

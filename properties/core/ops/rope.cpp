@@ -104,6 +104,12 @@ const Op& rope_op() {
             return reference::rope(rope_args(call), precision);
           },
       .generate = generate_inputs,
+      .switches = {{"cos", "tables"}, {"positions", "positions"}},
+      .resolve =
+          [](Case& call) {
+            const RopeArgs args = rope_args(call);
+            call.options.set("rotary_dim", 2 * validate(args).pairs);
+          },
       .mistakes = mistakes,
       .axes = axes};
   return op;

@@ -67,7 +67,7 @@ void draw_sizes(Draw& draw) {
                                                    {4, 7}});
   set_heads(draw, kv_heads, group);
   draw.set("D", head_size());
-  draw.set("Dv", draw.percent(30) ? head_size() : draw.size("D"));
+  draw.set("Dv", draw.percent(30) && !draw.is_pinned("D") ? head_size() : draw.size("D"));
   draw_lengths(draw);
 
   const auto cost = [&] {
@@ -79,7 +79,7 @@ void draw_sizes(Draw& draw) {
   };
   // Which sizes give way varies, so that long sequences still meet every batch, group and width.
   if (draw.percent(50)) draw.fit({"B"}, kBudget, cost);
-  if (draw.percent(50)) draw.fit({"D", "Dv"}, 4 * kBudget, cost);
+  if (draw.percent(50) && !draw.is_pinned("D")) draw.fit({"D", "Dv"}, 4 * kBudget, cost);
   while (!draw.is_pinned("Hq") && draw.size("Hq") > 1 && cost() > kBudget) {
     const Index heads = draw.size("Hkv"), ratio = draw.size("Hq") / heads;
     if (ratio >= 200 && draw.size("D") + draw.size("Dv") > 32 && !draw.is_pinned("D")) {

@@ -1,0 +1,38 @@
+"""Checks a Triton kernel under Triton's CPU interpreter: python examples/triton_rmsnorm.py"""
+
+import os
+from typing import Any
+
+os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it on import
+
+import torch
+import triton
+import triton.language as tl
+
+import kernvet
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def normalize_row(x: Any, gamma: Any, out: Any, width: Any, eps: Any, block: tl.constexpr) -> None:
+    columns = tl.arange(0, block)
+    inside = columns < width
+    offsets = tl.program_id(0).to(tl.int64) * width + columns
+    row = tl.load(x + offsets, mask=inside, other=0.0).to(tl.float32)
+    rstd = 1 / tl.sqrt(tl.sum(row * row) / width + eps)
+    weight = tl.load(gamma + columns, mask=inside, other=0.0).to(tl.float32)
+    tl.store(out + offsets, row * rstd * weight, mask=inside)
+
+
+# The interpreter takes milliseconds for each row.
+@kernvet.declare(backward=False, dtypes=["f32", "f16"], sizes={"T": [1, 3, 9]})
+def rmsnorm(x: torch.Tensor, gamma: torch.Tensor, eps: float) -> torch.Tensor:
+    x, gamma, width = x.contiguous(), gamma.contiguous(), x.shape[-1]
+    out = torch.empty_like(x)
+    normalize_row[(x.numel() // width,)](x, gamma, out, width, eps, triton.next_power_of_2(width))
+    return out
+
+
+if __name__ == "__main__":
+    report = kernvet.check("rmsnorm", rmsnorm, cases=100, seed=1)
+    print(report)
+    raise SystemExit(0 if report.ok else 1)

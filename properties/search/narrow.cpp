@@ -1,0 +1,47 @@
+#include "properties/search/narrow.h"
+
+#include <algorithm>
+
+namespace kernvet {
+namespace {
+
+void narrow_types(const Support& support, Limits& limits) {
+  std::vector<DType> declared;
+  declared.reserve(support.dtypes.size());
+  for (const std::string& name : support.dtypes) declared.push_back(dtype_named(name).value());
+  std::vector<DType> both = limits.dtypes;
+  std::erase_if(both, [&](DType dtype) { return std::ranges::count(declared, dtype) == 0; });
+  // With nothing in common, the user's types are drawn and counted as skipped.
+  if (!declared.empty() && (limits.dtypes.empty() || !both.empty()))
+    limits.dtypes = limits.dtypes.empty() ? declared : both;
+}
+
+}  // namespace
+
+Limits narrowed(Limits limits, const Op& op, const BackendInfo& backend) {
+  const Support& support = backend.support_for(op);
+  limits.pinned.insert(support.fixed.begin(), support.fixed.end());
+  limits.dense = limits.dense || !support.strides;
+  narrow_types(support, limits);
+  if (!support.accepts) return limits;
+
+  const Descriptor defaults(op);
+  const auto pin = [&](const Options& group, std::string_view name) {
+    if (group.knows(name)) limits.pinned.try_emplace(std::string(name), 1, group.text(name));
+  };
+  for (const std::string_view name : defaults.options.names()) {
+    if (!support.takes(name) && !is_told_otherwise(name)) pin(defaults.options, name);
+  }
+  for (const auto& [input, field] : op.switches) {
+    if (!support.takes(input)) pin(defaults.fields, field);
+  }
+  if (!support.takes("d_out")) pin(defaults.fields, "backward");
+  // Mixed types and weights by head are for kernels that ask for them by `fixed`.
+  for (const char* field : {"f32_bias", "f32_gamma", "split"}) pin(defaults.fields, field);
+  if (contains(op.inputs, "cu_seqlens_q") && !support.takes("cu_seqlens_q")) {
+    limits.pinned.try_emplace("layout", std::vector<std::string>{"bhsd", "bshd"});
+  }
+  return limits;
+}
+
+}  // namespace kernvet

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "properties/core/backend.h"
+#include "properties/search/draw.h"
+
+namespace kernvet {
+
+// The user's limits, narrowed to what a backend declares. The user's own pins stand.
+Limits narrowed(Limits limits, const Op& op, const BackendInfo& backend);
+
+}  // namespace kernvet

@@ -1,0 +1,80 @@
+"""Between torch or NumPy and the (bits, type name) pairs that _core takes, without copying."""
+
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from kernvet import _core
+
+Bits = tuple[Any, str]
+
+# torch, NumPy and ml_dtypes agree on these names.
+LIBRARY_NAMES = {
+    "f64": "float64",
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
+    "e4m3fnuz": "float8_e4m3fnuz",
+    "e5m2fnuz": "float8_e5m2fnuz",
+    "bool": "bool",
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+OWN_NAMES = {theirs: ours for ours, theirs in LIBRARY_NAMES.items()}
+
+
+def is_torch(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def dtype_name(dtype: object) -> str:
+    """Of "bf16", "bfloat16", torch.bfloat16, numpy.float32 and the like."""
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    if name not in LIBRARY_NAMES and name not in OWN_NAMES:
+        raise ValueError(f"unknown dtype {dtype!r}; known: {', '.join(LIBRARY_NAMES)}")
+    return OWN_NAMES.get(name, name)
+
+
+def to_bits(value: Any) -> Bits:
+    if is_torch(value):
+        integers = getattr(sys.modules["torch"], f"int{8 * value.element_size()}")
+        return value.detach().resolve_neg().cpu().view(integers), dtype_name(value.dtype)
+    array = np.asarray(value)
+    if not array.dtype.isnative or not array.flags.aligned:
+        array = array.astype(array.dtype.newbyteorder("="))
+    return array.view(f"i{array.itemsize}"), dtype_name(array.dtype.name)
+
+
+def all_to_bits(tensors: Mapping[str, Any]) -> dict[str, Bits]:
+    return {name: to_bits(value) for name, value in tensors.items() if value is not None}
+
+
+def as_numpy(bits: Bits) -> Any:
+    import ml_dtypes
+
+    name = LIBRARY_NAMES[bits[1]]
+    return bits[0].view(getattr(ml_dtypes, name, name))
+
+
+def as_torch(bits: Bits) -> Any:
+    import torch
+
+    return torch.from_numpy(bits[0]).view(getattr(torch, LIBRARY_NAMES[bits[1]]))
+
+
+def to_json(options: object) -> str:
+    """Also takes NumPy's and torch's scalars."""
+    return json.dumps(options, default=lambda value: value.tolist())
+
+
+def split_arguments(op: str, /, **arguments: Any) -> tuple[dict[str, Any], str]:
+    """The op's input tensors, and everything else as its options. None means absent."""
+    inputs = _core.describe(op)[0]
+    given = {name: value for name, value in arguments.items() if value is not None}
+    options = {name: value for name, value in given.items() if name not in inputs}
+    return {name: value for name, value in given.items() if name in inputs}, to_json(options)

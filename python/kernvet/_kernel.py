@@ -1,0 +1,231 @@
+"""A Python function as a backend: what it declares, and one call of it."""
+
+import contextlib
+import inspect
+import json
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kernvet import _core
+from kernvet._arrays import Bits, as_numpy, as_torch, dtype_name, is_torch, to_json
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What `check` and `declare` take; docs/your-kernel.md explains each."""
+
+    dtypes: Sequence[object] = ()
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    head_dims: Sequence[int] = ()
+    backward: bool = True
+    strides: bool = True
+    arrays: str = "torch"
+    device: str = "cpu"
+    precision: str = ""
+    conventions: str | Sequence[str] = ""
+    deterministic: bool = False
+    philox_dropout: bool = False
+
+    def pins(self) -> dict[str, list[str]]:
+        sizes = {"D": self.head_dims, **self.sizes}
+        pins = {name: [str(size) for size in choices] for name, choices in sizes.items() if choices}
+        return pins | {name: [to_json(value)] for name, value in self.fixed.items()}
+
+
+def declare(**settings: Any) -> Callable[[Function], Function]:
+    """Attaches the settings of `check` to a function, for `--backend FILE.py:FUNC` too."""
+    Settings(**settings)  # refuses unknown ones here
+
+    def attach(function: Function) -> Function:
+        function.kernvet_settings = settings  # type: ignore[attr-defined]
+        return function
+
+    return attach
+
+
+class PythonKernel:
+    def __init__(self, function: Callable[..., Any], **settings: Any) -> None:
+        self.function = function
+        self.settings = Settings(**{**getattr(function, "kernvet_settings", {}), **settings})
+        self.parameters = inspect.signature(function).parameters
+        self.name = getattr(function, "__name__", type(function).__name__)
+        if self.settings.arrays not in ("torch", "numpy"):
+            raise ValueError(f"arrays is {self.settings.arrays!r}, expected 'torch' or 'numpy'")
+        if self.settings.arrays == "torch":
+            self._require_torch()
+
+    def _require_torch(self) -> None:
+        try:
+            import torch
+        except ImportError as error:
+            raise ValueError(
+                "torch is not installed; install it, or pass arrays='numpy'"
+            ) from error
+        if torch.device(self.settings.device).type == "cuda" and not torch.cuda.is_available():
+            raise _core.Unsupported(f"device is {self.settings.device!r}, but torch finds no GPU")
+
+    def named(self, op: str) -> list[str]:
+        """The inputs and options that the function takes; with **kwargs, all of them."""
+        inputs, _, _, options = _core.describe(op)
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
+        return [name for name in inputs + options if takes_all or name in self.parameters]
+
+    def misfit(self, op: str) -> str | None:
+        """Why the function cannot be a kernel of this op."""
+        inputs, _, operands, options = _core.describe(op)
+        for name, each in self.parameters.items():
+            is_required = each.default is each.empty and each.kind not in (
+                each.VAR_KEYWORD,
+                each.VAR_POSITIONAL,
+            )
+            if is_required and name not in inputs + options:
+                passed = ", ".join(inputs + options)
+                return f"{self.name} needs {name!r}, but {op} passes only: {passed}"
+        if missing := [name for name in operands if name not in self.named(op)]:
+            return f"{self.name} must take the arguments {', '.join(missing)} by name"
+        return None
+
+    def declaration(self, ops: Sequence[str]) -> str:
+        settings = self.settings
+        support = {}
+        for op in ops:
+            accepts = [name for name in self.named(op) if name != "d_out"]
+            can_differentiate = settings.arrays == "torch" or "d_out" in self.named(op)
+            if settings.backward and can_differentiate and "d_out" in _core.describe(op)[0]:
+                accepts.append("d_out")
+            support[op] = {
+                "accepts": accepts,
+                "outputs": [],
+                "dtypes": [dtype_name(dtype) for dtype in settings.dtypes],
+                "fixed": settings.pins(),
+                "strides": settings.strides,
+            }
+        options = {
+            "precision": settings.precision,
+            "conventions": settings.conventions,
+            "deterministic": settings.deterministic,
+        }
+        return to_json(
+            {
+                "name": self.name,
+                "summary": f"Python, {settings.arrays} on {settings.device}",
+                "ops": ops,
+                "options": to_json({name: value for name, value in options.items() if value}),
+                "writes_f64": False,
+                "own_dropout": not settings.philox_dropout,
+                "support": support,
+            }
+        )
+
+    def __call__(
+        self, op: str, tensors: Mapping[str, Bits], options: str
+    ) -> tuple[str, str, list[str]]:
+        try:
+            return "done", "", self._run(op, tensors, json.loads(options))
+        except _core.Unsupported as reason:
+            return "unsupported", str(reason) or "it raised kernvet.Unsupported", []
+        except Exception as error:
+            frames = error.__traceback__
+            while frames is not None and frames.tb_frame.f_code.co_filename == __file__:
+                frames = frames.tb_next
+            summary = "".join(traceback.format_exception_only(error)).strip()
+            return "error", "\n".join([summary, *traceback.format_tb(frames)]), []
+
+    def _run(self, op: str, bits: Mapping[str, Bits], options: dict[str, Any]) -> list[str]:
+        input_names, output_names, _, _ = _core.describe(op)
+        with_torch = self.settings.arrays == "torch"
+        shared = {name: (as_torch if with_torch else as_numpy)(each) for name, each in bits.items()}
+        inputs = {name: self._on_device(shared[name]) for name in input_names if name in shared}
+        named = self.named(op)
+        by_autograd = with_torch and "d_out" in inputs and "d_out" not in named
+        leaves = [name for name in inputs if by_autograd and "d_" + name in shared]
+        for name in leaves:
+            inputs[name] = inputs[name].detach().requires_grad_()
+        values = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in options.items()
+        }
+        with self._seeded(options.get("seed", 0)):
+            results = self.function(**{name: inputs.get(name, values.get(name)) for name in named})
+            results = _by_name(results, output_names)
+            if leaves:
+                results = _gradients(results, inputs, leaves) | results
+        for name, result in results.items():
+            if name in shared:
+                _store(name, result, shared[name])
+        if not results.keys() & shared.keys():
+            raise TypeError(f"it returned none of {', '.join(output_names)}")
+        return list(results)
+
+    def _on_device(self, tensor: Any) -> Any:
+        """The same strides, over a copy of the memory that they span."""
+        if self.settings.device == "cpu" or not is_torch(tensor):
+            return tensor
+        span = 1 + sum(
+            (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+        memory = tensor.as_strided([span if tensor.numel() else 0], [1]).to(self.settings.device)
+        return memory.as_strided(tensor.shape, tensor.stride())
+
+    @contextlib.contextmanager
+    def _seeded(self, seed: int) -> Iterator[None]:
+        """Seeds torch's generator for one call, so that its dropout repeats; gradients are on."""
+        if self.settings.arrays != "torch":
+            yield
+            return
+        import torch
+
+        on_cpu = self.settings.device == "cpu"
+        with torch.random.fork_rng([] if on_cpu else None), torch.enable_grad():
+            (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
+            yield
+
+
+def _by_name(results: Any, known: Sequence[str]) -> dict[str, Any]:
+    if results is None or isinstance(results, tuple | list):
+        raise TypeError(
+            f"it returned {type(results).__name__}; return `out`, or a dict of outputs by name"
+        )
+    named = dict(results) if isinstance(results, Mapping) else {"out": results}
+    if unknown := [name for name in named if name not in known]:
+        raise TypeError(f"it returned {unknown}, but the outputs are: {', '.join(known)}")
+    return {name: value for name, value in named.items() if value is not None}
+
+
+def _gradients(
+    results: Mapping[str, Any], inputs: Mapping[str, Any], leaves: Sequence[str]
+) -> dict[str, Any]:
+    import torch
+
+    out = results.get("out")
+    if out is None or not getattr(out, "requires_grad", False):
+        if inputs["d_out"].numel() == 0:
+            return {}
+        raise TypeError("`out` has no gradient; for a forward-only kernel, pass backward=False")
+    gradients = torch.autograd.grad(
+        out, [inputs[name] for name in leaves], inputs["d_out"], materialize_grads=True
+    )
+    return {"d_" + name: gradient for name, gradient in zip(leaves, gradients, strict=True)}
+
+
+def _store(name: str, result: Any, target: Any) -> None:
+    # One scale may come in any shape.
+    if tuple(result.shape) != tuple(target.shape) and not (
+        name == "scale" and np.prod(result.shape) == np.prod(target.shape) == 1
+    ):
+        raise TypeError(f"{name} has shape {list(result.shape)}, expected {list(target.shape)}")
+    if name == "codes" and "uint8" in str(result.dtype):
+        result = result.view(target.dtype)
+    if is_torch(target):
+        import torch
+
+        target.copy_(torch.as_tensor(result).detach().reshape(target.shape))
+    else:
+        target[...] = np.reshape(result, target.shape)

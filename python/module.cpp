@@ -1,0 +1,168 @@
+// kernvet._core. A tensor crosses as (array, dtype name): the array holds its bits as integers of
+// the same size, which DLPack carries without a copy whatever the type.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "optimized/cpu/layer.h"
+#include "properties/core/case_file.h"
+#include "properties/core/cpu_backend.h"
+#include "properties/core/diagnosis.h"
+#include "properties/core/protocol.h"
+#include "properties/core/tensor_names.h"
+#include "properties/core/verdict_text.h"
+#include "reference/spec/error.h"
+
+namespace nb = nanobind;
+
+namespace kernvet {
+namespace {
+
+using Given = std::map<std::string, std::pair<nb::ndarray<nb::ro, nb::device::cpu>, std::string>>;
+using Returned = std::map<std::string, std::pair<nb::ndarray<nb::numpy>, std::string_view>>;
+
+// The tensors borrow the caller's memory.
+Case case_of(const std::string& op, const Given& given, const std::string& options) {
+  io::TensorFile file{.metadata = {{"op", op}, {"options", options}}};
+  for (const auto& [name, typed] : given) {
+    const auto& array = typed.first;
+    Tensor& tensor =
+        file.tensors[name] = {{const_cast<void*>(array.data()), dtype_named(typed.second).value()}};
+    for (std::size_t axis = 0; axis < array.ndim(); ++axis) {
+      tensor.shape.push_back(static_cast<Index>(array.shape(axis)));
+      tensor.strides.push_back(array.stride(axis));
+    }
+  }
+  const CaseFile result = to_case(std::move(file));
+  if (!result.warnings.empty()) {
+    const auto& [name, tensor] = *result.others.tensors.begin();
+    reject_unknown("tensor", name, tensor_names(*result.contents.op));
+  }
+  return result.contents;
+}
+
+void add(const std::string& name, const Tensor& tensor, Returned& to) {
+  const nb::capsule owner(new std::shared_ptr<void>(tensor.owner), [](void* held) noexcept {
+    delete static_cast<std::shared_ptr<void>*>(held);
+  });
+  const std::vector<std::size_t> shape(tensor.shape.begin(), tensor.shape.end());
+  const nb::dlpack::dtype bits{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Int),
+                               static_cast<std::uint8_t>(8 * size_of(tensor.dtype)), 1};
+  to[name] = {nb::ndarray<nb::numpy>(tensor.data, shape.size(), shape.data(), owner,
+                                     tensor.strides.begin(), bits),
+              name_of(tensor.dtype)};
+}
+
+// Unwinds the worker loop without being taken for the kernel's own failure.
+struct Abandoned {
+  nb::python_error error;
+};
+
+// `kernel(op, tensors, options)` writes the outputs, and returns (status, message, names written).
+void serve_python(int socket, const std::string& declaration, const nb::callable& kernel) {
+  const Kernel call_python = [&](Case& call) {
+    const nb::gil_scoped_acquire gil;
+    Returned tensors;
+    for (const auto& [name, tensor] : call.tensors) add(name, tensor, tensors);
+    std::tuple<std::string, std::string, std::vector<std::string>> reply;
+    try {
+      reply = nb::cast<decltype(reply)>(
+          kernel(call.op->name, tensors, with_defaults_resolved(call).options.to_json()));
+    } catch (const nb::python_error& error) {
+      throw Abandoned{error};
+    }
+    const auto& [status, message, written] = reply;
+    if (status == "unsupported") throw Unsupported(message);
+    if (status == "error") throw std::runtime_error(message);
+    for (const std::string_view name : call.stored_outputs()) {
+      if (!contains({written.begin(), written.end()}, name)) call.tensors.erase(std::string(name));
+    }
+  };
+  const auto load = [&] {
+    const BackendInfo info = decode_greeting(declaration);
+    Backend backend{info};
+    backend.info.ops.clear();
+    for (const std::string& op : info.ops) backend.add(op, call_python, info.support.at(op));
+    return backend;
+  };
+  const auto check_signals = [] {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw Abandoned{nb::python_error()};
+  };
+  try {
+    const nb::gil_scoped_release released;
+    serve(Channel(socket), load, check_signals);
+  } catch (const Abandoned& abandoned) {
+    throw abandoned.error;
+  }
+}
+
+// Empty if the outputs pass.
+std::string complaint_about(const Case& call) {
+  if (call.stored_outputs().empty()) return "nothing was checked: no output is given";
+  const Verdict verdict = judge(call);
+  if (verdict.ok())
+    return verdict.weak() ? "nothing was checked: outputs of all zeros would pass too" : "";
+  return std::string(call.op->name) + " is wrong\n" + describe_failures(verdict, "  ") +
+         describe(diagnose(call), "  ");
+}
+
+}  // namespace
+}  // namespace kernvet
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nanobind's signature
+  using namespace kernvet;
+  using Text = const std::string&;
+  const nb::exception<Unsupported> unsupported(module, "Unsupported");
+  nb::class_<cpu::LayerWorkspace>(module, "LayerWorkspace").def(nb::init<>());
+
+  module.def("op_names", [] {
+    Names names;
+    for (const Op* op : all_ops()) names.push_back(op->name);
+    return names;
+  });
+  module.def("describe", [](Text name) {
+    const Op& op = op_named(name);
+    return std::tuple(op.inputs, op.outputs, op.operands, Options(op.options).names());
+  });
+  module.def("plan", [](Text op, const Given& tensors, Text options) {
+    const Case call = case_of(op, tensors, options);
+    std::map<std::string, std::pair<std::string_view, Integers>> slots;
+    for (const OutputSlot& slot : call.op->plan(call)) {
+      if (!slot.extra)
+        slots[slot.name] = {name_of(slot.dtype), {slot.shape.begin(), slot.shape.end()}};
+    }
+    return slots;
+  });
+  module.def("reference", [](Text op, const Given& tensors, Text options) {
+    Case inputs = case_of(op, tensors, options).inputs_only();
+    inputs.options.reset("sample_rows");
+    Returned results;
+    for (const auto& [name, expected] : run_reference(inputs, reference::float64_precision()))
+      add(name, expected.value, results);
+    return results;
+  });
+  module.def("complaint", [](Text op, const Given& tensors, Text options) {
+    Case call = case_of(op, tensors, options);
+    for (auto& [name, tensor] : call.tensors) tensor = Tensor::dense_copy(tensor);
+    const nb::gil_scoped_release released;
+    return complaint_about(call);
+  });
+  module.def("save", [](Text path, Text op, const Given& tensors, Text options) {
+    write_case(path, case_of(op, tensors, options));
+  });
+  module.def("run_cpu", [](Text op, const Given& tensors, Text options, bool backward,
+                           cpu::LayerWorkspace& saved, int threads) {
+    const Case call = case_of(op, tensors, options);
+    const nb::gil_scoped_release released;
+    cpu::set_threads(threads);
+    run_cpu_pass(call, backward, saved);
+  });
+  module.def("serve", serve_python);
+}

@@ -1,0 +1,66 @@
+import runpy
+from inspect import Parameter, Signature
+
+import pytest
+
+import kernvet
+
+torch = pytest.importorskip("torch", reason="install requirements/peers.txt into .venv")
+
+
+@pytest.mark.parametrize("op", ["attention", "rmsnorm", "rope", "swiglu", "linear", "layer"])
+def test_our_torch_functions_pass_with_gradients_by_autograd(op):
+    def ours(**arguments):
+        return getattr(kernvet.torch, op)(**arguments)
+
+    # Everything by name but d_out, so that gradients come by autograd, and FP8, which has none.
+    inputs, _, _, options = kernvet._core.describe(op)
+    names = [name for name in inputs + options if name != "d_out" and "_scale" not in name]
+    ours.__signature__ = Signature([Parameter(name, Parameter.KEYWORD_ONLY) for name in names])
+    report = kernvet.check(op, ours, cases=50, seed=1, philox_dropout=True)
+    assert report.ok and report.skipped == 0, report
+
+
+def test_quantize_and_scaled_matmul():
+    a, b = torch.randn(5, 70), torch.randn(3, 70, dtype=torch.bfloat16)
+    (a_codes, a_scale), (b_codes, b_scale) = (
+        kernvet.torch.quantize(x, block=(1, 32)) for x in (a, b)
+    )
+    kernvet.assert_close("quantize", {"x": a}, {"codes": a_codes, "scale": a_scale}, block=(1, 32))
+    inputs = {"a": a_codes, "b": b_codes, "a_scale": a_scale, "b_scale": b_scale}
+    blocks = {"a_block": (1, 32), "b_block": (1, 32)}
+    kernvet.assert_close(
+        "scaled_matmul", inputs, kernvet.torch.scaled_matmul(**inputs, **blocks), **blocks
+    )
+
+
+def test_a_wrong_backward_is_found_and_a_missing_one_is_named():
+    def swiglu(gate, up):
+        return (gate.float() * torch.sigmoid(gate.float()).detach() * up).to(gate.dtype)
+
+    assert "d_gate" in str(kernvet.check("swiglu", swiglu, seed=1)).split("\n")[3]
+    assert kernvet.check("swiglu", swiglu, seed=1, cases=30, backward=False).ok
+    assert "pass backward=False" in str(
+        kernvet.check("swiglu", lambda gate, up: swiglu(gate, up).detach(), seed=1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "name", "settings"),
+    [
+        ("attention", "math_attention", {}),
+        ("attention", "flash_attention", {"dtypes": [torch.float32]}),
+        ("rmsnorm", "rms_norm", {}),
+        ("linear", "linear", {}),
+    ],
+)
+def test_pytorch_examples_pass(root, op, name, settings):
+    function = runpy.run_path(str(root / "examples/pytorch_kernels.py"))[name]
+    report = kernvet.check(op, function, cases=60, seed=1, **settings)
+    assert report.ok, report
+
+
+def test_the_triton_example_passes(root, python):
+    pytest.importorskip("triton")
+    status, output = python(root / "examples/triton_rmsnorm.py")
+    assert status == 0 and "100 cases run" in output, output
