@@ -46,7 +46,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def main() -> None:
     print(f"PyTorch {torch.__version__}")
-    print(kernvet.check("attention", math_attention, seed=1))
+    print(kernvet.check("attention", math_attention, seed=1, cases=100))
     print(kernvet.check("attention", flash_attention, seed=1, dtypes=["f32"]))
     print(kernvet.check("attention", flash_attention, seed=1, dtypes=["bf16"], backward=False))
     print(kernvet.check("rmsnorm", rms_norm, seed=1))

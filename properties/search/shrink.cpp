@@ -18,6 +18,9 @@ std::vector<Index> smaller(Index value, Index least) {
   std::vector<Index> values;
   // The smallest few, since a size may have to divide another, or be even.
   for (Index small = least; small < std::min(value, least + 4); ++small) values.push_back(small);
+  // The same remainder over one tile, for a fault of the last one.
+  for (Index tile = 8; tile + value % tile < value; tile *= 2)
+    values.push_back(tile + value % tile);
   if (value > least) {
     rc::seq::forEach(rc::shrink::towards(value, least),
                      [&](Index each) { values.push_back(each); });
