@@ -1,7 +1,5 @@
 #include "properties/search/check.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <deque>
 #include <future>
@@ -49,9 +47,6 @@ class Judges {
     pending_.push_back(
         std::async(std::launch::async, [descriptor, trial = std::move(trial)]() mutable {
           reference::use_one_thread_here();
-          // On Linux this is per thread. A kernel's threads wait for each other, so one that loses
-          // its core to a judge stalls them all.
-          setpriority(PRIO_PROCESS, 0, 19);
           examine(trial);
           return Judged{descriptor, std::move(trial)};
         }));
