@@ -18,7 +18,7 @@ else()
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
   file(MAKE_DIRECTORY ${package})
   file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
-  file(GLOB sources CONFIGURE_DEPENDS kernvet/*.py)
+  file(GLOB sources kernvet/*.py)  # after adding one, configure again
   foreach(source ${sources})
     get_filename_component(name ${source} NAME)
     file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)

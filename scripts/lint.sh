@@ -16,5 +16,5 @@ echo "clang-tidy"
 # Highway's sources are the same text for every SIMD target, so one target is enough.
 files '*.cpp' | xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" \
   clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option \
-  --extra-arg=-DHWY_COMPILE_ONLY_STATIC 2>&1 | { grep -v 'warnings\? generated\.$' || true; }
+  --extra-arg=-DHWY_COMPILE_ONLY_STATIC 2>&1 | { grep --line-buffered -v 'warnings\? generated\.$' || true; }
 files '*.c' | xargs -0 -I {} clang-tidy --quiet {} -- -Iinclude
