@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "reference/number_format.h"
 #include "reference/spec/error.h"
 
 namespace kernvet {
@@ -24,12 +23,6 @@ bool reproduces(const Mistake& mistake, const OutputVerdict& failure) {
   if (own == verdict.outputs.end() || own->wrong > 0 || own->weak) return false;
   // A mistake in one pass leaves the other pass's outputs fitting neither version.
   return verdict.ok() || (failure.wrong >= kConvincingElements && !own->zero);
-}
-
-Tensor reciprocal_of(const TensorView& scale) {
-  const Tensor result = reference::converted(scale, DType::f64);
-  for (Index i = 0; i < result.elements(); ++i) result.as<double>()[i] = 1 / result.as<double>()[i];
-  return result;
 }
 
 std::vector<Mistake> inverted_scales(const Case& call) {

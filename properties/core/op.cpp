@@ -34,6 +34,12 @@ Case Case::inputs_only() const {
   return inputs;
 }
 
+Tensor reciprocal_of(const TensorView& scales) {
+  Tensor result = reference::converted(scales, DType::f64);
+  for (double& scale : std::span(result.as<double>(), result.elements())) scale = 1 / scale;
+  return result;
+}
+
 Case with_defaults_resolved(Case call) {
   if (call.op->resolve != nullptr) call.op->resolve(call);
   for (const std::string_view name : call.options.names())
@@ -41,13 +47,13 @@ Case with_defaults_resolved(Case call) {
   return call;
 }
 
-reference::Expectations run_reference(Case call, const reference::Precision& precision) {
-  for (auto& [name, tensor] : call.tensors) {
-    if (!name.ends_with("_scale") || !call.has_convention("inverse_scale")) continue;
-    tensor = reference::converted(tensor, DType::f64);
-    for (double& scale : std::span(tensor.as<double>(), tensor.elements())) scale = 1 / scale;
+reference::Expectations run_reference(const Case& call, const reference::Precision& precision) {
+  if (!call.has_convention("inverse_scale")) return call.op->reference(call, precision);
+  Case plain = call;
+  for (const auto& [name, tensor] : call.tensors) {
+    if (name.ends_with("_scale")) plain.tensors[name] = reciprocal_of(tensor);
   }
-  return call.op->reference(call, precision);
+  return call.op->reference(plain, precision);
 }
 
 const Op& op_named(std::string_view name) {

@@ -82,11 +82,13 @@ struct Case {
   Case inputs_only() const;
 };
 
+Tensor reciprocal_of(const TensorView& scales);  // in float64
+
 // With every option set, for an outside kernel.
 Case with_defaults_resolved(Case call);
 
 // The op's reference, under the conventions that the case declares.
-reference::Expectations run_reference(Case call, const reference::Precision& precision);
+reference::Expectations run_reference(const Case& call, const reference::Precision& precision);
 
 const std::vector<const Op*>& all_ops();
 const Op& op_named(std::string_view name);  // throws InvalidInput
