@@ -13,7 +13,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 find_program(KERNVET_CCACHE ccache)
 if(KERNVET_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${KERNVET_CCACHE})
+  # Relative paths let another checkout, or pip's copy of this one, use the same cache entries.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${KERNVET_CCACHE})
 endif()
 
 # No -march=native and no -ffast-math: one binary runs on any CPU, and NaN must survive.
