@@ -8,6 +8,7 @@ option(KERNVET_WERROR "Treat compiler warnings as errors" OFF)
 option(KERNVET_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 include(cmake/Settings.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
 
 find_package(fmt REQUIRED)
@@ -22,7 +23,7 @@ endif()
 # Each folder links only to those above it.
 add_subdirectory(reference/spec)
 add_subdirectory(reference)
-add_subdirectory(optimized/cpu)
+add_subdirectory(optimized)
 add_subdirectory(fixtures/io)
 add_subdirectory(properties/core)
 add_subdirectory(properties/search)

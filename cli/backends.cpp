@@ -17,6 +17,9 @@ Exit backends_command() {
         fmt::print("{:<14} one SIMD target: cpu:{}\n", "",
                    fmt::join(cpu::simd_targets(), ", cpu:"));
       }
+      if (name == "cuda") fmt::print("{:<14} without cuBLASLt: cuda:own\n", "");
+      if (name == "cuda-emulated")
+        fmt::print("{:<14} as another GPU: cuda-emulated:sm_80, cuda-emulated:sm_89\n", "");
     } catch (const Unsupported& reason) {
       fmt::print("{:<14} unavailable: {}\n", name, reason.what());
     }

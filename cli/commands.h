@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "optimized/cuda/tile_plan.h"
 #include "properties/core/backend.h"
 #include "properties/core/case_file.h"
 
@@ -64,6 +65,17 @@ struct FaultsArguments {
   bool quick = false;
 };
 Exit faults_command(const FaultsArguments& arguments);
+
+struct TilesArguments {
+  std::string gpu = "sm_90";
+  std::string dtype = "bf16";
+  Index head_dim = 128;
+  std::optional<Index> value_dim;
+  bool backward = false;
+  bool warp_specialized = false;
+  cuda::TileRequest request;  // what the fields above do not say
+};
+Exit tiles_command(const TilesArguments& arguments);
 
 Exit backends_command();
 

@@ -124,6 +124,29 @@ CLI::App* add_faults(CLI::App& app, FaultsArguments& to) {
   return command;
 }
 
+CLI::App* add_tiles(CLI::App& app, TilesArguments& to) {
+  CLI::App* command =
+      app.add_subcommand("tiles", "Print the CUDA attention tile plan for a problem and a GPU");
+  cuda::TileOverrides& with = to.request.overrides;
+  command->add_option("--gpu", to.gpu, "sm_80, sm_89 or sm_90")->capture_default_str();
+  command->add_option("--dtype", to.dtype, "Of q, k and v")->capture_default_str();
+  command->add_option("--head-dim", to.head_dim, "D")->capture_default_str();
+  command->add_option("--value-dim", to.value_dim, "Dv (default: D)");
+  command->add_option("--rows", to.request.rows, "Queries times the GQA ratio (default: many)")
+      ->check(CLI::Range(1, 1 << 29));
+  command->add_flag("--backward", to.backward, "The backward pass");
+  command->add_flag("--bias", to.request.bias, "With a bias or a mask");
+  command->add_flag("--dropout", to.request.dropout, "With dropout");
+  command->add_flag("--warp-specialized", to.warp_specialized, "FlashAttention-3's algorithm");
+  command->add_option("--bm", with.queries, "Overrides the queries of a block");
+  command->add_option("--bn", with.keys, "Overrides the keys of a block");
+  command->add_option("--bk", with.k_step, "Overrides the K step");
+  command->add_option("--wm", with.warp_queries, "Overrides the queries of a warp");
+  command->add_option("--wn", with.warp_keys, "Overrides the keys of a warp");
+  command->add_option("--stages", with.stages, "Overrides the pipeline's stages");
+  return command;
+}
+
 Exit dispatch(int argc, char** argv) {
   CLI::App app("Checks transformer kernels against a float64 reference.", "kernvet");
   app.set_version_flag("--version", "kernvet " KERNVET_VERSION);
@@ -133,11 +156,13 @@ Exit dispatch(int argc, char** argv) {
   VerifyArguments verify;
   RunArguments run;
   FaultsArguments faults;
+  TilesArguments tiles;
   const std::vector<std::pair<const CLI::App*, std::function<Exit()>>> commands{
       {add_check(app, check), [&] { return check_command(check); }},
       {add_verify(app, verify), [&] { return verify_command(verify); }},
       {add_run(app, run), [&] { return run_command(run); }},
       {add_faults(app, faults), [&] { return faults_command(faults); }},
+      {add_tiles(app, tiles), [&] { return tiles_command(tiles); }},
       {app.add_subcommand("backends", "List what can run here"), backends_command}};
   try {
     app.parse(argc, argv);

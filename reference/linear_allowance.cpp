@@ -8,8 +8,11 @@ namespace kernvet::reference {
 
 Error matmul_error(const Matrix& a, const Matrix& b, const Matrix& total,
                    const Precision& precision) {
-  Error error =
-      product_error(precision, summed_magnitude(a, b), product(a.square(), b.square()), a.cols());
+  const Matrix magnitude = summed_magnitude(a, b), squares = product(a.square(), b.square());
+  Error error = product_error(precision, magnitude, squares, a.cols());
+  // Each run's error is relative to its own sum, so all runs together err as one run of the whole.
+  if (precision.fp8_sums)
+    error.drift += summation_drift(0x1p-13, magnitude, squares, std::min<Index>(a.cols(), 128));
   // Two scales and alpha, folded and applied; and products that are flushed to zero.
   error.drift += 4 * precision.roundoff() * total.abs() +
                  static_cast<double>(a.cols()) * precision.accumulator_underflow();

@@ -9,7 +9,7 @@
 namespace kernvet::reference {
 namespace {
 
-constexpr std::array<PrecisionPreset, 7> kPresets{{
+constexpr std::array<PrecisionPreset, 8> kPresets{{
     {"default", "f32 sums; intermediates such as P and dS may be rounded to the operand type"},
     {"f32", "nothing but the outputs is rounded below f32"},
     {"prescaled_q", "q * scale is rounded to the operand type"},
@@ -17,9 +17,10 @@ constexpr std::array<PrecisionPreset, 7> kPresets{{
     {"tf32", "matrix products cut f32 operands to 10 fraction bits"},
     {"f64_angles", "RoPE's angles are computed in float64"},
     {"reciprocal", "FP8 scaling multiplies by 1/scale"},
+    {"fp8_sums", "up to 128 FP8 products at a time are summed with 13 fraction bits, truncated"},
 }};
 
-void apply(std::string_view preset, Precision& precision) {
+void apply(std::string_view preset, DType operands, Precision& precision) {
   if (preset == "f32") {
     precision.intermediate = DType::f32;
     precision.tanh_error = precision.exp_error;
@@ -33,6 +34,8 @@ void apply(std::string_view preset, Precision& precision) {
     precision.rope_angles = DType::f64;
   } else if (preset == "reciprocal") {
     precision.fp8_by_reciprocal = true;
+  } else if (preset == "fp8_sums") {
+    precision.fp8_sums = is_fp8(operands);
   } else if (preset != "default") {
     reject("option precision has the unknown preset '{}'", preset);
   }
@@ -76,7 +79,7 @@ Precision precision_of(std::string_view presets, DType operands, DType result) {
   precision.tanh_error = precision.intermediate == DType::f32 ? precision.exp_error : 0x1p-11;
   while (!presets.empty()) {
     const std::size_t end = std::min(presets.find('+'), presets.size());
-    apply(presets.substr(0, end), precision);
+    apply(presets.substr(0, end), operands, precision);
     presets.remove_prefix(std::min(end + 1, presets.size()));
   }
   return precision;

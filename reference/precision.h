@@ -19,6 +19,7 @@ struct Precision {
   bool rounds_scores = false;      // every product's result is rounded to `intermediate`
   bool rounds_scaled_q = false;    // q * scale is rounded to `intermediate`
   bool tf32 = false;               // f32 operands of matrix products keep 10 fraction bits
+  bool fp8_sums = false;           // runs of FP8 products are summed with 13 fraction bits
   bool fp8_by_reciprocal = false;  // quantize multiplies by 1/scale
   double exp_error = 0;            // relative
   double tanh_error = 0;           // relative; an absolute 4 roundoffs come on top

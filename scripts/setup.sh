@@ -6,7 +6,7 @@ command_packages=(
   g++:c++ cmake:cmake ninja-build:ninja ccache:ccache
   libeigen3-dev:eigen3/Eigen/Core libhwy-dev:hwy/highway.h librapidcheck-dev:rapidcheck.h
   libcli11-dev:CLI/CLI.hpp nlohmann-json3-dev:nlohmann/json.hpp libfmt-dev:fmt/core.h
-  zlib1g-dev:zlib.h
+  zlib1g-dev:zlib.h libboost-context-dev:dpkg
 )
 test_packages=(libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h librandom123-dev:Random123/philox.h)
 bench_packages=(libbenchmark-dev:benchmark/benchmark.h)

@@ -6,7 +6,7 @@ kernvet_library(cpu
     attention_gradient_tile.cpp attention_tile.cpp score_tile.cpp
     layer.cpp linear.cpp quantize.cpp rmsnorm.cpp rope.cpp scaled_matmul.cpp swiglu.cpp
     convert.cpp gemm.cpp matrix_view.cpp row_math.cpp runtime.cpp tile_product.cpp
-  PUBLIC kernvet::spec
+  PUBLIC kernvet::optimized
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 # Sizeless SVE and RVV vectors cannot fill the micro-kernels' arrays, so Arm runs NEON. SSSE3 would
 # only lengthen the build.

@@ -41,17 +41,9 @@ FloatRows widened(const Rows& source, const TileExtent& extent, Index width, flo
 
 AttentionProblem accept(const AttentionArgs& args) {
   const AttentionProblem problem = validate(args);
-  refuse_f64("attention",
-             {&args.q, &args.k, &args.v, &args.bias, &args.alibi_slopes, &args.sinks, &args.q_scale,
-              &args.k_scale, &args.v_scale, &args.d_out, &args.out, &args.lse, &args.d_q, &args.d_k,
-              &args.d_v, &args.d_bias, &args.d_sinks});
+  refuse_beyond_f32(problem);
   if (std::max(problem.longest_queries, problem.longest_keys) >= kLongest) {
     throw Unsupported("attention: the CPU kernel takes sequences of under 2^30 tokens");
-  }
-  for (const double value : {problem.scale, args.options.softcap}) {
-    if (value != 0 && !(std::abs(value) > 0x1p-100 && std::abs(value) < 0x1p100)) {
-      throw Unsupported("attention: the CPU kernel needs scale and softcap within 2^-100 to 2^100");
-    }
   }
   return problem;
 }

@@ -230,13 +230,5 @@ void transpose(const float* from, Index from_stride, Index rows, Index columns, 
   HWY_DYNAMIC_DISPATCH(transpose_simd)(from, from_stride, rows, columns, to, to_stride);
 }
 
-void refuse_f64(std::string_view op, std::initializer_list<const TensorView*> views) {
-  for (const TensorView* view : views) {
-    if (view->dtype == DType::f64) {
-      throw Unsupported(std::string(op) + ": the CPU kernels take f32, f16 and bf16, not f64");
-    }
-  }
-}
-
 }  // namespace kernvet::cpu
 #endif

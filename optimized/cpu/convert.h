@@ -2,9 +2,7 @@
 // there, and narrow the result, so each is written once for every type and layout.
 #pragma once
 
-#include <initializer_list>
-#include <string_view>
-
+#include "optimized/limits.h"
 #include "reference/spec/tensor.h"
 
 namespace kernvet::cpu {
@@ -42,8 +40,5 @@ void narrow(const float* from, Index from_stride, Index rows, Index columns, con
 // to[c * to_stride + r] = from[r * from_stride + c].
 void transpose(const float* from, Index from_stride, Index rows, Index columns, float* to,
                Index to_stride);
-
-// The kernels sum in f32, so they refuse f64 tensors. Throws Unsupported.
-void refuse_f64(std::string_view op, std::initializer_list<const TensorView*> views);
 
 }  // namespace kernvet::cpu

@@ -8,9 +8,7 @@ namespace {
 
 LinearProblem accept(const LinearArgs& args) {
   const LinearProblem problem = validate(args);
-  refuse_f64("linear",
-             {&args.x, &args.weight, &args.bias, &args.d_out, &args.x_scale, &args.weight_scale,
-              &args.d_out_scale, &args.out, &args.d_x, &args.d_weight, &args.d_bias});
+  refuse_f64(args);
   return problem;
 }
 

@@ -2,12 +2,9 @@
 // decide who runs a task, so results are the same to the bit for any thread count.
 #pragma once
 
-#include "reference/spec/dtype.h"
+#include "optimized/integers.h"
 
 namespace kernvet::cpu {
-
-constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
-constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
 // Scratch rows are padded to this many floats: whole vectors on every target.
 inline constexpr Index kLanePad = 16;

@@ -1,6 +1,6 @@
 kernvet_library(core
   SOURCES
-    backend.cpp case_file.cpp channel.cpp cpu_backend.cpp descriptor.cpp
+    backend.cpp case_file.cpp channel.cpp cpu_backend.cpp cuda_backend.cpp descriptor.cpp
     diagnosis.cpp diagnosis_places.cpp diagnosis_rounding.cpp relations.cpp statistics.cpp
     device_copy.cpp plugin_backend.cpp tensor_names.cpp
     judge.cpp names.cpp op.cpp
@@ -9,7 +9,7 @@ kernvet_library(core
     ops/attention.cpp ops/attention_inputs.cpp ops/attention_mistakes.cpp
     ops/attention_relations.cpp ops/product_terms.cpp ops/layer.cpp ops/linear.cpp ops/quantize.cpp
     ops/rmsnorm.cpp ops/rope.cpp ops/scaled_matmul.cpp ops/swiglu.cpp
-  PUBLIC kernvet::reference kernvet::cpu kernvet::io
+  PUBLIC kernvet::reference kernvet::cpu kernvet::emulator kernvet::gpu kernvet::io
   PRIVATE ${CMAKE_DL_LIBS})
 
 kernvet_test(core

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "optimized/cpu/runtime.h"
+#include "properties/core/channel.h"
 #include "properties/core/cpu_backend.h"
+#include "properties/core/cuda_backend.h"
 #include "properties/core/descriptor.h"
 #include "properties/core/plugin_backend.h"
 #include "reference/number_format.h"
@@ -50,6 +52,23 @@ Backend reference_backend() {
 }
 
 }  // namespace
+
+double time_calls(Index count, const std::function<void()>& call,
+                  const std::function<void()>& wait) {
+  if (wait) wait();
+  const Clock::time_point start = Clock::now();
+  for (Index i = 0; i < count; ++i) call();
+  if (wait) wait();
+  return Seconds(Clock::now() - start).count();
+}
+
+void refuse_other_conventions(const Case& call) {
+  for (const std::string_view convention : split(call.options.word("conventions"), "+")) {
+    // These two only change an option's default.
+    if (convention != "top_left" && convention != "no_saturate")
+      throw Unsupported(fmt::format("these kernels do not follow the convention {}", convention));
+  }
+}
 
 bool is_told_otherwise(std::string_view option) {
   return option.ends_with("_format") ||
@@ -111,9 +130,8 @@ Backend load_builtin_backend(std::string_view name) {
   if (name == "reference") return reference_backend();
   if (name == "cpu") return cpu_backend(name, cpu::simd_targets().front());
   if (name.starts_with("cpu:")) return cpu_backend(name, name.substr(4));
-  if (contains(builtin_backend_names(), name)) {
-    throw Unsupported("this version of kernvet has no CUDA kernels");
-  }
+  if (name.starts_with("cuda") && contains(builtin_backend_names(), split(name, ":")[0]))
+    return cuda_backend(name);
   reject_unknown("backend", name, builtin_backend_names());
 }
 

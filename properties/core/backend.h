@@ -16,6 +16,14 @@ namespace kernvet {
 // the case. May throw Unsupported.
 using Kernel = std::function<void(Case&)>;
 
+// Runs a kernel `count` times, and returns the seconds that took, without any set-up.
+using Timer = std::function<double(Case&, Index count)>;
+double time_calls(Index count, const std::function<void()>& call,
+                  const std::function<void()>& wait = {});
+
+// For our own kernels. Throws Unsupported.
+void refuse_other_conventions(const Case& call);
+
 // What one kernel can do. By default, everything.
 struct Support {
   std::optional<std::vector<std::string>> accepts;                     // inputs and options
@@ -39,7 +47,9 @@ struct BackendInfo {
   std::vector<std::string> ops;
   std::string declared_options = "{}";  // JSON: precision, conventions, deterministic
   bool writes_f64 = false;
-  bool own_dropout = false;  // its mask is not the contract's
+  bool own_dropout = false;             // its mask is not the contract's
+  bool timed = true;                    // its speed means something
+  bool has_deterministic_mode = false;  // it obeys the option, where others only declare it
   std::map<std::string, Support, std::less<>> support;
 
   const Support& support_for(const Op& op) const;
@@ -48,6 +58,7 @@ struct BackendInfo {
 struct Backend {
   BackendInfo info;
   std::map<std::string, Kernel, std::less<>> kernels;
+  std::map<std::string, Timer, std::less<>> timers;  // optional; by default, the kernel in a loop
 
   // Throws InvalidInput if the declaration names what the op lacks.
   void add(std::string_view op, Kernel kernel, const Support& support = {});

@@ -66,15 +66,18 @@ void both_passes(const Case& call) {
   }
 }
 
+double time_passes(const Case& call, Index count) {
+  thread_local cpu::LayerWorkspace saved;
+  return time_calls(count, [&] {
+    run_cpu_pass(call, false, saved);
+    if (call.has("d_out")) run_cpu_pass(call, true, saved);
+  });
+}
+
 }  // namespace
 
 void run_cpu_pass(const Case& call, bool backward, cpu::LayerWorkspace& saved) {
-  for (const std::string_view convention : split(call.options.word("conventions"), "+")) {
-    // These two only change an option's default.
-    if (convention != "top_left" && convention != "no_saturate") {
-      throw Unsupported(fmt::format("the CPU kernels do not follow the convention {}", convention));
-    }
-  }
+  refuse_other_conventions(call);
   const Passes& passes = *std::ranges::find(kPasses, call.op->name, &Passes::op);
   if (backward && passes.backward == nullptr)
     throw Unsupported(fmt::format("{} has no backward pass", passes.op));
@@ -87,7 +90,10 @@ Backend cpu_backend(std::string_view name, std::string_view simd_target) {
                    .summary = fmt::format("f32, f16, bf16, FP8; {}, {} thread{}", simd_target,
                                           cpu::threads(), cpu::threads() == 1 ? "" : "s"),
                    .declared_options = R"({"precision":"f32+f64_angles","deterministic":true})"}};
-  for (const Passes& passes : kPasses) backend.add(passes.op, both_passes);
+  for (const Passes& passes : kPasses) {
+    backend.add(passes.op, both_passes);
+    backend.timers[std::string(passes.op)] = time_passes;
+  }
   return backend;
 }
 

@@ -36,15 +36,17 @@ Case decode_case(const json& request, const std::shared_ptr<SharedMemory>& memor
   return call;
 }
 
-Outcome run_kernel(const Backend& backend, Case call) {
+Outcome run_kernel(const Backend& backend, Case call, Index timed_calls) {
   const auto kernel = backend.kernels.find(call.op->name);
   if (kernel == backend.kernels.end()) {
     return {Outcome::Kind::unsupported, "it has no kernel for " + std::string(call.op->name)};
   }
   try {
-    const Clock::time_point start = Clock::now();
-    kernel->second(call);
-    const double seconds = Seconds(Clock::now() - start).count();
+    const auto timer = backend.timers.find(call.op->name);
+    const double seconds =
+        timed_calls > 0 && timer != backend.timers.end()
+            ? timer->second(call, timed_calls)
+            : time_calls(std::max<Index>(timed_calls, 1), [&] { kernel->second(call); });
     const Names written = call.stored_outputs();
     return {.seconds = seconds, .written = {written.begin(), written.end()}};
   } catch (const Unsupported& reason) {
@@ -69,12 +71,14 @@ json greeting_of(const BackendInfo& info) {
           {"options", info.declared_options},
           {"writes_f64", info.writes_f64},
           {"own_dropout", info.own_dropout},
+          {"timed", info.timed},
+          {"has_deterministic_mode", info.has_deterministic_mode},
           {"support", support}};
 }
 
 }  // namespace
 
-std::string encode_request(const PlacedCase& placed, int threads) {
+std::string encode_request(const PlacedCase& placed, int threads, Index timed_calls) {
   const Case& call = placed.call();
   json tensors = json::object();
   for (const auto& [name, tensor] : call.tensors) {
@@ -87,7 +91,8 @@ std::string encode_request(const PlacedCase& placed, int threads) {
                   {"options", call.options.to_json()},
                   {"tensors", tensors},
                   {"bytes", placed.memory().bytes()},
-                  {"threads", threads}});
+                  {"threads", threads},
+                  {"timed_calls", timed_calls}});
 }
 
 Outcome decode_reply(const std::string& text) {
@@ -101,8 +106,10 @@ BackendInfo decode_greeting(const std::string& text) {
   if (greeting.contains("unsupported")) {
     throw Unsupported(greeting.at("unsupported").get<std::string>());
   }
-  BackendInfo info{greeting.at("name"),    greeting.at("summary"),    greeting.at("ops"),
-                   greeting.at("options"), greeting.at("writes_f64"), greeting.at("own_dropout")};
+  BackendInfo info{greeting.at("name"),       greeting.at("summary"),
+                   greeting.at("ops"),        greeting.at("options"),
+                   greeting.at("writes_f64"), greeting.at("own_dropout"),
+                   greeting.at("timed"),      greeting.at("has_deterministic_mode")};
   for (const auto& item : greeting.at("support").items()) {
     const json& own = item.value();
     Support& support = info.support[item.key()] = {
@@ -136,7 +143,8 @@ void serve(const Channel& channel, const std::function<Backend()>& load,
     const int threads = request.at("threads");
     cpu::set_threads(threads > 0 ? threads : usual_threads);
     const auto memory = std::make_shared<SharedMemory>(message.descriptor, request.at("bytes"));
-    const Outcome outcome = run_kernel(backend, decode_case(request, memory));
+    const Outcome outcome =
+        run_kernel(backend, decode_case(request, memory), request.at("timed_calls"));
     connected = channel.send(text_of({{"kind", outcome.kind},
                                       {"message", outcome.message},
                                       {"seconds", outcome.seconds},

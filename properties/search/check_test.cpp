@@ -59,8 +59,15 @@ TEST(Findings, AHangIsOne) {
 }
 
 TEST(Findings, StaleStateKeepsTheCallsBeforeIt) {
-  EXPECT_EQ(to_string(finding_in("stateful").replay),
-            "attention dtype=f32; attention dtype=f32; attention dtype=f32");
+  EXPECT_EQ(
+      to_string(finding_in("stateful", {.limits = {.pinned = {{"relation", {""}}}}}).replay),
+      "attention dtype=f32; attention dtype=f32; attention dtype=f32");
+}
+
+TEST(Findings, StaleStateWithinOneCaseShrinksInFreshProcesses) {
+  EXPECT_EQ(
+      to_string(finding_in("stateful", {.limits = {.pinned = {{"relation", {"repeat"}}}}}).replay),
+      "attention dtype=f32 relation=repeat");
 }
 
 TEST(Findings, ShrinkingStaysInsideTheLimits) {

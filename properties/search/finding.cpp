@@ -85,7 +85,7 @@ void minimize(Finding& finding, Worker& worker, const std::function<Descriptor(I
   // Starting a process can take seconds, so one is reused unless state turns out to matter.
   const bool stateful = reproduced.replay.size() > 1;
   shrink_from_start(stateful);
-  if (stateful || finding.shrink_steps == 0 || patient.fails(Replay(finding.replay), true)) return;
+  if (stateful || (finding.shrink_steps > 0 && patient.fails(Replay(finding.replay), true))) return;
   if (hang) {
     finding = first;
   } else {

@@ -82,7 +82,11 @@ Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) {
   const Names extras = descriptor.fields.flag("extras") ? descriptor.op->outputs : Names();
   const CallSettings settings{timeout, descriptor.strides, extras};
   worker.in_flight = to_string(descriptor);
-  const Case inputs = generate(descriptor);
+  Case inputs = generate(descriptor);
+  if (worker.info().has_deterministic_mode && descriptor.fields.word("relation") == "repeat" &&
+      !inputs.options.is_set("deterministic")) {
+    inputs.options.set("deterministic", true);
+  }
   Trial trial = execute(worker, inputs, settings);
   // An unknown RNG may draw another mask for another shape.
   if (!descriptor.fields.is_default("relation") && trial.returned() && !trial.failed() &&

@@ -144,9 +144,9 @@ Channel::Message Worker::await(Seconds timeout) {
   throw Interrupted();
 }
 
-Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads) {
+Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Index timed_calls) {
   if (process_ < 0 && !is_caller_) start();
-  channel_->send(encode_request(placed, threads), placed.memory().descriptor());
+  channel_->send(encode_request(placed, threads, timed_calls), placed.memory().descriptor());
   const Channel::Message reply = await(is_caller_ ? Seconds::max() : timeout);
   if (reply.state == Channel::State::received) return decode_reply(reply.text);
   if (is_caller_) throw CallerLost();

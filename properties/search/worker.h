@@ -29,7 +29,7 @@ class Worker {
   const BackendInfo& info() const { return info_; }
   std::string in_flight;  // the descriptor being run, for whoever reports a lost caller
   // Starts a new process first if the last one is gone. Throws Interrupted.
-  Outcome call(const PlacedCase& placed, Seconds timeout, int threads = 0);
+  Outcome call(const PlacedCase& placed, Seconds timeout, int threads = 0, Index timed_calls = 0);
   // Ends the process, and with it any state that the kernel kept. Returns its wait status.
   int stop();
 

@@ -86,6 +86,8 @@ def test_ctrl_c_stops_everything():
     def interrupted(x, gamma):
         signal.raise_signal(signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+
     with pytest.raises(KeyboardInterrupt):
         kernvet.check("rmsnorm", interrupted, **NUMPY)
     with pytest.raises(ChildProcessError):

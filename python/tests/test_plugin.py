@@ -72,6 +72,7 @@ int cuDevicePrimaryCtxRetain(void** context, int device) { return 0; }
 int cuCtxSetCurrent(void* context) { return 0; }
 int cuCtxSynchronize(void) { return 0; }
 int cuMemAlloc_v2(void** memory, size_t size) { return !(*memory = calloc(size, 1)); }
+int cuMemsetD8_v2(void* to, unsigned char byte, size_t size) { return !memset(to, byte, size); }
 int cuMemFree_v2(void* memory) { free(memory); return 0; }
 int cuMemcpyHtoD_v2(void* to, const void* from, size_t size) { return !memcpy(to, from, size); }
 int cuMemcpyDtoH_v2(void* to, const void* from, size_t size) { return !memcpy(to, from, size); }

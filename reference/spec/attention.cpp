@@ -84,7 +84,7 @@ void read_sizes(AttentionProblem& problem, const AxisNames& axes) {
   }
 }
 
-void read_sequences(AttentionProblem& problem) {
+void read_sequences(AttentionProblem& problem, Memory memory) {
   const AttentionArgs& args = problem.args;
   if (problem.packed()) {
     if (!args.cu_seqlens_q || !args.cu_seqlens_k) {
@@ -97,15 +97,18 @@ void read_sequences(AttentionProblem& problem) {
     check.shape("cu_seqlens_k", args.cu_seqlens_k, args.cu_seqlens_q.shape, "[B+1]",
                 Holds::integers);
     problem.batch = args.cu_seqlens_q.shape[0] - 1;
-    problem.longest_queries =
-        check_offsets("cu_seqlens_q", args.cu_seqlens_q, "q", problem.query_rows);
-    problem.longest_keys = check_offsets("cu_seqlens_k", args.cu_seqlens_k, "k", problem.key_rows);
+    if (memory == Memory::host) {
+      problem.longest_queries =
+          check_offsets("cu_seqlens_q", args.cu_seqlens_q, "q", problem.query_rows);
+      problem.longest_keys =
+          check_offsets("cu_seqlens_k", args.cu_seqlens_k, "k", problem.key_rows);
+    }
   } else if (args.cu_seqlens_q || args.cu_seqlens_k) {
     check.fail("{} is given, but option layout is not thd",
                args.cu_seqlens_q ? "cu_seqlens_q" : "cu_seqlens_k");
   }
   check.shape("seqlens_k", args.seqlens_k, {problem.batch}, "[B]", Holds::integers);
-  for (Index b = 0; args.seqlens_k && b < problem.batch; ++b) {
+  for (Index b = 0; args.seqlens_k && memory == Memory::host && b < problem.batch; ++b) {
     const Sequence sequence = problem.sequence(b);
     if (sequence.used_keys < 0 || sequence.used_keys > sequence.keys) {
       check.fail("seqlens_k[{}] is {}, expected 0 to {}, the sequence's key count", b,
@@ -114,7 +117,7 @@ void read_sequences(AttentionProblem& problem) {
   }
 }
 
-void check_optional_inputs(const AttentionProblem& problem, const AxisNames& axes) {
+void check_optional_inputs(const AttentionProblem& problem, const AxisNames& axes, Memory memory) {
   const AttentionArgs& args = problem.args;
   const Shape scores = problem.scores_shape();
   check.broadcasts("bias", args.bias, scores, axes.scores, Holds::floats);
@@ -128,9 +131,10 @@ void check_optional_inputs(const AttentionProblem& problem, const AxisNames& axe
   check.shape("d_out", args.d_out, problem.out_shape(), axes.out);
 
   const Shape per_kv_head{problem.batch, problem.kv_heads};
-  check.scaled_if_fp8("q", args.q, "q_scale", args.q_scale);
-  check.scaled_if_fp8("k", args.k, "k_scale", args.k_scale);
-  check.scaled_if_fp8("v", args.v, "v_scale", args.v_scale);
+  const Checks values("attention", memory);
+  values.scaled_if_fp8("q", args.q, "q_scale", args.q_scale);
+  values.scaled_if_fp8("k", args.k, "k_scale", args.k_scale);
+  values.scaled_if_fp8("v", args.v, "v_scale", args.v_scale);
   check.broadcasts("q_scale", args.q_scale, per_sequence, "[B,Hq]", Holds::floats);
   check.broadcasts("k_scale", args.k_scale, per_kv_head, "[B,Hkv]", Holds::floats);
   check.broadcasts("v_scale", args.v_scale, per_kv_head, "[B,Hkv]", Holds::floats);
@@ -149,6 +153,31 @@ void check_outputs(const AttentionProblem& problem, const AxisNames& axes) {
   check.gradient("d_v", args.d_v, args.v, args.d_out);
   check.gradient("d_bias", args.d_bias, args.bias, args.d_out);
   check.gradient("d_sinks", args.d_sinks, args.sinks, args.d_out);
+}
+
+Index given_longest(std::string_view name, std::optional<Index> given, Index otherwise) {
+  if (given && (*given < 0 || *given > otherwise))
+    check.fail("{} is {}, expected 0 to {}", name, *given, otherwise);
+  return given.value_or(otherwise);
+}
+
+AttentionProblem validate_in(Memory memory, const AttentionArgs& args,
+                             std::optional<Index> longest_queries,
+                             std::optional<Index> longest_keys) {
+  const AxisNames axes = axis_names(args.options.layout);
+  AttentionProblem problem{args};
+  check_options(args.options);
+  read_sizes(problem, axes);
+  read_sequences(problem, memory);
+  if (problem.packed()) {
+    problem.longest_queries =
+        given_longest("longest_queries", longest_queries, problem.longest_queries);
+    problem.longest_keys = given_longest("longest_keys", longest_keys, problem.longest_keys);
+  }
+  check_optional_inputs(problem, axes, memory);
+  check_outputs(problem, axes);
+  problem.scale = args.options.scale.value_or(1 / std::sqrt(static_cast<double>(problem.head_dim)));
+  return problem;
 }
 
 }  // namespace
@@ -190,15 +219,12 @@ TensorView AttentionProblem::by_score(const TensorView& like_bias) const {
 }
 
 AttentionProblem validate(const AttentionArgs& args) {
-  const AxisNames axes = axis_names(args.options.layout);
-  AttentionProblem problem{args};
-  check_options(args.options);
-  read_sizes(problem, axes);
-  read_sequences(problem);
-  check_optional_inputs(problem, axes);
-  check_outputs(problem, axes);
-  problem.scale = args.options.scale.value_or(1 / std::sqrt(static_cast<double>(problem.head_dim)));
-  return problem;
+  return validate_in(Memory::host, args, {}, {});
+}
+
+AttentionProblem validate_on_device(const AttentionArgs& args, std::optional<Index> longest_queries,
+                                    std::optional<Index> longest_keys) {
+  return validate_in(Memory::device, args, longest_queries, longest_keys);
 }
 
 }  // namespace kernvet

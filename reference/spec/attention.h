@@ -79,5 +79,9 @@ struct AttentionProblem {
 // Throws InvalidInput. The result refers to `args`.
 AttentionProblem validate(const AttentionArgs& args);
 AttentionProblem validate(AttentionArgs&&) = delete;
+// Reads no tensor, so packed sequences are as long as the caller says, or else as all the rows; and
+// the result's sequence() must not be called.
+AttentionProblem validate_on_device(const AttentionArgs& args, std::optional<Index> longest_queries,
+                                    std::optional<Index> longest_keys);
 
 }  // namespace kernvet

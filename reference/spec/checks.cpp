@@ -89,6 +89,7 @@ void Checks::gradient(std::string_view name, const TensorView& view, const Tenso
 void Checks::scales(std::string_view name, const TensorView& view) const {
   if (!view) return;
   holds(name, view, Holds::wide_floats);
+  if (memory_ == Memory::device) return;
   for (Index i = 0, count = view.elements(); i < count; ++i) {
     const Shape position = view.shape.position_of(i);
     const double value = read_real(view, position);

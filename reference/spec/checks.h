@@ -22,7 +22,7 @@ enum class Holds { floats, wide_floats, floats_or_fp8, fp8, integers, flags };
 // but `present`. `axes` spells the expected shape for the message, as in "[B,Hq,Sq,D]".
 class Checks {
  public:
-  explicit Checks(std::string_view op) : op_(op) {}
+  explicit Checks(std::string_view op, Memory memory = Memory::host) : op_(op), memory_(memory) {}
 
   template <class... Args>
   [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) const {
@@ -56,6 +56,7 @@ class Checks {
 
  private:
   std::string_view op_;
+  Memory memory_;
 };
 
 }  // namespace kernvet

@@ -4,8 +4,8 @@
 
 namespace kernvet {
 
-LinearProblem validate(const LinearArgs& args) {
-  const Checks check("linear");
+LinearProblem validate(const LinearArgs& args, Memory memory) {
+  const Checks check("linear", memory);
   check.rows("x", args.x, Holds::floats_or_fp8);
   check.rows("weight", args.weight, Holds::floats_or_fp8);
   check.rank("weight", args.weight, 2, "[N,K]");

@@ -29,6 +29,7 @@ struct LinearProblem {
   Scaling x, weight, d_out;
 };
 
-LinearProblem validate(const LinearArgs& args);  // throws InvalidInput
+LinearProblem validate(const LinearArgs& args,
+                       Memory memory = Memory::host);  // throws InvalidInput
 
 }  // namespace kernvet

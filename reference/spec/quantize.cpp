@@ -10,12 +10,13 @@ namespace {
 
 const Checks check("quantize");
 
-void check_history(const TensorView& history, Index margin) {
+void check_history(const TensorView& history, Index margin, Memory memory) {
   if (margin < -126 || margin > 126)
     check.fail("option margin is {}, expected -126 to 126", margin);
   if (!history) return;
   check.holds("amax_history", history, Holds::wide_floats);
   if (history.elements() == 0) check.fail("amax_history is empty");
+  if (memory == Memory::device) return;
   for (Index i = 0, count = history.elements(); i < count; ++i) {
     const Shape position = history.shape.position_of(i);
     const double amax = read_real(history, position);
@@ -31,7 +32,7 @@ void check_history(const TensorView& history, Index margin) {
 
 }  // namespace
 
-QuantizeProblem validate(const QuantizeArgs& args) {
+QuantizeProblem validate(const QuantizeArgs& args, Memory memory) {
   const QuantizeOptions& options = args.options;
   if (!is_fp8(options.format))
     check.fail("option format is {}, expected an FP8 type", name_of(options.format));
@@ -42,9 +43,9 @@ QuantizeProblem validate(const QuantizeArgs& args) {
     check.fail("codes is {}, but option format is {}", name_of(args.codes.dtype),
                name_of(options.format));
   }
-  check.scales("given_scale", args.given_scale);
+  Checks("quantize", memory).scales("given_scale", args.given_scale);
   check.holds("scale", args.scale, Holds::wide_floats);
-  check_history(args.amax_history, options.margin);
+  check_history(args.amax_history, options.margin, memory);
   const Index rows = args.x.shape[0], columns = args.x.shape[1];
   const Scaling given = validate_scaling(check, "given_scale", args.given_scale, "block",
                                          options.block, rows, columns);

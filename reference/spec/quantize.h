@@ -33,6 +33,7 @@ struct QuantizeProblem {
   TensorView given_scale, scale;  // with two axes
 };
 
-QuantizeProblem validate(const QuantizeArgs& args);  // throws InvalidInput
+QuantizeProblem validate(const QuantizeArgs& args,
+                         Memory memory = Memory::host);  // throws InvalidInput
 
 }  // namespace kernvet

@@ -36,11 +36,12 @@ Index rotary_size(const RopeArgs& args) {
   return size;
 }
 
-void check_positions(const RopeProblem& problem) {
+void check_positions(const RopeProblem& problem, Memory memory) {
   const RopeArgs& args = problem.args;
   if (is_too_far(args.options.pos_offset)) {
     check.fail("option pos_offset is {}; the limit is ±2^40", args.options.pos_offset);
   }
+  if (memory == Memory::device && problem.positions) return;
   for (Index b = 0; b < problem.batch; ++b) {
     for (Index t = 0; t < problem.tokens; ++t) {
       const TensorView& listed = problem.positions;
@@ -67,7 +68,7 @@ Index RopeProblem::position(Index b, Index t) const {
                     : t);
 }
 
-RopeProblem validate(const RopeArgs& args) {
+RopeProblem validate(const RopeArgs& args, Memory memory) {
   const Layout layout = args.options.layout;
   const std::string_view axes = layout == Layout::bhsd   ? "[B,H,S,D]"
                                 : layout == Layout::bshd ? "[B,S,H,D]"
@@ -89,7 +90,7 @@ RopeProblem validate(const RopeArgs& args) {
                             sizes[3],
                             rotary_size(args) / 2,
                             args.positions.broadcast_to(tokens)};
-  check_positions(problem);
+  check_positions(problem, memory);
   check.shape("d_out", args.d_out, args.x.shape, axes);
   check.shape("out", args.out, args.x.shape, axes);
   check.gradient("d_x", args.d_x, args.x, args.d_out);

@@ -36,7 +36,7 @@ struct RopeProblem {
 };
 
 // Throws InvalidInput. The result refers to `args`.
-RopeProblem validate(const RopeArgs& args);
-RopeProblem validate(RopeArgs&&) = delete;
+RopeProblem validate(const RopeArgs& args, Memory memory = Memory::host);
+RopeProblem validate(RopeArgs&&, Memory = Memory::host) = delete;
 
 }  // namespace kernvet

@@ -4,8 +4,8 @@
 
 namespace kernvet {
 
-ScaledMatmulProblem validate(const ScaledMatmulArgs& args) {
-  const Checks check("scaled_matmul");
+ScaledMatmulProblem validate(const ScaledMatmulArgs& args, Memory memory) {
+  const Checks check("scaled_matmul", memory);
   check.finite("alpha", args.options.alpha);
   check.rows("a", args.a, Holds::fp8);
   check.rows("b", args.b, Holds::fp8);

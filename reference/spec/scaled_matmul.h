@@ -24,6 +24,7 @@ struct ScaledMatmulProblem {
   Scaling a, b;
 };
 
-ScaledMatmulProblem validate(const ScaledMatmulArgs& args);  // throws InvalidInput
+ScaledMatmulProblem validate(const ScaledMatmulArgs& args,
+                             Memory memory = Memory::host);  // throws InvalidInput
 
 }  // namespace kernvet

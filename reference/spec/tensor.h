@@ -16,6 +16,9 @@ namespace kernvet {
 
 inline constexpr int kMaxRank = 8;
 
+// Where an op's tensors lie. Validation reads no value of those on a device.
+enum class Memory { host, device };
+
 // One number per axis: sizes, strides or a position. A negative axis counts from the end.
 class Shape {
  public:

@@ -1,0 +1,18 @@
+# Sets KERNVET_WITH_CUDA. The emulator is built either way; AUTO spares a machine with no GPU the
+# minutes that nvcc takes.
+set(KERNVET_CUDA AUTO CACHE STRING "Build the kernels for GPUs: ON, OFF, or AUTO (if there is one, and nvcc)")
+set(KERNVET_WITH_CUDA ${KERNVET_CUDA})
+find_program(KERNVET_NVCC nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
+if(KERNVET_CUDA STREQUAL AUTO AND NOT (KERNVET_NVCC AND (EXISTS /dev/nvidiactl OR EXISTS /dev/dxg)))
+  set(KERNVET_WITH_CUDA OFF)
+endif()
+
+if(KERNVET_WITH_CUDA)
+  if(KERNVET_NVCC AND NOT CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_COMPILER ${KERNVET_NVCC})
+  endif()
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+  set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+  enable_language(CUDA)
+  find_package(CUDAToolkit 12.4 REQUIRED)  # the first with mma.sync for FP8
+endif()

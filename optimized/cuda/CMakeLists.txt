@@ -1,0 +1,16 @@
+# kernvet::cuda is the host code of every op. It runs on kernvet::gpu or on kernvet::emulator.
+kernvet_library(cuda
+  SOURCES
+    attention.cpp layer.cpp linear.cpp quantize.cpp rmsnorm.cpp rope.cpp scaled_matmul.cpp swiglu.cpp
+    device.cpp elementwise.cpp gemm.cpp gpu.cpp probe.cpp tile_plan.cpp views.cpp
+  PUBLIC kernvet::optimized)
+
+set(kernels
+  attention_backward attention_forward attention_passes elementwise gemm probe quantize rmsnorm rope table)
+set(fp8_kernels gemm_fp8)
+foreach(group kernels fp8_kernels)
+  list(TRANSFORM ${group} REPLACE "(.+)" "${CMAKE_CURRENT_SOURCE_DIR}/kernels/\\1.cu")
+endforeach()
+
+add_subdirectory(emulator)
+add_subdirectory(native)

@@ -1,0 +1,24 @@
+// The limits that a tile plan and a launch must respect.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace kernvet::cuda {
+
+struct Gpu {
+  int arch = 0;  // 80 for sm_80
+  int multiprocessors = 0;
+  int shared_per_block = 0;  // bytes, with the opt-in
+  int shared_per_multiprocessor = 0;
+};
+
+inline constexpr int kWarp = 32;
+inline constexpr int kMostThreads = 1024;
+inline constexpr int kReservedShared = 1024;  // the system's, for each block
+
+// An A100, an L40S and an H100 SXM.
+std::span<const Gpu> known_gpus();
+Gpu gpu_named(std::string_view name);  // "sm_80"; throws InvalidInput
+
+}  // namespace kernvet::cuda

@@ -1,0 +1,225 @@
+// The second of backward's three kernels. A block owns a tile of keys, and for each tile of rows
+// that sees it:
+//   p = exp(s - lse)       d_p = d_out vᵀ · dropout       d_s = p · (d_p - delta)
+//   d_v += (p · dropout)ᵀ d_out       d_k += scale · d_sᵀ q       d_q += scale · d_s k
+// d_k and d_v stay in registers, and d_q is added to f32 sums in global memory. When every block of
+// a unit has a copy of those to itself, the order of the additions is fixed.
+#include "optimized/cuda/kernels/attention_scores.cuh"
+#include "optimized/cuda/kernels/partition.cuh"
+
+namespace kernvet::cuda::KERNVET_TARGET {
+
+template <int kVariant>
+class AttentionBackward {
+  static constexpr TileShape kTile = kBuiltTiles[kVariant];
+  static constexpr int kRows = kTile.queries, kKeys = kTile.keys, kDepth = kTile.depth;
+  static constexpr int kWarps = kTile.warps(), kScoreWarps = kTile.score_warps();
+  static constexpr int kWarpRows = kTile.warp_queries, kWarpKeys = kTile.warp_keys;
+
+ public:
+  using Params = AttentionParams;
+  static constexpr int kThreads = kWarp * kWarps;
+
+  static KERNVET_DEVICE void run(const Params& p) {
+    const Unit unit(p, block_index() / p.splits);
+    const int split = block_index() % p.splits;
+#pragma unroll 1
+    for (int key = split * kKeys; key < unit.keys; key += p.splits * kKeys)
+      AttentionBackward(unit, key, split % p.sum_copies).sum_rows();
+  }
+
+ private:
+  using Step = Instruction<kTile.shared>;
+  using Tile = SharedTile<kTile.shared, kDepth>;
+  using WeightTile = SharedTile<kTile.shared, kKeys>;
+  using Scores = Partition<Step, kWarpRows, kWarpKeys>;
+  using Inputs = ScoreTile<kRows, kKeys, kThreads>;
+
+  // All the warps, over a result of kHeight rows by kDepth.
+  template <int kHeight>
+  struct Grid {
+    static constexpr int kPartRows =
+        std::min(kWarpRows == 16 && kHeight <= kWarps * 8 ? 16 : 32, kHeight);
+    static constexpr int kDown = kHeight / kPartRows, kPartColumns = kDepth / (kWarps / kDown);
+    static KERNVET_DEVICE int first_row() { return (warp_index() & (kDown - 1)) * kPartRows; }
+    static KERNVET_DEVICE int first_column() { return warp_index() / kDown * kPartColumns; }
+  };
+  using KeySums = Partition<Step, Grid<kKeys>::kPartRows, Grid<kKeys>::kPartColumns>;
+
+  KERNVET_DEVICE AttentionBackward(const Unit& unit, int first_key, int copy)
+      : p_(unit.p),
+        unit_(unit),
+        first_key_(first_key),
+        copy_(copy),
+        d_k_{Grid<kKeys>::first_row(), Grid<kKeys>::first_column()},
+        d_v_{d_k_.first_row, d_k_.first_column} {}
+
+  KERNVET_DEVICE Tile queries(int stage) const {
+    return {static_cast<Word>(2 * stage * kRows * Tile::kRowBytes)};
+  }
+  KERNVET_DEVICE Tile d_out(int stage) const {
+    return {queries(stage).base + kRows * Tile::kRowBytes};
+  }
+  KERNVET_DEVICE Tile keys() const { return queries(p_.stages); }
+  KERNVET_DEVICE Tile values() const { return {keys().base + kKeys * Tile::kRowBytes}; }
+  KERNVET_DEVICE WeightTile weights() const { return {values().base + kKeys * Tile::kRowBytes}; }
+  KERNVET_DEVICE WeightTile d_scores() const {
+    return {weights().base + kRows * WeightTile::kRowBytes};
+  }
+
+  KERNVET_DEVICE void sum_rows() {
+    const Span seen = unit_.rows_that_see({first_key_, first_key_ + kKeys});
+    const int first = seen.first & -16, end = seen.first < seen.end ? seen.end : 0;
+    if (first < end) {
+      read_keys<kKeys, kThreads>(keys(), unit_, p_.k, p_.head_dim, first_key_);
+      read_keys<kKeys, kThreads>(values(), unit_, p_.v, p_.value_dim, first_key_);
+    }
+    // With two stages, each round requests the next one's rows, and an extra round comes first.
+    const int ahead = p_.stages - 1;
+    int stage = 0;
+#pragma unroll 1
+    for (int row = first - ahead * kRows; row < end; row += kRows, stage ^= ahead) {
+      wait_copies(0);
+      sync_block();
+      if (const int wanted = row + ahead * kRows; wanted < end) {
+        read_queries<kRows, kThreads>(queries(stage ^ ahead), unit_, p_.q, p_.head_dim, wanted);
+        read_queries<kRows, kThreads>(d_out(stage ^ ahead), unit_, p_.d_out, p_.value_dim, wanted);
+      }
+      commit_copies();
+      if (ahead == 0) {
+        wait_copies(0);
+        sync_block();
+      }
+      if (row >= first) add_rows(row, stage);
+    }
+    sync_block();
+    d_k_.scale(p_.scale);
+    d_v_.scale(p_.kept);
+    write_keys(d_k_, p_.d_k, p_.head_dim);
+    write_keys(d_v_, p_.d_v, p_.value_dim);
+  }
+
+  KERNVET_DEVICE void add_rows(int first_row, int stage) {
+    const Inputs inputs{unit_, first_row, first_key_};
+    const bool scoring = kScoreWarps == kWarps || warp_index() < kScoreWarps;
+    constexpr int kDown = kRows / kWarpRows;
+    Scores s{(warp_index() & (kDown - 1)) * kWarpRows, warp_index() / kDown * kWarpKeys};
+    Scores d_s{s.first_row, s.first_column};
+    inputs.stage_inputs();
+    if (scoring) {
+      s.template add_product<kDepth>(rows_of(queries(stage)), rows_of(keys()));
+      d_s.template add_product<kDepth>(rows_of(d_out(stage)), rows_of(values()));
+    }
+    if (inputs.has_bias() || p_.dropout) sync_block();
+    if (scoring && inputs.is_plain() && !p_.dropout) {
+      differentiate_plain(s, d_s, first_row);
+    } else if (scoring) {
+      differentiate(s, d_s, inputs);
+    }
+    if (inputs.has_bias()) sync_block();  // P and dS take the bias's place
+    if (scoring) {
+      s.store(weights());
+      d_s.store(d_scores());
+    }
+    sync_block();
+    d_v_.template add_product<kRows>(columns_of(weights()), columns_of(d_out(stage)));
+    if (p_.d_q) add_to_d_q(first_row);
+    d_k_.template add_product<kRows>(columns_of(d_scores()), columns_of(queries(stage)));
+  }
+
+  // An lse of +inf makes p = 0.
+  KERNVET_DEVICE Pair lse_and_delta(int row) const {
+    if (row >= unit_.rows) return {kInfinity, 0};
+    return load_global<Pair>(p_.row_pairs + 2 * unit_.workspace_row(row));
+  }
+
+  // Both turn q·k into p · keep, and d_out·v into the gradient of scale · q·k.
+  KERNVET_DEVICE void differentiate_plain(Scores& s, Scores& d_s, int first_row) const {
+#pragma unroll
+    for (int slot = 0; slot < Scores::kSlots; ++slot) {
+      const Pair row = lse_and_delta(first_row + s.row(slot));
+      s.each_pair(slot, d_s, [&](int, float* weight, float* gradient) {
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          weight[i] = exp_approx(weight[i] * p_.scale - row.x);
+          gradient[i] = weight[i] * (gradient[i] - row.y);
+        }
+      });
+    }
+  }
+
+  KERNVET_DEVICE void differentiate(Scores& s, Scores& d_s, const Inputs& inputs) const {
+#pragma unroll
+    for (int slot = 0; slot < Scores::kSlots; ++slot) {
+      const int row = inputs.first_row + s.row(slot);
+      const Pair statistics = lse_and_delta(row);
+      const RowScorer scorer(unit_, row);
+      s.each_pair(slot, d_s, [&](int column, float* weight, float* gradient) {
+        const Pair bias = inputs.bias(s.row(slot), column);
+        const Word kept = p_.dropout ? inputs.kept(s.row(slot), column) : 3;
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          const int key = first_key_ + column + i;
+          const Score score = scorer(weight[i], i == 0 ? bias.x : bias.y, key);
+          const float p = exp_approx(score.value - statistics.x);
+          const bool keep = (kept >> i & 1) != 0;
+          const float d_score = p * ((keep ? gradient[i] * p_.kept : 0) - statistics.y);
+          if (p_.bias_sums && p != 0) {
+            const Index at = unit_.row_offset(p_.bias_sums, row) + key * p_.bias_sums.strides[3];
+            atomic_add(reinterpret_cast<float*>(p_.bias_sums.data) + at, d_score);
+          }
+          weight[i] = keep ? p : 0;
+          gradient[i] = d_score * score.cap_slope;
+        }
+      });
+    }
+  }
+
+  KERNVET_DEVICE void add_to_d_q(int first_row) const {
+    using Own = Grid<kRows>;
+    constexpr int kColumns = std::min(int{Own::kPartColumns}, 32);
+#pragma unroll 1
+    for (int done = 0; done < Own::kPartColumns; done += kColumns) {
+      Partition<Step, Own::kPartRows, kColumns> d_q{Own::first_row(), Own::first_column() + done};
+      if (d_q.first_column >= p_.head_dim || first_row + d_q.first_row >= unit_.rows) return;
+      d_q.template add_product<kKeys>(rows_of(d_scores()), columns_of(keys()));
+      float* corner = p_.row_sums + unit_.workspace_row(first_row, copy_) * kDepth;
+#pragma unroll
+      for (int slot = 0; slot < Own::kPartRows / 8; ++slot) {
+        if (first_row + d_q.row(slot) >= unit_.rows) continue;
+        d_q.each_pair(slot, [&](int column, float x, float y) {
+          atomic_add(corner + fragment_offset(d_q.row(slot), column, kDepth), x);
+          atomic_add(corner + fragment_offset(d_q.row(slot), column + 1, kDepth), y);
+        });
+      }
+    }
+  }
+
+  KERNVET_DEVICE void write_keys(KeySums& sums, const Strided& to, int width) const {
+    if (!to) return;
+    const SharedTile<DType::f32, kDepth> result{0};
+    sums.store(result);
+    sync_block();
+    drain_rows<kKeys, kThreads>(
+        result, {unit_.keys - first_key_, width}, [&](int key, int column, const Values<4>& run) {
+          run.store(to, {unit_.key_offset(to, first_key_ + key), to.strides[3], column, width});
+        });
+    sync_block();
+  }
+
+  const Params& p_;
+  const Unit& unit_;
+  int first_key_, copy_;
+  KeySums d_k_, d_v_;
+};
+
+template <int kVariant = 0>
+void add_backward_from(KernelTable& table) {
+  if constexpr (kBuiltTiles[kVariant].pass == Pass::backward)
+    add_kernel<AttentionBackward<kVariant>>(table, "attention_backward", kVariant);
+  if constexpr (kVariant + 1 < kBuiltTiles.size()) add_backward_from<kVariant + 1>(table);
+}
+
+void add_attention_backward(KernelTable& table) { add_backward_from(table); }
+
+}  // namespace kernvet::cuda::KERNVET_TARGET

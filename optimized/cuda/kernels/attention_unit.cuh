@@ -1,0 +1,109 @@
+// A unit is one sequence's work on one KV head. This finds its rows and keys in every tensor.
+#pragma once
+
+#include "optimized/cuda/attention_params.h"
+#include "optimized/cuda/kernels/stage.cuh"
+
+namespace kernvet::cuda::KERNVET_TARGET {
+
+struct Span {
+  int first, end;
+};
+
+struct Unit {
+  const AttentionParams& p;
+  int b, kv_head;
+  int first_query = 0, first_key = 0;
+  int rows;       // folded
+  int keys;       // padding included
+  int used_keys;  // the contract's n
+  int shift;      // the contract's off
+
+  KERNVET_DEVICE Unit(const AttentionParams& params, int index)
+      : p(params), b(index / p.kv_heads), kv_head(index % p.kv_heads), keys(p.key_rows) {
+    const auto entry = [](const Strided& list, int i) {
+      return static_cast<int>(load_integer(list, list.offset(i)));
+    };
+    int queries = p.query_rows;
+    if (p.cu_seqlens_q) {
+      first_query = entry(p.cu_seqlens_q, b);
+      queries = entry(p.cu_seqlens_q, b + 1) - first_query;
+      first_key = entry(p.cu_seqlens_k, b);
+      keys = entry(p.cu_seqlens_k, b + 1) - first_key;
+    }
+    rows = queries * p.group.value;
+    used_keys = p.seqlens_k ? entry(p.seqlens_k, b) : keys;
+    shift = p.top_left ? 0 : used_keys - queries;
+  }
+
+  KERNVET_DEVICE int query(int row) const { return p.group.quotient(row); }
+  KERNVET_DEVICE int head(int row) const {
+    return kv_head * p.group.value + p.group.remainder(row);
+  }
+  KERNVET_DEVICE int diagonal(int row) const { return query(row) + shift; }
+
+  // The keys in a row's window; it may be empty, with first > end.
+  KERNVET_DEVICE Span window(int row) const {
+    return {larger(diagonal(row) - p.reach_left, 0),
+            smaller(diagonal(row) + p.reach_right + 1, used_keys)};
+  }
+  // The rows whose windows hold one of these keys.
+  KERNVET_DEVICE Span rows_that_see(Span some_keys) const {
+    if (some_keys.first >= used_keys) return {0, 0};
+    const int queries = query(rows);
+    const auto row_of = [&](int at) { return smaller(larger(at, 0), queries) * p.group.value; };
+    return {row_of(some_keys.first - shift - p.reach_right),
+            row_of(smaller(some_keys.end, used_keys) - shift + p.reach_left)};
+  }
+
+  KERNVET_DEVICE Index row_offset(const Strided& like_q, int row) const {
+    return like_q.offset(b, head(row), first_query + query(row));
+  }
+  KERNVET_DEVICE Index key_offset(const Strided& like_k, int key) const {
+    return like_k.offset(b, kv_head, first_key + key);
+  }
+  KERNVET_DEVICE float head_scale(const Strided& scales, int of_head) const {
+    return scales ? load_global<float>(scales.data + 4 * scales.offset(b, of_head)) : 1;
+  }
+
+  KERNVET_DEVICE Index workspace_row(int row, int copy = 0) const {
+    const Index before = p.cu_seqlens_q ? first_query : Index{b} * p.query_rows;
+    return (Index{copy} * p.kv_heads + kv_head) * p.rows_per_head +
+           ((before * p.group.value + 16 * Index{b}) & -16) + row;
+  }
+};
+
+// Where d_q's sums lie: by 16×8 fragments, so that a warp's atomics touch 32 successive floats.
+KERNVET_DEVICE Index fragment_offset(Index workspace_row, int column, int depth) {
+  const int row = static_cast<int>(workspace_row & 15);
+  return (workspace_row - row) * depth + (column >> 3) * 128 + (row >> 3) * 64 + (column & 1) * 32 +
+         (row & 7) * 4 + (column >> 1 & 3);
+}
+
+// Rows or keys from `first`, of which `count` exist.
+template <int kRows, int kThreads, DType kType, int kColumns, class RowOffset>
+KERNVET_DEVICE void read_tile(SharedTile<kType, kColumns> tile, const Strided& from, Extent extent,
+                              const RowOffset& row_offset) {
+  if (from.chunked && from.dtype == kType)
+    return copy_rows<kRows, kThreads>(tile, from.data, extent, row_offset);
+  gather_rows<kRows, kThreads>(tile, extent, [&](int row, int column) {
+    return load_real_or_code(from, row_offset(row) + column * from.strides[3]);
+  });
+}
+
+template <int kRows, int kThreads, class Tile>
+KERNVET_DEVICE void read_queries(Tile tile, const Unit& unit, const Strided& like_q, int width,
+                                 int first) {
+  read_tile<kRows, kThreads>(tile, like_q, {unit.rows - first, width},
+                             [&](int row) { return unit.row_offset(like_q, first + row); });
+}
+
+template <int kRows, int kThreads, class Tile>
+KERNVET_DEVICE void read_keys(Tile tile, const Unit& unit, const Strided& like_k, int width,
+                              int first) {
+  const Index base = unit.key_offset(like_k, first);
+  read_tile<kRows, kThreads>(tile, like_k, {unit.used_keys - first, width},
+                             [&](int key) { return base + key * like_k.strides[2]; });
+}
+
+}  // namespace kernvet::cuda::KERNVET_TARGET

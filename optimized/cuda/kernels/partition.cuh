@@ -1,0 +1,106 @@
+// A warp's level: its part of a block's product, summed in f32 registers.
+#pragma once
+
+#include "optimized/cuda/kernels/instruction.cuh"
+
+namespace kernvet::cuda::KERNVET_TARGET {
+
+// How a tile holds a product's operand.
+template <class Tile, bool kIsTransposed>
+struct Operand {
+  static constexpr bool kTransposed = kIsTransposed;
+  Tile tile;
+};
+template <class Tile>
+KERNVET_DEVICE Operand<Tile, false> rows_of(Tile tile) {
+  return {tile};
+}
+template <class Tile>
+KERNVET_DEVICE Operand<Tile, true> columns_of(Tile tile) {
+  return {tile};
+}
+
+template <class Step, int kRows, int kColumns>
+struct Partition {
+  static_assert(kRows % 16 == 0 && kColumns % 16 == 0);
+  static constexpr int kSlots = kRows / 8;  // the rows that a thread has a share of
+
+  int first_row = 0, first_column = 0;  // in the block's tile
+  float sums[kRows / 16][kColumns / 8][4] = {};
+
+  KERNVET_DEVICE int row(int slot) const { return first_row + 8 * slot + fragment_row(); }
+
+  // visit(column, x, y) for each pair of neighbours that this thread has in a row.
+  template <class Visit>
+  KERNVET_DEVICE void each_pair(int slot, const Visit& visit) {
+#pragma unroll
+    for (int n = 0; n < kColumns / 8; ++n) {
+      float* pair = &sums[slot / 2][n][slot % 2 * 2];
+      visit(first_column + 8 * n + fragment_column(), pair[0], pair[1]);
+    }
+  }
+  // visit(column, pair, the same pair of `other`).
+  template <class Visit>
+  KERNVET_DEVICE void each_pair(int slot, Partition& other, const Visit& visit) {
+#pragma unroll
+    for (int n = 0; n < kColumns / 8; ++n) {
+      visit(first_column + 8 * n + fragment_column(), &sums[slot / 2][n][slot % 2 * 2],
+            &other.sums[slot / 2][n][slot % 2 * 2]);
+    }
+  }
+
+  KERNVET_DEVICE void scale_row(int slot, float factor) {
+    each_pair(slot, [&](int, float& x, float& y) {
+      x *= factor;
+      y *= factor;
+    });
+  }
+  KERNVET_DEVICE void scale(float factor) {
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) scale_row(slot, factor);
+  }
+
+  template <class Tile>
+  KERNVET_DEVICE void store(Tile tile) {
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot)
+      each_pair(slot,
+                [&](int column, float x, float y) { tile.store_pair(row(slot), column, x, y); });
+  }
+
+  // sums[r][c] += Σ a[r][k] · b[c][k], over kDepth values of k.
+  template <int kDepth, class A, class B>
+  KERNVET_DEVICE void add_product(A a, B b, int first_k = 0) {
+#pragma unroll Step::kUnroll
+    for (int step = 0; step < kDepth / Step::kDepth; ++step) {
+      const int k = first_k + step * Step::kDepth;
+      add_step(b, k, [&](int m) {
+        return Step::template load_a<A::kTransposed>(a.tile, first_row + 16 * m, k);
+      });
+    }
+  }
+
+  // The same, with `a` straight from the registers of an earlier product.
+  template <int kDepth, class B>
+  KERNVET_DEVICE void add_product(const Partition<Step, kRows, kDepth>& a, B b) {
+#pragma unroll
+    for (int k = 0; k < kDepth; k += Step::kDepth)
+      add_step(b, k, [&](int m) { return Step::as_a(a.sums[m], k); });
+  }
+
+  template <class B, class GetA>
+  KERNVET_DEVICE void add_step(B b, int k, const GetA& get_a) {
+    typename Step::A a[kRows / 16];
+#pragma unroll
+    for (int m = 0; m < kRows / 16; ++m) a[m] = get_a(m);
+#pragma unroll
+    for (int n = 0; n < kColumns / 16; ++n) {
+      const auto fragment = Step::template load_b<B::kTransposed>(b.tile, first_column + 16 * n, k);
+#pragma unroll
+      for (int m = 0; m < kRows / 16; ++m)
+        Step::multiply(sums[m][2 * n], sums[m][2 * n + 1], a[m], fragment);
+    }
+  }
+};
+
+}  // namespace kernvet::cuda::KERNVET_TARGET

@@ -1,0 +1,89 @@
+// Every kernel's source builds twice: by nvcc into namespace `native`, and by the host's compiler
+// into `emulated`. A kernel is a struct with Params, kThreads and run().
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "optimized/cuda/device.h"
+#include "optimized/cuda/views.h"
+
+#ifdef __CUDACC__
+#define KERNVET_TARGET native
+#define KERNVET_DEVICE __device__ __forceinline__
+#include "optimized/cuda/kernels/ptx.cuh"
+#else
+#define KERNVET_TARGET emulated
+#define KERNVET_DEVICE inline
+#include "optimized/cuda/emulator/primitives.h"
+#endif
+
+namespace kernvet::cuda::KERNVET_TARGET {
+
+#ifdef __CUDACC__
+template <class Kernel>
+__global__ __launch_bounds__(Kernel::kThreads) void entry(const __grid_constant__
+                                                          typename Kernel::Params params) {
+  Kernel::run(params);
+}
+#else
+template <class Kernel>
+void entry(const void* params) {
+  Kernel::run(*static_cast<const typename Kernel::Params*>(params));
+}
+#endif
+
+template <class Kernel>
+void add_kernel(KernelTable& table, std::string_view name, int variant = 0) {
+  table.push_back(
+      {{name, variant}, Kernel::kThreads, reinterpret_cast<const void*>(&entry<Kernel>)});
+}
+
+template <int kCount>
+struct alignas(kCount >= 4 ? 16 : 4 * kCount) Words {
+  Word words[kCount];
+};
+using Chunk = Words<4>;
+struct alignas(8) Pair {
+  float x, y;
+};
+
+inline constexpr float kInfinity = __builtin_inff();
+
+KERNVET_DEVICE int lane_index() { return thread_index() & (kWarp - 1); }
+KERNVET_DEVICE int warp_index() { return thread_index() >> 5; }
+KERNVET_DEVICE Index grid_thread_index() {
+  return Index{block_index()} * block_threads() + thread_index();
+}
+KERNVET_DEVICE int smaller(int a, int b) { return a < b ? a : b; }
+KERNVET_DEVICE int larger(int a, int b) { return a > b ? a : b; }
+KERNVET_DEVICE float exp_approx(float x) { return exp2_approx(x * 1.44269504088896341F); }
+KERNVET_DEVICE float shuffle(float value, int from_lane) {
+  return float_of(shuffle_bits(bits_of(value), from_lane));
+}
+
+struct Sum {
+  KERNVET_DEVICE float operator()(float a, float b) const { return a + b; }
+};
+struct Max {
+  KERNVET_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+// Over each aligned team of `threads`, a power of two; every member gets the result. The whole
+// block must call it, and a team of several warps uses a word for each warp from `scratch`.
+template <class Combine>
+KERNVET_DEVICE float reduce(float value, int threads, Combine combine, SharedAddress scratch = 0) {
+  for (int step = 1; step < smaller(threads, kWarp); step *= 2)
+    value = combine(value, shuffle(value, lane_index() ^ step));
+  if (threads <= kWarp) return value;
+  if (lane_index() == 0) store_shared(scratch + 4 * warp_index(), value);
+  sync_block();
+  const int warps = threads / kWarp, first = warp_index() & -warps;
+  value = load_shared<float>(scratch + 4 * first);
+  for (int warp = first + 1; warp < first + warps; ++warp)
+    value = combine(value, load_shared<float>(scratch + 4 * warp));
+  sync_block();
+  return value;
+}
+
+}  // namespace kernvet::cuda::KERNVET_TARGET

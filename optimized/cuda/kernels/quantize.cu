@@ -1,0 +1,104 @@
+// A team of threads takes a block of one scale, measures it, and encodes it from the cache. A large
+// block is shared between teams, and the two steps are then two launches.
+#include "optimized/cuda/kernels/global_memory.cuh"
+#include "optimized/cuda/row_params.h"
+
+namespace kernvet::cuda::KERNVET_TARGET {
+
+class Quantize {
+ public:
+  using Params = QuantizeParams;
+  static constexpr int kThreads = kRowThreads;
+
+  static KERNVET_DEVICE void run(const Params& p) {
+    const Quantize own(p);
+    float amax = 0;
+    if (p.step != Params::Step::encode) amax = reduce(own.measure(), p.team, Max());
+    if (own.block_ >= p.blocks) return;
+    if (p.step == Params::Step::measure) {
+      // Non-negative floats are in the order of their bits.
+      if (own.member_ % p.team == 0) atomic_max(p.amax + own.block_, bits_of(amax));
+      return;
+    }
+    if (p.amax != nullptr)
+      amax = ldexpf(load_global<float>(p.amax + (p.one_amax ? 0 : own.block_)), p.margin);
+    const float scale = p.given_scale
+                            ? load_real(p.given_scale, p.given_scale.offset(own.down_, own.across_))
+                            : own.scale_of(amax);
+    if (p.scale && own.member_ == 0)
+      store_real(p.scale, p.scale.offset(own.down_, own.across_), scale);
+    own.encode(scale);
+  }
+
+ private:
+  using Row = Values<kRun>;
+
+  explicit KERNVET_DEVICE Quantize(const Params& p)
+      : p_(p),
+        block_(grid_thread_index() / (p.team * p.parts)),
+        member_(static_cast<int>(grid_thread_index() - block_ * (p.team * p.parts))),
+        down_(static_cast<int>(block_ / p.blocks_across)),
+        across_(static_cast<int>(block_ - Index{down_} * p.blocks_across)) {}
+
+  // visit(row, run) for this thread's runs of the block.
+  template <class Visit>
+  KERNVET_DEVICE void each_run(const Visit& visit) const {
+    if (block_ >= p_.blocks) return;
+    const int first = across_ * p_.block_columns,
+              end = smaller(first + p_.block_columns, p_.x.columns.size);
+    const int top = down_ * p_.block_rows, bottom = smaller(top + p_.block_rows, p_.x.rows.size);
+    const int runs = (end - first + kRun - 1) / kRun, members = p_.team * p_.parts;
+    const int rows_a_step = members / runs, runs_a_step = members % runs;
+    for (int row = top + member_ / runs, run = member_ % runs; row < bottom;) {
+      visit(row, Run{p_.x.rows.offset(row), p_.x.columns.strides[0], first + run * kRun, end});
+      run += runs_a_step;
+      row += rows_a_step + (run >= runs ? 1 : 0);
+      run -= run >= runs ? runs : 0;
+    }
+  }
+
+  KERNVET_DEVICE float measure() const {
+    float amax = 0;
+    each_run([&](int, const Run& run) {
+      const Row x = Row::load(p_.x, run);
+#pragma unroll
+      for (const float value : x.at)
+        amax = fabsf(value) < kInfinity ? fmaxf(amax, fabsf(value)) : amax;
+    });
+    return amax;
+  }
+
+  KERNVET_DEVICE float scale_of(float amax) const {
+    if (amax == 0) return 1;
+    const float scale = fmaxf(amax / p_.largest, 0x1p-126F);
+    // Any fraction bit carries into the exponent.
+    return p_.power_of_two ? float_of((bits_of(scale) + 0x7FFFFF) & 0xFF800000) : scale;
+  }
+
+  KERNVET_DEVICE void encode(float scale) const {
+    const Minifloat format = Minifloat::of(p_.codes.dtype);
+    each_run([&](int row, const Run& run) {
+      const Row x = Row::load(p_.x, run);
+      Words<kRun / 4> codes{};
+#pragma unroll
+      for (int i = 0; i < kRun; ++i)
+        codes.words[i / 4] |= format.encode(x.at[i] / scale, p_.saturate) << (i % 4 * 8);
+      char* to = p_.codes.data + p_.codes.offset(row, run.first);
+      if (Row::is_whole(p_.codes, run)) return store_global(to, codes);
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        const auto code = static_cast<std::uint8_t>(codes.words[i / 4] >> (i % 4 * 8));
+        if (run.first + i < run.end) store_global(to + i * p_.codes.columns.strides[0], code);
+      }
+    });
+  }
+
+  const Params& p_;
+  Index block_;
+  int member_;  // among all the threads of the block's teams
+  int down_, across_;
+};
+
+void add_quantize(KernelTable& table) { add_kernel<Quantize>(table, "quantize"); }
+
+}  // namespace kernvet::cuda::KERNVET_TARGET

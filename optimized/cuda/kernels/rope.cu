@@ -1,0 +1,84 @@
+// (a, b) becomes (a·cos - b·sin, a·sin + b·cos). A block takes one token through every head, so its
+// angles, which are float64, are made once. A thread owns both halves of its pairs, so `to` may be
+// `from`.
+#include "optimized/cuda/kernels/global_memory.cuh"
+#include "optimized/cuda/row_params.h"
+
+namespace kernvet::cuda::KERNVET_TARGET {
+
+struct Rope {
+  using Params = RopeParams;
+  using Row = Values<kRun>;
+  static constexpr int kThreads = kRowThreads;
+
+  // Neighbouring threads read the same member of neighbouring runs.
+  static KERNVET_DEVICE SharedAddress angle_address(int pair, int runs) {
+    return 8 * (pair % kRun * runs + pair / kRun);
+  }
+
+  static KERNVET_DEVICE Pair cos_and_sin(const Params& p, Index position, int pair) {
+    if (pair >= p.pairs) return {1, 0};
+    if (p.cos)
+      return {load_real(p.cos, p.cos.offset(position, pair)),
+              load_real(p.sin, p.sin.offset(position, pair))};
+    const double period = 6.283185307179586477 * pow(p.theta, static_cast<double>(pair) / p.pairs);
+    double sine, cosine;
+    sin_cos_turns(static_cast<double>(position) / period, sine, cosine);
+    return {static_cast<float>(cosine), static_cast<float>(sine)};
+  }
+
+  static KERNVET_DEVICE void turn(float& a, float& b, SharedAddress angle) {
+    const Pair by = load_shared<Pair>(angle);
+    const float turned_a = multiply_add(-b, by.y, a * by.x);
+    b = multiply_add(a, by.y, b * by.x);
+    a = turned_a;
+  }
+
+  static KERNVET_DEVICE void run(const Params& p) {
+    const int b = block_index() / p.tokens, token = block_index() % p.tokens;
+    const Index position =
+        p.pos_offset +
+        (p.positions ? load_integer(p.positions, p.positions.offset(b, token)) : token);
+    const int runs = (p.pairs + kRun - 1) / kRun;
+    for (int pair = thread_index(); pair < runs * kRun; pair += block_threads()) {
+      const Pair angle = cos_and_sin(p, position, pair);
+      store_shared(angle_address(pair, runs), Pair{angle.x, p.inverse ? -angle.y : angle.y});
+    }
+    sync_block();
+
+    const int rotated = 2 * p.pairs, per_head = runs + (p.head_dim - rotated + kRun - 1) / kRun;
+    for (int item = thread_index(); item < p.heads * per_head; item += block_threads()) {
+      const int head = item / per_head, run = item % per_head;
+      const auto part = [&](const Strided& tensor, int first, int end) {
+        return Run{tensor.offset(b, head, token), tensor.strides[3], first, end};
+      };
+      if (run >= runs) {
+        const int first = rotated + (run - runs) * kRun;
+        Row::load(p.from, part(p.from, first, p.head_dim))
+            .store(p.to, part(p.to, first, p.head_dim));
+        continue;
+      }
+      const int first = run * kRun * (p.interleaved ? 2 : 1),
+                first_end = p.interleaved ? rotated : p.pairs;
+      const int second = first + (p.interleaved ? kRun : p.pairs);
+      Row x = Row::load(p.from, part(p.from, first, first_end));
+      Row y = Row::load(p.from, part(p.from, second, rotated));
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        const SharedAddress angle = 8 * (i * runs + run);
+        if (p.interleaved) {
+          Row& both = i < kRun / 2 ? x : y;
+          turn(both.at[2 * i % kRun], both.at[2 * i % kRun + 1], angle);
+        } else {
+          turn(x.at[i], y.at[i], angle);
+        }
+      }
+      x.store(p.to, part(p.to, first, first_end));
+      y.store(p.to, part(p.to, second, rotated));
+    }
+  }
+};
+
+void add_rope(KernelTable& table) { add_kernel<Rope>(table, "rope"); }
+
+}  // namespace kernvet::cuda::KERNVET_TARGET

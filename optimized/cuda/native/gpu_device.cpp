@@ -1,0 +1,85 @@
+#include "optimized/cuda/native/gpu_device.h"
+
+#include <cuda_runtime_api.h>
+#include <fmt/core.h>
+
+#include "optimized/cuda/kernels/table.h"
+#include "optimized/cuda/native/cublaslt.h"
+#include "reference/spec/error.h"
+
+namespace kernvet::cuda {
+namespace {
+
+void check(cudaError_t status, std::string_view what) {
+  if (status != cudaSuccess)
+    throw DeviceError(fmt::format("{}: {}", what, cudaGetErrorString(status)));
+}
+
+Gpu current_gpu() {
+  int driver = 0, count = 0, device = 0;
+  check(cudaDriverGetVersion(&driver), "cudaDriverGetVersion");
+  if (driver == 0) throw Unsupported("there is no CUDA driver (libcuda.so.1)");
+  if (const cudaError_t status = cudaGetDeviceCount(&count))
+    throw Unsupported(fmt::format("no GPU can be used: {}", cudaGetErrorString(status)));
+  check(cudaGetDevice(&device), "cudaGetDevice");
+  check(cudaSetDevice(device), "cudaSetDevice");  // makes its context current
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, device), "cudaDeviceGetAttribute");
+    return value;
+  };
+  const Gpu gpu{10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+                    attribute(cudaDevAttrComputeCapabilityMinor),
+                attribute(cudaDevAttrMultiProcessorCount),
+                attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+                attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor)};
+  if (gpu.arch < 80)
+    throw Unsupported(
+        fmt::format("the GPU is sm_{}, and the kernels need sm_80 or later", gpu.arch));
+  return gpu;
+}
+
+class GpuDevice : public Device {
+ public:
+  explicit GpuDevice(bool use_cublaslt) : library_(use_cublaslt ? CublasLt::load() : nullptr) {}
+
+  const Gpu& gpu() const override { return gpu_; }
+
+  void launch(const Launch& launch, const void* params, void* stream) override {
+    constexpr int kWithoutOptIn = 48 << 10;
+    const void* function = find_kernel(kernels_, launch.kernel).function;
+    if (launch.shared_bytes > kWithoutOptIn) {
+      // Always the most, so that calls from several threads cannot undo each other.
+      check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 gpu_.shared_per_block),
+            launch.kernel.name);
+    }
+    void* arguments[] = {const_cast<void*>(params)};
+    check(cudaLaunchKernel(function, dim3(launch.blocks), dim3(launch.threads), arguments,
+                           launch.shared_bytes, static_cast<cudaStream_t>(stream)),
+          launch.kernel.name);
+  }
+
+  void clear(Scratch memory, void* stream) override {
+    check(cudaMemsetAsync(memory.data, 0, memory.bytes, static_cast<cudaStream_t>(stream)),
+          "cudaMemsetAsync");
+  }
+
+  Index library_bytes() const override { return library_ ? CublasLt::kWorkspaceBytes : 0; }
+  bool library_gemm(const GemmParams& params, Scratch scratch, void* stream) override {
+    return library_ && library_->multiply(params, scratch, stream);
+  }
+
+ private:
+  Gpu gpu_ = current_gpu();
+  KernelTable kernels_ = native::all_kernels();
+  std::unique_ptr<CublasLt> library_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_gpu(bool use_cublaslt) {
+  return std::make_unique<GpuDevice>(use_cublaslt);
+}
+
+}  // namespace kernvet::cuda

@@ -1,0 +1,16 @@
+// For a build without nvcc.
+#include <dlfcn.h>
+
+#include "optimized/cuda/native/gpu_device.h"
+#include "reference/spec/error.h"
+
+namespace kernvet::cuda {
+
+std::unique_ptr<Device> open_gpu(bool /*use_cublaslt*/) {
+  if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr)
+    throw Unsupported("there is no CUDA driver (libcuda.so.1)");
+  throw Unsupported(
+      "this build has no GPU code; install nvcc and configure with -DKERNVET_CUDA=ON");
+}
+
+}  // namespace kernvet::cuda

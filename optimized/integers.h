@@ -1,0 +1,10 @@
+#pragma once
+
+#include "reference/spec/dtype.h"
+
+namespace kernvet {
+
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
+
+}  // namespace kernvet
