@@ -1,71 +1,233 @@
-"""Times the CPU attention kernel beside PyTorch's, interleaved in one process on equal threads.
+"""Times the CPU kernels beside PyTorch's, interleaved in one process on equal threads.
 
-Needs torch and the kernvet package. Both sides go through autograd, and allocate their outputs.
+Needs torch and the kernvet package. Both sides go through autograd and allocate their outputs. A
+time is forward plus backward unless its row says otherwise, and a ratio is theirs over ours.
 """
 
 import argparse
+import ctypes
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
-from torch.nn.functional import scaled_dot_product_attention
+from torch import Tensor
+from torch.nn import functional
 
-import kernvet.torch
+import kernvet.torch as ours
 
-# Hq, Hkv, S, D, causal
-SHAPES = [(8, 8, 2048, 64, False), (12, 12, 1024, 64, True), (8, 2, 2048, 128, True)]
+Function = Callable[[], Tensor]
 
 
-def interleaved(functions: Sequence[Callable[[], object]], rounds: int) -> list[float]:
+@dataclass
+class Work:
+    ours: Function
+    peers: dict[str, Function]
+    inputs: Sequence[Tensor] = ()  # to differentiate; none for forward only
+    comparable: bool = True  # both sides should give the same values
+
+
+def leaves(*shapes: Sequence[int], dtype: torch.dtype = torch.float32) -> list[Tensor]:
+    return [torch.randn(*shape, dtype=dtype, requires_grad=True) for shape in shapes]
+
+
+def attention(
+    heads: int,
+    kv_heads: int,
+    length: int,
+    width: int,
+    dtype: torch.dtype = torch.float32,
+    causal: bool = True,
+    dropout_p: float = 0,
+    window: int | None = None,
+) -> Work:
+    q, k, v = leaves(*((1, h, length, width) for h in (heads, kv_heads, kv_heads)), dtype=dtype)
+    mask = window and torch.ones(length, length, dtype=torch.bool).tril().triu(-window)
+    options = {"causal": causal, "dropout_p": dropout_p, "window": [window or -1, -1]}
+    peer = partial(functional.scaled_dot_product_attention, enable_gqa=heads != kv_heads)
+    return Work(
+        partial(ours.attention, q, k, v, **options),
+        {"PyTorch": partial(peer, q, k, v, mask, dropout_p, causal and not window)},
+        (q, k, v),
+        comparable=dropout_p == 0,
+    )
+
+
+def decode(dtype: torch.dtype) -> Work:
+    q = torch.randn(1, 32, 1, 128, dtype=dtype)
+    k, v = torch.randn(2, 1, 8, 8192, 128, dtype=dtype)
+    peer = partial(functional.scaled_dot_product_attention, q, k, v, enable_gqa=True)
+    return Work(partial(ours.attention, q, k, v), {"PyTorch": peer})
+
+
+def linear(rows: int, depth: int, width: int) -> Work:
+    x, weight = leaves((rows, depth), (width, depth))
+    peer = partial(functional.linear, x, weight)
+    return Work(partial(ours.linear, x, weight), {"PyTorch": peer}, (x, weight))
+
+
+def openblas(rows: int, depth: int, width: int) -> Callable[[], object]:
+    """The same three products, by NumPy's OpenBLAS."""
+    shapes = (rows, depth), (width, depth), (rows, width)
+    x, weight, d_out = (np.random.default_rng().standard_normal(s, np.float32) for s in shapes)
+    return lambda: (x @ weight.T, d_out @ weight, d_out.T @ x)
+
+
+def rmsnorm() -> Work:
+    x, gamma = leaves((4096, 4096), (4096,))
+    peer = partial(functional.rms_norm, x, (4096,), gamma, 1e-6)
+    return Work(partial(ours.rmsnorm, x, gamma), {"PyTorch": peer}, (x, gamma))
+
+
+def rope_tables(tokens: int, width: int) -> tuple[Tensor, Tensor]:
+    angles = torch.outer(torch.arange(tokens), 1e4 ** -torch.linspace(0, 1, width // 2))
+    return angles.cos(), angles.sin()
+
+
+def rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    a, b = x.chunk(2, -1)
+    return torch.cat((a * cos - b * sin, a * sin + b * cos), -1)
+
+
+def rope() -> Work:
+    (x,), tables = leaves((1, 32, 4096, 128)), rope_tables(4096, 128)
+    return Work(partial(ours.rope, x, *tables), {"PyTorch": partial(rotated, x, *tables)}, (x,))
+
+
+def swiglu() -> Work:
+    gate, up = leaves((4096, 4096), (4096, 4096))
+    peers = {"PyTorch": lambda: functional.silu(gate) * up}
+    return Work(partial(ours.swiglu, gate, up), peers, (gate, up))
+
+
+def quantize() -> Work:
+    x = torch.randn(4096, 4096)
+    peers = {"PyTorch": lambda: (x / (x.abs().amax() / 448)).to(torch.float8_e4m3fn)}
+    return Work(lambda: ours.quantize(x)[0], peers)
+
+
+def scaled_matmul() -> Work:
+    x, weight = torch.randn(2, 2048, 2048)
+    (a, a_scale), (b, b_scale) = ours.quantize(x), ours.quantize(weight)
+    peers = {"our f32 linear": partial(ours.linear, a.float() * a_scale, b.float() * b_scale)}
+    return Work(partial(ours.scaled_matmul, a, b, a_scale, b_scale), peers)
+
+
+def layer(compiled: bool) -> Work:
+    tokens, embedding, heads, kv_heads, width, hidden = 1024, 576, 9, 3, 64, 1536
+    shapes = {
+        "ln1_gamma": (embedding,),
+        "wq": (heads * width, embedding),
+        "wk": (kv_heads * width, embedding),
+        "wv": (kv_heads * width, embedding),
+        "wo": (embedding, heads * width),
+        "ln2_gamma": (embedding,),
+        "w1": (2 * hidden, embedding),
+        "w2": (embedding, hidden),
+    }
+    w = {name: (torch.randn(s) * s[-1] ** -0.5).requires_grad_() for name, s in shapes.items()}
+    (x,), (cos, sin) = leaves((1, tokens, embedding)), rope_tables(tokens, width)
+
+    def eager() -> Tensor:
+        normed = functional.rms_norm(x, (embedding,), w["ln1_gamma"], 1e-6)
+        q, k, v = (
+            functional.linear(normed, w[name]).unflatten(-1, (-1, width)).transpose(1, 2)
+            for name in ("wq", "wk", "wv")
+        )
+        mixed = functional.scaled_dot_product_attention(
+            rotated(q, cos, sin), rotated(k, cos, sin), v, is_causal=True, enable_gqa=True
+        )
+        residual = x + functional.linear(mixed.transpose(1, 2).flatten(2), w["wo"])
+        normed = functional.rms_norm(residual, (embedding,), w["ln2_gamma"], 1e-6)
+        gate, up = functional.linear(normed, w["w1"]).chunk(2, -1)
+        return residual + functional.linear(functional.silu(gate) * up, w["w2"])
+
+    options = {"rope_cos": cos, "rope_sin": sin, "num_heads": heads, "num_kv_heads": kv_heads}
+    peers = {"eager": eager} | ({"torch.compile": torch.compile(eager)} if compiled else {})
+    return Work(partial(ours.layer, x, **w, **options), peers, (x, *w.values()))
+
+
+LINEAR_SIZES = {"linear 2048^3": (2048, 2048, 2048), "linear 512x576x1536": (512, 576, 1536)}
+
+
+def table(compiled: bool) -> dict[str, Callable[[], Work]]:
+    causal = {"12/12x1024x64": (12, 12, 1024, 64), "8/2x2048x128": (8, 2, 2048, 128)}
+    causal["8/1x2048x64"] = (8, 1, 2048, 64)
+    types = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
+    return {
+        **{f"dense 8x2048x{d}": partial(attention, 8, 8, 2048, d, causal=False) for d in (64, 128)},
+        **{
+            f"causal {name} {type_name}": partial(attention, *sizes, dtype)
+            for type_name, dtype in types.items()
+            for name, sizes in causal.items()
+        },
+        "dropout 0.1 12x1024x64": partial(attention, 12, 12, 1024, 64, dropout_p=0.1),
+        "window 256 8x4096x64": partial(attention, 8, 8, 4096, 64, window=256),
+        **{f"decode {name}, forward": partial(decode, types[name]) for name in ("f32", "bf16")},
+        **{name: partial(linear, *sizes) for name, sizes in LINEAR_SIZES.items()},
+        "rmsnorm 4096x4096": rmsnorm,
+        "rope 4096x4096": rope,
+        "swiglu 4096x4096": swiglu,
+        "quantize 4096x4096, forward": quantize,
+        "layer 1024x576": partial(layer, compiled),
+        "scaled_matmul 2048^3, forward": scaled_matmul,
+    }
+
+
+def interleaved(
+    functions: Sequence[Callable[[], object]], rounds: int, pause: float
+) -> list[float]:
     """Median seconds of each, after one round to warm up."""
     times: list[list[float]] = [[] for _ in functions]
     for _ in range(rounds + 1):
         for function, samples in zip(functions, times, strict=True):
+            time.sleep(pause)
             start = time.perf_counter()
             function()
             samples.append(time.perf_counter() - start)
     return [statistics.median(samples[1:]) for samples in times]
 
 
-def compare(shape: tuple[int, int, int, int, bool], rounds: int) -> None:
-    heads, kv_heads, length, width, causal = shape
-    q, k, v = (
-        torch.randn(1, h, length, width, requires_grad=True) for h in (heads, kv_heads, kv_heads)
-    )
-    d_out = torch.randn_like(q)
-    forward = [
-        partial(kernvet.torch.attention, q, k, v, causal=causal),
-        partial(
-            scaled_dot_product_attention, q, k, v, is_causal=causal, enable_gqa=heads != kv_heads
-        ),
-    ]
-    backward = [
-        partial(torch.autograd.grad, each(), (q, k, v), d_out, retain_graph=True)
-        for each in forward
-    ]
-    # Only a guard that both sides do the same work: `kernvet check` judges accuracy.
-    torch.testing.assert_close(backward[0](), backward[1](), rtol=1e-3, atol=1e-4)
+def compare(name: str, work: Work, rounds: int) -> None:
+    out = work.ours()
+    for peer in work.peers.values() if work.comparable else ():
+        # Only a guard that both sides do the same work: `kernvet check` judges accuracy.
+        assert (peer().float() - out.float()).norm() < 0.02 * out.float().norm(), name
+    d_out = torch.randn_like(out) if work.inputs else None
 
-    product = 2 * heads * width * (length * (length + 1) / 2 if causal else length * length)
-    name = f"{heads}/{kv_heads} x {length} x {width} {'causal' if causal else 'dense'}"
-    for label, products, functions in (("forward", 2, forward), ("backward", 5, backward)):
-        seconds = interleaved(functions, rounds)
-        rates = "".join(f"{products * product / each / 1e9:10.0f}" for each in seconds)
-        print(f"{name:26}{label:9}{rates}{seconds[1] / seconds[0]:8.2f}x")
+    def passes(function: Function) -> object:
+        return torch.autograd.grad(function(), work.inputs, d_out) if work.inputs else function()
+
+    sides: dict[str, Callable[[], object]] = {
+        side: partial(passes, each) for side, each in {"ours": work.ours, **work.peers}.items()
+    }
+    if name in LINEAR_SIZES:
+        sides["OpenBLAS"] = openblas(*LINEAR_SIZES[name])
+    # OpenBLAS's idle threads spin for a while, on the cores that the next side needs.
+    own, *others = interleaved(list(sides.values()), rounds, 0.15 * ("OpenBLAS" in sides))
+    ratios = (f"{s / own:.2f}x {side}" for side, s in zip(list(sides)[1:], others, strict=True))
+    print(f"{name:32}{own * 1e3:8.1f} ms   {', '.join(ratios)}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("rows", nargs="*", help="only those whose name holds one of these")
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile's layer")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
-    print(f"PyTorch {torch.__version__}, {arguments.threads} threads, f32; useful GFLOP/s")
-    print(f"{'':35}{'kernvet':>10}{'PyTorch':>10}{'speed-up':>9}")
-    for shape in SHAPES:
-        compare(shape, arguments.rounds)
+    # glibc then reuses freed outputs, so that neither side is timed on page faults.
+    trim_threshold, most_mappings = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(most_mappings, 0)
+    print(f"PyTorch {torch.__version__}, {arguments.threads} threads")
+    for name, make in table(arguments.compile).items():
+        if any(part in name for part in arguments.rows or [""]):
+            compare(name, make(), arguments.rounds)
 
 
 if __name__ == "__main__":

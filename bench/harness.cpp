@@ -44,9 +44,7 @@ const Prepared& prepare(const std::string& descriptor, const std::vector<Pass>& 
   if (latest.descriptor == descriptor) return latest;
   latest = {descriptor, generate(parse_descriptor(descriptor))};
   Case& call = latest.call;
-  for (const OutputSlot& slot : slots_for(call, {}, [](std::string_view) { return false; })) {
-    call.tensors[slot.name] = Tensor::zeros(slot.dtype, slot.shape);
-  }
+  add_outputs(call, {});
   for (const Pass& pass : passes) pass.run(call);
   latest.failure = describe_failures(judge(call), " ");
   verified = verified && latest.failure.empty();

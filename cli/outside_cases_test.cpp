@@ -24,7 +24,7 @@ class OutsideCases : public Cli {
 TEST_F(OutsideCases, RightOnesPassAsStoredAndOnOurBackends) {
   for (const std::string& file : files("right")) {
     EXPECT_EQ(kernvet("verify " + file), 0) << output;
-    for (const char* backend : {"cpu", "reference"}) {
+    for (const char* backend : {"cpu", "reference", "cuda-emulated"}) {
       EXPECT_EQ(kernvet(fmt::format("run {} --backend {} -o ours", file, backend)), 0) << output;
       EXPECT_EQ(kernvet("verify ours"), 0) << file << " on " << backend << "\n" << output;
     }

@@ -14,5 +14,9 @@ if(KERNVET_WITH_CUDA)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
   set(CMAKE_CUDA_RUNTIME_LIBRARY None)
   enable_language(CUDA)
+  set(CMAKE_CUDA_STANDARD 20)
+  # CMake knows nvcc's flag only from 3.25.2.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   find_package(CUDAToolkit 12.4 REQUIRED)  # the first with mma.sync for FP8
 endif()

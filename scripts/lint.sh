@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 files() { git ls-files -z --cached --others --exclude-standard "$@"; }
 
 echo "clang-format"
-files '*.cpp' '*.h' '*.c' | xargs -0 clang-format --dry-run --Werror
+files '*.cpp' '*.h' '*.c' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 
 echo "ruff and mypy"
 .venv/bin/ruff format --check --quiet
@@ -14,7 +14,7 @@ echo "ruff and mypy"
 
 echo "clang-tidy"
 # Highway's sources are the same text for every SIMD target, so one target is enough.
-files '*.cpp' | xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" \
+files '*.cpp' '*.cu' | xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" \
   clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option \
   --extra-arg=-DHWY_COMPILE_ONLY_STATIC 2>&1 | { grep --line-buffered -v 'warnings\? generated\.$' || true; }
 files '*.c' | xargs -0 -I {} clang-tidy --quiet {} -- -Iinclude

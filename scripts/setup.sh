@@ -82,14 +82,14 @@ build() {
   ) 9>"$root/build/.lock" || exit
 }
 
-# python_tools NAME installs requirements/NAME.txt into .venv.
+# python_tools NAME [PIP_ARGS] installs requirements/NAME.txt into .venv.
 python_tools() {
   local list=$root/requirements/$1.txt stamp=$root/.venv/installed-$1.txt
   ! cmp -s "$list" "$stamp" || return 0
   python3 -c 'import ensurepip' 2>/dev/null || need python3:python3 python3-venv:dpkg
   [ -x "$root/.venv/bin/python" ] || quietly python3 -m venv "$root/.venv"
   say "installing requirements/$1.txt into .venv"
-  quietly "$root/.venv/bin/python" -m pip install -r "$list"
+  quietly "$root/.venv/bin/python" -m pip install -r "$list" "${@:2}"
   cp "$list" "$stamp"
 }
 
@@ -101,4 +101,10 @@ prepare_everything() {
     2>/dev/null || need python3-dev:dpkg
   everything=(-DKERNVET_TESTS=ON -DKERNVET_BENCHMARKS=ON -DKERNVET_PYTHON=ON
     "-DPython_EXECUTABLE=$root/.venv/bin/python")
+  if command -v nvcc >/dev/null || [ -x "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" ]; then
+    python_tools cuda --no-deps
+    everything+=(-DKERNVET_CUDA=ON)
+  else
+    say "no nvcc here, so the CUDA kernels are built for the emulator alone"
+  fi
 }

@@ -14,3 +14,16 @@ endforeach()
 
 add_subdirectory(emulator)
 add_subdirectory(native)
+
+kernvet_test(cuda
+  SOURCES emulator/cute_test.cpp emulator/emulator_test.cpp tile_plan_test.cpp LINK kernvet::emulator)
+if(KERNVET_TESTS)
+  target_compile_options(cuda_test PRIVATE -Wno-unknown-pragmas)
+  find_package(CUDAToolkit QUIET)
+  file(GLOB packaged ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/cutlass_library/source/include)
+  find_path(KERNVET_CUTLASS cute/tensor.hpp HINTS ${packaged})
+  if(CUDAToolkit_FOUND AND KERNVET_CUTLASS)
+    list(GET CUDAToolkit_INCLUDE_DIRS 0 headers)
+    target_include_directories(cuda_test SYSTEM PRIVATE ${KERNVET_CUTLASS} ${headers} ${headers}/cccl)
+  endif()
+endif()

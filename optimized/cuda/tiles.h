@@ -41,7 +41,7 @@ inline constexpr auto kBuiltTiles = [] {
     *next++ = {Pass::backward, type, 64, 64, 128, 32, 32};
     *next++ = {Pass::backward, type, 128, 64, 128, 32, 32};
     *next++ = {Pass::backward, type, 128, 64, 64, 32, 16};
-    *next++ = {Pass::backward, type, 256, 64, 64, 32, 16};
+    *next++ = {Pass::backward, type, 256, 32, 64, 16, 16};
     *next++ = {Pass::backward, type, 256, 32, 32, 16, 16};
   }
   *next++ = {Pass::forward, DType::f32, 64, 64, 32, 16, 32};

@@ -14,7 +14,7 @@ kernvet_library(core
 
 kernvet_test(core
   SOURCES
-    cpu_backend_test.cpp descriptor_test.cpp gradient_test.cpp judge_test.cpp placement_test.cpp
+    cpu_backend_test.cpp cuda_backend_test.cpp  descriptor_test.cpp gradient_test.cpp judge_test.cpp placement_test.cpp
     diagnosis_test.cpp relations_test.cpp validation_test.cpp
   LINK kernvet::core)
 

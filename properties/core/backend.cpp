@@ -149,4 +149,9 @@ std::vector<OutputSlot> slots_for(const Case& inputs, const BackendInfo& backend
   return slots;
 }
 
+void add_outputs(Case& call, const BackendInfo& backend, bool extras) {
+  for (const OutputSlot& slot : slots_for(call, backend, [&](std::string_view) { return extras; }))
+    call.tensors[slot.name] = Tensor::zeros(slot.dtype, slot.shape);
+}
+
 }  // namespace kernvet

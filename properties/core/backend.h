@@ -75,5 +75,7 @@ Backend load_builtin_backend(std::string_view name);
 // The outputs to ask of a backend: the usual ones, and the extras that `wanted` accepts.
 std::vector<OutputSlot> slots_for(const Case& inputs, const BackendInfo& backend,
                                   const std::function<bool(std::string_view)>& wanted);
+// Adds them to the case, dense and zero, for a kernel in this process.
+void add_outputs(Case& call, const BackendInfo& backend, bool extras = false);
 
 }  // namespace kernvet

@@ -12,10 +12,7 @@ inline Case inputs_of(std::string_view descriptor) {
 
 // The case with a backend's outputs, computed in this process.
 inline Case with_outputs(Case call, const Backend& backend, bool extras = false) {
-  for (const OutputSlot& slot :
-       slots_for(call, backend.info, [&](std::string_view) { return extras; })) {
-    call.tensors[slot.name] = Tensor::zeros(slot.dtype, slot.shape);
-  }
+  add_outputs(call, backend.info, extras);
   backend.kernels.find(call.op->name)->second(call);
   return call;
 }

@@ -9,6 +9,10 @@ namespace {
 using TargetAndOp = std::tuple<std::string, const Op*>;
 class Properties : public ::testing::TestWithParam<TargetAndOp> {};
 
+std::string name_of_test(const ::testing::TestParamInfo<TargetAndOp>& each) {
+  return std::get<0>(each.param) + "_" + std::string(std::get<1>(each.param)->name);
+}
+
 TEST_P(Properties, HoldOnTheCpu) {
   const auto& [target, op] = GetParam();
   Worker worker("cpu:" + target);
@@ -23,10 +27,24 @@ TEST_P(Properties, HoldOnTheCpu) {
 INSTANTIATE_TEST_SUITE_P(Targets, Properties,
                          ::testing::Combine(::testing::ValuesIn(cpu::simd_targets()),
                                             ::testing::ValuesIn(all_ops())),
-                         [](const auto& each) {
-                           return std::get<0>(each.param) + "_" +
-                                  std::string(std::get<1>(each.param)->name);
-                         });
+                         name_of_test);
+
+class CudaProperties : public Properties {};
+
+TEST_P(CudaProperties, HoldOnTheEmulator) {
+  const auto& [gpu, op] = GetParam();
+  Worker worker("cuda-emulated:" + gpu);
+  const CheckResult result = check(worker, *op, {.seed = std::stoul(gpu.substr(3)), .cases = 100});
+  ASSERT_FALSE(result.finding) << describe(result.finding->trial, "")
+                               << to_string(result.finding->replay);
+  EXPECT_GE(result.passed, op->name == "attention" ? 85 : 100);  // all but head sizes over 256
+  EXPECT_GT(result.telling, 70);
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpus, CudaProperties,
+                         ::testing::Combine(::testing::Values("sm_80", "sm_89", "sm_90"),
+                                            ::testing::ValuesIn(all_ops())),
+                         name_of_test);
 
 Finding finding_in(const std::string& how, const CheckSettings& settings = {}) {
   Worker worker("test:" + how);
@@ -59,9 +77,8 @@ TEST(Findings, AHangIsOne) {
 }
 
 TEST(Findings, StaleStateKeepsTheCallsBeforeIt) {
-  EXPECT_EQ(
-      to_string(finding_in("stateful", {.limits = {.pinned = {{"relation", {""}}}}}).replay),
-      "attention dtype=f32; attention dtype=f32; attention dtype=f32");
+  EXPECT_EQ(to_string(finding_in("stateful", {.limits = {.pinned = {{"relation", {""}}}}}).replay),
+            "attention dtype=f32; attention dtype=f32; attention dtype=f32");
 }
 
 TEST(Findings, StaleStateWithinOneCaseShrinksInFreshProcesses) {

@@ -86,7 +86,9 @@ def test_ctrl_c_stops_everything():
     def interrupted(x, gamma):
         signal.raise_signal(signal.SIGINT)
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a background job starts with it ignored
 
     with pytest.raises(KeyboardInterrupt):
         kernvet.check("rmsnorm", interrupted, **NUMPY)

@@ -17,6 +17,8 @@ struct Place {
 extern thread_local constinit Place place;
 
 inline int thread_index() { return place.thread; }
+inline int unhoisted(int value) { return value; }
+inline int unhoisted_thread_index() { return place.thread; }
 inline int block_threads() { return place.block_threads; }
 inline int block_index() { return place.block; }
 

@@ -19,13 +19,14 @@ class AttentionBackward {
  public:
   using Params = AttentionParams;
   static constexpr int kThreads = kWarp * kWarps;
+  static constexpr int kLeastBlocks = 1;
 
   static KERNVET_DEVICE void run(const Params& p) {
     const Unit unit(p, block_index() / p.splits);
     const int split = block_index() % p.splits;
 #pragma unroll 1
     for (int key = split * kKeys; key < unit.keys; key += p.splits * kKeys)
-      AttentionBackward(unit, key, split % p.sum_copies).sum_rows();
+      AttentionBackward(unit, key, p.sum_copies > 1 ? split : 0).sum_rows();
   }
 
  private:
@@ -151,12 +152,13 @@ class AttentionBackward {
   KERNVET_DEVICE void differentiate(Scores& s, Scores& d_s, const Inputs& inputs) const {
 #pragma unroll
     for (int slot = 0; slot < Scores::kSlots; ++slot) {
-      const int row = inputs.first_row + s.row(slot);
+      const int tile_row = s.row(slot), row = inputs.first_row + tile_row;
       const Pair statistics = lse_and_delta(row);
       const RowScorer scorer(unit_, row);
+      const Index bias_row = unit_.score_offset(p_.bias_sums, row, 0);
       s.each_pair(slot, d_s, [&](int column, float* weight, float* gradient) {
-        const Pair bias = inputs.bias(s.row(slot), column);
-        const Word kept = p_.dropout ? inputs.kept(s.row(slot), column) : 3;
+        const Pair bias = inputs.bias(tile_row, column);
+        const Word kept = p_.dropout ? inputs.kept(tile_row, column) : 3;
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           const int key = first_key_ + column + i;
@@ -165,7 +167,7 @@ class AttentionBackward {
           const bool keep = (kept >> i & 1) != 0;
           const float d_score = p * ((keep ? gradient[i] * p_.kept : 0) - statistics.y);
           if (p_.bias_sums && p != 0) {
-            const Index at = unit_.row_offset(p_.bias_sums, row) + key * p_.bias_sums.strides[3];
+            const Index at = bias_row + key * p_.bias_sums.strides[3];
             atomic_add(reinterpret_cast<float*>(p_.bias_sums.data) + at, d_score);
           }
           weight[i] = keep ? p : 0;
@@ -177,7 +179,7 @@ class AttentionBackward {
 
   KERNVET_DEVICE void add_to_d_q(int first_row) const {
     using Own = Grid<kRows>;
-    constexpr int kColumns = std::min(int{Own::kPartColumns}, 32);
+    constexpr int kColumns = std::min(int{Own::kPartColumns}, kDepth > 128 ? 16 : 32);
 #pragma unroll 1
     for (int done = 0; done < Own::kPartColumns; done += kColumns) {
       Partition<Step, Own::kPartRows, kColumns> d_q{Own::first_row(), Own::first_column() + done};
@@ -186,10 +188,11 @@ class AttentionBackward {
       float* corner = p_.row_sums + unit_.workspace_row(first_row, copy_) * kDepth;
 #pragma unroll
       for (int slot = 0; slot < Own::kPartRows / 8; ++slot) {
-        if (first_row + d_q.row(slot) >= unit_.rows) continue;
+        const int row = d_q.row(slot);
+        if (first_row + row >= unit_.rows) continue;
         d_q.each_pair(slot, [&](int column, float x, float y) {
-          atomic_add(corner + fragment_offset(d_q.row(slot), column, kDepth), x);
-          atomic_add(corner + fragment_offset(d_q.row(slot), column + 1, kDepth), y);
+          atomic_add(corner + fragment_offset(row, column, kDepth), x);
+          atomic_add(corner + fragment_offset(row, column + 1, kDepth), y);
         });
       }
     }

@@ -19,6 +19,7 @@ class AttentionForward {
  public:
   using Params = AttentionParams;
   static constexpr int kThreads = kWarp * kTile.warps();
+  static constexpr int kLeastBlocks = 1;
 
   static KERNVET_DEVICE void run(const Params& p) {
     const int task = block_index() / p.splits;
@@ -110,9 +111,10 @@ class AttentionForward {
     if (inputs.is_plain()) return scores.scale(p_.scale);
 #pragma unroll
     for (int slot = 0; slot < Scores::kSlots; ++slot) {
-      const RowScorer score(unit_, first_row_ + scores.row(slot));
+      const int row = scores.row(slot);
+      const RowScorer score(unit_, first_row_ + row);
       scores.each_pair(slot, [&](int column, float& x, float& y) {
-        const Pair bias = inputs.bias(scores.row(slot), column);
+        const Pair bias = inputs.bias(row, column);
         x = score(x, bias.x, inputs.first_key + column).value;
         y = score(y, bias.y, inputs.first_key + column + 1).value;
       });
@@ -141,8 +143,9 @@ class AttentionForward {
   KERNVET_DEVICE void drop(Scores& weights, const Inputs& inputs) const {
 #pragma unroll
     for (int slot = 0; slot < Scores::kSlots; ++slot) {
+      const int row = weights.row(slot);
       weights.each_pair(slot, [&](int column, float& x, float& y) {
-        const Word kept = inputs.kept(weights.row(slot), column);
+        const Word kept = inputs.kept(row, column);
         x = (kept & 1) != 0 ? x : 0;
         y = (kept & 2) != 0 ? y : 0;
       });

@@ -137,6 +137,8 @@ struct AttentionSinks : AttentionPass {
 // The gradient of a broadcast bias in a fixed order: a thread recomputes every score that its
 // element went into. This is far slower than the main kernel's atomics.
 struct AttentionBiasInOrder : AttentionPass {
+  static constexpr int kLeastBlocks = 1;
+
   static KERNVET_DEVICE float dot(const Unit& unit, const Strided& like_q, const Strided& like_k,
                                   int row, int key, int width) {
     const Index a = unit.row_offset(like_q, row), b = unit.key_offset(like_k, key);

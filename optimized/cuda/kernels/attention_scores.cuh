@@ -19,7 +19,7 @@ class RowScorer {
     const int row = smaller(given_row, unit.rows - 1), head = unit.head(row);
     window_ = given_row == row ? unit.window(row) : Span{0, 0};
     diagonal_ = unit.diagonal(row);
-    slope_ = p_.slopes ? load_real(p_.slopes, p_.slopes.offset(unit.b, head)) : 0;
+    slope_ = p_.slopes ? load_real(p_.slopes, p_.slopes.offset(unhoisted(unit.b), head)) : 0;
     factor_ =
         p_.scale * unit.head_scale(p_.q_scale, head) * unit.head_scale(p_.k_scale, unit.kv_head);
     if (p_.softcap > 0) factor_ /= p_.softcap;
@@ -47,9 +47,8 @@ class RowScorer {
 // With the mask as -inf.
 KERNVET_DEVICE float load_bias(const Unit& unit, int row, int key) {
   const AttentionParams& p = unit.p;
-  if (p.mask && load_byte(p.mask, unit.row_offset(p.mask, row) + key * p.mask.strides[3]) == 0)
-    return -kInfinity;
-  return p.bias ? load_real(p.bias, unit.row_offset(p.bias, row) + key * p.bias.strides[3]) : 0;
+  if (p.mask && load_byte(p.mask, unit.score_offset(p.mask, row, key)) == 0) return -kInfinity;
+  return p.bias ? load_real(p.bias, unit.score_offset(p.bias, row, key)) : 0;
 }
 
 KERNVET_DEVICE Words<4> philox(Words<4> counter, std::uint64_t seed) {
@@ -71,7 +70,7 @@ KERNVET_DEVICE Word keep_bits(const Unit& unit, int row, Span keys) {
   const AttentionParams& p = unit.p;
   Word bits = 0;
   if (p.keep) {
-    const Index base = unit.row_offset(p.keep, row);
+    const Index base = unit.score_offset(p.keep, row, 0);
 #pragma unroll 1
     for (int key = keys.first; key < keys.end; ++key)
       bits |= Word{load_byte(p.keep, base + key * p.keep.strides[3]) != 0} << (key - keys.first);
@@ -82,7 +81,7 @@ KERNVET_DEVICE Word keep_bits(const Unit& unit, int row, Span keys) {
            (counter.pointer != nullptr ? load_global<std::uint64_t>(counter.pointer) : 0);
   };
   const std::uint64_t stream =
-      value_of(p.offset) + Index{unit.b} * p.kv_heads * p.group.value + unit.head(row);
+      value_of(p.offset) + Index{unhoisted(unit.b)} * p.kv_heads * p.group.value + unit.head(row);
 #pragma unroll 1
   for (int key = keys.first; key < keys.end; key += 8) {
     const Words<4> numbers =
@@ -119,14 +118,15 @@ struct ScoreTile {
   KERNVET_DEVICE void stage_inputs() const {
     const int rows = smaller(kRows, unit.rows - first_row);
 #pragma unroll 1
-    for (int i = thread_index(); has_bias() && i < kRows * kKeys; i += kThreads) {
+    for (int i = unhoisted_thread_index(); has_bias() && i < kRows * kKeys; i += kThreads) {
       const int row = i / kKeys, key = first_key + i % kKeys;
       store_shared(bias_tile().at(row, i % kKeys), row < rows && key < unit.used_keys
                                                        ? load_bias(unit, first_row + row, key)
                                                        : 0.0F);
     }
 #pragma unroll 1
-    for (int i = thread_index(); unit.p.dropout && i < kRows * kKeepWords; i += kThreads) {
+    for (int i = unhoisted_thread_index(); unit.p.dropout && i < kRows * kKeepWords;
+         i += kThreads) {
       const int row = i / kKeepWords, key = first_key + i % kKeepWords * 32;
       const Span keys{key, smaller(key + smaller(kKeys, 32), unit.used_keys)};
       store_shared(unit.p.shared.keep + 4 * i,

@@ -57,17 +57,20 @@ struct Unit {
   }
 
   KERNVET_DEVICE Index row_offset(const Strided& like_q, int row) const {
-    return like_q.offset(b, head(row), first_query + query(row));
+    return like_q.offset(unhoisted(b), head(row), first_query + query(row));
+  }
+  KERNVET_DEVICE Index score_offset(const Strided& like_bias, int row, int key) const {
+    return row_offset(like_bias, row) + key * like_bias.strides[3];
   }
   KERNVET_DEVICE Index key_offset(const Strided& like_k, int key) const {
-    return like_k.offset(b, kv_head, first_key + key);
+    return like_k.offset(unhoisted(b), kv_head, first_key + key);
   }
   KERNVET_DEVICE float head_scale(const Strided& scales, int of_head) const {
-    return scales ? load_global<float>(scales.data + 4 * scales.offset(b, of_head)) : 1;
+    return scales ? load_global<float>(scales.data + 4 * scales.offset(unhoisted(b), of_head)) : 1;
   }
 
   KERNVET_DEVICE Index workspace_row(int row, int copy = 0) const {
-    const Index before = p.cu_seqlens_q ? first_query : Index{b} * p.query_rows;
+    const Index before = p.cu_seqlens_q ? first_query : Index{unhoisted(b)} * p.query_rows;
     return (Index{copy} * p.kv_heads + kv_head) * p.rows_per_head +
            ((before * p.group.value + 16 * Index{b}) & -16) + row;
   }
@@ -94,8 +97,10 @@ KERNVET_DEVICE void read_tile(SharedTile<kType, kColumns> tile, const Strided& f
 template <int kRows, int kThreads, class Tile>
 KERNVET_DEVICE void read_queries(Tile tile, const Unit& unit, const Strided& like_q, int width,
                                  int first) {
-  read_tile<kRows, kThreads>(tile, like_q, {unit.rows - first, width},
-                             [&](int row) { return unit.row_offset(like_q, first + row); });
+  const Index base = unit.row_offset(like_q, 0);
+  read_tile<kRows, kThreads>(tile, like_q, {unit.rows - first, width}, [&](int row) {
+    return base + like_q.offset(0, unit.p.group.remainder(first + row), unit.query(first + row));
+  });
 }
 
 template <int kRows, int kThreads, class Tile>

@@ -20,6 +20,7 @@ class Gemm : public GemmTile {
 
  public:
   using Params = GemmParams;
+  static constexpr int kLeastBlocks = kCodes || kA == DType::f32 ? 1 : 2;
 
   static KERNVET_DEVICE void run(const Params& p) {
     // In bands of 8 row tiles, so that blocks that run together share their operands in L2.
@@ -111,11 +112,11 @@ class Gemm : public GemmTile {
     const auto scale = [&](const ScaledMatrix& of, int row) {
       return load_scale(of, smaller(row, of.matrix.rows.size - 1), k);
     };
+    const int column = sums_.first_column + fragment_column(unhoisted_lane_index());
     float b_scales[8];
 #pragma unroll
     for (int i = 0; i < 8; ++i)
-      b_scales[i] =
-          scale(p_.b, first_column_ + sums_.first_column + i / 2 * 8 + fragment_column() + i % 2);
+      b_scales[i] = scale(p_.b, first_column_ + column + i / 2 * 8 + i % 2);
 #pragma unroll
     for (int slot = 0; slot < Sums::kSlots; ++slot) {
       const float a_scale = scale(p_.a, first_row_ + sums_.row(slot));

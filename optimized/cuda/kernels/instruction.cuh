@@ -9,34 +9,36 @@
 
 namespace kernvet::cuda::KERNVET_TARGET {
 
-KERNVET_DEVICE int fragment_row() { return lane_index() >> 2; }
-KERNVET_DEVICE int fragment_column() { return (lane_index() & 3) * 2; }
+KERNVET_DEVICE int fragment_row(int lane = lane_index()) { return lane >> 2; }
+KERNVET_DEVICE int fragment_column(int lane = lane_index()) { return (lane & 3) * 2; }
 
 // The tensor cores. FP8 operands cannot be transposed.
 template <DType kA, DType kB = kA>
 struct Instruction {
   static constexpr int kDepth = 32 / bytes_of(kA);
-  static constexpr int kUnroll = 16;
+  static constexpr int kUnroll = 4;  // 128 bytes, the period of the swizzle
   using A = Words<4>;
   using B = Words<4>;
 
   // The four 8×8 quarters of a 16-row tile, in the order down first or across first.
   template <bool kTransposed, bool kDownFirst, class Tile>
-  static KERNVET_DEVICE Words<4> load(Tile tile, int row, int column) {
-    const int odd = lane_index() >> 3 & 1, high = lane_index() >> 4;
+  static KERNVET_DEVICE Words<4> load(Tile tile, int row, int column, int lane) {
+    const int odd = lane >> 3 & 1, high = lane >> 4;
     Words<4> fragments;
     load_matrices<kTransposed>(fragments.words,
-                               tile.at(row + (kDownFirst ? odd : high) * 8 + (lane_index() & 7),
+                               tile.at(row + (kDownFirst ? odd : high) * 8 + (lane & 7),
                                        column + (kDownFirst ? high : odd) * Tile::kChunkColumns));
     return fragments;
   }
   template <bool kTransposed, class Tile>
-  static KERNVET_DEVICE A load_a(Tile tile, int row, int k) {
-    return kTransposed ? load<true, false>(tile, k, row) : load<false, true>(tile, row, k);
+  static KERNVET_DEVICE A load_a(Tile tile, int row, int k, int lane) {
+    return kTransposed ? load<true, false>(tile, k, row, lane)
+                       : load<false, true>(tile, row, k, lane);
   }
   template <bool kTransposed, class Tile>
-  static KERNVET_DEVICE B load_b(Tile tile, int row, int k) {
-    return kTransposed ? load<true, true>(tile, k, row) : load<false, false>(tile, row, k);
+  static KERNVET_DEVICE B load_b(Tile tile, int row, int k, int lane) {
+    return kTransposed ? load<true, true>(tile, k, row, lane)
+                       : load<false, false>(tile, row, k, lane);
   }
 
   // Columns from k of 16 rows of an earlier result, which already lie in the right lanes.
@@ -80,16 +82,16 @@ struct Instruction<DType::f32> {
     return result;
   }
   template <bool kTransposed, class Tile>
-  static KERNVET_DEVICE A load_a(Tile tile, int row, int k) {
-    return {{line<kTransposed>(tile, row + fragment_row(), k),
-             line<kTransposed>(tile, row + fragment_row() + 8, k)}};
+  static KERNVET_DEVICE A load_a(Tile tile, int row, int k, int lane) {
+    return {{line<kTransposed>(tile, row + fragment_row(lane), k),
+             line<kTransposed>(tile, row + fragment_row(lane) + 8, k)}};
   }
   template <bool kTransposed, class Tile>
-  static KERNVET_DEVICE B load_b(Tile tile, int row, int k) {
+  static KERNVET_DEVICE B load_b(Tile tile, int row, int k, int lane) {
     B b;
 #pragma unroll
     for (int n = 0; n < 4; n += 2) {
-      const int first = row + 4 * n + fragment_column();
+      const int first = row + 4 * n + fragment_column(lane);
       if constexpr (kTransposed) {
 #pragma unroll
         for (int i = 0; i < kDepth; ++i) {

@@ -28,23 +28,27 @@ struct Partition {
   int first_row = 0, first_column = 0;  // in the block's tile
   float sums[kRows / 16][kColumns / 8][4] = {};
 
-  KERNVET_DEVICE int row(int slot) const { return first_row + 8 * slot + fragment_row(); }
+  KERNVET_DEVICE int row(int slot) const {
+    return first_row + 8 * slot + fragment_row(unhoisted_lane_index());
+  }
 
   // visit(column, x, y) for each pair of neighbours that this thread has in a row.
   template <class Visit>
   KERNVET_DEVICE void each_pair(int slot, const Visit& visit) {
+    const int column = first_column + fragment_column(unhoisted_lane_index());
 #pragma unroll
     for (int n = 0; n < kColumns / 8; ++n) {
       float* pair = &sums[slot / 2][n][slot % 2 * 2];
-      visit(first_column + 8 * n + fragment_column(), pair[0], pair[1]);
+      visit(column + 8 * n, pair[0], pair[1]);
     }
   }
   // visit(column, pair, the same pair of `other`).
   template <class Visit>
   KERNVET_DEVICE void each_pair(int slot, Partition& other, const Visit& visit) {
+    const int column = first_column + fragment_column(unhoisted_lane_index());
 #pragma unroll
     for (int n = 0; n < kColumns / 8; ++n) {
-      visit(first_column + 8 * n + fragment_column(), &sums[slot / 2][n][slot % 2 * 2],
+      visit(column + 8 * n, &sums[slot / 2][n][slot % 2 * 2],
             &other.sums[slot / 2][n][slot % 2 * 2]);
     }
   }
@@ -63,19 +67,21 @@ struct Partition {
   template <class Tile>
   KERNVET_DEVICE void store(Tile tile) {
 #pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot)
-      each_pair(slot,
-                [&](int column, float x, float y) { tile.store_pair(row(slot), column, x, y); });
+    for (int slot = 0; slot < kSlots; ++slot) {
+      const int r = row(slot);
+      each_pair(slot, [&](int column, float x, float y) { tile.store_pair(r, column, x, y); });
+    }
   }
 
   // sums[r][c] += Σ a[r][k] · b[c][k], over kDepth values of k.
   template <int kDepth, class A, class B>
   KERNVET_DEVICE void add_product(A a, B b, int first_k = 0) {
+    const int lane = unhoisted_lane_index();
 #pragma unroll Step::kUnroll
     for (int step = 0; step < kDepth / Step::kDepth; ++step) {
       const int k = first_k + step * Step::kDepth;
-      add_step(b, k, [&](int m) {
-        return Step::template load_a<A::kTransposed>(a.tile, first_row + 16 * m, k);
+      add_step(b, k, lane, [&](int m) {
+        return Step::template load_a<A::kTransposed>(a.tile, first_row + 16 * m, k, lane);
       });
     }
   }
@@ -83,19 +89,21 @@ struct Partition {
   // The same, with `a` straight from the registers of an earlier product.
   template <int kDepth, class B>
   KERNVET_DEVICE void add_product(const Partition<Step, kRows, kDepth>& a, B b) {
+    const int lane = unhoisted_lane_index();
 #pragma unroll
     for (int k = 0; k < kDepth; k += Step::kDepth)
-      add_step(b, k, [&](int m) { return Step::as_a(a.sums[m], k); });
+      add_step(b, k, lane, [&](int m) { return Step::as_a(a.sums[m], k); });
   }
 
   template <class B, class GetA>
-  KERNVET_DEVICE void add_step(B b, int k, const GetA& get_a) {
+  KERNVET_DEVICE void add_step(B b, int k, int lane, const GetA& get_a) {
     typename Step::A a[kRows / 16];
 #pragma unroll
     for (int m = 0; m < kRows / 16; ++m) a[m] = get_a(m);
 #pragma unroll
     for (int n = 0; n < kColumns / 16; ++n) {
-      const auto fragment = Step::template load_b<B::kTransposed>(b.tile, first_column + 16 * n, k);
+      const auto fragment =
+          Step::template load_b<B::kTransposed>(b.tile, first_column + 16 * n, k, lane);
 #pragma unroll
       for (int m = 0; m < kRows / 16; ++m)
         Step::multiply(sums[m][2 * n], sums[m][2 * n + 1], a[m], fragment);

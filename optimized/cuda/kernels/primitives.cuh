@@ -21,9 +21,20 @@
 namespace kernvet::cuda::KERNVET_TARGET {
 
 #ifdef __CUDACC__
+// How many blocks a multiprocessor should have the registers for.
 template <class Kernel>
-__global__ __launch_bounds__(Kernel::kThreads) void entry(const __grid_constant__
-                                                          typename Kernel::Params params) {
+constexpr int least_blocks() {
+  if constexpr (requires { Kernel::kLeastBlocks; }) {
+    return Kernel::kLeastBlocks;
+  } else {
+    return 0;
+  }
+}
+
+template <class Kernel>
+__global__ __launch_bounds__(Kernel::kThreads,
+                             least_blocks<Kernel>()) void entry(const __grid_constant__
+                                                                typename Kernel::Params params) {
   Kernel::run(params);
 }
 #else
@@ -51,6 +62,7 @@ struct alignas(8) Pair {
 inline constexpr float kInfinity = __builtin_inff();
 
 KERNVET_DEVICE int lane_index() { return thread_index() & (kWarp - 1); }
+KERNVET_DEVICE int unhoisted_lane_index() { return unhoisted_thread_index() & (kWarp - 1); }
 KERNVET_DEVICE int warp_index() { return thread_index() >> 5; }
 KERNVET_DEVICE Index grid_thread_index() {
   return Index{block_index()} * block_threads() + thread_index();

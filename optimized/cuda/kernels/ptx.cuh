@@ -1,6 +1,7 @@
 // All that the kernels know of the hardware. emulator/primitives.h has the same functions.
 #pragma once
 
+#include "optimized/cuda/gpu.h"
 #include "optimized/cuda/minifloat.h"
 
 namespace kernvet::cuda::native {
@@ -10,6 +11,16 @@ using SharedAddress = Word;  // bytes into the block's shared memory
 extern __shared__ __align__(128) char shared_memory[];
 
 KERNVET_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+// What follows from these is not hoisted out of a loop, where it would hold registers.
+KERNVET_DEVICE int unhoisted(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+KERNVET_DEVICE int unhoisted_thread_index() {
+  int index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index & (kMostThreads - 1);
+}
 KERNVET_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
 KERNVET_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 

@@ -46,6 +46,8 @@ struct RmsNormForward : RmsNorm {
 // A block takes a slab of the columns through a part of the rows. Each thread keeps the d_gamma of
 // its own columns in shared memory, so the order of every sum is fixed.
 struct RmsNormBackward : RmsNorm {
+  static constexpr int kLeastBlocks = 3;
+
   static KERNVET_DEVICE SharedAddress sum_address(int round, int i) {
     return 4 * (kWarp + (round * kRun + i) * block_threads() + thread_index());
   }

@@ -46,11 +46,12 @@ KERNVET_DEVICE void copy_rows(SharedTile<kType, kColumns> tile, const char* data
   using Tile = SharedTile<kType, kColumns>;
   constexpr Word kChunks = kColumns / Tile::kChunkColumns, kStep = kThreads / kChunks;
   static_assert(kThreads % kChunks == 0 && kRows % kStep == 0);
-  const int column = static_cast<Word>(thread_index()) % kChunks * Tile::kChunkColumns;
+  const Word thread = unhoisted_thread_index();
+  const int column = thread % kChunks * Tile::kChunkColumns;
   const int bytes = smaller((extent.columns - column) * Tile::kElementBytes, kChunkBytes);
 #pragma unroll 4
   for (int pass = 0; pass < kRows / static_cast<int>(kStep); ++pass) {
-    const int row = pass * kStep + static_cast<Word>(thread_index()) / kChunks;
+    const int row = pass * kStep + thread / kChunks;
     const bool inside = row < extent.rows && bytes > 0;
     const Index offset = inside ? row_offset(row) + column : 0;
     copy_async(tile.at(row, column), data + offset * Tile::kElementBytes, inside ? bytes : 0);
@@ -63,7 +64,7 @@ KERNVET_DEVICE void gather_rows(SharedTile<kType, kColumns> tile, Extent extent,
                                 const Element& element) {
   constexpr int kPerWord = 4 / bytes_of(kType), kWords = kColumns / kPerWord;
 #pragma unroll 1
-  for (int i = thread_index(); i < kRows * kWords; i += kThreads) {
+  for (int i = unhoisted_thread_index(); i < kRows * kWords; i += kThreads) {
     const int row = i / kWords, first = i % kWords * kPerWord;
     const int count = row < extent.rows ? smaller(extent.columns - first, kPerWord) : 0;
     Word word = 0;
@@ -87,7 +88,7 @@ template <int kRows, int kThreads, int kColumns, class Write>
 KERNVET_DEVICE void drain_rows(SharedTile<DType::f32, kColumns> tile, Extent extent,
                                const Write& write) {
 #pragma unroll 1
-  for (int i = thread_index(); i < kRows * kColumns / 4; i += kThreads) {
+  for (int i = unhoisted_thread_index(); i < kRows * kColumns / 4; i += kThreads) {
     const int row = i / (kColumns / 4), column = i % (kColumns / 4) * 4;
     if (row >= extent.rows) break;
     const Chunk bits = load_shared<Chunk>(tile.at(row, column));

@@ -11,7 +11,7 @@ function(kernvet_device_code name sources virtual real)
   set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES OFF EXPORT_COMPILE_COMMANDS OFF)
   # Without contraction, a GPU rounds as the emulator does.
   target_compile_options(${name} PRIVATE
-    -std=c++20 --expt-relaxed-constexpr -fmad=false -Xptxas=--warn-on-spills
+    --expt-relaxed-constexpr -fmad=false -Xptxas=--warn-on-spills
     $<$<BOOL:${KERNVET_WERROR}>:-Werror=all-warnings>
     "--generate-code=arch=${virtual},code=[${real},${virtual}]")
 endfunction()
