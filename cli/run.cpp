@@ -7,6 +7,24 @@
 
 namespace kernvet::cli {
 
+namespace {
+
+// The case's own, and whatever the backend declares that `verify` must allow for.
+Options options_to_store(Options options, const BackendInfo& backend) {
+  Options declared(options.specs());
+  declared.merge_json(backend.declared_options);
+  for (const char* name : {"precision", "conventions"}) {
+    for (const std::string_view word : split(declared.word(name), "+")) {
+      if (options.has_word(name, word) || contains({"default", "f32", "f64_angles"}, word))
+        continue;
+      options.set(name, join(split(options.word(name) + "+" + std::string(word), "+"), "+"));
+    }
+  }
+  return options;
+}
+
+}  // namespace
+
 Exit run_command(const RunArguments& arguments) {
   const Seconds timeout = parse_duration("--timeout", arguments.timeout);
   const CaseFile file = read_case(arguments.file, arguments.overrides);
@@ -26,7 +44,7 @@ Exit run_command(const RunArguments& arguments) {
     fmt::print("FAIL {}\n{}", arguments.file, describe(trial, "  "));
     return Exit::failed;
   }
-  trial.result.options = given.options;
+  trial.result.options = options_to_store(given.options, worker.info());
   io::TensorFile others = file.others;
   others.metadata["backend"] = arguments.backend;
   write_case(arguments.output, trial.result, others);

@@ -1,4 +1,6 @@
 // What random cases do not reach: settings of the CUDA API, and what the emulator counts.
+#include <sys/mman.h>
+
 #include "optimized/cuda/attention.h"
 #include "optimized/cuda/emulator/emulator.h"
 #include "optimized/cuda/linear.h"
@@ -122,10 +124,11 @@ TEST_F(Cuda, PackedSequencesNeedNoLongestLength) {
 }
 
 TEST_F(Cuda, TheHostReadsNoTensor) {
-  const auto unreadable = [](const std::string& descriptor) {
+  void* forbidden = mmap(nullptr, 1 << 16, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const auto unreadable = [&](const std::string& descriptor) {
     Case call = blank(descriptor);
     call.tensors.erase("keep_out");
-    for (auto& [name, tensor] : call.tensors) tensor.data = nullptr;
+    for (auto& [name, tensor] : call.tensors) tensor.data = forbidden;
     return call;
   };
   const Case attention = unreadable("attention layout=thd B=2 Sk=9 seqlens_k=3,4 fp8=true");

@@ -34,7 +34,13 @@ TEST(Emulator, CatchesAMissingBarrier) {
   };
   EXPECT_EQ(exchange(true, true), "");
   EXPECT_THAT(exchange(false, true), HasSubstr("with no barrier since"));
-  EXPECT_THAT(exchange(true, false), HasSubstr("read with no barrier since"));
+  EXPECT_THAT(exchange(true, false), HasSubstr("with no barrier since"));
+  // Here the write comes last whichever warp runs first, as the lanes of a warp run in order.
+  EXPECT_THAT(objection([] {
+                if (thread_index() == 0) load_shared<int>(0);
+                if (thread_index() == 1) store_shared(0, 0);
+              }),
+              HasSubstr("which thread 0 read with no barrier since"));
 }
 
 TEST(Emulator, LandsACopyOnlyAtItsWait) {

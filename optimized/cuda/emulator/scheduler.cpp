@@ -1,10 +1,11 @@
 #include "optimized/cuda/emulator/scheduler.h"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 
 #include <bit>
 #include <boost/context/fiber.hpp>
-#include <boost/context/protected_fixedsize_stack.hpp>
+#include <new>
 #include <random>
 #include <utility>
 
@@ -19,7 +20,8 @@ using boost::context::stack_context;
 
 constexpr Word kAllLanes = ~Word{0};
 
-// Stacks outlive blocks and launches, since mapping one costs more than most threads do.
+// Stacks outlive blocks and launches, since mapping one costs more than most threads do. Boost's
+// allocators are not position-independent in Debian, so the Python module could not link them.
 class Stacks {
  public:
   struct Lent {
@@ -31,22 +33,27 @@ class Stacks {
   Stacks() = default;
   Stacks(const Stacks&) = delete;
   ~Stacks() {
-    for (stack_context& stack : stacks_) allocator_.deallocate(stack);
+    for (char* stack : stacks_) munmap(stack, kBytes);
   }
 
   Lent of(int thread) {
-    while (std::ssize(stacks_) <= thread) stacks_.push_back(allocator_.allocate());
+    while (std::ssize(stacks_) <= thread) {
+      void* memory =
+          mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      if (memory == MAP_FAILED || mprotect(memory, kGuardBytes, PROT_NONE) != 0)
+        throw std::bad_alloc();
+      stacks_.push_back(static_cast<char*>(memory));
+    }
     // Staggered, or the same frame of every lane would fall in one cache set.
-    stack_context stack = stacks_[thread];
-    const int skipped = thread % 16 * 256;
-    stack.sp = static_cast<char*>(stack.sp) - skipped;
-    stack.size -= skipped;
+    stack_context stack;
+    stack.size = kBytes - thread % 16 * 256;
+    stack.sp = stacks_[thread] + stack.size;
     return {stack};
   }
 
  private:
-  boost::context::protected_fixedsize_stack allocator_{256 << 10};
-  std::vector<stack_context> stacks_;
+  static constexpr std::size_t kBytes = 320 << 10, kGuardBytes = 64 << 10;
+  std::vector<char*> stacks_;
 };
 
 struct Warp {
