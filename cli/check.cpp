@@ -5,6 +5,7 @@
 #include "cli/check_json.h"
 #include "cli/check_text.h"
 #include "cli/commands.h"
+#include "cli/shard.h"
 #include "cli/text.h"
 #include "properties/core/values.h"
 #include "properties/core/verdict_text.h"
@@ -43,10 +44,12 @@ void add_pin(const std::string& assignment, const std::vector<const Op*>& ops, L
 
 CheckSettings settings_of(const CheckArguments& arguments, const std::vector<const Op*>& ops) {
   CheckSettings settings{
-      .seed = parse_seed(arguments.seed),
+      // Shards cannot agree on a random seed.
+      .seed = parse_seed(arguments.seed.empty() && !arguments.shard.empty() ? "0" : arguments.seed),
       .timeout = parse_duration("--timeout", timeout_of(arguments)),
       .shrink_budget = parse_duration("--shrink-budget", arguments.shrink_budget)};
   settings.limits.large = arguments.large;
+  if (!arguments.shard.empty()) settings.shard = parse_shard(arguments.shard);
 
   if (!arguments.budget.empty()) {
     settings.budget = parse_duration("--budget", arguments.budget);
@@ -55,14 +58,7 @@ CheckSettings settings_of(const CheckArguments& arguments, const std::vector<con
   settings.cases = arguments.cases.value_or(settings.cases);
   if (settings.cases < 0) reject("--cases is {}, expected 0 or more", settings.cases);
   if (settings.timeout <= Seconds(0)) reject("--timeout must be more than 0");
-  for (const std::string& name : arguments.dtypes) {
-    const std::optional<DType> dtype = dtype_named(name);
-    if (!dtype || !is_float(*dtype)) {
-      reject_unknown("dtype", name,
-                     {"f32", "f16", "bf16", "f64", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"});
-    }
-    settings.limits.dtypes.push_back(*dtype);
-  }
+  settings.limits.dtypes = parse_dtypes(arguments.dtypes);
   for (const std::string& assignment : arguments.options) add_pin(assignment, ops, settings.limits);
   return settings;
 }
@@ -84,7 +80,7 @@ void save(const Finding& finding, const CheckArguments& arguments) {
   }
 }
 
-Exit report(const CheckResult& result, const CheckArguments& arguments) {
+Exit print_result(const CheckResult& result, const CheckArguments& arguments) {
   fmt::print("{}", describe_result(result));
   if (result.finding) {
     fmt::print("{}", describe_finding(*result.finding, arguments));
@@ -93,6 +89,28 @@ Exit report(const CheckResult& result, const CheckArguments& arguments) {
   }
   if (result.interrupted) return Exit::interrupted;
   return result.ok() ? Exit::passed : Exit::nothing_checked;
+}
+
+void write_files(const CheckArguments& arguments, const CheckSettings& settings,
+                 const std::vector<CheckResult>& results) {
+  if (arguments.json.empty() && arguments.junit.empty()) return;
+  report::CheckRun run{arguments.backend, settings.seed, "check", settings.shard, interrupted()};
+  const auto add = [&](std::string_view flag, const std::vector<std::string>& values) {
+    for (const std::string& value : values)
+      run.settings += value.empty() ? "" : fmt::format(" {}{}", flag, value);
+  };
+  add("", arguments.ops);
+  add("--cases ", {arguments.cases ? std::to_string(*arguments.cases) : ""});
+  add("--budget ", {arguments.budget});
+  add("--dtype ", arguments.dtypes);
+  add("--option ", arguments.options);
+  add("--model ", {arguments.model});
+  add("--case ", {arguments.replay.value_or("")});
+  add("", {arguments.large ? "--large" : ""});
+  for (const CheckResult& result : results)
+    run.ops.push_back(report::OpResult::of(arguments.backend, result));
+  if (!arguments.json.empty()) write_json(arguments.json, run);
+  if (!arguments.junit.empty()) write_junit(arguments.junit, run);
 }
 
 Exit replay_command(const CheckArguments& arguments, const std::vector<const Op*>& named,
@@ -115,17 +133,20 @@ Exit replay_command(const CheckArguments& arguments, const std::vector<const Op*
     outputs = trial.failed() ? "" : describe_outputs(trial.verdict, "  ");
   };
   const CheckResult result = check_replay(worker, replay, settings, {list});
-  const Exit status = report(result, arguments);
+  const Exit status = print_result(result, arguments);
   fmt::print("{}", outputs);
-  if (!arguments.json.empty())
-    write_json(arguments.json, arguments.backend, settings.seed, {result});
+  write_files(arguments, settings, {result});
   return status;
 }
 
 CheckResult check_with_progress(Worker& worker, const Op& op, const CheckSettings& settings) {
   ProgressLine line;
   const bool endless = settings.cases == std::numeric_limits<Index>::max();
-  const std::string total = endless ? "" : fmt::format("/{}", settings.cases);
+  const std::string total =
+      endless
+          ? ""
+          : fmt::format("/{}", (settings.cases - settings.shard.index + settings.shard.count - 1) /
+                                   settings.shard.count);
   const auto judged = [&](const Descriptor&, const Trial&, const CheckResult& result) {
     line.update(fmt::format("{}: {}{} cases, largest error/allowance {:.3g}", op.name,
                             result.cases(), total, result.worst_ratio));
@@ -147,40 +168,51 @@ Exit search_command(const CheckArguments& arguments, std::vector<const Op*> ops,
     std::erase_if(ops, lacks);
   }
   if (ops.empty()) throw Unsupported("the backend has no op that takes these types");
-  fmt::print("backend {} ({}), seed {}\n", worker.info().name, worker.info().summary,
-             settings.seed);
+  fmt::print("backend {} ({}), seed {}{}\n", worker.info().name, worker.info().summary,
+             settings.seed, arguments.shard.empty() ? "" : ", shard " + arguments.shard);
+  const Model model = Model::read(arguments.model);
+  for (const auto& [op, reason] : model.too_large) {
+    if (!named && std::erase(ops, &op_named(op)) > 0) fmt::print("left out {}: {}\n", op, reason);
+  }
 
   Exit status = Exit::passed;
   const Clock::time_point start = Clock::now();
   const Seconds budget = settings.budget;
+  const Limits limits = settings.limits;
   std::vector<CheckResult> results;
   for (std::size_t i = 0; i < ops.size() && !interrupted(); ++i) {
     if (lacks(ops[i])) {
       fmt::print("NOT CHECKED {}: the backend has no kernel for it in these types\n", ops[i]->name);
       status = worse(status, Exit::nothing_checked);
+      results.push_back({ops[i]});
       continue;
     }
     settings.budget = (budget - (Clock::now() - start)) / static_cast<double>(ops.size() - i);
     if (!arguments.cases && arguments.budget.empty())
-      settings.cases = default_cases(*ops[i], settings.limits);
+      settings.cases = model ? kDefaultLargeCases : default_cases(*ops[i], limits);
+    settings.limits = sized_as(model, *ops[i], limits);
     const CheckResult& result =
         results.emplace_back(check_with_progress(worker, *ops[i], settings));
-    status = worse(status, report(result, arguments));
+    status = worse(status, print_result(result, arguments));
     if (result.ok())
       fmt::print("{}", describe_coverage(result, narrowed(settings.limits, *ops[i], worker.info()),
                                          arguments.coverage));
   }
-  if (!arguments.json.empty())
-    write_json(arguments.json, arguments.backend, settings.seed, results);
+  write_files(arguments, settings, results);
   return interrupted() ? worse(status, Exit::interrupted) : status;
 }
 
 }  // namespace
 
-Exit check_command(const CheckArguments& arguments) {
-  std::vector<const Op*> ops;
-  ops.reserve(arguments.ops.size());
-  for (const std::string& name : arguments.ops) ops.push_back(&op_named(name));
+Exit check_command(CheckArguments arguments) {
+  const std::vector<const Op*> ops = parse_ops(arguments.ops);
+  const bool may_split = arguments.shard.empty() && !arguments.replay && arguments.caller < 0;
+  if (const Shard shard = may_split ? launcher_shard() : Shard(); shard.count > 1) {
+    // Every rank has the same command line.
+    arguments.shard = fmt::format("{}/{}", shard.index, shard.count);
+    arguments.json = path_for(shard, arguments.json);
+    arguments.junit = path_for(shard, arguments.junit);
+  }
   catch_interrupts();
   Worker worker(arguments.backend, arguments.caller);
   try {

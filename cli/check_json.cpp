@@ -1,38 +1,44 @@
 #include "cli/check_json.h"
 
-#include <nlohmann/json.hpp>
+#include <fmt/core.h>
 
+#include "bench/report/escape.h"
 #include "fixtures/io/files.h"
 
 namespace kernvet::cli {
 
-using nlohmann::json;
+void write_json(const std::string& path, const report::CheckRun& run) {
+  io::write_versioned_json(path, run);
+}
 
-void write_json(const std::string& path, const std::string& backend, std::uint64_t seed,
-                const std::vector<CheckResult>& results) {
-  json ops = json::array();
-  for (const CheckResult& result : results) {
-    json failure;
-    if (const auto& finding = result.finding) {
-      std::vector<std::string> causes;
-      for (const Cause& cause : finding->diagnosis.value_or(Diagnosis()).causes)
-        causes.push_back(cause.name);
-      failure = {{"case", to_string(finding->replay)},
-                 {"message", describe(finding->trial, "")},
-                 {"causes", causes}};
+void write_junit(const std::string& path, const report::CheckRun& run) {
+  using report::xml_text;
+  std::string cases;
+  int failures = 0, skipped = 0;
+  for (const report::OpResult& op : run.ops) {
+    std::string body;
+    if (op.failure) {
+      ++failures;
+      body = fmt::format("<failure message=\"{}\">{}replay: {}</failure>",
+                         xml_text(op.failure->message.substr(0, op.failure->message.find('\n'))),
+                         xml_text(op.failure->message + op.failure->diagnosis),
+                         xml_text(op.failure->descriptor));
+    } else if (!op.ok) {
+      ++skipped;
+      body = fmt::format("<skipped message=\"{}\"/>",
+                         op.interrupted ? "interrupted" : "nothing was checked");
     }
-    ops.push_back({{"op", result.op->name},
-                   {"ok", result.ok() && !result.interrupted},
-                   {"passed", result.passed},
-                   {"failed", result.finding ? 1 : 0},
-                   {"skipped", result.skipped},
-                   {"weak", result.weak},
-                   {"worst_ratio", result.worst_ratio},
-                   {"seconds", result.seconds},
-                   {"failure", failure}});
+    cases += fmt::format(
+        "  <testcase classname=\"{}\" name=\"{}\" time=\"{:.3f}\">{}<system-out>{} passed, {} "
+        "skipped, {} "
+        "weak; seed {}</system-out></testcase>\n",
+        xml_text(run.backend), op.op, op.seconds, body, op.passed, op.skipped, op.weak, run.seed);
   }
-  const json report{{"kernvet", 1}, {"backend", backend}, {"seed", seed}, {"ops", ops}};
-  const std::string text = report.dump(2, ' ', false, json::error_handler_t::replace) + "\n";
+  const std::string text = fmt::format(
+      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n<testsuite name=\"kernvet {}\" "
+      "tests=\"{}\" "
+      "failures=\"{}\" errors=\"0\" skipped=\"{}\">\n{}</testsuite>\n</testsuites>\n",
+      xml_text(run.backend), run.ops.size(), failures, skipped, cases);
   io::write_atomically(path, {io::bytes_of(text)});
 }
 

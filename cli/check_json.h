@@ -1,14 +1,14 @@
+// The results of `check`, for other programs.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "properties/search/check.h"
+#include "bench/report/results.h"
 
 namespace kernvet::cli {
 
-// For --json; docs/checking.md lists the keys. Throws InvalidInput if it cannot write.
-void write_json(const std::string& path, const std::string& backend, std::uint64_t seed,
-                const std::vector<CheckResult>& results);
+void write_json(const std::string& path, const report::CheckRun& run);
+void write_junit(const std::string& path, const report::CheckRun& run);
 
 }  // namespace kernvet::cli

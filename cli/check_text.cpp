@@ -7,21 +7,6 @@
 #include "cli/text.h"
 
 namespace kernvet::cli {
-namespace {
-
-std::string describe_skips(const CheckResult& result) {
-  constexpr std::size_t kMostReasons = 3;
-  std::vector<std::pair<Index, std::string>> reasons;
-  for (const auto& [reason, count] : result.skip_reasons) reasons.emplace_back(-count, reason);
-  std::ranges::sort(reasons);
-  reasons.resize(std::min(reasons.size(), kMostReasons));
-  std::string text;
-  for (const auto& [count, reason] : reasons)
-    text += fmt::format("  skipped {}: {}\n", -count, reason);
-  return text;
-}
-
-}  // namespace
 
 std::string describe_result(const CheckResult& result) {
   if (const auto& finding = result.finding) {
@@ -41,7 +26,7 @@ std::string describe_result(const CheckResult& result) {
   if (result.passed > 0 && !result.conclusive()) {
     text += "  every case was weak: outputs of all zeros would have passed too\n";
   }
-  return text + describe_skips(result);
+  return text + describe_skips(result.skip_reasons);
 }
 
 std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full) {

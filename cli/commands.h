@@ -27,7 +27,10 @@ struct CheckArguments {
   std::vector<std::string> dtypes;
   std::optional<std::string> replay;
   std::vector<std::string> options;
+  std::string model;
+  std::string shard;
   std::string json;
+  std::string junit;
   int caller = -1;  // a socket whose other end is the worker
   bool large = false;
   bool coverage = false;
@@ -38,7 +41,7 @@ struct CheckArguments {
 inline std::string timeout_of(const CheckArguments& arguments) {
   return !arguments.timeout.empty() ? arguments.timeout : arguments.large ? "20m" : "60s";
 }
-Exit check_command(const CheckArguments& arguments);
+Exit check_command(CheckArguments arguments);
 
 struct VerifyArguments {
   std::vector<std::string> files;
@@ -65,6 +68,30 @@ struct FaultsArguments {
   bool quick = false;
 };
 Exit faults_command(const FaultsArguments& arguments);
+
+struct FixturesArguments {
+  std::string folder;
+  std::vector<std::string> ops, dtypes;
+  std::vector<std::string> cases;  // to generate
+  std::string model;
+  std::string backend;  // to verify
+  std::string timeout = "10m";
+};
+Exit generate_fixtures_command(const FixturesArguments& arguments);
+Exit verify_fixtures_command(const FixturesArguments& arguments);
+
+struct ReportArguments {
+  std::string folder;
+  std::vector<std::string> items;  // ops, or files of check --json
+  std::vector<std::string> backends, dtypes, workloads;
+  std::string model, against;
+  std::string seed = "1";
+  Index cases = 60;
+  std::string budget = "60s";
+  std::string timeout = "60s";
+  std::string command_line;
+};
+Exit report_command(const ReportArguments& arguments);
 
 struct TilesArguments {
   std::string gpu = "sm_90";

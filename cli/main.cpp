@@ -39,6 +39,22 @@ void add_overrides(CLI::App& command, CaseOverrides& overrides) {
       ->allow_extra_args(false);
 }
 
+// One value each time that the flag is given.
+CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& to,
+                          const std::string& type, const std::string& help) {
+  return command.add_option(flag, to, help)->type_name(type)->allow_extra_args(false);
+}
+
+CLI::Option* add_dtypes(CLI::App& command, std::vector<std::string>& to) {
+  return add_repeated(command, "--dtype", to, "T", "Only these types: f32, f16, bf16, e4m3, ...")
+      ->delimiter(',');
+}
+
+CLI::Option* add_model(CLI::App& command, std::string& to) {
+  return command.add_option("--model", to, "Takes sizes from a Hugging Face config.json")
+      ->type_name("FILE");
+}
+
 CLI::App* add_check(CLI::App& app, CheckArguments& to) {
   CLI::App* command =
       app.add_subcommand("check", "Compare a backend with the reference on random cases");
@@ -53,10 +69,13 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
       ->type_name("TIME")
       ->excludes(replay);
   command->add_option("--seed", to.seed, "Repeats a run (default: random)")->type_name("S");
-  command->add_option("--dtype", to.dtypes, "Only these types: f32, f16, bf16, e4m3, ...")
-      ->type_name("T")
-      ->delimiter(',')
-      ->allow_extra_args(false)
+  add_dtypes(*command, to.dtypes)->excludes(replay);
+  add_model(*command, to.model)->excludes(replay);
+  command
+      ->add_option("--shard", to.shard,
+                   "Runs every N-th case from case I, counting from 0 (default: the rank under "
+                   "mpirun or srun)")
+      ->type_name("I/N")
       ->excludes(replay);
   command
       ->add_option("--option", to.options,
@@ -76,6 +95,7 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
       ->type_name("TIME")
       ->capture_default_str();
   command->add_option("--json", to.json, "Also write the results to this file")->type_name("FILE");
+  command->add_option("--junit", to.junit, "The same, as JUnit XML")->type_name("FILE");
   command->add_option("--caller", to.caller)->group("");  // hidden: kernvet.check's socket
   command->add_option("--save-dir", to.save_dir, "Where failing cases go")
       ->type_name("DIR")
@@ -124,6 +144,55 @@ CLI::App* add_faults(CLI::App& app, FaultsArguments& to) {
   return command;
 }
 
+CLI::App* add_fixtures(CLI::App& parent, const std::string& name, const std::string& help,
+                       FixturesArguments& to) {
+  CLI::App* command = parent.add_subcommand(name, help);
+  command->add_option("DIR", to.folder, "The fixtures' folder")->required();
+  command->add_option("OP,--op", to.ops, "Only these ops")->delimiter(',');
+  add_dtypes(*command, to.dtypes);
+  if (name == "generate") {
+    add_repeated(*command, "--case", to.cases, "DESCRIPTOR",
+                 "Writes this case, not the standard set");
+    add_model(*command, to.model);
+  } else {
+    command->add_option("--backend", to.backend, "Judges this backend, not the stored answers");
+    command->add_option("--timeout", to.timeout, "A kernel call that takes longer has hung")
+        ->type_name("TIME")
+        ->capture_default_str();
+  }
+  return command;
+}
+
+CLI::App* add_report(CLI::App& app, ReportArguments& to) {
+  CLI::App* command = app.add_subcommand("report", "Compare the accuracy and speed of backends");
+  command->add_option("OP", to.items,
+                      "Only these ops; or the JSON files of a check's shards, to merge");
+  command->add_option("-o,--output", to.folder, "Gets index.html, report.json and report.md")
+      ->type_name("DIR")
+      ->required();
+  add_repeated(*command, "--backend", to.backends, "B",
+               "Repeat it for each; the first is the baseline (default: cpu)");
+  command->add_option("--budget", to.budget, "Starts nothing new after this long")
+      ->type_name("TIME")
+      ->capture_default_str();
+  command->add_option("--cases", to.cases, "Random cases for each op, at most")
+      ->type_name("N")
+      ->capture_default_str();
+  command->add_option("--seed", to.seed, "Of those cases")->type_name("S")->capture_default_str();
+  add_dtypes(*command, to.dtypes);
+  add_model(*command, to.model);
+  add_repeated(*command, "--case", to.workloads, "DESCRIPTOR",
+               "Times this case, not the standard ones");
+  command
+      ->add_option("--against", to.against,
+                   "Exits 1 if accuracy or speed is worse than in this report")
+      ->type_name("OLD.json");
+  command->add_option("--timeout", to.timeout, "A kernel call that takes longer has hung")
+      ->type_name("TIME")
+      ->capture_default_str();
+  return command;
+}
+
 CLI::App* add_tiles(CLI::App& app, TilesArguments& to) {
   CLI::App* command =
       app.add_subcommand("tiles", "Print the CUDA attention tile plan for a problem and a GPU");
@@ -157,10 +226,23 @@ Exit dispatch(int argc, char** argv) {
   RunArguments run;
   FaultsArguments faults;
   TilesArguments tiles;
+  FixturesArguments fixtures;
+  ReportArguments report{.command_line = program_name()};
+  for (int i = 1; i < argc; ++i) report.command_line += " " + for_shell(argv[i]);
+  CLI::App& golden =
+      *app.add_subcommand("fixtures", "Generate or verify golden fixtures")->require_subcommand(1);
   const std::vector<std::pair<const CLI::App*, std::function<Exit()>>> commands{
       {add_check(app, check), [&] { return check_command(check); }},
       {add_verify(app, verify), [&] { return verify_command(verify); }},
       {add_run(app, run), [&] { return run_command(run); }},
+      {add_fixtures(golden, "generate", "Write case files with float64 answers and allowances",
+                    fixtures),
+       [&] { return generate_fixtures_command(fixtures); }},
+      {add_fixtures(golden, "verify",
+                    "Look for damaged and missing files, and judge the answers or a backend",
+                    fixtures),
+       [&] { return verify_fixtures_command(fixtures); }},
+      {add_report(app, report), [&] { return report_command(report); }},
       {add_faults(app, faults), [&] { return faults_command(faults); }},
       {add_tiles(app, tiles), [&] { return tiles_command(tiles); }},
       {app.add_subcommand("backends", "List what can run here"), backends_command}};

@@ -45,6 +45,44 @@ std::uint64_t parse_seed(std::string_view text) {
   return seed;
 }
 
+std::vector<const Op*> parse_ops(const std::vector<std::string>& names) {
+  std::vector<const Op*> ops;
+  for (const std::string& name : names) {
+    if (std::ranges::count(ops, &op_named(name)) == 0) ops.push_back(&op_named(name));
+  }
+  return ops;
+}
+
+std::vector<DType> parse_dtypes(const std::vector<std::string>& names) {
+  std::vector<DType> dtypes;
+  for (const std::string& name : names) {
+    const std::optional<DType> dtype = dtype_named(name);
+    if (!dtype || !is_float(*dtype))
+      reject_unknown("dtype", name,
+                     {"f32", "f16", "bf16", "f64", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"});
+    dtypes.push_back(*dtype);
+  }
+  return dtypes;
+}
+
+void make_folder(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) reject("cannot make the folder {}: {}", path.string(), error.message());
+}
+
+std::string describe_skips(const std::map<std::string, Index>& counts) {
+  constexpr std::size_t kMostReasons = 3;
+  std::vector<std::pair<Index, std::string>> reasons;
+  for (const auto& [reason, count] : counts) reasons.emplace_back(-count, reason);
+  std::ranges::sort(reasons);
+  reasons.resize(std::min(reasons.size(), kMostReasons));
+  std::string text;
+  for (const auto& [count, reason] : reasons)
+    text += fmt::format("  skipped {}: {}\n", -count, reason);
+  return text;
+}
+
 std::string counted(Index count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 
 #include "properties/core/channel.h"
-#include "reference/spec/dtype.h"
+#include "properties/core/op.h"
 
 namespace kernvet::cli {
 
@@ -14,7 +15,12 @@ namespace kernvet::cli {
 Seconds parse_duration(std::string_view flag, std::string_view text);
 std::uint64_t parse_seed(std::string_view text);  // a random one if the text is empty
 
-std::string counted(Index count, std::string_view noun);  // "1 case", "2 cases"
+std::vector<const Op*> parse_ops(const std::vector<std::string>& names);
+std::vector<DType> parse_dtypes(const std::vector<std::string>& names);
+void make_folder(const std::filesystem::path& path);
+
+std::string describe_skips(const std::map<std::string, Index>& reasons);  // the commonest few
+std::string counted(Index count, std::string_view noun);                  // "1 case", "2 cases"
 std::string for_shell(std::string_view argument);
 
 // How the user started this program, for commands that they can paste.

@@ -1,14 +1,13 @@
 #include <fmt/core.h>
 
 #include "cli/commands.h"
+#include "cli/text.h"
 #include "reference/spec/error.h"
 
 namespace kernvet::cli {
 
 Exit tiles_command(const TilesArguments& arguments) {
-  const Names types{"f32", "f16", "bf16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"};
-  if (!contains(types, arguments.dtype)) reject_unknown("dtype", arguments.dtype, types);
-  const DType dtype = dtype_named(arguments.dtype).value();
+  const DType dtype = parse_dtypes({arguments.dtype})[0];
   const cuda::Gpu gpu = cuda::gpu_named(arguments.gpu);
   cuda::TileRequest request = arguments.request;
   request.precision = cuda::TilePrecision::of({dtype});

@@ -3,7 +3,10 @@ function(kernvet_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
   add_library(kernvet_${name} STATIC ${ARG_SOURCES})
   add_library(kernvet::${name} ALIAS kernvet_${name})
-  target_include_directories(kernvet_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  set_target_properties(kernvet_${name} PROPERTIES EXPORT_NAME ${name})
+  target_include_directories(kernvet_${name} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/kernvet> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_compile_features(kernvet_${name} PUBLIC cxx_std_20)
   target_link_libraries(kernvet_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE} fmt::fmt)
 endfunction()

@@ -10,7 +10,7 @@ kernvet_library(reference
     rmsnorm_allowance.cpp rope.cpp rope_allowance.cpp scaled_matmul.cpp swiglu.cpp
     swiglu_allowance.cpp
   PUBLIC kernvet::spec
-  PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
+  PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> OpenMP::OpenMP_CXX)
 # Eigen's own threads would make the order of a sum depend on the machine.
 target_compile_definitions(kernvet_reference PRIVATE EIGEN_DONT_PARALLELIZE)
 

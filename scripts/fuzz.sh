@@ -15,6 +15,6 @@ printf '%s\n' "$root"/fixtures/io/*.cpp "$root"/reference/spec/*.cpp \
   "$root"/properties/core/{fuzz_case_file,case_file,options,tensor_names}.cpp | grep -v _test.cpp |
   xargs -P "$(jobs_here)" -n 1 ccache clang++ -std=c++20 -O1 -gline-tables-only "$sanitize" \
     -fno-sanitize-recover=all -I"$root" -c
-clang++ "$sanitize" ./*.o "$root"/build/{properties/core,reference,optimized/cpu}/libkernvet_*.a \
+clang++ "$sanitize" ./*.o "$root"/build/{properties/core,reference,optimized/cpu,optimized}/libkernvet_*.a \
   -lfmt -lz -lhwy -l:libgomp.so.1 -o fuzz_case_file
 ./fuzz_case_file -max_total_time="${1:-60}" -timeout=1 -malloc_limit_mb=512 -max_len=20000 corpus "${@:2}"

@@ -6,10 +6,11 @@ command_packages=(
   g++:c++ cmake:cmake ninja-build:ninja ccache:ccache
   libeigen3-dev:eigen3/Eigen/Core libhwy-dev:hwy/highway.h librapidcheck-dev:rapidcheck.h
   libcli11-dev:CLI/CLI.hpp nlohmann-json3-dev:nlohmann/json.hpp libfmt-dev:fmt/core.h
-  zlib1g-dev:zlib.h libboost-context-dev:dpkg
+  zlib1g-dev:zlib.h libboost-context-dev:dpkg libbenchmark-dev:benchmark/benchmark.h
+  libssl-dev:openssl/sha.h
 )
 test_packages=(libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h librandom123-dev:Random123/philox.h)
-bench_packages=(libbenchmark-dev:benchmark/benchmark.h)
+
 lint_packages=(clang-format:clang-format clang-tidy:clang-tidy libomp-dev:dpkg)
 
 say() { echo "run: $*" >&2; }
@@ -95,7 +96,7 @@ python_tools() {
 
 # Leaves in $everything the settings that build the tests, the benchmarks and the Python module.
 prepare_everything() {
-  need "${command_packages[@]}" "${test_packages[@]}" "${bench_packages[@]}"
+  need "${command_packages[@]}" "${test_packages[@]}"
   python_tools test
   "$root/.venv/bin/python" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' \
     2>/dev/null || need python3-dev:dpkg

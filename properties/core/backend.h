@@ -47,8 +47,9 @@ struct BackendInfo {
   std::vector<std::string> ops;
   std::string declared_options = "{}";  // JSON: precision, conventions, deterministic
   bool writes_f64 = false;
-  bool own_dropout = false;             // its mask is not the contract's
-  bool timed = true;                    // its speed means something
+  bool own_dropout = false;  // its mask is not the contract's
+  std::string untimed;       // why its speed would mean nothing, if so
+  bool on_gpu = false;
   bool has_deterministic_mode = false;  // it obeys the option, where others only declare it
   std::map<std::string, Support, std::less<>> support;
 

@@ -122,7 +122,8 @@ Backend cuda_backend(std::string_view name) {
                    .summary = summary + "; attention head sizes to 256; no f64",
                    .declared_options = fmt::format(R"({{"precision":"f64_angles{}"}})",
                                                    arch >= 89 ? "+fp8_sums" : ""),
-                   .timed = !emulated,
+                   .untimed = emulated ? "it is emulated" : "",
+                   .on_gpu = !emulated,
                    .has_deterministic_mode = true}};
   for (const auto& [op, binder] : kBinders) {
     backend.add(op, [=, bind = binder](const Case& call) {

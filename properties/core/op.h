@@ -62,6 +62,9 @@ struct Op {
   std::vector<Axis> (*axes)(const Case&, std::string_view output) = nullptr;
   std::vector<reference::Terms> (*terms)(const Case&, std::string_view output,
                                          const std::vector<Shape>& positions) = nullptr;
+  // For speed: a pass's useful FLOPs, if arithmetic bounds it; and the inputs that backward skips.
+  double (*flops)(const Case&, bool backward) = nullptr;
+  Names unread_by_backward;
 };
 
 // One call of an op: inputs, options and whichever outputs exist so far.

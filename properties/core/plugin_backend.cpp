@@ -123,7 +123,8 @@ Backend plugin_backend(const std::string& path) {
        .summary = fmt::format("plug-in {}, {} pointers", in_quotes(text_of(plugin->name)),
                               on_device ? "CUDA" : "host"),
        .declared_options = declared.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace),
-       .own_dropout = (plugin->flags & KERNVET_PHILOX_DROPOUT) == 0}};
+       .own_dropout = (plugin->flags & KERNVET_PHILOX_DROPOUT) == 0,
+       .untimed = on_device ? "each call copies to and from the GPU" : ""}};
   for (int i = 0; i < plugin->kernel_count; ++i) {
     const kernvet_kernel& kernel = plugin->kernels[i];
     backend.add(

@@ -43,10 +43,13 @@ Outcome run_kernel(const Backend& backend, Case call, Index timed_calls) {
   }
   try {
     const auto timer = backend.timers.find(call.op->name);
-    const double seconds =
-        timed_calls > 0 && timer != backend.timers.end()
-            ? timer->second(call, timed_calls)
-            : time_calls(std::max<Index>(timed_calls, 1), [&] { kernel->second(call); });
+    const auto run = [&](Index count) {
+      return timed_calls > 0 && timer != backend.timers.end()
+                 ? timer->second(call, count)
+                 : time_calls(count, [&] { kernel->second(call); });
+    };
+    double seconds = run(1);  // before timed calls, this one maps the pages
+    if (timed_calls > 0) seconds = run(timed_calls);
     const Names written = call.stored_outputs();
     return {.seconds = seconds, .written = {written.begin(), written.end()}};
   } catch (const Unsupported& reason) {
@@ -71,7 +74,8 @@ json greeting_of(const BackendInfo& info) {
           {"options", info.declared_options},
           {"writes_f64", info.writes_f64},
           {"own_dropout", info.own_dropout},
-          {"timed", info.timed},
+          {"untimed", info.untimed},
+          {"on_gpu", info.on_gpu},
           {"has_deterministic_mode", info.has_deterministic_mode},
           {"support", support}};
 }
@@ -106,10 +110,15 @@ BackendInfo decode_greeting(const std::string& text) {
   if (greeting.contains("unsupported")) {
     throw Unsupported(greeting.at("unsupported").get<std::string>());
   }
-  BackendInfo info{greeting.at("name"),       greeting.at("summary"),
-                   greeting.at("ops"),        greeting.at("options"),
-                   greeting.at("writes_f64"), greeting.at("own_dropout"),
-                   greeting.at("timed"),      greeting.at("has_deterministic_mode")};
+  BackendInfo info{greeting.at("name"),
+                   greeting.at("summary"),
+                   greeting.at("ops"),
+                   greeting.at("options"),
+                   greeting.at("writes_f64"),
+                   greeting.at("own_dropout"),
+                   greeting.value("untimed", ""),
+                   greeting.value("on_gpu", false),
+                   greeting.value("has_deterministic_mode", false)};
   for (const auto& item : greeting.at("support").items()) {
     const json& own = item.value();
     Support& support = info.support[item.key()] = {

@@ -43,11 +43,11 @@ class Judges {
     Trial trial;
   };
 
-  void add(const Descriptor& descriptor, Trial trial) {
+  void add(const Descriptor& descriptor, Trial trial, bool measure) {
     pending_.push_back(
-        std::async(std::launch::async, [descriptor, trial = std::move(trial)]() mutable {
+        std::async(std::launch::async, [descriptor, measure, trial = std::move(trial)]() mutable {
           reference::use_one_thread_here();
-          examine(trial);
+          examine(trial, measure);
           return Judged{descriptor, std::move(trial)};
         }));
   }
@@ -64,6 +64,10 @@ class Judges {
   std::deque<std::future<Judged>> pending_;
 };
 
+Index in_whole_run(const CheckSettings& settings, Index own_case) {
+  return own_case * settings.shard.count + settings.shard.index;
+}
+
 // Returns the first trial that fails.
 std::optional<Trial> search(Worker& worker, const CheckSettings& settings, const Observer& observer,
                             CheckResult& result) {
@@ -72,13 +76,15 @@ std::optional<Trial> search(Worker& worker, const CheckSettings& settings, const
   Index drawn = 0;
   bool drawing = true;
   while (true) {
-    drawing = drawing && drawn < settings.cases && (drawn == 0 || Clock::now() < deadline);
+    drawing = drawing && in_whole_run(settings, drawn) < settings.cases &&
+              (drawn == 0 || Clock::now() < deadline);
     // Large cases go one at a time, to bound memory.
     if (drawing && (settings.limits.large ? judges.empty() : !judges.full())) {
-      const Descriptor descriptor = draw_case(*result.op, settings.limits, settings.seed, drawn++);
+      const Descriptor descriptor =
+          draw_case(*result.op, settings.limits, settings.seed, in_whole_run(settings, drawn++));
       Trial trial = execute(worker, descriptor, settings.timeout);
       drawing = !trial.failed();
-      judges.add(descriptor, std::move(trial));
+      judges.add(descriptor, std::move(trial), settings.measures);
       continue;
     }
     if (judges.empty()) return std::nullopt;
@@ -100,8 +106,12 @@ CheckResult check(Worker& worker, const Op& op, const CheckSettings& given,
   try {
     if (const std::optional<Trial> failed = search(worker, settings, observer, result)) {
       const Index index = result.cases();
-      const auto drawn = [&](Index i) { return draw_case(op, settings.limits, settings.seed, i); };
+      const auto drawn = [&](Index i) {
+        return draw_case(op, settings.limits, settings.seed, in_whole_run(settings, i));
+      };
       result.finding = Finding{.replay = {drawn(index)}, .trial = *failed, .index = index};
+      result.first_failure = *failed;
+      result.first_failure_case = to_string(drawn(index));
       if (observer.shrinking) observer.shrinking();
       const ShrinkSettings shrinking{settings.limits, settings.timeout, settings.shrink_budget};
       minimize(*result.finding, worker, drawn, shrinking);
@@ -127,6 +137,8 @@ CheckResult check_replay(Worker& worker, const Replay& replay, const CheckSettin
     if (observer.judged) observer.judged(descriptor, trial, result);
     if (trial.failed()) {
       result.finding = Finding{.replay = done, .trial = trial, .index = std::ssize(done) - 1};
+      result.first_failure = trial;
+      result.first_failure_case = to_string(descriptor);
       if (trial.failure == Failure::wrong_values)
         result.finding->diagnosis = diagnose(trial.result);
       break;

@@ -12,12 +12,18 @@
 namespace kernvet {
 
 inline constexpr Index kDefaultCases = 400;
-inline constexpr Index kDefaultLargeCases = 40;
+inline constexpr Index kDefaultLargeCases = 40;  // also at a model's sizes
 
 // A case of an op with stages costs about three of any other.
 inline Index default_cases(const Op& op, const Limits& limits) {
   return limits.large ? kDefaultLargeCases : op.has_stages ? kDefaultCases / 3 : kDefaultCases;
 }
+
+// Every count-th case of a run, from case `index`.
+struct Shard {
+  static constexpr Index kMost = 1 << 20;
+  Index index = 0, count = 1;
+};
 
 struct CheckSettings {
   std::uint64_t seed = 0;
@@ -26,6 +32,8 @@ struct CheckSettings {
   Seconds timeout{60};              // of one kernel call
   Seconds shrink_budget{15};
   Limits limits;
+  Shard shard;
+  bool measures = false;  // each trial's accuracy
 };
 
 struct CheckResult {
@@ -42,6 +50,8 @@ struct CheckResult {
   std::string worst_case;
   OptionPairs pairs;
   std::optional<Finding> finding;
+  Trial first_failure;  // the finding before it was shrunk
+  std::string first_failure_case;
   bool interrupted = false;
   double seconds = 0;
 

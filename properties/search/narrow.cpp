@@ -18,6 +18,13 @@ void narrow_types(const Support& support, Limits& limits) {
 
 }  // namespace
 
+Limits sized_as(const Model& model, const Op& op, Limits limits) {
+  const auto own = model.settings.find(op.name);
+  if (own == model.settings.end()) return limits;
+  for (const auto& [name, value] : own->second) limits.pinned.try_emplace(name, 1, value);
+  return limits;
+}
+
 Limits narrowed(Limits limits, const Op& op, const BackendInfo& backend) {
   const Support& support = backend.support_for(op);
   limits.pinned.insert(support.fixed.begin(), support.fixed.end());

@@ -9,12 +9,25 @@ namespace kernvet {
 
 namespace {
 
-Trial call_once(Worker& worker, const Case& inputs, const CallSettings& settings) {
+std::unique_ptr<PlacedCase> place(const BackendInfo& backend, const Case& inputs,
+                                  const CallSettings& settings) {
   const auto wanted = [&](std::string_view name) { return contains(settings.extras, name); };
-  const bool strided = worker.info().support_for(*inputs.op).strides;
-  PlacedCase placed(inputs, slots_for(inputs, worker.info(), wanted),
-                    strided ? settings.strides : StrideChoices());
-  const Outcome outcome = worker.call(placed, settings.timeout, settings.threads);
+  return std::make_unique<PlacedCase>(
+      inputs, slots_for(inputs, backend, wanted),
+      backend.support_for(*inputs.op).strides ? settings.strides : StrideChoices());
+}
+
+Case as_declared(Case inputs, const BackendInfo& backend) {
+  const std::string own_options = inputs.options.to_json();
+  inputs.options.merge_json(backend.declared_options);
+  inputs.options.merge_json(own_options);
+  for (auto& [name, tensor] : inputs.tensors) tensor = tensor.viewed_as(inputs[name]);  // U8 as FP8
+  return inputs;
+}
+
+Trial call_once(Worker& worker, const Case& inputs, const CallSettings& settings) {
+  const std::unique_ptr<PlacedCase> placed = place(worker.info(), inputs, settings);
+  const Outcome outcome = worker.call(*placed, settings.timeout, settings.threads);
   switch (outcome.kind) {
     case Outcome::Kind::unsupported: return {.result = inputs, .skipped = outcome.message};
     case Outcome::Kind::error:
@@ -24,7 +37,7 @@ Trial call_once(Worker& worker, const Case& inputs, const CallSettings& settings
     case Outcome::Kind::hang: return {inputs, Failure::hang, "the kernel hung: " + outcome.message};
     case Outcome::Kind::done: break;
   }
-  auto [result, damage] = placed.collect();
+  auto [result, damage] = placed->collect();
   for (const std::string_view name : result.stored_outputs()) {
     if (!contains({outcome.written.begin(), outcome.written.end()}, name))
       result.tensors.erase(std::string(name));
@@ -64,11 +77,13 @@ void execute_relation(Worker& worker, const Relation& relation, CallSettings set
 
 }  // namespace
 
+std::unique_ptr<PlacedCase> place_for(const Worker& worker, const Case& inputs,
+                                      const StrideChoices& strides) {
+  return place(worker.info(), as_declared(inputs, worker.info()), {.strides = strides});
+}
+
 Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
-  const std::string own_options = inputs.options.to_json();
-  inputs.options.merge_json(worker.info().declared_options);
-  inputs.options.merge_json(own_options);
-  for (auto& [name, tensor] : inputs.tensors) tensor = tensor.viewed_as(inputs[name]);  // U8 as FP8
+  inputs = as_declared(std::move(inputs), worker.info());
   if (auto objection = worker.info().support_for(*inputs.op).objection(inputs))
     return {.result = inputs, .skipped = objection};
   Trial trial = call_once(worker, inputs, settings);
@@ -96,9 +111,13 @@ Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) {
   return trial;
 }
 
-void examine(Trial& trial) {
-  if (!trial.returned()) return;
-  trial.verdict = judge(trial.result);
+void examine(Trial& trial, bool measure) {
+  if (trial.returned()) examine(trial, expectations_of(trial.result), measure);
+}
+
+void examine(Trial& trial, const reference::Expectations& expectations, bool measure) {
+  trial.verdict = judge(trial.result, expectations);
+  if (measure) trial.accuracy = accuracy_of(trial.result, expectations);
   if (!trial.failed() && !trial.verdict.ok()) trial.failure = Failure::wrong_values;
   if (trial.failed() || !trial.relation) return;
   trial.problem = violation_of(*trial.relation, trial.result, trial.related);

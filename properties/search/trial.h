@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "properties/core/accuracy.h"
 #include "properties/core/judge.h"
 #include "properties/core/relations.h"
 #include "properties/search/worker.h"
@@ -19,6 +20,7 @@ struct Trial {
   std::string problem;                 // of any failure but wrong values
   std::optional<std::string> skipped;  // the backend's reason
   Verdict verdict;
+  std::vector<Accuracy> accuracy;  // only if it was asked for
   double seconds = 0;
   // The other calls of the descriptor's relation, with their outputs.
   std::optional<Relation> relation;
@@ -40,7 +42,12 @@ Trial execute(Worker& worker, Case inputs, const CallSettings& settings);
 Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout);
 
 // Judges what the kernel returned. Safe on any thread.
-void examine(Trial& trial);
+void examine(Trial& trial, bool measure = false);
+void examine(Trial& trial, const reference::Expectations& expectations, bool measure);
+
+// The case as `execute` lays it out, for a caller that only times it.
+std::unique_ptr<PlacedCase> place_for(const Worker& worker, const Case& inputs,
+                                      const StrideChoices& strides);
 
 // What went wrong, as indented lines.
 std::string describe(const Trial& trial, std::string_view indent);

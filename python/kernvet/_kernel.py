@@ -120,6 +120,7 @@ class PythonKernel:
                 "options": to_json({name: value for name, value in options.items() if value}),
                 "writes_f64": False,
                 "own_dropout": not settings.philox_dropout,
+                "untimed": "" if settings.device == "cpu" else "each call copies to the GPU",
                 "support": support,
             }
         )

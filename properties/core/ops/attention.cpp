@@ -1,5 +1,6 @@
 #include "properties/core/ops/attention.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -20,6 +21,28 @@ std::vector<OutputSlot> plan(const Case& call) {
                                 {"keep_out", DType::boolean, problem.scores_shape(), true}};
   add_gradient_slots(call, {"q", "k", "v", "bias", "sinks"}, slots);
   return slots;
+}
+
+// Only scores inside a window count. Forward has two products, and backward five.
+double flops(const Case& call, bool backward) {
+  const AttentionArgs args = attention_args(call);
+  const AttentionProblem problem = validate(args);
+  const AttentionOptions& options = args.options;
+  double scores = 0;
+  for (Index b = 0; b < problem.batch; ++b) {
+    const Sequence sequence = problem.sequence(b);
+    const Index keys = sequence.used_keys, far = keys + sequence.queries;
+    const auto reach = [&](Index side) { return side < 0 ? far : std::min(side, far); };
+    for (Index i = 0; i < sequence.queries; ++i) {
+      const Index diagonal = options.align == Align::top_left ? i : i + keys - sequence.queries;
+      scores += std::clamp<Index>(diagonal + (options.causal ? 0 : reach(options.window_right)) + 1,
+                                  0, keys) -
+                std::clamp<Index>(diagonal - reach(options.window_left), 0, keys);
+    }
+  }
+  const Index channels = backward ? 3 * problem.head_dim + 2 * problem.value_dim
+                                  : problem.head_dim + problem.value_dim;
+  return 2 * scores * problem.query_heads * channels;
 }
 
 void follow_lse_conventions(const Case& call, reference::Expected& lse) {
@@ -133,7 +156,8 @@ const Op& attention_op() {
       .terms =
           [](const Case& call, std::string_view output, const std::vector<Shape>& positions) {
             return reference::attention_terms(attention_args(call), output, positions);
-          }};
+          },
+      .flops = flops};
   return op;
 }
 

@@ -36,6 +36,15 @@ std::vector<OutputSlot> plan(const Case& call) {
   return slots;
 }
 
+double flops(const Case& call, bool backward) {
+  const LayerProblem p = validate(layer_args(call));
+  const double rows = p.batch * p.tokens;
+  const double linear =
+      2 * rows * p.embedding * (2 * (p.heads + p.kv_heads) * p.head_dim + 3 * p.intermediate);
+  const double causal_product = rows * p.heads * (p.tokens + 1) * p.head_dim;
+  return backward ? 2 * linear + 5 * causal_product : linear + 2 * causal_product;
+}
+
 void generate_inputs(const Descriptor& d, Case& call) {
   if (!d.options.is_set("num_heads")) call.options.set("num_heads", Index{1});
   const Index heads = call.options.integer("num_heads");
@@ -184,7 +193,8 @@ const Op& layer_op() {
       .switches = {{"bq", "biases"}, {"rope_cos", "pairs"}},
       .resolve =
           [](Case& call) { call.options.set("num_kv_heads", validate(layer_args(call)).kv_heads); },
-      .mistakes = mistakes};
+      .mistakes = mistakes,
+      .flops = flops};
   return op;
 }
 

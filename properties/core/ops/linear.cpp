@@ -103,7 +103,11 @@ const Op& linear_op() {
           },
       .generate = generate_inputs,
       .switches = {{"bias", "bias"}, {"x_scale", "fp8"}},
-      .terms = terms};
+      .terms = terms,
+      .flops =
+          [](const Case& call, bool backward) {
+            return (backward ? 4.0 : 2.0) * call["x"].elements() * call["weight"].shape[0];
+          }};
   return op;
 }
 

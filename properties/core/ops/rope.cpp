@@ -111,7 +111,8 @@ const Op& rope_op() {
             call.options.set("rotary_dim", 2 * validate(args).pairs);
           },
       .mistakes = mistakes,
-      .axes = axes};
+      .axes = axes,
+      .unread_by_backward = {"x"}};
   return op;
 }
 

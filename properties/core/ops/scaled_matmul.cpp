@@ -67,7 +67,9 @@ const Op& scaled_matmul_op() {
             return reference::scaled_matmul(scaled_matmul_args(call), precision);
           },
       .generate = generate_inputs,
-      .terms = terms};
+      .terms = terms,
+      .flops = [](const Case& call,
+                  bool) { return 2.0 * call["a"].elements() * call["b"].shape[0]; }};
   return op;
 }
 

@@ -24,6 +24,7 @@ void draw_matmul_sizes(Draw& draw, std::string_view rows) {
   const auto cost = [&] { return size(rows) * size("K") * size("N"); };
   draw.fit({others[0]}, 3 * kMostProducts, cost);
   draw.fit({others[1]}, kMostProducts, cost);
+  if (draw.is_pinned("K") && draw.is_pinned("N")) draw.fit({rows}, 40 * kMostProducts, cost);
 }
 
 void draw_fp8_operand(Draw& draw, const std::string& name, const std::string& format) {

@@ -1,0 +1,106 @@
+#include "bench/report/measure.h"
+
+#include <fmt/chrono.h>
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "bench/peaks.h"
+#include "optimized/cpu/runtime.h"
+#include "properties/search/interrupt.h"
+#include "properties/search/narrow.h"
+#include "reference/spec/error.h"
+
+namespace kernvet::report {
+namespace {
+
+Machine this_machine() {
+  utsname system{};
+  uname(&system);
+  Machine machine{.cpu = system.machine,
+                  .simd = cpu::simd_targets().front(),
+                  .system = fmt::format("{} {} {}", system.sysname, system.release, system.machine),
+                  .compiler = KERNVET_COMPILER,
+                  .threads = cpu::threads(),
+                  .peak_flops = bench::peak_flops(),
+                  .copy_bandwidth = bench::copy_bandwidth()};
+  std::ifstream processors("/proc/cpuinfo");
+  for (std::string line; std::getline(processors, line);) {
+    if (line.starts_with("model name"))
+      machine.cpu = line.substr(std::min(line.find(':') + 2, line.size()));
+  }
+  return machine;
+}
+
+std::vector<const Op*> ops_of(Session& session) {
+  const Plan& plan = session.plan;
+  std::vector<const Op*> named = plan.ops;
+  for (const Descriptor& workload : plan.workloads) named.push_back(workload.op);
+  std::vector<const Op*> ops;
+  for (const Op* op : all_ops()) {
+    const bool is_named = std::ranges::count(named, op) > 0;
+    const bool runs = !session.having(*op).empty() && can_draw(*op, {plan.dtypes});
+    const auto too_large = plan.model.too_large.find(op->name);
+    if (is_named && !runs) {
+      session.report.gaps.push_back(fmt::format("no backend has {} in these types", op->name));
+    } else if (named.empty() && runs && too_large != plan.model.too_large.end()) {
+      session.report.notes.push_back(fmt::format("left out {}: {}", op->name, too_large->second));
+    } else if (is_named || (named.empty() && runs)) {
+      ops.push_back(op);
+    }
+  }
+  return ops;
+}
+
+}  // namespace
+
+std::vector<const Contestant*> Session::having(const Op& op) const {
+  std::vector<const Contestant*> able;
+  for (const Contestant& each : contestants) {
+    if (std::ranges::count(each.worker->info().ops, op.name) > 0) able.push_back(&each);
+  }
+  return able;
+}
+
+Limits Session::limits_for(const Op& op) const {
+  Limits limits = sized_as(plan.model, op, {plan.dtypes});
+  for (const Contestant* each : having(op)) limits = narrowed(limits, op, each->worker->info());
+  return limits;
+}
+
+Report measure(const Plan& plan, const Progress& progress) {
+  Session session{plan, progress};
+  Report& report = session.report;
+  report.seed = plan.seed;
+  report.date = fmt::format("{:%Y-%m-%d %H:%M} UTC", fmt::gmtime(std::time(nullptr)));
+  for (const std::string& name : plan.backends) {
+    session.contestants.push_back({name, std::make_unique<Worker>(name)});
+    report.backends.emplace_back(name, session.contestants.back().worker->info().summary);
+  }
+  report.machine = this_machine();
+  const std::vector<const Op*> ops = ops_of(session);
+  const Clock::time_point deadline = after(plan.budget);
+  try {
+    for (const Op* op : ops) measure_accuracy(session, *op, plan.budget / 2 / ops.size());
+    if (std::ranges::count(ops, &op_named("scaled_matmul")) +
+            std::ranges::count(ops, &op_named("quantize")) >
+        0)
+      measure_fp8(session);
+    measure_speed(session, ops, deadline);
+  } catch (const Interrupted&) {
+    report.gaps.emplace_back("the run was interrupted");
+  }
+  // Also where it failed only after some of its workloads were timed.
+  for (const OpResult& check : report.checks) {
+    for (SpeedRow& row : report.speed) {
+      if (row.backend != check.backend || row.op != check.op || !check.failure) continue;
+      row.seconds.clear();
+      row.share_of_peak.reset();
+      row.untimed = "it is wrong";
+    }
+  }
+  return report;
+}
+
+}  // namespace kernvet::report

@@ -1,0 +1,182 @@
+#include "bench/report/results.h"
+
+#include <algorithm>
+
+#include "reference/spec/checks.h"
+
+template <class T>
+struct nlohmann::adl_serializer<std::optional<T>> {
+  static void to_json(json& to, const std::optional<T>& value) {
+    to = value ? json(*value) : json();
+  }
+  static void from_json(const json& from, std::optional<T>& value) {
+    value = from.is_null() ? std::nullopt : std::optional(from.get<T>());
+  }
+};
+
+namespace kernvet {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shard, index, count)
+}
+
+namespace kernvet::report {
+
+using nlohmann::json;
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeatMap, output, shape, descriptor, cells)
+
+void to_json(json& to, const FailureResult& failure) {
+  to = {{"case", failure.descriptor},
+        {"message", failure.message},
+        {"diagnosis", failure.diagnosis},
+        {"causes", failure.causes},
+        {"heat_map", failure.heat_map}};
+}
+void from_json(const json& from, FailureResult& failure) {
+  failure = {from.at("case"), from.at("message"), from.value("diagnosis", ""), from.at("causes"),
+             from.value("heat_map", json()).get<std::optional<HeatMap>>()};
+}
+
+void to_json(json& to, const OpResult& op) {
+  to = {{"backend", op.backend},         {"op", op.op},          {"ok", op.ok},
+        {"interrupted", op.interrupted}, {"passed", op.passed},  {"failed", op.failure ? 1 : 0},
+        {"skipped", op.skipped},         {"weak", op.weak},      {"worst_ratio", op.worst_ratio},
+        {"seconds", op.seconds},         {"failure", op.failure}};
+}
+void from_json(const json& from, OpResult& op) {
+  op = {from.value("backend", ""),
+        from.at("op"),
+        from.at("ok"),
+        from.value("interrupted", false),
+        from.at("passed"),
+        from.at("skipped"),
+        from.at("weak"),
+        from.at("worst_ratio"),
+        from.at("seconds"),
+        from.at("failure").get<std::optional<FailureResult>>()};
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AccuracyRow, backend, op, output, dtype, ratio, ulps, rms, bias,
+                                   rms_by_case)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fp8Row, format, scaling, values, operand_loss, product_loss,
+                                   kernel_error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpeedRow, backend, op, dtype, descriptor, series, length, flops,
+                                   bytes, rms, seconds, share_of_peak, untimed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, cpu, simd, system, compiler, threads, peak_flops,
+                                   copy_bandwidth)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Comparison, compared, losses, notes)
+
+void to_json(json& to, const CheckRun& run) {
+  to = {{"backend", run.backend},         {"seed", run.seed},
+        {"settings", run.settings},       {"shard", run.shard},
+        {"interrupted", run.interrupted}, {"ops", run.ops}};
+}
+
+void to_json(json& to, const Report& r) {
+  constexpr const char* kOutcomes[] = {"passed", "failed", "incomplete"};
+  to = {{"verdict", kOutcomes[static_cast<int>(outcome_of(r))]},
+        {"version", r.version},
+        {"command", r.command},
+        {"date", r.date},
+        {"seed", r.seed},
+        {"machine", r.machine},
+        {"backends", json::array()},
+        {"checks", r.checks},
+        {"accuracy", r.accuracy},
+        {"fp8", r.fp8},
+        {"speed", r.speed},
+        {"gaps", r.gaps},
+        {"notes", r.notes},
+        {"comparison", r.comparison}};
+  for (const auto& [name, summary] : r.backends)
+    to["backends"].push_back({{"name", name}, {"summary", summary}});
+}
+
+CheckRun read_check_run(const std::string& path) {
+  return io::read_versioned_json(path, "a result of check --json", [](const json& from) {
+    CheckRun run{from.at("backend"),
+                 from.at("seed"),
+                 from.value("settings", ""),
+                 from.value("shard", Shard()),
+                 from.value("interrupted", false),
+                 from.at("ops")};
+    if (run.shard.index < 0 || run.shard.index >= run.shard.count || run.shard.count > Shard::kMost)
+      reject("it claims to be shard {} of {}", run.shard.index, run.shard.count);
+    return run;
+  });
+}
+
+Report read_report(const std::string& path) {
+  return io::read_versioned_json(path, "a report.json", [](const json& from) {
+    Report report{from.at("version"),
+                  from.at("command"),
+                  from.at("date"),
+                  from.at("seed"),
+                  from.at("machine"),
+                  {},
+                  from.at("checks"),
+                  from.at("accuracy"),
+                  from.at("fp8"),
+                  from.at("speed"),
+                  from.at("gaps"),
+                  from.at("notes"),
+                  from.at("comparison").get<std::optional<Comparison>>()};
+    for (const json& backend : from.at("backends"))
+      report.backends.emplace_back(backend.at("name"), backend.at("summary"));
+    return report;
+  });
+}
+
+std::optional<HeatMap> HeatMap::of(const Trial& failed, const std::string& descriptor) {
+  constexpr Index kMostRows = 48, kMostColumns = 64;
+  const OutputVerdict* wrong = failed.verdict.first_failure();
+  if (wrong == nullptr) return std::nullopt;
+  const TensorView got = failed.result[wrong->name];
+  const std::vector<double> ratios = ratios_of(got, expectations_of(failed.result).at(wrong->name));
+  const Index width = got.rank() == 0 ? 1 : got.shape[-1], height = got.elements() / width;
+  const Index rows = std::min(height, kMostRows), columns = std::min(width, kMostColumns);
+  HeatMap map{wrong->name, to_string(got.shape), descriptor,
+              std::vector(rows, std::vector<double>(columns))};
+  for (Index i = 0; i < got.elements(); ++i) {
+    double& cell = map.cells[i / width * rows / height][i % width * columns / width];
+    cell = std::max(cell, std::ceil(std::min(ratios[i], 1e30) * 100) / 100);
+  }
+  return map;
+}
+
+OpResult OpResult::of(const std::string& backend, const CheckResult& result) {
+  OpResult op{backend,
+              std::string(result.op->name),
+              result.ok() && !result.interrupted,
+              result.interrupted,
+              result.passed,
+              result.skipped,
+              result.weak,
+              result.worst_ratio,
+              result.seconds};
+  if (const auto& finding = result.finding) {
+    op.failure = {.descriptor = to_string(finding->replay),
+                  .message = describe(finding->trial, "")};
+    if (finding->diagnosis) {
+      op.failure->diagnosis = describe(*finding->diagnosis, "");
+      for (const Cause& cause : finding->diagnosis->causes)
+        op.failure->causes.push_back(cause.name);
+    }
+    // Before shrinking, where there are enough errors to show a pattern.
+    op.failure->heat_map = HeatMap::of(result.first_failure, result.first_failure_case);
+  }
+  return op;
+}
+
+Outcome outcome_of(const Report& report) {
+  const auto& comparison = report.comparison;
+  if (std::ranges::any_of(report.checks,
+                          [](const OpResult& op) { return op.failure.has_value(); }) ||
+      (comparison && !comparison->losses.empty())) {
+    return Outcome::failed;
+  }
+  const bool whole = report.gaps.empty() && !report.checks.empty() &&
+                     std::ranges::all_of(report.checks, &OpResult::ok);
+  return whole && (!comparison || comparison->compared > 0) ? Outcome::passed : Outcome::incomplete;
+}
+
+}  // namespace kernvet::report

@@ -1,0 +1,231 @@
+// Google Benchmark chooses the call counts and interleaves the backends' repetitions, while the
+// clock runs inside each worker.
+#include <benchmark/benchmark.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <list>
+
+#include "bench/report/measure.h"
+#include "properties/core/cost.h"
+#include "properties/search/interrupt.h"
+
+namespace kernvet::report {
+namespace {
+
+constexpr int kRepetitions = 7;
+constexpr double kSecondsEach = 0.02;
+
+struct Workload {
+  Descriptor descriptor;
+  std::string series;
+  Index length = 0;
+};
+
+// Small enough for the reference to judge each in about a second. Earlier ones are timed first.
+constexpr std::pair<const char*, Index> kStandard[] = {
+    {"attention Hq=4 Hkv=2 D=64 Dv=64 causal=true backward=true", 512},
+    {"rmsnorm T=1024 E=2048 backward=true", 0},
+    {"rope H=16 S=1024 D=128 backward=true", 0},
+    {"swiglu T=1024 F=2048 backward=true", 0},
+    {"linear T=512 K=576 N=768 backward=true", 0},
+    {"quantize R=1024 C=2048", 0},
+    {"scaled_matmul M=512 K=1024 N=768", 0},
+    {"layer T=128 E=192 D=32 F=512 pairs=16 num_heads=6 num_kv_heads=2 backward=true", 0},
+    {"attention Hq=4 Hkv=2 D=64 Dv=64 causal=true backward=true", 128},
+    {"attention Hq=4 Hkv=2 D=64 Dv=64 causal=true backward=true", 256},
+    {"attention Hq=4 Hkv=2 D=64 Dv=64 causal=true backward=true", 1024},
+    {"attention Hq=4 Hkv=2 D=64 Dv=64 causal=true backward=true", 2048}};
+
+// Takes the first value that the limits pin, wherever it has another.
+void conform(Descriptor& descriptor, const Limits& limits) {
+  for (const auto& [name, choices] : limits.pinned) {
+    const Options& group = descriptor.fields.knows(name) ? descriptor.fields : descriptor.options;
+    if (group.knows(name) && std::ranges::count(choices, group.text(name)) == 0)
+      descriptor.set_text(name, choices[0]);
+  }
+}
+
+std::vector<Workload> workloads_of(const Session& session, const std::vector<const Op*>& ops) {
+  std::vector<Workload> workloads;
+  for (const Descriptor& descriptor : session.plan.workloads) workloads.push_back({descriptor});
+  if (!workloads.empty()) return workloads;
+  for (const auto& [text, length] : kStandard) {
+    Descriptor descriptor = parse_descriptor(text);
+    if (std::ranges::count(ops, descriptor.op) == 0) continue;
+    const Limits limits = session.limits_for(*descriptor.op);
+    conform(descriptor, limits);
+    for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+      if (!limits.allows(dtype) ||
+          (dtype == DType::f16 && session.plan.dtypes.empty() && limits.allows(DType::bf16)))
+        continue;
+      descriptor.set("dtype", std::string(name_of(dtype)));
+      Workload& workload = workloads.emplace_back(Workload{descriptor});
+      if (length == 0) continue;
+      workload.series = to_string(descriptor);
+      workload.length = length;
+      for (const char* field : {"Sq", "Sk"}) workload.descriptor.set(field, length);
+    }
+  }
+  return workloads;
+}
+
+struct Entry {
+  const Contestant& contestant;
+  SpeedRow row;
+  std::unique_ptr<PlacedCase> placed;  // if it is to be timed
+  std::string trouble;
+};
+
+class Collector : public benchmark::BenchmarkReporter {
+ public:
+  explicit Collector(std::map<std::string, Entry*> entries) : entries_(std::move(entries)) {}
+  bool ReportContext(const Context& /*context*/) override { return true; }
+  void ReportRuns(const std::vector<Run>& runs) override {
+    for (const Run& run : runs) {
+      if (run.run_type == Run::RT_Iteration && run.iterations > 0)
+        entries_.at(run.run_name.function_name)
+            ->row.seconds.push_back(run.real_accumulated_time / run.iterations);
+    }
+  }
+
+ private:
+  std::map<std::string, Entry*> entries_;
+};
+
+void time_calls_of(Entry& entry, benchmark::State& state, Seconds timeout) {
+  while (state.KeepRunningBatch(state.max_iterations)) {
+    kernvet::Outcome outcome{.kind = kernvet::Outcome::Kind::error, .message = entry.trouble};
+    try {
+      if (entry.trouble.empty())
+        outcome = entry.contestant.worker->call(*entry.placed, timeout, 0, state.max_iterations);
+    } catch (const Interrupted&) {
+      outcome.message = "interrupted";
+    }
+    if (outcome.kind != kernvet::Outcome::Kind::done) entry.trouble = outcome.message;
+    state.SetIterationTime(entry.trouble.empty() ? outcome.seconds : 1);
+  }
+}
+
+void time_entries(std::list<Entry>& entries, Seconds timeout) {
+  static const bool interleaving = [] {
+    std::string program = "kernvet", flag = "--benchmark_enable_random_interleaving=true";
+    char* arguments[] = {program.data(), flag.data(), nullptr};
+    int count = 2;
+    benchmark::Initialize(&count, arguments);
+    return true;
+  }();
+  std::map<std::string, Entry*> named;
+  for (Entry& entry : entries) {
+    if (!entry.placed || !interleaving) continue;
+    const std::string name = std::to_string(named.size());
+    named[name] = &entry;
+    benchmark::RegisterBenchmark(
+        name.c_str(), [&](benchmark::State& state) { time_calls_of(entry, state, timeout); })
+        ->UseManualTime()
+        ->MinTime(kSecondsEach)
+        ->Repetitions(kRepetitions);
+  }
+  if (named.empty()) return;
+  Collector collector(named);
+  benchmark::RunSpecifiedBenchmarks(&collector, ".");
+  benchmark::ClearRegisteredBenchmarks();
+  if (interrupted()) throw Interrupted();
+}
+
+// One workload. The reference runs once for all backends that declare the same.
+class Heat {
+ public:
+  Heat(Session& session, const Workload& workload) : session_(session), workload_(workload) {}
+
+  void run(bool in_budget) {
+    const Descriptor& descriptor = workload_.descriptor;
+    std::list<Entry> entries;
+    for (const Contestant* each : session_.having(*descriptor.op)) {
+      Entry& entry = entries.emplace_back(Entry{
+          *each,
+          {each->name, std::string(descriptor.op->name), std::string(name_of(descriptor.dtype())),
+           to_string(descriptor), workload_.series, workload_.length}});
+      const BackendInfo& info = each->worker->info();
+      entry.row.untimed = !info.untimed.empty() ? info.untimed
+                          : !check_of(entry).ok ? "it has not passed its check"
+                          : !in_budget          ? "the budget ran out"
+                                                : qualify(entry);
+    }
+    time_entries(entries, session_.plan.timeout);
+    const Machine& machine = session_.report.machine;
+    for (Entry& entry : entries) {
+      SpeedRow& row = entry.row;
+      std::ranges::sort(row.seconds);
+      if (!entry.trouble.empty())
+        fail(entry, {row.descriptor, "called repeatedly, it failed: " + entry.trouble + "\n"});
+      if (!row.seconds.empty() && !entry.contestant.worker->info().on_gpu)
+        row.share_of_peak =
+            1e9 * row.rate() / (row.flops > 0 ? machine.peak_flops : machine.copy_bandwidth);
+      session_.report.speed.push_back(row);
+    }
+  }
+
+ private:
+  OpResult& check_of(const Entry& entry) const {
+    return *std::ranges::find_if(session_.report.checks, [&](const OpResult& op) {
+      return op.backend == entry.row.backend && op.op == entry.row.op;
+    });
+  }
+
+  void fail(const Entry& entry, const FailureResult& failure) const {
+    check_of(entry).ok = false;
+    check_of(entry).failure = failure;
+  }
+
+  // Judges the backend on this very case, and returns why it cannot be timed.
+  std::string qualify(Entry& entry) {
+    Worker& worker = *entry.contestant.worker;
+    const Descriptor& descriptor = workload_.descriptor;
+    if (inputs_.op == nullptr) inputs_ = generate(descriptor);
+    Trial trial = execute(worker, inputs_, {session_.plan.timeout, descriptor.strides});
+    if (trial.skipped) return *trial.skipped;
+    if (trial.returned()) {
+      const bool own_mask = trial.result.has("keep") && !inputs_.has("keep");
+      std::string key = trial.result.options.to_json() + (own_mask ? entry.row.backend : "");
+      for (const std::string_view name : trial.result.stored_outputs())
+        key += fmt::format(" {} {}", name, name_of(trial.result[name].dtype));
+      if (!expectations_.contains(key)) expectations_[key] = expectations_of(trial.result);
+      examine(trial, expectations_[key], true);
+    }
+    if (trial.failed()) {
+      fail(entry, {.descriptor = entry.row.descriptor,
+                   .message = describe(trial, ""),
+                   .heat_map = HeatMap::of(trial, entry.row.descriptor)});
+      return "it is wrong";
+    }
+    for (const Accuracy& output : trial.accuracy)
+      entry.row.rms = std::max(entry.row.rms, output.rms);
+    for (const bool backward : {false, true}) {
+      const Cost cost =
+          backward && !trial.result.has_gradients() ? Cost() : cost_of(inputs_, backward);
+      entry.row.flops += cost.flops;
+      entry.row.bytes += cost.bytes;
+    }
+    entry.placed = place_for(worker, inputs_, descriptor.strides);
+    return "";
+  }
+
+  Session& session_;
+  const Workload& workload_;
+  Case inputs_;
+  std::map<std::string, reference::Expectations> expectations_;
+};
+
+}  // namespace
+
+void measure_speed(Session& session, const std::vector<const Op*>& ops,
+                   Clock::time_point deadline) {
+  for (const Workload& workload : workloads_of(session, ops)) {
+    if (interrupted()) throw Interrupted();
+    session.progress("speed of " + to_string(workload.descriptor).substr(0, 60));
+    Heat(session, workload).run(Clock::now() < deadline);
+  }
+}
+
+}  // namespace kernvet::report

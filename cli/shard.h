@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "properties/search/check.h"
+
+namespace kernvet::cli {
+
+// "I/N", with I from 0. Throws InvalidInput.
+Shard parse_shard(std::string_view text);
+
+// This process's rank under mpirun or srun; the whole run if there is none.
+Shard launcher_shard();
+
+// "results.json" becomes "results.2-of-8.json". An empty path stays empty.
+std::string path_for(const Shard& shard, const std::string& path);
+
+}  // namespace kernvet::cli

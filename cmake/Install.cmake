@@ -1,0 +1,27 @@
+# The command, the headers and find_package(kernvet). A wheel's files are in python/CMakeLists.txt.
+include(CMakePackageConfigHelpers)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kernvet)
+set(libraries spec reference optimized cpu cuda emulator gpu io core)
+list(TRANSFORM libraries PREPEND kernvet_)
+install(TARGETS kernvet ${libraries} EXPORT kernvet_targets)
+install(EXPORT kernvet_targets NAMESPACE kernvet:: FILE kernvetTargets.cmake DESTINATION ${package_folder})
+
+install(DIRECTORY include/kernvet TYPE INCLUDE)
+foreach(folder reference optimized fixtures/io properties/core)
+  install(DIRECTORY ${folder}/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kernvet/${folder}
+          FILES_MATCHING PATTERN *.h PATTERN test_support.h EXCLUDE PATTERN kernels EXCLUDE)
+endforeach()
+install(FILES LICENSE README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+configure_package_config_file(cmake/kernvetConfig.cmake.in kernvetConfig.cmake INSTALL_DESTINATION ${package_folder})
+write_basic_package_version_file(kernvetConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/kernvetConfig.cmake ${PROJECT_BINARY_DIR}/kernvetConfigVersion.cmake
+        DESTINATION ${package_folder})
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_FILE_NAME kernvet-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
+set(CPACK_STRIP_FILES ON)
+include(CPack)

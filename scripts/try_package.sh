@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# After a build: makes the CPack archive, unpacks it elsewhere, and builds a project against it.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+source "$root/scripts/setup.sh"
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+cd "$folder"
+quietly cpack --config "$root/build/CPackConfig.cmake" -B archive
+mkdir prefix
+tar -xzf archive/kernvet-*.tar.gz -C prefix --strip-components 1
+prefix/bin/kernvet check swiglu --cases 20 --seed 1
+cc -shared -fPIC -Iprefix/include "$root/examples/rmsnorm_plugin.c" -o rmsnorm.so -lm
+prefix/bin/kernvet check --backend ./rmsnorm.so --cases 20 --seed 1
+quietly cmake -S "$root/examples/outside_project" -B outside -G Ninja -DCMAKE_PREFIX_PATH="$folder/prefix"
+quietly cmake --build outside
+outside/my_test --gtest_brief=1
