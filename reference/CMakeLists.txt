@@ -4,15 +4,13 @@ kernvet_library(reference
   SOURCES
     attention.cpp attention_allowance.cpp attention_block.cpp attention_place.cpp
     attention_terms.cpp
-    matrix.cpp number_format.cpp parallel.cpp philox.cpp precision.cpp rounding_model.cpp
+    matrix.cpp number_format.cpp ordered_product.cpp parallel.cpp philox.cpp precision.cpp rounding_model.cpp
     scaling.cpp
     layer.cpp layer_allowance.cpp linear.cpp linear_allowance.cpp quantize.cpp rmsnorm.cpp
     rmsnorm_allowance.cpp rope.cpp rope_allowance.cpp scaled_matmul.cpp swiglu.cpp
     swiglu_allowance.cpp
   PUBLIC kernvet::spec
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> OpenMP::OpenMP_CXX)
-# Eigen's own threads would make the order of a sum depend on the machine.
-target_compile_definitions(kernvet_reference PRIVATE EIGEN_DONT_PARALLELIZE)
 
 kernvet_test(reference
   SOURCES attention_test.cpp cuda_fp8_test.cpp number_format_test.cpp philox_test.cpp

@@ -4,12 +4,13 @@
 #include <vector>
 
 #include "reference/number_format.h"
+#include "reference/ordered_product.h"
 
 namespace kernvet::reference {
 
 Matrix product(const Matrix& a, const Matrix& b) {
   Matrix result(a.rows(), b.cols());
-  result.matrix().noalias() = a.matrix() * b.matrix();
+  multiply_in_order(a.data(), b.data(), result.data(), a.rows(), a.cols(), b.cols());
   return result;
 }
 

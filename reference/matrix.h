@@ -1,5 +1,5 @@
 // Float64 matrices for the reference. `*` is elementwise, as in the equations; matrix products are
-// named functions, which also keeps Eigen's GEMM to a single instantiation.
+// named functions.
 #pragma once
 
 #include <Eigen/Core>
