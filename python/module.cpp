@@ -162,6 +162,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
     const Case call = case_of(op, tensors, options);
     const nb::gil_scoped_release released;
     cpu::set_threads(threads);
+    for (const std::string_view name : call.stored_outputs())
+      cpu::prefer_huge_pages(call[name].data, call[name].elements() * size_of(call[name].dtype));
     run_cpu_pass(call, backward, saved);
   });
   module.def("serve", serve_python);

@@ -110,6 +110,11 @@ void QueryTile::load(const RowSpan& span) {
                                                span.head(row), 1));
   }
   gather(args.q, queries_);
+  if (has_few_rows()) {
+    for (Index at = 0; at < span.rows * width; ++at)
+      scaled_queries_[at] = queries_[at] * factors[at / width];
+    return;
+  }
   transpose(queries_, round_up(width, kLanePad), lanes(), width, scaled_queries_, kTileRows);
   for (Index c = 0, count = lanes(); c < width; ++c) {
     for (Index lane = 0; lane < count; ++lane)
@@ -137,6 +142,11 @@ void QueryTile::describe_lanes() {
     lanes_.stream_low[row] = static_cast<std::uint32_t>(stream);
     lanes_.stream_high[row] = static_cast<std::uint32_t>(stream >> 32);
   }
+}
+
+bool QueryTile::has_few_rows() const {
+  return span_.rows <= kFewColumns && problem_.head_dim % kLanePad == 0 &&
+         problem_.value_dim % kLanePad == 0;
 }
 
 TileExtent QueryTile::extent(Index first_key, Index end_key) const {
@@ -229,16 +239,17 @@ bool QueryTile::compute_scores(const TileExtent& extent, float* cap_slope) {
   const bool has_bias = bias_ || mask_;
   if (has_bias && !load_bias(extent)) return false;
   keys_ = widened(k_, extent, problem_.head_dim, key_buffer_);
-  multiply({.a = keys_.data,
-            .a_row_stride = keys_.stride,
-            .a_depth_stride = 1,
-            .b = scaled_queries_,
-            .b_stride = kTileRows,
-            .c = scores_,
-            .c_stride = kTileRows,
-            .rows = extent.keys,
-            .columns = extent.lanes,
-            .depth = problem_.head_dim});
+  const bool few = has_few_rows();
+  (few ? multiply_few : multiply)({.a = keys_.data,
+                                   .a_row_stride = keys_.stride,
+                                   .a_depth_stride = 1,
+                                   .b = scaled_queries_,
+                                   .b_stride = few ? problem_.head_dim : kTileRows,
+                                   .c = scores_,
+                                   .c_stride = kTileRows,
+                                   .rows = extent.keys,
+                                   .columns = few ? span_.rows : extent.lanes,
+                                   .depth = problem_.head_dim});
   const ScoreSteps steps{.softcap = static_cast<float>(problem_.args.options.softcap),
                          .cap_slope = cap_slope,
                          .bias = has_bias ? bias_tile_ : nullptr,

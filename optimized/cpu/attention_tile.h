@@ -64,6 +64,8 @@ class QueryTile {
   // Loads the queries of a span of at most kTileRows rows.
   void load(const RowSpan& span);
   Index lanes() const { return round_up(span_.rows, kLanePad); }
+  // As in decoding. Vectors then run along the channels, and not across the queries.
+  bool has_few_rows() const;
   TileExtent extent(Index first_key, Index end_key) const;
 
   // The span's rows of a tensor laid out as q, as [lane][width rounded up], zero-padded.
@@ -98,7 +100,7 @@ class QueryTile {
   HeadRows bias_, mask_, keep_;
   FloatRows keys_{};
   float* queries_;         // [lane][D]
-  float* scaled_queries_;  // [D][lane]
+  float* scaled_queries_;  // [D][lane]; with few rows, [lane][D]
   float* key_buffer_;      // [key][D]
   float* value_buffer_;    // [key][Dv]
   float* scores_;          // [key][lane], as the next two

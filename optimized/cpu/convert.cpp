@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <string>
-
-#include "reference/spec/error.h"
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "optimized/cpu/convert.cpp"
@@ -92,9 +90,14 @@ void widen_with(const Codec codec, const Rows& from, Index rows, Index columns, 
                 Index to_stride) {
   using Stored = typename Codec::Stored;
   const Index stride = from.stride, whole = stride == 1 ? columns / kLanes * kLanes : 0;
+  // The hardware does not follow short rows that lie far apart.
+  const Index ahead = rows > 1 ? from.row_stride * (1 + 1024 / (columns + 1)) : 1024;
   for (Index r = 0; r < rows; ++r, to += to_stride) {
     const auto* row = reinterpret_cast<const Stored*>(from.at(r).data);
-    for (Index c = 0; c < whole; c += kLanes) store(codec.read(row + c), to + c);
+    for (Index c = 0; c < whole; c += kLanes) {
+      prefetch(row + c, ahead);
+      store(codec.read(row + c), to + c);
+    }
     for (Index c = whole; c < columns; c += kLanes) {
       const Index count = std::min(kLanes, columns - c);
       Stored stored[kLanes] = {};
@@ -106,20 +109,54 @@ void widen_with(const Codec codec, const Rows& from, Index rows, Index columns, 
   }
 }
 
-template <class Codec>
+// Walks dense rows in step with another loop. Any other address costs only a wasted fetch.
+struct Fetcher {
+  const std::byte* next[3];
+  Index steps[3];
+
+  explicit Fetcher(const Streaming& how) {
+    for (int i = 0; i < 3; ++i) {
+      const Rows& rows = how.upcoming[i];
+      next[i] = rows.data;
+      steps[i] = kLanes * rows.element_size;
+    }
+  }
+  HWY_INLINE void operator()() {
+#pragma GCC unroll 3
+    for (int i = 0; i < 3; ++i) {
+      if (steps[i] > 0) __builtin_prefetch(std::exchange(next[i], next[i] + steps[i]), 0, 2);
+    }
+  }
+};
+
+// In pieces of 16 bytes, the alignment that any allocator gives.
+void stream_rows(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
+                 Fetcher fetch) {
+  const hn::CappedTag<float, 4> piece;
+  for (Index r = 0; r < rows; ++r, from += from_stride) {
+    float* row = to.at(r).floats();
+    for (Index c = 0; c < columns; c += kLanes) {
+      fetch();
+      for (Index at = c; at < c + kLanes; at += hn::MaxLanes(piece))
+        hn::Stream(hn::LoadU(piece, from + at), piece, row + at);
+    }
+  }
+}
+
+template <class Codec, class Prepare>
 void narrow_with(const Codec codec, const float* from, Index from_stride, Index rows, Index columns,
-                 const Rows& to, float factor) {
+                 const Rows& to, Prepare prepare) {
   using Stored = typename Codec::Stored;
   const Index stride = to.stride, whole = stride == 1 ? columns / kLanes * kLanes : 0;
   for (Index r = 0; r < rows; ++r, from += from_stride) {
     auto* row = reinterpret_cast<Stored*>(to.at(r).data);
-    for (Index c = 0; c < whole; c += kLanes) codec.write(load(from + c) * splat(factor), row + c);
+    for (Index c = 0; c < whole; c += kLanes) codec.write(prepare(load(from + c)), row + c);
     for (Index c = whole; c < columns; c += kLanes) {
       const Index count = std::min(kLanes, columns - c);
       float wide[kLanes] = {};
       Stored stored[kLanes];
       std::memcpy(wide, from + c, count * sizeof(float));
-      codec.write(load(wide) * splat(factor), stored);
+      codec.write(prepare(load(wide)), stored);
       for (Index i = 0; i < count; ++i) row[(c + i) * stride] = stored[i];
     }
   }
@@ -169,7 +206,22 @@ void widen_simd(const Rows& from, Index rows, Index columns, float* to, Index to
 
 void narrow_simd(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
                  float factor, bool saturate) {
-  narrow_as(to.dtype, saturate, from, from_stride, rows, columns, to, factor);
+  narrow_as(to.dtype, saturate, from, from_stride, rows, columns, to,
+            [factor](Floats values) HWY_ATTR { return values * splat(factor); });
+}
+
+void narrow_streaming_simd(const float* from, Index from_stride, Index rows, Index columns,
+                           const Rows& to, const Streaming& how) {
+  if (how.bypass_cache && how.divisor == 1 && to.is_f32_run() && columns % kLanes == 0 &&
+      to.row_stride % 4 == 0 && reinterpret_cast<std::uintptr_t>(to.data) % 16 == 0) {
+    return stream_rows(from, from_stride, rows, columns, to, Fetcher(how));
+  }
+  Fetcher fetch(how);
+  const auto prepare = [&fetch, divisor = how.divisor](Floats values) HWY_ATTR {
+    fetch();
+    return divisor == 1 ? values : values / splat(divisor);
+  };
+  narrow_as(to.dtype, how.saturate, from, from_stride, rows, columns, to, prepare);
 }
 
 void transpose_simd(const float* from, Index from_stride, Index rows, Index columns, float* to,
@@ -200,6 +252,7 @@ namespace kernvet::cpu {
 
 HWY_EXPORT(widen_simd);
 HWY_EXPORT(narrow_simd);
+HWY_EXPORT(narrow_streaming_simd);
 HWY_EXPORT(transpose_simd);
 
 Rows::Rows(const TensorView& view)
@@ -223,6 +276,11 @@ float widen_one(const Rows& from) {
 void narrow(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
             float factor, bool saturate) {
   HWY_DYNAMIC_DISPATCH(narrow_simd)(from, from_stride, rows, columns, to, factor, saturate);
+}
+
+void narrow(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
+            const Streaming& how) {
+  HWY_DYNAMIC_DISPATCH(narrow_streaming_simd)(from, from_stride, rows, columns, to, how);
 }
 
 void transpose(const float* from, Index from_stride, Index rows, Index columns, float* to,

@@ -2,6 +2,8 @@
 // there, and narrow the result, so each is written once for every type and layout.
 #pragma once
 
+#include <array>
+
 #include "optimized/limits.h"
 #include "reference/spec/tensor.h"
 
@@ -36,6 +38,21 @@ float widen_one(const Rows& from);
 // to[r, c] = factor * from[r * from_stride + c], rounded to nearest even.
 void narrow(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
             float factor = 1, bool saturate = false);
+
+// For the ops that memory bounds. While they write, the rows that come next are fetched, and an f32
+// result too large for the cache goes around it, which spares reading it first.
+struct Streaming {
+  std::array<Rows, 3> upcoming;
+  bool bypass_cache = false;
+  bool saturate = false;
+  float divisor = 1;
+
+  static bool is_worthwhile(const TensorView& result) {
+    return result.elements() * size_of(result.dtype) >= Index{24} << 20;
+  }
+};
+void narrow(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
+            const Streaming& how);
 
 // to[c * to_stride + r] = from[r * from_stride + c].
 void transpose(const float* from, Index from_stride, Index rows, Index columns, float* to,

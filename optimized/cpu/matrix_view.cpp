@@ -111,8 +111,14 @@ const float* read_row(const Rows& row, Index width, float* buffer) {
   return buffer;
 }
 
-void finish_row(const float* values, Index width, const Rows& row) {
-  if (!row.is_f32_run()) narrow(values, 0, 1, width, row);
+void RowWriter::finish(Index r, const float* values,
+                       std::initializer_list<const MatrixView*> inputs) const {
+  const Rows row = rows_.row(r);
+  if (!row || row.floats() == values) return;
+  Streaming how{.bypass_cache = large_};
+  std::ranges::transform(inputs, how.upcoming.begin(),
+                         [&](const MatrixView* input) { return input->row(r + 1); });
+  narrow(values, 0, 1, rows_.columns(), row, how);
 }
 
 }  // namespace kernvet::cpu

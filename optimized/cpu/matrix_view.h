@@ -62,10 +62,24 @@ class MatrixView {
 
 // A row as f32: the tensor's own memory if it is that already, else a copy in `buffer`.
 const float* read_row(const Rows& row, Index width, float* buffer);
-// Where to compute a row, which `finish_row` then stores unless it is in place.
-inline float* start_row(const Rows& row, float* buffer) {
-  return row.is_f32_run() ? row.floats() : buffer;
-}
-void finish_row(const float* values, Index width, const Rows& row);
+
+// Where the rows of an op's result are computed, and how they reach its tensor.
+class RowWriter {
+ public:
+  explicit RowWriter(const TensorView& result)
+      : rows_(result), large_(Streaming::is_worthwhile(result)) {}
+
+  // The tensor's own memory, if that is best, or `buffer`.
+  float* start(Index r, float* buffer) const {
+    const Rows row = rows_.row(r);
+    return row.is_f32_run() && !large_ ? row.floats() : buffer;
+  }
+  // Does nothing for an absent tensor. Meanwhile it fetches the next row of each input.
+  void finish(Index r, const float* values, std::initializer_list<const MatrixView*> inputs) const;
+
+ private:
+  MatrixView rows_;
+  bool large_;
+};
 
 }  // namespace kernvet::cpu

@@ -120,9 +120,13 @@ class Quantizer {
     const auto [first, count] = rows_of(band);
     const Rows x(args_.x), codes(args_.codes);
     for (Index r = first; r < first + count; ++r) {
-      divide_blocks(read_row(x.at(r), width_, buffer), width_, problem_.block.columns, scales,
-                    buffer);
-      narrow(buffer, 0, 1, width_, codes.at(r), 1, args_.options.saturate);
+      const float* row = read_row(x.at(r), width_, buffer);
+      const bool one_scale = scales_per_row_ == 1;
+      if (!one_scale) divide_blocks(row, width_, problem_.block.columns, scales, buffer);
+      narrow(one_scale ? row : buffer, 0, 1, width_, codes.at(r),
+             {.upcoming = {x.at(r + 1)},
+              .saturate = args_.options.saturate,
+              .divisor = one_scale ? scales[0] : 1});
     }
   }
 

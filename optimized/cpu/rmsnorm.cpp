@@ -28,7 +28,8 @@ void load_weight(const RmsNormArgs& args, float* weight) {
 void rmsnorm_forward(const RmsNormArgs& args, Workspace& workspace) {
   accept(args);
   Checks("rmsnorm").present("out", args.out);
-  const MatrixView x(args.x), out(args.out), rstds(args.rstd, 0);
+  const MatrixView x(args.x), rstds(args.rstd, 0);
+  const RowWriter out(args.out);
   const Index width = x.columns();
   const RowTasks tasks(x.rows(), width, 1);
   float* weight = workspace.reserve(tasks.stride() + tasks.floats());
@@ -37,9 +38,9 @@ void rmsnorm_forward(const RmsNormArgs& args, Workspace& workspace) {
     const float* row = read_row(x.row(r), width, buffer);
     const double mean_square = dot(row, row, width) / static_cast<double>(width);
     const auto rstd = static_cast<float>(1 / std::sqrt(mean_square + args.options.eps));
-    float* result = start_row(out.row(r), buffer);
+    float* result = out.start(r, buffer);
     rmsnorm_row(row, weight, rstd, width, result);
-    finish_row(result, width, out.row(r));
+    out.finish(r, result, {&x});
     if (rstds) narrow(&rstd, 0, 1, 1, rstds.row(r));
   });
 }
@@ -49,7 +50,8 @@ void rmsnorm_backward(const RmsNormArgs& args, Workspace& workspace) {
   accept(args);
   Checks("rmsnorm backward").present("d_out", args.d_out);
   Checks("rmsnorm backward").present("rstd", args.rstd);
-  const MatrixView x(args.x), d_out(args.d_out), d_x(args.d_x), rstds(args.rstd, 0);
+  const MatrixView x(args.x), d_out(args.d_out), rstds(args.rstd, 0);
+  const RowWriter d_x(args.d_x);
   const Index width = x.columns();
   const RowTasks tasks(x.rows(), width, 2, kMostPartialSums);
   const Index stride = tasks.stride(), sum_floats = std::max<Index>(tasks.count(), 1) * stride;
@@ -58,11 +60,11 @@ void rmsnorm_backward(const RmsNormArgs& args, Workspace& workspace) {
   load_weight(args, weight);
   std::fill_n(sums, sum_floats, 0.0F);
   tasks.run(sums + sum_floats, [&](Index r, float* buffers) {
-    float* result = d_x ? start_row(d_x.row(r), buffers) : buffers;
+    float* result = d_x.start(r, buffers);
     rmsnorm_row_gradient(read_row(x.row(r), width, buffers), weight,
                          read_row(d_out.row(r), width, buffers + stride), widen_one(rstds.row(r)),
                          width, result, sums + tasks.run_of(r) * stride);
-    if (d_x) finish_row(result, width, d_x.row(r));
+    d_x.finish(r, result, {&x, &d_out});
   });
   if (!args.d_gamma) return;
   for (Index task = 1; task < tasks.count(); ++task) add(sums, sums + task * stride, width, sums);

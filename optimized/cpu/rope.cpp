@@ -19,7 +19,7 @@ class RopeWorker {
       : problem_(problem),
         cos_(scratch.take(kTokens * problem.pairs)),
         sin_(scratch.take(kTokens * problem.pairs)),
-        row_(scratch.take(problem.head_dim)) {}
+        rows_(scratch.take(kTokens * problem.head_dim)) {}
 
   void load_angles(Index b, Range tokens, const double* turns, bool inverse) {
     const RopeArgs& args = problem_.args;
@@ -37,40 +37,39 @@ class RopeWorker {
     for (Index i = 0; inverse && i < tokens.count * pairs; ++i) sin_[i] = -sin_[i];
   }
 
-  // `from` and `to` are [heads,tokens,D].
-  void rotate(const TensorView& from, const TensorView& to) {
-    const Index heads = from.shape[0], tokens = from.shape[1];
-    const Rows source(from), target(to);
-    const auto one = [&](Index h, Index t) {
-      rotate_row(source.moved(h * from.strides[0]).at(t), t, target.moved(h * to.strides[0]).at(t));
-    };
-    // In the order that the output lies in memory.
-    if (to.strides[0] > to.strides[1]) {
-      for (Index h = 0; h < heads; ++h) {
-        for (Index t = 0; t < tokens; ++t) one(h, t);
-      }
-    } else {
-      for (Index t = 0; t < tokens; ++t) {
-        for (Index h = 0; h < heads; ++h) one(h, t);
+  // `from` and `to` are [heads,tokens,D]. Rows go a few at a time, in the order that the output
+  // lies in memory.
+  void rotate(TensorView from, TensorView to, bool large) {
+    const bool by_head = to.strides[0] > to.strides[1];
+    if (!by_head) {
+      from = from.transposed(0, 1);
+      to = to.transposed(0, 1);
+    }
+    const Index width = problem_.head_dim, pairs = problem_.pairs;
+    const auto turn = problem_.args.options.interleaved ? rotate_neighbours : rotate_halves;
+    for (Index outer = 0; outer < from.shape[0]; ++outer) {
+      for (Index first = 0; first < from.shape[1]; first += kTokens) {
+        const Index count = std::min(kTokens, from.shape[1] - first);
+        const Rows source = Rows(from).moved(outer * from.strides[0]).at(first);
+        if (!source.is_f32_run()) widen(source, count, width, rows_, width);
+        for (Index r = 0; r < count; ++r) {
+          float* result = rows_ + r * width;
+          const float* x = source.is_f32_run() ? source.at(r).floats() : result;
+          const Index angles = (by_head ? r : outer) * pairs;
+          turn(x, cos_ + angles, sin_ + angles, pairs, result);
+          if (result != x) std::copy(x + 2 * pairs, x + width, result + 2 * pairs);
+        }
+        narrow(rows_, width, count, width, Rows(to).moved(outer * to.strides[0]).at(first),
+               {.upcoming = {source.moved(from.strides[0])}, .bypass_cache = large});
       }
     }
   }
 
  private:
-  void rotate_row(const Rows& from, Index t, const Rows& to) {
-    const Index width = problem_.head_dim, pairs = problem_.pairs;
-    const float* x = read_row(from, width, row_);
-    float* result = start_row(to, row_);
-    const auto turn = problem_.args.options.interleaved ? rotate_neighbours : rotate_halves;
-    turn(x, cos_ + t * pairs, sin_ + t * pairs, pairs, result);
-    if (result != x) std::copy(x + 2 * pairs, x + width, result + 2 * pairs);
-    finish_row(result, width, to);
-  }
-
   const RopeProblem& problem_;
   float* cos_;  // [token][pair]
   float* sin_;
-  float* row_;
+  float* rows_;
 };
 
 void rotate(const RopeArgs& args, bool inverse, Workspace& workspace) {
@@ -93,7 +92,8 @@ void rotate(const RopeArgs& args, bool inverse, Workspace& workspace) {
     const Index count = std::min(kTokens, problem.tokens - first);
     RopeWorker worker = workers.make(scratch, thread);
     worker.load_angles(b, {first, count}, turns, inverse);
-    worker.rotate(from.at(0, b).slice(1, first, count), to.at(0, b).slice(1, first, count));
+    worker.rotate(from.at(0, b).slice(1, first, count), to.at(0, b).slice(1, first, count),
+                  Streaming::is_worthwhile(to));
   });
 }
 

@@ -1,8 +1,10 @@
 #include "optimized/cpu/runtime.h"
 
 #include <fmt/format.h>
+#include <hwy/cache_control.h>
 #include <hwy/targets.h>
 #include <omp.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cctype>
@@ -52,6 +54,15 @@ void set_threads(int count) {
   omp_set_num_threads(count);
 }
 
+void prefer_huge_pages(void* memory, Index bytes) {
+  constexpr Index kHugePage = 2 << 20;
+  const Index lead = -reinterpret_cast<std::uintptr_t>(memory) % kHugePage;
+  // Only advice, so a refusal changes nothing.
+  if (bytes >= lead + kHugePage)
+    madvise(static_cast<char*>(memory) + lead, (bytes - lead) / kHugePage * kHugePage,
+            MADV_HUGEPAGE);
+}
+
 float* Workspace::reserve(Index floats) {
   if (floats > capacity_) {
     memory_.reset();
@@ -60,6 +71,7 @@ float* Workspace::reserve(Index floats) {
     if (memory == nullptr) throw std::bad_alloc();
     memory_.reset(static_cast<float*>(memory), std::free);
     capacity_ = floats;
+    prefer_huge_pages(memory, bytes());
     if (poisoned_) poison();
   }
   return memory_.get();
@@ -80,10 +92,14 @@ int workers_for(Index tasks) { return static_cast<int>(std::clamp<Index>(tasks, 
 void run_tasks(Index tasks, const void* context, void (*run)(const void*, Index, int)) {
   if (workers_for(tasks) == 1) {
     for (Index task = 0; task < tasks; ++task) run(context, task, 0);
+    hwy::FlushStream();
     return;
   }
 #pragma omp parallel for schedule(dynamic) num_threads(workers_for(tasks))
-  for (Index task = 0; task < tasks; ++task) run(context, task, omp_get_thread_num());
+  for (Index task = 0; task < tasks; ++task) {
+    run(context, task, omp_get_thread_num());
+    hwy::FlushStream();  // stores that bypass the cache are not ordered with others
+  }
 }
 
 }  // namespace kernvet::cpu

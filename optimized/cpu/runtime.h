@@ -19,6 +19,9 @@ void use_simd_target(std::string_view name);
 int threads();
 void set_threads(int count);
 
+// For fresh memory that is about to be filled, where page faults can cost more than the kernel.
+void prefer_huge_pages(void* memory, Index bytes);
+
 // Scratch memory that only grows, so repeated calls allocate nothing. One kernel at a time.
 class Workspace {
  public:

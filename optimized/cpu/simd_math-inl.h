@@ -37,6 +37,11 @@ inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloat, value); }
 HWY_INLINE Floats load(const float* from) { return hn::LoadU(kFloat, from); }
 HWY_INLINE void store(Floats values, float* to) { hn::StoreU(values, kFloat, to); }
+// The place may lie beyond the tensor: a prefetch never faults.
+template <class T>
+HWY_INLINE void prefetch(const T* from, Index ahead) {
+  __builtin_prefetch(from + ahead);
+}
 HWY_INLINE float sum_of(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloat, values)); }
 
 // Within 1 ulp for x up to 88; 0 below -87.3 and at -inf; NaN stays NaN.

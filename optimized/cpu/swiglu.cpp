@@ -17,33 +17,34 @@ void accept(const SwiGluArgs& args) {
 void swiglu_forward(const SwiGluArgs& args, Workspace& workspace) {
   accept(args);
   Checks("swiglu").present("out", args.out);
-  const MatrixView gate(args.gate), up(args.up), out(args.out);
+  const MatrixView gate(args.gate), up(args.up);
+  const RowWriter out(args.out);
   const Index width = gate.columns();
   const RowTasks tasks(gate.rows(), width, 2);
   tasks.run(workspace.reserve(tasks.floats()), [&](Index r, float* buffers) {
-    float* result = start_row(out.row(r), buffers);
+    float* result = out.start(r, buffers);
     swiglu_row(read_row(gate.row(r), width, buffers),
                read_row(up.row(r), width, buffers + tasks.stride()), width, result);
-    finish_row(result, width, out.row(r));
+    out.finish(r, result, {&gate, &up});
   });
 }
 
 void swiglu_backward(const SwiGluArgs& args, Workspace& workspace) {
   accept(args);
   Checks("swiglu backward").present("d_out", args.d_out);
-  const MatrixView gate(args.gate), up(args.up), d_out(args.d_out), d_gate(args.d_gate),
-      d_up(args.d_up);
+  const MatrixView gate(args.gate), up(args.up), d_out(args.d_out);
+  const RowWriter d_gate(args.d_gate), d_up(args.d_up);
   const Index width = gate.columns();
   const RowTasks tasks(gate.rows(), width, 3);
   tasks.run(workspace.reserve(tasks.floats()), [&](Index r, float* first) {
     float* second = first + tasks.stride();
-    float* for_gate = d_gate ? start_row(d_gate.row(r), first) : first;
-    float* for_up = d_up ? start_row(d_up.row(r), second) : second;
+    float* for_gate = d_gate.start(r, first);
+    float* for_up = d_up.start(r, second);
     swiglu_row_gradient(read_row(gate.row(r), width, first), read_row(up.row(r), width, second),
                         read_row(d_out.row(r), width, second + tasks.stride()), width, for_gate,
                         for_up);
-    if (d_gate) finish_row(for_gate, width, d_gate.row(r));
-    if (d_up) finish_row(for_up, width, d_up.row(r));
+    d_gate.finish(r, for_gate, {&gate, &up});
+    d_up.finish(r, for_up, {&d_out});
   });
 }
 

@@ -1,5 +1,9 @@
 #include "optimized/cpu/tile_product.h"
 
+#include <algorithm>
+
+#include "optimized/cpu/parallel.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "optimized/cpu/tile_product.cpp"
 #include <hwy/foreach_target.h>
@@ -70,7 +74,35 @@ void sweep_columns(const TileProduct& tile, Index column) {
   }
 }
 
+template <int kColumns>
+void dot_rows(const TileProduct& tile, Index column) {
+  constexpr Index kRowsAhead = 16;  // A comes from memory, and is read once
+  for (; column + kColumns <= tile.columns; column += kColumns) {
+    const float* b = tile.b + column * tile.b_stride;
+    for (Index row = 0; row < tile.rows; ++row) {
+      const float* a = tile.a + row * tile.a_row_stride;
+      Floats sums[kColumns];
+      for (Floats& sum : sums) sum = splat(0);
+      for (Index k = 0; k < tile.depth; k += kLanes) {
+        prefetch(a + k, kRowsAhead * tile.a_row_stride);
+#pragma GCC unroll 4
+        for (int c = 0; c < kColumns; ++c)
+          sums[c] = hn::MulAdd(load(a + k), load(b + c * tile.b_stride + k), sums[c]);
+      }
+#pragma GCC unroll 4
+      for (int c = 0; c < kColumns; ++c) tile.c[row * tile.c_stride + column + c] = sum_of(sums[c]);
+    }
+  }
+  if constexpr (kColumns > 1) dot_rows<kColumns / 2>(tile, column);
+}
+
 }  // namespace
+
+void multiply_few_simd(const TileProduct& tile) {
+  for (Index row = 0; row < tile.rows; ++row)
+    std::fill_n(tile.c + row * tile.c_stride, kLanePad, 0.0F);
+  dot_rows<4>(tile, 0);
+}
 
 void multiply_simd(const TileProduct& tile) { sweep_columns<kMicroVectors>(tile, 0); }
 
@@ -95,9 +127,12 @@ HWY_AFTER_NAMESPACE();
 namespace kernvet::cpu {
 
 HWY_EXPORT(multiply_simd);
+HWY_EXPORT(multiply_few_simd);
 HWY_EXPORT(fma_burst_simd);
 
 void multiply(const TileProduct& tile) { HWY_DYNAMIC_DISPATCH(multiply_simd)(tile); }
+
+void multiply_few(const TileProduct& tile) { HWY_DYNAMIC_DISPATCH(multiply_few_simd)(tile); }
 
 double fma_burst(Index rounds) { return HWY_DYNAMIC_DISPATCH(fma_burst_simd)(rounds); }
 

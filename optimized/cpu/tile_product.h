@@ -29,6 +29,11 @@ struct TileProduct {
 
 void multiply(const TileProduct& tile);
 
+// The same for a few columns, which would leave most lanes idle: B is given as its transpose, and
+// vectors run along the depth, a multiple of kLanePad. Writes zeros up to kLanePad columns.
+inline constexpr Index kFewColumns = 8;
+void multiply_few(const TileProduct& tile);
+
 // Does `rounds` times a fixed number of independent FMAs in registers, and returns their FLOPs:
 // the peak that kernels are measured against.
 double fma_burst(Index rounds);
