@@ -12,10 +12,8 @@
 namespace kernvet::bench {
 namespace {
 
-// The best of several tries: noise only ever slows a run down.
-double best_rate(const std::function<double()>& work) {
-  double best = 0;
-  for (int attempt = 0; attempt < 7; ++attempt) {
+double raise(double& best, const std::function<double()>& work) {
+  for (int attempt = 0; attempt < 3; ++attempt) {
     const Clock::time_point start = Clock::now();
     const double amount = work();
     best = std::max(best, amount / Seconds(Clock::now() - start).count());
@@ -26,28 +24,26 @@ double best_rate(const std::function<double()>& work) {
 }  // namespace
 
 double peak_flops() {
-  static const double peak = best_rate([] {
+  static double best = 0;
+  return raise(best, [] {
     std::vector<double> flops(cpu::threads());
     cpu::parallel_for(cpu::threads(),
                       [&](Index task, int) { flops[task] = cpu::fma_burst(4'000'000); });
     return flops[0] * cpu::threads();
   });
-  return peak;
 }
 
 double copy_bandwidth() {
-  static const double bandwidth = [] {
-    constexpr Index kBytes = Index{64} << 20, kPiece = Index{256} << 10;
-    const std::vector<char> from(kBytes, 1);
-    std::vector<char> to(kBytes);
-    return best_rate([&] {
-      cpu::parallel_for(kBytes / kPiece, [&](Index piece, int) {
-        std::memcpy(&to[piece * kPiece], &from[piece * kPiece], kPiece);
-      });
-      return 2.0 * kBytes;
+  constexpr Index kBytes = Index{64} << 20, kPiece = Index{256} << 10;
+  static const std::vector<char> from(kBytes, 1);
+  static std::vector<char> to(kBytes);
+  static double best = 0;
+  return raise(best, [] {
+    cpu::parallel_for(kBytes / kPiece, [](Index piece, int) {
+      std::memcpy(&to[piece * kPiece], &from[piece * kPiece], kPiece);
     });
-  }();
-  return bandwidth;
+    return 2.0 * kBytes;
+  });
 }
 
 }  // namespace kernvet::bench

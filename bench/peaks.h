@@ -1,4 +1,5 @@
-// What this CPU can do at best, on every thread. Each is measured once in a process.
+// What this CPU can do at best, on every thread. A shared machine can be at half speed for seconds,
+// so each call measures again, and returns the best that this process has seen.
 #pragma once
 
 namespace kernvet::bench {

@@ -15,7 +15,7 @@ struct Sample {
   std::string key;  // of the case
   Accuracy accuracy;
   double ratio;
-  std::string operands;
+  std::string type;  // of the operands, and of the output if that differs
 };
 
 double median(std::vector<double> values) {
@@ -26,11 +26,14 @@ double median(std::vector<double> values) {
 void add_samples(const Descriptor& descriptor, const Trial& trial, std::vector<Sample>& samples) {
   const std::string key = fmt::format("{:08x}", Stream(0, to_string(descriptor)).bits(0) >> 32);
   const DType operands = trial.result[descriptor.op->operands[0]].dtype;
-  const std::string type =
-      std::string(is_fp8(operands) ? "FP8 to " : "") + std::string(name_of(descriptor.dtype()));
   for (const Accuracy& output : trial.accuracy) {
     const double ratio =
         std::ranges::find(trial.verdict.outputs, output.output, &OutputVerdict::name)->ratio;
+    const std::string type =
+        output.dtype == operands
+            ? std::string(name_of(operands))
+            : fmt::format("{} to {}", is_fp8(operands) ? "FP8" : name_of(operands),
+                          name_of(output.dtype));
     samples.push_back({key, output, ratio, type});
   }
 }
@@ -40,7 +43,7 @@ void add_rows(const std::string& backend, const Op& op, const std::vector<Sample
   for (const std::string_view output : op.outputs) {
     std::map<std::string, std::vector<const Sample*>> by_type;
     for (const Sample& sample : samples) {
-      if (sample.accuracy.output == output) by_type[sample.operands].push_back(&sample);
+      if (sample.accuracy.output == output) by_type[sample.type].push_back(&sample);
     }
     for (const auto& [type, own] : by_type) {
       AccuracyRow row{backend, std::string(op.name), std::string(output), type};

@@ -53,6 +53,23 @@ std::vector<const Op*> ops_of(Session& session) {
   return ops;
 }
 
+// Only at the end are the peaks known, and every failure.
+void settle_speed(Session& session) {
+  Report& report = session.report;
+  for (SpeedRow& row : report.speed) {
+    if (std::ranges::any_of(report.checks, [&](const OpResult& check) {
+          return check.backend == row.backend && check.op == row.op && check.failure;
+        })) {
+      row.seconds.clear();
+      row.untimed = "it is wrong";
+    }
+    const auto owner = std::ranges::find(session.contestants, row.backend, &Contestant::name);
+    if (row.seconds.empty() || owner->worker->info().on_gpu) continue;
+    row.share_of_peak = 1e9 * row.rate() /
+                        (row.flops > 0 ? report.machine.peak_flops : report.machine.copy_bandwidth);
+  }
+}
+
 }  // namespace
 
 std::vector<const Contestant*> Session::having(const Op& op) const {
@@ -91,15 +108,7 @@ Report measure(const Plan& plan, const Progress& progress) {
   } catch (const Interrupted&) {
     report.gaps.emplace_back("the run was interrupted");
   }
-  // Also where it failed only after some of its workloads were timed.
-  for (const OpResult& check : report.checks) {
-    for (SpeedRow& row : report.speed) {
-      if (row.backend != check.backend || row.op != check.op || !check.failure) continue;
-      row.seconds.clear();
-      row.share_of_peak.reset();
-      row.untimed = "it is wrong";
-    }
-  }
+  settle_speed(session);
   return report;
 }
 

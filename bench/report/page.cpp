@@ -75,46 +75,56 @@ Section checks_section(const Report& report) {
   return {.title = "Checks", .tables = {table}};
 }
 
+std::vector<std::string> cells_of(const SpeedRow& row, const SpeedRow* baseline) {
+  if (row.seconds.empty()) return {row.backend, "not timed: " + row.untimed};
+  return {row.backend,
+          number(1e3 * row.median()),
+          baseline != nullptr ? fmt::format("{:.2f}×", baseline->median() / row.median()) : "",
+          fmt::format("{} {}", number(row.rate()), row.unit()),
+          row.share_of_peak ? fmt::format("{:.0f}%", 100 * *row.share_of_peak) : "",
+          fmt::format("{:.0f}%", 100 * row.spread())};
+}
+
 Section speed_section(const Report& report) {
-  Table table{
-      {"Case", "Backend", "Median ms", "Spread", "Rate", "Share of peak", "Against the baseline"},
-      {},
-      2};
+  Section section{
+      .title = "Speed",
+      .paragraphs = {fmt::format(
+          "Each case is judged before it is timed, and backward=true times forward plus backward. "
+          "Speed-up is over {}. The peak is this CPU's f32 FMA rate or its copy bandwidth, which a "
+          "case that fits the cache can exceed. The spread is the interquartile range.",
+          report.backends[0].first)},
+      .figures = length_figures(report)};
   std::vector<SpeedRow> rows = report.speed;
-  std::ranges::stable_sort(
-      rows, {}, [](const SpeedRow& row) { return std::tie(row.op, row.dtype, row.length); });
-  std::map<std::string, double> baselines;
-  for (const SpeedRow& row : rows) {
-    if (row.seconds.empty()) {
-      table.rows.push_back({row.descriptor, row.backend, "not timed: " + row.untimed});
-      continue;
+  std::ranges::stable_sort(rows, {},
+                           [](const SpeedRow& row) { return std::tie(row.dtype, row.length); });
+  for (const Op* op : all_ops()) {
+    Table table{{"Backend", "Median ms", "Speed-up", "Rate", "Share of peak", "Spread"},
+                {},
+                1,
+                std::string(op->name)};
+    const SpeedRow* first = nullptr;  // of its case
+    for (const SpeedRow& row : rows) {
+      if (row.op != op->name) continue;
+      if (first == nullptr || first->descriptor != row.descriptor) {
+        first = &row;
+        table.rows.push_back({row.descriptor});
+      }
+      const bool has_baseline =
+          first->backend == report.backends[0].first && !first->seconds.empty();
+      table.rows.push_back(cells_of(row, has_baseline ? first : nullptr));
     }
-    if (row.backend == report.backends[0].first) baselines[row.descriptor] = row.median();
-    table.rows.push_back({row.descriptor, row.backend, number(1e3 * row.median()),
-                          fmt::format("{:.0f}%", 100 * row.spread()),
-                          fmt::format("{} {}", number(row.rate()), row.unit()),
-                          row.share_of_peak ? fmt::format("{:.0f}%", 100 * *row.share_of_peak) : "",
-                          baselines.contains(row.descriptor)
-                              ? fmt::format("{:.2f}×", baselines[row.descriptor] / row.median())
-                              : ""});
+    if (first != nullptr) section.tables.push_back(table);
   }
-  return {.title = "Speed",
-          .paragraphs = {fmt::format("Each case is judged before it is timed, and backward=true "
-                                     "times forward plus backward. The spread is the "
-                                     "interquartile range. The peak is this CPU's f32 FMA rate or "
-                                     "its copy bandwidth, which a case that fits the "
-                                     "cache can exceed. The baseline is {}; above 1× is faster.",
-                                     report.backends[0].first)},
-          .figures = length_figures(report),
-          .tables = {table}};
+  return section;
 }
 
 Section accuracy_section(const Report& report) {
-  Section section{.title = "Accuracy",
-                  .paragraphs = {"On the random cases that every right backend ran. "
-                                 "Error/allowance and ulps are the largest seen; the "
-                                 "relative RMS error and the bias (in ulps, positive away from "
-                                 "zero) are medians over cases."}};
+  Section section{
+      .title = "Accuracy",
+      .paragraphs = {"On the random cases that every right backend ran. "
+                     "Error/allowance and ulps (of the output's type) are the largest seen; the "
+                     "relative RMS error and the bias (in ulps, positive away from "
+                     "zero) are medians over cases."}};
   for (const Op* op : all_ops()) {
     std::vector<AccuracyRow> rows;
     std::ranges::copy_if(report.accuracy, std::back_inserter(rows),

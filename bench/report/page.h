@@ -8,9 +8,9 @@ namespace kernvet::report {
 
 struct Table {
   std::vector<std::string> header;
-  std::vector<std::vector<std::string>> rows;
-  int text_columns = 1;  // the rest are numbers
-  std::string fold;      // if set, the table starts closed under this label
+  std::vector<std::vector<std::string>> rows;  // one of a single cell heads those below it
+  int text_columns = 1;                        // the rest are numbers
+  std::string fold;                            // if set, the table starts closed under this label
 };
 
 struct Figure {

@@ -36,7 +36,8 @@ text { font-size: 11px; fill: var(--faint) }  .grid { stroke: var(--rule) }
 .scroll { overflow-x: auto }  summary { cursor: pointer; padding: 4px 0 }
 table { border-collapse: collapse; width: 100%; font-size: 13px; font-variant-numeric: tabular-nums; overflow-wrap: normal }
 th, td { text-align: left; padding: 4px 8px; border-bottom: 1px solid var(--rule); vertical-align: top }
-.number { text-align: right }  td.number { white-space: nowrap }  td.long { min-width: 16em; overflow-wrap: anywhere }
+.number { text-align: right }  td.number { white-space: nowrap }  td.long { min-width: 9em; overflow-wrap: anywhere }
+td.group { background: var(--shade); color: var(--faint) }
 </style>
 )";
 
@@ -47,11 +48,12 @@ std::string html_of(const Table& table) {
     for (int i = 0; i < std::ssize(cells); ++i) {
       // A short row ends in a remark.
       const int span = i + 1 == std::ssize(cells) ? columns - i : 1;
-      const std::string_view kind = span == 1 && i >= table.text_columns ? "number"
-                                    : cells[i] == "FAIL"                 ? "failed"
-                                    : cells[i] == "PASS"                 ? "passed"
-                                    : cells[i].size() > 24               ? "long"
-                                                                         : "";
+      const std::string_view kind = cells.size() == 1                      ? "group"
+                                    : span == 1 && i >= table.text_columns ? "number"
+                                    : cells[i] == "FAIL"                   ? "failed"
+                                    : cells[i] == "PASS"                   ? "passed"
+                                    : cells[i].size() > 24                 ? "long"
+                                                                           : "";
       html += fmt::format(R"(<{0} class="{1}" colspan="{2}">{3}</{0}>)", tag, kind, span,
                           xml_text(cells[i]));
     }

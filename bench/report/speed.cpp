@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <list>
 
+#include "bench/peaks.h"
 #include "bench/report/measure.h"
 #include "properties/core/cost.h"
 #include "properties/search/interrupt.h"
@@ -153,15 +154,13 @@ class Heat {
                                                 : qualify(entry);
     }
     time_entries(entries, session_.plan.timeout);
-    const Machine& machine = session_.report.machine;
+    session_.report.machine.peak_flops = bench::peak_flops();
+    session_.report.machine.copy_bandwidth = bench::copy_bandwidth();
     for (Entry& entry : entries) {
       SpeedRow& row = entry.row;
       std::ranges::sort(row.seconds);
       if (!entry.trouble.empty())
         fail(entry, {row.descriptor, "called repeatedly, it failed: " + entry.trouble + "\n"});
-      if (!row.seconds.empty() && !entry.contestant.worker->info().on_gpu)
-        row.share_of_peak =
-            1e9 * row.rate() / (row.flops > 0 ? machine.peak_flops : machine.copy_bandwidth);
       session_.report.speed.push_back(row);
     }
   }
