@@ -8,11 +8,12 @@ import argparse
 import ctypes
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pytorch_ops
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -25,7 +26,7 @@ Function = Callable[[], Tensor]
 @dataclass
 class Work:
     ours: Function
-    peers: dict[str, Function]
+    peers: Mapping[str, Function]
     inputs: Sequence[Tensor] = ()  # to differentiate; none for forward only
     comparable: bool = True  # both sides should give the same values
 
@@ -82,31 +83,21 @@ def rmsnorm() -> Work:
     return Work(partial(ours.rmsnorm, x, gamma), {"PyTorch": peer}, (x, gamma))
 
 
-def rope_tables(tokens: int, width: int) -> tuple[Tensor, Tensor]:
-    angles = torch.outer(torch.arange(tokens), 1e4 ** -torch.linspace(0, 1, width // 2))
-    return angles.cos(), angles.sin()
-
-
-def rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    a, b = x.chunk(2, -1)
-    return torch.cat((a * cos - b * sin, a * sin + b * cos), -1)
-
-
 def rope() -> Work:
-    (x,), tables = leaves((1, 32, 4096, 128)), rope_tables(4096, 128)
-    return Work(partial(ours.rope, x, *tables), {"PyTorch": partial(rotated, x, *tables)}, (x,))
+    inputs = *leaves((1, 32, 4096, 128)), *pytorch_ops.rope_tables(4096, 128)
+    peer = partial(pytorch_ops.rope, *inputs)
+    return Work(partial(ours.rope, *inputs), {"PyTorch": peer}, inputs[:1])
 
 
 def swiglu() -> Work:
     gate, up = leaves((4096, 4096), (4096, 4096))
-    peers = {"PyTorch": lambda: functional.silu(gate) * up}
-    return Work(partial(ours.swiglu, gate, up), peers, (gate, up))
+    peer = partial(pytorch_ops.swiglu, gate, up)
+    return Work(partial(ours.swiglu, gate, up), {"PyTorch": peer}, (gate, up))
 
 
 def quantize() -> Work:
     x = torch.randn(4096, 4096)
-    peers = {"PyTorch": lambda: (x / (x.abs().amax() / 448)).to(torch.float8_e4m3fn)}
-    return Work(lambda: ours.quantize(x)[0], peers)
+    return Work(lambda: ours.quantize(x)[0], {"PyTorch": partial(pytorch_ops.quantize, x)})
 
 
 def scaled_matmul() -> Work:
@@ -118,32 +109,11 @@ def scaled_matmul() -> Work:
 
 def layer(compiled: bool) -> Work:
     tokens, embedding, heads, kv_heads, width, hidden = 1024, 576, 9, 3, 64, 1536
-    shapes = {
-        "ln1_gamma": (embedding,),
-        "wq": (heads * width, embedding),
-        "wk": (kv_heads * width, embedding),
-        "wv": (kv_heads * width, embedding),
-        "wo": (embedding, heads * width),
-        "ln2_gamma": (embedding,),
-        "w1": (2 * hidden, embedding),
-        "w2": (embedding, hidden),
-    }
-    w = {name: (torch.randn(s) * s[-1] ** -0.5).requires_grad_() for name, s in shapes.items()}
-    (x,), (cos, sin) = leaves((1, tokens, embedding)), rope_tables(tokens, width)
+    w = pytorch_ops.layer_weights(embedding, heads, kv_heads, width, hidden, torch.float32)
+    (x,), (cos, sin) = leaves((1, tokens, embedding)), pytorch_ops.rope_tables(tokens, width)
 
     def eager() -> Tensor:
-        normed = functional.rms_norm(x, (embedding,), w["ln1_gamma"], 1e-6)
-        q, k, v = (
-            functional.linear(normed, w[name]).unflatten(-1, (-1, width)).transpose(1, 2)
-            for name in ("wq", "wk", "wv")
-        )
-        mixed = functional.scaled_dot_product_attention(
-            rotated(q, cos, sin), rotated(k, cos, sin), v, is_causal=True, enable_gqa=True
-        )
-        residual = x + functional.linear(mixed.transpose(1, 2).flatten(2), w["wo"])
-        normed = functional.rms_norm(residual, (embedding,), w["ln2_gamma"], 1e-6)
-        gate, up = functional.linear(normed, w["w1"]).chunk(2, -1)
-        return residual + functional.linear(functional.silu(gate) * up, w["w2"])
+        return pytorch_ops.layer(x, w, cos, sin)
 
     options = {"rope_cos": cos, "rope_sin": sin, "num_heads": heads, "num_kv_heads": kv_heads}
     peers = {"eager": eager} | ({"torch.compile": torch.compile(eager)} if compiled else {})

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Packs what gpu_check.sh needs on a host with no network: scripts/gpu_bundle.sh [OUT.tar.gz]
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+source "$root/scripts/setup.sh"
+archive=${1:-$root/build/kernvet-gpu.tar.gz}
+need "${command_packages[@]}"
+for program in kernvet compare_primitives; do
+  build "$program" -DKERNVET_CUDA=ON -DKERNVET_BENCHMARKS=ON
+done
+python_tools sanitizer --no-deps
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+bundle=$scratch/kernvet-gpu
+mkdir -p "$bundle"/{bin,lib,compiler-lib,sanitizer}
+cp "$root"/build/bin/{kernvet,compare_primitives} "$bundle/bin"
+strip "$bundle"/bin/*
+ldd "$bundle"/bin/* | awk '$2 == "=>" { print $3 }' | sort -u | while read -r library; do
+  case ${library##*/} in
+    libc.so* | libm.so* | libdl.so* | librt.so* | libpthread.so*) ;; # these go with the host's loader
+    libstdc++* | libgcc_s* | libgomp*) cp "$library" "$bundle/compiler-lib" ;;
+    *) cp "$library" "$bundle/lib" ;;
+  esac
+done
+find "$root"/.venv/lib/python*/site-packages/nvidia/cu13/compute-sanitizer -maxdepth 1 -type f \
+  -exec cp -t "$bundle/sanitizer" {} +
+cp "$root"/scripts/gpu_check.sh "$root"/bench/{beside_report,pytorch_ops}.py "$bundle"
+tar -czf "$archive" -C "$scratch" kernvet-gpu
+
+megabytes=$((($(stat -c %s "$archive") + 999999) / 1000000))
+[ "$megabytes" -le 50 ] || give_up "$archive has $megabytes MB; it should have under 50"
+echo "wrote $archive ($megabytes MB). On the GPU host:"
+echo "  tar -xzf ${archive##*/} && kernvet-gpu/gpu_check.sh"
