@@ -101,7 +101,7 @@ void add_all() {
 }  // namespace
 }  // namespace kernvet::bench
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   using namespace kernvet;
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
@@ -112,4 +112,7 @@ int main(int argc, char** argv) {
   bench::add_all();
   if (benchmark::RunSpecifiedBenchmarks() == 0) return 3;
   return bench::all_right ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "kernvet_bench: %s\n", error.what());
+  return 3;
 }

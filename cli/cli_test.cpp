@@ -54,7 +54,7 @@ TEST_F(Cli, LargeCasesFitInTwoGibibytes) {
 TEST_F(Cli, NothingCheckedIsNotAPass) {
   EXPECT_EQ(kernvet("check attention --cases 0"), 3);
   EXPECT_EQ(kernvet("check attention --cases 3 --dtype f64"), 3);
-  EXPECT_THAT(output, HasSubstr("skipped 3: attention: the CPU kernels take f32, f16 and bf16"));
+  EXPECT_THAT(output, HasSubstr("skipped 3: attention: the kernels take f32, f16 and bf16"));
   EXPECT_EQ(kernvet("check --backend cuda"), 3);
   write_case(folder / "inputs", inputs_of(kSmall));
   EXPECT_EQ(kernvet("verify inputs"), 3);

@@ -74,6 +74,7 @@ void make_folder(const std::filesystem::path& path) {
 std::string describe_skips(const std::map<std::string, Index>& counts) {
   constexpr std::size_t kMostReasons = 3;
   std::vector<std::pair<Index, std::string>> reasons;
+  reasons.reserve(counts.size());
   for (const auto& [reason, count] : counts) reasons.emplace_back(-count, reason);
   std::ranges::sort(reasons);
   reasons.resize(std::min(reasons.size(), kMostReasons));

@@ -19,8 +19,8 @@ std::vector<const Op*> parse_ops(const std::vector<std::string>& names);
 std::vector<DType> parse_dtypes(const std::vector<std::string>& names);
 void make_folder(const std::filesystem::path& path);
 
-std::string describe_skips(const std::map<std::string, Index>& reasons);  // the commonest few
-std::string counted(Index count, std::string_view noun);                  // "1 case", "2 cases"
+std::string describe_skips(const std::map<std::string, Index>& counts);  // the commonest few
+std::string counted(Index count, std::string_view noun);                 // "1 case", "2 cases"
 std::string for_shell(std::string_view argument);
 
 // How the user started this program, for commands that they can paste.

@@ -42,6 +42,21 @@ INSTANTIATE_TEST_SUITE_P(
         "scaled_matmul M=100 K=300 N=200 a_block=1,32",
         "layer T=300 E=64 D=8 F=96 pairs=4 num_heads=4 num_kv_heads=1 backward=true"));
 
+// Few rows against keys that are split into parts, some of which see nothing.
+INSTANTIATE_TEST_SUITE_P(
+    Decode, Threads,
+    ::testing::Values(
+        "attention B=2 Hq=4 Sq=2 Sk=5000 D=32 Dv=16 sinks=true seqlens_k=5000,0 backward=true",
+        "attention Hq=3 Sq=3 Sk=4100 D=24 Dv=8 mask=QK hide=tiles dropout_p=0.3 dtype=bf16",
+        "attention Hq=2 Sk=3000 D=16 Dv=16 window=40,0 values=extreme"));
+
+// Outputs of 24 MiB are written around the cache, where their rows are aligned.
+INSTANTIATE_TEST_SUITE_P(Streamed, Threads,
+                         ::testing::Values("rmsnorm T=3072 E=2048 backward=true",
+                                           "swiglu T=3072 F=2048 backward=true",
+                                           "swiglu T=3072 F=2049",
+                                           "rope H=16 S=3072 D=128 rotary_dim=96"));
+
 TEST(AttentionScratch, IsLinearInSequenceLength) {
   const auto bytes_at = [](const std::string& length) {
     const Case call = on_cpu(inputs_of(

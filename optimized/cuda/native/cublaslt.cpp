@@ -60,9 +60,11 @@ bool is_within_limits(const GemmParams& p) {
 
 struct CublasLt::Api {
   void* library;
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator
 #define KERNVET_LOAD(name)         \
   decltype(&cublasLt##name) name = \
       reinterpret_cast<decltype(&cublasLt##name)>(dlsym(library, "cublasLt" #name))
+  // NOLINTEND(bugprone-macro-parentheses)
   KERNVET_LOAD(Create);
   KERNVET_LOAD(Destroy);
   KERNVET_LOAD(MatmulDescInit_internal);
