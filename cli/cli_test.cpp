@@ -1,5 +1,7 @@
 #include <sys/resource.h>
 
+#include <fstream>
+
 #include "cli/test_support.h"
 #include "fixtures/io/safetensors.h"
 #include "properties/core/case_file.h"
@@ -35,6 +37,26 @@ TEST_F(Cli, AFailureIsShrunkExplainedSavedAndReplayed) {
   EXPECT_THAT(output, HasSubstr(rest_of_line("worst is ")));
   EXPECT_EQ(kernvet("verify " + rest_of_line("saved: ")), 1);
   EXPECT_THAT(output, HasSubstr(rest_of_line("worst is ")));
+}
+
+TEST_F(Cli, StartsTheWorkerThatTheEnvironmentNames) {
+  std::ofstream(folder / "wrapper")
+      << fmt::format("#!/bin/sh\necho wrapped\nexec '{}' \"$@\"\n", KERNVET_EXECUTABLE);
+  std::filesystem::permissions(folder / "wrapper", std::filesystem::perms::owner_all);
+  setenv("KERNVET_WORKER", "./wrapper", 1);
+  EXPECT_EQ(kernvet("check swiglu --cases 5 --seed 1"), 0);
+  EXPECT_THAT(output, HasSubstr("wrapped"));
+  setenv("KERNVET_WORKER", "./missing", 1);
+  EXPECT_EQ(kernvet("check swiglu --cases 5 --seed 1"), 2);
+  EXPECT_THAT(output, HasSubstr("cannot run ./missing"));
+  unsetenv("KERNVET_WORKER");
+}
+
+TEST_F(Cli, TilesPrintsAPlanOrRefusesIt) {
+  EXPECT_EQ(kernvet("tiles --gpu sm_90 --head-dim 128 --warp-specialized"), 0);
+  EXPECT_THAT(output, HasSubstr("no kernel runs this plan yet"));
+  EXPECT_EQ(kernvet("tiles --gpu sm_89 --head-dim 256 --stages 3"), 2);
+  EXPECT_THAT(output, HasSubstr("131072 bytes of shared memory (limit 101376)"));
 }
 
 TEST_F(Cli, FaultsScoresTheUsualPracticeToo) {

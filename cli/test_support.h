@@ -11,7 +11,7 @@ namespace kernvet::testing {
 class Cli : public ::testing::Test {
  protected:
   int kernvet(const std::string& arguments) {
-    const int status =
+    const int status =  // NOLINTNEXTLINE(bugprone-command-processor): tests write shell arguments
         std::system(fmt::format("cd '{}' && '{}' {} >output.txt 2>&1", folder.path().string(),
                                 KERNVET_EXECUTABLE, arguments)
                         .c_str());

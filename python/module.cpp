@@ -61,7 +61,7 @@ void add(const std::string& name, const Tensor& tensor, Returned& to) {
 
 // Unwinds the worker loop without being taken for the kernel's own failure.
 struct Abandoned {
-  nb::python_error error;
+  std::exception_ptr error;
 };
 
 // `kernel(op, tensors, options)` writes the outputs, and returns (status, message, names written).
@@ -74,8 +74,8 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
     try {
       reply = nb::cast<decltype(reply)>(
           kernel(call.op->name, tensors, with_defaults_resolved(call).options.to_json()));
-    } catch (const nb::python_error& error) {
-      throw Abandoned{error};
+    } catch (const nb::python_error&) {
+      throw Abandoned{std::current_exception()};
     }
     const auto& [status, message, written] = reply;
     if (status == "unsupported") throw Unsupported(message);
@@ -93,13 +93,13 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
   };
   const auto check_signals = [] {
     const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw Abandoned{nb::python_error()};
+    if (PyErr_CheckSignals() != 0) throw Abandoned{std::make_exception_ptr(nb::python_error())};
   };
   try {
     const nb::gil_scoped_release released;
     serve(Channel(socket), load, check_signals);
   } catch (const Abandoned& abandoned) {
-    throw abandoned.error;
+    std::rethrow_exception(abandoned.error);
   }
 }
 

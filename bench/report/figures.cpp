@@ -69,8 +69,8 @@ std::string svg_of(const Chart& chart) {
     ticks[point.x] = fmt::format("{}", point.x);
     lines[point.backend][across(point.x)] = up(point.y);
   }
-  for (int power = first; !chart.joined && power <= last;
-       power += 1 + static_cast<int>(last - first) / 8)
+  const int from = static_cast<int>(first), to = static_cast<int>(last);
+  for (int power = from; !chart.joined && power <= to; power += 1 + (to - from) / 8)
     ticks[std::pow(10, power)] = fmt::format("1e{}", power);
   for (const auto& [x, label] : ticks) svg += text(across(x), kBottom + 16, "middle", label);
   for (const auto& [backend, corners] : lines) {

@@ -49,6 +49,7 @@ void conform(Descriptor& descriptor, const Limits& limits) {
 
 std::vector<Workload> workloads_of(const Session& session, const std::vector<const Op*>& ops) {
   std::vector<Workload> workloads;
+  workloads.reserve(session.plan.workloads.size());
   for (const Descriptor& descriptor : session.plan.workloads) workloads.push_back({descriptor});
   if (!workloads.empty()) return workloads;
   for (const auto& [text, length] : kStandard) {

@@ -36,7 +36,10 @@ bool is_python(const std::string& backend) { return backend.find(".py:") != std:
 
 std::vector<std::string> command_for(const std::string& backend) {
   if (backend.ends_with(".py")) reject("--backend {0} names no function; write {0}:FUNC", backend);
-  if (!is_python(backend)) return {"/proc/self/exe", std::string(kWorkerFlag), backend};
+  if (!is_python(backend)) {
+    const char* program = std::getenv("KERNVET_WORKER");
+    return {program != nullptr ? program : "/proc/self/exe", std::string(kWorkerFlag), backend};
+  }
   const char* python = std::getenv("KERNVET_PYTHON");
   return {python != nullptr ? python : "python3", "-m", "kernvet._worker", backend};
 }

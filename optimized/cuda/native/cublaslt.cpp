@@ -90,7 +90,8 @@ struct CublasLt::Api {
     cublasLtMatmulDescOpaque_t operation{};
     check(MatmulDescInit_internal(&operation, sizeof operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
-      check(MatmulDescSetAttribute(&operation, attribute, &value, sizeof value));
+      check(MatmulDescSetAttribute(&operation, attribute, static_cast<const void*>(&value),
+                                   sizeof value));
     };
     set(CUBLASLT_MATMUL_DESC_TRANSA, has_blas_rows(p.b.matrix) ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, has_blas_rows(p.a.matrix) ? CUBLAS_OP_N : CUBLAS_OP_T);
