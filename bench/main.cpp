@@ -106,11 +106,11 @@ int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   benchmark::AddCustomContext(
-      "kernvet", fmt::format("{}, {} threads; FMA peak {:.0f} GFLOP/s, copy {:.1f} GB/s",
-                             cpu::simd_targets().front(), cpu::threads(), bench::peak_flops() / 1e9,
-                             bench::copy_bandwidth() / 1e9));
+      "kernvet", fmt::format("{}, {} threads", cpu::simd_targets().front(), cpu::threads()));
   bench::add_all();
   if (benchmark::RunSpecifiedBenchmarks() == 0) return 3;
+  fmt::print(stderr, "highest in this run: FMA peak {:.0f} GFLOP/s, copy {:.1f} GB/s\n",
+             bench::peak_flops() / 1e9, bench::copy_bandwidth() / 1e9);
   return bench::all_right ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kernvet_bench: %s\n", error.what());

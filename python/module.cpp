@@ -119,6 +119,8 @@ std::string complaint_about(const Case& call) {
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nanobind's signature
   using namespace kernvet;
   using Text = const std::string&;
+  // PyTorch leaves live autograd graphs unfreed at exit, and each holds a workspace.
+  nb::set_leak_warnings(false);
   const nb::exception<Unsupported> unsupported(module, "Unsupported");
   nb::class_<cpu::LayerWorkspace>(module, "LayerWorkspace").def(nb::init<>());
 

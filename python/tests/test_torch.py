@@ -21,6 +21,16 @@ def test_our_torch_functions_pass_with_gradients_by_autograd(op):
     assert report.ok and report.skipped == 0, report
 
 
+def test_a_script_that_keeps_a_graph_exits_silently(python):
+    script = """
+import torch, kernvet.torch
+q = torch.randn(1, 2, 5, 8, requires_grad=True)
+out = kernvet.torch.attention(q, q, q)
+out.backward(torch.ones_like(out))
+"""
+    assert python("-c", script) == (0, "")
+
+
 def test_quantize_and_scaled_matmul():
     a, b = torch.randn(5, 70), torch.randn(3, 70, dtype=torch.bfloat16)
     (a_codes, a_scale), (b_codes, b_scale) = (
