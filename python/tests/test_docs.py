@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CODE_BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # .ci/run does these itself.
 CI_STEPS = "./run test", "pip install", "scripts/gpu_bundle.sh", "cmake ", "cpack "
 
@@ -38,7 +39,11 @@ const long batch = 1, heads = 2, tokens = 3, head_dim = 8;
 
 
 def blocks_of(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return CODE_BLOCK.findall(page.read_text())
+
+
+def prose_of(page):
+    return CODE_BLOCK.sub("", page.read_text())
 
 
 @pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
@@ -70,7 +75,7 @@ def test_links_lead_somewhere():
     links = [
         (page, *link)
         for page in PAGES
-        for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+        for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose_of(page))
     ]
     assert len(links) > 30
     for page, path, anchor in links:
