@@ -205,8 +205,8 @@ void widen_simd(const Rows& from, Index rows, Index columns, float* to, Index to
 }
 
 void narrow_simd(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
-                 float factor, bool saturate) {
-  narrow_as(to.dtype, saturate, from, from_stride, rows, columns, to,
+                 float factor) {
+  narrow_as(to.dtype, /*saturate=*/false, from, from_stride, rows, columns, to,
             [factor](Floats values) HWY_ATTR { return values * splat(factor); });
 }
 
@@ -274,8 +274,8 @@ float widen_one(const Rows& from) {
 }
 
 void narrow(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
-            float factor, bool saturate) {
-  HWY_DYNAMIC_DISPATCH(narrow_simd)(from, from_stride, rows, columns, to, factor, saturate);
+            float factor) {
+  HWY_DYNAMIC_DISPATCH(narrow_simd)(from, from_stride, rows, columns, to, factor);
 }
 
 void narrow(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,

@@ -37,7 +37,7 @@ float widen_one(const Rows& from);
 
 // to[r, c] = factor * from[r * from_stride + c], rounded to nearest even.
 void narrow(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
-            float factor = 1, bool saturate = false);
+            float factor = 1);
 
 // For the ops that memory bounds. While they write, the rows that come next are fetched, and an f32
 // result too large for the cache goes around it, which spares reading it first.

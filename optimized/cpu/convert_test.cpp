@@ -40,16 +40,19 @@ TEST_P(Convert, WidensEveryCode) {
 TEST_P(Convert, NarrowsToNearestEven) {
   for (const DType dtype : kTypes) {
     const std::vector<float> inputs = hard_cast_inputs(dtype);
-    const Tensor codes = Tensor::zeros(dtype, {std::ssize(inputs)});
-    for (const bool saturate : {false, is_fp8(dtype)}) {
-      cpu::narrow(inputs.data(), 0, 1, codes.elements(), cpu::Rows(codes), 1, saturate);
+    const auto expect_nearest = [&](bool saturate, const auto& how) {
+      const Tensor codes = Tensor::zeros(dtype, {std::ssize(inputs)});
+      cpu::narrow(inputs.data(), 0, 1, codes.elements(), cpu::Rows(codes), how);
       const std::vector<double> got = reference::read_all(codes);
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         ASSERT_TRUE(
             same(got[i], reference::decode(dtype, reference::encode(dtype, inputs[i], saturate))))
             << name_of(dtype) << " of " << inputs[i] << " gave " << got[i];
       }
-    }
+    };
+    expect_nearest(false, 1.0F);
+    for (const bool saturate : {false, is_fp8(dtype)})
+      expect_nearest(saturate, cpu::Streaming{.saturate = saturate});
   }
 }
 
