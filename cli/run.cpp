@@ -48,6 +48,11 @@ Exit run_command(const RunArguments& arguments) {
   io::TensorFile others = file.others;
   others.metadata["backend"] = arguments.backend;
   write_case(arguments.output, trial.result, others);
+  for (const auto& [name, tensor] : others.foreign) {
+    if (tensor.type.empty())
+      fmt::print(stderr, "kernvet: {}: tensor {} is left out, as safetensors has no type for it\n",
+                 arguments.output, in_quotes(name));
+  }
   fmt::print("wrote {}: {} from backend {}\n", arguments.output,
              join(trial.result.stored_outputs()), arguments.backend);
   return Exit::passed;

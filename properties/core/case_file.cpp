@@ -2,8 +2,6 @@
 
 #include "fixtures/io/safetensors.h"
 #include "properties/core/tensor_names.h"
-#include "properties/core/values.h"
-#include "reference/number_format.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
@@ -28,6 +26,36 @@ const Op& choose_op(const std::string& stored, const std::string& given) {
   return op_named(stored.empty() ? given : stored);
 }
 
+// An allowance, which is neither read nor kept.
+bool is_derived(const Op& op, std::string_view spelling) {
+  return spelling.starts_with(kAllowancePrefix) &&
+         contains(op.outputs, spelling.substr(kAllowancePrefix.size()));
+}
+
+std::string ignoring(const Op& op, std::string_view spelling) {
+  return fmt::format("unknown tensor {} is ignored; the nearest name is '{}'", in_quotes(spelling),
+                     nearest_name(spelling, tensor_names(op)));
+}
+
+void set_foreign_tensors_aside(const io::TensorFile& file, CaseFile& result) {
+  const Op& op = *result.contents.op;
+  for (const auto& [spelling, tensor] : file.foreign) {
+    if (!canonical_name(op, spelling, DType::none).empty())
+      reject("{} needs tensor {}, but {}", op.name, in_quotes(spelling), tensor.problem);
+    if (is_derived(op, spelling)) continue;
+    result.others.foreign[spelling] = tensor;
+    result.warnings.push_back(ignoring(op, spelling) + "; " + tensor.problem);
+  }
+}
+
+Tensor flags_of(const Tensor& integers) {
+  const Tensor dense = integers.is_dense() ? integers : Tensor::dense_copy(integers);
+  Tensor flags = Tensor::zeros(DType::boolean, dense.shape);
+  for (Index i = 0, count = dense.elements(); i < count; ++i)
+    flags.as<bool>()[i] = read_integer(dense, i) != 0;
+  return flags;
+}
+
 // Returns the names of those that are raw bytes.
 std::set<std::string> adopt_tensors(const io::TensorFile& file, CaseFile& result) {
   const Op& op = *result.contents.op;
@@ -35,14 +63,9 @@ std::set<std::string> adopt_tensors(const io::TensorFile& file, CaseFile& result
   std::map<std::string, std::string> spellings;
   for (const auto& [spelling, tensor] : file.tensors) {
     const std::string name = canonical_name(op, spelling, tensor.dtype);
-    const bool derived =
-        spelling.starts_with(kAllowancePrefix) &&
-        contains(op.outputs, std::string_view(spelling).substr(kAllowancePrefix.size()));
-    if (name.empty() && !derived) {
+    if (name.empty() && !is_derived(op, spelling)) {
       result.others.tensors[spelling] = tensor;
-      result.warnings.push_back(
-          fmt::format("unknown tensor {} is ignored; the nearest name is '{}'", in_quotes(spelling),
-                      nearest_name(spelling, tensor_names(op))));
+      result.warnings.push_back(ignoring(op, spelling));
     }
     if (name.empty()) continue;
     if (!spellings.emplace(name, spelling).second) {
@@ -52,9 +75,7 @@ std::set<std::string> adopt_tensors(const io::TensorFile& file, CaseFile& result
     if (file.untyped.contains(spelling)) untyped.insert(name);
     result.contents.tensors[name] = tensor;
     if (contains({"mask", "keep"}, name) && is_integer(tensor.dtype) && tensor.dtype != DType::u8) {
-      const std::vector<double> flags = reference::read_all(tensor);
-      result.contents.tensors[name] =
-          tabulate(DType::boolean, tensor.shape, [&](Index i) { return flags[i] != 0 ? 1 : 0; });
+      result.contents.tensors[name] = flags_of(tensor);
     }
   }
   return untyped;
@@ -105,9 +126,9 @@ void declare_types(const std::vector<std::string>& declarations, std::set<std::s
   }
 }
 
-io::TensorFile read_tensors(const std::filesystem::path& path, const std::string& array_name) {
+io::TensorFile read_file(const std::filesystem::path& path, const std::string& array_name) {
   try {
-    return io::parse_tensors(io::MappedFile(path).bytes(), array_name);
+    return io::read_tensors(path, array_name);
   } catch (const InvalidInput& error) {
     reject("{}: {}", path.string(), error.what());
   }
@@ -138,6 +159,7 @@ CaseFile to_case(io::TensorFile file, const CaseOverrides& overrides) {
   for (const std::string& option : overrides.options) apply_option(result.contents.options, option);
 
   result.others.metadata = std::move(file.metadata);
+  set_foreign_tensors_aside(file, result);
   const std::set<std::string> untyped = adopt_tensors(file, result);
   declare_types(overrides.dtypes, untyped, result.contents);
   try {
@@ -151,7 +173,7 @@ CaseFile to_case(io::TensorFile file, const CaseOverrides& overrides) {
 }
 
 CaseFile read_case(const std::filesystem::path& path, const CaseOverrides& overrides) {
-  io::TensorFile file = read_tensors(path, path.stem().string());
+  io::TensorFile file = read_file(path, path.stem().string());
   try {
     return to_case(std::move(file), overrides);
   } catch (const InvalidInput& error) {
@@ -168,13 +190,14 @@ CaseFile read_loose_case(const std::vector<std::string>& arguments,
     const bool named = equals != std::string::npos && !std::filesystem::exists(argument, ignored);
     const std::filesystem::path path = named ? argument.substr(equals + 1) : argument;
     io::TensorFile file =
-        read_tensors(path, named ? argument.substr(0, equals) : path.stem().string());
-    if (named && !file.tensors.contains(argument.substr(0, equals))) {
+        read_file(path, named ? argument.substr(0, equals) : path.stem().string());
+    if (named && !file.has(argument.substr(0, equals))) {
       reject("{}: only a .npy file can be given a name; give an archive by its path alone",
              path.string());
     }
     all.metadata.merge(file.metadata);
     all.untyped.merge(file.untyped);
+    all.foreign.merge(file.foreign);
     all.tensors.merge(file.tensors);
     if (!file.tensors.empty())
       reject("{}: tensor {} is given twice", path.string(), in_quotes(file.tensors.begin()->first));

@@ -1,6 +1,7 @@
 """Files as people save them give the clean file's result; damaged ones get exit 2."""
 
 import io
+import json
 import pickle
 import zipfile
 from pathlib import Path
@@ -126,3 +127,105 @@ def test_two_names_for_one_tensor(arrays, command):
     np.savez("a.npz", **arrays, query=arrays["q"])
     status, output = command("verify", *FLAGS, "a.npz")
     assert status == 2 and "both stand for q" in output
+
+
+def read_raw(path):
+    """Each tensor's (dtype, shape, bytes), whatever its type."""
+    contents = Path(path).read_bytes()
+    start = 8 + int.from_bytes(contents[:8], "little")
+    entries = json.loads(contents[8:start])
+    entries.pop("__metadata__", None)
+    return {
+        name: (each["dtype"], each["shape"], contents[start:][slice(*each["data_offsets"])])
+        for name, each in entries.items()
+    }
+
+
+def write_raw(path, tensors):
+    entries, data = {}, b""
+    for name, (dtype, shape, bits) in tensors.items():
+        offsets = [len(data), len(data) + len(bits)]
+        entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+        data += bits
+    text = json.dumps(entries).encode()
+    Path(path).write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+FOREIGN = {
+    "exponents": ("F8_E8M0", [3], b"abc"),
+    "freqs_cis": ("C64", [1, 2], bytes(range(16))),
+    "nibbles": ("F4", [2], b"z"),
+    "nothing": ("C64", [0], b""),
+}
+
+
+def test_unneeded_tensors_of_other_types_are_ignored_and_kept(clean, command):
+    write_raw("a", FOREIGN | read_raw("clean"))
+    status, output = command("verify", *FLAGS, "a")
+    assert status == 0 and output.endswith(clean)
+    assert "unknown tensor 'nibbles' is ignored" in output
+    assert command("run", *FLAGS, "a", "-o", "b")[0] == 0
+    assert FOREIGN.items() <= read_raw("b").items()
+    assert command("verify", "b")[0] == 0
+
+
+def test_a_needed_tensor_of_another_type_is_named(clean, command):
+    write_raw("a", read_raw("clean") | {"attn_bias": FOREIGN["freqs_cis"]})
+    status, output = command("verify", *FLAGS, "a")
+    assert status == 2
+    assert "attention needs tensor 'attn_bias', but it has the unknown dtype \"C64\"" in output
+
+
+ODD_ARRAYS = {
+    "note": np.array("layer 3"),
+    "settings": np.array({"causal": True}),
+    "when": np.array("2020-01-01", "M8[D]"),
+    "table": np.zeros(2, [("shape", "f4"), ("b", "i2")]),
+    "wide": np.zeros(2, "c16"),
+    "freqs_cis": np.asfortranarray([[1 + 2j, 3], [4, 5j]], ">c8"),
+}
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_unneeded_arrays_of_other_types(arrays, clean, command, save):
+    save("a.npz", **arrays, **ODD_ARRAYS)
+    with zipfile.ZipFile("a.npz", "a") as zipped:
+        zipped.writestr("README.txt", "from the second run")
+        zipped.writestr("empty/", "")
+    for files in (["a.npz"], loose(arrays | ODD_ARRAYS)):
+        status, output = command("verify", *FLAGS, *files)
+        assert status == 0 and output.endswith(clean), output
+        assert all(f"unknown tensor '{name}' is ignored" in output for name in ODD_ARRAYS)
+    status, output = command("run", *FLAGS, "a.npz", "-o", "b")
+    assert status == 0 and "tensor 'note' is left out" in output
+    expected = ODD_ARRAYS["freqs_cis"].astype("<c8").tobytes()
+    assert read_raw("b")["freqs_cis"] == ("C64", [2, 2], expected)
+    save("a.npz", **arrays | {"bias": ODD_ARRAYS["settings"]})
+    status, output = command("verify", *FLAGS, "a.npz")
+    assert status == 2 and "needs tensor 'bias', but this is a pickle" in output
+
+
+# A child's peak includes that of the process that started it, so a small one starts it.
+PEAK_KIB = """
+import resource, subprocess, sys
+status = subprocess.run(sys.argv[1:]).returncode
+print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+@pytest.mark.parametrize("kind", ["safetensors", "stored", "deflated"])
+def test_reading_holds_the_tensors_once(python, root, kind):
+    def peak(rows):
+        x = np.random.default_rng(0).integers(0, 256, (rows, 4096), "u1").view("f4")
+        arrays = {"x": x, "gamma": np.ones(1024, "f4")}
+        if kind == "safetensors":
+            save_file(arrays, "a")
+        else:
+            with open("a", "wb") as file:
+                (np.savez if kind == "stored" else np.savez_compressed)(file, **arrays)
+        verify = root / "build/bin/kernvet", "verify", "--op", "rmsnorm", "a"
+        status, kib = python("-c", PEAK_KIB, *verify)[1].split()[-2:]
+        assert status == "3"  # read, and it holds no output
+        return int(kib) * 1024
+
+    assert peak(8192) - peak(1) < 1.5 * 8192 * 4096
