@@ -170,7 +170,8 @@ Exit search_command(const CheckArguments& arguments, std::vector<const Op*> ops,
   if (ops.empty()) throw Unsupported("the backend has no op that takes these types");
   fmt::print("backend {} ({}), seed {}{}\n", worker.info().name, worker.info().summary,
              settings.seed, arguments.shard.empty() ? "" : ", shard " + arguments.shard);
-  const Model model = Model::read(arguments.model);
+  const Model model = Model::read(arguments.model, arguments.options);
+  for (const std::string& line : model.account) fmt::print("{}\n", line);
   for (const auto& [op, reason] : model.too_large) {
     if (!named && std::erase(ops, &op_named(op)) > 0) fmt::print("left out {}: {}\n", op, reason);
   }
@@ -181,8 +182,11 @@ Exit search_command(const CheckArguments& arguments, std::vector<const Op*> ops,
   const Limits limits = settings.limits;
   std::vector<CheckResult> results;
   for (std::size_t i = 0; i < ops.size() && !interrupted(); ++i) {
-    if (lacks(ops[i])) {
-      fmt::print("NOT CHECKED {}: the backend has no kernel for it in these types\n", ops[i]->name);
+    const auto incomplete = model.incomplete.find(ops[i]->name);
+    if (lacks(ops[i]) || incomplete != model.incomplete.end()) {
+      fmt::print(
+          "NOT CHECKED {}: {}\n", ops[i]->name,
+          lacks(ops[i]) ? "the backend has no kernel for it in these types" : incomplete->second);
       status = worse(status, Exit::nothing_checked);
       results.push_back({ops[i]});
       continue;

@@ -42,8 +42,33 @@ class Filter {
   Limits limits_;
 };
 
-std::vector<golden::Fixture> wanted_fixtures(const FixturesArguments& arguments) {
+// Prints what it leaves out, and returns whether that was only for being too large.
+bool leave_out_unfit_ops(const Model& model, const FixturesArguments& arguments,
+                         std::vector<golden::Fixture>& fixtures) {
+  const auto erase = [&](const std::string& op) {
+    return std::erase_if(fixtures,
+                         [&](const auto& each) { return each.descriptor.op->name == op; }) > 0;
+  };
+  for (const auto& [op, reason] : model.too_large) {
+    if (arguments.ops.empty() && erase(op)) fmt::print("left out {}: {}\n", op, reason);
+  }
+  bool complete = true;
+  for (const auto& [op, reason] : model.incomplete) {
+    if (!erase(op)) continue;
+    fmt::print("NOT WRITTEN {}: {}\n", op, reason);
+    complete = false;
+  }
+  return complete;
+}
+
+struct Wanted {
+  std::vector<golden::Fixture> fixtures;
+  bool complete = true;  // no op lacks one of the model's sizes
+};
+
+Wanted wanted_fixtures(const FixturesArguments& arguments) {
   const Model model = Model::read(arguments.model);
+  for (const std::string& line : model.account) fmt::print("{}\n", line);
   const Filter filter(arguments);
   std::vector<golden::Fixture> fixtures;
   for (const std::string& text : arguments.cases) {
@@ -51,22 +76,18 @@ std::vector<golden::Fixture> wanted_fixtures(const FixturesArguments& arguments)
       fixtures.push_back(golden::fixture_of(descriptor));
   }
   if (arguments.cases.empty()) fixtures = model ? golden::plain_set() : golden::standard_set();
-  for (const auto& [op, reason] : model.too_large) {
-    const Op* large = &op_named(op);
-    if (arguments.cases.empty() && arguments.ops.empty()) {
-      fmt::print("left out {}: {}\n", op, reason);
-      std::erase_if(fixtures, [&](const auto& each) { return each.descriptor.op == large; });
-    }
-  }
-  for (golden::Fixture& fixture : fixtures) {
-    model.apply(fixture.descriptor);
-    if (model) fixture = golden::fixture_of(fixture.descriptor);
-  }
   std::erase_if(fixtures, [&](const auto& each) { return !filter.passes(each.descriptor); });
   if (fixtures.empty()) reject("no fixture has these ops and types");
-  for (const golden::Fixture& fixture : fixtures)
-    generate(fixture.descriptor);  // a bad one stops all
-  return fixtures;
+  // A --case has sizes of its own for those that the model lacks.
+  Wanted wanted{.complete =
+                    !arguments.cases.empty() || leave_out_unfit_ops(model, arguments, fixtures)};
+  for (const golden::Fixture& fixture : fixtures) {
+    for (const Descriptor& descriptor : model.sized(fixture.descriptor)) {
+      generate(descriptor);  // a bad one stops all
+      wanted.fixtures.push_back(model ? golden::fixture_of(descriptor) : fixture);
+    }
+  }
+  return wanted;
 }
 
 // The inputs, or nothing after saying what is wrong with the file.
@@ -88,32 +109,31 @@ std::optional<Case> open_fixture(const fs::path& path, const golden::ManifestEnt
 }  // namespace
 
 Exit generate_fixtures_command(const FixturesArguments& arguments) {
-  const std::vector<golden::Fixture> fixtures = wanted_fixtures(arguments);
+  const auto [fixtures, complete] = wanted_fixtures(arguments);
+  if (fixtures.empty()) return Exit::nothing_checked;
   const fs::path folder = arguments.folder;
   make_folder(folder);
-  // What is there already stays, and stays listed.
-  golden::Manifest manifest =
-      exists(folder / golden::kManifestName) ? golden::read_manifest(folder) : golden::Manifest();
+  // A damaged manifest stops the run before anything is written.
+  if (exists(folder / golden::kManifestName)) golden::read_manifest(folder);
   catch_interrupts();
-  Index written = 0;
+  golden::Manifest written;
   try {
     ProgressLine line;
     for (const golden::Fixture& fixture : fixtures) {
       if (interrupted()) throw Interrupted();
       line.update(fixture.file);
       golden::write_fixture(folder / fixture.file, fixture.descriptor);
-      manifest[fixture.file] = {to_string(fixture.descriptor),
-                                golden::sha256_of(folder / fixture.file)};
-      ++written;
+      written[fixture.file] = {to_string(fixture.descriptor),
+                               golden::sha256_of(folder / fixture.file)};
     }
   } catch (const std::exception&) {
-    if (written > 0) golden::write_manifest(folder, manifest);
+    if (!written.empty()) golden::add_to_manifest(folder, written);
     throw;
   }
-  golden::write_manifest(folder, manifest);
-  fmt::print("wrote {} to {}; {} lists {}\n", counted(written, "fixture"), folder.string(),
-             golden::kManifestName, manifest.size());
-  return Exit::passed;
+  const golden::Manifest manifest = golden::add_to_manifest(folder, written);
+  fmt::print("wrote {} to {}; {} lists {}\n", counted(std::ssize(written), "fixture"),
+             folder.string(), golden::kManifestName, manifest.size());
+  return complete ? Exit::passed : Exit::nothing_checked;
 }
 
 Exit verify_fixtures_command(const FixturesArguments& arguments) {

@@ -42,11 +42,16 @@ std::vector<const Op*> ops_of(Session& session) {
     const bool is_named = std::ranges::count(named, op) > 0;
     const bool runs = !session.having(*op).empty() && can_draw(*op, {plan.dtypes});
     const auto too_large = plan.model.too_large.find(op->name);
+    const auto incomplete = plan.model.incomplete.find(op->name);
     if (is_named && !runs) {
       session.report.gaps.push_back(fmt::format("no backend has {} in these types", op->name));
     } else if (named.empty() && runs && too_large != plan.model.too_large.end()) {
       session.report.notes.push_back(fmt::format("left out {}: {}", op->name, too_large->second));
-    } else if (is_named || (named.empty() && runs)) {
+    } else if (!is_named && (!named.empty() || !runs)) {
+      continue;
+    } else if (incomplete != plan.model.incomplete.end()) {
+      session.report.gaps.push_back(fmt::format("{}: {}", op->name, incomplete->second));
+    } else {
       ops.push_back(op);
     }
   }
@@ -90,6 +95,7 @@ Report measure(const Plan& plan, const Progress& progress) {
   Session session{plan, progress};
   Report& report = session.report;
   report.seed = plan.seed;
+  report.notes = plan.model.account;
   report.date = fmt::format("{:%Y-%m-%d %H:%M} UTC", fmt::gmtime(std::time(nullptr)));
   for (const std::string& name : plan.backends) {
     session.contestants.push_back({name, std::make_unique<Worker>(name)});

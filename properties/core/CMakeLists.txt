@@ -1,6 +1,6 @@
 kernvet_library(core
   SOURCES
-    accuracy.cpp cost.cpp mismatch.cpp model.cpp
+    accuracy.cpp cost.cpp mismatch.cpp model.cpp model_config.cpp model_defaults.cpp model_sizes.cpp
     backend.cpp case_file.cpp channel.cpp cpu_backend.cpp cuda_backend.cpp descriptor.cpp
     diagnosis.cpp diagnosis_places.cpp diagnosis_rounding.cpp relations.cpp statistics.cpp
     device_copy.cpp plugin_backend.cpp tensor_names.cpp

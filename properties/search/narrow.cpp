@@ -21,7 +21,7 @@ void narrow_types(const Support& support, Limits& limits) {
 Limits sized_as(const Model& model, const Op& op, Limits limits) {
   const auto own = model.settings.find(op.name);
   if (own == model.settings.end()) return limits;
-  for (const auto& [name, value] : own->second) limits.pinned.try_emplace(name, 1, value);
+  for (const auto& [name, values] : own->second) limits.pinned.try_emplace(name, values);
   return limits;
 }
 

@@ -90,3 +90,13 @@ def test_a_full_disk_destroys_nothing(command):
     assert done.returncode == 2
     assert "File too large" in done.stderr
     assert contents("a") == before
+
+
+def test_runs_at_the_same_time_all_stay_listed(root):
+    def start(run):
+        cases = [f"--case=swiglu T=2 F=3 data={10 * run + i}" for i in range(10)]
+        return subprocess.Popen([root / "build/bin/kernvet", "fixtures", "generate", "a", *cases])
+
+    assert [run.wait() for run in list(map(start, range(8)))] == [0] * 8
+    assert len(listed("a")) == 80
+    assert {entry["file"] for entry in listed("a")} | {"manifest.json"} == contents("a").keys()

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,10 @@ def test_check_and_report_take_a_model(command):
         ("{}", "hidden_size"),
         (json.dumps(LLAMA | {"num_key_value_heads": 4}), "not a multiple"),
         (json.dumps(LLAMA | {"hidden_size": "48"}), "expected a positive number"),
+        (json.dumps(LLAMA | {"rope_theta": float("inf")}), "rope_theta is inf"),
+        (json.dumps(LLAMA | {"partial_rotary_factor": 2}), "a head has 8"),
+        ('{"hidden_size": 8, "hidden_size": 16}', "twice"),
+        ("[" * 1000, "nests deeper"),
     ],
 )
 def test_a_bad_config_names_the_cause(command, text, message):
@@ -54,3 +59,134 @@ def test_a_bad_config_names_the_cause(command, text, message):
     status, output = command("check", "--model", "config.json")
     assert status == 2
     assert message in output
+
+
+HEADS = {"hidden_size": 3072, "num_attention_heads": 24}
+BY_LAYER = {"full_attention": {"rope_theta": 1e6}, "sliding_attention": {"rope_theta": 1e4}}
+FAMILIES = {
+    "defaults left out": (
+        {"model_type": "gemma3", "text_config": {"hidden_size": 2560, "model_type": "gemma3_text"}},
+        [
+            "E=2560 from text_config.hidden_size",
+            "Hq=8 from Transformers' default num_attention_heads for gemma3_text",
+            "Hkv=4 from Transformers' default",
+            "D=256 from Transformers' default head_dim",
+            "theta=1000000,10000 from Transformers' default",
+        ],
+    ),
+    "null hides a default": (
+        HEADS | {"model_type": "mistral", "num_key_value_heads": None},
+        ["Hkv=24 from Hq"],
+    ),
+    "rope by layer type": (
+        HEADS | {"rope_parameters": BY_LAYER},
+        ["theta=1000000,10000 from rope_parameters.full_attention.rope_theta and"],
+    ),
+    "partial rotary": (
+        HEADS | {"partial_rotary_factor": 0.75},
+        ["D=128 from E / Hq", "rotary_dim=96 from D * partial_rotary_factor"],
+    ),
+    "the file's own key beats a default": (
+        HEADS | {"model_type": "gpt_neox", "rotary_pct": 0.5, "rotary_emb_base": 500},
+        ["rotary_dim=64 from D * rotary_pct", "theta=500 from rotary_emb_base"],
+    ),
+    "latent attention": (
+        HEADS | {"head_dim": 64, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 96},
+        ["D=192 from qk_nope_head_dim + qk_rope_head_dim", "Dv=96 from", "rope's D=64 from"],
+    ),
+    "a wide head, partly rotated": (
+        HEADS | {"head_dim": 512, "qk_rope_head_dim": 64},
+        ["D=512 from head_dim", "Dv=512 from", "rotary_dim=64 from qk_rope_head_dim"],
+    ),
+    "experts": (
+        HEADS | {"moe_intermediate_size": 512, "shared_expert_intermediate_size": 0},
+        ["F=512 from moe_intermediate_size"],
+    ),
+    "a width for each layer": (HEADS | {"intermediate_size": [8, 8, 16]}, ["F=8,16 from"]),
+    "gpt2": ({"model_type": "gpt2", "n_embd": 24}, ["F=96 from 4 * E, Transformers' default"]),
+    "norm_epsilon": (HEADS | {"norm_epsilon": 1e-5}, ["eps=1e-05 from norm_epsilon"]),
+    "bare infinity": (
+        HEADS | {"limits": [float("inf"), -float("inf"), float("nan")]},
+        ["E=3072 from", "F is not found", "theta is not found"],
+    ),
+    "old scaling": (
+        HEADS | {"rope_scaling": {"type": "yarn", "factor": 40}},
+        ['the scaling in rope_scaling ("yarn") is ignored'],
+    ),
+    "new scaling": (
+        HEADS | {"rope_parameters": {"rope_type": "llama3", "rope_theta": 5e5}},
+        ['the scaling in rope_parameters ("llama3") is ignored', "theta=500000 from"],
+    ),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_it_says_what_it_took_and_from_where(command, family):
+    config, lines = FAMILIES[family]
+    Path("config.json").write_text(json.dumps(config))
+    output = command("check", "rmsnorm", "--model", ".", "--cases", 0)[1]
+    for line in lines:
+        assert f"model: {line}" in output
+
+
+def descriptors(folder):
+    entries = json.loads(Path(folder, "manifest.json").read_text())["fixtures"]
+    return [entry["descriptor"] for entry in entries]
+
+
+VARIED = LLAMA | {
+    "moe_intermediate_size": 24,
+    "partial_rotary_factor": 0.5,
+    "rope_parameters": {"a": {"rope_theta": 500}, "b": {"rope_theta": 70}},
+}
+
+
+def test_fixtures_cover_every_kind_of_layer(command):
+    Path("config.json").write_text(json.dumps(VARIED))
+    status, output = command("fixtures", "generate", "a", "--model", ".", "--dtype", "f32")
+    assert status == 0 and "model: F=80,24 from" in output, output
+    text = "\n".join(descriptors("a"))
+    assert sorted(re.findall(r"^swiglu.* F=(\d+)", text, re.MULTILINE)) == ["24", "80"]
+    assert sorted(re.findall(r"theta=(\d+)\S* rotary_dim=4", text)) == ["500", "70"]
+
+
+def test_check_draws_every_theta(command):
+    Path("config.json").write_text(json.dumps(VARIED))
+    Path("k.py").write_text(
+        "import kernvet\n"
+        "@kernvet.declare(arrays='numpy', dtypes=['f32'])\n"
+        "def rope(x, theta, rotary_dim):\n"
+        "    print(f'got {theta:g} {rotary_dim}', flush=True)\n"
+        "    return kernvet.reference.rope(x, theta=theta, rotary_dim=rotary_dim)['out']\n"
+    )
+    arguments = "--backend", "k.py:rope", "--model", ".", "--cases", 12, "--seed", 1
+    status, output = command("check", "rope", *arguments)
+    assert status == 0, output
+    assert set(re.findall("got (.*)", output)) == {"500 4", "70 4"}
+
+
+def test_a_missing_size_stops_only_the_ops_that_need_it(command):
+    Path("config.json").write_text('{"hidden_size": 48, "num_attention_heads": 6}')
+    some = "swiglu", "rmsnorm", "--model", "."
+    status, output = command("check", *some, "--cases", 4)
+    assert status == 3 and "PASS rmsnorm" in output
+    assert "NOT CHECKED swiglu: the model's config does not give F; supply --option F=N" in output
+    assert command("check", *some, "--cases", 4, "--option", "F=7")[0] == 0
+
+    status, output = command("fixtures", "generate", "a", *some)
+    assert status == 3 and "NOT WRITTEN swiglu" in output
+    assert {each.split()[0] for each in descriptors("a")} == {"rmsnorm"}
+
+    status, output = command("report", "-o", "r", *some, "--cases", 4)
+    assert status == 3 and "model: E=48 from hidden_size" in output
+    assert "INCOMPLETE swiglu: the model's config does not give F" in output
+    assert command("report", "-o", "r", "--model", ".", "--case", "swiglu T=2 F=3")[0] == 3
+
+
+def test_other_sizes_follow_from_a_supplied_one(command):
+    Path("config.json").write_text(json.dumps(LLAMA | {"hidden_size": 50}))
+    some = "check", "attention", "linear", "--model", ".", "--cases", 4, "--seed", 1
+    status, output = command(*some)
+    assert status == 3 and "D is not found" in output
+    status, output = command(*some, "--option", "D=16")
+    assert status == 0 and "Dv=16 from D" in output
