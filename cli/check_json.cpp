@@ -13,6 +13,9 @@ void write_json(const std::string& path, const report::CheckRun& run) {
 
 void write_junit(const std::string& path, const report::CheckRun& run) {
   using report::xml_text;
+  // Readers such as GitLab keep only the first test of each name.
+  const std::string shard =
+      run.shard.count > 1 ? fmt::format(" (shard {}/{})", run.shard.index, run.shard.count) : "";
   std::string cases;
   int failures = 0, skipped = 0;
   for (const report::OpResult& op : run.ops) {
@@ -32,13 +35,14 @@ void write_junit(const std::string& path, const report::CheckRun& run) {
         "  <testcase classname=\"{}\" name=\"{}\" time=\"{:.3f}\">{}<system-out>{} passed, {} "
         "skipped, {} "
         "weak; seed {}</system-out></testcase>\n",
-        xml_text(run.backend), op.op, op.seconds, body, op.passed, op.skipped, op.weak, run.seed);
+        xml_text(run.backend), op.op + shard, op.seconds, body, op.passed, op.skipped, op.weak,
+        run.seed);
   }
   const std::string text = fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n<testsuite name=\"kernvet {}\" "
       "tests=\"{}\" "
       "failures=\"{}\" errors=\"0\" skipped=\"{}\">\n{}</testsuite>\n</testsuites>\n",
-      xml_text(run.backend), run.ops.size(), failures, skipped, cases);
+      xml_text(run.backend) + shard, run.ops.size(), failures, skipped, cases);
   io::write_atomically(path, {io::bytes_of(text)});
 }
 

@@ -1,5 +1,7 @@
 #include "cli/shard.h"
 
+#include <unistd.h>
+
 #include <charconv>
 #include <cstdlib>
 #include <filesystem>
@@ -7,6 +9,18 @@
 #include "reference/spec/checks.h"
 
 namespace kernvet::cli {
+namespace {
+
+bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
+
+// The shell of `srun --pty` is task 0 of its step, and nobody runs this command in the other tasks.
+// What a later srun starts from that shell inherits the port, but is a task itself.
+bool started_from_slurm_shell() {
+  const char* task = std::getenv("SLURM_TASK_PID");
+  return is_set("SLURM_PTY_PORT") && (task == nullptr || task != std::to_string(getpid()));
+}
+
+}  // namespace
 
 Shard parse_shard(std::string_view text) {
   const auto number = [](std::string_view digits) {
@@ -23,13 +37,18 @@ Shard parse_shard(std::string_view text) {
 }
 
 Shard launcher_shard() {
+  struct Launcher {
+    const char *rank, *size;
+    bool applies;
+  };
+  const bool in_shell = started_from_slurm_shell();
+  // srun sets PMI's variables too; only MPICH's mpirun adds MPI_LOCALRANKID.
   // Not SLURM_NTASKS: a batch script has that too, and is a single process.
-  constexpr std::pair<const char*, const char*> kVariables[] = {
-      {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-      {"PMI_RANK", "PMI_SIZE"},
-      {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
-  for (const auto& [rank, size] : kVariables) {
-    if (std::getenv(rank) != nullptr && std::getenv(size) != nullptr)
+  const Launcher launchers[] = {{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", true},
+                                {"PMI_RANK", "PMI_SIZE", !in_shell || is_set("MPI_LOCALRANKID")},
+                                {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", !in_shell}};
+  for (const auto& [rank, size, applies] : launchers) {
+    if (applies && is_set(rank) && is_set(size))
       return parse_shard(fmt::format("{}/{}", std::getenv(rank), std::getenv(size)));
   }
   return {};

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -52,6 +53,28 @@ def test_srun_shards_and_a_batch_script_does_not(command, monkeypatch):
     assert "shard" not in command(*CHECK)[1]
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
     assert "shard 1/4" in command(*CHECK)[1]
+
+
+def test_the_shell_of_srun_runs_every_case(command, root, monkeypatch):
+    step = {"SLURM_PROCID": 0, "SLURM_STEP_NUM_TASKS": 8, "PMI_RANK": 0, "PMI_SIZE": 8}
+    for name, value in (step | {"SLURM_PTY_PORT": 4242}).items():
+        monkeypatch.setenv(name, str(value))
+    assert command(*CHECK, "--json", "a.json")[0] == 0
+    assert [op["passed"] for op in read("a.json")["ops"]] == [41, 41]
+
+    # srun and mpirun still divide what they start from that shell.
+    task = "sh", "-c", 'SLURM_TASK_PID=$$ exec "$@"', "-", root / "build/bin/kernvet", *CHECK
+    assert "shard 0/8" in subprocess.check_output(task, text=True)
+    monkeypatch.setenv("MPI_LOCALRANKID", "0")
+    assert "shard 0/8" in command(*CHECK)[1]
+
+
+def test_each_shard_has_its_own_junit_names(command):
+    names = []
+    for shard in ([], ["--shard=0/2"], ["--shard=1/2"]):
+        assert command("check", "rope", "--cases", 8, *shard, "--junit", "a.xml")[0] == 0
+        names += [case.get("name") for case in ElementTree.parse("a.xml").iter("testcase")]
+    assert names == ["rope", "rope (shard 0/2)", "rope (shard 1/2)"]
 
 
 @pytest.mark.parametrize("shard", ["3/3", "1", "-1/2", "a/b", "0/0"])
