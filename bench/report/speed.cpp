@@ -50,8 +50,10 @@ void conform(Descriptor& descriptor, const Limits& limits) {
 std::vector<Workload> workloads_of(const Session& session, const std::vector<const Op*>& ops) {
   std::vector<Workload> workloads;
   workloads.reserve(session.plan.workloads.size());
-  for (const Descriptor& descriptor : session.plan.workloads) workloads.push_back({descriptor});
-  if (!workloads.empty()) return workloads;
+  for (const Descriptor& descriptor : session.plan.workloads) {
+    if (std::ranges::count(ops, descriptor.op) > 0) workloads.push_back({descriptor});
+  }
+  if (!session.plan.workloads.empty()) return workloads;
   for (const auto& [text, length] : kStandard) {
     Descriptor descriptor = parse_descriptor(text);
     if (std::ranges::count(ops, descriptor.op) == 0) continue;
@@ -109,17 +111,33 @@ void time_calls_of(Entry& entry, benchmark::State& state, Seconds timeout) {
   }
 }
 
+// Each flag's default comes from a BENCHMARK_* variable, so all that bear on a run are given here.
+void configure_benchmark() {
+  // Google Benchmark keeps a pointer to the program's name.
+  static std::vector<std::string> words{"kernvet",
+                                        "--benchmark_enable_random_interleaving=true",
+                                        "--benchmark_report_aggregates_only=false",
+                                        "--benchmark_display_aggregates_only=false",
+                                        "--benchmark_list_tests=false",
+                                        "--benchmark_dry_run=false",
+                                        "--benchmark_min_warmup_time=0",
+                                        "--benchmark_perf_counters=",
+                                        "--benchmark_out=",
+                                        "--benchmark_out_format=json",
+                                        "--benchmark_format=console",
+                                        "--benchmark_color=false",
+                                        "--benchmark_time_unit=ns"};
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  int count = static_cast<int>(words.size());
+  benchmark::Initialize(&count, arguments.data());
+}
+
 void time_entries(std::list<Entry>& entries, Seconds timeout) {
-  static const bool interleaving = [] {
-    std::string program = "kernvet", flag = "--benchmark_enable_random_interleaving=true";
-    char* arguments[] = {program.data(), flag.data(), nullptr};
-    int count = 2;
-    benchmark::Initialize(&count, arguments);
-    return true;
-  }();
+  configure_benchmark();
   std::map<std::string, Entry*> named;
   for (Entry& entry : entries) {
-    if (!entry.placed || !interleaving) continue;
+    if (!entry.placed) continue;
     const std::string name = std::to_string(named.size());
     named[name] = &entry;
     benchmark::RegisterBenchmark(
@@ -162,6 +180,10 @@ class Heat {
       std::ranges::sort(row.seconds);
       if (!entry.trouble.empty())
         fail(entry, {row.descriptor, "called repeatedly, it failed: " + entry.trouble + "\n"});
+      if (entry.placed && row.seconds.empty()) {
+        row.untimed = "Google Benchmark returned no timing";
+        session_.report.gaps.push_back(fmt::format("{}: {}", row.descriptor, row.untimed));
+      }
       session_.report.speed.push_back(row);
     }
   }

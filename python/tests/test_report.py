@@ -149,3 +149,23 @@ def test_the_page_in_a_browser(command):
             page.locator("summary").first.click()
             assert page.locator("details[open] table").is_visible()
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "REPORT_AGGREGATES_ONLY=true",
+        "DISPLAY_AGGREGATES_ONLY=true",
+        "LIST_TESTS=true",
+        "FILTER=nothing",
+        "REPETITIONS=2",
+        "FORMAT=unknown",
+        "OUT=stray.json",
+    ],
+)
+def test_google_benchmark_variables_change_nothing(command, monkeypatch, setting):
+    monkeypatch.setenv(*f"BENCHMARK_{setting}".split("="))
+    status, output = command("report", "-o", "r", "--cases", 2, "--case", "swiglu T=8 F=64")
+    assert status == 0, output
+    assert [len(row["seconds"]) for row in read("r/report.json")["speed"]] == [7]
+    assert list(Path().iterdir()) == [Path("r")]
