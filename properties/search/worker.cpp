@@ -12,8 +12,8 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
-
 #include <system_error>
+#include <thread>
 
 #include "properties/search/interrupt.h"
 #include "reference/spec/checks.h"
@@ -23,13 +23,38 @@ namespace {
 
 constexpr std::string_view kWorkerFlag = "--internal-worker";
 constexpr int kWorkerSocket = 3;
-constexpr Seconds kStartTimeout{300};
+constexpr Seconds kStartTimeout{300};  // also for all the imports within one call
+constexpr Seconds kExitTimeout{10};
+// During a call, a Python worker sends these before and after it imports a module.
+constexpr std::string_view kImporting = "importing", kImported = "imported";
+
+// A worker's socket closes some time before its process ends, as Python shuts down in between.
+// Killing it then would replace its own exit status with our signal.
+bool exits_by_itself(pid_t process) {
+  const Clock::time_point deadline = after(kExitTimeout);
+  while (Clock::now() < deadline && !interrupted()) {
+    siginfo_t ended{};
+    if (waitid(P_PID, process, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid != 0)
+      return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return false;
+}
 
 std::string describe_exit(int status) {
   if (WIFSIGNALED(status)) {
     return fmt::format("signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
   }
   return fmt::format("exit status {}", WEXITSTATUS(status));
+}
+
+// Ends a worker that has not answered, and says what became of it.
+std::string end_silent(Worker& worker, pid_t process, Channel::State state, Seconds timeout) {
+  const bool closed = state == Channel::State::closed, exited = closed && exits_by_itself(process);
+  const int status = worker.stop();
+  return exited   ? describe_exit(status)
+         : closed ? "it closed its connection, and did not exit"
+                  : fmt::format("no answer within {:.3g} s", timeout.count());
 }
 
 bool is_python(const std::string& backend) { return backend.find(".py:") != std::string::npos; }
@@ -115,7 +140,8 @@ void Worker::start() {
   process_ = spawn(command_for(backend_), sockets[1]);
   const Channel::Message greeting = await(kStartTimeout);
   if (greeting.state != Channel::State::received) {
-    reject("backend {} did not start: {}{}", in_quotes(backend_), describe_exit(stop()),
+    reject("backend {} did not start: {}{}", in_quotes(backend_),
+           end_silent(*this, process_, greeting.state, kStartTimeout),
            is_python(backend_) ? "\n  It needs the Python package: pip install the repository, "
                                  "then use its kernvet command"
                                : "");
@@ -150,12 +176,21 @@ Channel::Message Worker::await(Seconds timeout) {
 Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Index timed_calls) {
   if (process_ < 0 && !is_caller_) start();
   channel_->send(encode_request(placed, threads, timed_calls), placed.memory().descriptor());
-  const Channel::Message reply = await(is_caller_ ? Seconds::max() : timeout);
+  Seconds for_kernel = is_caller_ ? Seconds::max() : timeout, for_imports = kStartTimeout;
+  Channel::Message reply;
+  bool importing = false;
+  while (true) {
+    Seconds& left = importing ? for_imports : for_kernel;
+    const Clock::time_point start = Clock::now();
+    reply = left > Seconds(0) ? await(left) : Channel::Message{Channel::State::timed_out};
+    left -= Clock::now() - start;
+    if (reply.text != kImporting && reply.text != kImported) break;
+    importing = reply.text == kImporting;
+  }
   if (reply.state == Channel::State::received) return decode_reply(reply.text);
   if (is_caller_) throw CallerLost();
-  const int status = stop();
-  if (reply.state == Channel::State::closed) return {Outcome::Kind::crash, describe_exit(status)};
-  return {Outcome::Kind::hang, fmt::format("no answer within {:.3g} s", timeout.count())};
+  return {reply.state == Channel::State::closed ? Outcome::Kind::crash : Outcome::Kind::hang,
+          end_silent(*this, process_, reply.state, importing ? kStartTimeout : timeout)};
 }
 
 }  // namespace kernvet

@@ -1,17 +1,71 @@
 """The worker process of `--backend FILE.py:FUNC`."""
 
+import contextlib
+import ctypes
 import json
+import os
+import resource
 import runpy
-import socket
+import select
+import signal
 import struct
 import sys
+import threading
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from kernvet import _core
 from kernvet._kernel import PythonKernel
 
 DRIVER_SOCKET = 3
+PR_SET_PDEATHSIG = 1
+
+
+def send(text: str) -> None:
+    message = text.encode()
+    with open(DRIVER_SOCKET, "wb", closefd=False) as driver:
+        driver.write(struct.pack("=I", len(message)) + message)
+
+
+def end_with_driver() -> None:
+    """A hung kernel must not outlive a killed driver."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    # The driver is silent until it is greeted, so a readable socket means that it is gone already.
+    if select.select([DRIVER_SOCKET], [], [], 0)[0]:
+        sys.exit(1)
+
+
+@contextlib.contextmanager
+def imports_announced() -> Iterator[None]:
+    """Tells the driver when a module is being imported, which does not count towards the timeout.
+
+    torch imports seconds' worth of modules on first use, and so may a kernel. Python has no public
+    hook for the end of an import, but every import goes through this one function.
+    """
+    machinery: Any = sys.modules["importlib._bootstrap"]
+    find_and_load = machinery._find_and_load
+    kernel_thread = threading.get_native_id()  # which a forked child does not share
+    importing = False
+
+    def announced(name: str, *arguments: Any, **keywords: Any) -> Any:
+        nonlocal importing
+        if importing or name in sys.modules or threading.get_native_id() != kernel_thread:
+            return find_and_load(name, *arguments, **keywords)
+        importing = True
+        send("importing")
+        try:
+            return find_and_load(name, *arguments, **keywords)
+        finally:
+            send("imported")
+            importing = False
+
+    machinery._find_and_load = announced
+    try:
+        yield
+    finally:
+        machinery._find_and_load = find_and_load
 
 
 def load(backend: str) -> tuple[PythonKernel, list[str]]:
@@ -21,7 +75,7 @@ def load(backend: str) -> tuple[PythonKernel, list[str]]:
     sys.path.insert(0, str(Path(path).resolve().parent))
     try:
         names = runpy.run_path(path, run_name=Path(path).stem)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ValueError(f"importing {path} failed:\n{traceback.format_exc(limit=-3)}") from error
     if not callable(names.get(name)):
         raise ValueError(f"{path} has no function {name!r}")
@@ -33,15 +87,17 @@ def load(backend: str) -> tuple[PythonKernel, list[str]]:
 
 
 def main() -> None:
+    end_with_driver()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # shrinking repeats a crash many times
+    os.set_inheritable(DRIVER_SOCKET, False)
     try:
         kernel, ops = load(sys.argv[1])
         declaration = kernel.declaration(ops)
     except (ValueError, _core.Unsupported) as error:
         kind = "invalid" if isinstance(error, ValueError) else "unsupported"
-        greeting = json.dumps({kind: str(error)}).encode()
-        socket.socket(fileno=DRIVER_SOCKET).sendall(struct.pack("=I", len(greeting)) + greeting)
+        send(json.dumps({kind: str(error)}))
         return
-    _core.serve(DRIVER_SOCKET, declaration, kernel)
+    _core.serve(DRIVER_SOCKET, declaration, imports_announced()(kernel))
 
 
 if __name__ == "__main__":
