@@ -1,5 +1,6 @@
 """Between torch or NumPy and the (bits, type name) pairs that _core takes, without copying."""
 
+import ctypes
 import json
 import sys
 from collections.abc import Mapping
@@ -27,6 +28,45 @@ LIBRARY_NAMES = {
 }
 OWN_NAMES = {theirs: ours for ours, theirs in LIBRARY_NAMES.items()}
 
+# By DLPack's type code; the bit count completes the name.
+DLPACK_NAMES = {
+    0: "i{}",
+    1: "u{}",
+    2: "f{}",
+    4: "bf{}",
+    5: "complex{}",
+    6: "bool",
+    10: "e4m3",
+    11: "e4m3fnuz",
+    12: "e5m2",
+    13: "e5m2fnuz",
+}
+# Where each kind of capsule keeps that code. The bit count is the next byte.
+DLPACK_TYPE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _AsIntegers:
+    """Exports a DLPack array's bits as integers, since NumPy imports neither bf16 nor FP8."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.dtype_name = ""
+
+    def __dlpack__(self, **request: Any) -> Any:
+        capsule = self.array.__dlpack__(**request)
+        kind = _capsule_name(capsule)
+        address = _capsule_pointer(capsule, kind) + DLPACK_TYPE_OFFSETS[kind]
+        code, bits = fields = (ctypes.c_uint8 * 2).from_address(address)
+        self.dtype_name = dtype_name(DLPACK_NAMES.get(code, f"DLPack code {code}").format(bits))
+        fields[0] = 0
+        return capsule
+
 
 def is_torch(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
@@ -44,6 +84,15 @@ def to_bits(value: Any) -> Bits:
     if is_torch(value):
         integers = getattr(sys.modules["torch"], f"int{8 * value.element_size()}")
         return value.detach().resolve_neg().cpu().view(integers), dtype_name(value.dtype)
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        exporter = _AsIntegers(value)
+        try:
+            return np.from_dlpack(exporter), exporter.dtype_name
+        except (BufferError, RuntimeError) as error:
+            raise ValueError(
+                f"cannot read this {type(value).__name__} by DLPack ({error}); "
+                "pass a copy in the CPU's memory"
+            ) from error
     array = np.asarray(value)
     if not array.dtype.isnative or not array.flags.aligned:
         array = array.astype(array.dtype.newbyteorder("="))
@@ -67,9 +116,17 @@ def as_torch(bits: Bits) -> Any:
     return torch.from_numpy(bits[0]).view(getattr(torch, LIBRARY_NAMES[bits[1]]))
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, type | np.dtype) or type(value).__name__ == "dtype":
+        return dtype_name(value)
+    if not hasattr(value, "tolist"):
+        raise ValueError(f"an option is {value!r}, expected a number, flag, word, list or dtype")
+    return value.tolist()
+
+
 def to_json(options: object) -> str:
-    """Also takes NumPy's and torch's scalars."""
-    return json.dumps(options, default=lambda value: value.tolist())
+    """Also takes NumPy's and torch's scalars and dtypes."""
+    return json.dumps(options, default=_plain)
 
 
 def split_arguments(op: str, /, **arguments: Any) -> tuple[dict[str, Any], str]:
