@@ -74,7 +74,8 @@ struct FixturesArguments {
   std::vector<std::string> ops, dtypes;
   std::vector<std::string> cases;  // to generate
   std::string model;
-  std::string backend;  // to verify
+  std::vector<std::string> options;  // over the model's
+  std::string backend;               // to verify
   std::string timeout = "10m";
 };
 Exit generate_fixtures_command(const FixturesArguments& arguments);
@@ -85,6 +86,7 @@ struct ReportArguments {
   std::vector<std::string> items;  // ops, or files of check --json
   std::vector<std::string> backends, dtypes, workloads;
   std::string model, against;
+  std::vector<std::string> options;  // over the model's
   std::string seed = "1";
   Index cases = 60;
   std::string budget = "60s";

@@ -67,7 +67,7 @@ struct Wanted {
 };
 
 Wanted wanted_fixtures(const FixturesArguments& arguments) {
-  const Model model = Model::read(arguments.model);
+  const Model model = Model::read(arguments.model, arguments.options);
   for (const std::string& line : model.account) fmt::print("{}\n", line);
   const Filter filter(arguments);
   std::vector<golden::Fixture> fixtures;

@@ -55,6 +55,13 @@ CLI::Option* add_model(CLI::App& command, std::string& to) {
       ->type_name("FILE");
 }
 
+void add_model_with_options(CLI::App& command, std::string& model,
+                            std::vector<std::string>& options) {
+  add_repeated(command, "--option", options, "KEY=VALUE",
+               "Supplies or replaces one of the model's sizes")
+      ->needs(add_model(command, model));
+}
+
 CLI::App* add_check(CLI::App& app, CheckArguments& to) {
   CLI::App* command =
       app.add_subcommand("check", "Compare a backend with the reference on random cases");
@@ -153,7 +160,7 @@ CLI::App* add_fixtures(CLI::App& parent, const std::string& name, const std::str
   if (name == "generate") {
     add_repeated(*command, "--case", to.cases, "DESCRIPTOR",
                  "Writes this case, not the standard set");
-    add_model(*command, to.model);
+    add_model_with_options(*command, to.model, to.options);
   } else {
     command->add_option("--backend", to.backend, "Judges this backend, not the stored answers");
     command->add_option("--timeout", to.timeout, "A kernel call that takes longer has hung")
@@ -180,7 +187,7 @@ CLI::App* add_report(CLI::App& app, ReportArguments& to) {
       ->capture_default_str();
   command->add_option("--seed", to.seed, "Of those cases")->type_name("S")->capture_default_str();
   add_dtypes(*command, to.dtypes);
-  add_model(*command, to.model);
+  add_model_with_options(*command, to.model, to.options);
   add_repeated(*command, "--case", to.workloads, "DESCRIPTOR",
                "Times this case, not the standard ones");
   command

@@ -19,7 +19,7 @@ report::Plan plan_of(const ReportArguments& arguments, const std::vector<std::st
       .backends = arguments.backends.empty() ? std::vector<std::string>{"cpu"} : arguments.backends,
       .ops = parse_ops(ops),
       .dtypes = parse_dtypes(arguments.dtypes),
-      .model = Model::read(arguments.model),
+      .model = Model::read(arguments.model, arguments.options),
       .seed = parse_seed(arguments.seed),
       .cases = arguments.cases,
       .budget = parse_duration("--budget", arguments.budget),

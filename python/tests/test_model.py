@@ -190,3 +190,15 @@ def test_other_sizes_follow_from_a_supplied_one(command):
     assert status == 3 and "D is not found" in output
     status, output = command(*some, "--option", "D=16")
     assert status == 0 and "Dv=16 from D" in output
+
+
+def test_report_and_fixtures_take_a_supplied_size(command):
+    Path("config.json").write_text('{"hidden_size": 48, "num_attention_heads": 6}')
+    supplied = "swiglu", "--model", ".", "--option", "F=7"
+    assert command("fixtures", "generate", "a", *supplied)[0] == 0
+    assert {"F=7" in each.split() for each in descriptors("a")} == {True}
+    assert command("report", "-o", "r", *supplied, "--cases", 4)[0] == 0
+    rows = json.loads(Path("r/report.json").read_text())["speed"]
+    assert {"F=7" in row["descriptor"].split() for row in rows} == {True}
+    status, output = command("fixtures", "generate", "a", *supplied, "--option", "G=1")
+    assert status == 2 and "unknown size or option 'G'" in output
