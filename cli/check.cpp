@@ -49,6 +49,7 @@ CheckSettings settings_of(const CheckArguments& arguments, const std::vector<con
       .timeout = parse_duration("--timeout", timeout_of(arguments)),
       .shrink_budget = parse_duration("--shrink-budget", arguments.shrink_budget)};
   settings.limits.large = arguments.large;
+  settings.limits.small = arguments.small;
   if (!arguments.shard.empty()) settings.shard = parse_shard(arguments.shard);
 
   if (!arguments.budget.empty()) {
@@ -107,6 +108,7 @@ void write_files(const CheckArguments& arguments, const CheckSettings& settings,
   add("--model ", {arguments.model});
   add("--case ", {arguments.replay.value_or("")});
   add("", {arguments.large ? "--large" : ""});
+  add("", {arguments.small ? "--small" : ""});
   for (const CheckResult& result : results)
     run.ops.push_back(report::OpResult::of(arguments.backend, result));
   if (!arguments.json.empty()) write_json(arguments.json, run);
@@ -165,7 +167,9 @@ Exit search_command(const CheckArguments& arguments, std::vector<const Op*> ops,
   };
   if (!named) {
     ops = all_ops();
-    std::erase_if(ops, lacks);
+    std::erase_if(ops, [&](const Op* op) {
+      return lacks(op) || worker.info().support_for(*op).only_when_named;
+    });
   }
   if (ops.empty()) throw Unsupported("the backend has no op that takes these types");
   fmt::print("backend {} ({}), seed {}{}\n", worker.info().name, worker.info().summary,
@@ -192,15 +196,14 @@ Exit search_command(const CheckArguments& arguments, std::vector<const Op*> ops,
       continue;
     }
     settings.budget = (budget - (Clock::now() - start)) / static_cast<double>(ops.size() - i);
-    if (!arguments.cases && arguments.budget.empty())
-      settings.cases = model ? kDefaultLargeCases : default_cases(*ops[i], limits);
     settings.limits = sized_as(model, *ops[i], limits);
+    const Limits own_limits = narrowed(settings.limits, *ops[i], worker.info());
+    if (!arguments.cases && arguments.budget.empty())
+      settings.cases = default_cases(*ops[i], own_limits);
     const CheckResult& result =
         results.emplace_back(check_with_progress(worker, *ops[i], settings));
     status = worse(status, print_result(result, arguments));
-    if (result.ok())
-      fmt::print("{}", describe_coverage(result, narrowed(settings.limits, *ops[i], worker.info()),
-                                         arguments.coverage));
+    if (result.ok()) fmt::print("{}", describe_coverage(result, own_limits, arguments.coverage));
   }
   write_files(arguments, settings, results);
   return interrupted() ? worse(status, Exit::interrupted) : status;

@@ -1,12 +1,57 @@
 #include "cli/check_text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
 #include "cli/text.h"
+#include "properties/core/verdict_text.h"
 
 namespace kernvet::cli {
+namespace {
+
+constexpr std::size_t kMostRefusalsShown = 3;
+
+std::string describe_reach(const Op& op, const Reach& reach) {
+  if (reach.judged.empty()) return {};
+  std::string text = fmt::format("  judged: {}; in {}\n  largest:", fmt::join(reach.judged, ", "),
+                                 fmt::join(reach.types, ", "));
+  for (const OptionSpec& field : op.fields) {
+    if (const auto size = reach.largest.find(std::string(field.name)); size != reach.largest.end())
+      text += fmt::format(" {}={}", size->first, size->second);
+  }
+  text += '\n';
+  if (reach.sampled_cases > 0) {
+    text += fmt::format("  sampled: {} of the output elements in {}\n",
+                        as_share(reach.sampled_elements, reach.sampled_from),
+                        counted(reach.sampled_cases, "large case"));
+  }
+  if (!reach.unjudged.empty())
+    text += fmt::format("  never returned, so not judged: {}\n", fmt::join(reach.unjudged, ", "));
+  if (!reach.unused.empty())
+    text += fmt::format("  parameters never passed: {}\n", fmt::join(reach.unused, ", "));
+  return text;
+}
+
+std::string describe_notes(const Reach& reach) {
+  std::string text;
+  for (const std::string& note : reach.notes) text += fmt::format("  note: {}\n", note);
+  return text;
+}
+
+std::string describe_gaps(const CheckResult& result) {
+  std::string text = describe_skips(result.skip_reasons);
+  for (std::size_t i = 0; i < std::min(result.refused.size(), kMostRefusalsShown); ++i)
+    text += fmt::format("  refused {}\n", result.refused[i]);
+  if (result.replaced > 0)
+    text += fmt::format("  drawn again and run: {} of the skipped cases\n", result.replaced);
+  if (result.left_out > 0)
+    text += fmt::format("  left out: {} that would have overrun the budget\n",
+                        counted(result.left_out, "case"));
+  return text;
+}
+
+}  // namespace
 
 std::string describe_result(const CheckResult& result) {
   if (const auto& finding = result.finding) {
@@ -24,9 +69,15 @@ std::string describe_result(const CheckResult& result) {
   if (!result.worst_output.empty()) text += fmt::format(" in {}", result.worst_output);
   text += fmt::format(" ({:.1f} s)\n", result.seconds);
   if (result.passed > 0 && !result.conclusive()) {
-    text += "  every case was weak: outputs of all zeros would have passed too\n";
+    text += fmt::format("  every case was weak: {}\n", result.weakness);
+  } else if (result.passed > 0 && !is_enough(result.passed, result.cases())) {
+    text += fmt::format(
+        "  that is under a tenth of the {} asked for; pin the sizes and options that the kernel "
+        "takes\n",
+        counted(result.cases(), "case"));
   }
-  return text + describe_skips(result.skip_reasons);
+  return text + describe_reach(*result.op, result.reach) + describe_notes(result.reach) +
+         describe_gaps(result);
 }
 
 std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full) {
@@ -56,11 +107,15 @@ std::string describe_finding(const Finding& finding, const CheckArguments& argum
     text += fmt::format("  shrunk in {}{}\n", counted(finding.shrink_steps, "step"),
                         finding.budget_ran_out ? ", until --shrink-budget ran out" : "");
   }
-  if (finding.replay.size() > 1 && !arguments.replay) {
+  if (finding.replay.size() > 1 && !arguments.replay &&
+      finding.trial.failure != Failure::missing_output) {
     text += "  it fails only after an earlier call: the kernel keeps state\n";
   }
   const bool hang = finding.trial.failure == Failure::hang;
   text += describe(finding.trial, "  ");
+  if (hang && finding.replay.back().fields.flag("sample"))
+    text += "  this case is large; if the kernel is only slow, raise --timeout or pass --small\n";
+  text += describe_notes({.notes = finding.trial.notes});
   if (finding.diagnosis) text += describe(*finding.diagnosis, "  ");
   if (!finding.passes.empty())
     text +=

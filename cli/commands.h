@@ -33,6 +33,7 @@ struct CheckArguments {
   std::string junit;
   int caller = -1;  // a socket whose other end is the worker
   bool large = false;
+  bool small = false;
   bool coverage = false;
   std::string timeout;
   std::string shrink_budget = "15s";
@@ -46,6 +47,7 @@ Exit check_command(CheckArguments arguments);
 struct VerifyArguments {
   std::vector<std::string> files;
   CaseOverrides overrides;
+  bool sample = false;
 };
 Exit verify_command(const VerifyArguments& arguments);
 
@@ -66,6 +68,7 @@ struct FaultsArguments {
   Index seeds = 1;
   bool list = false;
   bool quick = false;
+  bool own_cases = false;
 };
 Exit faults_command(const FaultsArguments& arguments);
 

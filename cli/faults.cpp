@@ -76,30 +76,44 @@ class Scoreboard {
                "false alarms on the sound kernel", "kernvet",
                fmt::format("{} of {}", caught_, tried_));
     for (std::size_t rule = 0; rule < kUsualRules.size() && !arguments_.quick; ++rule) {
-      fmt::print("{:<10} {:>10}  {} of {} friendly cases\n", kUsualRules[rule],
+      fmt::print("{:<10} {:>10}  {} of {} friendly cases{}\n", kUsualRules[rule],
                  fmt::format("{} of {}", usual_caught_[rule], tried_), usual_.false_alarms()[rule],
-                 usual_.sound_cases());
+                 usual_.sound_cases(),
+                 arguments_.own_cases
+                     ? fmt::format("; catches {} on kernvet's cases", own_caught_[rule])
+                     : "");
     }
     return caught_ == tried_ ? Exit::passed : Exit::failed;
   }
 
  private:
-  std::string score_usual_practice(Worker& worker, const Fault& fault, DType dtype) {
-    worker.stop();
-    const faults::RuleResults results = usual_.catches(worker, fault.op(), dtype);
+  using Counts = std::array<Index, kUsualRules.size()>;
+
+  static std::string score(const faults::RuleResults& results, Counts& caught) {
     Names missed;
     for (std::size_t rule = 0; rule < results.size(); ++rule) {
-      usual_caught_[rule] += results[rule] ? 1 : 0;
+      caught[rule] += results[rule] ? 1 : 0;
       if (!results[rule]) missed.push_back(kUsualRules[rule]);
     }
-    return missed.empty() ? "; the usual rules catch it too" : "; missed by " + join(missed);
+    return missed.empty() ? "the usual rules catch it too" : "missed by " + join(missed);
+  }
+
+  std::string score_usual_practice(Worker& worker, const Fault& fault, DType dtype) {
+    worker.stop();
+    std::string text = "; " + score(usual_.catches(worker, fault.op(), dtype), usual_caught_);
+    if (!arguments_.own_cases) return text;
+    worker.stop();
+    return text + "; on kernvet's cases, " +
+           score(usual_.catches_within(worker, fault.op(),
+                                       faults::hunt_settings(fault, dtype, seed_)),
+                 own_caught_);
   }
 
   const FaultsArguments& arguments_;
   std::uint64_t seed_;
   faults::UsualPractice usual_;
   Index tried_ = 0, caught_ = 0;
-  std::array<Index, kUsualRules.size()> usual_caught_{};
+  Counts usual_caught_{}, own_caught_{};
 };
 
 }  // namespace

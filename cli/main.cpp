@@ -69,7 +69,10 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
   command->add_option("--backend", to.backend, kBackendHelp)->capture_default_str();
   CLI::Option* replay =
       command->add_option("--case", to.replay, "Replay a descriptor")->type_name("DESCRIPTOR");
-  command->add_option("--cases", to.cases, "Cases for each op (default: 400; 133 for layer)")
+  command
+      ->add_option(
+          "--cases", to.cases,
+          "Cases for each op (default: enough for every size class and real size in each type)")
       ->type_name("N")
       ->excludes(replay);
   command->add_option("--budget", to.budget, "Draw cases for this long, such as 60s")
@@ -93,9 +96,14 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
       ->add_option("--timeout", to.timeout,
                    "A kernel call that takes longer has hung (default: 60s; 20m with --large)")
       ->type_name("TIME");
-  command
-      ->add_flag("--large", to.large, "Offsets past 2^32, and 131,072 tokens (default: 40 cases)")
-      ->excludes(replay);
+  CLI::Option* large =
+      command
+          ->add_flag("--large", to.large,
+                     "Offsets past 2^32, 131,072 tokens, and the largest models' shapes")
+          ->excludes(replay);
+  command->add_flag("--small", to.small, "No real sizes, for a slow kernel")
+      ->excludes(replay)
+      ->excludes(large);
   command->add_flag("--coverage", to.coverage,
                     "List the pairs of options that were covered and missed");
   command->add_option("--shrink-budget", to.shrink_budget, "Shrink a failure for this long")
@@ -117,6 +125,7 @@ CLI::App* add_verify(CLI::App& app, VerifyArguments& to) {
                    "Case files or .npz archives; or NAME=FILE.npy for each tensor of one case")
       ->required();
   add_overrides(*command, to.overrides);
+  command->add_flag("--sample", to.sample, "Judge a sample of rows and columns, for a large case");
   return command;
 }
 
@@ -147,6 +156,8 @@ CLI::App* add_faults(CLI::App& app, FaultsArguments& to) {
   command->add_option("--seeds", to.seeds, "A fault must be caught on each of this many seeds")
       ->type_name("N");
   command->add_flag("--quick", to.quick, "Neither shrink nor score the usual practice");
+  command->add_flag("--own-cases", to.own_cases, "Also try the usual rules on kernvet's own cases")
+      ->excludes("--quick");
   command->add_flag("--list", to.list, "Only name the faults");
   return command;
 }

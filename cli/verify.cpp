@@ -4,13 +4,14 @@
 
 #include "cli/commands.h"
 #include "properties/core/diagnosis.h"
+#include "properties/core/effort.h"
 #include "properties/core/verdict_text.h"
 #include "reference/spec/error.h"
 
 namespace kernvet::cli {
 namespace {
 
-Exit verify(const std::string& title, const CaseFile& file) {
+Exit verify(const std::string& title, const CaseFile& file, const Sampling& sampling) {
   for (const std::string& warning : file.warnings)
     fmt::print(stderr, "kernvet: {}: {}\n", title, warning);
   const Case& contents = file.contents;
@@ -19,7 +20,13 @@ Exit verify(const std::string& title, const CaseFile& file) {
                join(contents.op->outputs));
     return Exit::nothing_checked;
   }
-  const Verdict verdict = judge(contents);
+  try {
+    refuse_to_judge_if_too_large(contents, sampling, "--sample");
+  } catch (const Unsupported& reason) {
+    fmt::print("NOT CHECKED {}: {}\n", title, reason.what());
+    return Exit::nothing_checked;
+  }
+  const Verdict verdict = judge(contents, sampling);
   const Exit status = !verdict.ok()    ? Exit::failed
                       : verdict.weak() ? Exit::nothing_checked
                                        : Exit::passed;
@@ -31,7 +38,7 @@ Exit verify(const std::string& title, const CaseFile& file) {
   }
   if (const OutputVerdict* failure = verdict.first_failure()) {
     fmt::print("{}", describe_failure(*failure, "  "));
-    fmt::print("{}", describe(diagnose(contents), "  "));
+    fmt::print("{}", describe(diagnose(contents, sampling), "  "));
   }
   return status;
 }
@@ -39,20 +46,21 @@ Exit verify(const std::string& title, const CaseFile& file) {
 }  // namespace
 
 Exit verify_command(const VerifyArguments& arguments) {
+  const Sampling sampling = arguments.sample ? kRequestedSample : Sampling();
   const auto is_array = [](const std::string& argument) {
     std::error_code ignored;
     return argument.ends_with(".npy") ||
            (argument.find('=') != std::string::npos && !std::filesystem::exists(argument, ignored));
   };
   if (std::ranges::any_of(arguments.files, is_array))
-    return verify("the arrays", read_loose_case(arguments.files, arguments.overrides));
+    return verify("the arrays", read_loose_case(arguments.files, arguments.overrides), sampling);
 
   Exit status = Exit::passed;
   std::map<Exit, int> counts;
   for (const std::string& path : arguments.files) {
     Exit own = Exit::bad_usage;
     try {
-      own = verify(path, read_case(path, arguments.overrides));
+      own = verify(path, read_case(path, arguments.overrides), sampling);
     } catch (const InvalidInput& error) {
       fmt::print(stderr, "kernvet: {}\n", error.what());
     }

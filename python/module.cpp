@@ -10,10 +10,13 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "optimized/cpu/layer.h"
 #include "properties/core/case_file.h"
 #include "properties/core/cpu_backend.h"
 #include "properties/core/diagnosis.h"
+#include "properties/core/effort.h"
 #include "properties/core/protocol.h"
 #include "properties/core/tensor_names.h"
 #include "properties/core/verdict_text.h"
@@ -64,20 +67,24 @@ struct Abandoned {
   std::exception_ptr error;
 };
 
-// `kernel(op, tensors, options)` writes the outputs, and returns (status, message, names written).
+// `kernel(op, tensors, options)` writes the outputs, and returns (status, message, names written,
+// notes).
 void serve_python(int socket, const std::string& declaration, const nb::callable& kernel) {
+  std::vector<std::string> last_notes;
   const Kernel call_python = [&](Case& call) {
     const nb::gil_scoped_acquire gil;
     Returned tensors;
     for (const auto& [name, tensor] : call.tensors) add(name, tensor, tensors);
-    std::tuple<std::string, std::string, std::vector<std::string>> reply;
+    std::tuple<std::string, nb::bytes, std::vector<std::string>, std::vector<std::string>> reply;
     try {
       reply = nb::cast<decltype(reply)>(
           kernel(call.op->name, tensors, with_defaults_resolved(call).options.to_json()));
     } catch (const nb::python_error&) {
       throw Abandoned{std::current_exception()};
     }
-    const auto& [status, message, written] = reply;
+    const auto& [status, utf8, written, notes] = reply;
+    const std::string message(utf8.c_str(), utf8.size());
+    last_notes = notes;
     if (status == "unsupported") throw Unsupported(message);
     if (status == "error") throw std::runtime_error(message);
     for (const std::string_view name : call.stored_outputs()) {
@@ -86,7 +93,7 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
   };
   const auto load = [&] {
     const BackendInfo info = decode_greeting(declaration);
-    Backend backend{info};
+    Backend backend{.info = info, .notes = [&] { return last_notes; }};
     backend.info.ops.clear();
     for (const std::string& op : info.ops) backend.add(op, call_python, info.support.at(op));
     return backend;
@@ -103,14 +110,29 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
   }
 }
 
-// Empty if the outputs pass.
-std::string complaint_about(const Case& call) {
-  if (call.stored_outputs().empty()) return "nothing was checked: no output is given";
-  const Verdict verdict = judge(call);
-  if (verdict.ok())
-    return verdict.weak() ? "nothing was checked: outputs of all zeros would pass too" : "";
-  return std::string(call.op->name) + " is wrong\n" + describe_failures(verdict, "  ") +
-         describe(diagnose(call), "  ");
+// What fails, and otherwise what the caller should know. `nones` are the outputs given as None.
+std::pair<std::string, std::string> complaint_about(const Case& call,
+                                                    const std::vector<std::string>& nones,
+                                                    const Sampling& sampling) {
+  for (const OutputSlot& slot : call.op->plan(call)) {
+    if (slot.name.starts_with("d_") && std::ranges::count(nones, slot.name) > 0)
+      return {
+          slot.name +
+              " is None, though d_out is given: did backward run? Leave it out to judge the rest",
+          ""};
+  }
+  if (call.stored_outputs().empty()) return {"nothing was checked: no output is given", ""};
+  refuse_to_judge_if_too_large(call, sampling, "sample=True");
+  const Verdict verdict = judge(call, sampling);
+  if (!verdict.ok()) {
+    return {std::string(call.op->name) + " is wrong\n" + describe_failures(verdict, "  ") +
+                describe(diagnose(call, sampling), "  "),
+            ""};
+  }
+  if (verdict.weak()) return {"nothing was checked: " + verdict.weakness(), ""};
+  return {"", verdict.telling()
+                  ? ""
+                  : "this case shows little: its exact outputs are all zeros, or empty"};
 }
 
 }  // namespace
@@ -150,11 +172,14 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
       add(name, expected.value, results);
     return results;
   });
-  module.def("complaint", [](Text op, const Given& tensors, Text options) {
+  module.def("complaint", [](Text op, const Given& tensors, Text options,
+                             const std::vector<std::string>& nones, bool sample) {
     Case call = case_of(op, tensors, options);
-    for (auto& [name, tensor] : call.tensors) tensor = Tensor::dense_copy(tensor);
+    for (auto& [name, tensor] : call.tensors) {
+      if (!tensor.is_dense() || tensor.elements() == 0) tensor = Tensor::dense_copy(tensor);
+    }
     const nb::gil_scoped_release released;
-    return complaint_about(call);
+    return complaint_about(call, nones, sample ? kRequestedSample : Sampling());
   });
   module.def("save", [](Text path, Text op, const Given& tensors, Text options) {
     write_case(path, case_of(op, tensors, options));

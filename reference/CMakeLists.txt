@@ -5,7 +5,7 @@ kernvet_library(reference
     attention.cpp attention_allowance.cpp attention_block.cpp attention_place.cpp
     attention_terms.cpp
     matrix.cpp number_format.cpp ordered_product.cpp parallel.cpp philox.cpp precision.cpp rounding_model.cpp
-    scaling.cpp
+    long_sums.cpp piece.cpp scaling.cpp term_sizes.cpp
     layer.cpp layer_allowance.cpp linear.cpp linear_allowance.cpp quantize.cpp rmsnorm.cpp
     rmsnorm_allowance.cpp rope.cpp rope_allowance.cpp scaled_matmul.cpp swiglu.cpp
     swiglu_allowance.cpp

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "reference/expected.h"
+#include "reference/piece.h"
 #include "reference/precision.h"
 #include "reference/spec/attention.h"
 
@@ -13,6 +14,21 @@ namespace kernvet::reference {
 // for those whose d_out is not zero. The others' drift is infinite. Gradients are always whole.
 Expectations attention(const AttentionArgs& args, const Precision& precision = float64_precision(),
                        Index sample_rows = 0);
+
+// The part of the outputs to work out.
+struct AttentionSelection {
+  Indices sequences, heads;              // with d_out, a head brings the rest of its group
+  std::function<Indices(Index b)> rows;  // those whose d_out is not zero come too
+  std::function<Indices(Index b)> keys;  // of d_k and d_v
+  // d_bias and d_sinks, which are right only if every sequence and head is chosen.
+  bool shared_gradients = true;
+
+  // Everything, or what `sample_rows` asks for. It refers to the problem.
+  static AttentionSelection of(const AttentionProblem& problem, Index sample_rows = 0);
+};
+
+void attention_pieces(const AttentionProblem& problem, const Precision& precision,
+                      const AttentionSelection& selection, const PieceVisitor& visit);
 
 // Bool, in the full shape that bias broadcasts to.
 Tensor attention_visible(const AttentionArgs& args);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reference/long_sums.h"
 #include "reference/number_format.h"
 
 namespace kernvet::reference {
@@ -21,10 +22,11 @@ double exp_error(double p, double log_p, double error) {
   return std::exp(std::min(log_p + error, 0.0));
 }
 
-Matrix scaled_dots_error(const AttentionBlock& x, const AttentionForward& f,
-                         const Precision& precision) {
-  const Matrix squares = product_nt(x.q.square(), x.k.square());
-  Matrix error = product_error(precision, f.dots, squares, x.q.cols()).bound();
+// `squares` is of the terms of q kᵀ, and `summing` the error of adding them up.
+Matrix scaled_dots_error(const AttentionBlock& x, const AttentionForward& f, const Matrix& squares,
+                         const Matrix& summing, const Precision& precision) {
+  Matrix error = summing;
+  if (precision.tf32) error += term_rounding(precision.operand_roundoff(), f.dots, squares).bound();
   if (precision.rounds_scaled_q) {
     error += term_rounding(precision.intermediate_roundoff(), f.dots, squares).bound();
     error += down(row_sums(x.k.abs()).transpose(), x.q.rows()) *
@@ -51,42 +53,63 @@ Matrix score_error(const AttentionBlock& x, const AttentionForward& f, const Mat
 
 // Weights round alike if they are nearly equal, if a few dominate, or if dropout's one factor is
 // rounded with them.
-Index varied_rows(const AttentionBlock& x, const AttentionForward& f) {
-  if ((x.dropout != 1).any()) return 0;
+Column varied_rows(const AttentionBlock& x, const AttentionForward& f) {
+  if ((x.dropout != 1).any()) return Column::Zero(f.p.rows());
   const Column mean = row_sums(f.p * f.capped);
   const Column spread = row_sums(f.p * (f.capped - across(mean, f.p.cols())).square());
   return (spread >= 0.1 && row_sums(f.p.square()) <= 0.5 && row_sums(f.p * f.cap_slope) >= 0.5)
-      .count();
+      .cast<double>();
 }
 
 // The error of delta = d_out · out, apart from the relative error that is common to all of `out`.
 // It covers kernels that take delta from the saved `out`, and those that take it as Σ p · d_p.
 Error delta_error(const AttentionBlock& x, const AttentionForward& f, const AttentionBackward& g,
                   const ForwardErrors& e, const Matrix& d_p_error, const Precision& precision) {
-  const double u = precision.roundoff(), u_weight = weight_roundoff(precision);
+  const double u_weight = weight_roundoff(precision);
   const Matrix saved_out = precision.saved_roundoff() * f.out.abs() + e.out_summing;
   const Matrix out_underflow =
       f.out.abs().min(std::max(smallest_step(precision.saved), precision.underflow()));
   const Column by_key = row_sums((f.p * g.d_p).square());
-  const Column by_channel = row_sums((x.d_out * f.out).square());
+
   return {(row_sums((x.d_out * saved_out).square()) + u_weight * u_weight * by_key) / 3,
           row_sums((e.p + f.p.min(precision.underflow())) * g.d_p.abs() + f.p * d_p_error) +
               row_sums(x.d_out.abs() * out_underflow) + e.weights * g.delta.abs() +
-              Column(summation_drift(u, g.delta, by_key, e.keys)) +
-              Column(summation_drift(u, g.delta, by_channel, x.v.cols()))};
+              row_sum_error(f.p * g.d_p, precision.of_products()) +
+              row_sum_error(x.d_out * f.out, precision.of_products())};
 }
 
 // A share of Σ_i weight_ij · other_ic over this block's rows, whose weights are off by
 // `weight_error` and then rounded.
-Share share_over_rows(const Matrix& total, const Matrix& weights, const Matrix& weight_error,
-                      double rounding_variance, double common_rounding, const Matrix& other,
-                      const Matrix& visible) {
+Share share_over_rows(const AttentionBlock& x, const Matrix& total, const Matrix& all_weights,
+                      const Matrix& weight_error, double rounding_variance, double common_rounding,
+                      const Matrix& other) {
+  const Indices& keys = x.gradient_keys;
+  const Matrix weights = columns_of(all_weights, keys).transpose();
   Share share{.total = total,
-              .squares = product_tn(weights.square(), other.square()),
-              .terms = across(column_sums(visible).transpose(), other.cols()),
-              .lined_up = common_rounding * total};
-  share.error = {rounding_variance * share.squares, product_tn(weight_error, other.abs())};
+              .squares = product(weights.square(), other.square()),
+              .terms = across(columns_of(column_sums(x.visible), keys).transpose(), other.cols()),
+              .lined_up = common_rounding * total,
+              .alternating = product(weights, other * across(x.parity, other.cols()))};
+  share.error = {rounding_variance * share.squares,
+                 product_tn(columns_of(weight_error, keys), other.abs())};
   return share;
+}
+
+// A row's share of d_sinks passes through three roundings to the operand type: of P, of the saved
+// `out` and of the sink's own weight. Over varied rows they are independent, so a block can line up
+// only as far as kDeviations of its own sum. Blocks may repeat, so those do add up in full.
+Column share_that_lines_up(const AttentionForward& f, const ForwardErrors& e,
+                           const Precision& precision) {
+  const double u = unit_roundoff(precision.saved);
+  const Column of_channels = repeats_in_rows(f.out.transpose(), u);
+  const double repeats = std::max(repeats_in_rows(f.p_sink.transpose(), u)(0),
+                                  row_sums(of_channels.transpose())(0) / of_channels.size());
+  const Column weights = e.varied * f.p_sink;
+  const double total = row_sums(weights.transpose())(0);
+  const double norm = std::sqrt(row_sums(weights.square().transpose())(0));
+  if (!(total > 0)) return Column::Ones(weights.size());
+  // Three uniform errors have the deviation of one whole error, which is a third of their bound.
+  return 1 - e.varied * (1 - std::min(kDeviations / 3 * std::sqrt(repeats) * norm / total, 1.0));
 }
 
 }  // namespace
@@ -98,7 +121,9 @@ ForwardErrors forward_errors(const AttentionBlock& x, const AttentionForward& f,
   const Column lse = finite_or_zero(f.lse);
   ForwardErrors e;
   e.keys = row_sums(x.visible);
-  e.scaled_dots = scaled_dots_error(x, f, precision);
+  const Accumulator accumulator = precision.of_products();
+  const Sums dots = sums_of_product(x.q, transposed(x.k), accumulator);
+  e.scaled_dots = scaled_dots_error(x, f, dots.squares, dots.error.bound(), precision);
 
   // exp's argument: a score less the row's maximum, either of which may be scaled to base 2 first.
   const Column exp_row = 2 * u * (lse.abs() + 2) + precision.exp_error;
@@ -117,16 +142,35 @@ ForwardErrors forward_errors(const AttentionBlock& x, const AttentionForward& f,
 
   // Where exponents are off by more than 1, p's error levels off and that of lse does not.
   e.weights = (row_sums(e.p) + e.p_sink).max(row_sums(f.p * exponent));
-  e.summing =
-      summation_drift(u, Column::Ones(m), row_sums(f.p.square()) + f.p_sink.square(), e.keys + 1);
+  Matrix weights(m, n + 1);
+  weights << f.p, f.p_sink;
+  e.summing = row_sum_error(weights, accumulator);
   e.lse = Error::drift_only(e.weights + e.summing + 2 * u * lse.abs() + precision.step_roundoff());
 
-  const Matrix squares = product((f.p * x.dropout).square(), x.v.square());
-  e.out_summing = summation_drift(u, f.out, squares, across(e.keys, width));
-  e.varied_rows = varied_rows(x, f);
-  e.out = term_rounding(weight_roundoff(precision) + precision.step_roundoff(), f.out, squares);
-  e.out.drift += product((e.p + f.p.min(precision.underflow())) * x.dropout, x.v.abs()) +
-                 across(e.weights + e.summing + 3 * u, width) * f.out.abs() + e.out_summing;
+  const Sums out = sums_of_product(f.p * x.dropout, as_is(x.v), accumulator, e.keys);
+  e.out_summing = out.error.bound();
+  e.varied = varied_rows(x, f);
+  e.out = term_rounding(weight_roundoff(precision) + precision.step_roundoff(), f.out, out.squares);
+  e.out += out.error;
+  e.out.drift += across(e.weights + e.summing + 3 * u, width) * f.out.abs();
+
+  const Matrix underflow = f.p.min(precision.underflow());
+  if (!is_examined(accumulator, n)) {
+    e.out.drift += product((e.p + underflow) * x.dropout, as_is(x.v).magnitudes());
+    return e;
+  }
+  // Adding up q·k errs differently for each key, and so does the subtraction of the row's maximum.
+  // The rounding of a scaled q is common to the row, and that of a maximum to a whole tile.
+  const Matrix shared_dots =
+      scaled_dots_error(x, f, dots.squares, 2 * u * dots.squares.sqrt(), precision);
+  const Matrix shared_exponent =
+      score_error(x, f, shared_dots, precision) + 2 * u * f.s.abs() + precision.exp_error;
+  e.p_shared = (x.visible > 0).select(e.p * (shared_exponent / exponent).min(1), 0);
+  e.repeats = repeats_in_rows(f.dots * x.visible, u)
+                  .max(repeats_in_rows((x.visible > 0).select(f.s, 0), u));
+  e.out += carried_error((e.p + underflow) * x.dropout, (e.p_shared + underflow) * x.dropout,
+                         e.repeats, as_is(x.v));
+  e.out.drift += across(exp_row, width) * (out.magnitude + out.squares.sqrt());
   return e;
 }
 
@@ -146,10 +190,15 @@ BackwardErrors backward_errors(const AttentionBlock& x, const AttentionForward& 
   const double u_ds = weight_roundoff(precision) + 2 * u_step + 3 * u;
   const double ds_variance = (u_p * u_p + u_ds * u_ds) / 3, ds_common = u_p + u_ds;
 
-  const Matrix d_p_squares = product_nt(x.d_out.square(), x.v.square());
-  const Matrix d_p_error =
-      x.dropout * product_error(precision, g.d_weights, d_p_squares, x.v.cols()).bound() +
-      2 * (u + u_step) * g.d_p.abs();
+  const Accumulator accumulator = precision.of_products();
+  const Sums d_weights = sums_of_product(x.d_out, transposed(x.v), accumulator);
+  const Matrix d_p_summing = x.dropout * d_weights.error.bound();
+  Matrix d_p_error = d_p_summing + 2 * (u + u_step) * g.d_p.abs();
+  if (precision.tf32) {
+    d_p_error +=
+        x.dropout *
+        term_rounding(precision.operand_roundoff(), g.d_weights, d_weights.squares).bound();
+  }
 
   // An error in delta is shared by a whole row of dS, so it is carried apart from the others.
   const Error delta = delta_error(x, f, g, e, d_p_error, precision);
@@ -173,23 +222,36 @@ BackwardErrors backward_errors(const AttentionBlock& x, const AttentionForward& 
 
   BackwardErrors result;
   const Index width = x.q.cols();
-  const Matrix d_q_squares = product(g.d_dots.square(), x.k.square());
+  const Sums d_q = sums_of_product(g.d_dots, as_is(x.k), accumulator, e.keys);
   const Matrix d_q_by_delta = product(by_delta, x.k).abs();
-  result.d_q = {ds_variance * d_q_squares + across(delta_variance, width) * d_q_by_delta.square(),
-                product(d_dots_error, x.k.abs()) + ds_common * g.d_q.abs() +
-                    across(delta_drift + delta_common.abs(), width) * d_q_by_delta +
-                    summation_drift(u, g.d_q, d_q_squares, across(e.keys, width))};
+  result.d_q = {
+      ds_variance * d_q.squares + across(delta_variance, width) * d_q_by_delta.square(),
+      ds_common * g.d_q.abs() + across(delta_drift + delta_common.abs(), width) * d_q_by_delta};
+  result.d_q += d_q.error;
+  if (is_examined(accumulator, n)) {
+    // As in forward, some of dS's error differs from key to key. That of lse scales the whole row.
+    const Matrix by_key =
+        (e.p - e.p_shared + f.p * across(from_lse, n)) * (g.d_p - across(g.delta, n)).abs() +
+        f.p * d_p_summing;
+    const Column repeats = e.repeats.max(repeats_in_rows(g.d_weights * x.visible, u));
+    result.d_q += carried_error(d_dots_error, (d_dots_error - scale * f.cap_slope * by_key).max(0),
+                                repeats, as_is(x.k));
+    result.d_q.drift += across(from_lse, width) * g.d_q.abs();
+  } else {
+    result.d_q.drift += product(d_dots_error, as_is(x.k).magnitudes());
+  }
 
-  result.d_v = share_over_rows(g.d_v, f.p * x.dropout, p_error * x.dropout, u_p * u_p / 3, u_p,
-                               x.d_out, x.visible);
+  result.d_v =
+      share_over_rows(x, g.d_v, f.p * x.dropout, p_error * x.dropout, u_p * u_p / 3, u_p, x.d_out);
   result.d_k =
-      share_over_rows(g.d_k, g.d_dots, d_dots_error + by_delta.abs() * across(delta_drift, n),
-                      ds_variance, 0, x.q, x.visible);
+      share_over_rows(x, g.d_k, g.d_dots, d_dots_error + by_delta.abs() * across(delta_drift, n),
+                      ds_variance, 0, x.q);
+  const Matrix chosen_by_delta = columns_of(by_delta, x.gradient_keys).transpose();
   result.d_k.error.variance +=
-      product_tn(by_delta.square() * across(variance_by_row, n), x.q.square());
+      product(chosen_by_delta.square(), x.q.square() * across(variance_by_row, width));
   result.d_k.error.drift += ds_common * g.d_k.abs();
 
-  result.d_k.lined_up += product_tn(by_delta * across(delta_common, n), x.q);
+  result.d_k.lined_up += product(chosen_by_delta, x.q * across(delta_common, width));
 
   if (sums.has_bias) {
     result.d_bias = {.total = g.d_s,
@@ -204,6 +266,10 @@ BackwardErrors backward_errors(const AttentionBlock& x, const AttentionForward& 
     result.d_bias.error.drift += d_s_error + f.p * across(delta_drift, n) + g.d_s.abs().min(tiny);
   }
 
+  if (!sums.has_sinks) return result;
+  const double averaged_out = precision.saved_roundoff() + 2 * precision.intermediate_roundoff();
+  const Column lined_up = delta_common + u_p * g.delta -
+                          (1 - share_that_lines_up(f, e, precision)) * averaged_out * g.delta;
   const Column p_sink_error = e.p_sink + (f.p_sink + e.p_sink) * from_lse + f.p_sink.min(tiny);
   result.d_sink = {
       .total = g.d_sink,
@@ -211,7 +277,7 @@ BackwardErrors backward_errors(const AttentionBlock& x, const AttentionForward& 
       .terms = Column::Ones(g.d_sink.size()),
       .error = {f.p_sink.square() * variance_by_row + (u_p * g.d_sink).square() / 3,
                 p_sink_error * g.delta.abs() + (f.p_sink + p_sink_error) * delta_drift},
-      .lined_up = f.p_sink * (delta_common + u_p * g.delta)};
+      .lined_up = f.p_sink * lined_up};
   return result;
 }
 

@@ -15,13 +15,18 @@ struct ForwardErrors {
   Column summing;      // [m] the relative error of adding the denominator up
   Matrix out_summing;  // [m,Dv] the error of adding `out` up
   Error out, lse;
-  Index varied_rows = 0;  // whose weights round independently
+  Column varied;  // [m] 1 where the row's weights round independently, else 0
+  // Where the sum over keys is examined (long_sums.h): the part of `p` that can line up along a
+  // row, and how many of a row's scores are alike.
+  Matrix p_shared;
+  Column repeats;
 };
 
 // How the sums that span several blocks are laid out.
 struct GradientSums {
   bool has_bias = false;
   bool bias_spans_keys = false;  // one element of bias serves a whole row
+  bool has_sinks = false;
 };
 
 struct BackwardErrors {

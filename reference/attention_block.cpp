@@ -42,14 +42,14 @@ AttentionForward forward(const AttentionBlock& x) {
 // d_sink = -p_sink · delta
 AttentionBackward backward(const AttentionBlock& x, const AttentionForward& f) {
   AttentionBackward g;
-  g.d_v = product_tn(f.p * x.dropout, x.d_out);
+  g.d_v = product_tn(columns_of(f.p * x.dropout, x.gradient_keys), x.d_out);
   g.d_weights = product_nt(x.d_out, x.v);
   g.d_p = g.d_weights * x.dropout;
   g.delta = row_sums(f.p * g.d_p);
   g.d_s = f.p * (g.d_p - across(g.delta, x.k.rows()));
   g.d_dots = g.d_s * f.cap_slope * x.scale;
   g.d_q = product(g.d_dots, x.k);
-  g.d_k = product_tn(g.d_dots, x.q);
+  g.d_k = product_tn(columns_of(g.d_dots, x.gradient_keys), x.q);
   g.d_sink = -f.p_sink * g.delta;
   return g;
 }

@@ -8,14 +8,16 @@
 namespace kernvet::reference {
 
 struct AttentionBlock {
-  Matrix q;        // [m,D]
-  Matrix k;        // [n,D]
-  Matrix v;        // [n,Dv]
-  Matrix d_out;    // [m,Dv]
-  Matrix visible;  // [m,n] 1 or 0
-  Matrix bias;     // [m,n] 0 where hidden
-  Matrix alibi;    // [m,n] slope * distance
-  Matrix dropout;  // [m,n] keep / (1 - dropout_p)
+  Matrix q;               // [m,D]
+  Matrix k;               // [n,D]
+  Matrix v;               // [n,Dv]
+  Matrix d_out;           // [m,Dv]
+  Matrix visible;         // [m,n] 1 or 0
+  Matrix bias;            // [m,n] 0 where hidden
+  Matrix alibi;           // [m,n] slope * distance
+  Matrix dropout;         // [m,n] keep / (1 - dropout_p)
+  Column parity;          // [m] 1 for an even row of the sequence, -1 for an odd one
+  Indices gradient_keys;  // the c of the n keys whose d_k and d_v are wanted
   double scale = 1;
   double softcap = 0;
   double sink = -kInfinity;
@@ -39,8 +41,8 @@ struct AttentionBackward {
   Matrix d_s;        // [m,n] this block's terms of d_bias
   Matrix d_dots;     // [m,n]
   Matrix d_q;        // [m,D]
-  Matrix d_k;        // [n,D] this block's share
-  Matrix d_v;        // [n,Dv] this block's share
+  Matrix d_k;        // [c,D] this block's share
+  Matrix d_v;        // [c,Dv] this block's share
   Column d_sink;     // [m] this block's terms
 };
 

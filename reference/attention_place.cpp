@@ -21,8 +21,8 @@ bool in_window(const AttentionOptions& options, Index diagonal, Index j) {
 // Windows move one key a row, so the nearest row decides.
 Place with_keys(Place place) {
   const auto in_some_window = [&](Index j) {
-    const Index nearest = std::clamp(j, place.diagonal(place.first_row),
-                                     place.diagonal(place.first_row + place.rows - 1));
+    const Index nearest =
+        std::clamp(j, place.diagonal(place.rows.front()), place.diagonal(place.rows.back()));
     return in_window(place.problem.args.options, nearest, j);
   };
   Index first = 0, end = place.sequence.used_keys;
@@ -33,25 +33,28 @@ Place with_keys(Place place) {
   return place;
 }
 
-std::vector<Place> blocks_of(const AttentionProblem& problem, Index b, Index h) {
+Index rows_of_block(Index keys) {
+  return std::clamp<Index>(kMostScores / (keys + 1), 1, kMostRows);
+}
+
+std::vector<Place> blocks_of(const AttentionProblem& problem, Index b, Index h,
+                             const Indices& rows) {
   const Sequence sequence = problem.sequence(b);
-  const Index rows = std::clamp<Index>(kMostScores / (sequence.used_keys + 1), 1, kMostRows);
   std::vector<Place> blocks;
-  for (Index row = 0; row < sequence.queries; row += rows) {
-    blocks.push_back({problem, b, h, sequence, row, std::min(rows, sequence.queries - row)});
-  }
+  for (Indices& run : runs_of(rows, rows_of_block(sequence.used_keys)))
+    blocks.push_back({problem, b, h, sequence, std::move(run)});
   return blocks;
 }
 
 Matrix keep_flags(const Place& place) {
   const AttentionArgs& args = place.problem.args;
-  if (args.keep) return (load(place.of_scores(args.keep)) != 0).cast<double>();
+  if (args.keep) return (load(place.of_scores(args.keep), place.rows) != 0).cast<double>();
   const AttentionOptions& options = args.options;
   const std::uint64_t stream = options.offset + place.b * place.problem.query_heads + place.h;
-  Matrix keep = Matrix::Ones(place.rows, place.keys);
-  for (Index i = 0; i < place.rows && options.dropout_p > 0; ++i) {
+  Matrix keep = Matrix::Ones(std::ssize(place.rows), place.keys);
+  for (Index i = 0; i < keep.rows() && options.dropout_p > 0; ++i) {
     for (Index j = 0; j < place.keys; ++j) {
-      const bool kept = dropout_keeps(options.dropout_p, options.seed, stream, place.first_row + i,
+      const bool kept = dropout_keeps(options.dropout_p, options.seed, stream, place.rows[i],
                                       place.first_key + j);
       keep(i, j) = kept ? 1 : 0;
     }
@@ -62,23 +65,27 @@ Matrix keep_flags(const Place& place) {
 AttentionBlock load_block(const Place& place) {
   const AttentionProblem& problem = place.problem;
   const AttentionArgs& args = problem.args;
-  const Index m = place.rows, n = place.keys, kv_head = place.kv_head();
+  const Index m = std::ssize(place.rows), n = place.keys, kv_head = place.kv_head();
   AttentionBlock x{.scale = problem.scale, .softcap = args.options.softcap};
-  x.q =
-      load(place.of_queries(args.q)) * place.of_head(args.q_scale, problem.query_heads, place.h, 1);
-  x.k = load(place.of_keys(args.k)) * place.of_head(args.k_scale, problem.kv_heads, kv_head, 1);
-  x.v = load(place.of_keys(args.v)) * place.of_head(args.v_scale, problem.kv_heads, kv_head, 1);
-  if (args.d_out) x.d_out = load(place.of_queries(args.d_out));
+  x.q = load(place.of_queries(args.q), place.rows) *
+        place.of_head(args.q_scale, problem.query_heads, place.h, 1);
+  x.k = load(place.of_keys(args.k));
+  x.v = load(place.of_keys(args.v));
+  if (args.k_scale) x.k *= place.of_head(args.k_scale, problem.kv_heads, kv_head, 1);
+  if (args.v_scale) x.v *= place.of_head(args.v_scale, problem.kv_heads, kv_head, 1);
+  if (args.d_out) x.d_out = load(place.of_queries(args.d_out), place.rows);
   x.sink = place.of_head(args.sinks, problem.query_heads, place.h, -kInfinity);
   x.dropout = keep_flags(place) / (1 - args.options.dropout_p);
 
-  const Matrix mask = args.mask ? load(place.of_scores(args.mask)) : Matrix::Ones(m, n);
+  const Matrix mask = args.mask ? load(place.of_scores(args.mask), place.rows) : Matrix::Ones(m, n);
   const double slope = place.of_head(args.alibi_slopes, problem.query_heads, place.h, 0);
-  x.bias = args.bias ? load(place.of_scores(args.bias)) : Matrix::Zero(m, n);
+  x.bias = args.bias ? load(place.of_scores(args.bias), place.rows) : Matrix::Zero(m, n);
   x.visible.resize(m, n);
   x.alibi.resize(m, n);
+  x.parity.resize(m);
   for (Index i = 0; i < m; ++i) {
-    const Index diagonal = place.diagonal(place.first_row + i);
+    x.parity(i) = place.rows[i] % 2 == 0 ? 1 : -1;
+    const Index diagonal = place.diagonal(place.rows[i]);
     for (Index j = 0; j < n; ++j) {
       const Index key = place.first_key + j;
       const bool visible =

@@ -7,22 +7,21 @@
 
 namespace kernvet::reference {
 
-// Query rows [first_row, +rows) and keys [first_key, +keys) of head h in sequence b.
+// Some query rows, in order, and keys [first_key, +keys) of head h in sequence b.
 struct Place {
   const AttentionProblem& problem;
   Index b, h;
   Sequence sequence;
-  Index first_row = 0, rows = 0, first_key = 0, keys = 0;
+  Indices rows;
+  Index first_key = 0, keys = 0;
 
   Index kv_head() const { return h / problem.group(); }
+  // These hold every query of the sequence, for `rows` to index.
   TensorView own_rows(const TensorView& bhs) const {
-    return bhs.at(0, b).at(0, h).slice(0, sequence.first_query + first_row, rows);
+    return bhs.at(0, b).at(0, h).slice(0, sequence.first_query, sequence.queries);
   }
   TensorView of_queries(const TensorView& like_q) const {
     return own_rows(problem.by_head(like_q));
-  }
-  TensorView of_rows(const TensorView& like_lse) const {
-    return own_rows(problem.by_row(like_lse));
   }
   TensorView of_scores(const TensorView& like_bias) const {
     return own_rows(problem.by_score(like_bias)).slice(1, first_key, keys);
@@ -43,8 +42,11 @@ struct Place {
   }
 };
 
-// A head's query rows, block by block, with no keys yet.
-std::vector<Place> blocks_of(const AttentionProblem& problem, Index b, Index h);
+// The most rows of a block, in a sequence of this many keys.
+Index rows_of_block(Index keys);
+// These query rows of a head, block by block, with no keys yet.
+std::vector<Place> blocks_of(const AttentionProblem& problem, Index b, Index h,
+                             const Indices& rows);
 
 // With the keys that some row's window holds.
 Place with_keys(Place place);

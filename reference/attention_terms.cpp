@@ -25,7 +25,7 @@ Element locate(const AttentionProblem& problem, const Shape& at, bool of_keys) {
 // Online softmax holds the sum relative to the largest weight so far, and two passes to the
 // largest.
 Terms terms_of_out(const AttentionProblem& problem, const Element& at) {
-  const Place place = with_keys({problem, at.b, at.head, problem.sequence(at.b), at.row, 1});
+  const Place place = with_keys({problem, at.b, at.head, problem.sequence(at.b), {at.row}});
   const AttentionBlock x = load_block(place);
   const AttentionForward f = forward(x);
   Terms terms{.values = std::vector<double>(place.first_key)};
@@ -50,7 +50,8 @@ void add_key_terms(const AttentionProblem& problem, bool of_d_k,
     if (of_d_k && problem.scale != 0) terms[n].factors.push_back({1 / problem.scale});
   }
   for (Index h = any.head * problem.group(); h < (any.head + 1) * problem.group(); ++h) {
-    for (const Place& rows : blocks_of(problem, any.b, h)) {
+    for (const Place& rows :
+         blocks_of(problem, any.b, h, indices_below(problem.sequence(any.b).queries))) {
       const Place place = with_keys(rows);
       const AttentionBlock x = load_block(place);
       const AttentionForward f = forward(x);
@@ -58,7 +59,7 @@ void add_key_terms(const AttentionProblem& problem, bool of_d_k,
       const Matrix& other = of_d_k ? x.q : x.d_out;
       for (const std::size_t n : chosen) {
         const Index j = elements[n].row - place.first_key;
-        for (Index i = 0; i < place.rows; ++i) {
+        for (Index i = 0; i < weights.rows(); ++i) {
           terms[n].values.push_back(
               j >= 0 && j < place.keys ? weights(i, j) * other(i, elements[n].channel) : 0);
         }

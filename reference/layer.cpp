@@ -48,14 +48,15 @@ class Pass {
     const Tensor k = stage("k", rotated(project("k", ln1_out, w.wk, w.bk)["out"]), stored.k);
     const Tensor v = stage("v", project("v", ln1_out, w.wv, w.bv)["out"], stored.v);
     const Tensor attn_out = stage("attn_out", attend(q, k, v)["out"], stored.attn_out);
-    const Tensor residual1 = stage(
-        "residual1", add(args_.input, project("o", attn_out, w.wo, w.bo)["out"]), stored.residual1);
+    const Residual middle = residual("residual1", args_.input,
+                                     project("o", attn_out, w.wo, w.bo)["out"], stored.residual1);
+    const Tensor& residual1 = middle.rounded;
     const Tensor ln2_out =
         stage("ln2_out", norm("ln2", residual1, w.ln2_gamma)["out"], stored.ln2_out);
     const Tensor fc1_out =
         stage("fc1_out", project("1", ln2_out, w.w1, w.b1)["out"], stored.fc1_out);
     const Tensor swiglu_out = stage("swiglu_out", activate(fc1_out)["out"], stored.swiglu_out);
-    results_["out"] = add(residual1, project("2", swiglu_out, w.w2, w.b2)["out"]);
+    results_["out"] = plus(middle, project("2", swiglu_out, w.w2, w.b2)["out"], precision_);
     if (!args_.d_out) return results_;
 
     const LayerStages& d = args_.stage_gradients;
@@ -66,9 +67,10 @@ class Pass {
         stage("d_fc1_out", side_by_side(halves["d_gate"], halves["d_up"]), d.fc1_out);
     const Tensor d_ln2_out =
         stage("d_ln2_out", project("1", ln2_out, w.w1, w.b1, d_fc1_out)["d_x"], d.ln2_out);
-    const Tensor d_residual1 =
-        stage("d_residual1",
-              add(args_.d_out, norm("ln2", residual1, w.ln2_gamma, d_ln2_out)["d_x"]), d.residual1);
+    const Residual d_middle =
+        residual("d_residual1", args_.d_out, norm("ln2", residual1, w.ln2_gamma, d_ln2_out)["d_x"],
+                 d.residual1);
+    const Tensor& d_residual1 = d_middle.rounded;
     const Tensor d_attn_out =
         stage("d_attn_out", project("o", attn_out, w.wo, w.bo, d_residual1)["d_x"], d.attn_out);
     Expectations heads = attend(q, k, v, d_attn_out);
@@ -79,7 +81,8 @@ class Pass {
     sum = add(hidden(sum), project("k", ln1_out, w.wk, w.bk, d_k)["d_x"]);
     sum = add(hidden(sum), project("v", ln1_out, w.wv, w.bv, d_v)["d_x"]);
     const Tensor d_ln1_out = stage("d_ln1_out", sum, d.ln1_out);
-    results_["d_input"] = add(d_residual1, norm("ln1", args_.input, w.ln1_gamma, d_ln1_out)["d_x"]);
+    results_["d_input"] =
+        plus(d_middle, norm("ln1", args_.input, w.ln1_gamma, d_ln1_out)["d_x"], precision_);
     return results_;
   }
 
@@ -88,6 +91,11 @@ class Pass {
     results_[name] = expected;
     return noise_.carry(expected, stored);
   }
+  Residual residual(const std::string& name, const TensorView& base, const Expected& branch,
+                    const TensorView& stored) {
+    return noise_.carry(base, branch, results_[name] = add(base, branch), stored);
+  }
+
   // An intermediate that has no name.
   Tensor hidden(const Expected& expected) { return noise_.carry(expected, {}); }
   Expected add(const TensorView& a, const Expected& b) const { return plus(a, b, precision_); }
@@ -105,7 +113,8 @@ class Pass {
   Expectations project(const std::string& name, const TensorView& x, const TensorView& weight,
                        const TensorView& bias, const TensorView& d_out = {}) {
     const Index inputs = x.shape[-1], outputs = weight.elements() / inputs;
-    const Tensor matrix = reshaped(Tensor::dense_copy(weight), {outputs, inputs});
+    const Tensor dense = weight.is_dense() ? Tensor{weight} : Tensor::dense_copy(weight);
+    const Tensor matrix = reshaped(dense, {outputs, inputs});
     const Tensor row = bias ? reshaped(Tensor::dense_copy(bias), {outputs}) : Tensor();
     Expectations e = linear({.x = x, .weight = matrix, .bias = row, .d_out = d_out}, precision_);
     if (d_out) results_["d_w" + name] = reshaped(e["d_weight"], weight.shape);
@@ -172,6 +181,12 @@ Expectations layer(const LayerArgs& args, const Precision& precision) {
   const LayerProblem problem = validate(args);
   return with_spread(precision,
                      [&](Noise& noise) { return Pass(args, problem, precision, noise).run(); });
+}
+
+Expectations layer_values(const LayerArgs& args) {
+  const Precision precision = float64_precision();
+  Noise none(precision, 0);
+  return Pass(args, validate(args), precision, none).run();
 }
 
 }  // namespace kernvet::reference

@@ -10,4 +10,7 @@ namespace kernvet::reference {
 // is read: the stages after it start from it, so that only the one at fault is wrong.
 Expectations layer(const LayerArgs& args, const Precision& precision = float64_precision());
 
+// The same values without the reruns, so each allowance covers only its own stage's roundings.
+Expectations layer_values(const LayerArgs& args);
+
 }  // namespace kernvet::reference

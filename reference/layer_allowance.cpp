@@ -48,6 +48,13 @@ Tensor Noise::carry(const Expected& expected, const TensorView& stored) {
   return carried;
 }
 
+Residual Noise::carry(const TensorView& base, const Expected& branch, const Expected& sum,
+                      const TensorView& stored) {
+  if (stored) return {carry(sum, stored), converted(stored, DType::f64)};
+  const Tensor skip = tensor_of(base.shape, load(base) + load(carry(branch, {})));
+  return {carry(sum, skip), skip};
+}
+
 Expectations with_spread(const Precision& precision,
                          const std::function<Expectations(Noise&)>& run) {
   Noise none(precision, 0);
@@ -74,6 +81,14 @@ Expected plus(const TensorView& a, const Expected& b, const Precision& precision
                           second.abs().min(smallest_step(precision.saved)) +
                           precision.roundoff() * (first.abs() + second.abs());
   return {tensor_of(shape, first + second), b.variance, tensor_of(shape, load(b.drift) + rounding)};
+}
+
+Expected plus(const Residual& a, const Expected& b, const Precision& precision) {
+  Expected sum = plus(a.skip, b, precision);
+  const Matrix skip = load(a.skip).abs();
+  store(sum.drift, load(sum.drift) + unit_roundoff(precision.saved) * skip +
+                       skip.min(smallest_step(precision.saved) / 2));
+  return sum;
 }
 
 }  // namespace kernvet::reference

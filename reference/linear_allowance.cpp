@@ -2,14 +2,16 @@
 
 #include <algorithm>
 
+#include "reference/long_sums.h"
 #include "reference/number_format.h"
 
 namespace kernvet::reference {
 
-Error matmul_error(const Matrix& a, const Matrix& b, const Matrix& total,
+Error matmul_error(const Matrix& a, const Operand& b, const Matrix& total,
                    const Precision& precision) {
-  const Matrix magnitude = summed_magnitude(a, b), squares = product(a.square(), b.square());
-  Error error = product_error(precision, magnitude, squares, a.cols());
+  const auto [squares, magnitude, summing] = sums_of_product(a, b, precision.of_products());
+  Error error = term_rounding(precision.operand_roundoff(), magnitude, squares);
+  error += summing;
   // Each run's error is relative to its own sum, so all runs together err as one run of the whole.
   if (precision.fp8_sums)
     error.drift += summation_drift(0x1p-13, magnitude, squares, std::min<Index>(a.cols(), 128));

@@ -5,7 +5,7 @@
 namespace kernvet::reference {
 
 // The error of total = a b, with any scales applied along the way.
-Error matmul_error(const Matrix& a, const Matrix& b, const Matrix& total,
+Error matmul_error(const Matrix& a, const Operand& b, const Matrix& total,
                    const Precision& precision);
 
 // The error once `bias` is added to `total`.

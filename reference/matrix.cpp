@@ -1,20 +1,24 @@
 #include "reference/matrix.h"
 
 #include <cmath>
-#include <vector>
 
 #include "reference/number_format.h"
-#include "reference/ordered_product.h"
 
 namespace kernvet::reference {
 
-Matrix product(const Matrix& a, const Matrix& b) {
-  Matrix result(a.rows(), b.cols());
-  multiply_in_order(a.data(), b.data(), result.data(), a.rows(), a.cols(), b.cols());
+Operand as_is(const Matrix& b) { return {b.data(), b.rows(), b.cols(), b.cols(), 1}; }
+
+Operand transposed(const Matrix& b) { return {b.data(), b.cols(), b.rows(), 1, b.cols()}; }
+
+Matrix product(const Matrix& a, const Operand& b) {
+  Matrix result(a.rows(), b.columns);
+  multiply_in_order(a.data(), a.rows(), b, result.data());
   return result;
 }
 
-Matrix product_nt(const Matrix& a, const Matrix& b) { return product(a, b.transpose()); }
+Matrix product(const Matrix& a, const Matrix& b) { return product(a, as_is(b)); }
+
+Matrix product_nt(const Matrix& a, const Matrix& b) { return product(a, transposed(b)); }
 
 Matrix product_tn(const Matrix& a, const Matrix& b) { return product(a.transpose(), b); }
 
@@ -38,18 +42,32 @@ Matrix down(const Matrix& row, Index height) {
   return result;
 }
 
+Matrix columns_of(Matrix a, const Indices& columns) {
+  if (std::ssize(columns) == a.cols()) return a;
+  return a(Eigen::seqN(0, a.rows()), columns);
+}
+
 Matrix exp_of(const Matrix& a) {
   return a.unaryExpr([](double x) { return std::exp(x); });
 }
 
 Matrix load(const TensorView& view) {
   if (view.rank() == 0) return load(view.with_axis(0));
-  const Index rows = view.shape.without(-1).elements(), width = view.shape[-1];
-  if (view.dtype == DType::f64 && view.is_dense()) {
-    return Eigen::Map<const Matrix>(static_cast<const double*>(view.data), rows, width);
+  return load(view, indices_below(view.shape.without(-1).elements()));
+}
+
+Matrix load(const TensorView& view, const Indices& rows) {
+  return load(view, rows, indices_below(view.shape[-1]));
+}
+
+Matrix load(const TensorView& view, const Indices& rows, const Indices& columns) {
+  Matrix values(std::ssize(rows), std::ssize(columns));
+  const Shape row_starts = view.shape.with(-1, 1);
+  for (Index i = 0; i < values.rows() && !columns.empty(); ++i) {
+    read_chosen(view.dtype, view.address(row_starts.position_of(rows[i])), view.strides[-1],
+                columns, &values(i, 0));
   }
-  const std::vector<double> values = read_all(view);
-  return Eigen::Map<const Matrix>(values.data(), rows, width);
+  return values;
 }
 
 void store(const TensorView& view, const Matrix& values) { write_all(view, values.data()); }
@@ -58,12 +76,12 @@ Tensor tensor_of(const Shape& shape, const Matrix& values) {
   return Tensor::dense_copy(TensorView::dense(values.data(), DType::f64, shape));
 }
 
-void add_to(const TensorView& view, const Matrix& values) {
+void add_to(const TensorView& view, const Indices& rows, const Matrix& values) {
   auto* first = static_cast<double*>(view.data);
   const Index row_stride = view.strides[0], column_stride = view.strides[1];
   for (Index i = 0; i < values.rows(); ++i) {
     for (Index j = 0; j < values.cols(); ++j) {
-      first[i * row_stride + j * column_stride] += values(i, j);
+      first[rows[i] * row_stride + j * column_stride] += values(i, j);
     }
   }
 }

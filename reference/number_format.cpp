@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numeric>
 
 #include "reference/spec/checks.h"
 
@@ -81,6 +82,17 @@ const double* decoded_values() {
   return values.data();
 }
 
+const double* decoded_values(DType dtype) {
+  switch (dtype) {
+    case DType::f16: return decoded_values<DType::f16>();
+    case DType::bf16: return decoded_values<DType::bf16>();
+    case DType::e4m3: return decoded_values<DType::e4m3>();
+    case DType::e5m2: return decoded_values<DType::e5m2>();
+    case DType::e4m3fnuz: return decoded_values<DType::e4m3fnuz>();
+    default: return decoded_values<DType::e5m2fnuz>();
+  }
+}
+
 }  // namespace
 
 double unit_roundoff(DType dtype) { return power_of_two(-format_of(dtype).fraction_bits - 1); }
@@ -97,12 +109,13 @@ double spacing_at(DType dtype, double value) {
 std::uint32_t encode(DType dtype, double value, bool saturate) {
   const Format format = format_of(dtype);
   if (std::isnan(value)) return format.nan();
-  const std::uint32_t sign = std::signbit(value) ? format.sign_bit() : 0;
+  const std::uint32_t sign = format.sign_bit() * static_cast<std::uint32_t>(std::signbit(value));
   // Any magnitude of twice the largest overflows alike, Inf included.
   const double magnitude = std::min(std::abs(value), format.largest * (saturate ? 1 : 2));
   const int exponent = exponent_in(format, magnitude);
   const double step = power_of_two(exponent - format.fraction_bits);
-  const double steps = magnitude / step + 0x1p52 - 0x1p52;  // an integer, ties to even
+  // An integer, ties to even.
+  const double steps = magnitude * power_of_two(format.fraction_bits - exponent) + 0x1p52 - 0x1p52;
   if (steps * step > format.largest) {
     return format.specials == Specials::ieee ? sign | format.top_exponent() : sign | format.nan();
   }
@@ -160,14 +173,31 @@ void write_element(DType dtype, std::byte* address, double value) {
   }
 }
 
+void read_chosen(DType dtype, const std::byte* first, Index stride,
+                 const std::vector<Index>& chosen, double* values) {
+  const Index step = stride * size_of(dtype);
+  // One loop for each type, so that the choice is not made for every element.
+  const auto each = [&](auto read) {
+    for (const Index index : chosen) *values++ = read(first + index * step);
+  };
+  if (dtype == DType::f64) return each([](const std::byte* at) { return read_bits<double>(at); });
+  if (dtype == DType::f32) return each([](const std::byte* at) { return read_bits<float>(at); });
+  if (!is_float(dtype)) return each([&](const std::byte* at) { return read_element(dtype, at); });
+  const double* table = decoded_values(dtype);
+  if (is_fp8(dtype))
+    return each([&](const std::byte* at) { return table[read_bits<std::uint8_t>(at)]; });
+  each([&](const std::byte* at) { return table[read_bits<std::uint16_t>(at)]; });
+}
+
 std::vector<double> read_all(const TensorView& view) {
   const TensorView rows = view.rank() == 0 ? view.with_axis(0) : view;
-  const Index step = rows.strides[-1] * size_of(view.dtype), width = rows.shape[-1];
   std::vector<double> values(view.elements());
+  std::vector<Index> columns(values.empty() ? 0 : rows.shape[-1]);
+  std::iota(columns.begin(), columns.end(), 0);
   double* next = values.data();
   for_each_row(rows.shape, [&](const Shape& row) {
-    const std::byte* first = rows.address(row);
-    for (Index i = 0; i < width; ++i) *next++ = read_element(view.dtype, first + i * step);
+    read_chosen(view.dtype, rows.address(row), rows.strides[-1], columns, next);
+    next += columns.size();
   });
   return values;
 }

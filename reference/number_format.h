@@ -26,6 +26,10 @@ double truncate_to(DType dtype, double value);
 double read_element(DType dtype, const std::byte* address);
 void write_element(DType dtype, std::byte* address, double value);
 
+// Elements chosen[i] · stride from `first`.
+void read_chosen(DType dtype, const std::byte* first, Index stride,
+                 const std::vector<Index>& chosen, double* values);
+
 // Whole tensors, in row-major order.
 std::vector<double> read_all(const TensorView& view);
 void write_all(const TensorView& view, const double* values);

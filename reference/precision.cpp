@@ -9,7 +9,7 @@
 namespace kernvet::reference {
 namespace {
 
-constexpr std::array<PrecisionPreset, 8> kPresets{{
+constexpr std::array<PrecisionPreset, 9> kPresets{{
     {"default", "f32 sums; intermediates such as P and dS may be rounded to the operand type"},
     {"f32", "nothing but the outputs is rounded below f32"},
     {"prescaled_q", "q * scale is rounded to the operand type"},
@@ -18,6 +18,7 @@ constexpr std::array<PrecisionPreset, 8> kPresets{{
     {"f64_angles", "RoPE's angles are computed in float64"},
     {"reciprocal", "FP8 scaling multiplies by 1/scale"},
     {"fp8_sums", "up to 128 FP8 products at a time are summed with 13 fraction bits, truncated"},
+    {"truncating_sums", "matrix products are summed in f32, truncated, as on tensor cores"},
 }};
 
 void apply(std::string_view preset, DType operands, Precision& precision) {
@@ -30,6 +31,8 @@ void apply(std::string_view preset, DType operands, Precision& precision) {
     precision.rounds_scores = precision.rounds_scaled_q = true;
   } else if (preset == "tf32") {
     precision.tf32 = true;
+  } else if (preset == "truncating_sums") {
+    precision.truncating_sums = true;
   } else if (preset == "f64_angles") {
     precision.rope_angles = DType::f64;
   } else if (preset == "reciprocal") {
@@ -67,6 +70,13 @@ double Precision::accumulator_underflow() const {
 double Precision::underflow() const {
   return std::max(smallest_step(intermediate) / 2, accumulator_underflow());
 }
+
+Accumulator Precision::of_products() const {
+  const bool on_tensor_cores = truncating_sums || tf32 || fp8_sums || size_of(intermediate) < 4;
+  return {roundoff(), of_plain_sums().errs_independently && !on_tensor_cores};
+}
+
+Accumulator Precision::of_plain_sums() const { return {roundoff(), accumulator == DType::f32}; }
 
 std::span<const PrecisionPreset> precision_presets() { return kPresets; }
 

@@ -8,6 +8,13 @@
 
 namespace kernvet::reference {
 
+// What a sum is added up in.
+struct Accumulator {
+  double roundoff;
+  // False if it truncates, which always errs the same way; and in float64, which has bits to spare.
+  bool errs_independently;
+};
+
 struct Precision {
   DType accumulator = DType::f32;
   // What a kernel may round an intermediate to before it goes on: P and dS as they enter their
@@ -27,6 +34,8 @@ struct Precision {
   // Leaves out the default roundings of intermediates and saved results, which average to zero, so
   // that the drift is only what can bias a whole output.
   bool systematic_only = false;
+  // Matrix products are summed as on tensor cores, which truncate where they would round.
+  bool truncating_sums = false;
 
   double saved_roundoff() const;
   double roundoff() const;               // of one operation in the accumulator
@@ -34,7 +43,9 @@ struct Precision {
   double operand_roundoff() const;       // of a product's two operands together; 0 unless tf32
   double step_roundoff() const;          // that a kernel of separate steps adds to each; else 0
   double accumulator_underflow() const;
-  double underflow() const;  // the absolute error of an intermediate that is tiny
+  double underflow() const;         // the absolute error of an intermediate that is tiny
+  Accumulator of_products() const;  // matrix products, and attention's other sums
+  Accumulator of_plain_sums() const;
 };
 
 struct PrecisionPreset {

@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
-#include "reference/matrix.h"
 #include "reference/number_format.h"
+#include "reference/rounding_model.h"
+#include "reference/scaling.h"
 
 namespace kernvet::reference {
 namespace {
@@ -14,9 +16,9 @@ namespace {
 // format_max / amax.
 constexpr double kReciprocalError = 4 * 0x1p-24;
 
-double finite_amax(const Matrix& values) {
+double finite_amax(std::span<const double> values) {
   double amax = 0;
-  for (const double value : values.reshaped()) {
+  for (const double value : values) {
     if (std::isfinite(static_cast<float>(value))) amax = std::max(amax, std::abs(value));
   }
   return amax;
@@ -31,57 +33,81 @@ float scale_for(float amax, const QuantizeOptions& options) {
   return below == scale ? scale : 2 * below;
 }
 
-Matrix scales_of(const QuantizeArgs& args, const QuantizeProblem& problem, const Matrix& x) {
-  if (args.given_scale) return load(problem.given_scale);
-  const auto margin = static_cast<int>(args.options.margin);
-  const double delayed =
-      args.amax_history ? std::ldexp(finite_amax(load(args.amax_history)), margin) : 0;
-  const auto [rows, columns] = problem.block;
-  Matrix scale(problem.scale_shape[0], problem.scale_shape[1]);
-  for (Index i = 0; i < scale.rows(); ++i) {
-    for (Index j = 0; j < scale.cols(); ++j) {
-      const Matrix block = x.block(i * rows, j * columns, std::min(rows, x.rows() - i * rows),
-                                   std::min(columns, x.cols() - j * columns));
-      scale(i, j) = scale_for(static_cast<float>(args.amax_history ? delayed : finite_amax(block)),
-                              args.options);
+// Of each block, a row of x at a time.
+Matrix amax_of_blocks(const TensorView& x, const QuantizeProblem& problem) {
+  Matrix amax = Matrix::Zero(problem.scale_shape[0], problem.scale_shape[1]);
+  const Indices columns = indices_below(x.shape[1]);
+  for (Index r = 0; r < x.shape[0]; ++r) {
+    const Matrix row = load(x, {r}, columns);
+    for (Index j = 0; j < amax.cols(); ++j) {
+      const Index first = j * problem.block.columns;
+      double& own = amax(r / problem.block.rows, j);
+      own = std::max(
+          own, finite_amax(
+                   {&row(first), &row(0) + std::min(first + problem.block.columns, row.cols())}));
     }
   }
-  return scale;
+  return amax;
 }
 
-}  // namespace
+Matrix scales_of(const QuantizeArgs& args, const QuantizeProblem& problem) {
+  if (args.given_scale) return load(problem.given_scale);
+  const auto delayed = [&] {
+    const double amax = finite_amax(read_all(args.amax_history));
+    return Matrix::Constant(problem.scale_shape[0], problem.scale_shape[1],
+                            std::ldexp(amax, static_cast<int>(args.options.margin)));
+  };
+  const Matrix amax = args.amax_history ? delayed() : amax_of_blocks(args.x, problem);
+  return amax.unaryExpr(
+      [&](double each) -> double { return scale_for(static_cast<float>(each), args.options); });
+}
+
+Expected exactly(const Matrix& values) {
+  return Expected::exactly(tensor_of({values.rows(), values.cols()}, values));
+}
 
 // code = x / scale, divided in f32, then rounded once to nearest even.
-Expectations quantize(const QuantizeArgs& args, const Precision& precision) {
-  const QuantizeProblem problem = validate(args);
-  const QuantizeOptions& options = args.options;
-  const Matrix x = load(args.x), scale = scales_of(args, problem, x);
+Expected codes_of(const Matrix& x, const Matrix& scale, const QuantizeOptions& options,
+                  const Precision& precision) {
   const auto rounded = [&](double value) {
     return decode(options.format, encode(options.format, value, options.saturate));
   };
   Matrix codes(x.rows(), x.cols()), neighbours(x.rows(), x.cols());
-  for (Index r = 0; r < x.rows(); ++r) {
-    for (Index c = 0; c < x.cols(); ++c) {
-      const float quotient =
-          static_cast<float>(x(r, c)) /
-          static_cast<float>(scale(r / problem.block.rows, c / problem.block.columns));
-      codes(r, c) = neighbours(r, c) = rounded(quotient);
-      if (!precision.fp8_by_reciprocal) continue;
-      const double smaller = rounded(quotient * (1 - kReciprocalError));
-      neighbours(r, c) =
-          smaller != codes(r, c) ? smaller : rounded(quotient * (1 + kReciprocalError));
-    }
+  for (Index i = 0; i < x.size(); ++i) {
+    const float quotient = static_cast<float>(x(i)) / static_cast<float>(scale(i));
+    codes(i) = rounded(quotient);
+    if (!precision.fp8_by_reciprocal) continue;
+    const double smaller = rounded(quotient * (1 - kReciprocalError));
+    neighbours(i) = smaller != codes(i) ? smaller : rounded(quotient * (1 + kReciprocalError));
   }
+  Expected expected = exactly(codes);
+  if (precision.fp8_by_reciprocal) expected.alternative = exactly(neighbours).value;
+  return expected;
+}
 
-  Expectations result{{"scale", Expected::exactly(tensor_of(problem.scale_shape, scale))},
-                      {"codes", Expected::exactly(tensor_of(args.x.shape, codes))}};
-  if (precision.fp8_by_reciprocal) {
-    result["codes"].alternative = tensor_of(args.x.shape, neighbours);
-    result["scale"] = Expected::zeros(problem.scale_shape);
-    store(result["scale"].value, scale);
-    store(result["scale"].drift, kReciprocalError * scale);
-  }
-  return result;
+}  // namespace
+
+std::vector<Sheet> quantize_sheets(const QuantizeArgs& args, const Precision& precision) {
+  const QuantizeProblem problem = validate(args);
+  const Tensor scales = tensor_of(problem.scale_shape, scales_of(args, problem));
+  const auto scale = [=](const Indices& rows, const Indices& columns) {
+    const Matrix own = load(scales, rows, columns);
+    return Expectations{{"scale", precision.fp8_by_reciprocal
+                                      ? expect(own, Error::drift_only(kReciprocalError * own))
+                                      : exactly(own)}};
+  };
+  const auto codes = [=](const Indices& rows, const Indices& columns) {
+    const Matrix by_element = scales_at({scales, problem.block}, rows, columns);
+    return Expectations{
+        {"codes", codes_of(load(args.x, rows, columns), by_element, args.options, precision)}};
+  };
+  const Shape& shape = args.x.shape;
+  return {{{{"scale", scales.shape}}, scales.shape[0], scales.shape[1], false, 0, scale},
+          {{{"codes", shape}}, shape[0], shape[1], false, 0, codes}};
+}
+
+Expectations quantize(const QuantizeArgs& args, const Precision& precision) {
+  return assembled(quantize_sheets(args, precision));
 }
 
 }  // namespace kernvet::reference

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "reference/expected.h"
+#include "reference/piece.h"
 #include "reference/precision.h"
 #include "reference/spec/quantize.h"
 
@@ -8,5 +9,8 @@ namespace kernvet::reference {
 
 // Returns `scale`, and the values that `codes` stand for. Both are to be matched bit for bit.
 Expectations quantize(const QuantizeArgs& args, const Precision& precision = float64_precision());
+
+// The same, for any rows and columns.
+std::vector<Sheet> quantize_sheets(const QuantizeArgs& args, const Precision& precision);
 
 }  // namespace kernvet::reference

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "reference/expected.h"
+#include "reference/piece.h"
 #include "reference/precision.h"
 #include "reference/spec/rmsnorm.h"
 
@@ -8,5 +9,8 @@ namespace kernvet::reference {
 
 // Returns `out` and `rstd`, and `d_x` and `d_gamma` if `d_out` is given.
 Expectations rmsnorm(const RmsNormArgs& args, const Precision& precision = float64_precision());
+
+// The same, for any rows and columns.
+std::vector<Sheet> rmsnorm_sheets(const RmsNormArgs& args, const Precision& precision);
 
 }  // namespace kernvet::reference

@@ -1,18 +1,9 @@
 #include "reference/rmsnorm_allowance.h"
 
+#include "reference/long_sums.h"
+
 namespace kernvet::reference {
 namespace {
-
-// Half the relative error under the root, then rsqrt's own 2 ulp.
-Column relative_rstd_error(const RmsNormSteps& s, const Precision& precision) {
-  const Index width = s.x.cols();
-  const double u = precision.roundoff();
-  const Matrix shares = s.normed.square() / width;  // of mean(x²) + eps
-  const Column summing = summation_drift(u, row_sums(shares), row_sums(shares.square()), width);
-  const Column flushed = s.mean_square.min(precision.accumulator_underflow()) * s.rstd.square();
-  return (summing + flushed + 3 * u + 3 * precision.step_roundoff()) / 2 + 4 * u +
-         precision.step_roundoff();
-}
 
 // As in Llama, `normed` is rounded before gamma multiplies it. So may gamma + gamma_offset be.
 double normed_roundoff(const Precision& precision) {
@@ -30,12 +21,18 @@ double offset_error(const RmsNormSteps& s, const Precision& precision) {
 
 }  // namespace
 
-Error rstd_error(const RmsNormSteps& s, const Precision& precision) {
-  return Error::drift_only(relative_rstd_error(s, precision) * s.rstd);
+// Half the relative error under the root, then rsqrt's own 2 ulp.
+Column relative_rstd_error(const RmsNormSteps& s, const Precision& precision) {
+  const double u = precision.roundoff();
+  const Matrix shares = s.normed.square() / s.x.cols();  // of mean(x²) + eps
+  const Column summing = row_sum_error(shares, precision.of_plain_sums());
+  const Column flushed = s.mean_square.min(precision.accumulator_underflow()) * s.rstd.square();
+  return (summing + flushed + 3 * u + 3 * precision.step_roundoff()) / 2 + 4 * u +
+         precision.step_roundoff();
 }
 
 Error out_error(const RmsNormSteps& s, const Precision& precision) {
-  const Column relative = relative_rstd_error(s, precision) + 2 * precision.roundoff();
+  const Column relative = s.relative_rstd_error + 2 * precision.roundoff();
   return Error::drift_only(across(relative, s.x.cols()) * s.out.abs() +
                            (normed_roundoff(precision) + weight_roundoff(s, precision)) *
                                s.out.abs() +
@@ -47,14 +44,15 @@ Error d_x_error(const RmsNormSteps& s, const Precision& precision) {
   const Index width = s.x.cols();
   const double u = precision.roundoff(), u_step = u + precision.step_roundoff();
   const double u_d_normed = normed_roundoff(precision) + weight_roundoff(s, precision);
-  const Column rstd = relative_rstd_error(s, precision);
+  const Column& rstd = s.relative_rstd_error;
   const Matrix d_normed_floor =
       s.d_normed.abs().min(precision.underflow()) + offset_error(s, precision) * s.d_out.abs();
 
-  const Column squares = row_sums((s.d_normed * s.normed / width).square());
+  const Matrix terms = s.d_normed * s.normed / width;
+  const Column squares = row_sums(terms.square());
   const Column projection =
       Column(term_rounding(u_d_normed + u_step, s.projection, squares).bound()) +
-      Column(summation_drift(u, s.projection, squares, width)) +
+      row_sum_error(terms, precision.of_plain_sums()) +
       row_sums(d_normed_floor * s.normed.abs()) / width +
       (2 * rstd + 6 * u_step) * s.projection.abs();
 
@@ -66,16 +64,12 @@ Error d_x_error(const RmsNormSteps& s, const Precision& precision) {
 }
 
 Error d_gamma_error(const RmsNormSteps& s, const Precision& precision) {
-  const Index rows = s.x.rows();
   const Matrix terms = s.d_out * s.normed, squares = column_sums(terms.square());
-  const double rstd = rows == 0 ? 0 : relative_rstd_error(s, precision).maxCoeff();
+  const double rstd = terms.rows() == 0 ? 0 : s.relative_rstd_error.maxCoeff();
   // `normed` is rounded, and then each product.
   Error error = term_rounding(rstd + normed_roundoff(precision), s.d_gamma, squares);
-  const Error products = term_rounding(normed_roundoff(precision), s.d_gamma, squares);
-  error.variance += products.variance;
-  error.drift += products.drift +
-                 summation_drift(precision.roundoff(),
-                                 summed_magnitude(Matrix::Ones(1, rows), terms), squares, rows) +
+  error += term_rounding(normed_roundoff(precision), s.d_gamma, squares);
+  error.drift += row_sum_error(terms.transpose(), precision.of_plain_sums()).transpose() +
                  column_sums(s.normed.abs().min(precision.underflow()) * s.d_out.abs() +
                              terms.abs().min(precision.underflow()));
   return error;

@@ -9,7 +9,7 @@ namespace kernvet::reference {
 struct RmsNormSteps {
   RmsNormOptions options;
   Matrix x;
-  Column mean_square, rstd;
+  Column mean_square, rstd, relative_rstd_error;
   Matrix normed, weight, out;
   Matrix d_out, d_normed;
   Column projection;  // mean(d_normed · normed)
@@ -17,7 +17,7 @@ struct RmsNormSteps {
   Matrix d_gamma;  // [1,E]
 };
 
-Error rstd_error(const RmsNormSteps& s, const Precision& precision);
+Column relative_rstd_error(const RmsNormSteps& s, const Precision& precision);
 Error out_error(const RmsNormSteps& s, const Precision& precision);
 Error d_x_error(const RmsNormSteps& s, const Precision& precision);
 Error d_gamma_error(const RmsNormSteps& s, const Precision& precision);

@@ -7,66 +7,72 @@
 namespace kernvet::reference {
 namespace {
 
+// Of a row of x, which is one head of one token.
+Index position_of(const RopeProblem& problem, Index row) {
+  const Index token = problem.args.options.layout == Layout::bhsd ? row : row / problem.heads;
+  return problem.position(row / (problem.heads * problem.tokens), token % problem.tokens);
+}
+
 // angle = position · theta^(-2i/R), or a row of the tables.
-RopeAngles angles_of(const RopeProblem& problem, Index b) {
+RopeAngles angles_of(const RopeProblem& problem, const Indices& rows) {
   const RopeArgs& args = problem.args;
-  const Matrix zeros = Matrix::Zero(problem.tokens, problem.pairs);
-  RopeAngles angles{zeros, zeros, zeros, static_cast<bool>(args.cos), args.options.theta};
-  for (Index t = 0; t < problem.tokens; ++t) {
-    const Index position = problem.position(b, t);
-    if (args.cos) {
-      angles.cos.row(t) = load(args.cos.at(0, position));
-      angles.sin.row(t) = load(args.sin.at(0, position));
-      continue;
-    }
-    for (Index i = 0; i < problem.pairs; ++i) {
-      const double exponent = static_cast<double>(-i) / static_cast<double>(problem.pairs);
-      angles.angle(t, i) = static_cast<double>(position) * std::pow(args.options.theta, exponent);
-      angles.cos(t, i) = std::cos(angles.angle(t, i));
-      angles.sin(t, i) = std::sin(angles.angle(t, i));
-    }
+  Indices positions;
+  for (const Index row : rows) positions.push_back(position_of(problem, row));
+  Matrix angle = Matrix::Zero(std::ssize(rows), problem.pairs);
+  if (args.cos)
+    return {angle, load(args.cos, positions), load(args.sin, positions), true, args.options.theta};
+
+  for (Index i = 0; i < problem.pairs; ++i) {
+    const double exponent = static_cast<double>(-i) / static_cast<double>(problem.pairs);
+    const double frequency = std::pow(args.options.theta, exponent);
+    for (Index r = 0; r < angle.rows(); ++r)
+      angle(r, i) = static_cast<double>(positions[r]) * frequency;
   }
-  return angles;
+  return {angle, angle.unaryExpr([](double z) { return std::cos(z); }),
+          angle.unaryExpr([](double z) { return std::sin(z); }), false, args.options.theta};
 }
 
 // (a, b) becomes (a·cos - b·sin, a·sin + b·cos). The gradient is the rotation by minus the angle.
-Expected rotate(const RopeProblem& problem, const TensorView& x, double direction,
+Expected rotate(const RopeProblem& problem, Matrix x, const RopeAngles& angles,
                 const Precision& precision) {
-  const RopeOptions& options = problem.args.options;
-  Expected result = Expected::zeros(x.shape);
-  store(result.value, load(x));  // channels from R on pass through
-  for (Index sequence = 0; sequence < problem.batch; ++sequence) {
-    RopeAngles angles = angles_of(problem, sequence);
-    angles.sin *= direction;
-    for (Index head = 0; head < problem.heads; ++head) {
-      // [tokens,pairs]: pair i is channels (i, i + R/2), or (2i, 2i + 1) if interleaved.
-      const auto member = [&](Index which) -> Region {
-        return [&, which](const TensorView& view) {
-          const TensorView rotated = as_bhsd(view, options.layout)
-                                         .at(0, sequence)
-                                         .at(0, head)
-                                         .slice(1, 0, 2 * problem.pairs);
-          return options.interleaved ? rotated.split(1, problem.pairs, 2).at(2, which)
-                                     : rotated.split(1, 2, problem.pairs).at(1, which);
-        };
-      };
-      const Matrix a = load(member(0)(x)), b = load(member(1)(x));
-      store(result, member(0), a * angles.cos - b * angles.sin,
-            rotation_error(angles, a, b, precision));
-      store(result, member(1), a * angles.sin + b * angles.cos,
-            rotation_error(angles, b, a, precision));
-    }
-  }
-  return result;
+  // Pair i is channels (i, i + R/2), or (2i, 2i + 1) if interleaved. Those from R on pass through.
+  const bool interleaved = problem.args.options.interleaved;
+  const Index step = interleaved ? 2 : 1;
+  const auto first = Eigen::seqN(0, problem.pairs, step);
+  const auto second = Eigen::seqN(interleaved ? 1 : problem.pairs, problem.pairs, step);
+  const auto every_row = Eigen::seqN(0, x.rows());
+  const Matrix a = x(every_row, first), b = x(every_row, second);
+  x(every_row, first) = a * angles.cos - b * angles.sin;
+  x(every_row, second) = a * angles.sin + b * angles.cos;
+
+  Matrix drift = Matrix::Zero(x.rows(), x.cols());
+  drift(every_row, first) = rotation_error(angles, a, b, precision).drift;
+  drift(every_row, second) = rotation_error(angles, b, a, precision).drift;
+  return expect(x, Error::drift_only(drift));
 }
 
 }  // namespace
 
+std::vector<Sheet> rope_sheets(const RopeArgs& args, const Precision& precision) {
+  validate(args);
+  const auto turn = [=](const Indices& rows, const Indices&) {
+    const RopeProblem problem = validate(args, Memory::device);  // the positions were read above
+    RopeAngles angles = angles_of(problem, rows);
+    Expectations result{{"out", rotate(problem, load(args.x, rows), angles, precision)}};
+    angles.sin = -angles.sin;
+    if (args.d_out) result["d_x"] = rotate(problem, load(args.d_out, rows), angles, precision);
+    return result;
+  };
+  const Shape& shape = args.x.shape;
+  return {{.outputs = {{"out", shape}, {"d_x", shape}},
+           .rows = shape.without(-1).elements(),
+           .columns = shape[-1],
+           .whole_rows = true,
+           .expect = turn}};
+}
+
 Expectations rope(const RopeArgs& args, const Precision& precision) {
-  const RopeProblem problem = validate(args);
-  Expectations result{{"out", rotate(problem, args.x, 1, precision)}};
-  if (args.d_out) result["d_x"] = rotate(problem, args.d_out, -1, precision);
-  return result;
+  return assembled(rope_sheets(args, precision));
 }
 
 }  // namespace kernvet::reference

@@ -5,7 +5,7 @@
 namespace kernvet::reference {
 
 struct RopeAngles {
-  Matrix angle, cos, sin;  // [tokens,pairs]
+  Matrix angle, cos, sin;  // [rows,pairs]
   bool from_tables = false;
   double theta = 0;
 };

@@ -18,30 +18,20 @@ struct Error {
 
   static Error drift_only(const Matrix& drift);
   Matrix bound() const;
+  Error& operator+=(const Error& other);
 };
 
-// Accumulating `terms` products in any order. Each addition errs by up to u times the partial sum,
-// and equal terms make those errors line up, so this grows with n and not its root.
-Matrix summation_drift(double u, const Matrix& total, const Matrix& squares, const Matrix& terms);
-Matrix summation_drift(double u, const Matrix& total, const Matrix& squares, Index terms);
-
-// What stands in for `total` above when a b is summed: runs of equal terms can cancel in the total
-// and still round alike on the way. It is twice the mean partial sum, from whichever end gives
-// more.
-Matrix summed_magnitude(const Matrix& a, const Matrix& b);
+// The worst case of accumulating `terms` products: every addition errs by u times the partial sum,
+// all in one direction. `magnitude` is twice the mean partial sum. long_sums.h allows less where it
+// can.
+Matrix summation_drift(double u, const Matrix& magnitude, const Matrix& squares,
+                       const Matrix& terms);
+Matrix summation_drift(double u, const Matrix& magnitude, const Matrix& squares, Index terms);
 
 // Each term is off by a relative error of up to u: independently, or all by the same amount.
 Error term_rounding(double u, const Matrix& total, const Matrix& squares);
 
-// The error of total = a bᵀ as a kernel of this precision computes it from exact operands.
-Error product_error(const Precision& precision, const Matrix& total, const Matrix& squares,
-                    Index terms);
-
-// Picks the part of an output, as a matrix, that a block of work belongs to.
-using Region = std::function<TensorView(const TensorView&)>;
-
-void store(Expected& expected, const Region& region, const Matrix& value, const Error& error);
-Expected expect(const Shape& shape, const Matrix& value, const Error& error);
+Expected expect(const Matrix& value, const Error& error);
 
 // One block's share of a sum that several blocks contribute to.
 struct Share {
@@ -49,19 +39,22 @@ struct Share {
   Matrix squares;
   Matrix terms;  // how many are not zero by construction
   Error error;
-  Matrix lined_up;  // the signed error if every term were off in the same direction
+  Matrix lined_up;     // the signed error if every term were off in the same direction
+  Matrix alternating;  // the total with the odd rows' terms negated; may be empty
 };
 
 // An output that is summed over blocks.
 class RunningSum {
  public:
   explicit RunningSum(const Shape& shape);
-  void add(const Region& region, const Share& share);
+  // A share belongs to some rows of a matrix, which this picks out of the output.
+  using Region = std::function<TensorView(const TensorView&)>;
+  void add(const Region& region, const Indices& rows, const Share& share);
   Expected finish(double u);
 
  private:
   Expected sum_;
-  Tensor squares_, terms_, lined_up_;
+  Tensor squares_, terms_, lined_up_, alternating_;
   Tensor partial_sums_;  // Σ over terms of |the sum so far|
 };
 

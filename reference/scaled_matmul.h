@@ -1,6 +1,7 @@
 #pragma once
 
 #include "reference/expected.h"
+#include "reference/piece.h"
 #include "reference/precision.h"
 #include "reference/spec/scaled_matmul.h"
 
@@ -9,5 +10,8 @@ namespace kernvet::reference {
 // Returns `out`: the exact product of the quantized inputs.
 Expectations scaled_matmul(const ScaledMatmulArgs& args,
                            const Precision& precision = float64_precision());
+
+// The same, for any rows and columns.
+std::vector<Sheet> scaled_matmul_sheets(const ScaledMatmulArgs& args, const Precision& precision);
 
 }  // namespace kernvet::reference

@@ -2,15 +2,18 @@
 
 namespace kernvet::reference {
 
-Matrix dequantize(const TensorView& codes, const Scaling& scaling) {
-  Matrix values = load(codes);
-  if (!scaling.scale) return values;
-  const Matrix scale = load(scaling.scale);
-  for (Index r = 0; r < values.rows(); ++r) {
-    for (Index c = 0; c < values.cols(); ++c) {
-      values(r, c) *= scale(r / scaling.block.rows, c / scaling.block.columns);
-    }
-  }
+Matrix scales_at(const Scaling& scaling, const Indices& rows, const Indices& columns) {
+  const auto blocks = [](Indices indices, Index size) {
+    for (Index& index : indices) index /= size;
+    return indices;
+  };
+  return load(scaling.scale, blocks(rows, scaling.block.rows),
+              blocks(columns, scaling.block.columns));
+}
+
+Matrix Dequantized::part(const Indices& of_rows, const Indices& of_columns) const {
+  Matrix values = load(codes, of_rows, of_columns);
+  if (scaling.scale) values *= scales_at(scaling, of_rows, of_columns);
   return values;
 }
 

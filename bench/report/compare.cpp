@@ -20,6 +20,10 @@ void add(OpResult& total, const OpResult& part) {
   total.passed += part.passed;
   total.skipped += part.skipped;
   total.weak += part.weak;
+  total.replaced += part.replaced;
+  total.left_out += part.left_out;
+  total.refused.insert(total.refused.end(), part.refused.begin(), part.refused.end());
+  total.reach.add(part.reach);
   total.worst_ratio = std::max(total.worst_ratio, part.worst_ratio);
   total.seconds += part.seconds;
   if (!total.failure) total.failure = part.failure;
@@ -91,7 +95,10 @@ Report merge(const std::vector<std::string>& paths) {
   }
   Report report{.seed = by_backend.begin()->second[0].run.seed};
   for (const auto& [backend, parts] : by_backend) merge_backend(parts, report);
-  for (OpResult& op : report.checks) op.ok = op.ok && !op.failure && !op.interrupted;
+  for (OpResult& op : report.checks) {
+    op.ok = op.ok && !op.failure && !op.interrupted &&
+            is_enough(op.passed, op.passed + op.skipped - op.replaced);
+  }
   return report;
 }
 

@@ -87,6 +87,7 @@ std::vector<const Contestant*> Session::having(const Op& op) const {
 
 Limits Session::limits_for(const Op& op) const {
   Limits limits = sized_as(plan.model, op, {plan.dtypes});
+  limits.random_only = true;  // accuracy is measured on whole outputs
   for (const Contestant* each : having(op)) limits = narrowed(limits, op, each->worker->info());
   return limits;
 }

@@ -16,7 +16,10 @@ struct nlohmann::adl_serializer<std::optional<T>> {
 
 namespace kernvet {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shard, index, count)
-}
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Reach, judged, unjudged, unused, types, largest,
+                                                notes, sampled_cases, sampled_from,
+                                                sampled_elements)
+}  // namespace kernvet
 
 namespace kernvet::report {
 
@@ -37,10 +40,12 @@ void from_json(const json& from, FailureResult& failure) {
 }
 
 void to_json(json& to, const OpResult& op) {
-  to = {{"backend", op.backend},         {"op", op.op},          {"ok", op.ok},
-        {"interrupted", op.interrupted}, {"passed", op.passed},  {"failed", op.failure ? 1 : 0},
-        {"skipped", op.skipped},         {"weak", op.weak},      {"worst_ratio", op.worst_ratio},
-        {"seconds", op.seconds},         {"failure", op.failure}};
+  to = {{"backend", op.backend},         {"op", op.op},           {"ok", op.ok},
+        {"interrupted", op.interrupted}, {"passed", op.passed},   {"failed", op.failure ? 1 : 0},
+        {"skipped", op.skipped},         {"weak", op.weak},       {"worst_ratio", op.worst_ratio},
+        {"seconds", op.seconds},         {"failure", op.failure}, {"replaced", op.replaced},
+        {"left_out", op.left_out},       {"refused", op.refused}};
+  to.update(json(op.reach));
 }
 void from_json(const json& from, OpResult& op) {
   op = {from.value("backend", ""),
@@ -52,7 +57,11 @@ void from_json(const json& from, OpResult& op) {
         from.at("weak"),
         from.at("worst_ratio"),
         from.at("seconds"),
-        from.at("failure").get<std::optional<FailureResult>>()};
+        from.at("failure").get<std::optional<FailureResult>>(),
+        from.value("replaced", Index{0}),
+        from.value("left_out", Index{0}),
+        from.value("refused", std::vector<std::string>()),
+        from.get<Reach>()};
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AccuracyRow, backend, op, output, dtype, ratio, ulps, rms, bias,
@@ -131,15 +140,21 @@ std::optional<HeatMap> HeatMap::of(const Trial& failed, const std::string& descr
   const OutputVerdict* wrong = failed.verdict.first_failure();
   if (wrong == nullptr) return std::nullopt;
   const TensorView got = failed.result[wrong->name];
-  const std::vector<double> ratios = ratios_of(got, expectations_of(failed.result).at(wrong->name));
+
   const Index width = got.rank() == 0 ? 1 : got.shape[-1], height = got.elements() / width;
   const Index rows = std::min(height, kMostRows), columns = std::min(width, kMostColumns);
   HeatMap map{wrong->name, to_string(got.shape), descriptor,
               std::vector(rows, std::vector<double>(columns))};
-  for (Index i = 0; i < got.elements(); ++i) {
-    double& cell = map.cells[i / width * rows / height][i % width * columns / width];
-    cell = std::max(cell, std::ceil(std::min(ratios[i], 1e30) * 100) / 100);
-  }
+  for_each_evidence(
+      failed.result, precision_of(failed.result), failed.sampling, [&](const Evidence& evidence) {
+        if (evidence.piece.output != wrong->name) return;
+        const std::vector<double> ratios = ratios_of(evidence.got, evidence.piece.expected);
+        for (Index i = 0; i < std::ssize(ratios); ++i) {
+          const Index at = evidence.piece.offset_of(i);
+          double& cell = map.cells[at / width * rows / height][at % width * columns / width];
+          cell = std::max(cell, std::ceil(std::min(ratios[i], 1e30) * 100) / 100);
+        }
+      });
   return map;
 }
 
@@ -152,7 +167,12 @@ OpResult OpResult::of(const std::string& backend, const CheckResult& result) {
               result.skipped,
               result.weak,
               result.worst_ratio,
-              result.seconds};
+              result.seconds,
+              std::nullopt,
+              result.replaced,
+              result.left_out,
+              result.refused,
+              result.reach};
   if (const auto& finding = result.finding) {
     op.failure = {.descriptor = to_string(finding->replay),
                   .message = describe(finding->trial, "")};

@@ -31,6 +31,9 @@ struct OpResult {
   Index passed = 0, skipped = 0, weak = 0;
   double worst_ratio = 0, seconds = 0;
   std::optional<FailureResult> failure;
+  Index replaced = 0, left_out = 0;
+  std::vector<std::string> refused;
+  Reach reach;
 
   static OpResult of(const std::string& backend, const CheckResult& result);
 };

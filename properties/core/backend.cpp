@@ -96,6 +96,11 @@ std::optional<std::string> Support::objection(const Case& inputs) const {
                                                       inputs.options.is_default(name);
     if (!allowed) return fmt::format("it does not take {}={}", name, inputs.options.text(name));
   }
+  const auto is_given = [&](const std::string& name) {
+    return inputs.has(name) || (inputs.options.knows(name) && !inputs.options.is_default(name));
+  };
+  if (std::ranges::count_if(exclusive, is_given) > 1)
+    return "it takes only one of " + join({exclusive.begin(), exclusive.end()});
   const DType first = inputs[inputs.op->operands[0]].dtype;
   const bool lists_its_kind = std::ranges::any_of(dtypes, [&](const std::string& name) {
     return is_fp8(dtype_named(name).value()) == is_fp8(first);

@@ -31,6 +31,10 @@ struct Support {
   std::vector<std::string> dtypes;                                     // empty: all
   std::map<std::string, std::vector<std::string>, std::less<>> fixed;  // as Limits::pinned
   bool strides = true;
+  std::vector<std::string> exclusive;  // inputs and options of which a case may have only one
+  std::vector<std::string> unused;     // the function's parameters that are never passed
+  bool owes_gradients = false;         // it names d_out, so returning no gradient is a fault
+  bool only_when_named = false;        // a run that names no op leaves this one out
 
   bool takes(std::string_view name) const;
   // Why the kernel cannot run this case, if the declaration says so.
@@ -52,6 +56,7 @@ struct BackendInfo {
   bool on_gpu = false;
   bool has_deterministic_mode = false;  // it obeys the option, where others only declare it
   std::map<std::string, Support, std::less<>> support;
+  bool emulated = false;  // too slow for large cases, unless they are asked for
 
   const Support& support_for(const Op& op) const;
 };
@@ -60,6 +65,9 @@ struct Backend {
   BackendInfo info;
   std::map<std::string, Kernel, std::less<>> kernels;
   std::map<std::string, Timer, std::less<>> timers;  // optional; by default, the kernel in a loop
+
+  // Optional: what a reader of the verdict should know about the last call.
+  std::function<std::vector<std::string>()> notes;
 
   // Throws InvalidInput if the declaration names what the op lacks.
   void add(std::string_view op, Kernel kernel, const Support& support = {});

@@ -58,6 +58,10 @@ constexpr Passes kPasses[] = {
 
 void both_passes(const Case& call) {
   thread_local cpu::LayerWorkspace saved;
+  // Scratch only grows, and after one large case every later call would have to poison all of it.
+  for (cpu::Workspace* scratch : {&cpu::thread_workspace(), &saved.stages, &saved.scratch}) {
+    if (scratch->bytes() > (2 << 20)) *scratch = {};
+  }
   saved.stages.poison();
   for (const bool backward : {false, true}) {
     cpu::thread_workspace().poison();

@@ -124,7 +124,8 @@ Backend cuda_backend(std::string_view name) {
                                                    arch >= 89 ? "+fp8_sums" : ""),
                    .untimed = emulated ? "it is emulated" : "",
                    .on_gpu = !emulated,
-                   .has_deterministic_mode = true}};
+                   .has_deterministic_mode = true,
+                   .emulated = emulated}};
   for (const auto& [op, binder] : kBinders) {
     backend.add(op, [=, bind = binder](const Case& call) {
       refuse_other_conventions(call);

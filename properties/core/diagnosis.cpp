@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "reference/spec/error.h"
 
@@ -12,17 +13,20 @@ namespace {
 // With fewer, a match of one output alone could be chance.
 constexpr Index kConvincingElements = 16;
 
-bool reproduces(const Mistake& mistake, const OutputVerdict& failure) {
+enum class Fit { no, undecided, yes };
+
+Fit fit_of(const Mistake& mistake, const OutputVerdict& failure, const Sampling& sampling) {
   Verdict verdict;
   try {
-    verdict = judge(mistake.instead);
+    verdict = judge(mistake.instead, sampling);
   } catch (const InvalidInput&) {  // the mistake cannot be made on this case
-    return false;
+    return Fit::no;
   }
   const auto own = std::ranges::find(verdict.outputs, failure.name, &OutputVerdict::name);
-  if (own == verdict.outputs.end() || own->wrong > 0 || own->weak) return false;
+  if (own == verdict.outputs.end() || own->wrong > 0) return Fit::no;
+  if (own->weak) return Fit::undecided;
   // A mistake in one pass leaves the other pass's outputs fitting neither version.
-  return verdict.ok() || (failure.wrong >= kConvincingElements && !own->zero);
+  return verdict.ok() || (failure.wrong >= kConvincingElements && !own->zero) ? Fit::yes : Fit::no;
 }
 
 std::vector<Mistake> inverted_scales(const Case& call) {
@@ -69,15 +73,14 @@ std::vector<Mistake> omissions(const Case& call) {
   return mistakes;
 }
 
-std::vector<Cause> those_that_reproduce(const std::vector<Mistake>& mistakes,
-                                        const OutputVerdict& failure) {
-  std::vector<Cause> causes;
+void try_mistakes(const std::vector<Mistake>& mistakes, const OutputVerdict& failure,
+                  const Sampling& sampling, Diagnosis& diagnosis) {
   for (const Mistake& mistake : mistakes) {
-    const bool known = std::ranges::count(causes, mistake.name, &Cause::name) > 0;
-    if (!known && reproduces(mistake, failure))
-      causes.push_back({mistake.name, mistake.explanation});
+    if (std::ranges::count(diagnosis.causes, mistake.name, &Cause::name) > 0) continue;
+    const Fit fit = fit_of(mistake, failure, sampling);
+    if (fit == Fit::yes) diagnosis.causes.push_back({mistake.name, mistake.explanation});
+    if (fit == Fit::undecided) diagnosis.undecided.push_back(mistake.name);
   }
-  return causes;
 }
 
 }  // namespace
@@ -89,13 +92,32 @@ Mistake with_option(const Case& call, std::string name, std::string explanation,
   return mistake;
 }
 
-Diagnosis diagnose(const Case& call) {
-  const reference::Expectations expectations = expectations_of(call);
-  const Verdict verdict = judge(call, expectations);
+Diagnosis diagnose(const Case& call) { return diagnose(call, Sampling()); }
+
+Diagnosis diagnose(const Case& call, const Sampling& sampling) {
+  struct Seen {
+    ErrorPlaces places;
+    Evidence worst;
+    double ratio = -1;
+  };
+  std::map<std::string, Seen> seen;
+  const Verdict verdict =
+      judge(call, sampling, [&](const Evidence& evidence, const OutputVerdict& own) {
+        Seen& output = seen[own.name];
+        if (own.wrong > 0) output.places.add(evidence, call[own.name].shape);
+        if (own.ratio > output.ratio) output.worst = evidence;
+        output.ratio = std::max(output.ratio, own.ratio);
+      });
   const OutputVerdict* failure = verdict.first_failure();
   if (failure == nullptr) return {};
-  const reference::Expected& expected = expectations.at(failure->name);
-  Diagnosis diagnosis{locate_errors(call, *failure, expected)};
+  Diagnosis diagnosis{seen[failure->name].places.describe(call, *failure)};
+
+  // In a large case, mistakes are tried on a sample that holds the worst element.
+  Sampling tried_on =
+      sampling.is_whole() && !comes_whole(call, sampling) ? kRequestedSample : sampling;
+  const Shape strides = call[failure->name].shape.dense_strides();
+  tried_on.suspects[failure->name].push_back(std::inner_product(
+      strides.begin(), strides.end(), failure->worst.position.begin(), Index{0}));
   if (failure->wrong > 0) {
     // Gradients cost more than the rest, and say nothing of a wrong forward pass in a large case.
     Case tried = call;
@@ -105,11 +127,10 @@ Diagnosis diagnose(const Case& call) {
     std::vector<Mistake> mistakes = inverted_scales(tried);
     if (call.op->mistakes != nullptr)
       std::ranges::move(call.op->mistakes(tried), std::back_inserter(mistakes));
-    diagnosis.causes = those_that_reproduce(mistakes, *failure);
-    if (diagnosis.causes.empty())
-      diagnosis.causes = those_that_reproduce(omissions(tried), *failure);
+    try_mistakes(mistakes, *failure, tried_on, diagnosis);
+    if (diagnosis.causes.empty()) try_mistakes(omissions(tried), *failure, tried_on, diagnosis);
   }
-  if (diagnosis.causes.empty()) diagnosis.causes = rounding_causes(call, *failure, expected);
+  if (diagnosis.causes.empty()) diagnosis.causes = rounding_causes(call, seen[failure->name].worst);
   return diagnosis;
 }
 

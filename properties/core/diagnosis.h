@@ -26,10 +26,13 @@ struct Cause {
 struct Diagnosis {
   std::vector<std::string> places;
   std::vector<Cause> causes;  // any of them reproduces the output
+  // Mistakes that fit, but under an allowance so wide that all zeros would too.
+  std::vector<std::string> undecided;
 };
 
 // Of the first wrong output. Empty if the case passes.
 Diagnosis diagnose(const Case& call);
+Diagnosis diagnose(const Case& call, const Sampling& sampling);
 
 std::string describe(const Diagnosis& diagnosis, std::string_view indent);
 
@@ -38,6 +41,19 @@ std::vector<std::string> locate_errors(const Case& call, const OutputVerdict& ou
                                        const reference::Expected& expected);
 std::vector<Cause> rounding_causes(const Case& call, const OutputVerdict& output,
                                    const reference::Expected& expected);
+
+std::vector<Cause> rounding_causes(const Case& call, const Evidence& evidence);
+
+// Where an output's wrong elements lie, gathered over its pieces.
+class ErrorPlaces {
+ public:
+  void add(const Evidence& evidence, const Shape& shape);
+  std::vector<std::string> describe(const Case& call, const OutputVerdict& output) const;
+
+ private:
+  std::vector<std::vector<bool>> wrong_;  // by axis and index
+  bool in_empty_rows_ = true, untouched_ = true, not_numbers_ = true, zeros_ = true;
+};
 
 // For an op's own list.
 Mistake with_option(const Case& call, std::string name, std::string explanation,

@@ -59,45 +59,63 @@ bool is_poison(const TensorView& dense, Index i) {
 
 }  // namespace
 
-std::vector<std::string> locate_errors(const Case& call, const OutputVerdict& output,
-                                       const reference::Expected& expected) {
-  if (output.wrong == 0) return {};
-  const TensorView got = call[output.name];
-  const std::vector<double> ratios = ratios_of(got, expected), values = reference::read_all(got);
-  const double* exact = expected.value.as<double>();
-  const Index width = got.rank() == 0 ? 1 : got.shape[-1];
+void ErrorPlaces::add(const Evidence& evidence, const Shape& shape) {
+  const Tensor& got = evidence.got;
+  const std::vector<double> ratios = ratios_of(got, evidence.piece.expected),
+                            values = reference::read_all(got);
+  const double* exact = evidence.piece.expected.value.as<double>();
+  const Index width = std::ssize(evidence.piece.columns);
   // Of a row that sees nothing, or of a key that nothing sees.
   const auto in_empty_row = [&](Index i) {
     const double* row = exact + i / width * width;
     return std::isinf(exact[i]) ||
            (exact[i] == 0 && std::all_of(row, row + width, [](double x) { return x == 0; }));
   };
-  std::vector<std::set<Index>> indices(got.rank());
-  bool empty_rows = !output.exact, untouched = true, not_numbers = true, zeros = true;
-  for (Index i = 0; i < output.elements; ++i) {
+  while (std::ssize(wrong_) < shape.rank())
+    wrong_.emplace_back(shape[static_cast<int>(wrong_.size())]);
+  for (Index i = 0; i < std::ssize(values); ++i) {
     if (ratios[i] <= 1) continue;
-    const Shape position = got.shape.position_of(i);
-    for (int axis = 0; axis < got.rank(); ++axis) indices[axis].insert(position[axis]);
-    empty_rows = empty_rows && in_empty_row(i);
-    untouched = untouched && is_poison(got, i);
-    not_numbers = not_numbers && std::isnan(values[i]);
-    zeros = zeros && values[i] == 0;
+    const Shape position = shape.position_of(evidence.piece.offset_of(i));
+    for (int axis = 0; axis < shape.rank(); ++axis) wrong_[axis][position[axis]] = true;
+    in_empty_rows_ = in_empty_rows_ && in_empty_row(i);
+    untouched_ = untouched_ && is_poison(got, i);
+    not_numbers_ = not_numbers_ && std::isnan(values[i]);
+    zeros_ = zeros_ && values[i] == 0;
   }
+}
 
+std::vector<std::string> ErrorPlaces::describe(const Case& call,
+                                               const OutputVerdict& output) const {
+  if (output.wrong == 0) return {};
   std::vector<std::string> places;
-  if (empty_rows) places.emplace_back("only in empty rows");
+  if (in_empty_rows_ && !output.exact) places.emplace_back("only in empty rows");
   const std::vector<Axis> axes = axes_of(call, output.name);
-  for (int axis = 0; axis < got.rank(); ++axis) {
-    std::string place = along(axes[axis], got.shape[axis], indices[axis], output.wrong);
+  // Where most of a sample is wrong, its few indices are no pattern.
+  const bool everywhere =
+      output.unjudged > 0 && 10 * output.wrong > 9 * (output.elements - output.unjudged);
+  for (std::size_t axis = 0; axis < wrong_.size() && !everywhere; ++axis) {
+    std::set<Index> indices;
+    for (Index i = 0; i < std::ssize(wrong_[axis]); ++i) {
+      if (wrong_[axis][i]) indices.insert(indices.end(), i);
+    }
+    std::string place = along(axes[axis], std::ssize(wrong_[axis]), indices, output.wrong);
     if (!place.empty()) places.push_back(std::move(place));
   }
   if (places.empty() && output.elements > 1) places.push_back("all over " + output.name);
-  if (untouched) {
+  if (untouched_) {
     places.emplace_back("never written, or computed from memory that was not");
-  } else if (not_numbers || zeros) {
-    places.push_back(fmt::format("every wrong element is {}", zeros ? "0" : "NaN"));
+  } else if (not_numbers_ || zeros_) {
+    places.push_back(fmt::format("every wrong element is {}", zeros_ ? "0" : "NaN"));
   }
+  if (output.unjudged > 0 && !places.empty()) places[0] = "in the sample, " + places[0];
   return places;
+}
+
+std::vector<std::string> locate_errors(const Case& call, const OutputVerdict& output,
+                                       const reference::Expected& expected) {
+  ErrorPlaces places;
+  places.add(Evidence::whole(output.name, call[output.name], expected), call[output.name].shape);
+  return places.describe(call, output);
 }
 
 }  // namespace kernvet

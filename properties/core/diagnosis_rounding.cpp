@@ -63,23 +63,25 @@ struct Sample {
 };
 
 // The worst elements, and others from all over.
-std::vector<Sample> sample(const Case& call, const OutputVerdict& output,
-                           const Expected& expected) {
+std::vector<Sample> sample(const Case& call, const Evidence& evidence) {
   constexpr Index kEach = 24;
-  const TensorView got = call[output.name];
+  const Tensor& got = evidence.got;
+  const Expected& expected = evidence.piece.expected;
+  const std::string& output = evidence.piece.output;
   const std::vector<double> ratios = ratios_of(got, expected), values = reference::read_all(got);
   Integers chosen(ratios.size());
   std::iota(chosen.begin(), chosen.end(), 0);
-  const Index worst = std::min(kEach, output.elements);
+  const Index worst = std::min(kEach, got.elements());
   std::ranges::partial_sort(chosen, chosen.begin() + worst, std::greater(),
                             [&](Index i) { return ratios[i]; });
   chosen.resize(worst);
-  for (Index i = 0; i < output.elements; i += output.elements / kEach + 1) {
+  for (Index i = 0; i < got.elements(); i += got.elements() / kEach + 1) {
     if (std::ranges::count(chosen, i) == 0) chosen.push_back(i);
   }
   std::vector<Shape> positions;
-  for (const Index i : chosen) positions.push_back(got.shape.position_of(i));
-  const std::vector<Terms> terms = call.op->terms(call, output.name, positions);
+  for (const Index i : chosen)
+    positions.push_back(call[output].shape.position_of(evidence.piece.offset_of(i)));
+  const std::vector<Terms> terms = call.op->terms(call, output, positions);
   const Tensor allowance = allowance_of(expected, got.dtype);
   std::vector<Sample> samples;
   for (std::size_t n = 0; n < terms.size(); ++n) {
@@ -105,18 +107,17 @@ bool explains(const Accumulator& accumulator, const std::vector<Sample>& samples
   return after <= 0.2 * before && improved >= 6;
 }
 
-std::vector<Cause> short_accumulator(const Case& call, const OutputVerdict& output,
-                                     const Expected& expected) {
-  if (call.op->terms == nullptr || expected.exact) return {};
-  const std::vector<Sample> samples = sample(call, output, expected);
+std::vector<Cause> short_accumulator(const Case& call, const Evidence& evidence) {
+  if (call.op->terms == nullptr || evidence.piece.expected.exact) return {};
+  const std::vector<Sample> samples = sample(call, evidence);
   for (const DType dtype : {DType::bf16, DType::f16}) {
     for (Index chunk = 1; chunk <= 8192; chunk *= chunk == 512 ? 16 : 2) {
       for (std::size_t variant = 0; variant < 6; ++variant) {
-        if (!explains({dtype, chunk, variant % 2 == 1, variant / 2}, samples, output.dtype))
+        if (!explains({dtype, chunk, variant % 2 == 1, variant / 2}, samples, evidence.got.dtype))
           continue;
         return {{"16-bit accumulator",
-                 fmt::format("rounding the running sum of {} to {} reproduces it", output.name,
-                             name_of(dtype)),
+                 fmt::format("rounding the running sum of {} to {} reproduces it",
+                             evidence.piece.output, name_of(dtype)),
                  true}};
       }
     }
@@ -128,14 +129,18 @@ std::vector<Cause> short_accumulator(const Case& call, const OutputVerdict& outp
 
 std::vector<Cause> rounding_causes(const Case& call, const OutputVerdict& output,
                                    const Expected& expected) {
-  if (is_truncated(call[output.name], expected)) {
+  return rounding_causes(call, Evidence::whole(output.name, call[output.name], expected));
+}
+
+std::vector<Cause> rounding_causes(const Case& call, const Evidence& evidence) {
+  if (is_truncated(evidence.got, evidence.piece.expected)) {
     return {{"truncation",
              fmt::format(
                  "{}, or an intermediate of it, is rounded toward zero and not to the nearest {}",
-                 output.name, name_of(output.dtype)),
+                 evidence.piece.output, name_of(evidence.got.dtype)),
              true}};
   }
-  return short_accumulator(call, output, expected);
+  return short_accumulator(call, evidence);
 }
 
 }  // namespace kernvet

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "properties/core/evidence.h"
 #include "properties/core/op.h"
 #include "properties/core/statistics.h"
 
@@ -24,10 +25,12 @@ struct OutputVerdict {
   Element worst;       // where that is
   bool exact = false;  // compared bit for bit
   bool zero = true;    // the exact answer is all zeros, or empty
-  bool weak = false;   // it is not, yet all zeros would pass
+  bool weak = false;   // it is not, yet all zeros would pass wherever it is a number
 
   // Set if every element is within its allowance, yet together they are biased or too spread.
   std::optional<ErrorStatistics> skewed;
+  Index unjudged = 0;   // elements outside the sample
+  Index undefined = 0;  // elements whose exact answer is NaN, which say nothing of the kernel
 
   bool ok() const { return wrong == 0 && !skewed; }
 };
@@ -35,6 +38,7 @@ struct OutputVerdict {
 struct Verdict {
   std::vector<OutputVerdict> outputs;  // in the op's order
   std::vector<std::string> absent;     // what the inputs allow but the case lacks
+  std::string blind_spot;  // a gross mistake that would pass too, which makes the case weak
 
   bool ok() const { return first_failure() == nullptr; }
   const OutputVerdict* first_failure() const;
@@ -42,6 +46,7 @@ struct Verdict {
   // Whether some output would have failed as all zeros.
   bool telling() const;
   bool weak() const;
+  std::string weakness() const;  // why, if it is weak
 };
 
 // What a kernel may be off by in each element, once it has rounded to `stored`.
@@ -61,5 +66,8 @@ reference::Expectations expectations_of(const Case& call);
 
 Verdict judge(const Case& call, const reference::Expectations& expectations);
 Verdict judge(const Case& call);
+// `observe` sees each piece that is judged, with its own verdict.
+Verdict judge(const Case& call, const Sampling& sampling,
+              const std::function<void(const Evidence&, const OutputVerdict&)>& observe = {});
 
 }  // namespace kernvet

@@ -16,7 +16,7 @@ std::string mismatch_of(std::string_view op, std::string_view output, const Tens
   }
   call.tensors[std::string(output)] = Tensor::dense_copy(got);
   const Verdict verdict = judge(call);
-  if (verdict.weak()) return "  nothing was checked: on these inputs, all zeros would pass too\n";
+  if (verdict.weak()) return "  nothing was checked: on these inputs, " + verdict.weakness() + "\n";
   return verdict.ok() ? "" : describe_failures(verdict, "  ") + describe(diagnose(call), "  ");
 }
 

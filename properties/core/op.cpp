@@ -47,13 +47,16 @@ Case with_defaults_resolved(Case call) {
   return call;
 }
 
-reference::Expectations run_reference(const Case& call, const reference::Precision& precision) {
-  if (!call.has_convention("inverse_scale")) return call.op->reference(call, precision);
-  Case plain = call;
-  for (const auto& [name, tensor] : call.tensors) {
-    if (name.ends_with("_scale")) plain.tensors[name] = reciprocal_of(tensor);
+Case with_plain_scales(Case call) {
+  for (auto& [name, tensor] : call.tensors) {
+    if (name.ends_with("_scale") && call.has_convention("inverse_scale"))
+      tensor = reciprocal_of(tensor);
   }
-  return call.op->reference(plain, precision);
+  return call;
+}
+
+reference::Expectations run_reference(const Case& call, const reference::Precision& precision) {
+  return call.op->reference(with_plain_scales(call), precision);
 }
 
 const Op& op_named(std::string_view name) {
@@ -81,6 +84,8 @@ OptionSpecs with_common_fields(OptionSpecs own, Names families) {
   own.push_back(OptionSpec::flag("backward"));
   own.push_back(OptionSpec::flag("extras"));
   own.push_back(OptionSpec::text("relation"));
+  own.push_back(OptionSpec::flag("sample"));
+  families.insert(families.end(), {"bulk", "bulk_offset"});
   own.push_back(OptionSpec::word("values", std::move(families)));
   own.push_back(OptionSpec::unsigned64("data"));
   return own;

@@ -7,6 +7,7 @@
 
 #include "properties/core/options.h"
 #include "reference/expected.h"
+#include "reference/piece.h"
 #include "reference/precision.h"
 #include "reference/spec/tensor.h"
 
@@ -14,8 +15,10 @@ namespace kernvet {
 
 struct Case;
 struct Descriptor;
+struct Effort;
 struct Mistake;
 struct Relation;
+struct Sampling;
 namespace reference {
 struct Terms;
 }
@@ -65,6 +68,14 @@ struct Op {
   // For speed: a pass's useful FLOPs, if arithmetic bounds it; and the inputs that backward skips.
   double (*flops)(const Case&, bool backward) = nullptr;
   Names unread_by_backward;
+
+  // For large cases: the reference's answers a piece at a time, and what they take beyond the
+  // FLOPs.
+  void (*pieces)(const Case&, const reference::Precision&, const Sampling&,
+                 const reference::PieceVisitor&) = nullptr;
+  void (*adjust_effort)(const Case&, Effort&) = nullptr;
+  // A gross mistake that would pass on this case, and what to do about it; else empty.
+  std::string (*blind_spot)(const Case&, const reference::Expectations&) = nullptr;
 };
 
 // One call of an op: inputs, options and whichever outputs exist so far.
@@ -90,6 +101,9 @@ Tensor reciprocal_of(const TensorView& scales);  // in float64
 // With every option set, for an outside kernel.
 Case with_defaults_resolved(Case call);
 
+// With scales that dequantize, whatever the case's convention.
+Case with_plain_scales(Case call);
+
 // The op's reference, under the conventions that the case declares.
 reference::Expectations run_reference(const Case& call, const reference::Precision& precision);
 
@@ -98,7 +112,8 @@ const Op& op_named(std::string_view name);  // throws InvalidInput
 
 // What every op adds to its own options: those that describe the kernel and not the maths.
 OptionSpecs with_kernel_options(OptionSpecs own);
-// What every op adds to its own fields. `families` names its value families, "normal" first.
+// What every op adds to its own fields. `families` names its value families, "normal" first;
+// the bulk ones are added.
 OptionSpecs with_common_fields(OptionSpecs own, Names families);
 
 // Adds the slot of d_NAME for each named input that the case has, if it has d_out.

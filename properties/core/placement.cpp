@@ -17,6 +17,8 @@ namespace {
 constexpr Index kGuardBytes = 512;  // before and after each tensor; also the alignment
 constexpr Index kFarSpan = (Index{1} << 32) + (Index{1} << 29);
 
+constexpr Index kMostCopiedBytes = 1 << 20;  // a larger dense output stays where it was written
+
 Index aligned(Index bytes) { return (bytes + kGuardBytes - 1) / kGuardBytes * kGuardBytes; }
 
 // NaN in every floating-point type.
@@ -126,6 +128,13 @@ SharedMemory::~SharedMemory() {
   close(descriptor_);
 }
 
+void SharedMemory::populate(Index first, Index bytes) const {
+  // Only advice, so a refusal changes nothing. It is about twice as fast as a fault for each page.
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which older headers lack
+  const Index lead = first % sysconf(_SC_PAGESIZE);
+  if (bytes > kMostCopiedBytes) madvise(data_ + first - lead, lead + bytes, kPopulateWrite);
+}
+
 PlacedCase::PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs,
                        const StrideChoices& strides)
     : inputs_(std::move(inputs)), call_(inputs_) {
@@ -141,31 +150,45 @@ PlacedCase::PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs,
     tensor.strides = plan.strides;
     first_bytes[name] = used + kGuardBytes + plan.lead * size;
     for (Index piece = 0; piece < plan.pieces; ++piece) {
-      const Index begin = used + piece * plan.piece_stride * size;
+      Index begin = used + piece * plan.piece_stride * size;
       const Index end = begin + aligned((plan.lead + plan.span) * size) + 2 * kGuardBytes;
+      // A dense tensor has no gaps, so only its two guards need watching.
+      if (plan.pieces == 1 && tensor.is_dense()) {
+        regions_.push_back({name, begin, first_bytes[name], poison_of(tensor.dtype)});
+        begin = first_bytes[name] + tensor.elements() * size;
+      }
       regions_.push_back({name, begin, end, poison_of(tensor.dtype)});
     }
     used = regions_.back().end;
   }
-  memory_ = std::make_unique<SharedMemory>(std::max(used, kGuardBytes));
+  memory_ = std::make_shared<SharedMemory>(std::max(used, kGuardBytes));
   for (const Region& region : regions_) {
     std::fill(memory_->data() + region.begin, memory_->data() + region.end, region.poison);
   }
   for (auto& [name, tensor] : call_.tensors) {
     tensor.data = memory_->data() + first_bytes[name];
     tensor.owner.reset();
-    if (inputs_.has(name)) copy_elements(inputs_[name], tensor);
+    const Index bytes = tensor.is_dense() ? tensor.elements() * size_of(tensor.dtype) : 0;
+    memory_->populate(first_bytes[name], bytes);
+    if (inputs_.has(name)) {
+      copy_elements(inputs_[name], tensor);
+    } else {
+      std::fill_n(tensor.address(0), bytes, poison_of(tensor.dtype));
+    }
   }
 }
 
 PlacedCase::Collected PlacedCase::collect() {
   Collected collected{inputs_, {}};
   for (const auto& [name, placed] : call_.tensors) {
-    const Tensor now = Tensor::dense_copy(placed);
-    const Index size = size_of(now.dtype), bytes = now.elements() * size;
+    const Index size = size_of(placed.dtype), bytes = placed.elements() * size;
+    const auto dense = [&](const Tensor& tensor) {
+      return tensor.is_dense() && bytes > kMostCopiedBytes ? tensor : Tensor::dense_copy(tensor);
+    };
+    const Tensor now = dense({placed, memory_});
     if (!inputs_.has(name)) {
       collected.result.tensors[name] = now;
-    } else if (const Tensor before = Tensor::dense_copy(inputs_[name]);
+    } else if (const Tensor before = dense(inputs_.tensors.at(name));
                std::memcmp(now.data, before.data, bytes) != 0 && collected.damage.empty()) {
       const Index at =
           std::mismatch(now.address(0), now.address(0) + bytes, before.address(0)).first -
@@ -173,6 +196,7 @@ PlacedCase::Collected PlacedCase::collect() {
       collected.damage = fmt::format("the kernel changed its input {}, first at {}", name,
                                      to_string(now.shape.position_of(at / size)));
     }
+    if (placed.is_dense()) continue;
     // With the elements poisoned again, every byte of the region must be poison.
     const Tensor blank = Tensor::zeros(now.dtype, now.shape);
     std::fill_n(blank.address(0), bytes, poison_of(now.dtype));

@@ -39,6 +39,7 @@ class SharedMemory {
   int descriptor() const { return descriptor_; }
   std::byte* data() const { return data_; }
   Index bytes() const { return bytes_; }
+  void populate(Index first, Index bytes) const;  // ahead of writing all of them
 
  private:
   int descriptor_;
@@ -54,7 +55,7 @@ class PlacedCase {
   const SharedMemory& memory() const { return *memory_; }
 
   struct Collected {
-    Case result;         // the original inputs, and dense copies of the outputs
+    Case result;         // the original inputs, and the outputs, dense
     std::string damage;  // a write to an input or outside every tensor; empty if none
   };
   // Once, after the kernel has run.
@@ -69,7 +70,7 @@ class PlacedCase {
 
   Case inputs_;
   Case call_;
-  std::unique_ptr<SharedMemory> memory_;
+  std::shared_ptr<SharedMemory> memory_;
   std::vector<Region> regions_;
 };
 

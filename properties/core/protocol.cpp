@@ -51,7 +51,9 @@ Outcome run_kernel(const Backend& backend, Case call, Index timed_calls) {
     double seconds = run(1);  // before timed calls, this one maps the pages
     if (timed_calls > 0) seconds = run(timed_calls);
     const Names written = call.stored_outputs();
-    return {.seconds = seconds, .written = {written.begin(), written.end()}};
+    return {.seconds = seconds,
+            .written = {written.begin(), written.end()},
+            .notes = backend.notes ? backend.notes() : std::vector<std::string>()};
   } catch (const Unsupported& reason) {
     return {Outcome::Kind::unsupported, reason.what()};
   } catch (const std::exception& error) {
@@ -66,7 +68,11 @@ json greeting_of(const BackendInfo& info) {
                    {"outputs", own.outputs},
                    {"dtypes", own.dtypes},
                    {"fixed", own.fixed},
-                   {"strides", own.strides}};
+                   {"strides", own.strides},
+                   {"exclusive", own.exclusive},
+                   {"unused", own.unused},
+                   {"owes_gradients", own.owes_gradients},
+                   {"only_when_named", own.only_when_named}};
   }
   return {{"name", info.name},
           {"summary", info.summary},
@@ -77,6 +83,7 @@ json greeting_of(const BackendInfo& info) {
           {"untimed", info.untimed},
           {"on_gpu", info.on_gpu},
           {"has_deterministic_mode", info.has_deterministic_mode},
+          {"emulated", info.emulated},
           {"support", support}};
 }
 
@@ -101,7 +108,8 @@ std::string encode_request(const PlacedCase& placed, int threads, Index timed_ca
 
 Outcome decode_reply(const std::string& text) {
   const json reply = json::parse(text);
-  return {reply.at("kind"), reply.at("message"), reply.at("seconds"), reply.at("written")};
+  return {reply.at("kind"), reply.at("message"), reply.at("seconds"), reply.at("written"),
+          reply.at("notes")};
 }
 
 BackendInfo decode_greeting(const std::string& text) {
@@ -119,10 +127,13 @@ BackendInfo decode_greeting(const std::string& text) {
                    greeting.value("untimed", ""),
                    greeting.value("on_gpu", false),
                    greeting.value("has_deterministic_mode", false)};
+  info.emulated = greeting.value("emulated", false);
   for (const auto& item : greeting.at("support").items()) {
     const json& own = item.value();
     Support& support = info.support[item.key()] = {
-        std::nullopt, own.at("outputs"), own.at("dtypes"), own.at("fixed"), own.at("strides")};
+        std::nullopt,     own.at("outputs"),        own.at("dtypes"),
+        own.at("fixed"),  own.at("strides"),        own.at("exclusive"),
+        own.at("unused"), own.at("owes_gradients"), own.at("only_when_named")};
     if (!own.at("accepts").is_null())
       support.accepts = own.at("accepts").get<std::vector<std::string>>();
   }
@@ -157,7 +168,8 @@ void serve(const Channel& channel, const std::function<Backend()>& load,
     connected = channel.send(text_of({{"kind", outcome.kind},
                                       {"message", outcome.message},
                                       {"seconds", outcome.seconds},
-                                      {"written", outcome.written}}));
+                                      {"written", outcome.written},
+                                      {"notes", outcome.notes}}));
   }
 }
 

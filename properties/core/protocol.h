@@ -16,6 +16,7 @@ struct Outcome {
   std::string message;
   double seconds = 0;                // inside the kernel
   std::vector<std::string> written;  // the outputs
+  std::vector<std::string> notes;
 };
 
 // The driver's side. `threads` of 0 leaves the count to the backend.

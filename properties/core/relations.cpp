@@ -32,6 +32,9 @@ std::string describe(const Relation& relation, std::string_view name, const Shap
 std::string changed_bits(const Relation& relation, const Case& original, const Case& again) {
   for (const std::string_view name : original.stored_outputs()) {
     const TensorView first = original[name], second = again[name];
+    if (second &&
+        std::memcmp(first.data, second.data, first.elements() * size_of(first.dtype)) == 0)
+      continue;
     for (Index i = 0, count = second ? first.elements() : 0; i < count; ++i) {
       if (std::memcmp(first.address(i), second.address(i), size_of(first.dtype)) == 0) continue;
       return describe(relation, name, first.shape.position_of(i),

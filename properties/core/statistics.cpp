@@ -139,11 +139,14 @@ ErrorStatistics statistics_of(const TensorView& got, const reference::Expected& 
 }
 
 bool looks_random(const TensorView& tensor) {
-  const std::vector<double> values = reference::read_all(tensor);
-  SeenValues seen(values.size());
-  const auto different =
-      std::ranges::count_if(values, [&](double value) { return seen.insert(value); });
-  return different >= std::min<Index>(64, std::ssize(values) / 2 + 1);
+  const Index enough = std::min<Index>(64, tensor.elements() / 2 + 1);
+  SeenValues seen(enough);
+  Index different = 0;
+  for (Index i = 0, count = tensor.elements(); i < count && different < enough; ++i) {
+    const std::byte* element = tensor.address(tensor.shape.position_of(i));
+    different += seen.insert(reference::read_element(tensor.dtype, element)) ? 1 : 0;
+  }
+  return different >= enough;
 }
 
 }  // namespace kernvet

@@ -1,5 +1,5 @@
 // The bias and spread checks: what a bound on each element cannot see. They catch truncation, and
-// an accumulator that is too short, in 16-bit outputs.
+// an accumulator that is too short.
 #pragma once
 
 #include "reference/expected.h"

@@ -2,15 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
+#include "optimized/cpu/runtime.h"
 #include "reference/number_format.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
 namespace {
 
-// The reference holds several float64 arrays per tensor.
-constexpr Index kMostElements = Index{1} << 28;
+// Filling more, value by value or in bulk, would take many seconds.
+constexpr Index kMostElements = Index{1} << 28, kMostBulkElements = Index{1} << 31;
+constexpr Index kLeastPool = 4096, kMostPool = 131072;
+constexpr Index kRunElements = 251;  // a prime, so that runs line up with no tile
 
 // SplitMix64's output function.
 std::uint64_t mix(std::uint64_t x) {
@@ -46,8 +50,10 @@ double two_to(Index exponent) { return std::ldexp(1.0, static_cast<int>(exponent
 
 Tensor tabulate(DType dtype, const Shape& shape, const std::function<double(Index)>& value) {
   if (shape.elements() > kMostElements) {
-    reject("the descriptor asks for a tensor of shape {}; the limit is 2^28 elements",
-           to_string(shape));
+    reject(
+        "the descriptor asks for a tensor of shape {}; the limit is 2^28 elements, or 2^31 with "
+        "values=bulk",
+        to_string(shape));
   }
   Tensor tensor = Tensor::zeros(dtype, shape);
   const double largest = is_float(dtype) ? reference::largest_value(dtype) : 0x1p62;
@@ -55,6 +61,25 @@ Tensor tabulate(DType dtype, const Shape& shape, const std::function<double(Inde
   for (Index i = 0, count = shape.elements(), size = size_of(dtype); i < count; ++i, next += size) {
     const double x = value(i);
     reference::write_element(dtype, next, std::isfinite(x) ? std::clamp(x, -largest, largest) : x);
+  }
+  return tensor;
+}
+
+bool is_bulk(std::string_view family) { return family.starts_with("bulk"); }
+
+Tensor fill(const Descriptor& descriptor, std::string_view name, DType dtype, const Shape& shape,
+            const std::function<double(Index)>& value) {
+  const Index count = shape.elements(), size = size_of(dtype);
+  if (!is_bulk(descriptor.family()) || count <= kLeastPool || count > kMostBulkElements)
+    return tabulate(dtype, shape, value);
+  const Index pooled = std::clamp(count / 16, kLeastPool, kMostPool);
+  const Tensor pool = tabulate(dtype, {pooled}, value);
+  const Stream starts = Stream(descriptor, name).child("runs");
+  Tensor tensor = Tensor::zeros(dtype, shape);
+  cpu::prefer_huge_pages(tensor.data, count * size);
+  for (Index first = 0; first < count; first += kRunElements) {
+    std::memcpy(tensor.address(first), pool.address(starts.below(first, pooled - kRunElements)),
+                std::min(kRunElements, count - first) * size);
   }
   return tensor;
 }
@@ -68,7 +93,7 @@ double Distribution::operator()(const Stream& stream, Index i) const {
 Tensor draw_tensor(const Descriptor& descriptor, std::string_view name, DType dtype,
                    const Shape& shape, const Distribution& distribution) {
   const Stream stream(descriptor, name);
-  return tabulate(dtype, shape, [&](Index i) { return distribution(stream, i); });
+  return fill(descriptor, name, dtype, shape, [&](Index i) { return distribution(stream, i); });
 }
 
 Tensor integer_tensor(const Integers& values) {
@@ -77,7 +102,7 @@ Tensor integer_tensor(const Integers& values) {
 }
 
 Distribution common_family(std::string_view family) {
-  if (family == "offset") return {.mean = 1, .spread = 0.25};
+  if (family == "offset" || family == "bulk_offset") return {.mean = 1, .spread = 0.25};
   if (family == "outliers") return {.outliers = true};
   if (family == "small") return {.spread = 0.01};
   return {.constant = family == "constant"};

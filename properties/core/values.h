@@ -31,6 +31,12 @@ double two_to(Index exponent);
 // Element i, in row-major order, is value(i) rounded to `dtype`. Finite values stay finite.
 Tensor tabulate(DType dtype, const Shape& shape, const std::function<double(Index)>& value);
 
+// The `bulk` families fill a large tensor with runs copied from random places in a pool of values,
+// which is as fast as memory. In any other, this is `tabulate`.
+bool is_bulk(std::string_view family);
+Tensor fill(const Descriptor& descriptor, std::string_view name, DType dtype, const Shape& shape,
+            const std::function<double(Index)>& value);
+
 // mean + spread · normal; or with `constant`, one positive value throughout.
 struct Distribution {
   double mean = 0;
@@ -47,7 +53,7 @@ Tensor draw_tensor(const Descriptor& descriptor, std::string_view name, DType dt
 Tensor integer_tensor(const Integers& values);  // i32
 
 // The families that mean the same for every op: normal, offset, outliers, small and constant.
-// Any other is normal here.
+// bulk_offset is offset, and any other is normal here.
 Distribution common_family(std::string_view family);
 
 }  // namespace kernvet

@@ -6,6 +6,8 @@
 
 namespace kernvet {
 
+std::string as_share(Index part, Index whole);  // "0.42%"
+
 // "d_k: 3 of 80 elements are wrong", then the worst of them. Each line opens with `indent`.
 std::string describe_failure(const OutputVerdict& output, std::string_view indent);
 

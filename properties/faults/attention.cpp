@@ -215,7 +215,10 @@ class Backward {
       accumulate(head_.own_rows(head_.problem.by_score(sums_.d_bias)).at(0, i).slice(0, 0, n), d_s,
                  variant_.is("d_bias_not_reduced"));
     }
-    if (sums_.d_sinks) sums_.d_sinks.as<float>()[head_.h] -= std::exp(head_.sink - lse) * delta;
+    if (sums_.d_sinks) {
+      const float gain = variant_.is("d_sinks_one_percent_off") ? 1.01F : 1;
+      sums_.d_sinks.as<float>()[head_.h] -= gain * std::exp(head_.sink - lse) * delta;
+    }
   }
 
   const Head& head_;
@@ -276,8 +279,10 @@ void attention(const Case& call, const Variant& variant) {
   const Sums sums{zeros(args.k), zeros(args.v), zeros(args.bias), zeros(args.sinks)};
   const bool reverse_keys = variant.is("d_q_order_varies") && scheduled_in_reverse();
   for (Index b = 0; b < problem.batch; ++b) {
-    for (Index h = 0; h < problem.query_heads; ++h)
-      run_head(Head(problem, variant, b, h), sums, reverse_keys);
+    const Index heads = variant.is("grid_stops_at_65535_heads")
+                            ? std::min<Index>(problem.query_heads, 65535)
+                            : problem.query_heads;
+    for (Index h = 0; h < heads; ++h) run_head(Head(problem, variant, b, h), sums, reverse_keys);
   }
   write(args.d_v, read(sums.d_v));
   write(args.d_bias, read(sums.d_bias));

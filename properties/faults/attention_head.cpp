@@ -62,6 +62,11 @@ Head::Head(const AttentionProblem& of, const Variant& as, Index sequence_index, 
   k = Grid(own_keys(args.k).slice(0, 0, used), head_value(args.k_scale, kv_heads, b, kv_head, 1));
   v = Grid(own_keys(args.v).slice(0, 0, used),
            variant.is("v_scale_inverted") ? 1 / v_scale : v_scale);
+  if (variant.is("long_cache_in_f16") && used > 8192) {
+    for (Grid* grid : {&k, &v}) {
+      for (float& value : grid->values) value = round_as(DType::f16, value);
+    }
+  }
   k_columns_ = k.transposed();
 }
 
@@ -141,6 +146,10 @@ ScoreRow Head::scores(Index i, bool backward) const {
   Index last = right < 0 ? n : centre + right;
   if (backward && options.causal && variant.is("backward_skips_diagonal")) --last;
   if (variant.is("lone_last_key_dropped") && n > 1 && n % 32 == 1) last = std::min(last, n - 2);
+
+  if (variant.is("keys_past_16384_dropped")) last = std::min<Index>(last, 16383);
+  if (variant.is("aligned_decode_skips_last_tile") && q.rows == 1 && n % 256 == 0 && q.width == 256)
+    last = std::min(last, n - 65);
 
   ScoreRow row{dots(i), Floats(n, 1), dropout_row(i, backward)};
   const Floats bias = score_input(args.bias, i), mask = score_input(args.mask, i);

@@ -12,8 +12,9 @@ namespace kernvet::faults {
 struct Fault {
   enum class Needs {
     nothing,
-    large,        // shows only under --large
-    sixteen_bits  // in f32 it is no larger than a rounding
+    large,         // shows only under --large
+    sixteen_bits,  // in f32 it is no larger than a rounding
+    f32            // and this one is no larger than a 16-bit rounding
   };
 
   std::string_view kind;

@@ -3,6 +3,7 @@
 namespace kernvet::faults {
 
 bool applies(const Fault& fault, DType dtype) {
+  if (fault.needs == Fault::Needs::f32) return dtype == DType::f32;
   return fault.needs != Fault::Needs::sixteen_bits || size_of(dtype) == 2;
 }
 

@@ -1,9 +1,11 @@
 // The small linear and scaled_matmul.
 #include <algorithm>
+#include <map>
 
 #include "properties/core/ops/linear.h"
 #include "properties/core/ops/scaled_matmul.h"
 #include "properties/faults/attention_head.h"
+#include "reference/spec/error.h"
 
 namespace kernvet::faults {
 namespace {
@@ -32,6 +34,8 @@ Floats product(const Grid& a, const Grid& b, const Variant& variant) {
   const bool short_sums = variant.is("summed_in_bf16");
   const Index depth = variant.is("k_tail_skipped") && a.width > 8 ? a.width / 8 * 8 : a.width;
   const Index chunk = variant.style == Style::tensor_core ? 16 : std::max<Index>(depth, 1);
+  if (a.rows * a.width * b.width > Index{1} << 33)
+    throw Unsupported("the small kernel is too slow for more than 2^33 products");
   Grid c(a.rows, b.width);
   Floats part(b.width);
   for (Index r = 0; r < a.rows; ++r) {
@@ -48,6 +52,23 @@ Floats product(const Grid& a, const Grid& b, const Variant& variant) {
   return c.values;
 }
 
+// The faults that only some sizes have.
+void spoil_by_size(Grid& x, Grid& weight, const Variant& variant) {
+  if (variant.is("long_sums_in_f16") && x.width > 8192) {
+    for (Grid* grid : {&x, &weight}) {
+      for (float& value : grid->values) value = round_as(DType::f16, value);
+    }
+  }
+  if (variant.is("panels_past_2048_reused") && weight.width > 2048) {
+    for (Index n = 2048; n < weight.rows; ++n)
+      std::copy_n(weight[n - 2048], weight.width, weight[n]);
+  }
+  if (variant.is("aligned_path_loses_ragged_row") && weight.rows % 128 == 0 &&
+      weight.width % 128 == 0 && x.rows > 64 && x.rows % 64 != 0) {
+    std::fill_n(x[x.rows - 1], x.width, 0);
+  }
+}
+
 }  // namespace
 
 void linear(const Case& call, const Variant& variant) {
@@ -58,8 +79,14 @@ void linear(const Case& call, const Variant& variant) {
     args.weight.data =
         args.weight.address(0) - reinterpret_cast<std::uintptr_t>(args.weight.data) % 16;
   }
-  const Grid x = dequantized(args.x, problem.x, variant),
-             weight = dequantized(args.weight, problem.weight, variant);
+  if (variant.is("plan_cached_without_bias") && args.weight.elements() > 1024) {
+    static std::map<std::string, bool> plans;
+    const std::string shapes = to_string(args.x.shape) + to_string(args.weight.shape);
+    if (!plans.try_emplace(shapes, static_cast<bool>(args.bias)).first->second) args.bias = {};
+  }
+  Grid x = dequantized(args.x, problem.x, variant),
+       weight = dequantized(args.weight, problem.weight, variant);
+  spoil_by_size(x, weight, variant);
   if (args.out) {
     Floats out = product(x, weight.transposed(), variant);
     const Floats bias = read(args.bias),

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <map>
 #include "properties/core/ops/rmsnorm.h"
 #include "properties/core/ops/rope.h"
 #include "properties/core/ops/swiglu.h"
@@ -11,7 +12,8 @@ namespace kernvet::faults {
 namespace {
 
 float rstd_of(const float* x, Index width, float eps, const Variant& variant) {
-  const Index used = variant.is("tail_left_out_of_mean") && width > 32 ? width / 32 * 32 : width;
+  Index used = variant.is("tail_left_out_of_mean") && width > 32 ? width / 32 * 32 : width;
+  if (variant.is("width_4096_reads_one_warp_short") && width == 4096) used -= 32;
   Floats squares(used);
   const bool in_f16 = variant.is("square_in_f16");
   for (Index c = 0; c < used; ++c)
@@ -87,7 +89,11 @@ void rotate(const RopeProblem& problem, const TensorView& from, const TensorView
 }  // namespace
 
 void rmsnorm(const Case& call, const Variant& variant) {
-  const RmsNormArgs args = rmsnorm_args(call);
+  RmsNormArgs args = rmsnorm_args(call);
+  if (variant.is("eps_cached_by_shape") && args.x.elements() > 4096) {
+    static std::map<std::string, double> plans;
+    args.options.eps = plans.try_emplace(to_string(args.x.shape), args.options.eps).first->second;
+  }
   const Floats x = variant.is("x_offset_in_int32") ? read_wrapped(args.x, true) : read(args.x);
   const Floats d_out = read(args.d_out);
   const Index width = args.x.shape[-1], rows = std::ssize(x) / width;
@@ -135,6 +141,11 @@ void swiglu(const Case& call, const Variant& variant) {
     d_up[i] = silu * d_out[i];
     d_gate[i] =
         variant.intermediate(d_out[i] * up[i], args.gate.dtype) * (s * (1 + gate[i] * (1 - s)));
+  }
+  if (variant.is("columns_past_8192_unwritten") && args.out.shape[-1] > 8192) {
+    const Tensor whole = Tensor::zeros(args.out.dtype, args.out.shape);
+    write(whole, out);
+    return copy_elements(whole.slice(-1, 0, 8192), args.out.slice(-1, 0, 8192));
   }
   write(args.out, out, variant.is("out_truncated"));
   write(args.d_gate, d_gate);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "properties/search/draw.h"
+#include "properties/search/schedule.h"
 #include "reference/number_format.h"
 
 namespace kernvet::faults {
@@ -16,7 +16,9 @@ Limits friendly_limits(const Op& op, DType dtype) {
                            {"extras", {"false"}},
                            {"scales", {"fit"}},
                            {"hide", {"random"}},
-                           {"B", {"2"}}}};
+                           {"B", {"2"}}},
+                .dense = true,
+                .random_only = true};
   for (const char* size : {"Sq", "Sk", "S", "T", "M", "R", "K", "N", "C", "E", "F"})
     limits.pinned[size] = {"128"};
   limits.pinned.insert({{"D", {"64"}},
@@ -80,37 +82,62 @@ RuleResults alarms_on(const Trial& trial, const reference::Expectations& exact, 
 
 }  // namespace
 
+UsualPractice::Baseline UsualPractice::baseline_of(const Descriptor& descriptor, DType dtype) {
+  constexpr Seconds kTimeout{600};
+  Baseline baseline{generate(descriptor)};
+  Case whole = baseline.inputs;
+  if (whole.options.knows("sample_rows")) whole.options.reset("sample_rows");
+  baseline.eager = execute(eager_, descriptor, kTimeout).result;
+  // An op with stages would start each from the stored one, and any other needs to know the extras.
+  if (!whole.op->has_stages) whole.tensors = baseline.eager.tensors;
+  baseline.exact = run_reference(whole, reference::float64_precision());
+  for (auto& [name, expected] : baseline.exact)
+    expected = reference::Expected::exactly(expected.value);
+  baseline.alarms =
+      alarms_on(execute(sound_, descriptor, kTimeout), baseline.exact, baseline.eager, dtype);
+  return baseline;
+}
+
 const std::vector<UsualPractice::Baseline>& UsualPractice::baselines(const Op& op, DType dtype) {
   std::vector<Baseline>& all = baselines_[{&op, dtype}];
   if (!all.empty()) return all;
-  Worker sound("sound:tensor_core"), eager("sound:eager");
-  const Limits limits = friendly_limits(op, dtype);
+  const Schedule friendly(op, friendly_limits(op, dtype), 0);
   for (Index i = 0; i < kCases; ++i) {
-    Descriptor descriptor = draw_case(op, limits, 0, i);
-    descriptor.strides.clear();
-    Baseline baseline{generate(descriptor)};
-    baseline.exact = run_reference(baseline.inputs, reference::float64_precision());
-    for (auto& [name, expected] : baseline.exact)
-      expected = reference::Expected::exactly(expected.value);
-    baseline.eager = execute(eager, baseline.inputs, {}).result;
-    baseline.alarms =
-        alarms_on(execute(sound, baseline.inputs, {}), baseline.exact, baseline.eager, dtype);
+    const Baseline& baseline = all.emplace_back(baseline_of(friendly.at(i), dtype));
     ++sound_cases_;
     for (std::size_t rule = 0; rule < kUsualRules.size(); ++rule)
       false_alarms_[rule] += baseline.alarms[rule] ? 1 : 0;
-    all.push_back(std::move(baseline));
   }
   return all;
+}
+
+void UsualPractice::add_catches(const Trial& faulty, const Baseline& baseline, DType dtype,
+                                RuleResults& caught) {
+  const RuleResults alarms = alarms_on(faulty, baseline.exact, baseline.eager, dtype);
+  for (std::size_t rule = 0; rule < caught.size(); ++rule)
+    caught[rule] = caught[rule] || (alarms[rule] && !baseline.alarms[rule]);
 }
 
 RuleResults UsualPractice::catches(Worker& faulty, const Op& op, DType dtype) {
   RuleResults caught{};
   for (const Baseline& baseline : baselines(op, dtype)) {
-    const RuleResults alarms =
-        alarms_on(execute(faulty, baseline.inputs, {}), baseline.exact, baseline.eager, dtype);
-    for (std::size_t rule = 0; rule < caught.size(); ++rule) {
-      caught[rule] = caught[rule] || (alarms[rule] && !baseline.alarms[rule]);
-    }
+    add_catches(execute(faulty, baseline.inputs, {}), baseline, dtype, caught);
+    if (std::ranges::count(caught, false) == 0) break;
+  }
+  return caught;
+}
+
+RuleResults UsualPractice::catches_within(Worker& faulty, const Op& op,
+                                          const CheckSettings& settings) {
+  const Schedule schedule(op, settings.limits, settings.seed);
+  RuleResults caught{};
+  for (Index i = 0, failures = 0; i < settings.cases && failures < kCases; ++i) {
+    const Descriptor descriptor = schedule.at(i);
+    Trial trial = execute(faulty, descriptor, settings.timeout);
+    examine(trial);
+    if (!trial.failed()) continue;
+    ++failures;
+    add_catches(trial, baseline_of(descriptor, descriptor.dtype()), descriptor.dtype(), caught);
     if (std::ranges::count(caught, false) == 0) break;
   }
   return caught;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "properties/faults/catalogue.h"
-#include "properties/search/trial.h"
+#include "properties/search/check.h"
 
 namespace kernvet::faults {
 
@@ -22,6 +22,9 @@ class UsualPractice {
   // Which rules catch the backend's fault in any of the cases.
   RuleResults catches(Worker& faulty, const Op& op, DType dtype);
 
+  // The same rules on the cases of a `check`: the first kCases of them that kernvet fails.
+  RuleResults catches_within(Worker& faulty, const Op& op, const CheckSettings& settings);
+
   // Of the sound kernel, over all the cases so far.
   Index sound_cases() const { return sound_cases_; }
   const std::array<Index, kUsualRules.size()>& false_alarms() const { return false_alarms_; }
@@ -34,6 +37,11 @@ class UsualPractice {
     RuleResults alarms{};
   };
   const std::vector<Baseline>& baselines(const Op& op, DType dtype);
+  Baseline baseline_of(const Descriptor& descriptor, DType dtype);
+  static void add_catches(const Trial& faulty, const Baseline& baseline, DType dtype,
+                          RuleResults& caught);
+
+  Worker sound_{"sound:tensor_core"}, eager_{"sound:eager"};
 
   std::map<std::pair<const Op*, DType>, std::vector<Baseline>> baselines_;
   Index sound_cases_ = 0;

@@ -8,16 +8,17 @@
 
 #include "properties/search/coverage.h"
 #include "properties/search/finding.h"
+#include "properties/search/reach.h"
 
 namespace kernvet {
 
-inline constexpr Index kDefaultCases = 400;
-inline constexpr Index kDefaultLargeCases = 40;  // also at a model's sizes
+inline constexpr Index kDefaultCases = 400;  // of CheckSettings
 
-// A case of an op with stages costs about three of any other.
-inline Index default_cases(const Op& op, const Limits& limits) {
-  return limits.large ? kDefaultLargeCases : op.has_stages ? kDefaultCases / 3 : kDefaultCases;
-}
+// One round of the schedule, which has every aimed case once. Give it the narrowed limits.
+Index default_cases(const Op& op, const Limits& limits);
+
+// A run that judged under a tenth of its cases says too little.
+inline bool is_enough(Index passed, Index asked) { return 10 * passed >= asked; }
 
 // Every count-th case of a run, from case `index`.
 struct Shard {
@@ -41,7 +42,7 @@ struct CheckResult {
   Index passed = 0;  // weak cases included
   Index weak = 0;    // no output would have failed as all zeros
   Index telling = 0;
-  Index skipped = 0;
+  Index skipped = 0;  // as first drawn
   std::map<std::string, Index> skip_reasons;
   Index nonzero_outputs = 0;
   Index weak_outputs = 0;
@@ -54,11 +55,16 @@ struct CheckResult {
   std::string first_failure_case;
   bool interrupted = false;
   double seconds = 0;
+  Index replaced = 0;                // of the skipped cases, those that a later draw stood in for
+  Index left_out = 0;                // cases that would have overrun the budget
+  std::vector<std::string> refused;  // each case that was too large, and why
+  std::string weakness;              // of the first weak case
+  Reach reach;
 
-  Index cases() const { return passed + skipped + (finding ? 1 : 0); }
+  Index cases() const { return passed + skipped - replaced + (finding ? 1 : 0); }
   // Something passed that could have failed.
   bool conclusive() const { return telling > 0 || (passed > 0 && weak == 0); }
-  bool ok() const { return !finding && conclusive(); }
+  bool ok() const { return !finding && conclusive() && is_enough(passed, cases()); }
 };
 
 struct Observer {

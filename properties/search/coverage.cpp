@@ -2,6 +2,8 @@
 
 #include <cctype>
 
+#include "properties/search/schedule.h"
+
 namespace kernvet {
 namespace {
 
@@ -12,7 +14,8 @@ bool is_left_out(const OptionSpec& spec) {
   const bool is_size = std::isupper(spec.name[0]) != 0;
   return is_size || spec.name.ends_with("_format") ||
          contains({"data", "values", "relation", "seed", "offset", "lengths_q", "lengths_k", "hide",
-                   "f32_bias", "bias_hides", "head_scales", "scales", "num_heads", "num_kv_heads"},
+                   "f32_bias", "bias_hides", "head_scales", "scales", "num_heads", "num_kv_heads",
+                   "sample", "sample_rows"},
                   spec.name);
 }
 
@@ -46,7 +49,10 @@ void add_pairs(const Descriptor& descriptor, OptionPairs& pairs) {
 
 OptionPairs reachable_pairs(const Op& op, const Limits& limits) {
   OptionPairs pairs;
-  for (Index i = 0; i < kSample; ++i) add_pairs(draw_case(op, limits, 0, i), pairs);
+  Limits at_random = limits;
+  at_random.random_only = true;
+  const Schedule schedule(op, at_random, 0);
+  for (Index i = 0; i < kSample; ++i) add_pairs(schedule.at(i), pairs);
   return pairs;
 }
 

@@ -4,14 +4,10 @@
 #include <rapidcheck.h>
 
 #include <algorithm>
-
-#include "properties/search/generators/generators.h"
+#include "properties/core/values.h"
 
 namespace kernvet {
 namespace {
-
-// Every eighth case repeats the one before it with new data and strides, to expose stale state.
-constexpr Index kRepeatEvery = 8;
 
 class Source {
  public:
@@ -34,18 +30,6 @@ bool is_prime(Index n) {
   return n > 1;
 }
 
-std::vector<DType> fp8_types(const Limits& limits) {
-  std::vector<DType> types = limits.dtypes;
-  std::erase_if(types, [](DType dtype) { return !is_fp8(dtype); });
-  return types;
-}
-
-std::vector<DType> working_types(const Limits& limits) {
-  std::vector<DType> types = limits.dtypes;
-  std::erase_if(types, is_fp8);
-  return types;
-}
-
 }  // namespace
 
 struct Draw::Sources {
@@ -57,19 +41,28 @@ bool Limits::allows(DType dtype) const {
   return dtypes.empty() ? dtype != DType::f64 : std::ranges::count(dtypes, dtype) > 0;
 }
 
-Draw::Draw(const Op& op, const Limits& limits, std::uint64_t seed, Index index)
-    : limits_(limits), descriptor_(op) {
-  long_ = limits.large && index % 20 == 1;
-  const auto own = static_cast<std::uint64_t>(index);
-  const std::uint64_t shape = index % kRepeatEvery == kRepeatEvery - 1 ? own - 1 : own;
-  sources_ =
-      std::make_unique<Sources>(Sources{Source({seed, shape, 0, 0}), Source({seed, own, 1, 0})});
+std::vector<DType> Limits::fp8_types() const {
+  std::vector<DType> types = dtypes;
+  std::erase_if(types, [](DType dtype) { return !is_fp8(dtype); });
+  return types;
+}
+
+std::vector<DType> Limits::working_types() const {
+  std::vector<DType> types = dtypes;
+  std::erase_if(types, is_fp8);
+  return types;
+}
+
+Draw::Draw(const Op& op, const Limits& limits, const Key& key) : limits_(&limits), descriptor_(op) {
+  long_ = limits.large && key.content % 20 == 1;
+  sources_ = std::make_unique<Sources>(Sources{Source({key.seed, key.shape, 0, key.attempt}),
+                                               Source({key.seed, key.content, 1, key.attempt})});
   for (const auto& [name, values] : limits.pinned) {
     if (descriptor_.fields.knows(name) || descriptor_.options.knows(name)) {
       descriptor_.set_text(name, values[between(0, std::ssize(values) - 1)]);
     }
   }
-  std::vector<DType> types = working_types(limits);
+  std::vector<DType> types = limits.working_types();
   if (types.empty()) types = {DType::f32, DType::f16, DType::bf16};
   set("dtype", std::string(name_of(types[between(0, std::ssize(types) - 1)])));
   set("data", static_cast<std::uint64_t>(sources_->content.between(0, 999'999)));
@@ -101,17 +94,24 @@ void Draw::set(std::string_view name, OptionValue value) {
   if (!is_pinned(name)) descriptor_.set(name, std::move(value));
 }
 
+void Draw::reset(std::string_view name) {
+  if (!is_pinned(name))
+    (descriptor_.fields.knows(name) ? descriptor_.fields : descriptor_.options).reset(name);
+}
+
 void Draw::family() {
-  if (!percent(35)) set("values", word(descriptor_.fields.spec("values").choices));
+  Names families = descriptor_.fields.spec("values").choices;
+  std::erase_if(families, is_bulk);
+  if (!percent(35)) set("values", word(families));
 }
 
 bool Draw::fp8_operands(int chance) {
-  if (limits_.dtypes.empty()) return percent(chance);
-  return !fp8_types(limits_).empty() && (working_types(limits_).empty() || percent(50));
+  if (limits_->dtypes.empty()) return percent(chance);
+  return !limits_->fp8_types().empty() && (limits_->working_types().empty() || percent(50));
 }
 
 std::string Draw::fp8_format() {
-  const std::vector<DType> types = fp8_types(limits_);
+  const std::vector<DType> types = limits_->fp8_types();
   if (types.empty()) return word({"e4m3", "e4m3", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"});
   return std::string(name_of(types[between(0, std::ssize(types) - 1)]));
 }
@@ -124,8 +124,8 @@ void Draw::fit(const Names& sizes, double budget, const std::function<double()>&
 
 void Draw::layout(std::string_view tensor, std::initializer_list<int> broadcastable) {
   Source& source = sources_->content;
-  if (limits_.dense) return;
-  if (limits_.large && !long_ && source.between(0, 1) == 0) {
+  if (limits_->dense) return;
+  if (limits_->large && !long_ && source.between(0, 1) == 0) {
     // The innermost of these axes that is longer than 1 is the far one.
     descriptor_.strides[std::string(tensor)] =
         source(rc::gen::element<std::string>("far0", "far0+far1", "far0+far1+far2"));
@@ -149,15 +149,7 @@ void Draw::layouts_with_gradients(const Names& tensors) {
 }
 
 bool can_draw(const Op& op, const Limits& limits) {
-  return limits.dtypes.empty() || !working_types(limits).empty() || !op.formats.empty();
-}
-
-Descriptor draw_case(const Op& op, const Limits& limits, std::uint64_t seed, Index index) {
-  Draw draw(op, limits, seed, index);
-  generator_of(op)(draw);
-  if (draw.descriptor().fields.is_default("relation") && !draw.is_long() && draw.percent(14))
-    draw.set("relation", "repeat");
-  return draw.descriptor();
+  return limits.dtypes.empty() || !limits.working_types().empty() || !op.formats.empty();
 }
 
 }  // namespace kernvet

@@ -1,5 +1,5 @@
-// Draws descriptors with RapidCheck. Case i depends on (seed, i) and the limits alone. The ops'
-// generators see only this small vocabulary, which keeps RapidCheck's templates in one file.
+// Draws one descriptor with RapidCheck. The ops' generators see only this small vocabulary, which
+// keeps RapidCheck's templates in one file.
 #pragma once
 
 #include <initializer_list>
@@ -18,14 +18,25 @@ struct Limits {
   std::map<std::string, std::vector<std::string>, std::less<>> pinned;
 
   bool dense = false;
-  bool large = false;  // offsets past 2^32, and very long sequences
+  bool large = false;           // offsets past 2^32, very long sequences, and the largest models
+  bool small = false;           // no real sizes
+  bool random_only = false;     // no case is aimed at a size; see schedule.h
+  bool brief = false;           // few random cases, and each aimed one in one type
+  bool costly_dropout = false;  // reading back its mask takes many calls
+  std::vector<std::string> exclusive;  // inputs and options of which a case has at most one
 
   bool allows(DType dtype) const;
+  std::vector<DType> fp8_types() const;
+  std::vector<DType> working_types() const;  // the others
 };
 
 class Draw {
  public:
-  Draw(const Op& op, const Limits& limits, std::uint64_t seed, Index index);
+  // `shape` picks the sizes and options, and `content` the data and strides.
+  struct Key {
+    std::uint64_t seed, shape, content, attempt;
+  };
+  Draw(const Op& op, const Limits& limits, const Key& key);
   Draw(const Draw&) = delete;
   Draw& operator=(const Draw&) = delete;
   ~Draw();
@@ -46,8 +57,11 @@ class Draw {
   // Under --large, every twentieth case is for a very long sequence.
   bool is_long() const { return long_; }
   const Descriptor& descriptor() const { return descriptor_; }
-  bool is_pinned(std::string_view name) const { return limits_.pinned.contains(name); }
+  const Limits& limits() const { return *limits_; }
+  void go_on_under(const Limits& limits) { limits_ = &limits; }
+  bool is_pinned(std::string_view name) const { return limits_->pinned.contains(name); }
   void set(std::string_view name, OptionValue value);  // unless it is pinned
+  void reset(std::string_view name);                   // likewise
   Index size(std::string_view field) const { return descriptor_.size(field); }
   bool flag(std::string_view field) const { return descriptor_.fields.flag(field); }
   // A value family; `normal` for two cases in five.
@@ -65,7 +79,7 @@ class Draw {
  private:
   struct Sources;
 
-  const Limits& limits_;
+  const Limits* limits_;
   Descriptor descriptor_;
   std::unique_ptr<Sources> sources_;
   int odd_layout_percent_ = 0;
@@ -74,6 +88,7 @@ class Draw {
 
 // Whether any case of the op is inside the limits.
 bool can_draw(const Op& op, const Limits& limits);
+// Case `index` of a run; see schedule.h.
 Descriptor draw_case(const Op& op, const Limits& limits, std::uint64_t seed, Index index);
 
 }  // namespace kernvet

@@ -7,6 +7,7 @@
 #include "optimized/cpu/score_tile.h"
 #include "properties/core/judge.h"
 #include "properties/core/test_support.h"
+#include "properties/search/schedule.h"
 #include "reference/number_format.h"
 
 namespace kernvet::testing {
@@ -22,10 +23,11 @@ TEST(Draw, DependsOnSeedAndIndexAlone) {
   }
 }
 
-TEST(Draw, AQuarterOfAttentionSpansThreeTilesEachWay) {
+TEST(Draw, AQuarterOfRandomAttentionSpansThreeTilesEachWay) {
   int spanning = 0;
+  const Schedule schedule(op_named("attention"), {.random_only = true}, 1);
   for (Index i = 0; i < 10000; ++i) {
-    const Descriptor d = draw_case(op_named("attention"), {}, 1, i);
+    const Descriptor d = schedule.at(i);
     spanning +=
         d.size("B") > 0 && d.size("Sq") > 2 * cpu::kTileRows && d.size("Sk") > 2 * cpu::kTileKeys
             ? 1
@@ -44,6 +46,7 @@ struct Tightness {
 Tightness tightness_of(const Op& op, DType dtype, Limits limits) {
   const double factor = dtype == DType::f32 ? 1.001 : 1 + 16 * reference::unit_roundoff(dtype);
   limits.dtypes = {dtype};
+  limits.random_only = true;
   limits.pinned["values"] = {"normal"};
   Tightness result;
   for (Index i = 0; i < 200; ++i) {

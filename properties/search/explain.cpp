@@ -29,7 +29,7 @@ std::vector<Neighbour> neighbours_of(const Descriptor& d, const Limits& limits) 
     for (const std::string_view name : (d.*group).names()) {
       if ((d.*group).is_default(name) || limits.pinned.contains(name) ||
           (name == "Dv" && limits.pinned.contains("D")) ||
-          contains({"data", "backward", "relation"}, name))
+          contains({"data", "backward", "relation", "sample", "sample_rows"}, name))
         continue;
       Descriptor changed = d;
       const auto* size = std::get_if<Index>(&(d.*group).value(name));
@@ -69,9 +69,11 @@ void find_passing_neighbours(Finding& finding, Worker& worker, const ShrinkSetti
 
 // An exact mistake must fit every witness. A statistical one needs only one that is large enough.
 void weigh(const Trial& witness, std::vector<Cause>& causes) {
-  const std::vector<Cause> own = diagnose(witness.result).causes;
+  const Diagnosis diagnosis = diagnose(witness.result, witness.sampling);
+  const std::vector<Cause>& own = diagnosis.causes;
   std::erase_if(causes, [&](const Cause& cause) {
-    return !cause.statistical && std::ranges::count(own, cause.name, &Cause::name) == 0;
+    return !cause.statistical && std::ranges::count(own, cause.name, &Cause::name) == 0 &&
+           std::ranges::count(diagnosis.undecided, cause.name) == 0;
   });
   if (causes.empty() && !own.empty() && own[0].statistical) causes = own;
 }
@@ -79,11 +81,12 @@ void weigh(const Trial& witness, std::vector<Cause>& causes) {
 }  // namespace
 
 void explain(Finding& finding, const Trial& first, Worker& worker,
-             const std::function<Descriptor(Index)>& drawn, const ShrinkSettings& settings) {
+             const std::function<Descriptor(Index)>& others, const ShrinkSettings& settings) {
   if (settings.budget <= Seconds(0)) return;
   if (finding.repeats) find_passing_neighbours(finding, worker, settings);
   if (finding.trial.failure != Failure::wrong_values) return;
-  std::vector<Cause>& causes = finding.diagnosis.emplace(diagnose(finding.trial.result)).causes;
+  std::vector<Cause>& causes =
+      finding.diagnosis.emplace(diagnose(finding.trial.result, finding.trial.sampling)).causes;
   weigh(first, causes);
   if (finding.replay.size() > 1) return;
   const Clock::time_point deadline = after(settings.budget / 3);
@@ -91,7 +94,7 @@ void explain(Finding& finding, const Trial& first, Worker& worker,
   for (Index i = 1; i <= kMostExtraCases && witnesses < kMostWitnesses && Clock::now() < deadline;
        ++i) {
     if (causes.size() == 1 && (causes[0].statistical || witnesses > 0)) return;
-    const Trial witness = tried(worker, drawn(finding.index + i), settings.timeout);
+    const Trial witness = tried(worker, others(i), settings.timeout);
     // A kernel with two faults fails in two ways; only the same output speaks of this one.
     if (witness.failure != Failure::wrong_values ||
         witness.verdict.first_failure()->name != finding.trial.verdict.first_failure()->name) {

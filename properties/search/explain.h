@@ -6,8 +6,9 @@
 namespace kernvet {
 
 // `first` is the failure as it was met. The smallest case often fits several mistakes, and is too
-// small to show a statistical one, so later cases of the run are called as further witnesses.
+// small to show a statistical one, so `others`, which are random cases, are called as further
+// witnesses.
 void explain(Finding& finding, const Trial& first, Worker& worker,
-             const std::function<Descriptor(Index)>& drawn, const ShrinkSettings& settings);
+             const std::function<Descriptor(Index)>& others, const ShrinkSettings& settings);
 
 }  // namespace kernvet

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "properties/search/output_ledger.h"
 #include "reference/spec/error.h"
 
 namespace kernvet {
@@ -18,10 +19,12 @@ class Reproducer {
   bool fails(const Replay& replay, bool fresh_process) {
     if (fresh_process) worker_.stop();
     Trial trial;
+    OutputLedger ledger;
     try {
       for (const Descriptor& descriptor : replay) {
         if (trial.failed()) return false;
         trial = execute(worker_, descriptor, timeout_);
+        ledger.enter(descriptor, trial);
       }
     } catch (const InvalidInput&) {  // shrinking made the sizes disagree
       return false;
@@ -59,8 +62,8 @@ bool reproduce(Reproducer& reproducer, Index index, const std::function<Descript
 
 }  // namespace
 
-void minimize(Finding& finding, Worker& worker, const std::function<Descriptor(Index)>& drawn,
-              const ShrinkSettings& settings) {
+void minimize(Finding& finding, Worker& worker, Index failed_call,
+              const std::function<Descriptor(Index)>& drawn, const ShrinkSettings& settings) {
   if (settings.budget <= Seconds(0)) return;
   const Finding first = finding;
   // Each step that still hangs costs a whole timeout, so shrinking waits less, and the result is
@@ -70,7 +73,9 @@ void minimize(Finding& finding, Worker& worker, const std::function<Descriptor(I
                    hang ? std::min(settings.timeout, settings.budget / 25) : settings.timeout);
   Reproducer patient(finding, worker, settings.timeout);
   const Clock::time_point deadline = after(settings.budget);
-  finding.repeats = reproduce(quick, finding.index, drawn, deadline);
+  const bool is_pair = first.replay.size() > 1;  // an output that one case had and the other lacked
+  finding.repeats =
+      is_pair ? quick.repeats(first.replay) : reproduce(quick, failed_call, drawn, deadline);
   if (!finding.repeats) return;
 
   const Finding reproduced = hang ? first : finding;
@@ -83,7 +88,7 @@ void minimize(Finding& finding, Worker& worker, const std::function<Descriptor(I
     finding.budget_ran_out = !shrunk.finished;
   };
   // Starting a process can take seconds, so one is reused unless state turns out to matter.
-  const bool stateful = reproduced.replay.size() > 1;
+  const bool stateful = reproduced.replay.size() > 1 && !is_pair;
   shrink_from_start(stateful);
   if (stateful || (finding.shrink_steps > 0 && patient.fails(Replay(finding.replay), true))) return;
   if (hang) {

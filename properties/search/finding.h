@@ -27,8 +27,8 @@ struct ShrinkSettings {
   Seconds budget;
 };
 
-// `drawn(i)` is the run's i-th case. The finding is kept up to date, so an interrupt loses nothing.
-void minimize(Finding& finding, Worker& worker, const std::function<Descriptor(Index)>& drawn,
-              const ShrinkSettings& settings);
+// `drawn(i)` is the run's i-th call. The finding is kept up to date, so an interrupt loses nothing.
+void minimize(Finding& finding, Worker& worker, Index failed_call,
+              const std::function<Descriptor(Index)>& drawn, const ShrinkSettings& settings);
 
 }  // namespace kernvet

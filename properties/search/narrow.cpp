@@ -21,6 +21,7 @@ void narrow_types(const Support& support, Limits& limits) {
 Limits sized_as(const Model& model, const Op& op, Limits limits) {
   const auto own = model.settings.find(op.name);
   if (own == model.settings.end()) return limits;
+  limits.brief = true;
   for (const auto& [name, values] : own->second) limits.pinned.try_emplace(name, values);
   return limits;
 }
@@ -29,6 +30,10 @@ Limits narrowed(Limits limits, const Op& op, const BackendInfo& backend) {
   const Support& support = backend.support_for(op);
   limits.pinned.insert(support.fixed.begin(), support.fixed.end());
   limits.dense = limits.dense || !support.strides;
+  limits.small = limits.small || backend.emulated;
+  limits.costly_dropout = limits.costly_dropout || backend.own_dropout;
+  limits.exclusive.insert(limits.exclusive.end(), support.exclusive.begin(),
+                          support.exclusive.end());
   narrow_types(support, limits);
   if (!support.accepts) return limits;
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "properties/search/fitting.h"
+
 namespace kernvet {
 namespace {
 
@@ -45,6 +47,7 @@ class Edits {
 
  private:
   bool is_free(std::string_view name) const {
+    if (name.starts_with("sample") && work_of(d_) > kSmallWork / 10) return false;
     // A pinned head size holds for V too.
     return !limits_.pinned.contains(name) && !(name == "Dv" && limits_.pinned.contains("D"));
   }
@@ -70,7 +73,8 @@ class Edits {
     for (const Options* group : {&d_.fields, &d_.options}) {
       for (const OptionSpec& spec : group->specs()) {
         const auto* value = std::get_if<Index>(&group->value(spec.name));
-        if (value == nullptr || *value <= 1 || !is_free(spec.name)) continue;
+        if (value == nullptr || *value <= 1 || !is_free(spec.name) || spec.name == "sample_rows")
+          continue;
         sizes.emplace_back(spec.name, *value);
         for (const Index size : smaller(*value, std::max<Index>(spec.least, 1)))
           set(spec.name, size);

@@ -2,8 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
+#include "properties/core/values.h"
 #include "properties/core/verdict_text.h"
 #include "properties/search/dropout.h"
+#include "properties/search/fitting.h"
+#include "reference/spec/error.h"
 
 namespace kernvet {
 
@@ -38,14 +43,48 @@ Trial call_once(Worker& worker, const Case& inputs, const CallSettings& settings
     case Outcome::Kind::done: break;
   }
   auto [result, damage] = placed->collect();
-  for (const std::string_view name : result.stored_outputs()) {
-    if (!contains({outcome.written.begin(), outcome.written.end()}, name))
-      result.tensors.erase(std::string(name));
+  Trial trial{.result = std::move(result), .seconds = outcome.seconds, .notes = outcome.notes};
+  const bool asked_for_gradients = trial.result.has_gradients();
+  for (const std::string_view name : trial.result.stored_outputs()) {
+    if (contains({outcome.written.begin(), outcome.written.end()}, name)) continue;
+    trial.result.tensors.erase(std::string(name));
+    trial.withheld.push_back(name);
   }
-  return {.result = std::move(result),
-          .failure = damage.empty() ? Failure::none : Failure::damage,
-          .problem = damage,
-          .seconds = outcome.seconds};
+  if (!damage.empty()) {
+    trial.failure = Failure::damage;
+    trial.problem = damage;
+  } else if (asked_for_gradients && !trial.result.has_gradients() && !has_empty_operand(inputs) &&
+             worker.info().support_for(*inputs.op).owes_gradients) {
+    trial.failure = Failure::missing_output;
+    trial.problem =
+        "the kernel takes d_out, but returned no gradient\n"
+        "for a forward-only kernel, pass backward=False";
+  }
+  return trial;
+}
+
+// A larger case gets a longer look, in step with the time that it took to make.
+Sampling sampling_of(const Descriptor& descriptor) {
+  if (!descriptor.fields.flag("sample")) return {};
+  return {.seconds = std::min(0.003 + 5e-12 * work_of(descriptor), 1.0),
+          .seed = descriptor.fields.unsigned64("data")};
+}
+
+Trial refusal(const Op& op, const std::string& reason) {
+  return {.result = Case(op), .skipped = reason, .refused = true};
+}
+
+constexpr const char* kOutOfMemory = "kernvet ran out of memory";
+
+void refuse_before_making(const Descriptor& descriptor, const BackendInfo& backend) {
+  constexpr double kEmulatorSlowdown = 5000;
+  Effort effort = effort_of(descriptor);
+  if (backend.emulated && descriptor.fields.flag("sample")) effort.seconds *= kEmulatorSlowdown;
+  // Outside the bulk families, a descriptor has a limit of its own, and says so.
+  if (!is_bulk(descriptor.family()) && descriptor.op->pieces != nullptr && effort.bytes > 0x1p36) {
+    return;
+  }
+  refuse_if_too_large(effort);
 }
 
 Relation relation_named(const Descriptor& descriptor) {
@@ -75,6 +114,14 @@ void execute_relation(Worker& worker, const Relation& relation, CallSettings set
   trial.relation = relation;
 }
 
+void conclude(Trial& trial, Verdict verdict) {
+  trial.verdict = std::move(verdict);
+  if (!trial.failed() && !trial.verdict.ok()) trial.failure = Failure::wrong_values;
+  if (trial.failed() || !trial.relation) return;
+  trial.problem = violation_of(*trial.relation, trial.result, trial.related);
+  if (!trial.problem.empty()) trial.failure = Failure::broken_property;
+}
+
 }  // namespace
 
 std::unique_ptr<PlacedCase> place_for(const Worker& worker, const Case& inputs,
@@ -93,7 +140,8 @@ Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
   return trial;
 }
 
-Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) {
+Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) try {
+  refuse_before_making(descriptor, worker.info());
   const Names extras = descriptor.fields.flag("extras") ? descriptor.op->outputs : Names();
   const CallSettings settings{timeout, descriptor.strides, extras};
   worker.in_flight = to_string(descriptor);
@@ -108,20 +156,31 @@ Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) {
       !has_unknown_mask(inputs, worker.info())) {
     execute_relation(worker, relation_named(descriptor), settings, trial);
   }
+  trial.sampling = sampling_of(descriptor);
+  if (trial.returned() && trial.sampling.is_whole()) refuse_if_too_large(effort_of(trial.result));
   return trial;
+} catch (const Unsupported& reason) {
+  return refusal(*descriptor.op, reason.what());
+} catch (const std::bad_alloc&) {
+  return refusal(*descriptor.op, kOutOfMemory);
 }
 
-void examine(Trial& trial, bool measure) {
-  if (trial.returned()) examine(trial, expectations_of(trial.result), measure);
+void examine(Trial& trial, bool measure) try {
+  if (!trial.returned()) return;
+  if (measure) return examine(trial, expectations_of(trial.result), measure);
+  conclude(trial, judge(trial.result, trial.sampling));
+} catch (const std::bad_alloc&) {
+  if (!trial.failed()) trial = refusal(*trial.result.op, kOutOfMemory);
 }
 
 void examine(Trial& trial, const reference::Expectations& expectations, bool measure) {
-  trial.verdict = judge(trial.result, expectations);
   if (measure) trial.accuracy = accuracy_of(trial.result, expectations);
-  if (!trial.failed() && !trial.verdict.ok()) trial.failure = Failure::wrong_values;
-  if (trial.failed() || !trial.relation) return;
-  trial.problem = violation_of(*trial.relation, trial.result, trial.related);
-  if (!trial.problem.empty()) trial.failure = Failure::broken_property;
+  conclude(trial, judge(trial.result, expectations));
+}
+
+bool has_empty_operand(const Case& call) {
+  return std::ranges::any_of(call.op->operands,
+                             [&](std::string_view name) { return call[name].elements() == 0; });
 }
 
 std::string describe(const Trial& trial, std::string_view indent) {

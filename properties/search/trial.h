@@ -12,7 +12,16 @@
 
 namespace kernvet {
 
-enum class Failure { none, wrong_values, broken_property, damage, error, crash, hang };
+enum class Failure {
+  none,
+  wrong_values,
+  broken_property,
+  damage,
+  error,
+  crash,
+  hang,
+  missing_output
+};
 
 struct Trial {
   Case result;  // the inputs, and the outputs if the kernel returned
@@ -25,6 +34,11 @@ struct Trial {
   // The other calls of the descriptor's relation, with their outputs.
   std::optional<Relation> relation;
   std::vector<Case> related;
+
+  Sampling sampling;
+  Names withheld;                  // outputs that it was asked for and did not return
+  std::vector<std::string> notes;  // the backend's
+  bool refused = false;            // skipped by kernvet itself, as too large
 
   bool failed() const { return failure != Failure::none; }
   bool returned() const { return !result.stored_outputs().empty(); }
@@ -48,6 +62,8 @@ void examine(Trial& trial, const reference::Expectations& expectations, bool mea
 // The case as `execute` lays it out, for a caller that only times it.
 std::unique_ptr<PlacedCase> place_for(const Worker& worker, const Case& inputs,
                                       const StrideChoices& strides);
+
+bool has_empty_operand(const Case& call);
 
 // What went wrong, as indented lines.
 std::string describe(const Trial& trial, std::string_view indent);

@@ -1,4 +1,5 @@
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -6,15 +7,23 @@ from kernvet import _core
 from kernvet._arrays import all_to_bits, to_json
 
 
-def assert_close(op: str, inputs: Mapping[str, Any], outputs: Any, **options: Any) -> None:
+def assert_close(
+    op: str, inputs: Mapping[str, Any], outputs: Any, *, sample: bool = False, **options: Any
+) -> None:
     """Raises AssertionError unless every output is within its allowance of the exact answer.
 
     `outputs` is a dict by name, or `out` alone. Arguments that make no valid case raise ValueError.
+    With `sample`, a large case is judged on some of its rows and columns.
     """
     __tracebackhide__ = True  # pytest then points at the caller
     named = outputs if isinstance(outputs, Mapping) else {"out": outputs}
-    if complaint := _core.complaint(op, all_to_bits({**inputs, **named}), to_json(options)):
+    nones = [name for name, value in named.items() if value is None]
+    tensors = all_to_bits({**inputs, **named})
+    complaint, warning = _core.complaint(op, tensors, to_json(options), nones, sample)
+    if complaint:
         raise AssertionError(complaint.rstrip())
+    if warning:
+        warnings.warn(warning, stacklevel=2)
 
 
 def save_case(

@@ -30,6 +30,8 @@ class Report:
     text: str
     case: str | None = None  # the failure's descriptor, shrunk
     causes: tuple[str, ...] = ()
+    judged: tuple[str, ...] = ()  # the outputs
+    unused: tuple[str, ...] = ()  # the function's parameters that were never passed
 
     def __bool__(self) -> bool:
         return self.ok
@@ -60,12 +62,14 @@ def check(
     budget: float | str | None = None,
     case: str | None = None,
     large: bool = False,
+    small: bool = False,
     **settings: Any,
 ) -> Report:
     """Compares `function` with the reference on random cases, and shrinks the first failure.
 
     Only the inputs and options that the function names are drawn, and they go by keyword. It
     returns `out`, or a dict of outputs; gradients come by autograd. `case` replays a descriptor.
+    `small` leaves out the real sizes, for a slow function.
 
     Settings: dtypes, fixed, sizes, head_dims, backward, strides, arrays, device, precision,
     conventions, deterministic, philox_dropout.
@@ -78,7 +82,8 @@ def check(
     ours, theirs = socket.socketpair()
     with ours, theirs, tempfile.TemporaryDirectory() as folder:
         summary, printed = Path(folder, "report.json"), Path(folder, "report.txt")
-        command = [str(EXECUTABLE), "check", op, f"--json={summary}", *(["--large"] * large)]
+        command = [str(EXECUTABLE), "check", op, f"--json={summary}"]
+        command += ["--large"] * large + ["--small"] * small
         command += [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
         command += [f"--backend={_address_of(function)}", f"--caller={theirs.fileno()}"]
         with printed.open("w") as output:
@@ -100,4 +105,5 @@ def check(
         return Report(False, 0, 0, 0, text)
     result, failure = results[0], results[0]["failure"] or {}
     counts = result["passed"], result["failed"], result["skipped"]
-    return Report(status == 0, *counts, text, failure.get("case"), tuple(failure.get("causes", ())))
+    names = (tuple(failure.get("causes", ())), tuple(result["judged"]), tuple(result["unused"]))
+    return Report(status == 0, *counts, text, failure.get("case"), *names)

@@ -3,6 +3,8 @@
 import contextlib
 import inspect
 import json
+import os
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,8 +14,12 @@ import numpy as np
 
 from kernvet import _core
 from kernvet._arrays import Bits, as_numpy, as_torch, dtype_name, is_torch, to_json
+from kernvet._parameters import Binding
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# torch has one generator for all threads, and a call must have it to itself.
+_TORCH_GENERATOR = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,8 @@ class PythonKernel:
     def __init__(self, function: Callable[..., Any], **settings: Any) -> None:
         self.function = function
         self.settings = Settings(**{**getattr(function, "kernvet_settings", {}), **settings})
-        self.parameters = inspect.signature(function).parameters
+        parameters = inspect.signature(function).parameters
+        self.bindings = {op: Binding(op, parameters) for op in _core.op_names()}
         self.name = getattr(function, "__name__", type(function).__name__)
         if self.settings.arrays not in ("torch", "numpy"):
             raise ValueError(f"arrays is {self.settings.arrays!r}, expected 'torch' or 'numpy'")
@@ -71,51 +78,47 @@ class PythonKernel:
         if torch.device(self.settings.device).type == "cuda" and not torch.cuda.is_available():
             raise _core.Unsupported(f"device is {self.settings.device!r}, but torch finds no GPU")
 
-    def named(self, op: str) -> list[str]:
-        """The inputs and options that the function takes; with **kwargs, all of them."""
-        inputs, _, _, options = _core.describe(op)
-        takes_all = any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
-        return [name for name in inputs + options if takes_all or name in self.parameters]
-
     def misfit(self, op: str) -> str | None:
         """Why the function cannot be a kernel of this op."""
-        inputs, _, operands, options = _core.describe(op)
-        for name, each in self.parameters.items():
-            is_required = each.default is each.empty and each.kind not in (
-                each.VAR_KEYWORD,
-                each.VAR_POSITIONAL,
-            )
-            if is_required and name not in inputs + options:
-                passed = ", ".join(inputs + options)
-                return f"{self.name} needs {name!r}, but {op} passes only: {passed}"
-        if missing := [name for name in operands if name not in self.named(op)]:
-            return f"{self.name} must take the arguments {', '.join(missing)} by name"
-        return None
+        _core.describe(op)  # refuses an unknown op
+        return self.bindings[op].misfit(self.name)
+
+    def _support(self, op: str, only_when_named: bool) -> dict[str, Any]:
+        settings, binding = self.settings, self.bindings[op]
+        accepts = [name for name in binding.taken if name != "d_out"]
+        can_differentiate = settings.arrays == "torch" or "d_out" in binding.taken
+        if settings.backward and can_differentiate and "d_out" in binding.offered:
+            accepts.append("d_out")
+        implied = {name: [value] for name, value in binding.implied().items()}
+        return {
+            "accepts": accepts,
+            "outputs": [],
+            "dtypes": [dtype_name(dtype) for dtype in settings.dtypes],
+            "fixed": implied | settings.pins(),
+            "strides": settings.strides,
+            "exclusive": binding.exclusive(),
+            "unused": binding.unused(),
+            "owes_gradients": binding.names_d_out(),
+            "only_when_named": only_when_named,
+        }
 
     def declaration(self, ops: Sequence[str]) -> str:
         settings = self.settings
-        support = {}
-        for op in ops:
-            accepts = [name for name in self.named(op) if name != "d_out"]
-            can_differentiate = settings.arrays == "torch" or "d_out" in self.named(op)
-            if settings.backward and can_differentiate and "d_out" in _core.describe(op)[0]:
-                accepts.append("d_out")
-            support[op] = {
-                "accepts": accepts,
-                "outputs": [],
-                "dtypes": [dtype_name(dtype) for dtype in settings.dtypes],
-                "fixed": settings.pins(),
-                "strides": settings.strides,
-            }
+        # A function (x, weight) is a linear by its own names, and an RMSNorm only if asked for.
+        plain = [op for op in ops if not self.bindings[op].needs_usual_names()] or ops
+        support = {op: self._support(op, op not in plain) for op in ops}
         options = {
             "precision": settings.precision,
             "conventions": settings.conventions,
             "deterministic": settings.deterministic,
         }
+        interpreted = os.environ.get("TRITON_INTERPRET") == "1"
         return to_json(
             {
                 "name": self.name,
-                "summary": f"Python, {settings.arrays} on {settings.device}",
+                "summary": f"Python, {settings.arrays} on {settings.device}"
+                + ("; no real sizes under TRITON_INTERPRET" if interpreted else ""),
+                "emulated": interpreted,
                 "ops": ops,
                 "options": to_json({name: value for name, value in options.items() if value}),
                 "writes_f64": False,
@@ -127,25 +130,32 @@ class PythonKernel:
 
     def __call__(
         self, op: str, tensors: Mapping[str, Bits], options: str
-    ) -> tuple[str, str, list[str]]:
+    ) -> tuple[str, bytes, list[str], list[str]]:
+        """Returns the status, its message, the outputs that were written, and notes."""
         try:
-            return "done", "", self._run(op, tensors, json.loads(options))
+            with self._torch_modes():
+                return "done", b"", *self._run(op, tensors, json.loads(options))
         except _core.Unsupported as reason:
-            return "unsupported", str(reason) or "it raised kernvet.Unsupported", []
+            status, message = "unsupported", str(reason) or "it raised kernvet.Unsupported"
+        except SystemExit as request:  # which would end the caller's tests as if they had passed
+            status, message = "error", f"SystemExit, with exit status {request.code or 0}"
         except Exception as error:
             frames = error.__traceback__
             while frames is not None and frames.tb_frame.f_code.co_filename == __file__:
                 frames = frames.tb_next
             summary = "".join(traceback.format_exception_only(error)).strip()
-            return "error", "\n".join([summary, *traceback.format_tb(frames)]), []
+            status, message = "error", "\n".join([summary, *traceback.format_tb(frames)])
+        return status, message.encode(errors="backslashreplace"), [], []
 
-    def _run(self, op: str, bits: Mapping[str, Bits], options: dict[str, Any]) -> list[str]:
+    def _run(
+        self, op: str, bits: Mapping[str, Bits], options: dict[str, Any]
+    ) -> tuple[list[str], list[str]]:
         input_names, output_names, _, _ = _core.describe(op)
         with_torch = self.settings.arrays == "torch"
         shared = {name: (as_torch if with_torch else as_numpy)(each) for name, each in bits.items()}
         inputs = {name: self._on_device(shared[name]) for name in input_names if name in shared}
-        named = self.named(op)
-        by_autograd = with_torch and "d_out" in inputs and "d_out" not in named
+        binding = self.bindings[op]
+        by_autograd = with_torch and "d_out" in inputs and "d_out" not in binding.taken
         leaves = [name for name in inputs if by_autograd and "d_" + name in shared]
         for name in leaves:
             inputs[name] = inputs[name].detach().requires_grad_()
@@ -154,16 +164,25 @@ class PythonKernel:
             for name, value in options.items()
         }
         with self._seeded(options.get("seed", 0)):
-            results = self.function(**{name: inputs.get(name, values.get(name)) for name in named})
-            results = _by_name(results, output_names)
+            results = _by_name(self.function(**binding.arguments(values | inputs)), output_names)
             if leaves:
                 results = _gradients(results, inputs, leaves) | results
-        for name, result in results.items():
-            if name in shared:
-                _store(name, result, shared[name])
-        if not results.keys() & shared.keys():
+        stored = {name: result for name, result in results.items() if name in shared}
+        if not stored:
             raise TypeError(f"it returned none of {', '.join(output_names)}")
-        return list(results)
+        for name, result in stored.items():
+            _store(name, result, shared[name])
+        notes = (_type_note(name, result, shared[name]) for name, result in stored.items())
+        return list(results), [note for note in notes if note]
+
+    def _torch_modes(self) -> contextlib.AbstractContextManager[object]:
+        """Tensors that are made under the caller's inference mode could not record gradients."""
+        if self.settings.arrays != "torch":
+            return contextlib.nullcontext()
+        import torch
+
+        modes: contextlib.AbstractContextManager[object] = torch.inference_mode(False)
+        return modes
 
     def _on_device(self, tensor: Any) -> Any:
         """The same strides, over a copy of the memory that they span."""
@@ -184,7 +203,7 @@ class PythonKernel:
         import torch
 
         on_cpu = self.settings.device == "cpu"
-        with torch.random.fork_rng([] if on_cpu else None), torch.enable_grad():
+        with _TORCH_GENERATOR, torch.random.fork_rng([] if on_cpu else None), torch.enable_grad():
             (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
             yield
 
@@ -214,6 +233,13 @@ def _gradients(
         out, [inputs[name] for name in leaves], inputs["d_out"], materialize_grads=True
     )
     return {"d_" + name: gradient for name, gradient in zip(leaves, gradients, strict=True)}
+
+
+def _type_note(name: str, result: Any, target: Any) -> str | None:
+    got, wanted = (str(each.dtype).removeprefix("torch.") for each in (result, target))
+    if got == wanted or (name == "codes" and got == "uint8"):
+        return None
+    return f"{name} came back as {got} where the op gives {wanted}; it was converted, then judged"
 
 
 def _store(name: str, result: Any, target: Any) -> None:

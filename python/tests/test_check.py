@@ -74,8 +74,8 @@ def test_no_case_run_is_not_ok():
 
 
 def test_mistakes_in_the_call_are_named():
-    with pytest.raises(TypeError, match="needs 'weight'"):
-        kernvet.check("rmsnorm", lambda x, weight: x, **NUMPY)
+    with pytest.raises(TypeError, match="needs 'factor'"):
+        kernvet.check("rmsnorm", lambda x, factor: x, **NUMPY)
     with pytest.raises(ValueError, match="the nearest is 'eps'"):
         kernvet.check("rmsnorm", rmsnorm, fixed={"epss": 1}, **NUMPY)
     with pytest.raises(ValueError, match="unknown op"):

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "properties/core/effort.h"
 #include "properties/core/ops/binding.h"
 #include "reference/attention.h"
 #include "reference/terms.h"
@@ -64,6 +65,30 @@ reference::Expectations expect(const Case& call, const reference::Precision& pre
       reference::attention(attention_args(call), precision, call.options.integer("sample_rows"));
   follow_lse_conventions(call, expectations["lse"]);
   return expectations;
+}
+
+void pieces(const Case& call, const reference::Precision& precision, const Sampling& sampling,
+            const reference::PieceVisitor& visit) {
+  const AttentionArgs args = attention_args(call);
+  const AttentionProblem problem = validate(args);
+  reference::attention_pieces(problem, precision, attention_selection(call, problem, sampling),
+                              [&](reference::Piece piece) {
+                                if (piece.output == "lse")
+                                  follow_lse_conventions(call, piece.expected);
+                                visit(std::move(piece));
+                              });
+}
+
+// The reference holds one head's keys and values in float64, and all the sums of d_bias.
+void adjust_effort(const Case& call, Effort& effort) {
+  const AttentionArgs args = attention_args(call);
+  const AttentionProblem problem = validate(args);
+  const Index channels = problem.head_dim + problem.value_dim;
+  effort.seconds *= 1 + 200.0 / channels;  // the work on each score, apart from the products
+  if (const Index sample_rows = call.options.integer("sample_rows"); sample_rows > 0)
+    effort.seconds *= std::min(64.0 * sample_rows / (problem.longest_queries + 1), 1.0);
+  effort.bytes =
+      8.0 * problem.longest_keys * channels + (args.d_bias ? 100.0 * args.bias.elements() : 0);
 }
 
 }  // namespace
@@ -157,7 +182,9 @@ const Op& attention_op() {
           [](const Case& call, std::string_view output, const std::vector<Shape>& positions) {
             return reference::attention_terms(attention_args(call), output, positions);
           },
-      .flops = flops};
+      .flops = flops,
+      .pieces = pieces,
+      .adjust_effort = adjust_effort};
   return op;
 }
 

@@ -60,7 +60,7 @@ struct Operands {
 
 Operands distributions_of(std::string_view family) {
   if (family == "peaked") return {.q = {.spread = 8}};
-  if (family == "offset") return {{1, 0.5}, {1, 0.5}, {3, 1}, {1, 1}};
+  if (family == "offset" || family == "bulk_offset") return {{1, 0.5}, {1, 0.5}, {3, 1}, {1, 1}};
   if (family == "negative") return {.q = {2, 0.5}, .k = {-2, 0.5}, .v = {1, 1}};
   if (family == "flat" || family == "one_hot")
     return {.q = {.spread = 0}, .v = {1, 1}, .d_out = {1, 1}};
@@ -121,26 +121,26 @@ void add_operands(const Descriptor& d, const Sizes& s, DType dtype, TensorMap& t
   const Stream q(d, "q"), k(d, "k"), v(d, "v");
   const Shape q_shape = shape_in(s.layout, s.batch, s.query_heads, s.query_rows, s.head_dim);
   const Shape k_shape = shape_in(s.layout, s.batch, s.kv_heads, s.key_rows, s.head_dim);
-  tensors["q"] = tabulate(dtype, q_shape, [&](Index i) {
+  tensors["q"] = fill(d, "q", dtype, q_shape, [&](Index i) {
     return steered && i % s.head_dim == 0 ? steering.query(i) : from.q(q, i);
   });
-  tensors["k"] = tabulate(dtype, k_shape, [&](Index i) {
+  tensors["k"] = fill(d, "k", dtype, k_shape, [&](Index i) {
     return steered && of_k.channel(i) == 0 ? steering.key(of_k.row(i)) : from.k(k, i);
   });
-  tensors["v"] = tabulate(dtype, k_shape.with(-1, s.value_dim), [&](Index i) {
+  tensors["v"] = fill(d, "v", dtype, k_shape.with(-1, s.value_dim), [&](Index i) {
     if (!one_hot) return from.v(v, i);
     return of_v.row(i) % s.value_dim == of_v.channel(i) ? 1.0 : 0.0;
   });
-  if (d.fields.flag("backward")) {
-    // Zero outside the sampled rows, so that those alone make up d_k and d_v.
-    const Coordinates of_out{s.value_dim, s.query_heads, s.query_rows, s.layout};
-    const Index sample_rows = d.options.integer("sample_rows");
-    const Stream d_out(d, "d_out");
-    tensors["d_out"] = tabulate(dtype, q_shape.with(-1, s.value_dim), [&](Index i) {
-      const bool zero =
-          sample_rows > 0 && !reference::is_sampled_row(of_out.row(i), s.query_rows, sample_rows);
-      return zero ? 0 : from.d_out(d_out, i);
-    });
+  if (!d.fields.flag("backward")) return;
+
+  // Zero outside the sampled rows, so that those alone make up d_k and d_v.
+  const Tensor d_out = tensors["d_out"] =
+      draw_tensor(d, "d_out", dtype, q_shape.with(-1, s.value_dim), from.d_out);
+  const Coordinates of_out{s.value_dim, s.query_heads, s.query_rows, s.layout};
+  const Index sample_rows = d.options.integer("sample_rows"), count = d_out.elements();
+  for (Index i = 0; sample_rows > 0 && i < count; i += s.value_dim) {
+    if (!reference::is_sampled_row(of_out.row(i), s.query_rows, sample_rows))
+      std::fill_n(d_out.address(i), s.value_dim * size_of(dtype), std::byte{0});
   }
 }
 

@@ -7,7 +7,7 @@
 namespace kernvet {
 namespace {
 
-constexpr Index kLargestMask = Index{1} << 26;
+constexpr Index kLargestCopy = Index{1} << 26;  // elements that a mistake may allocate
 
 // A window's side cannot be less than 0, so a mask hides the diagonal instead.
 Case without_diagonal(const Case& call, const AttentionProblem& problem) {
@@ -44,7 +44,7 @@ void add_window_mistakes(const Case& call, const AttentionProblem& problem,
       if (changed[side] >= 0) {
         mistakes.push_back(with_option(call, "window off by one", explanation, "window", changed));
         mistakes.back().instead.options.set("causal", false);
-      } else if (problem.scores_shape().elements() <= kLargestMask) {
+      } else if (problem.scores_shape().elements() <= kLargestCopy) {
         mistakes.push_back({"window off by one", explanation, without_diagonal(call, problem)});
       }
     }
@@ -63,7 +63,8 @@ std::vector<Mistake> attention_mistakes(const Case& call) {
                : "the diagonal is aligned top-left; if that is meant, declare align=top_left",
       "align", top_left ? "bottom_right" : "top_left")};
   add_window_mistakes(call, problem, mistakes);
-  if (problem.group() > 1 && problem.kv_heads > 1) {
+  const Index repeated_cache = problem.group() * (args.k.elements() + args.v.elements());
+  if (problem.group() > 1 && problem.kv_heads > 1 && repeated_cache <= kLargestCopy) {
     mistakes.push_back({"head mapping", "query head h reads KV head h % Hkv, not h / (Hq/Hkv)",
                         with_kv_heads(call, true)});
   }

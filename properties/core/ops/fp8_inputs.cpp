@@ -22,7 +22,7 @@ void add_fp8_matrix(const Descriptor& descriptor, const std::string& name, const
   const Distribution distribution = common_family(descriptor.family());
   const Stream codes(descriptor, name), scales(descriptor, name + "_scale");
   call.tensors[name] =
-      tabulate(format, shape, [&](Index i) { return gain * distribution(codes, i); });
+      fill(descriptor, name, format, shape, [&](Index i) { return gain * distribution(codes, i); });
 
   // As far apart as the output's range allows.
   const Index reach = descriptor.fields.word("scales") != "spread" ? 0

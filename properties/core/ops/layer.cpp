@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "properties/core/diagnosis.h"
+#include "properties/core/effort.h"
+#include "properties/core/judge.h"
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/common_inputs.h"
 #include "reference/layer.h"
@@ -135,6 +137,45 @@ std::vector<Mistake> mistakes(const Case& call) {
   return {gemma, pairing, mapping};
 }
 
+// The reference runs nine times, and holds every stage and gradient twice over, with allowances.
+void adjust_effort(const Case& call, Effort& effort) {
+  effort.seconds *= 9;
+  for (const OutputSlot& slot : plan(call)) {
+    if (call.has_gradients() || !slot.name.starts_with("d_"))
+      effort.bytes += 72.0 * slot.shape.elements();
+  }
+}
+
+// Without the stages, a layer's allowance has to cover all that they pass on, and the output's own
+// rounding is relative to the input, which is often far larger than what the layer adds to it.
+std::string blind_spot(const Case& call, const reference::Expectations& expectations) {
+  if (call.has("q") || call.has("k")) return {};
+  const auto would_pass = [&](const std::function<Tensor(std::string_view)>& instead) {
+    return std::ranges::all_of(call.stored_outputs(), [&](std::string_view name) {
+      const Tensor stored = reference::converted(instead(name), call[name].dtype);
+      return judge_output(name, stored, expectations.find(name)->second).ok();
+    });
+  };
+  const auto unchanged = [&](std::string_view name) {
+    if (name == "out" || name == "residual1") return Tensor{call["input"]};
+    return name == "d_input" ? Tensor{call["d_out"]} : Tensor::zeros(DType::f64, call[name].shape);
+  };
+  constexpr std::string_view kAdvice =
+      " would pass too; store the stages (q, k, attn_out and so on) to have each judged";
+  if (call["input"].elements() == 0) return {};
+  if (would_pass(unchanged)) return "a layer that returns its input" + std::string(kAdvice);
+  if (!call.has("rope_cos")) return {};
+
+  Case unrotated = call.inputs_only();
+  unrotated.tensors.erase("rope_cos");
+  unrotated.tensors.erase("rope_sin");
+  if (!call.has_gradients()) unrotated.tensors.erase("d_out");
+  const reference::Expectations values = reference::layer_values(layer_args(unrotated));
+  return would_pass([&](std::string_view name) { return values.find(name)->second.value; })
+             ? "a layer without RoPE" + std::string(kAdvice)
+             : "";
+}
+
 }  // namespace
 
 LayerArgs layer_args(const Case& call) {
@@ -194,7 +235,9 @@ const Op& layer_op() {
       .resolve =
           [](Case& call) { call.options.set("num_kv_heads", validate(layer_args(call)).kv_heads); },
       .mistakes = mistakes,
-      .flops = flops};
+      .flops = flops,
+      .adjust_effort = adjust_effort,
+      .blind_spot = blind_spot};
   return op;
 }
 

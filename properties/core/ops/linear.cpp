@@ -3,6 +3,7 @@
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/fp8_inputs.h"
 #include "properties/core/ops/product_terms.h"
+#include "properties/core/sampling.h"
 #include "reference/linear.h"
 
 namespace kernvet {
@@ -51,8 +52,9 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view output,
   if (output == "d_x") return product_terms(d_out, weight.transposed(), shape, positions);
   if (output == "d_weight")
     return product_terms(d_out.transposed(), x.transposed(), shape, positions);
+  const double one = 1;
   const Factor ones(
-      tabulate(DType::f64, {args.x.shape.without(-1).elements()}, [](Index) { return 1; }));
+      TensorView::dense(&one, DType::f64, {}).with_axis(0, args.x.shape.without(-1).elements()));
   return product_terms(ones, d_out.transposed(), shape, positions);
 }
 
@@ -107,6 +109,12 @@ const Op& linear_op() {
       .flops =
           [](const Case& call, bool backward) {
             return (backward ? 4.0 : 2.0) * call["x"].elements() * call["weight"].shape[0];
+          },
+      .pieces =
+          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
+             const reference::PieceVisitor& visit) {
+            visit_sheets(reference::linear_sheets(linear_args(call), precision), call, sampling,
+                         visit);
           }};
   return op;
 }

@@ -5,20 +5,21 @@
 namespace kernvet {
 
 Factor::Factor(const TensorView& view, const Scaling& scaling)
-    : view_(reference::converted(view, DType::f64)) {
-  const Index width = view.shape[-1];
-  view_ = view_.viewed_as(
-      TensorView::dense(view_.data, DType::f64, {view.shape.without(-1).elements(), width}));
-  for (Index i = 0; scaling.scale && i < view_.elements(); ++i) {
-    view_.as<double>()[i] *= read_real(
-        scaling.scale, {i / width / scaling.block.rows, i % width / scaling.block.columns});
-  }
-}
+    : view_(view), scaling_(scaling), row_starts_(view.shape.with(-1, 1)) {}
 
 Factor Factor::transposed() const {
   Factor result = *this;
-  result.view_ = view_.viewed_as(view_.transposed(0, 1));
+  result.transposed_ = !transposed_;
   return result;
+}
+
+double Factor::operator()(Index row, Index column) const {
+  if (transposed_) std::swap(row, column);
+  const double value = reference::read_element(
+      view_.dtype, view_.address(row_starts_.position_of(row).with(-1, column)));
+  if (!scaling_.scale) return value;
+  return value *
+         read_real(scaling_.scale, {row / scaling_.block.rows, column / scaling_.block.columns});
 }
 
 std::vector<reference::Terms> product_terms(const Factor& a, const Factor& b, const Shape& shape,

@@ -7,17 +7,20 @@
 
 namespace kernvet {
 
-// A tensor [...,width] as float64 rows, dequantized.
+// A tensor [...,width] as rows, dequantized. It refers to the tensor, and reads it on demand.
 class Factor {
  public:
   explicit Factor(const TensorView& view, const Scaling& scaling = {});
 
   Factor transposed() const;
-  Index columns() const { return view_.shape[1]; }
-  double operator()(Index row, Index column) const { return read_real(view_, {row, column}); }
+  Index columns() const { return transposed_ ? row_starts_.elements() : view_.shape[-1]; }
+  double operator()(Index row, Index column) const;
 
  private:
-  Tensor view_;
+  TensorView view_;
+  Scaling scaling_;
+  Shape row_starts_;
+  bool transposed_ = false;
 };
 
 // The terms of (a bᵀ)[row, column], for elements at `positions` of an output of this shape.

@@ -6,6 +6,7 @@
 
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/fp8_inputs.h"
+#include "properties/core/sampling.h"
 #include "reference/number_format.h"
 #include "reference/quantize.h"
 
@@ -19,17 +20,25 @@ std::vector<OutputSlot> plan(const Case& call) {
           {.name = "codes", .dtype = args.options.format, .shape = args.x.shape, .exact = true}};
 }
 
-reference::Expectations expect(const Case& call, reference::Precision precision) {
+std::vector<reference::Sheet> sheets_of(const Case& call, reference::Precision precision) {
   const bool inverse = call.has_convention("inverse_scale");
   precision.fp8_by_reciprocal = precision.fp8_by_reciprocal || inverse;
-  reference::Expectations expectations = reference::quantize(quantize_args(call), precision);
-  reference::Expected& scale = expectations["scale"];
-  for (Index i = 0; inverse && i < scale.value.elements(); ++i) {
-    double& value = scale.value.as<double>()[i];
-    scale.drift.as<double>()[i] /= value * value;
-    value = 1 / value;
+  std::vector<reference::Sheet> sheets = reference::quantize_sheets(quantize_args(call), precision);
+  for (reference::Sheet& sheet : sheets) {
+    if (!inverse || !sheet.outputs.contains("scale")) continue;
+    sheet.expect = [plain = sheet.expect](const reference::Indices& rows,
+                                          const reference::Indices& columns) {
+      reference::Expectations expectations = plain(rows, columns);
+      const reference::Expected& scale = expectations["scale"];
+      for (Index i = 0; i < scale.value.elements(); ++i) {
+        double& value = scale.value.as<double>()[i];
+        scale.drift.as<double>()[i] /= value * value;
+        value = 1 / value;
+      }
+      return expectations;
+    };
   }
-  return expectations;
+  return sheets;
 }
 
 // Every code, the tie above it, and that tie's two neighbours in x's own type.
@@ -50,7 +59,7 @@ Tensor draw_x(const Descriptor& d, DType format, const Shape& shape) {
   const Index reach = d.dtype() == DType::f16 ? 12 : 40;
   const bool ties = d.family() == "ties", by_block = d.family() == "blocks",
              specials = d.family() == "specials";
-  return tabulate(d.dtype(), shape, [&](Index i) {
+  return fill(d, "x", d.dtype(), shape, [&](Index i) {
     constexpr double kInfinity = std::numeric_limits<double>::infinity();
     if (ties) return code_or_tie(d, format, values.below(0, 1024) + 37 * i);
     if (specials && values.chance(~i, 0.05))
@@ -121,12 +130,19 @@ const Op& quantize_op() {
                               OptionSpec::integer("history", Index{0}, 0), scales_field()},
                              with_common_families({"ties", "blocks", "specials"})),
       .plan = plan,
-      .reference = [](const Case& call,
-                      const reference::Precision& precision) { return expect(call, precision); },
+      .reference =
+          [](const Case& call, const reference::Precision& precision) {
+            return reference::assembled(sheets_of(call, precision));
+          },
       .generate = generate_inputs,
       .switches = {{"given_scale", "given_scale"}, {"amax_history", "history"}},
       .resolve =
-          [](Case& call) { call.options.set("saturate", quantize_args(call).options.saturate); }};
+          [](Case& call) { call.options.set("saturate", quantize_args(call).options.saturate); },
+      .pieces =
+          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
+             const reference::PieceVisitor& visit) {
+            visit_sheets(sheets_of(call, precision), call, sampling, visit);
+          }};
   return op;
 }
 

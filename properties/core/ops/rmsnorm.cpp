@@ -4,6 +4,7 @@
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/common_inputs.h"
 #include "properties/core/ops/product_terms.h"
+#include "properties/core/sampling.h"
 #include "reference/rmsnorm.h"
 
 namespace kernvet {
@@ -29,7 +30,7 @@ Tensor draw_x(const Descriptor& d, const Shape& shape) {
   const Index least = family == "huge" ? (half ? 8 : 40) : -16;
   const Index most = half ? 14 : family == "huge" ? 54 : 34;
   const bool spikes = family == "spikes";
-  return tabulate(d.dtype(), shape, [&](Index i) {
+  return fill(d, "x", d.dtype(), shape, [&](Index i) {
     const Index row = i / width;
     const double value = distribution(values, i);
     if (spikes && rows.below(row, width) == i % width) return 1000 * value;
@@ -59,7 +60,15 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view output,
                                     const std::vector<Shape>& positions) {
   if (output != "d_gamma") return {};
   const Factor x(call["x"]), d_out(call["d_out"]);
-  const Tensor rstd = reference::rmsnorm(rmsnorm_args(call)).at("rstd").value;
+  const reference::Sheet by_row = reference::rmsnorm_sheets(
+      {.x = call["x"], .gamma = call["gamma"], .options = rmsnorm_args(call).options},
+      reference::float64_precision())[0];
+  const reference::Expected every_rstd = reference::Expected::zeros({by_row.rows});
+  for_each_piece(by_row, reference::indices_below(by_row.rows),
+                 reference::indices_below(by_row.columns), [&](const reference::Piece& piece) {
+                   if (piece.output == "rstd") put_in_place(piece, every_rstd);
+                 });
+  const Tensor& rstd = every_rstd.value;
   std::vector<reference::Terms> all(positions.size());
   for (std::size_t n = 0; n < positions.size(); ++n) {
     const Index column = positions[n][0];
@@ -101,7 +110,13 @@ const Op& rmsnorm_op() {
           },
       .generate = generate_inputs,
       .mistakes = mistakes,
-      .terms = terms};
+      .terms = terms,
+      .pieces =
+          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
+             const reference::PieceVisitor& visit) {
+            visit_sheets(reference::rmsnorm_sheets(rmsnorm_args(call), precision), call, sampling,
+                         visit);
+          }};
   return op;
 }
 

@@ -5,6 +5,7 @@
 #include "properties/core/diagnosis.h"
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/common_inputs.h"
+#include "properties/core/sampling.h"
 #include "reference/rope.h"
 
 namespace kernvet {
@@ -112,7 +113,12 @@ const Op& rope_op() {
           },
       .mistakes = mistakes,
       .axes = axes,
-      .unread_by_backward = {"x"}};
+      .unread_by_backward = {"x"},
+      .pieces =
+          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
+             const reference::PieceVisitor& visit) {
+            visit_sheets(reference::rope_sheets(rope_args(call), precision), call, sampling, visit);
+          }};
   return op;
 }
 

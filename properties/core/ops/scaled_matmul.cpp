@@ -3,6 +3,7 @@
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/fp8_inputs.h"
 #include "properties/core/ops/product_terms.h"
+#include "properties/core/sampling.h"
 #include "reference/scaled_matmul.h"
 
 namespace kernvet {
@@ -69,7 +70,13 @@ const Op& scaled_matmul_op() {
       .generate = generate_inputs,
       .terms = terms,
       .flops = [](const Case& call,
-                  bool) { return 2.0 * call["a"].elements() * call["b"].shape[0]; }};
+                  bool) { return 2.0 * call["a"].elements() * call["b"].shape[0]; },
+      .pieces =
+          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
+             const reference::PieceVisitor& visit) {
+            visit_sheets(reference::scaled_matmul_sheets(scaled_matmul_args(call), precision), call,
+                         sampling, visit);
+          }};
   return op;
 }
 

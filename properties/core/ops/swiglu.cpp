@@ -6,6 +6,7 @@
 #include "properties/core/diagnosis.h"
 #include "properties/core/ops/binding.h"
 #include "properties/core/ops/common_inputs.h"
+#include "properties/core/sampling.h"
 #include "reference/number_format.h"
 #include "reference/swiglu.h"
 
@@ -81,7 +82,13 @@ const Op& swiglu_op() {
             return reference::swiglu(swiglu_args(call), precision);
           },
       .generate = generate_inputs,
-      .mistakes = mistakes};
+      .mistakes = mistakes,
+      .pieces =
+          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
+             const reference::PieceVisitor& visit) {
+            visit_sheets(reference::swiglu_sheets(swiglu_args(call), precision), call, sampling,
+                         visit);
+          }};
   return op;
 }
 

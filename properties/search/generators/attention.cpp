@@ -8,6 +8,7 @@ namespace {
 // Scores times channels, with the reference's elementwise work counted as 100 channels.
 constexpr double kBudget = 4e7;
 constexpr Index kThreeTiles = 145;  // of 64 queries and of 72 keys
+constexpr Index kLongestList = 8;   // a list of lengths repeats
 
 void set_heads(Draw& draw, Index kv_heads, Index group) {
   if (draw.is_pinned("Hq")) {
@@ -31,7 +32,7 @@ void draw_lengths(Draw& draw) {
     draw.set("Sq", draw.percent(70) ? 1 : draw.between(2, 5));
     draw.set("Sk", draw.awkward(1, draw.percent(70) ? 600 : 4100));
   } else if (kind < 97) {  // long sums in d_k and d_v, over queries or over heads
-    const bool over_heads = draw.percent(30);
+    const bool over_heads = draw.percent(30) && !draw.is_pinned("Sq") && !draw.is_pinned("Sk");
     draw.set("B", Index{1});
     set_heads(draw, 1, over_heads ? draw.awkward(200, 1100) : draw.size("Hq") / draw.size("Hkv"));
     draw.set("Sq", over_heads ? draw.between(1, 2) : draw.awkward(600, 4100));
@@ -98,7 +99,7 @@ void draw_sizes(Draw& draw) {
 
 Integers ragged(Draw& draw, Index longest) {
   Integers lengths;
-  for (Index b = 0; b < draw.size("B"); ++b) {
+  for (Index b = 0; b < std::min(draw.size("B"), kLongestList); ++b) {
     lengths.push_back(draw.percent(15) || longest == 0 ? 0 : draw.awkward(1, longest));
   }
   return lengths;
@@ -108,7 +109,7 @@ void draw_batching(Draw& draw) {
   draw.set("layout", draw.word({"bhsd", "bhsd", "bshd", "thd"}));
   if (draw.descriptor().options.word("layout") == "thd" && draw.size("B") > 1) {
     Integers queries = ragged(draw, draw.size("Sq")), keys = ragged(draw, draw.size("Sk"));
-    const Index longest = draw.between(0, draw.size("B") - 1);
+    const Index longest = draw.between(0, std::ssize(queries) - 1);
     queries[longest] = draw.size("Sq");
     keys[longest] = draw.size("Sk");
     draw.set("lengths_q", queries);

@@ -1,19 +1,27 @@
 #include "properties/search/generators/generators.h"
 
+#include <fmt/core.h>
+
+#include <cctype>
+
 namespace kernvet {
 
-Generator generator_of(const Op& op) {
+const Generator& generator_of(const Op& op) {
   static const std::map<std::string_view, Generator> generators{
-      {"attention", draw_attention},
-      {"rmsnorm", draw_rmsnorm},
-      {"rope", draw_rope},
-      {"swiglu", draw_swiglu},
-      {"linear", draw_linear},
-      {"quantize", draw_quantize},
-      {"scaled_matmul", draw_scaled_matmul},
-      {"layer", draw_layer},
+      {"attention", attention_generator()},
+      {"rmsnorm", rmsnorm_generator()},
+      {"rope", rope_generator()},
+      {"swiglu", swiglu_generator()},
+      {"linear", linear_generator()},
+      {"quantize", quantize_generator()},
+      {"scaled_matmul", scaled_matmul_generator()},
+      {"layer", layer_generator()},
   };
   return generators.at(op.name);
+}
+
+bool is_size(const Op& op, std::string_view name) {
+  return Options(op.fields).knows(name) && std::isupper(name[0]) != 0;
 }
 
 void draw_rows(Draw& draw, std::string_view width) {
@@ -37,6 +45,50 @@ Integers draw_block(Draw& draw) {
 
 void draw_scales(Draw& draw) {
   draw.set("scales", draw.word({"fit", "spread", "spread", "small", "large"}));
+}
+
+double product_of(const Descriptor& descriptor, const Names& sizes) {
+  double product = 1;
+  for (const std::string_view name : sizes) {
+    if (const auto* size = std::get_if<Index>(&descriptor.fields.value(name)))
+      product *= static_cast<double>(*size);
+  }
+  return product;
+}
+
+Recipes operator+(Recipes first, const Recipes& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Recipes ladder(std::string_view size, int first, int last, std::string_view rest) {
+  Recipes recipes;
+  for (int k = first; k <= last; ++k) {
+    // Far enough past it that what lies beyond weighs in a sum.
+    const Index power = Index{1} << k;
+    recipes.push_back(
+        fmt::format("{}={}:{} {}", size, power + power / 16 + 1, power + power / 4 + 1, rest));
+  }
+  return recipes;
+}
+
+Recipes at_and_beside(std::string_view size, const Integers& widths, std::string_view rest) {
+  Recipes recipes;
+  for (const Index width : widths) {
+    recipes.push_back(fmt::format("{}={} {}", size, width, rest));
+    recipes.push_back(fmt::format("{}={}|{} {}", size, width - 1, width + 1, rest));
+  }
+  return recipes;
+}
+
+const Integers& hidden_widths() {
+  static const Integers widths{768, 1024, 1536, 2048, 2560, 3072, 3584, 4096, 5120, 7168, 8192};
+  return widths;
+}
+
+const Integers& mlp_widths() {
+  static const Integers widths{2048, 3072, 4096, 5632, 8192, 11008, 13824, 14336, 18944, 28672};
+  return widths;
 }
 
 }  // namespace kernvet

@@ -1,27 +1,86 @@
+// What the search knows of each op: how to draw a case, what one costs, and the sizes to aim at.
 #pragma once
+
+#include <string>
+#include <vector>
 
 #include "properties/search/draw.h"
 
 namespace kernvet {
 
-// Fills in the sizes, options and strides of a draw that already has its type and data seed.
-using Generator = void (*)(Draw&);
+using Recipes = std::vector<std::string>;  // see recipe.h
 
-Generator generator_of(const Op& op);
+struct Footprint {
+  double elements = 0;  // of the inputs and outputs
+  double products = 0;  // multiply-adds
+};
+
+// A fast path is chosen by classes such as these, on several axes at once.
+struct SizeClasses {
+  std::string_view size;
+  // One; tiny; aligned to 16, 32, 64 or 128; aligned to 256; ragged, over two tiles or more.
+  Names classes{"1", "2:15", "16|32|48|64|64|96|128|128|160|192|320|384", "256|256|256|512",
+                "129:331:2"};
+  std::string_view long_class = "1024|1025:1600";
+};
+
+struct Halvable {
+  std::string_view size;
+  std::string_view multiple_of = {};
+  Index least = 1;  // it is left alone at or below this
+};
+
+struct Generator {
+  // Fills in the sizes, options and strides of a draw that already has its type and data seed.
+  void (*draw)(Draw&);
+  Footprint (*footprint)(const Descriptor&);
+  std::vector<Halvable> halvable;
+  // Drops from a sampled case whatever would still make it slow.
+  void (*lighten)(Draw&) = nullptr;
+  Index random_cases = 300;  // in a default run
+
+  std::vector<SizeClasses> axes;
+  Recipes aimed;      // other small cases that every run needs
+  Recipes real;       // real sizes that are cheap
+  Recipes landmarks;  // the costly ones
+  Recipes largest;    // under --large
+  bool real_only_on_request = false;
+  std::string plain;     // ends every recipe
+  std::string with_fp8;  // selects FP8 operands, if the op can do without them
+  Recipes changes;       // for a repeat; any case stays valid under each
+  // A recipe leaves a name alone if the user has pinned any of those that must agree with it.
+  std::map<std::string_view, Names> yields;
+};
+
+const Generator& generator_of(const Op& op);
+
+Generator attention_generator();
+Generator rmsnorm_generator();
+Generator rope_generator();
+Generator swiglu_generator();
+Generator linear_generator();
+Generator quantize_generator();
+Generator scaled_matmul_generator();
+Generator layer_generator();
+
+bool is_size(const Op& op, std::string_view name);  // the length of an axis
 
 void draw_attention(Draw& draw);
-void draw_rmsnorm(Draw& draw);
-void draw_rope(Draw& draw);
-void draw_swiglu(Draw& draw);
-void draw_linear(Draw& draw);
-void draw_quantize(Draw& draw);
-void draw_scaled_matmul(Draw& draw);
-void draw_layer(Draw& draw);
 
 // Steps that several generators share.
 void draw_rows(Draw& draw, std::string_view width);  // B, T and the named width
 void draw_out_layouts(Draw& draw);                   // out and d_out
 Integers draw_block(Draw& draw);
 void draw_scales(Draw& draw);
+double product_of(const Descriptor& descriptor, const Names& sizes);  // an unset one counts as 1
+
+Recipes operator+(Recipes first, const Recipes& second);
+// `size` a little past each power of two from 2^first to 2^last, each time followed by `rest`.
+Recipes ladder(std::string_view size, int first, int last, std::string_view rest);
+// `size` at each of the widths, and again one above or below it.
+Recipes at_and_beside(std::string_view size, const Integers& widths, std::string_view rest);
+// Of open models, from GPT-2 to Llama 3 70B.
+const Integers& hidden_widths();
+const Integers& mlp_widths();
 
 }  // namespace kernvet

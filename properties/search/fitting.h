@@ -1,0 +1,23 @@
+// Keeps drawn cases cheap: in size where that is free, and otherwise in how they are filled and
+// judged.
+#pragma once
+
+#include "properties/core/effort.h"
+#include "properties/search/draw.h"
+
+namespace kernvet {
+
+// Work is about the nanoseconds that the reference would take over the whole case.
+inline constexpr double kSmallWork = 5e8;
+double work_of(const Descriptor& descriptor);
+
+// What running the case would take, before any tensor is made.
+Effort effort_of(const Descriptor& descriptor);
+
+// Halves the sizes that are not pinned, for as long as that helps.
+void halve_to_fit(Draw& draw, double most_work);
+
+// A case of more work than this is judged on a sample, and its large inputs are filled in bulk.
+void make_affordable(Draw& draw, double most_whole_work);
+
+}  // namespace kernvet

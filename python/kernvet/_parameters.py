@@ -1,0 +1,120 @@
+"""Which of an op's inputs and options go to which of a function's parameters."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from kernvet import _core
+
+_GRADIENT: dict[str, tuple[str, ...]] = dict.fromkeys(["grad_output", "grad_out", "dout"], ("d_out",))
+
+# By op: a usual parameter name, and what it can carry.
+USUAL_NAMES: dict[str, dict[str, tuple[str, ...]]] = {
+    "attention": {
+        "query": ("q",),
+        "key": ("k",),
+        "value": ("v",),
+        "is_causal": ("causal",),
+        "attn_bias": ("bias",),
+        "attn_mask": ("mask", "bias"),
+        **dict.fromkeys(["sm_scale", "softmax_scale", "scaling"], ("scale",)),
+        "window_size": ("window",),
+        **dict.fromkeys(["soft_cap", "logit_cap", "logits_soft_cap"], ("softcap",)),
+        "cache_seqlens": ("seqlens_k",),
+        "enable_gqa": (),  # always True
+        **_GRADIENT,
+    },
+    "rmsnorm": {
+        **dict.fromkeys(["input", "hidden_states"], ("x",)),
+        **dict.fromkeys(["weight", "w"], ("gamma",)),
+        **dict.fromkeys(["epsilon", "variance_epsilon"], ("eps",)),
+        **_GRADIENT,
+    },
+    "rope": {
+        "position_ids": ("positions",),
+        **dict.fromkeys(["base", "rope_theta"], ("theta",)),
+        **_GRADIENT,
+    },
+    "swiglu": _GRADIENT,
+    "linear": {"input": ("x",), "w": ("weight",), **_GRADIENT},
+    "layer": {"hidden_states": ("input",), **_GRADIENT},
+}
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    return parameter.default is parameter.empty and not variadic
+
+
+class Binding:
+    """One function's parameters against one op. The op's own names win over the usual ones."""
+
+    def __init__(self, op: str, parameters: Mapping[str, inspect.Parameter]) -> None:
+        inputs, _, self.operands, options = _core.describe(op)
+        self.op, self.parameters, self.offered = op, parameters, inputs + options
+        self.usual: dict[str, tuple[str, ...]] = {}
+        for name, meanings in USUAL_NAMES.get(op, {}).items():
+            taken = {*parameters, *(own for each in self.usual.values() for own in each)}
+            free = tuple(own for own in meanings if own not in taken)
+            # A window that is one number means different things in different libraries.
+            if name in parameters and (free or not meanings) and not self._is_one_number(name):
+                self.usual[name] = free
+        self.own = [name for name in self.offered if name in parameters]
+        self.to_kwargs: list[str] = []
+        if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            required = [self.usual[name] for name in self.usual if _is_required(parameters[name])]
+            withheld = {*self.own, *(own for each in required for own in each)}
+            self.to_kwargs = [name for name in self.offered if name not in withheld]
+        carried = {*self.own, *self.to_kwargs, *(o for each in self.usual.values() for o in each)}
+        self.taken = [name for name in self.offered if name in carried]
+
+    def _is_one_number(self, name: str) -> bool:
+        return name == "window_size" and isinstance(self.parameters[name].default, int)
+
+    def misfit(self, function_name: str) -> str | None:
+        """Why the function cannot be a kernel of this op."""
+        for name, each in self.parameters.items():
+            if _is_required(each) and name not in self.offered and name not in self.usual:
+                passed = ", ".join(self.offered)
+                return f"{function_name} needs {name!r}, but {self.op} passes only: {passed}"
+        if missing := [name for name in self.operands if name not in self.taken]:
+            return f"{function_name} must take the arguments {', '.join(missing)} by name"
+        return None
+
+    def needs_usual_names(self) -> bool:
+        return any(_is_required(self.parameters[name]) for name in self.usual) or any(
+            name not in self.own + self.to_kwargs for name in self.operands
+        )
+
+    def names_d_out(self) -> bool:
+        return "d_out" in self.own or ("d_out",) in self.usual.values()
+
+    def unused(self) -> list[str]:
+        return [
+            name
+            for name, each in self.parameters.items()
+            if name not in self.own + list(self.usual) and each.kind is not each.VAR_KEYWORD
+        ]
+
+    def implied(self) -> dict[str, str]:
+        implies_alignment = "is_causal" in self.usual and "align" not in self.own + self.to_kwargs
+        return {"align": "top_left"} if implies_alignment else {}
+
+    def exclusive(self) -> list[str]:
+        """As in PyTorch, attn_mask is a mask or a bias, and never goes with is_causal."""
+        if "attn_mask" not in self.usual:
+            return []
+        return [*self.usual["attn_mask"], *self.usual.get("is_causal", ())]
+
+    def arguments(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        arguments = {name: values.get(name) for name in self.own + self.to_kwargs}
+        for name, meanings in self.usual.items():
+            arguments[name] = next((values[own] for own in meanings if own in values), None)
+        if (mask := arguments.get("attn_mask")) is not None:
+            arguments["attn_mask"] = mask[(None,) * (values["q"].ndim - mask.ndim)]
+        no_window = arguments.get("window_size") == (-1, -1)
+        if no_window and self.parameters["window_size"].default is None:
+            arguments["window_size"] = None
+        if "enable_gqa" in self.usual:
+            arguments["enable_gqa"] = True
+        return arguments

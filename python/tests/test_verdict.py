@@ -1,0 +1,259 @@
+"""A pass says what it covers, and what it cannot cover does not pass."""
+
+import json
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kernvet
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+
+
+def normalize(x, gamma, eps=1e-6):
+    return F.rms_norm(x.float(), gamma.shape, gamma.float(), eps).to(x.dtype)
+
+
+def activate(gate, up):
+    return (F.silu(gate.float()) * up.float()).to(gate.dtype)
+
+
+def test_a_pass_names_outputs_types_sizes_and_unused_parameters():
+    def kernel(x, gamma, out=None, block=128):
+        return normalize(x, gamma)
+
+    report = kernvet.check("rmsnorm", kernel, seed=1, cases=250)
+    assert report.ok, report
+    assert report.judged == ("out", "d_x", "d_gamma") and report.unused == ("out", "block")
+    assert "judged: out, d_x, d_gamma; in f32, f16, bf16" in report.text
+    assert "never returned, so not judged: rstd" in report.text
+    assert "largest: B=" in report.text and "% of the output elements" in report.text
+
+
+def test_the_json_says_the_same(command):
+    assert command("check", "swiglu", "--cases", 260, "--seed", 1, "--json", "r.json")[0] == 0
+    result = json.loads(Path("r.json").read_text())["ops"][0]
+    assert result["judged"] == ["out", "d_gate", "d_up"] and result["unused"] == []
+    assert result["types"] == ["f32", "f16", "bf16"] and result["largest"]["F"] > 65536
+    assert 0 < result["sampled_elements"] < result["sampled_from"]
+
+
+def test_a_fault_at_one_real_width_fails_unless_small_is_asked_for():
+    def kernel(x, gamma):
+        return normalize(x, gamma) * (x.shape[-1] != 4096 or x.numel() < 2**20)
+
+    settings = {"seed": 1, "backward": False, "dtypes": ["bf16"]}
+    assert "E=4096" in kernvet.check("rmsnorm", kernel, **settings).case
+    assert kernvet.check("rmsnorm", kernel, small=True, **settings).ok
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("inf"), 1e4])
+def test_one_wild_element_is_found_outside_the_sample(value):
+    def kernel(gate, up):
+        out = activate(gate, up)
+        out[777, 3333] = value
+        return out
+
+    report = kernvet.check("swiglu", kernel, case="swiglu T=1024 F=4096 sample=true values=bulk")
+    assert report.failed and "out[777,3333]" in report.text
+
+
+def test_usual_names_are_passed():
+    def attend(query, key, value, attn_mask=None, is_causal=False, sm_scale=None, enable_gqa=False):
+        assert attn_mask is None or not is_causal
+        seen.add((is_causal, None if attn_mask is None else attn_mask.dtype))
+        if key.numel() == 0 or query.numel() == 0:
+            raise kernvet.Unsupported("empty")
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+            return F.scaled_dot_product_attention(
+                query, key, value, attn_mask, 0, is_causal, scale=sm_scale, enable_gqa=enable_gqa
+            )
+
+    seen = set()
+    report = kernvet.check("attention", attend, seed=1, cases=100, dtypes=["f32"])
+    assert report.ok and report.unused == (), report
+    assert seen == {(True, None), (False, None), (False, torch.bool), (False, torch.float32)}
+
+
+@pytest.mark.parametrize(
+    ("name", "default", "drawn"),
+    [
+        ("is_causal", False, "causal=true"),
+        ("attn_mask", None, "(mask|bias)="),
+        ("softmax_scale", None, "scale="),
+        ("window_size", (-1, -1), "window="),
+    ],
+)
+def test_an_ignored_usual_name_fails(name, default, drawn):
+    names = {"F": F}
+    body = "F.scaled_dot_product_attention(q, k, v, enable_gqa=True)"
+    kernel = eval(f"lambda q, k, v, {name}={default}: {body}", names)
+    report = kernvet.check("attention", kernel, seed=1, backward=False, dtypes=["f32"])
+    assert re.search(drawn, report.case), report
+
+
+def test_weight_is_gamma_only_where_rmsnorm_is_named(command):
+    Path("k.py").write_text("import torch\ndef f(x, weight): return x @ weight.T")
+    status, output = command("check", "--backend", "k.py:f", "--cases", 5, "--dtype", "f32")
+    assert status == 0 and "linear" in output and "rmsnorm" not in output
+    assert kernvet.check("rmsnorm", lambda x, weight: normalize(x, weight), cases=20).ok
+
+
+def test_naming_d_out_owes_a_gradient():
+    def kernel(x, gamma, d_out):
+        return {"out": normalize(x, gamma), "d_x": None}
+
+    report = kernvet.check("rmsnorm", kernel, seed=1)
+    assert report.failed and "returned no gradient" in report.text
+    assert kernvet.check("rmsnorm", kernel, seed=1, cases=20, backward=False).ok
+
+
+def test_an_output_for_some_sizes_only_fails_and_replays():
+    def kernel(x, gamma):
+        rstd = (x.float().square().mean(-1) + 1e-6).rsqrt()
+        return {"out": normalize(x, gamma), "rstd": rstd if x.shape[-1] < 64 else None}
+
+    report = kernvet.check("rmsnorm", kernel, seed=1)
+    assert "rstd is returned in some cases and not in others" in report.text
+    assert "E=64" in report.case and "keeps state" not in report.text
+    assert kernvet.check("rmsnorm", kernel, case=report.case).failed
+
+
+def picky(takes):
+    def kernel(gate, up):
+        if not takes(gate.shape[-1]):
+            raise kernvet.Unsupported("not this width")
+        return activate(gate, up)
+
+    return kernel
+
+
+def test_skipped_cases_are_drawn_again():
+    report = kernvet.check("swiglu", picky(lambda width: width % 2), seed=1, cases=100)
+    assert report.ok and report.passed == 100 and 20 < report.skipped < 80
+
+
+def test_under_a_tenth_is_not_checked():
+    report = kernvet.check("swiglu", picky(lambda width: width == 127), seed=1, cases=400)
+    assert 0 < report.passed < 40 and not report.ok and not report.failed
+    assert "NOT CHECKED" in report.text and "under a tenth" in report.text
+
+
+def test_another_type_is_noted():
+    report = kernvet.check(
+        "swiglu", lambda gate, up: activate(gate, up).float(), cases=5, dtypes=["bf16"]
+    )
+    assert report.ok and "out came back as float32 where the op gives bfloat16" in report.text
+
+
+def test_a_budget_leaves_out_what_would_overrun():
+    def slow(gate, up):
+        time.sleep(gate.numel() * 4e-6)  # 20 s at the real sizes
+        assert gate.numel() < 2**20
+        return activate(gate, up)
+
+    report = kernvet.check("swiglu", slow, seed=1, budget=3, backward=False)
+    assert report.ok and "would have overrun the budget" in report.text, report
+
+
+def test_a_case_that_cannot_fit_is_refused_by_name_and_the_run_goes_on(command):
+    sizes = "--option", "T=4000000", "--option", "F=3", "--option", "F=4000000"
+    status, output = command("check", "swiglu", *sizes, "--cases", 3, "--seed", 1)
+    assert status == 0 and "refused swiglu dtype=" in output and "it needs about" in output
+    status, output = command("check", "--case", "attention Sq=3000000 Sk=3000000 D=8")
+    assert status == 3 and "hours" in output
+
+
+def test_assert_close_on_missing_gradients_nan_and_zeros():
+    x, gamma = torch.randn(8, 64), torch.randn(64)
+    outputs = {"out": normalize(x, gamma), "d_x": None}
+    kernvet.assert_close("rmsnorm", {"x": x, "gamma": gamma}, outputs)
+    with pytest.raises(AssertionError, match="d_x is None"):
+        kernvet.assert_close("rmsnorm", {"x": x, "gamma": gamma, "d_out": x}, outputs)
+    with pytest.raises(AssertionError, match="nothing to judge"):
+        kernvet.assert_close("rmsnorm", {"x": x * torch.nan, "gamma": gamma}, x * torch.nan)
+    for blank in (x * 0, x[:0]):
+        with pytest.warns(UserWarning, match="all zeros, or empty"):
+            kernvet.assert_close("rmsnorm", {"x": blank, "gamma": gamma}, blank)
+
+
+def test_stored_cases_are_sampled_only_when_asked(command):
+    gate, up = torch.randn(2, 4099, 6000).bfloat16()
+    out = activate(gate, up)
+    kernvet.save_case("big.safetensors", "swiglu", {"gate": gate, "up": up, "out": out})
+    status, output = command("verify", "big.safetensors", "--sample")
+    assert status == 0 and "on a sample of" in output
+    out[2001, 3001] += 0.25
+    with pytest.raises(AssertionError, match=r"out\[2001,3001\]"):
+        kernvet.assert_close("swiglu", {"gate": gate, "up": up}, out)
+
+
+def test_a_layer_without_stages_is_weak_where_a_missing_rope_would_pass():
+    torch.manual_seed(1)
+    shapes = {"wq": (32, 32), "wk": (32, 32), "wv": (32, 32), "wo": (32, 32), "w2": (32, 16)}
+    angles = torch.rand(9, 8) * 6
+    fixed = {
+        "input": torch.randn(9, 32).bfloat16(),
+        "rope_cos": angles.cos(),
+        "rope_sin": angles.sin(),
+    }
+    fixed |= dict.fromkeys(["ln1_gamma", "ln2_gamma"], torch.ones(32).bfloat16())
+
+    def judge(gain, **changes):
+        inputs = fixed | {
+            name: (torch.randn(shape) * gain).bfloat16()
+            for name, shape in (shapes | {"w1": (32, 32)}).items()
+        }
+        out = kernvet.reference.layer(**(inputs | changes), num_heads=2)["out"]
+        kernvet.assert_close("layer", inputs, torch.tensor(out).bfloat16(), num_heads=2)
+
+    judge(0.2)
+    with pytest.raises(AssertionError, match="layer is wrong"):
+        judge(0.2, rope_cos=None, rope_sin=None)
+    with pytest.raises(AssertionError, match=r"without RoPE would pass.*store the stages"):
+        judge(0.03)
+
+
+def test_the_callers_modes_and_threads_do_not_matter():
+    with torch.inference_mode():
+        assert kernvet.check("rmsnorm", normalize, seed=1, cases=20).ok
+
+    def dropping(q, k, v, dropout_p):
+        time.sleep(0.001)  # lets the other thread in
+        return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout_p, enable_gqa=True)
+
+    def run(seed):
+        case = f"attention Sq=9 Sk=40 D=4 Dv=2 dropout_p=0.5 backward=true seed={seed}"
+        return kernvet.check("attention", dropping, case="; ".join([case] * 5))
+
+    with ThreadPoolExecutor(2) as threads:
+        assert all(threads.map(run, [1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("error", "shown"), [(OSError("bad \udc80"), r"bad \udc80"), (SystemExit(0), "exit status 0")]
+)
+def test_odd_exceptions_are_findings(error, shown):
+    def kernel(gate, up):
+        raise error
+
+    report = kernvet.check("swiglu", kernel, cases=1, arrays="numpy")
+    assert report.failed and shown in report.text
+
+
+def test_verify_needs_at_most_three_times_the_file(python):
+    x = np.random.default_rng(1).standard_normal((8192, 4096), np.float32)
+    out = x / np.sqrt(np.square(x).mean(-1, keepdims=True) + np.float32(1e-6))
+    kernvet.save_case("c.safetensors", "rmsnorm", {"x": x, "gamma": np.ones(4096, "f"), "out": out})
+    status, output = python(
+        "-c",
+        "import resource, subprocess, sys;"
+        "subprocess.run([sys.executable, '-m', 'kernvet', 'verify', 'c.safetensors'], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)",
+    )
+    assert status == 0 and int(output.split()[-1]) * 1024 < 3 * 2 * x.nbytes + 500e6
