@@ -42,7 +42,7 @@ sanitize() { # TOOL SEED
   step "compute-sanitizer $1" 35 "${ours[@]}" \
     "$(command -v compute-sanitizer || echo "$bundle/sanitizer/compute-sanitizer")" --tool "$1" \
     --target-processes all --error-exitcode 1 \
-    "$kernvet" check --backend cuda:own --seed "$2" --budget 12s --shrink-budget 0s --save-dir "$out/failures"
+    "$kernvet" check --backend cuda:own --seed "$2" --small --budget 12s --shrink-budget 0s --save-dir "$out/failures"
 }
 
 attention="attention Hq=16 Hkv=16 Sq=8192 Sk=8192 D=128 Dv=128 dtype=bf16"

@@ -1,8 +1,5 @@
 #include "properties/search/check.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <deque>
 #include <future>
@@ -55,7 +52,6 @@ struct Drawn {
   Index call = 0;  // its place among the run's calls
   Seconds taken{};
   Seconds predicted{};
-
   std::optional<Descriptor> earlier;  // the case that it disagrees with on an output
   // What the kernel skipped before it took this one.
   std::optional<std::pair<Descriptor, Trial>> first_draw;
@@ -73,8 +69,6 @@ class Judges {
         std::async(std::launch::async, [measure, alone, drawn = std::move(drawn)]() mutable {
           const Clock::time_point start = Clock::now();
           if (!alone) reference::use_one_thread_here();
-          // Kernels run one at a time, so the run would wait whenever they did.
-          setpriority(PRIO_PROCESS, gettid(), 19);
           examine(drawn.trial, measure);
           drawn.taken += Clock::now() - start;
           return std::move(drawn);
@@ -211,7 +205,12 @@ CheckResult empty_result(const Worker& worker, const Op& op) {
 
 }  // namespace
 
-Index default_cases(const Op& op, const Limits& limits) { return Schedule(op, limits, 0).round(); }
+Index default_cases(const Op& op, const Limits& limits) {
+  constexpr Index kFewCases = 40;
+  const Schedule schedule(op, limits, 0);
+  // A model's weight alone can make every case take a second.
+  return limits.brief && work_of(schedule.at(0)) > kRealWork ? kFewCases : schedule.round();
+}
 
 CheckResult check(Worker& worker, const Op& op, const CheckSettings& given,
                   const Observer& observer) {

@@ -75,6 +75,7 @@ class Draw {
   void layout(std::string_view tensor, std::initializer_list<int> broadcastable = {});
   // The same for each tensor and, in a backward case, its gradient.
   void layouts_with_gradients(const Names& tensors);
+  void make_dense() { descriptor_.strides.clear(); }
 
  private:
   struct Sources;

@@ -8,7 +8,9 @@ namespace kernvet {
 namespace {
 
 constexpr double kWorkPerElement = 100;
-constexpr double kMostPlainElements = 1 << 16;  // more are slow to fill value by value
+constexpr double kMostPlainElements = 1 << 16;    // more are slow to fill value by value
+constexpr double kMostStridedElements = 1 << 24;  // gaps and copies multiply the memory
+constexpr double kMostBackwardBytes = 2e9;
 
 Footprint footprint_of(const Descriptor& descriptor) {
   return generator_of(*descriptor.op).footprint(descriptor);
@@ -73,7 +75,9 @@ void make_affordable(Draw& draw, double most_whole_work) {
   if (const auto lighten = generator_of(*d.op).lighten) lighten(draw);
   // The other relations need the whole reference, for each of their calls.
   if (d.fields.word("relation") != "repeat" || work_of(d) > kSmallWork / 4) draw.reset("relation");
+  if (!draw.limits().large && effort_of(d).bytes > kMostBackwardBytes) draw.reset("backward");
   const double elements = footprint_of(d).elements;
+  if (elements > kMostStridedElements) draw.make_dense();
   if (elements > kMostPlainElements * (d.family() == "normal" || d.family() == "offset" ? 1 : 128))
     draw.set("values", d.family() == "offset" ? "bulk_offset" : "bulk");
 }

@@ -9,6 +9,7 @@ namespace kernvet {
 
 // Work is about the nanoseconds that the reference would take over the whole case.
 inline constexpr double kSmallWork = 5e8;
+inline constexpr double kRealWork = 5e9;  // enough for 2^16 keys of 128 channels
 double work_of(const Descriptor& descriptor);
 
 // What running the case would take, before any tensor is made.

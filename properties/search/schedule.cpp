@@ -166,7 +166,7 @@ Descriptor Schedule::at(Index index, Index attempt) const {
   const auto own = static_cast<std::uint64_t>(index), shape = slot.repeats ? own - 1 : own;
   // A change keeps the strides too, since a stale plan may be looked up by them.
   Descriptor descriptor =
-      drawn(attempt < kAimedAttempts ? slot.recipe : "",
+      drawn(attempt < kAimedAttempts ? slot : Slot(),
             {seed_, shape, slot.change.empty() ? own : shape, static_cast<std::uint64_t>(attempt)});
   if (slot.change.empty() || attempt >= kAimedAttempts) return descriptor;
   if (!limits_.pinned.contains("relation")) descriptor.fields.reset("relation");
@@ -174,7 +174,8 @@ Descriptor Schedule::at(Index index, Index attempt) const {
   return descriptor;
 }
 
-Descriptor Schedule::drawn(const std::string& recipe, const Draw::Key& key) const {
+Descriptor Schedule::drawn(const Slot& slot, const Draw::Key& key) const {
+  const std::string& recipe = slot.recipe;
   const auto draw_within = [&](const Limits& limits, const std::function<void(Draw&)>& finish) {
     const Stream random(seed_, fmt::format("recipe {} {}", key.shape, key.attempt));
     Limits aimed = following(recipe, op_, limits, random);
@@ -196,7 +197,7 @@ Descriptor Schedule::drawn(const std::string& recipe, const Draw::Key& key) cons
         limits_.pinned, [&](const auto& pin) { return is_size(op_, pin.first); });
     if (sized && work_of(draw.descriptor()) > kSmallWork) {
       const Descriptor as_meant = draw_within(without_sizes(op_, limits_), [](Draw&) {});
-      halve_to_fit(draw, std::max(kSmallWork, 2 * work_of(as_meant)));
+      halve_to_fit(draw, std::max(slot.is_real ? kRealWork : kSmallWork, 2 * work_of(as_meant)));
     }
     if (!draw.is_long() && !limits_.random_only && (sized || !recipe.empty()))
       make_affordable(draw, recipe.empty() ? kSmallWork / 2 : kSmallWork / 40);

@@ -32,7 +32,7 @@ class Schedule {
   };
 
   void mix(const std::vector<std::vector<Slot>>& kinds);
-  Descriptor drawn(const std::string& recipe, const Draw::Key& key) const;
+  Descriptor drawn(const Slot& slot, const Draw::Key& key) const;
 
   const Op& op_;
   Limits limits_;

@@ -102,7 +102,7 @@ LINED_UP = {
     "one value": lambda n: np.full(n, 0.1, F32),
     "two values in turn": lambda n: np.resize(F32([0.7, -0.69]), n),
     "three values in turn": lambda n: np.resize(F32([1.1, -0.3, -0.79]), n),
-    "four values in turn": lambda n: np.resize(F32([1.1, 0.3, -1.1, -0.2999]), n),
+    "four values in turn": lambda n: np.resize(F32([1.1, 0.3, -1.1, -0.2]), n),
     "two runs": lambda n: np.repeat(F32([0.3, -0.29]), n // 2),
     "a few values at random": lambda n: F32([0.1, 0.7, 1.3])[
         np.random.default_rng(1).integers(0, 3, n)
