@@ -89,7 +89,9 @@ std::optional<std::string> Support::objection(const Case& inputs) const {
     const auto is_chosen = [&](const std::string& text) {
       Options chosen = inputs.options;
       chosen.set_text(name, text);
-      return chosen.value(name) == inputs.options.value(name);
+      return chosen.value(name) == inputs.options.value(name) ||
+             (!inputs.options.is_set(name) &&
+              chosen.value(name) == with_defaults_resolved(inputs).options.value(name));
     };
     const bool allowed = choices != fixed.end() ? std::ranges::any_of(choices->second, is_chosen)
                                                 : takes(name) || is_told_otherwise(name) ||

@@ -36,6 +36,7 @@ TEST_P(Planted, IsCaughtAndNamed) {
   for (const DType dtype : {DType::f32, DType::bf16}) {
     if (!faults::applies(fault, dtype)) continue;
     CheckSettings settings = faults::hunt_settings(fault, dtype, 1);
+    settings.limits.small = fault.kind != "Real sizes" && fault.needs != Fault::Needs::f32;
     // Long enough never to run out, so that the result does not depend on the machine.
     settings.shrink_budget = Seconds(fault.cause.empty() ? 0 : 300);
     const CheckResult result = check(worker, fault.op(), settings);
@@ -59,7 +60,8 @@ class Controls : public ::testing::TestWithParam<std::string_view> {};
 TEST_P(Controls, RaiseNoAlarm) {
   Worker worker{std::string(GetParam())};
   for (const Op* op : all_ops()) {
-    const CheckResult result = check(worker, *op, {.seed = GetParam().size(), .cases = 150});
+    const CheckResult result =
+        check(worker, *op, {.seed = GetParam().size(), .cases = 150, .limits = {.small = true}});
     ASSERT_FALSE(result.finding) << describe(result.finding->trial, "")
                                  << to_string(result.finding->replay);
     EXPECT_EQ(result.passed, 150);

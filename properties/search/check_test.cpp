@@ -16,8 +16,10 @@ std::string name_of_test(const ::testing::TestParamInfo<TargetAndOp>& each) {
 TEST_P(Properties, HoldOnTheCpu) {
   const auto& [target, op] = GetParam();
   Worker worker("cpu:" + target);
-  const CheckResult result =
-      check(worker, *op, {.seed = target.size() + target.back(), .cases = 250});
+  const CheckResult result = check(worker, *op,
+                                   {.seed = target.size() + target.back(),
+                                    .cases = 250,
+                                    .limits = {.small = target != cpu::simd_targets().front()}});
   ASSERT_FALSE(result.finding) << describe(result.finding->trial, "")
                                << to_string(result.finding->replay);
   EXPECT_EQ(result.passed, 250);

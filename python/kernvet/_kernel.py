@@ -107,9 +107,14 @@ class PythonKernel:
         # A function (x, weight) is a linear by its own names, and an RMSNorm only if asked for.
         plain = [op for op in ops if not self.bindings[op].needs_usual_names()] or ops
         support = {op: self._support(op, op not in plain) for op in ops}
+        conventions = settings.conventions
+        if any(self.bindings[op].implied() for op in ops) and "align" not in settings.fixed:
+            # So that a replay which gives no alignment gets this one too.
+            words = conventions.split("+") if isinstance(conventions, str) else conventions
+            conventions = "+".join(dict.fromkeys([*filter(None, words), "top_left"]))
         options = {
             "precision": settings.precision,
-            "conventions": settings.conventions,
+            "conventions": conventions,
             "deterministic": settings.deterministic,
         }
         interpreted = os.environ.get("TRITON_INTERPRET") == "1"

@@ -6,7 +6,9 @@ from typing import Any
 
 from kernvet import _core
 
-_GRADIENT: dict[str, tuple[str, ...]] = dict.fromkeys(["grad_output", "grad_out", "dout"], ("d_out",))
+_GRADIENT: dict[str, tuple[str, ...]] = dict.fromkeys(
+    ["grad_output", "grad_out", "dout"], ("d_out",)
+)
 
 # By op: a usual parameter name, and what it can carry.
 USUAL_NAMES: dict[str, dict[str, tuple[str, ...]]] = {

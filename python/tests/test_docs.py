@@ -67,7 +67,9 @@ def test_examples_run(page, python, monkeypatch):
         else:
             assert language == "sh"
             own = (line for line in lines if not line.startswith(CI_STEPS))
-            command = ["bash", "-ec", "\n".join(own)]
+            # A bare check takes a minute, and other tests have its cases.
+            script = re.sub(r"check +#", "check --cases 20 #", "\n".join(own))
+            command = ["bash", "-ec", script]
         assert subprocess.run(command).returncode == 0, code
 
 

@@ -78,6 +78,7 @@ def test_usual_names_are_passed():
     report = kernvet.check("attention", attend, seed=1, cases=100, dtypes=["f32"])
     assert report.ok and report.unused == (), report
     assert seen == {(True, None), (False, None), (False, torch.bool), (False, torch.float32)}
+    assert kernvet.check("attention", attend, case="attention Sq=2 Sk=5 causal=true").ok
 
 
 @pytest.mark.parametrize(
