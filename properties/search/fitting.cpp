@@ -23,7 +23,7 @@ std::vector<std::pair<std::string_view, Index>> halving(const Draw& draw, const 
   };
   if (draw.is_pinned(each.size) || draw.descriptor().fields.is_default(each.size)) return {};
   const Index size = draw.size(each.size);
-  if (size <= each.least) return {};
+  if (size <= each.least || draw.is_pinned(each.pinned_with)) return {};
   if (each.multiple_of.empty()) return {{each.size, half(size)}};
   const Index unit = draw.size(each.multiple_of), times = std::max<Index>(size / unit, 1);
   if (unit == 1 || draw.is_pinned(each.multiple_of)) return {{each.size, half(times) * unit}};

@@ -77,7 +77,7 @@ Generator attention_generator() {
   return {
       .draw = draw_attention,
       .footprint = footprint,
-      .halvable = {{"B"}, {"Hq", "Hkv"}, {"Sq"}, {"Sk"}, {"D", "Dv", 64}},
+      .halvable = {{"B"}, {"Hq", "Hkv"}, {"Sq"}, {"Sk"}, {"D", "Dv", 64}, {"Dv", "", 64, "D"}},
       .lighten = lighten,
       .axes = {{"Sq"},
                {"Sk"},

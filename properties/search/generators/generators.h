@@ -27,7 +27,8 @@ struct SizeClasses {
 struct Halvable {
   std::string_view size;
   std::string_view multiple_of = {};
-  Index least = 1;  // it is left alone at or below this
+  Index least = 1;                    // it is left alone at or below this
+  std::string_view pinned_with = {};  // a pin of that size holds for this one too
 };
 
 struct Generator {
