@@ -94,8 +94,8 @@ std::vector<std::string> ignored_in(const ModelConfig& config) {
   std::vector<std::string> notes, groups = rope_groups_in(config);
   groups.emplace_back("rope_scaling");
   for (const std::string& group : groups) {
-    const nlohmann::json& type =
-        config[group + (config.mentions(group + ".rope_type") ? ".rope_type" : ".type")];
+    const char* key = config.mentions(group + ".rope_type") ? ".rope_type" : ".type";
+    const nlohmann::json& type = config[group + key];
     const bool scales = type.is_null() ? config.mentions(group + ".factor") : type != "default";
     if (scales) {
       notes.push_back(
