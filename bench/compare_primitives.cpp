@@ -1,10 +1,10 @@
 // Runs each PTX primitive on the GPU and on the emulator, and compares the results.
 #include <fmt/format.h>
 
-#include "optimized/cuda/emulator/emulator.h"
+#include "emulator/source/emulator.h"
+#include "optimized/cuda/blocks/probe.h"
 #include "optimized/cuda/native/gpu_device.h"
-#include "optimized/cuda/probe.h"
-#include "properties/core/device_copy.h"
+#include "properties/backends/device_copy.h"
 
 int main() try {
   using namespace kernvet;

@@ -5,13 +5,13 @@
 #include <fmt/core.h>
 
 #include "bench/peaks.h"
-#include "optimized/cpu/layer.h"
-#include "properties/core/channel.h"
-#include "properties/core/cost.h"
-#include "properties/core/cpu_backend.h"
-#include "properties/core/descriptor.h"
-#include "properties/core/judge.h"
-#include "properties/core/verdict_text.h"
+#include "optimized/cpu/ops/layer.h"
+#include "properties/backends/cpu_backend.h"
+#include "properties/judge/judge.h"
+#include "properties/judge/verdict_text.h"
+#include "properties/op/cost.h"
+#include "properties/op/descriptor.h"
+#include "properties/worker/channel.h"
 
 namespace kernvet::bench {
 namespace {

@@ -4,10 +4,10 @@
 #include <cstring>
 #include <functional>
 
-#include "optimized/cpu/parallel.h"
-#include "optimized/cpu/runtime.h"
-#include "optimized/cpu/tile_product.h"
-#include "properties/core/channel.h"
+#include "optimized/cpu/blocks/tile_product.h"
+#include "optimized/cpu/runtime/parallel.h"
+#include "optimized/cpu/runtime/runtime.h"
+#include "properties/worker/channel.h"
 
 namespace kernvet::bench {
 namespace {

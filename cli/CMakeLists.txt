@@ -5,8 +5,10 @@ add_executable(kernvet
   run.cpp shard.cpp text.cpp tiles.cpp verify.cpp)
 target_link_libraries(kernvet PRIVATE kernvet::faults kernvet::golden kernvet::report CLI11::CLI11 fmt::fmt)
 target_compile_definitions(kernvet PRIVATE KERNVET_VERSION="${PROJECT_VERSION}")
-# Nothing here is hot, and -O3 doubles the time to compile it.
+kernvet_compile_as_one(kernvet)
+# Nothing here is hot. main.cpp is nearly all CLI11, which is slow to optimize.
 target_compile_options(kernvet PRIVATE -O1)
+set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
 
 kernvet_test(cli SOURCES cli_test.cpp outside_cases_test.cpp LINK kernvet::core)
 if(KERNVET_TESTS)

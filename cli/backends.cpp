@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
-#include "optimized/cpu/runtime.h"
+#include "optimized/cpu/runtime/runtime.h"
 #include "properties/faults/catalogue.h"
-#include "reference/spec/error.h"
+#include "support/error.h"
 
 namespace kernvet::cli {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "cli/text.h"
-#include "properties/core/verdict_text.h"
+#include "properties/judge/verdict_text.h"
 
 namespace kernvet::cli {
 namespace {

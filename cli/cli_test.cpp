@@ -4,8 +4,8 @@
 
 #include "cli/test_support.h"
 #include "fixtures/io/safetensors.h"
-#include "properties/core/case_file.h"
-#include "properties/core/test_support.h"
+#include "properties/registry/case_file.h"
+#include "testing/cases.h"
 
 namespace kernvet::testing {
 namespace {

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "optimized/cuda/tile_plan.h"
-#include "properties/core/backend.h"
-#include "properties/core/case_file.h"
+#include "optimized/cuda/blocks/tile_plan.h"
+#include "properties/registry/case_file.h"
+#include "properties/worker/backend.h"
 
 namespace kernvet::cli {
 

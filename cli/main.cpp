@@ -14,7 +14,7 @@
 #include "properties/faults/catalogue.h"
 #include "properties/search/interrupt.h"
 #include "properties/search/worker.h"
-#include "reference/spec/error.h"
+#include "support/error.h"
 
 namespace kernvet::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include "cli/commands.h"
 #include "cli/text.h"
 #include "properties/search/trial.h"
-#include "reference/spec/error.h"
+#include "support/error.h"
 
 namespace kernvet::cli {
 

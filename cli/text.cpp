@@ -10,8 +10,8 @@
 #include <map>
 #include <random>
 
-#include "properties/core/names.h"
 #include "reference/spec/checks.h"
+#include "support/names.h"
 
 namespace kernvet::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "properties/core/channel.h"
-#include "properties/core/op.h"
+#include "properties/op/op.h"
+#include "properties/worker/channel.h"
 
 namespace kernvet::cli {
 

@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/text.h"
-#include "reference/spec/error.h"
+#include "support/error.h"
 
 namespace kernvet::cli {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "cli/commands.h"
-#include "properties/core/diagnosis.h"
-#include "properties/core/effort.h"
-#include "properties/core/verdict_text.h"
-#include "reference/spec/error.h"
+#include "properties/diagnosis/diagnosis.h"
+#include "properties/judge/effort.h"
+#include "properties/judge/verdict_text.h"
+#include "support/error.h"
 
 namespace kernvet::cli {
 namespace {

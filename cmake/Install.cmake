@@ -2,16 +2,19 @@
 include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kernvet)
-set(libraries spec reference optimized cpu cuda emulator gpu io core)
+set(libraries support spec reference optimized cpu cuda machine emulator gpu io op judge registry matcher
+              worker core)
 list(TRANSFORM libraries PREPEND kernvet_)
 install(TARGETS kernvet ${libraries} EXPORT kernvet_targets)
 install(EXPORT kernvet_targets NAMESPACE kernvet:: FILE kernvetTargets.cmake DESTINATION ${package_folder})
 
 install(DIRECTORY include/kernvet TYPE INCLUDE)
-foreach(folder reference optimized fixtures/io properties/core)
-  install(DIRECTORY ${folder}/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kernvet/${folder}
-          FILES_MATCHING PATTERN *.h PATTERN test_support.h EXCLUDE PATTERN kernels EXCLUDE)
-endforeach()
+install(CODE "
+  set(source [[${PROJECT_SOURCE_DIR}]])
+  set(generated [[${KERNVET_GENERATED}]])
+  set(include_folder [[${CMAKE_INSTALL_INCLUDEDIR}]])
+  set(released [[${KERNVET_RELEASED_HEADERS}]])")
+install(SCRIPT cmake/InstallHeaders.cmake)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 

@@ -1,24 +1,76 @@
-# kernvet_library(NAME SOURCES ... [PUBLIC libs] [PRIVATE libs]) defines kernvet::NAME.
+# kernvet_files(RESULT PATTERN...) lists the files that match, from the current folder. Adding or
+# removing one changes its folder's time, which configures the build again.
+function(kernvet_files result)
+  file(GLOB files ${ARGN})
+  foreach(file ${files})
+    get_filename_component(folder ${file}/.. ABSOLUTE)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder})
+  endforeach()
+  set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+# kernvet_generate(PATH TEXT...) writes a header that is included as PATH, unless it is unchanged.
+set(KERNVET_GENERATED ${PROJECT_BINARY_DIR}/generated)
+function(kernvet_generate path)
+  string(CONCAT text ${ARGN})
+  file(CONFIGURE OUTPUT ${KERNVET_GENERATED}/${path} CONTENT "@text@" @ONLY)
+endfunction()
+
+# kernvet_list(PATH MACRO NAME...) generates MACRO(X), which expands to X(NAME) for each name.
+function(kernvet_list path macro)
+  list(TRANSFORM ARGN REPLACE "(.+)" " X(\\1)")
+  kernvet_generate(lists/${path} "#pragma once\n#define ${macro}(X)" ${ARGN} "\n")
+endfunction()
+
+# kernvet_include_all(PATH PATTERN) generates a header that includes every file that matches.
+function(kernvet_include_all path pattern)
+  file(GLOB headers RELATIVE ${PROJECT_SOURCE_DIR} ${pattern})
+  list(FILTER headers EXCLUDE REGEX "_allowance\\.h$")
+  list(TRANSFORM headers REPLACE "(.+)" "#include \"\\1\"\n")
+  kernvet_generate(lists/${path} "#pragma once\n" ${headers})
+endfunction()
+
+# Most of a small file's compile time goes to its headers, so a target's files are compiled as one.
+# Their unnamed namespaces are then one too.
+function(kernvet_compile_as_one target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${KERNVET_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+# kernvet_library(NAME SOURCES patterns [EXCEPT regex] [APART patterns] [LEVEL -On] [PUBLIC libs]
+# [PRIVATE libs]) defines kernvet::NAME. Tests are left out, and APART files are compiled alone.
 function(kernvet_library name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
-  add_library(kernvet_${name} STATIC ${ARG_SOURCES})
+  cmake_parse_arguments(ARG "" "EXCEPT;LEVEL" "SOURCES;APART;PUBLIC;PRIVATE" ${ARGN})
+  kernvet_files(sources ${ARG_SOURCES})
+  list(FILTER sources EXCLUDE REGEX "(_test|test_main)\\.cpp$")
+  if(ARG_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX ${ARG_EXCEPT})
+  endif()
+  if(ARG_APART)
+    kernvet_files(apart ${ARG_APART})
+    set_source_files_properties(${apart} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
+  add_library(kernvet_${name} STATIC ${sources})
   add_library(kernvet::${name} ALIAS kernvet_${name})
   set_target_properties(kernvet_${name} PROPERTIES EXPORT_NAME ${name})
+  kernvet_compile_as_one(kernvet_${name})
   target_include_directories(kernvet_${name} PUBLIC
-    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR};${PROJECT_SOURCE_DIR}/include;${KERNVET_GENERATED}>"
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/kernvet> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_compile_features(kernvet_${name} PUBLIC cxx_std_20)
+  target_compile_options(kernvet_${name} PRIVATE $<$<CONFIG:Release>:${ARG_LEVEL}>)
   target_link_libraries(kernvet_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE} fmt::fmt)
 endfunction()
 
-# kernvet_test(NAME SOURCES ... LINK libs [OWN_MAIN]) defines the GoogleTest program NAME_test.
+# kernvet_test(NAME SOURCES patterns LINK libs [OWN_MAIN]) defines the GoogleTest program NAME_test.
 function(kernvet_test name)
   if(NOT KERNVET_TESTS)
     return()
   endif()
   include(GoogleTest)
   cmake_parse_arguments(ARG "OWN_MAIN" "" "SOURCES;LINK" ${ARGN})
-  add_executable(${name}_test ${ARG_SOURCES})
+  kernvet_files(sources ${ARG_SOURCES})
+  add_executable(${name}_test ${sources})
+  kernvet_compile_as_one(${name}_test)
   target_link_libraries(${name}_test PRIVATE ${ARG_LINK} fmt::fmt GTest::gmock GTest::gtest)
   if(NOT ARG_OWN_MAIN)
     target_link_libraries(${name}_test PRIVATE GTest::gtest_main)

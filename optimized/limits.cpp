@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "reference/spec/error.h"
+#include "support/error.h"
 
 namespace kernvet {
 

@@ -12,15 +12,15 @@
 
 #include <algorithm>
 
-#include "optimized/cpu/layer.h"
-#include "properties/core/case_file.h"
-#include "properties/core/cpu_backend.h"
-#include "properties/core/diagnosis.h"
-#include "properties/core/effort.h"
-#include "properties/core/protocol.h"
-#include "properties/core/tensor_names.h"
-#include "properties/core/verdict_text.h"
-#include "reference/spec/error.h"
+#include "optimized/cpu/ops/layer.h"
+#include "properties/backends/cpu_backend.h"
+#include "properties/diagnosis/diagnosis.h"
+#include "properties/judge/effort.h"
+#include "properties/judge/verdict_text.h"
+#include "properties/op/tensor_names.h"
+#include "properties/registry/case_file.h"
+#include "properties/worker/protocol.h"
+#include "support/error.h"
 
 namespace nb = nanobind;
 

@@ -1,21 +1,19 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 
+kernvet_library(spec SOURCES spec/*.cpp LEVEL -O2 PUBLIC kernvet::support)
+
+# The files that are apart hold the hot loops, and need no Eigen.
+set(hot numerics/number_format.cpp numerics/ordered_product.cpp bounds/term_sizes.cpp)
 kernvet_library(reference
-  SOURCES
-    attention.cpp attention_allowance.cpp attention_block.cpp attention_place.cpp
-    attention_terms.cpp
-    matrix.cpp number_format.cpp ordered_product.cpp parallel.cpp philox.cpp precision.cpp rounding_model.cpp
-    long_sums.cpp piece.cpp scaling.cpp term_sizes.cpp
-    layer.cpp layer_allowance.cpp linear.cpp linear_allowance.cpp quantize.cpp rmsnorm.cpp
-    rmsnorm_allowance.cpp rope.cpp rope_allowance.cpp scaled_matmul.cpp swiglu.cpp
-    swiglu_allowance.cpp
+  SOURCES numerics/*.cpp bounds/*.cpp ops/*.cpp ops/*/*.cpp APART ${hot} LEVEL -O2
   PUBLIC kernvet::spec
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> OpenMP::OpenMP_CXX)
+set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+kernvet_include_all(reference_ops.h ops/*.h)
 
-kernvet_test(reference
-  SOURCES attention_test.cpp cuda_fp8_test.cpp number_format_test.cpp philox_test.cpp
-  LINK kernvet::reference)
+kernvet_test(reference SOURCES */*_test.cpp ops/*/*_test.cpp LINK kernvet::reference Eigen3::Eigen)
 if(KERNVET_TESTS)
+  set_source_files_properties(numerics/cuda_fp8_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   find_package(CUDAToolkit QUIET)
   if(CUDAToolkit_FOUND)
     target_include_directories(reference_test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -11,10 +11,11 @@ folder=$root/build-fuzz
 mkdir -p "$folder/corpus"
 cd "$folder"
 sanitize=-fsanitize=fuzzer,address,undefined
-printf '%s\n' "$root"/fixtures/io/*.cpp "$root"/reference/spec/*.cpp \
-  "$root"/properties/core/{fuzz_case_file,case_file,options,tensor_names}.cpp | grep -v _test.cpp |
-  xargs -P "$(jobs_here)" -n 1 ccache clang++ -std=c++20 -O1 -gline-tables-only "$sanitize" \
-    -fno-sanitize-recover=all -I"$root" -c
-clang++ "$sanitize" ./*.o "$root"/build/{properties/core,reference,optimized/cpu,optimized}/libkernvet_*.a \
-  -lfmt -lz -lhwy -l:libgomp.so.1 -o fuzz_case_file
+sources=("$root"/{fixtures/io,reference/spec,properties/{op,registry,ops/*}}/*.cpp)
+# Files in different folders share names, so each object is named for its whole path.
+printf '%s\n' "${sources[@]#"$root"/}" | grep -v _test.cpp | sed 'p; s|/|_|g; s|$|.o|' |
+  xargs -P "$(jobs_here)" -n 2 sh -c 'exec ccache clang++ -std=c++20 -O1 -gline-tables-only "$0" \
+    -fno-sanitize-recover=all -I"$1" -c "$1/$2" -o "$3"' "$sanitize" "$root"
+clang++ "$sanitize" ./*.o "$root"/build/{properties/libkernvet_judge,{reference,support}/libkernvet_*}.a \
+  -lfmt -lz -l:libgomp.so.1 -o fuzz_case_file
 ./fuzz_case_file -max_total_time="${1:-60}" -timeout=1 -malloc_limit_mb=512 -max_len=20000 corpus "${@:2}"

@@ -17,7 +17,7 @@ tidy=$(command -v clang-tidy-22 || echo clang-tidy)
 # libstdc++ 12's stable_sort calls what it has itself deprecated.
 # Highway's sources are the same text for every SIMD target, so one target is enough.
 files '*.cpp' '*.cu' | xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" \
-  "$tidy" -p build --quiet --extra-arg=-Wno-unknown-warning-option \
+  "$tidy" -p build-lint --quiet --extra-arg=-Wno-unknown-warning-option \
   --extra-arg=-Wno-deprecated-declarations --extra-arg=-idirafter"$(c++ -print-file-name=include)" \
   --extra-arg=-DHWY_COMPILE_ONLY_STATIC 2>&1 | { grep --line-buffered -v 'warnings\? generated\.$' || true; }
 files '*.c' | xargs -0 -I {} "$tidy" --quiet {} -- -Iinclude

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# After a build: makes the CPack archive, unpacks it elsewhere, and builds a project against it.
+# After a build: makes the CPack archive, unpacks it elsewhere, and builds projects against it.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 source "$root/scripts/setup.sh"
@@ -15,3 +15,14 @@ prefix/bin/kernvet check --backend ./rmsnorm.so --cases 20 --seed 1
 quietly cmake -S "$root/examples/outside_project" -B outside -G Ninja -DCMAKE_PREFIX_PATH="$folder/prefix"
 quietly cmake --build outside
 outside/my_test --gtest_brief=1
+
+quietly cmake -S "$root/released/install_test" -B released -G Ninja -DCMAKE_PREFIX_PATH="$folder/prefix"
+quietly cmake --build released -j "$(jobs_here)"
+released/released_api --gtest_brief=1
+released/public_api --gtest_brief=1
+
+# The matcher needs none of the kernels' libraries.
+quietly cmake -S "$root/released/install_test" -B matcher -G Ninja -DCMAKE_PREFIX_PATH="$folder/prefix" \
+  -DMATCHER_ONLY=ON -DCMAKE_DISABLE_FIND_PACKAGE_{hwy,Boost,CUDAToolkit,Eigen3}=ON
+quietly cmake --build matcher
+matcher/matcher_only --gtest_brief=1

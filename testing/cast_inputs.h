@@ -3,7 +3,7 @@
 #include <cmath>
 #include <vector>
 
-#include "reference/number_format.h"
+#include "reference/numerics/number_format.h"
 
 namespace kernvet::testing {
 

@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "reference/spec/error.h"
 #include "reference/spec/tensor.h"
+#include "support/error.h"
 
 namespace kernvet::testing {
 

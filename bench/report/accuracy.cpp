@@ -4,9 +4,9 @@
 #include <set>
 
 #include "bench/report/measure.h"
-#include "properties/core/values.h"
+#include "properties/op/values.h"
 #include "properties/search/interrupt.h"
-#include "reference/number_format.h"
+#include "reference/numerics/number_format.h"
 
 namespace kernvet::report {
 namespace {

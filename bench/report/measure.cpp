@@ -7,10 +7,10 @@
 #include <fstream>
 
 #include "bench/peaks.h"
-#include "optimized/cpu/runtime.h"
+#include "optimized/cpu/runtime/runtime.h"
 #include "properties/search/interrupt.h"
 #include "properties/search/narrow.h"
-#include "reference/spec/error.h"
+#include "support/error.h"
 
 namespace kernvet::report {
 namespace {

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "bench/report/results.h"
-#include "properties/core/model.h"
+#include "properties/registry/model.h"
 
 namespace kernvet::report {
 

@@ -8,7 +8,7 @@
 
 #include "bench/peaks.h"
 #include "bench/report/measure.h"
-#include "properties/core/cost.h"
+#include "properties/op/cost.h"
 #include "properties/search/interrupt.h"
 
 namespace kernvet::report {

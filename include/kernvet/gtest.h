@@ -1,4 +1,4 @@
-// A GoogleTest matcher that takes the place of a tolerance. Link kernvet::core and GTest::gmock.
+// A GoogleTest matcher that takes the place of a tolerance. Link kernvet::matcher and GTest::gmock.
 //
 //   EXPECT_THAT(out, kernvet::IsWithinAllowance("rmsnorm", "out", {{"x", x}, {"gamma", gamma}},
 //                                               R"({"eps": 1e-5})"));
@@ -9,7 +9,7 @@
 #include <ostream>
 #include <utility>
 
-#include "properties/core/mismatch.h"
+#include "properties/registry/mismatch.h"
 
 namespace kernvet {
 

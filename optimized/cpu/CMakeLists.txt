@@ -1,11 +1,10 @@
 find_package(hwy REQUIRED)
 
+# Highway includes a file of vector loops again for each SIMD target, so those are compiled alone.
 kernvet_library(cpu
-  SOURCES
-    attention_backward.cpp attention_bias_gradient.cpp attention_forward.cpp
-    attention_gradient_tile.cpp attention_tile.cpp score_tile.cpp
-    layer.cpp linear.cpp quantize.cpp rmsnorm.cpp rope.cpp scaled_matmul.cpp swiglu.cpp
-    convert.cpp gemm.cpp matrix_view.cpp row_math.cpp runtime.cpp tile_product.cpp
+  SOURCES runtime/*.cpp blocks/*.cpp ops/*.cpp ops/*/*.cpp
+  APART blocks/convert.cpp blocks/row_math.cpp blocks/tile_product.cpp ops/attention/score_tile.cpp
+        ops/*_simd.cpp
   PUBLIC kernvet::optimized
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 # Sizeless SVE and RVV vectors cannot fill the micro-kernels' arrays, so Arm runs NEON. SSSE3 would
@@ -13,5 +12,7 @@ kernvet_library(cpu
 target_compile_definitions(kernvet_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3)")
 
+kernvet_include_all(cpu_ops.h ops/*.h)
+
 # The kernels' results are judged in properties/, against the reference.
-kernvet_test(cpu SOURCES convert_test.cpp layer_test.cpp LINK kernvet::cpu kernvet::reference)
+kernvet_test(cpu SOURCES */*_test.cpp LINK kernvet::cpu kernvet::reference)

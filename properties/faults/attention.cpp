@@ -2,11 +2,11 @@
 #include <cmath>
 #include <limits>
 
-#include "properties/core/ops/attention.h"
 #include "properties/faults/attention_head.h"
-#include "reference/number_format.h"
-#include "reference/philox.h"
-#include "reference/spec/error.h"
+#include "properties/ops/attention/op.h"
+#include "reference/numerics/number_format.h"
+#include "reference/numerics/philox.h"
+#include "support/error.h"
 
 namespace kernvet::faults {
 namespace {

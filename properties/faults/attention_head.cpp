@@ -5,8 +5,8 @@
 #include <cmath>
 #include <limits>
 
-#include "reference/number_format.h"
-#include "reference/philox.h"
+#include "reference/numerics/number_format.h"
+#include "reference/numerics/philox.h"
 
 namespace kernvet::faults {
 namespace {

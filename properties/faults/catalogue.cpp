@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "properties/faults/small_kernels.h"
-#include "reference/spec/error.h"
+#include "support/error.h"
 
 namespace kernvet::faults {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "properties/core/backend.h"
+#include "properties/worker/backend.h"
 
 namespace kernvet::faults {
 

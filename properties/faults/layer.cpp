@@ -1,6 +1,6 @@
 // The small layer, put together from the other small kernels. They see its fault by name, so
 // `layer.kv_head_by_modulo` is attention's mistake inside a layer.
-#include "properties/core/ops/layer.h"
+#include "properties/ops/layer/op.h"
 
 #include "properties/faults/small_kernels.h"
 

@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <map>
 
-#include "properties/core/ops/linear.h"
-#include "properties/core/ops/scaled_matmul.h"
 #include "properties/faults/attention_head.h"
-#include "reference/spec/error.h"
+#include "properties/ops/linear/op.h"
+#include "properties/ops/scaled_matmul/op.h"
+#include "support/error.h"
 
 namespace kernvet::faults {
 namespace {

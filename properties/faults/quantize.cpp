@@ -1,10 +1,10 @@
-#include "properties/core/ops/quantize.h"
+#include "properties/ops/quantize/op.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "properties/faults/small_kernels.h"
-#include "reference/number_format.h"
+#include "reference/numerics/number_format.h"
 
 namespace kernvet::faults {
 namespace {

@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include <map>
-#include "properties/core/ops/rmsnorm.h"
-#include "properties/core/ops/rope.h"
-#include "properties/core/ops/swiglu.h"
 #include "properties/faults/small_kernels.h"
+#include "properties/ops/rmsnorm/op.h"
+#include "properties/ops/rope/op.h"
+#include "properties/ops/swiglu/op.h"
 
 namespace kernvet::faults {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "properties/core/op.h"
+#include "properties/op/op.h"
 
 namespace kernvet::faults {
 

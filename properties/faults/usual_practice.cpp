@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "properties/search/schedule.h"
-#include "reference/number_format.h"
+#include "reference/numerics/number_format.h"
 
 namespace kernvet::faults {
 namespace {

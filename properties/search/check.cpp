@@ -5,14 +5,14 @@
 #include <future>
 #include <thread>
 
-#include "optimized/cpu/runtime.h"
 #include "properties/search/explain.h"
 #include "properties/search/interrupt.h"
 #include "properties/search/narrow.h"
 #include "properties/search/output_ledger.h"
 #include "properties/search/pace.h"
 #include "properties/search/schedule.h"
-#include "reference/parallel.h"
+#include "reference/numerics/parallel.h"
+#include "support/machine.h"
 
 namespace kernvet {
 namespace {
@@ -75,10 +75,10 @@ class Judges {
         }));
   }
   bool empty() const { return pending_.empty(); }
-  Seconds waiting() const { return waiting_ / cpu::threads(); }
+  Seconds waiting() const { return waiting_ / thread_count(); }
   // Several to a core, so that one slow case does not idle the others.
   bool have_room_for(const Descriptor& descriptor) const {
-    return empty() || (std::ssize(pending_) < std::min(4 * cpu::threads(), 64) &&
+    return empty() || (std::ssize(pending_) < std::min(4 * thread_count(), 64) &&
                        bytes_ + effort_of(descriptor).bytes < kMostWaitingBytes);
   }
   Drawn next() {

@@ -1,6 +1,6 @@
 #include "properties/search/check.h"
 
-#include "optimized/cpu/runtime.h"
+#include "optimized/cpu/runtime/runtime.h"
 #include "testing/helpers.h"
 
 namespace kernvet::testing {

@@ -4,14 +4,23 @@
 #include <rapidcheck.h>
 
 #include <algorithm>
-#include "properties/core/values.h"
+#include "properties/op/values.h"
 
 namespace kernvet {
 namespace {
 
-class Source {
+bool is_prime(Index n) {
+  for (Index divisor = 2; divisor * divisor <= n; ++divisor) {
+    if (n % divisor == 0) return false;
+  }
+  return n > 1;
+}
+
+}  // namespace
+
+class RandomSource {
  public:
-  explicit Source(const rc::Random::Key& key) : random_(key) {}
+  explicit RandomSource(const rc::Random::Key& key) : random_(key) {}
 
   template <class T>
   T operator()(const rc::Gen<T>& generator) {
@@ -23,18 +32,9 @@ class Source {
   rc::Random random_;
 };
 
-bool is_prime(Index n) {
-  for (Index divisor = 2; divisor * divisor <= n; ++divisor) {
-    if (n % divisor == 0) return false;
-  }
-  return n > 1;
-}
-
-}  // namespace
-
 struct Draw::Sources {
-  Source shape;
-  Source content;
+  RandomSource shape;
+  RandomSource content;
 };
 
 bool Limits::allows(DType dtype) const {
@@ -55,8 +55,9 @@ std::vector<DType> Limits::working_types() const {
 
 Draw::Draw(const Op& op, const Limits& limits, const Key& key) : limits_(&limits), descriptor_(op) {
   long_ = limits.large && key.content % 20 == 1;
-  sources_ = std::make_unique<Sources>(Sources{Source({key.seed, key.shape, 0, key.attempt}),
-                                               Source({key.seed, key.content, 1, key.attempt})});
+  sources_ =
+      std::make_unique<Sources>(Sources{RandomSource({key.seed, key.shape, 0, key.attempt}),
+                                        RandomSource({key.seed, key.content, 1, key.attempt})});
   for (const auto& [name, values] : limits.pinned) {
     if (descriptor_.fields.knows(name) || descriptor_.options.knows(name)) {
       descriptor_.set_text(name, values[between(0, std::ssize(values) - 1)]);
@@ -123,7 +124,7 @@ void Draw::fit(const Names& sizes, double budget, const std::function<double()>&
 }
 
 void Draw::layout(std::string_view tensor, std::initializer_list<int> broadcastable) {
-  Source& source = sources_->content;
+  RandomSource& source = sources_->content;
   if (limits_->dense) return;
   if (limits_->large && !long_ && source.between(0, 1) == 0) {
     // The innermost of these axes that is longer than 1 is the far one.

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "properties/core/descriptor.h"
+#include "properties/op/descriptor.h"
 
 namespace kernvet {
 

@@ -4,11 +4,11 @@
 
 #include <cmath>
 
-#include "optimized/cpu/score_tile.h"
-#include "properties/core/judge.h"
-#include "properties/core/test_support.h"
+#include "optimized/cpu/ops/attention/score_tile.h"
+#include "properties/judge/judge.h"
 #include "properties/search/schedule.h"
-#include "reference/number_format.h"
+#include "reference/numerics/number_format.h"
+#include "testing/cases.h"
 
 namespace kernvet::testing {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "properties/core/ops/attention.h"
-#include "reference/attention.h"
-#include "reference/number_format.h"
+#include "properties/ops/attention/op.h"
+#include "reference/numerics/number_format.h"
+#include "reference/ops/attention.h"
 
 namespace kernvet {
 namespace {

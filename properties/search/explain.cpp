@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "reference/spec/error.h"
+#include "support/error.h"
 
 namespace kernvet {
 namespace {

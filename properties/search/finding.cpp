@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "properties/search/output_ledger.h"
-#include "reference/spec/error.h"
+#include "support/error.h"
 
 namespace kernvet {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "properties/core/diagnosis.h"
+#include "properties/diagnosis/diagnosis.h"
 #include "properties/search/shrink.h"
 #include "properties/search/trial.h"
 

@@ -2,7 +2,7 @@
 // judged.
 #pragma once
 
-#include "properties/core/effort.h"
+#include "properties/judge/effort.h"
 #include "properties/search/draw.h"
 
 namespace kernvet {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "properties/core/backend.h"
-#include "properties/core/model.h"
+#include "properties/registry/model.h"
 #include "properties/search/draw.h"
+#include "properties/worker/backend.h"
 
 namespace kernvet {
 

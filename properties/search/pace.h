@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "properties/core/channel.h"
 #include "properties/search/fitting.h"
+#include "properties/worker/channel.h"
 
 namespace kernvet {
 

@@ -8,7 +8,7 @@
 
 #include <string_view>
 
-#include "properties/core/values.h"
+#include "properties/op/values.h"
 #include "properties/search/generators/generators.h"
 
 namespace kernvet {

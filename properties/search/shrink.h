@@ -3,8 +3,8 @@
 #include <functional>
 #include <vector>
 
-#include "properties/core/channel.h"
 #include "properties/search/draw.h"
+#include "properties/worker/channel.h"
 
 namespace kernvet {
 

@@ -6,10 +6,10 @@
 #include <csignal>
 #include <stdexcept>
 
-#include "properties/core/backend.h"
-#include "properties/core/ops/attention.h"
-#include "reference/number_format.h"
-#include "reference/spec/error.h"
+#include "properties/ops/attention/op.h"
+#include "properties/worker/backend.h"
+#include "reference/numerics/number_format.h"
+#include "support/error.h"
 
 namespace kernvet::testing {
 

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "properties/core/values.h"
-#include "properties/core/verdict_text.h"
+#include "properties/judge/verdict_text.h"
+#include "properties/op/values.h"
 #include "properties/search/dropout.h"
 #include "properties/search/fitting.h"
-#include "reference/spec/error.h"
+#include "support/error.h"
 
 namespace kernvet {
 

@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "properties/core/accuracy.h"
-#include "properties/core/judge.h"
-#include "properties/core/relations.h"
+#include "properties/judge/accuracy.h"
+#include "properties/judge/judge.h"
+#include "properties/judge/relations.h"
 #include "properties/search/worker.h"
 
 namespace kernvet {

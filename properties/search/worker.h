@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "properties/core/protocol.h"
+#include "properties/worker/protocol.h"
 
 namespace kernvet {
 

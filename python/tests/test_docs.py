@@ -63,7 +63,8 @@ def test_examples_run(page, python, monkeypatch):
             includes = [line for line in lines if line.startswith("#include")]
             body = "\n".join(line for line in lines if line not in includes)
             Path("a.cpp").write_text(READERS_CPP.format(includes="\n".join(includes), body=body))
-            command = ["c++", "-std=c++20", "-fsyntax-only", f"-I{ROOT}", "-Iinclude", "a.cpp"]
+            folders = [f"-I{ROOT}", f"-I{ROOT}/build/generated", "-Iinclude"]
+            command = ["c++", "-std=c++20", "-fsyntax-only", *folders, "a.cpp"]
         else:
             assert language == "sh"
             own = (line for line in lines if not line.startswith(CI_STEPS))

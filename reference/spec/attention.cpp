@@ -8,7 +8,7 @@
 namespace kernvet {
 namespace {
 
-const Checks check("attention");
+const Checks check_attention("attention");
 
 struct AxisNames {
   std::string_view q, k, v, out, lse, scores;
@@ -30,27 +30,29 @@ AxisNames axis_names(Layout layout) {
 Index entry(const TensorView& list, Index i) { return read_integer(list, i * list.strides[0]); }
 
 void check_options(const AttentionOptions& options) {
-  if (options.scale) check.finite("scale", *options.scale);
-  check.not_negative("softcap", options.softcap);
+  if (options.scale) check_attention.finite("scale", *options.scale);
+  check_attention.not_negative("softcap", options.softcap);
   if (!(options.dropout_p >= 0 && options.dropout_p < 1)) {
-    check.fail("option dropout_p is {}, expected a value in [0, 1)", options.dropout_p);
+    check_attention.fail("option dropout_p is {}, expected a value in [0, 1)", options.dropout_p);
   }
 }
 
 // Returns the length of the longest sequence.
 Index check_offsets(std::string_view name, const TensorView& offsets, std::string_view owner,
                     Index rows) {
-  if (entry(offsets, 0) != 0) check.fail("{}[0] is {}, expected 0", name, entry(offsets, 0));
+  if (entry(offsets, 0) != 0)
+    check_attention.fail("{}[0] is {}, expected 0", name, entry(offsets, 0));
   Index longest = 0;
   for (Index i = 1; i < offsets.shape[0]; ++i) {
     const Index before = entry(offsets, i - 1), here = entry(offsets, i);
     if (here < before) {
-      check.fail("{} decreases from {} to {} at index {}", name, before, here, i);
+      check_attention.fail("{} decreases from {} to {} at index {}", name, before, here, i);
     }
     longest = std::max(longest, here - before);
   }
   const Index last = entry(offsets, offsets.shape[0] - 1);
-  if (last != rows) check.fail("{} ends at {}, but {} has {} rows", name, last, owner, rows);
+  if (last != rows)
+    check_attention.fail("{} ends at {}, but {} has {} rows", name, last, owner, rows);
   return longest;
 }
 
@@ -59,11 +61,11 @@ void read_sizes(AttentionProblem& problem, const AxisNames& axes) {
   const Layout layout = args.options.layout;
   const auto check_operand = [&](std::string_view name, const TensorView& view,
                                  std::string_view names) {
-    check.present(name, view);
-    check.holds(name, view, Holds::floats_or_fp8);
-    check.rank(name, view, rank_of(layout), names);
-    check.positive(name, view, layout == Layout::bshd ? 2 : 1, "head count");
-    check.positive(name, view, -1, "head size");
+    check_attention.present(name, view);
+    check_attention.holds(name, view, Holds::floats_or_fp8);
+    check_attention.rank(name, view, rank_of(layout), names);
+    check_attention.positive(name, view, layout == Layout::bshd ? 2 : 1, "head count");
+    check_attention.positive(name, view, -1, "head size");
     return as_bhsd(view, layout).shape;
   };
   const Shape q = check_operand("q", args.q, axes.q);
@@ -76,11 +78,13 @@ void read_sizes(AttentionProblem& problem, const AxisNames& axes) {
   problem.kv_heads = k[1];
   problem.key_rows = problem.longest_keys = k[2];
   problem.value_dim = v[3];
-  check.shape("k", args.k, shape_in(layout, q[0], k[1], k[2], q[3]), axes.k, Holds::floats_or_fp8);
-  check.shape("v", args.v, shape_in(layout, q[0], k[1], k[2], v[3]), axes.v, Holds::floats_or_fp8);
+  check_attention.shape("k", args.k, shape_in(layout, q[0], k[1], k[2], q[3]), axes.k,
+                        Holds::floats_or_fp8);
+  check_attention.shape("v", args.v, shape_in(layout, q[0], k[1], k[2], v[3]), axes.v,
+                        Holds::floats_or_fp8);
   if (q[1] % k[1] != 0) {
-    check.fail("q has Hq = {} heads, which is not a multiple of the Hkv = {} heads of k", q[1],
-               k[1]);
+    check_attention.fail("q has Hq = {} heads, which is not a multiple of the Hkv = {} heads of k",
+                         q[1], k[1]);
   }
 }
 
@@ -88,14 +92,14 @@ void read_sequences(AttentionProblem& problem, Memory memory) {
   const AttentionArgs& args = problem.args;
   if (problem.packed()) {
     if (!args.cu_seqlens_q || !args.cu_seqlens_k) {
-      check.fail("layout thd needs the tensor {}",
-                 args.cu_seqlens_q ? "cu_seqlens_k" : "cu_seqlens_q");
+      check_attention.fail("layout thd needs the tensor {}",
+                           args.cu_seqlens_q ? "cu_seqlens_k" : "cu_seqlens_q");
     }
-    check.holds("cu_seqlens_q", args.cu_seqlens_q, Holds::integers);
-    check.rank("cu_seqlens_q", args.cu_seqlens_q, 1, "[B+1]");
-    check.positive("cu_seqlens_q", args.cu_seqlens_q, 0, "length");
-    check.shape("cu_seqlens_k", args.cu_seqlens_k, args.cu_seqlens_q.shape, "[B+1]",
-                Holds::integers);
+    check_attention.holds("cu_seqlens_q", args.cu_seqlens_q, Holds::integers);
+    check_attention.rank("cu_seqlens_q", args.cu_seqlens_q, 1, "[B+1]");
+    check_attention.positive("cu_seqlens_q", args.cu_seqlens_q, 0, "length");
+    check_attention.shape("cu_seqlens_k", args.cu_seqlens_k, args.cu_seqlens_q.shape, "[B+1]",
+                          Holds::integers);
     problem.batch = args.cu_seqlens_q.shape[0] - 1;
     if (memory == Memory::host) {
       problem.longest_queries =
@@ -104,15 +108,15 @@ void read_sequences(AttentionProblem& problem, Memory memory) {
           check_offsets("cu_seqlens_k", args.cu_seqlens_k, "k", problem.key_rows);
     }
   } else if (args.cu_seqlens_q || args.cu_seqlens_k) {
-    check.fail("{} is given, but option layout is not thd",
-               args.cu_seqlens_q ? "cu_seqlens_q" : "cu_seqlens_k");
+    check_attention.fail("{} is given, but option layout is not thd",
+                         args.cu_seqlens_q ? "cu_seqlens_q" : "cu_seqlens_k");
   }
-  check.shape("seqlens_k", args.seqlens_k, {problem.batch}, "[B]", Holds::integers);
+  check_attention.shape("seqlens_k", args.seqlens_k, {problem.batch}, "[B]", Holds::integers);
   for (Index b = 0; args.seqlens_k && memory == Memory::host && b < problem.batch; ++b) {
     const Sequence sequence = problem.sequence(b);
     if (sequence.used_keys < 0 || sequence.used_keys > sequence.keys) {
-      check.fail("seqlens_k[{}] is {}, expected 0 to {}, the sequence's key count", b,
-                 sequence.used_keys, sequence.keys);
+      check_attention.fail("seqlens_k[{}] is {}, expected 0 to {}, the sequence's key count", b,
+                           sequence.used_keys, sequence.keys);
     }
   }
 }
@@ -120,44 +124,45 @@ void read_sequences(AttentionProblem& problem, Memory memory) {
 void check_optional_inputs(const AttentionProblem& problem, const AxisNames& axes, Memory memory) {
   const AttentionArgs& args = problem.args;
   const Shape scores = problem.scores_shape();
-  check.broadcasts("bias", args.bias, scores, axes.scores, Holds::floats);
-  check.broadcasts("mask", args.mask, scores, axes.scores, Holds::flags);
-  check.broadcasts("keep", args.keep, scores, axes.scores, Holds::flags);
+  check_attention.broadcasts("bias", args.bias, scores, axes.scores, Holds::floats);
+  check_attention.broadcasts("mask", args.mask, scores, axes.scores, Holds::flags);
+  check_attention.broadcasts("keep", args.keep, scores, axes.scores, Holds::flags);
   const Shape per_head{problem.query_heads}, per_sequence{problem.batch, problem.query_heads};
-  check.shape("alibi_slopes", args.alibi_slopes,
-              args.alibi_slopes.rank() == 2 ? per_sequence : per_head,
-              args.alibi_slopes.rank() == 2 ? "[B,Hq]" : "[Hq]");
-  check.shape("sinks", args.sinks, per_head, "[Hq]");
-  check.shape("d_out", args.d_out, problem.out_shape(), axes.out);
+  check_attention.shape("alibi_slopes", args.alibi_slopes,
+                        args.alibi_slopes.rank() == 2 ? per_sequence : per_head,
+                        args.alibi_slopes.rank() == 2 ? "[B,Hq]" : "[Hq]");
+  check_attention.shape("sinks", args.sinks, per_head, "[Hq]");
+  check_attention.shape("d_out", args.d_out, problem.out_shape(), axes.out);
 
   const Shape per_kv_head{problem.batch, problem.kv_heads};
   const Checks values("attention", memory);
   values.scaled_if_fp8("q", args.q, "q_scale", args.q_scale);
   values.scaled_if_fp8("k", args.k, "k_scale", args.k_scale);
   values.scaled_if_fp8("v", args.v, "v_scale", args.v_scale);
-  check.broadcasts("q_scale", args.q_scale, per_sequence, "[B,Hq]", Holds::floats);
-  check.broadcasts("k_scale", args.k_scale, per_kv_head, "[B,Hkv]", Holds::floats);
-  check.broadcasts("v_scale", args.v_scale, per_kv_head, "[B,Hkv]", Holds::floats);
+  check_attention.broadcasts("q_scale", args.q_scale, per_sequence, "[B,Hq]", Holds::floats);
+  check_attention.broadcasts("k_scale", args.k_scale, per_kv_head, "[B,Hkv]", Holds::floats);
+  check_attention.broadcasts("v_scale", args.v_scale, per_kv_head, "[B,Hkv]", Holds::floats);
   if (args.d_out && (args.q_scale || args.k_scale || args.v_scale)) {
-    check.fail("d_out is given, but attention on FP8 operands is forward only");
+    check_attention.fail("d_out is given, but attention on FP8 operands is forward only");
   }
 }
 
 void check_outputs(const AttentionProblem& problem, const AxisNames& axes) {
   const AttentionArgs& args = problem.args;
-  check.shape("out", args.out, problem.out_shape(), axes.out);
-  check.shape("lse", args.lse, problem.lse_shape(), axes.lse);
-  check.shape("keep_out", args.keep_out, problem.scores_shape(), axes.scores, Holds::flags);
-  check.gradient("d_q", args.d_q, args.q, args.d_out);
-  check.gradient("d_k", args.d_k, args.k, args.d_out);
-  check.gradient("d_v", args.d_v, args.v, args.d_out);
-  check.gradient("d_bias", args.d_bias, args.bias, args.d_out);
-  check.gradient("d_sinks", args.d_sinks, args.sinks, args.d_out);
+  check_attention.shape("out", args.out, problem.out_shape(), axes.out);
+  check_attention.shape("lse", args.lse, problem.lse_shape(), axes.lse);
+  check_attention.shape("keep_out", args.keep_out, problem.scores_shape(), axes.scores,
+                        Holds::flags);
+  check_attention.gradient("d_q", args.d_q, args.q, args.d_out);
+  check_attention.gradient("d_k", args.d_k, args.k, args.d_out);
+  check_attention.gradient("d_v", args.d_v, args.v, args.d_out);
+  check_attention.gradient("d_bias", args.d_bias, args.bias, args.d_out);
+  check_attention.gradient("d_sinks", args.d_sinks, args.sinks, args.d_out);
 }
 
 Index given_longest(std::string_view name, std::optional<Index> given, Index otherwise) {
   if (given && (*given < 0 || *given > otherwise))
-    check.fail("{} is {}, expected 0 to {}", name, *given, otherwise);
+    check_attention.fail("{} is {}, expected 0 to {}", name, *given, otherwise);
   return given.value_or(otherwise);
 }
 

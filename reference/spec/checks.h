@@ -6,8 +6,8 @@
 #include <string_view>
 #include <utility>
 
-#include "reference/spec/error.h"
 #include "reference/spec/tensor.h"
+#include "support/error.h"
 
 namespace kernvet {
 

@@ -5,19 +5,19 @@
 namespace kernvet {
 namespace {
 
-const Checks check("rope");
+const Checks check_rope("rope");
 
 constexpr Index kFarthest = Index{1} << 40;  // float64 still resolves the angle there
 
 bool is_too_far(Index position) { return position > kFarthest || position < -kFarthest; }
 
 Index rotary_size(const RopeArgs& args) {
-  check.needs("cos", args.cos, "sin", args.sin);
-  check.needs("sin", args.sin, "cos", args.cos);
-  check.holds("cos", args.cos, Holds::floats);
-  check.rank("cos", args.cos, 2, "[P,R/2]");
-  check.positive("cos", args.cos, 1, "width");
-  check.shape("sin", args.sin, args.cos.shape, "[P,R/2]");
+  check_rope.needs("cos", args.cos, "sin", args.sin);
+  check_rope.needs("sin", args.sin, "cos", args.cos);
+  check_rope.holds("cos", args.cos, Holds::floats);
+  check_rope.rank("cos", args.cos, 2, "[P,R/2]");
+  check_rope.positive("cos", args.cos, 1, "width");
+  check_rope.shape("sin", args.sin, args.cos.shape, "[P,R/2]");
   const Index head_dim = args.x.shape[-1];
   const std::optional<Index>& given = args.options.rotary_dim;
   const Index size = args.cos ? 2 * args.cos.shape[1] : given.value_or(head_dim);
@@ -25,13 +25,13 @@ Index rotary_size(const RopeArgs& args) {
                                   : given  ? "option rotary_dim"
                                            : "the head size, since rotary_dim is not set";
   if (given && *given != size) {
-    check.fail("option rotary_dim is {}, but the tables cover {} channels", *given, size);
+    check_rope.fail("option rotary_dim is {}, but the tables cover {} channels", *given, size);
   }
   if (size % 2 != 0)
-    check.fail("the rotary size {} ({}) is odd; channels rotate in pairs", size, source);
+    check_rope.fail("the rotary size {} ({}) is odd; channels rotate in pairs", size, source);
   if (size < 2 || size > head_dim) {
-    check.fail("the rotary size is {} ({}), expected 2 to the head size, {}", size, source,
-               head_dim);
+    check_rope.fail("the rotary size is {} ({}), expected 2 to the head size, {}", size, source,
+                    head_dim);
   }
   return size;
 }
@@ -39,7 +39,7 @@ Index rotary_size(const RopeArgs& args) {
 void check_positions(const RopeProblem& problem, Memory memory) {
   const RopeArgs& args = problem.args;
   if (is_too_far(args.options.pos_offset)) {
-    check.fail("option pos_offset is {}; the limit is ±2^40", args.options.pos_offset);
+    check_rope.fail("option pos_offset is {}; the limit is ±2^40", args.options.pos_offset);
   }
   if (memory == Memory::device && problem.positions) return;
   for (Index b = 0; b < problem.batch; ++b) {
@@ -47,11 +47,11 @@ void check_positions(const RopeProblem& problem, Memory memory) {
       const TensorView& listed = problem.positions;
       if (listed &&
           is_too_far(read_integer(listed, b * listed.strides[0] + t * listed.strides[1]))) {
-        check.fail("positions[{},{}] is beyond the limit of ±2^40", b, t);
+        check_rope.fail("positions[{},{}] is beyond the limit of ±2^40", b, t);
       }
       const Index position = problem.position(b, t);
       if (args.cos && (position < 0 || position >= args.cos.shape[0])) {
-        check.fail(
+        check_rope.fail(
             "token {} of sequence {} has position {}, outside the {} rows of the cos and sin "
             "tables",
             t, b, position, args.cos.shape[0]);
@@ -73,16 +73,16 @@ RopeProblem validate(const RopeArgs& args, Memory memory) {
   const std::string_view axes = layout == Layout::bhsd   ? "[B,H,S,D]"
                                 : layout == Layout::bshd ? "[B,S,H,D]"
                                                          : "[T,H,D]";
-  check.rows("x", args.x);
-  check.rank("x", args.x, rank_of(layout), axes);
-  check.positive("x", args.x, layout == Layout::bshd ? 2 : 1, "head count");
-  check.finite("theta", args.options.theta);
+  check_rope.rows("x", args.x);
+  check_rope.rank("x", args.x, rank_of(layout), axes);
+  check_rope.positive("x", args.x, layout == Layout::bshd ? 2 : 1, "head count");
+  check_rope.finite("theta", args.options.theta);
   if (args.options.theta <= 0)
-    check.fail("option theta is {}, expected more than 0", args.options.theta);
+    check_rope.fail("option theta is {}, expected more than 0", args.options.theta);
   const Shape sizes = as_bhsd(args.x, layout).shape;
   const Shape tokens{sizes[0], sizes[2]};
-  check.broadcasts("positions", args.positions, tokens, layout == Layout::thd ? "[1,T]" : "[B,S]",
-                   Holds::integers);
+  check_rope.broadcasts("positions", args.positions, tokens,
+                        layout == Layout::thd ? "[1,T]" : "[B,S]", Holds::integers);
   const RopeProblem problem{args,
                             sizes[0],
                             sizes[1],
@@ -91,9 +91,9 @@ RopeProblem validate(const RopeArgs& args, Memory memory) {
                             rotary_size(args) / 2,
                             args.positions.broadcast_to(tokens)};
   check_positions(problem, memory);
-  check.shape("d_out", args.d_out, args.x.shape, axes);
-  check.shape("out", args.out, args.x.shape, axes);
-  check.gradient("d_x", args.d_x, args.x, args.d_out);
+  check_rope.shape("d_out", args.d_out, args.x.shape, axes);
+  check_rope.shape("out", args.out, args.x.shape, axes);
+  check_rope.gradient("d_x", args.d_x, args.x, args.d_out);
   return problem;
 }
 

@@ -1,7 +1,7 @@
 // A unit is one sequence's work on one KV head. This finds its rows and keys in every tensor.
 #pragma once
 
-#include "optimized/cuda/attention_params.h"
+#include "optimized/cuda/blocks/attention_params.h"
 #include "optimized/cuda/kernels/stage.cuh"
 
 namespace kernvet::cuda::KERNVET_TARGET {

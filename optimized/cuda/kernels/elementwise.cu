@@ -1,5 +1,5 @@
+#include "optimized/cuda/blocks/row_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
-#include "optimized/cuda/row_params.h"
 
 namespace kernvet::cuda::KERNVET_TARGET {
 

@@ -5,7 +5,7 @@
 // and at least every 128 products; each is then scaled and added in f32.
 #pragma once
 
-#include "optimized/cuda/gemm_params.h"
+#include "optimized/cuda/blocks/gemm_params.h"
 #include "optimized/cuda/kernels/partition.cuh"
 
 namespace kernvet::cuda::KERNVET_TARGET {

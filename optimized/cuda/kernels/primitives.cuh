@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "optimized/cuda/device.h"
-#include "optimized/cuda/views.h"
+#include "optimized/cuda/runtime/device.h"
+#include "optimized/cuda/runtime/views.h"
 
 #ifdef __CUDACC__
 #define KERNVET_TARGET native
@@ -15,7 +15,7 @@
 #else
 #define KERNVET_TARGET emulated
 #define KERNVET_DEVICE inline
-#include "optimized/cuda/emulator/primitives.h"
+#include "emulator/source/primitives.h"
 #endif
 
 namespace kernvet::cuda::KERNVET_TARGET {

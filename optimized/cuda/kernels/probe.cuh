@@ -1,7 +1,7 @@
 #pragma once
 
+#include "optimized/cuda/blocks/probe.h"
 #include "optimized/cuda/kernels/primitives.cuh"
-#include "optimized/cuda/probe.h"
 
 namespace kernvet::cuda::KERNVET_TARGET {
 

@@ -1,8 +1,8 @@
 // All that the kernels know of the hardware. emulator/primitives.h has the same functions.
 #pragma once
 
-#include "optimized/cuda/gpu.h"
-#include "optimized/cuda/minifloat.h"
+#include "optimized/cuda/runtime/gpu.h"
+#include "optimized/cuda/runtime/minifloat.h"
 
 namespace kernvet::cuda::native {
 

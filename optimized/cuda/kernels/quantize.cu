@@ -1,7 +1,7 @@
 // A team of threads takes a block of one scale, measures it, and encodes it from the cache. A large
 // block is shared between teams, and the two steps are then two launches.
+#include "optimized/cuda/blocks/row_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
-#include "optimized/cuda/row_params.h"
 
 namespace kernvet::cuda::KERNVET_TARGET {
 

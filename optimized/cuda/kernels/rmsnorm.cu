@@ -1,8 +1,8 @@
 // rstd = 1/√(mean x² + eps)       n = x · rstd       out = n · w, where w = gamma + gamma_offset
 // d_x = (d_out · w - n · mean(d_out · w · n)) · rstd       d_gamma = Σ_rows d_out · n
 // Each row is read twice, the second time from the cache.
+#include "optimized/cuda/blocks/row_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
-#include "optimized/cuda/row_params.h"
 
 namespace kernvet::cuda::KERNVET_TARGET {
 

@@ -1,8 +1,8 @@
 // (a, b) becomes (a·cos - b·sin, a·sin + b·cos). A block takes one token through every head, so its
 // angles, which are float64, are made once. A thread owns both halves of its pairs, so `to` may be
 // `from`.
+#include "optimized/cuda/blocks/row_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
-#include "optimized/cuda/row_params.h"
 
 namespace kernvet::cuda::KERNVET_TARGET {
 

@@ -1,27 +1,18 @@
 #include "optimized/cuda/kernels/table.h"
 
+#include "lists/cuda_files.h"
 #include "optimized/cuda/kernels/primitives.cuh"
 
 namespace kernvet::cuda::KERNVET_TARGET {
 
-void add_attention_forward(KernelTable& table);
-void add_attention_backward(KernelTable& table);
-void add_attention_passes(KernelTable& table);
-void add_gemm(KernelTable& table);
-void add_gemm_fp8(KernelTable& table);
-void add_elementwise(KernelTable& table);
-void add_rmsnorm(KernelTable& table);
-void add_rope(KernelTable& table);
-void add_quantize(KernelTable& table);
-void add_probe(KernelTable& table);
+// Each file NAME.cu of this folder defines add_NAME.
+#define KERNVET_DECLARE(name) void add_##name(KernelTable& table);
+KERNVET_EACH_CUDA_FILE(KERNVET_DECLARE)
 
 KernelTable all_kernels() {
   KernelTable table;
-  for (const auto add :
-       {add_attention_forward, add_attention_backward, add_attention_passes, add_gemm, add_gemm_fp8,
-        add_elementwise, add_rmsnorm, add_rope, add_quantize, add_probe}) {
-    add(table);
-  }
+#define KERNVET_ADD(name) add_##name(table);
+  KERNVET_EACH_CUDA_FILE(KERNVET_ADD)
   return table;
 }
 

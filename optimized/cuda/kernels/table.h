@@ -1,7 +1,7 @@
 // The kernels of each build, gathered from their files.
 #pragma once
 
-#include "optimized/cuda/device.h"
+#include "optimized/cuda/runtime/device.h"
 
 namespace kernvet::cuda {
 namespace native {

@@ -6,7 +6,7 @@ endif()
 # One PTX is assembled for every target, which spares two of three passes through the front end.
 function(kernvet_device_code name sources virtual real)
   add_library(${name} OBJECT ${sources})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR} ${KERNVET_GENERATED})
   # The linters read the host's build of the same files.
   set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES OFF EXPORT_COMPILE_COMMANDS OFF)
   # Without contraction, a GPU rounds as the emulator does.
@@ -17,10 +17,14 @@ function(kernvet_device_code name sources virtual real)
 endfunction()
 
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+set(fp8_kernels ${kernels})
+list(FILTER fp8_kernels INCLUDE REGEX "_fp8\\.cu$")
+list(REMOVE_ITEM kernels ${fp8_kernels})
 kernvet_device_code(device_code "${kernels}" compute_80 sm_80,sm_89,sm_90)
 kernvet_device_code(fp8_device_code "${fp8_kernels}" compute_89 sm_89,sm_90)
 
 kernvet_library(gpu
-  SOURCES cublaslt.cpp gpu_device.cpp $<TARGET_OBJECTS:device_code> $<TARGET_OBJECTS:fp8_device_code>
+  SOURCES cublaslt.cpp gpu_device.cpp 
   PUBLIC kernvet::cuda
   PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+target_sources(kernvet_gpu PRIVATE $<TARGET_OBJECTS:device_code> $<TARGET_OBJECTS:fp8_device_code>)

@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
-#include "optimized/cuda/gemm_params.h"
+#include "optimized/cuda/blocks/gemm_params.h"
 
 namespace kernvet::cuda {
 namespace {

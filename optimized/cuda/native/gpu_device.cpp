@@ -5,7 +5,7 @@
 
 #include "optimized/cuda/kernels/table.h"
 #include "optimized/cuda/native/cublaslt.h"
-#include "reference/spec/error.h"
+#include "support/error.h"
 
 namespace kernvet::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "optimized/cuda/device.h"
+#include "optimized/cuda/runtime/device.h"
 
 namespace kernvet::cuda {
 

@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include "optimized/cuda/native/gpu_device.h"
-#include "reference/spec/error.h"
+#include "support/error.h"
 
 namespace kernvet::cuda {
 

@@ -1,0 +1,42 @@
+// Where mma.sync and ldmatrix keep each element, and how the tensor cores round.
+#pragma once
+
+#include <array>
+
+#include "optimized/cuda/runtime/gpu.h"
+#include "optimized/cuda/runtime/minifloat.h"
+
+namespace kernvet::cuda::emulated {
+
+struct Cell {
+  int row, column;
+  bool operator==(const Cell&) const = default;
+};
+
+// A lane's i-th element, with `per_word` of them to a register: 2, or 4 of FP8.
+constexpr Cell a_cell(int lane, int i, int per_word) {  // [m][k]
+  const int word = i / per_word;
+  return {lane / 4 + word % 2 * 8, (word / 2 * 4 + lane % 4) * per_word + i % per_word};
+}
+constexpr Cell b_cell(int lane, int i, int per_word) {  // [n][k]
+  return {lane / 4, (i / per_word * 4 + lane % 4) * per_word + i % per_word};
+}
+constexpr Cell c_cell(int lane, int i) { return {lane / 4 + i / 2 * 8, lane % 4 * 2 + i % 2}; }
+
+// Of ldmatrix: the row is the lane that gave its address.
+constexpr Cell loaded_cell(int lane, int i, bool transposed) {
+  const int across = lane % 4 * 2 + i % 2, matrix = i / 2 * 8;
+  return transposed ? Cell{matrix + across, lane / 4} : Cell{matrix + lane / 4, across};
+}
+
+using LaneOperands = std::array<void*, kWarp>;  // an MmaOperands for each lane
+
+struct MmaOperands {
+  DType a_type, b_type;
+  float* c;
+  const Word* a;
+  Word b[2];
+};
+void multiply_fragments(const LaneOperands& lanes);
+
+}  // namespace kernvet::cuda::emulated

@@ -1,0 +1,31 @@
+// The packed matrix product under linear, scaled_matmul and the layer. Packing also converts and
+// dequantizes, so the f32 micro-kernel serves every type.
+#pragma once
+
+#include "optimized/cpu/blocks/matrix_view.h"
+#include "optimized/cpu/runtime/runtime.h"
+
+namespace kernvet::cpu {
+
+// c = alpha · a b + bias + addend
+struct Gemm {
+  MatrixView a;  // [M,K]
+  MatrixView b;  // [K,N]
+  MatrixView c;  // [M,N]
+  double alpha = 1;
+  MatrixView bias;    // [1,N]; optional
+  MatrixView addend;  // [M,N]; optional, and may be c
+};
+
+void gemm(Gemm product, Workspace& workspace);
+
+// The three products of a linear map's backward pass. Each output is optional.
+struct LinearGradients {
+  MatrixView x, weight, d_out;  // [M,K], [N,K], [M,N]
+  MatrixView d_x, d_weight, d_bias;
+  MatrixView d_x_addend;
+};
+
+void linear_gradients(const LinearGradients& views, Workspace& workspace);
+
+}  // namespace kernvet::cpu

@@ -1,0 +1,260 @@
+#include "optimized/cpu/blocks/row_math.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numbers>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "optimized/cpu/blocks/row_math.cpp"
+#include <hwy/foreach_target.h>
+
+#include "optimized/cpu/blocks/simd_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kernvet::cpu::HWY_NAMESPACE {
+namespace {
+
+struct WholeVector {
+  Index at;
+  Floats read(const float* row) const { return load(row + at); }
+  void write(Floats values, float* row) const { store(values, row + at); }
+};
+
+// Highway 1.0 has no LoadN. The missing lanes read as 0.
+struct PartialVector {
+  Index at, count;
+  Floats read(const float* row) const {
+    float lanes[kLanes] = {};
+    std::memcpy(lanes, row + at, count * sizeof(float));
+    return load(lanes);
+  }
+  void write(Floats values, float* row) const {
+    float lanes[kLanes];
+    store(values, lanes);
+    std::memcpy(row + at, lanes, count * sizeof(float));
+  }
+};
+
+template <class Step>
+HWY_INLINE void each_vector(Index first, Index end, const Step& step) {
+  for (; first + kLanes <= end; first += kLanes) step(WholeVector{first});
+  if (first < end) step(PartialVector{first, end - first});
+}
+
+// Four chains hide the latency of the addition.
+template <class Term>
+HWY_INLINE float sum_over(Index n, const Term& add_term) {
+  Floats a = splat(0), b = a, c = a, d = a;
+  Index at = 0;
+  for (; at + 4 * kLanes <= n; at += 4 * kLanes) {
+    a = add_term(WholeVector{at}, a);
+    b = add_term(WholeVector{at + kLanes}, b);
+    c = add_term(WholeVector{at + 2 * kLanes}, c);
+    d = add_term(WholeVector{at + 3 * kLanes}, d);
+  }
+  each_vector(at, n, [&](auto v) HWY_ATTR { a = add_term(v, a); });
+  return sum_of((a + b) + (c + d));
+}
+
+struct Sigmoid {
+  Floats value, complement;
+};
+
+// From exp(-|x|), which cannot overflow; neither result comes from a subtraction.
+HWY_INLINE Sigmoid sigmoid(Floats x) {
+  const Floats e = exp(hn::Neg(hn::Abs(x)));
+  const Floats larger = splat(1) / (splat(1) + e), smaller = e * larger;
+  const auto negative = x < splat(0);
+  return {hn::IfThenElse(negative, smaller, larger), hn::IfThenElse(negative, larger, smaller)};
+}
+
+// Taylor series, within 1 ulp on |r| <= π/4. The angle is r + quadrant · π/2, quadrant in -2..2.
+HWY_INLINE void cos_and_sin_of(Floats r, Floats quadrant, Floats& cos, Floats& sin) {
+  const Floats z = r * r;
+  Floats s = hn::MulAdd(splat(1.0F / 362880), z, splat(-1.0F / 5040));
+  s = hn::MulAdd(hn::MulAdd(s, z, splat(1.0F / 120)), z, splat(-1.0F / 6));
+  s = hn::MulAdd(s * z, r, r);
+  Floats c = hn::MulAdd(splat(-1.0F / 3628800), z, splat(1.0F / 40320));
+  c = hn::MulAdd(hn::MulAdd(c, z, splat(-1.0F / 720)), z, splat(1.0F / 24));
+  c = hn::MulAdd(hn::MulAdd(c, z, splat(-0.5F)), z, splat(1));
+  const Floats quadrant_cos = splat(1) - hn::Abs(quadrant);
+  const Floats quadrant_sin = quadrant * (splat(2) - hn::Abs(quadrant));
+  cos = c * quadrant_cos - s * quadrant_sin;
+  sin = s * quadrant_cos + c * quadrant_sin;
+}
+
+}  // namespace
+
+float dot_simd(const float* a, const float* b, Index n) {
+  return sum_over(
+      n, [=](auto v, Floats sum) HWY_ATTR { return hn::MulAdd(v.read(a), v.read(b), sum); });
+}
+
+void add_simd(const float* a, const float* b, Index n, float* sum) {
+  each_vector(0, n, [=](auto v) HWY_ATTR { v.write(v.read(a) + v.read(b), sum); });
+}
+
+void rmsnorm_row_simd(const float* x, const float* weight, float rstd, Index n, float* out) {
+  each_vector(0, n,
+              [=](auto v) HWY_ATTR { v.write(v.read(x) * splat(rstd) * v.read(weight), out); });
+}
+
+void rmsnorm_row_gradient_simd(const float* x, const float* weight, const float* d_out, float rstd,
+                               Index n, float* d_x, float* d_gamma) {
+  const float total = sum_over(n, [=](auto v, Floats sum) HWY_ATTR {
+    return hn::MulAdd(v.read(d_out) * v.read(weight), v.read(x) * splat(rstd), sum);
+  });
+  const float projection = total / static_cast<float>(n);
+  each_vector(0, n, [=](auto v) HWY_ATTR {
+    const Floats normed = v.read(x) * splat(rstd), gradient = v.read(d_out);
+    v.write(hn::MulAdd(gradient, normed, v.read(d_gamma)), d_gamma);
+    v.write(hn::NegMulAdd(normed, splat(projection), gradient * v.read(weight)) * splat(rstd), d_x);
+  });
+}
+
+void swiglu_row_simd(const float* gate, const float* up, Index n, float* out) {
+  each_vector(0, n, [=](auto v) HWY_ATTR {
+    const Floats g = v.read(gate);
+    v.write(g * sigmoid(g).value * v.read(up), out);
+  });
+}
+
+void swiglu_row_gradient_simd(const float* gate, const float* up, const float* d_out, Index n,
+                              float* d_gate, float* d_up) {
+  each_vector(0, n, [=](auto v) HWY_ATTR {
+    const Floats g = v.read(gate), gradient = v.read(d_out);
+    const Sigmoid s = sigmoid(g);
+    const Floats silu = g * s.value;
+    v.write(gradient * v.read(up) * hn::MulAdd(silu, s.complement, s.value), d_gate);
+    v.write(gradient * silu, d_up);
+  });
+}
+
+void cos_and_sin_simd(double position, const double* turns, Index n, float* cos, float* sin) {
+  constexpr double kRounder = 0x1.8p52;  // adding and subtracting it rounds to an integer
+  for (Index i = 0; i < n; ++i) {
+    const double whole = position * turns[i];
+    const double quarters = 4 * (whole - (whole + kRounder - kRounder));
+    const double quadrant = quarters + kRounder - kRounder;
+    cos[i] = static_cast<float>((quarters - quadrant) * (std::numbers::pi / 2));
+    sin[i] = static_cast<float>(quadrant);
+  }
+  each_vector(0, n, [=](auto v) HWY_ATTR {
+    Floats c, s;
+    cos_and_sin_of(v.read(cos), v.read(sin), c, s);
+    v.write(c, cos);
+    v.write(s, sin);
+  });
+}
+
+void rotate_halves_simd(const float* x, const float* cos, const float* sin, Index pairs,
+                        float* out) {
+  each_vector(0, pairs, [=](auto v) HWY_ATTR {
+    const Floats a = v.read(x), b = v.read(x + pairs), c = v.read(cos), s = v.read(sin);
+    v.write(hn::NegMulAdd(b, s, a * c), out);
+    v.write(hn::MulAdd(a, s, b * c), out + pairs);
+  });
+}
+
+void rotate_neighbours_simd(const float* x, const float* cos, const float* sin, Index pairs,
+                            float* out) {
+  Index i = 0;
+  for (; i + kLanes <= pairs; i += kLanes) {
+    Floats a, b;
+    hn::LoadInterleaved2(kFloat, x + 2 * i, a, b);
+    const Floats c = load(cos + i), s = load(sin + i);
+    hn::StoreInterleaved2(hn::NegMulAdd(b, s, a * c), hn::MulAdd(a, s, b * c), kFloat, out + 2 * i);
+  }
+  for (; i < pairs; ++i) {
+    const float a = x[2 * i], b = x[2 * i + 1];
+    out[2 * i] = a * cos[i] - b * sin[i];
+    out[2 * i + 1] = a * sin[i] + b * cos[i];
+  }
+}
+
+void raise_amax_simd(const float* x, Index n, Index block, float* amax) {
+  for (Index first = 0; first < n; first += block, ++amax) {
+    Floats largest = splat(*amax);
+    each_vector(first, std::min(first + block, n), [&](auto v) HWY_ATTR {
+      const Floats magnitude = hn::Abs(v.read(x));
+      largest = hn::Max(largest, hn::IfThenElseZero(magnitude < splat(kInfinity), magnitude));
+    });
+    *amax = hn::GetLane(hn::MaxOfLanes(kFloat, largest));
+  }
+}
+
+void divide_blocks_simd(const float* x, Index n, Index block, const float* scales, float* out) {
+  for (Index first = 0; first < n; first += block, ++scales) {
+    const float scale = *scales;
+    each_vector(first, std::min(first + block, n),
+                [=](auto v) HWY_ATTR { v.write(v.read(x) / splat(scale), out); });
+  }
+}
+
+}  // namespace kernvet::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kernvet::cpu {
+
+HWY_EXPORT(dot_simd);
+HWY_EXPORT(add_simd);
+HWY_EXPORT(rmsnorm_row_simd);
+HWY_EXPORT(rmsnorm_row_gradient_simd);
+HWY_EXPORT(swiglu_row_simd);
+HWY_EXPORT(swiglu_row_gradient_simd);
+HWY_EXPORT(cos_and_sin_simd);
+HWY_EXPORT(rotate_halves_simd);
+HWY_EXPORT(rotate_neighbours_simd);
+HWY_EXPORT(raise_amax_simd);
+HWY_EXPORT(divide_blocks_simd);
+
+float dot(const float* a, const float* b, Index n) {
+  return HWY_DYNAMIC_DISPATCH(dot_simd)(a, b, n);
+}
+
+void add(const float* a, const float* b, Index n, float* sum) {
+  HWY_DYNAMIC_DISPATCH(add_simd)(a, b, n, sum);
+}
+
+void rmsnorm_row(const float* x, const float* weight, float rstd, Index n, float* out) {
+  HWY_DYNAMIC_DISPATCH(rmsnorm_row_simd)(x, weight, rstd, n, out);
+}
+
+void rmsnorm_row_gradient(const float* x, const float* weight, const float* d_out, float rstd,
+                          Index n, float* d_x, float* d_gamma) {
+  HWY_DYNAMIC_DISPATCH(rmsnorm_row_gradient_simd)(x, weight, d_out, rstd, n, d_x, d_gamma);
+}
+
+void swiglu_row(const float* gate, const float* up, Index n, float* out) {
+  HWY_DYNAMIC_DISPATCH(swiglu_row_simd)(gate, up, n, out);
+}
+
+void swiglu_row_gradient(const float* gate, const float* up, const float* d_out, Index n,
+                         float* d_gate, float* d_up) {
+  HWY_DYNAMIC_DISPATCH(swiglu_row_gradient_simd)(gate, up, d_out, n, d_gate, d_up);
+}
+
+void cos_and_sin(double position, const double* turns, Index n, float* cos, float* sin) {
+  HWY_DYNAMIC_DISPATCH(cos_and_sin_simd)(position, turns, n, cos, sin);
+}
+
+void rotate_halves(const float* x, const float* cos, const float* sin, Index pairs, float* out) {
+  HWY_DYNAMIC_DISPATCH(rotate_halves_simd)(x, cos, sin, pairs, out);
+}
+
+void rotate_neighbours(const float* x, const float* cos, const float* sin, Index pairs,
+                       float* out) {
+  HWY_DYNAMIC_DISPATCH(rotate_neighbours_simd)(x, cos, sin, pairs, out);
+}
+
+void raise_amax(const float* x, Index n, Index block, float* amax) {
+  HWY_DYNAMIC_DISPATCH(raise_amax_simd)(x, n, block, amax);
+}
+
+void divide_blocks(const float* x, Index n, Index block, const float* scales, float* out) {
+  HWY_DYNAMIC_DISPATCH(divide_blocks_simd)(x, n, block, scales, out);
+}
+
+}  // namespace kernvet::cpu
+#endif

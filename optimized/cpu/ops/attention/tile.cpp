@@ -1,0 +1,266 @@
+#include "optimized/cpu/ops/attention/tile.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "optimized/cpu/blocks/tile_product.h"
+#include "support/error.h"
+
+namespace kernvet::cpu {
+namespace {
+
+constexpr float kHidden = -std::numeric_limits<float>::infinity();
+constexpr Index kLongest = Index{1} << 30;  // positions and distances stay within 32-bit lanes
+constexpr Index kTileSize = kTileKeys * kTileRows;
+
+Index diagonal_of(const AttentionOptions& options, const Sequence& sequence, Index query) {
+  return options.align == Align::top_left ? query : query + sequence.used_keys - sequence.queries;
+}
+
+KeyRange window_of(const AttentionOptions& options, const Sequence& sequence, Index query) {
+  const auto reach = [](Index side) {
+    return side < 0 ? 2 * kLongest : std::min(side, 2 * kLongest);
+  };
+  const Index diagonal = diagonal_of(options, sequence, query);
+  const Index first = diagonal - reach(options.window_left);
+  const Index end = diagonal + (options.causal ? 0 : reach(options.window_right)) + 1;
+  return {std::clamp<Index>(first, 0, sequence.used_keys),
+          std::clamp<Index>(end, 0, sequence.used_keys)};
+}
+
+FloatRows widened(const Rows& source, const TileExtent& extent, Index width, float* buffer) {
+  const Rows first = source.at(extent.first_key);
+  // Widely spaced rows would collide in the cache, so only dense ones are used in place.
+  if (first.is_f32_run() && first.row_stride == width) return {first.floats(), width};
+  widen(first, extent.keys, width, buffer, width);
+  return {buffer, width};
+}
+
+}  // namespace
+
+AttentionProblem accept(const AttentionArgs& args) {
+  const AttentionProblem problem = validate(args);
+  refuse_beyond_f32(problem);
+  if (std::max(problem.longest_queries, problem.longest_keys) >= kLongest) {
+    throw Unsupported("attention: the CPU kernel takes sequences of under 2^30 tokens");
+  }
+  return problem;
+}
+
+float head_value(const AttentionProblem& problem, const TensorView& view, Index heads, Index b,
+                 Index head, float absent) {
+  return view ? widen_one(Rows(view.broadcast_to({problem.batch, heads})).at(b, head)) : absent;
+}
+
+RowSpan RowSpan::of_tiles(const AttentionProblem& problem, Index b, Index first_head, Index heads,
+                          Index first, Index count) {
+  RowSpan span{b, problem.sequence(b), first_head, heads, first * kTileRows};
+  span.rows =
+      std::clamp<Index>(span.sequence.queries * heads - span.first_row, 0, count * kTileRows);
+  return span;
+}
+
+KeyRange RowSpan::keys(const AttentionProblem& problem) const {
+  if (rows == 0) return {};
+  const Index first = window_of(problem.args.options, sequence, query(0)).first;
+  const Index end = window_of(problem.args.options, sequence, query(rows - 1)).end;
+  return first < end ? KeyRange{first / 8 * 8, end} : KeyRange{};
+}
+
+HeadRows::HeadRows(const TensorView& view, Index b, Index first_row) {
+  if (!view) return;
+  first_ =
+      Rows(view.rank() == 4 ? view : view.with_axis(3)).moved(b * view.strides[0]).at(first_row);
+  head_stride_ = view.strides[1];
+}
+
+QueryTile::QueryTile(const AttentionProblem& problem, Carver& scratch)
+    : problem_(problem),
+      has_dropout_(problem.args.keep || problem.args.options.dropout_p > 0),
+      queries_(scratch.take(kTileRows * round_up(problem.head_dim, kLanePad))),
+      scaled_queries_(scratch.take(problem.head_dim * kTileRows)),
+      key_buffer_(scratch.take(kTileKeys * problem.head_dim)),
+      value_buffer_(scratch.take(kTileKeys * problem.value_dim)),
+      scores_(scratch.take(kTileSize)),
+      bias_tile_(scratch.take(kTileSize)),
+      dropout_(scratch.take(kTileSize)),
+      staging_(scratch.take(kTileRows *
+                            std::max({problem.head_dim, problem.value_dim, 2 * kTileKeys}))) {}
+
+void QueryTile::load(const RowSpan& span) {
+  const AttentionArgs& args = problem_.args;
+  const Sequence& sequence = span.sequence;
+  const Index kv_head = span.first_head / problem_.group(), width = problem_.head_dim;
+  span_ = span;
+  k_ = HeadRows(problem_.by_head(args.k), span.b, sequence.first_key).at(kv_head, 0);
+  v_ = HeadRows(problem_.by_head(args.v), span.b, sequence.first_key).at(kv_head, 0);
+  if (args.bias) bias_ = {problem_.by_score(args.bias), span.b, sequence.first_query};
+  if (args.mask) mask_ = {problem_.by_score(args.mask), span.b, sequence.first_query};
+  if (args.keep) keep_ = {problem_.by_score(args.keep), span.b, sequence.first_query};
+  describe_lanes();
+
+  // Every factor of q·k goes into q, once.
+  const double common = problem_.scale / (args.options.softcap > 0 ? args.options.softcap : 1) *
+                        head_value(problem_, args.k_scale, problem_.kv_heads, span.b, kv_head, 1);
+  PerLane<float> factors{};
+  for (Index row = 0; row < span.rows; ++row) {
+    factors[row] =
+        static_cast<float>(common * head_value(problem_, args.q_scale, problem_.query_heads, span.b,
+                                               span.head(row), 1));
+  }
+  gather(args.q, queries_);
+  if (has_few_rows()) {
+    for (Index at = 0; at < span.rows * width; ++at)
+      scaled_queries_[at] = queries_[at] * factors[at / width];
+    return;
+  }
+  transpose(queries_, round_up(width, kLanePad), lanes(), width, scaled_queries_, kTileRows);
+  for (Index c = 0, count = lanes(); c < width; ++c) {
+    for (Index lane = 0; lane < count; ++lane)
+      scaled_queries_[c * kTileRows + lane] *= factors[lane];
+  }
+}
+
+void QueryTile::describe_lanes() {
+  const AttentionArgs& args = problem_.args;
+  lanes_ = {};
+  common_keys_ = {0, span_.sequence.used_keys};
+  for (Index row = 0; row < span_.rows; ++row) {
+    const Index query = span_.query(row), head = span_.head(row);
+    const KeyRange window = window_of(args.options, span_.sequence, query);
+    common_keys_ = {std::max(common_keys_.first, window.first),
+                    std::min(common_keys_.end, window.end)};
+    const std::uint64_t stream = args.options.offset + span_.b * problem_.query_heads + head;
+    lanes_.first_key[row] = static_cast<std::int32_t>(window.first);
+    lanes_.end_key[row] = static_cast<std::int32_t>(window.end);
+    lanes_.diagonal[row] =
+        static_cast<std::int32_t>(diagonal_of(args.options, span_.sequence, query));
+    lanes_.alibi_slope[row] =
+        head_value(problem_, args.alibi_slopes, problem_.query_heads, span_.b, head, 0);
+    lanes_.row[row] = static_cast<std::uint32_t>(query);
+    lanes_.stream_low[row] = static_cast<std::uint32_t>(stream);
+    lanes_.stream_high[row] = static_cast<std::uint32_t>(stream >> 32);
+  }
+}
+
+bool QueryTile::has_few_rows() const {
+  return span_.rows <= kFewColumns && problem_.head_dim % kLanePad == 0 &&
+         problem_.value_dim % kLanePad == 0;
+}
+
+TileExtent QueryTile::extent(Index first_key, Index end_key) const {
+  return {first_key, std::min(kTileKeys, end_key - first_key), lanes()};
+}
+
+void QueryTile::gather(const TensorView& like_q, float* rows) const {
+  const Index width = like_q.shape[-1], stride = round_up(width, kLanePad);
+  const HeadRows source(problem_.by_head(like_q), span_.b, span_.sequence.first_query);
+  for (Index row = 0; row < span_.rows; ++row) {
+    widen(source.at(span_.head(row), span_.query(row)), 1, width, rows + row * stride);
+    std::fill(rows + row * stride + width, rows + (row + 1) * stride, 0.0F);
+  }
+  std::fill(rows + span_.rows * stride, rows + lanes() * stride, 0.0F);
+}
+
+void QueryTile::scatter(const float* columns, const PerLane<float>& factors,
+                        const TensorView& like_q) {
+  const Index width = like_q.shape[-1];
+  const HeadRows target(problem_.by_head(like_q), span_.b, span_.sequence.first_query);
+  transpose(columns, kTileRows, width, span_.rows, staging_, width);
+  for (Index row = 0; row < span_.rows; ++row) {
+    narrow(staging_ + row * width, 0, 1, width, target.at(span_.head(row), span_.query(row)),
+           factors[row]);
+  }
+}
+
+void QueryTile::scatter_scores(const float* tile, const TileExtent& extent,
+                               const TensorView& like_bias) {
+  const HeadRows target(problem_.by_score(like_bias), span_.b, span_.sequence.first_query);
+  transpose(tile, kTileRows, extent.keys, span_.rows, staging_, kTileKeys);
+  for (Index row = 0; row < span_.rows; ++row) {
+    narrow(staging_ + row * kTileKeys, 0, 1, extent.keys,
+           target.at(span_.head(row), span_.query(row)).at(0, extent.first_key));
+  }
+}
+
+FloatRows QueryTile::values(const TileExtent& extent) {
+  return widened(v_, extent, problem_.value_dim, value_buffer_);
+}
+
+void QueryTile::stage(const HeadRows& source, const TileExtent& extent, float* staged) const {
+  for (Index row = 0; row < span_.rows; ++row) {
+    widen(source.at(span_.head(row), span_.query(row)).at(0, extent.first_key), 1, extent.keys,
+          staged + row * kTileKeys);
+  }
+  std::fill(staged + span_.rows * kTileKeys, staged + extent.lanes * kTileKeys, 0.0F);
+}
+
+// The mask joins the bias as -inf.
+bool QueryTile::load_bias(const TileExtent& extent) {
+  float* bias = staging_;
+  float* mask = staging_ + kTileSize;
+  if (bias_) {
+    stage(bias_, extent, bias);
+  } else {
+    std::fill_n(bias, kTileSize, 0.0F);
+  }
+  if (mask_) stage(mask_, extent, mask);
+  int visible = 0;
+  for (Index row = 0; row < span_.rows; ++row) {
+    const Index first = row * kTileKeys, end = first + extent.keys;
+    if (mask_) {
+      for (Index at = first; at < end; ++at) bias[at] = mask[at] != 0 ? bias[at] : kHidden;
+    }
+    for (Index at = first; at < end; ++at) visible += bias[at] != kHidden ? 1 : 0;
+  }
+  if (visible > 0) transpose(bias, kTileKeys, extent.lanes, extent.keys, bias_tile_, kTileRows);
+  return visible > 0;
+}
+
+const float* QueryTile::compute_dropout(const TileExtent& extent) {
+  const AttentionOptions& options = problem_.args.options;
+  const auto kept = static_cast<float>(1 / (1 - options.dropout_p));
+  if (!keep_) {
+    const auto threshold = static_cast<std::uint32_t>(std::lrint(options.dropout_p * 65536));
+    draw_dropout(dropout_, extent, lanes_, options.seed, threshold, kept);
+    return dropout_;
+  }
+  stage(keep_, extent, staging_);
+  for (Index row = 0; row < span_.rows; ++row) {
+    float* flags = staging_ + row * kTileKeys;
+    for (Index j = 0; j < extent.keys; ++j) flags[j] = flags[j] != 0 ? kept : 0;
+  }
+  transpose(staging_, kTileKeys, extent.lanes, extent.keys, dropout_, kTileRows);
+  return dropout_;
+}
+
+bool QueryTile::compute_scores(const TileExtent& extent, float* cap_slope) {
+  const bool has_bias = bias_ || mask_;
+  if (has_bias && !load_bias(extent)) return false;
+  keys_ = widened(k_, extent, problem_.head_dim, key_buffer_);
+  const bool few = has_few_rows();
+  (few ? multiply_few : multiply)({.a = keys_.data,
+                                   .a_row_stride = keys_.stride,
+                                   .a_depth_stride = 1,
+                                   .b = scaled_queries_,
+                                   .b_stride = few ? problem_.head_dim : kTileRows,
+                                   .c = scores_,
+                                   .c_stride = kTileRows,
+                                   .rows = extent.keys,
+                                   .columns = few ? span_.rows : extent.lanes,
+                                   .depth = problem_.head_dim});
+  const ScoreSteps steps{.softcap = static_cast<float>(problem_.args.options.softcap),
+                         .cap_slope = cap_slope,
+                         .bias = has_bias ? bias_tile_ : nullptr,
+                         .alibi = static_cast<bool>(problem_.args.alibi_slopes),
+                         .window = extent.first_key < common_keys_.first ||
+                                   extent.first_key + extent.keys > common_keys_.end};
+  if (steps.softcap > 0 || has_bias || steps.alibi || steps.window) {
+    finish_scores(scores_, extent, lanes_, steps);
+  }
+  if (has_dropout_) compute_dropout(extent);
+  return true;
+}
+
+}  // namespace kernvet::cpu

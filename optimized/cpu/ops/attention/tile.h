@@ -1,0 +1,116 @@
+// What forward and backward share: a tile of queries, and its scores against a tile of keys.
+//
+// The query heads of a GQA group are folded into the rows of a tile (row = query * heads + head).
+// They then share each load of K and V, a decode step fills several lanes, a causal tile wastes
+// less on the diagonal, and d_k and d_v come out summed over the group.
+#pragma once
+
+#include "optimized/cpu/blocks/convert.h"
+#include "optimized/cpu/ops/attention/score_tile.h"
+#include "optimized/cpu/runtime/parallel.h"
+#include "reference/spec/attention.h"
+
+namespace kernvet::cpu {
+
+// Validates, then refuses what these kernels cannot do.
+AttentionProblem accept(const AttentionArgs& args);
+
+struct KeyRange {
+  Index first = 0;  // a multiple of 8
+  Index end = 0;
+};
+
+// Folded rows [first_row, first_row + rows) of `heads` query heads in sequence b.
+struct RowSpan {
+  Index b = 0;
+  Sequence sequence;
+  Index first_head = 0;
+  Index heads = 1;
+  Index first_row = 0;
+  Index rows = 0;
+
+  // Tiles [first, first + count) of all the folded rows; `rows` is 0 past the last.
+  static RowSpan of_tiles(const AttentionProblem& problem, Index b, Index first_head, Index heads,
+                          Index first, Index count = 1);
+  Index query(Index row) const { return (first_row + row) / heads; }
+  Index head(Index row) const { return first_head + (first_row + row) % heads; }
+  // The keys that some row's window holds.
+  KeyRange keys(const AttentionProblem& problem) const;
+};
+
+// The rows of one sequence in a [B,H,rows,...] view.
+class HeadRows {
+ public:
+  HeadRows() = default;
+  HeadRows(const TensorView& view, Index b, Index first_row);
+  explicit operator bool() const { return static_cast<bool>(first_); }
+  Rows at(Index head, Index row) const { return first_.moved(head * head_stride_).at(row); }
+
+ private:
+  Rows first_;
+  Index head_stride_ = 0;
+};
+
+// f32 rows, either in scratch or in the caller's tensor.
+struct FloatRows {
+  const float* data;
+  Index stride;
+};
+
+class QueryTile {
+ public:
+  QueryTile(const AttentionProblem& problem, Carver& scratch);
+
+  // Loads the queries of a span of at most kTileRows rows.
+  void load(const RowSpan& span);
+  Index lanes() const { return round_up(span_.rows, kLanePad); }
+  // As in decoding. Vectors then run along the channels, and not across the queries.
+  bool has_few_rows() const;
+  TileExtent extent(Index first_key, Index end_key) const;
+
+  // The span's rows of a tensor laid out as q, as [lane][width rounded up], zero-padded.
+  void gather(const TensorView& like_q, float* rows) const;
+  // Writes [width][lane] to the span's rows of a tensor laid out as q, each times its factor.
+  void scatter(const float* columns, const PerLane<float>& factors, const TensorView& like_q);
+
+  // Fills `scores` and `dropout`, and `cap_slope` if that is given. False if the mask or the bias
+  // hides the whole tile, which then holds nothing.
+  bool compute_scores(const TileExtent& extent, float* cap_slope = nullptr);
+  const float* compute_dropout(const TileExtent& extent);
+  FloatRows values(const TileExtent& extent);
+  // Writes a [key][lane] tile to the span's rows of a tensor laid out as bias.
+  void scatter_scores(const float* tile, const TileExtent& extent, const TensorView& like_bias);
+
+  const float* queries() const { return queries_; }  // as gather leaves them
+  FloatRows keys() const { return keys_; }           // of the last compute_scores
+  float* scores() const { return scores_; }
+  const float* dropout() const { return has_dropout_ ? dropout_ : nullptr; }
+
+ private:
+  void describe_lanes();
+  void stage(const HeadRows& source, const TileExtent& extent, float* staged) const;
+  bool load_bias(const TileExtent& extent);
+
+  const AttentionProblem& problem_;
+  const bool has_dropout_;
+  RowSpan span_;
+  QueryLanes lanes_{};
+  KeyRange common_keys_;  // in every row's window
+  Rows k_, v_;
+  HeadRows bias_, mask_, keep_;
+  FloatRows keys_{};
+  float* queries_;         // [lane][D]
+  float* scaled_queries_;  // [D][lane]; with few rows, [lane][D]
+  float* key_buffer_;      // [key][D]
+  float* value_buffer_;    // [key][Dv]
+  float* scores_;          // [key][lane], as the next two
+  float* bias_tile_;
+  float* dropout_;
+  float* staging_;  // [lane][any width], on the way to or from a transpose
+};
+
+// Element [b, head] of a tensor that broadcasts to [B, heads].
+float head_value(const AttentionProblem& problem, const TensorView& view, Index heads, Index b,
+                 Index head, float absent);
+
+}  // namespace kernvet::cpu

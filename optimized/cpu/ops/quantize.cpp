@@ -1,0 +1,150 @@
+// Rows go in bands. A block no taller than a band is measured and encoded by one task, while it is
+// in cache. A taller one is measured band by band in a pass of its own.
+#include "optimized/cpu/ops/quantize.h"
+
+#include <bit>
+#include <cmath>
+
+#include "optimized/cpu/blocks/row_math.h"
+#include "optimized/cpu/blocks/row_tasks.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet::cpu {
+namespace {
+
+constexpr Index kBandRows = 128;
+
+float scale_of(float amax, const QuantizeOptions& options) {
+  if (amax == 0) return 1;
+  const float largest = options.format == DType::e4m3       ? 448
+                        : options.format == DType::e4m3fnuz ? 240
+                                                            : 57344;
+  const float scale = std::max(amax / largest, 0x1p-126F);
+  if (options.scale_rule == ScaleRule::amax) return scale;
+  // Any fraction bit carries into the exponent.
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(scale) + 0x7FFFFF) & 0xFF800000);
+}
+
+float delayed_amax(const QuantizeArgs& args) {
+  const MatrixView history(args.amax_history, 0);
+  float amax = 0;
+  for (Index i = 0; i < history.rows(); ++i) {
+    const float entry = widen_one(history.row(i));
+    if (std::isfinite(entry)) amax = std::max(amax, entry);
+  }
+  return std::ldexp(amax, static_cast<int>(args.options.margin));
+}
+
+class Quantizer {
+ public:
+  Quantizer(const QuantizeArgs& args, const QuantizeProblem& problem)
+      : args_(args),
+        problem_(problem),
+        width_(args.x.shape[1]),
+        scales_per_row_(problem.scale_shape[1]),
+        bands_per_block_(ceil_div(problem.block.rows, kBandRows)),
+        delayed_(args.amax_history ? delayed_amax(args) : 0),
+        measures_(!args.given_scale && !args.amax_history),
+        bands_(problem.scale_shape[0] * bands_per_block_,
+               width_ * std::min(problem.block.rows, kBandRows), 0) {}
+
+  void run(Workspace& workspace) const {
+    const bool two_passes = measures_ && bands_per_block_ > 1;
+    const Index per_worker = round_up(width_, kLanePad) + round_up(scales_per_row_, kLanePad);
+    const Index own_floats = workers_for(bands_.count()) * per_worker;
+    float* scratch =
+        workspace.reserve(own_floats + (two_passes ? band_count() * scales_per_row_ : 0));
+    float* band_amax = scratch + own_floats;  // [band][block]
+    if (two_passes) {
+      bands_.run_by_worker([&](Index band, int worker) {
+        measure(band, scratch + worker * per_worker, band_amax + band * scales_per_row_);
+      });
+    }
+    bands_.run_by_worker([&](Index band, int worker) {
+      float* buffer = scratch + worker * per_worker;
+      float* scales = buffer + round_up(width_, kLanePad);
+      if (two_passes) {
+        combine(band / bands_per_block_, band_amax, scales);
+      } else if (measures_) {
+        measure(band, buffer, scales);
+      } else {
+        std::fill_n(scales, scales_per_row_, delayed_);
+      }
+      to_scales(band, scales);
+      encode(band, scales, buffer);
+    });
+  }
+
+ private:
+  Index band_count() const { return problem_.scale_shape[0] * bands_per_block_; }
+
+  Range rows_of(Index band) const {
+    const Index block_start = band / bands_per_block_ * problem_.block.rows;
+    const Index first = block_start + band % bands_per_block_ * kBandRows;
+    const Index end =
+        std::min({first + kBandRows, block_start + problem_.block.rows, args_.x.shape[0]});
+    return {first, end - first};
+  }
+
+  void measure(Index band, float* buffer, float* amax) const {
+    const auto [first, count] = rows_of(band);
+    const Rows x(args_.x);
+    std::fill_n(amax, scales_per_row_, 0.0F);
+    for (Index r = first; r < first + count; ++r) {
+      raise_amax(read_row(x.at(r), width_, buffer), width_, problem_.block.columns, amax);
+    }
+  }
+
+  void combine(Index block_row, const float* band_amax, float* amax) const {
+    std::fill_n(amax, scales_per_row_, 0.0F);
+    for (Index band = block_row * bands_per_block_; band < (block_row + 1) * bands_per_block_;
+         ++band) {
+      for (Index i = 0; i < scales_per_row_; ++i)
+        amax[i] = std::max(amax[i], band_amax[band * scales_per_row_ + i]);
+    }
+  }
+
+  void to_scales(Index band, float* values) const {
+    const Index block_row = band / bands_per_block_;
+    if (args_.given_scale) {
+      widen(Rows(problem_.given_scale).at(block_row), 1, scales_per_row_, values);
+    } else {
+      for (Index i = 0; i < scales_per_row_; ++i) values[i] = scale_of(values[i], args_.options);
+    }
+    if (args_.scale && band % bands_per_block_ == 0) {
+      narrow(values, 0, 1, scales_per_row_, Rows(problem_.scale).at(block_row));
+    }
+  }
+
+  void encode(Index band, const float* scales, float* buffer) const {
+    const auto [first, count] = rows_of(band);
+    const Rows x(args_.x), codes(args_.codes);
+    for (Index r = first; r < first + count; ++r) {
+      const float* row = read_row(x.at(r), width_, buffer);
+      const bool one_scale = scales_per_row_ == 1;
+      if (!one_scale) divide_blocks(row, width_, problem_.block.columns, scales, buffer);
+      narrow(one_scale ? row : buffer, 0, 1, width_, codes.at(r),
+             {.upcoming = {x.at(r + 1)},
+              .saturate = args_.options.saturate,
+              .divisor = one_scale ? scales[0] : 1});
+    }
+  }
+
+  const QuantizeArgs& args_;
+  const QuantizeProblem& problem_;
+  Index width_, scales_per_row_, bands_per_block_;
+  float delayed_;
+  bool measures_;
+  RowTasks bands_;
+};
+
+}  // namespace
+
+void quantize(const QuantizeArgs& args, Workspace& workspace) {
+  const QuantizeProblem problem = validate(args);
+  Checks("quantize").present("codes", args.codes);
+  refuse_f64("quantize", {&args.x, &args.given_scale, &args.amax_history, &args.scale});
+  Quantizer(args, problem).run(workspace);
+}
+
+}  // namespace kernvet::cpu

@@ -1,0 +1,87 @@
+#include "optimized/cuda/blocks/gemm.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "optimized/cuda/blocks/elementwise.h"
+#include "optimized/integers.h"
+
+namespace kernvet::cuda {
+namespace {
+
+constexpr int kLongestCodeSum = 128;
+
+const float* take_uniform_scale(ScaledMatrix& operand) {
+  const Matrix& matrix = operand.matrix;
+  const bool uniform = operand.block_rows.value >= matrix.rows.size &&
+                       operand.block_columns.value >= matrix.columns.size &&
+                       matrix.columns.size > 0;
+  return uniform ? std::exchange(operand.scales, nullptr) : nullptr;
+}
+
+// Along this many products, neither scale changes.
+int promotion_interval(const GemmParams& params) {
+  int interval = kLongestCodeSum;
+  for (const ScaledMatrix* operand : {&params.a, &params.b}) {
+    if (operand->block_columns.value < operand->matrix.columns.size)
+      interval = std::gcd(interval, operand->block_columns.value);
+  }
+  return interval;
+}
+
+GemmVariant variant_for(const GemmParams& params, const Gpu& gpu) {
+  const DType a = params.a.matrix.dtype, b = params.b.matrix.dtype;
+  if (is_fp8(a) && is_fp8(b) && params.promote_every >= GemmTile::kCodeStep) {
+    const auto is_ocp = [](DType type) { return type == DType::e4m3 || type == DType::e5m2; };
+    if (gpu.arch >= 89 && is_ocp(a) && is_ocp(b)) return {.a = a, .b = b, .codes = true};
+    return {.a = DType::bf16, .b = DType::bf16, .codes = true};  // which holds every code exactly
+  }
+  // Finer scales, and mixed types, are dequantized on the way to f32 tiles.
+  const DType type = a == b && !is_fp8(a) ? a : DType::f32;
+  const auto by_columns = [](const Matrix& m) {
+    return m.rows.strides[0] == 1 && m.columns.strides[0] != 1;
+  };
+  const bool b_transposed = by_columns(params.b.matrix);
+  return {type, type, b_transposed && by_columns(params.a.matrix), b_transposed};
+}
+
+}  // namespace
+
+GemmPath gemm(GemmParams params, Queue queue) {
+  const Index m = params.c.rows.size, n = params.c.columns.size;
+  if (!params.c || m == 0 || n == 0) return GemmPath::none;
+  params.uniform_scales[0] = take_uniform_scale(params.a);
+  params.uniform_scales[1] = take_uniform_scale(params.b);
+  for (ScaledMatrix* operand : {&params.a, &params.b})
+    operand->plain_columns = operand->matrix.transposed().is_plain();
+  if (queue.library_gemm(params)) return GemmPath::cublaslt;
+  params.promote_every = promotion_interval(params);
+  const int variant =
+      std::ranges::find(kGemmVariants, variant_for(params, queue.gpu())) - kGemmVariants.begin();
+  queue.launch({{"gemm", variant},
+                ceil_div(m, GemmTile::kSide) * ceil_div(n, GemmTile::kSide),
+                GemmTile::kThreads,
+                GemmTile::kSharedBytes},
+               params);
+  return GemmPath::own;
+}
+
+GradientPaths linear_gradients(const LinearGradients& views, Queue queue) {
+  GradientPaths paths;
+  const auto steps = [&](Queue on) {
+    paths.d_x = gemm({.a = views.d_out,
+                      .b = views.weight.transposed(),
+                      .c = views.d_x,
+                      .addend = views.d_x_addend},
+                     on);
+    paths.d_weight =
+        gemm({.a = views.d_out.transposed(), .b = views.x.transposed(), .c = views.d_weight}, on);
+    if (views.d_bias) sum_columns(views.d_out, views.d_bias, on);
+  };
+  queue.rehearse(steps);
+  steps(queue);
+  return paths;
+}
+
+}  // namespace kernvet::cuda

@@ -1,0 +1,59 @@
+// What the host tells the kernels that are bound by memory.
+#pragma once
+
+#include "optimized/cuda/runtime/views.h"
+
+namespace kernvet::cuda {
+
+inline constexpr int kRun = 8;  // values that a thread moves at once: 16 bytes of a 16-bit type
+inline constexpr int kRowThreads = 256;
+
+struct AddParams {
+  Matrix from, addend, to;
+};
+
+// Row i of `to` gets the sums over the i-th part of the rows.
+struct ColumnSumParams {
+  ScaledMatrix from;
+  Matrix to;
+};
+
+struct SwiGluParams {
+  Matrix gate, up, d_out, out, d_gate, d_up;
+};
+
+struct RmsNormParams {
+  static constexpr int kSlab = 8192;  // columns whose d_gamma one block sums in shared memory
+
+  Matrix x, gamma, d_out, out, rstd, d_x;
+  Matrix d_gamma_parts;  // f32 [parts][E]
+  float eps, gamma_offset;
+  int team;  // threads to a row, in forward
+};
+
+struct RopeParams {
+  Strided from, to;             // [B,H,S,D]
+  Strided cos, sin, positions;  // [P,R/2]; [B,S]
+  int heads, tokens, head_dim, pairs;
+  Index pos_offset;
+  double theta;
+  bool interleaved, inverse;
+};
+
+struct QuantizeParams {
+  enum class Step { measure, encode, both };
+
+  Matrix x, codes, given_scale, scale;
+  Word* amax;  // the bits of each block's, or of the history's
+  bool one_amax;
+  int margin;
+  bool saturate, power_of_two;
+  float largest;  // of the format
+  int block_rows, block_columns, blocks_across;
+  Index blocks;
+  int team;   // threads that share a part of a block
+  int parts;  // of each block
+  Step step;
+};
+
+}  // namespace kernvet::cuda

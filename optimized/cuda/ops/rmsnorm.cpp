@@ -1,0 +1,58 @@
+#include "optimized/cuda/ops/rmsnorm.h"
+
+#include "optimized/cuda/blocks/elementwise.h"
+#include "optimized/integers.h"
+#include "optimized/limits.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet::cuda {
+namespace {
+
+constexpr Index kMostGammaParts = 1024;
+
+RmsNormParams params_of(const RmsNormArgs& args) {
+  validate(args);
+  refuse_f64("rmsnorm",
+             {&args.x, &args.gamma, &args.d_out, &args.out, &args.rstd, &args.d_x, &args.d_gamma});
+  return {.x = Matrix::of(args.x),
+          .gamma = Matrix::of(args.gamma),
+          .d_out = Matrix::of(args.d_out),
+          .out = Matrix::of(args.out),
+          .rstd = Matrix::of(args.rstd, 0),
+          .d_x = Matrix::of(args.d_x),
+          .eps = static_cast<float>(args.options.eps),
+          .gamma_offset = static_cast<float>(args.options.gamma_offset),
+          .team = team_for(ceil_div(args.x.shape[-1], 2 * kRun))};
+}
+
+}  // namespace
+
+void rmsnorm_forward(const RmsNormArgs& args, Queue queue) {
+  const RmsNormParams params = params_of(args);
+  Checks("rmsnorm").present("out", args.out);
+  queue.launch({{"rmsnorm_forward"},
+                ceil_div(params.x.rows.size, kRowThreads / params.team),
+                kRowThreads,
+                4 * kWarp},
+               params);
+}
+
+void rmsnorm_backward(const RmsNormArgs& args, Queue queue) {
+  RmsNormParams params = params_of(args);
+  Checks("rmsnorm backward").present("d_out", args.d_out);
+  Checks("rmsnorm backward").present("rstd", args.rstd);
+  const Index width = params.x.columns.size,
+              parts = std::min(ceil_div(params.x.rows.size, 8), kMostGammaParts);
+  const int threads = std::max(params.team, kWarp);
+  const int sums = round_up(std::min<Index>(width, RmsNormParams::kSlab), threads * kRun);
+  params.d_gamma_parts =
+      Matrix::of(TensorView::dense(queue.take_floats(parts * width), DType::f32, {parts, width}));
+  queue.launch({{"rmsnorm_backward"},
+                parts * ceil_div(width, RmsNormParams::kSlab),
+                threads,
+                4 * (kWarp + sums)},
+               params);
+  if (args.d_gamma) sum_columns({params.d_gamma_parts}, Matrix::of(args.d_gamma), queue);
+}
+
+}  // namespace kernvet::cuda

@@ -1,0 +1,47 @@
+#include "optimized/cuda/ops/rope.h"
+
+#include "optimized/cuda/blocks/elementwise.h"
+#include "optimized/integers.h"
+#include "optimized/limits.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet::cuda {
+namespace {
+
+void rotate(const RopeArgs& args, const Queue& queue, bool inverse) {
+  const RopeProblem problem = validate(args, Memory::device);
+  refuse_f64("rope", {&args.x, &args.cos, &args.sin, &args.d_out, &args.out, &args.d_x});
+  Checks("rope").present(inverse ? "d_x" : "out", inverse ? args.d_x : args.out);
+  const Index angle_bytes = 8 * round_up(problem.pairs, kRun);
+  if (angle_bytes > queue.gpu().shared_per_block)
+    throw Unsupported(
+        fmt::format("rope: the angles of {} pairs do not fit shared memory", problem.pairs));
+  const Index channels = small_size(problem.heads * problem.head_dim, "heads × D");
+  const RopeParams params{
+      .from = Strided::of(as_bhsd(inverse ? args.d_out : args.x, args.options.layout)),
+      .to = Strided::of(as_bhsd(inverse ? args.d_x : args.out, args.options.layout)),
+      .cos = Strided::of(args.cos),
+      .sin = Strided::of(args.sin),
+      .positions = Strided::of(problem.positions),
+      .heads = static_cast<int>(problem.heads),
+      .tokens = small_size(problem.tokens, "the token count"),
+      .head_dim = static_cast<int>(problem.head_dim),
+      .pairs = static_cast<int>(problem.pairs),
+      .pos_offset = args.options.pos_offset,
+      .theta = args.options.theta,
+      .interleaved = args.options.interleaved,
+      .inverse = inverse};
+  queue.launch({{"rope"},
+                problem.batch * problem.tokens,
+                std::max(team_for(ceil_div(channels, 2 * kRun)), kWarp),
+                static_cast<int>(angle_bytes)},
+               params);
+}
+
+}  // namespace
+
+void rope_forward(const RopeArgs& args, Queue queue) { rotate(args, queue, false); }
+
+void rope_backward(const RopeArgs& args, Queue queue) { rotate(args, queue, true); }
+
+}  // namespace kernvet::cuda

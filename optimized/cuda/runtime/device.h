@@ -1,0 +1,103 @@
+// Where kernels run: a GPU, or the emulator. The host code of every op is the same for both, so the
+// emulator also tests its planning, its parameters and its use of the workspace.
+#pragma once
+
+#include <functional>
+#include <stdexcept>
+#include <string_view>
+#include <vector>
+
+#include "optimized/cuda/runtime/gpu.h"
+#include "reference/spec/dtype.h"
+
+namespace kernvet::cuda {
+
+struct GemmParams;
+
+// A CUDA call failed, or the emulator saw what is undefined on a GPU.
+class DeviceError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct KernelId {
+  std::string_view name;
+  int variant = 0;
+
+  bool operator==(const KernelId&) const = default;
+};
+
+struct Launch {
+  KernelId kernel;
+  Index blocks = 0;
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
+// What each build of the kernels' source exports.
+struct KernelEntry {
+  KernelId id;
+  int most_threads;
+  const void* function;
+};
+using KernelTable = std::vector<KernelEntry>;
+const KernelEntry& find_kernel(const KernelTable& table, const KernelId& id);
+
+struct Scratch {
+  void* data = nullptr;
+  Index bytes = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const Gpu& gpu() const = 0;
+  virtual void launch(const Launch& launch, const void* params, void* stream) = 0;
+  virtual void clear(Scratch memory, void* stream) = 0;
+  // The workspace that cuBLASLt wants; 0 if it is not there.
+  virtual Index library_bytes() const { return 0; }
+  // False, with nothing done, if cuBLASLt does not take this product.
+  virtual bool library_gemm(const GemmParams&, Scratch, void* /*stream*/) { return false; }
+};
+
+// A stream of a device, and the caller's workspace. Ops take it by value, deal pieces out of their
+// copy, and never synchronize or allocate device memory.
+class Queue {
+ public:
+  static constexpr Index kAlignment = 256;
+
+  // `stream` is a cudaStream_t. The workspace must be aligned, as cudaMalloc's results are.
+  Queue(Device& device, void* stream, Scratch workspace);
+  // Runs `ops` without launching anything, and returns the workspace that they need.
+  static Index workspace_bytes(Device& device, const std::function<void(Queue)>& ops);
+
+  Device& device() const { return *device_; }
+  const Gpu& gpu() const { return device_->gpu(); }
+
+  // Throws InvalidInput if the workspace is too small.
+  Scratch take(Index bytes);
+  float* take_floats(Index count) { return static_cast<float*>(take(4 * count).data); }
+  // Throws whatever `ops` would, before any of them is launched.
+  void rehearse(const std::function<void(Queue)>& ops) const {
+    Queue(*this).take(workspace_bytes(*device_, ops));
+  }
+
+  template <class Params>
+  void launch(const Launch& launch, const Params& params) const {
+    if (peak_ == nullptr && launch.blocks > 0) submit(launch, &params);
+  }
+  void clear(float* first, Index count) const;
+  bool library_gemm(const GemmParams& params) const;
+
+ private:
+  void submit(const Launch& launch, const void* params) const;
+
+  Device* device_;
+  void* stream_;
+  Scratch workspace_;
+  Index used_ = 0;
+  Index* peak_ = nullptr;  // only while measuring
+};
+
+}  // namespace kernvet::cuda

@@ -1,0 +1,142 @@
+#include "properties/backends/cuda_backend.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "emulator/source/emulator.h"
+#include "optimized/cuda/native/gpu_device.h"
+#include "optimized/cuda/ops/attention.h"
+#include "optimized/cuda/ops/layer.h"
+#include "optimized/cuda/ops/linear.h"
+#include "optimized/cuda/ops/quantize.h"
+#include "optimized/cuda/ops/rmsnorm.h"
+#include "optimized/cuda/ops/rope.h"
+#include "optimized/cuda/ops/scaled_matmul.h"
+#include "optimized/cuda/ops/swiglu.h"
+#include "properties/backends/device_copy.h"
+#include "properties/ops/attention/op.h"
+#include "properties/ops/layer/op.h"
+#include "properties/ops/linear/op.h"
+#include "properties/ops/quantize/op.h"
+#include "properties/ops/rmsnorm/op.h"
+#include "properties/ops/rope/op.h"
+#include "properties/ops/scaled_matmul/op.h"
+#include "properties/ops/swiglu/op.h"
+#include "support/error.h"
+
+namespace kernvet {
+namespace {
+
+using cuda::Queue;
+using Launches = std::function<void(Queue)>;
+// From a case, and the same case with the device's pointers.
+using Binder = Launches (*)(const Case& on_host, const Case& on_device);
+
+template <auto bind, auto forward, auto backward = nullptr>
+Launches passes(const Case& /*on_host*/, const Case& on_device) {
+  return [args = bind(on_device)](Queue queue) {
+    forward(args, queue);
+    if constexpr (!std::is_null_pointer_v<decltype(backward)>) {
+      if (args.d_out) backward(args, queue);
+    }
+  };
+}
+
+Launches attention_passes(const Case& on_host, const Case& on_device) {
+  const AttentionArgs readable = attention_args(on_host);
+  const AttentionProblem problem = validate(readable);
+  const cuda::AttentionSettings settings{.longest_queries = problem.longest_queries,
+                                         .longest_keys = problem.longest_keys,
+                                         .deterministic = on_host.options.flag("deterministic")};
+  return [args = attention_args(on_device), settings](Queue queue) {
+    cuda::attention_forward(args, queue, settings);
+    if (args.d_out) cuda::attention_backward(args, queue, settings);
+  };
+}
+
+Launches layer_passes(const Case& on_host, const Case& on_device) {
+  return [args = layer_args(on_device),
+          deterministic = on_host.options.flag("deterministic")](Queue queue) {
+    cuda::layer_forward(args, queue);
+    if (args.d_out) cuda::layer_backward(args, queue, deterministic);
+  };
+}
+
+constexpr std::pair<std::string_view, Binder> kBinders[] = {
+    {"attention", attention_passes},
+    {"rmsnorm", passes<rmsnorm_args, cuda::rmsnorm_forward, cuda::rmsnorm_backward>},
+    {"rope", passes<rope_args, cuda::rope_forward, cuda::rope_backward>},
+    {"swiglu", passes<swiglu_args, cuda::swiglu_forward, cuda::swiglu_backward>},
+    {"linear", passes<linear_args, cuda::linear_forward, cuda::linear_backward>},
+    {"quantize", passes<quantize_args, cuda::quantize>},
+    {"scaled_matmul", passes<scaled_matmul_args, cuda::scaled_matmul>},
+    {"layer", layer_passes}};
+
+// The workspace starts as NaN, and ends in a guard.
+void run_emulated(cuda::Device& device, Binder bind, const Case& call) {
+  const Launches launches = bind(call, call);
+  const Index bytes = Queue::workspace_bytes(device, launches);
+  const SharedMemory memory(bytes + 4096);
+  std::memset(memory.data(), 0xFF, memory.bytes());
+  launches(Queue(device, nullptr, {memory.data(), bytes}));
+  if (std::count(memory.data() + bytes, memory.data() + memory.bytes(), std::byte{0xFF}) != 4096)
+    throw cuda::DeviceError("a kernel wrote past its workspace");
+}
+
+// Returns the seconds from the first launch to the end of the last.
+double run_on_gpu(cuda::Device& device, Binder bind, const Case& call, Index count) {
+  const DeviceCopy copy(call);
+  Case on_device = call;
+  for (auto& [name, tensor] : on_device.tensors) tensor.data = copy.pointer_to(tensor.data);
+  const Launches launches = bind(call, on_device);
+  const DeviceMemory workspace(Queue::workspace_bytes(device, launches));
+  const double seconds = time_calls(
+      count,
+      [&] {
+        launches(Queue(device, nullptr, {workspace.data(), workspace.bytes()}));
+      },
+      DeviceMemory::synchronize);
+  copy.copy_back();
+  return seconds;
+}
+
+}  // namespace
+
+Backend cuda_backend(std::string_view name) {
+  const Names parts = split(name, ":");
+  const bool emulated = parts[0] == "cuda-emulated";
+  if (!emulated && name != "cuda" && name != "cuda:own")
+    reject_unknown("backend", name, {"cuda", "cuda:own"});
+  const std::shared_ptr<cuda::Device> device =
+      emulated
+          ? std::make_unique<cuda::Emulator>(cuda::gpu_named(parts.size() > 1 ? parts[1] : "sm_90"))
+          : cuda::open_gpu(name == "cuda");
+  const int arch = device->gpu().arch;
+  const std::string summary =
+      emulated ? fmt::format("the CUDA kernels on this CPU, as an sm_{}; not a GPU", arch)
+               : fmt::format("sm_{}, {} cuBLASLt", arch,
+                             device->library_bytes() > 0 ? "with" : "without");
+  Backend backend{{.name = std::string(name),
+                   .summary = summary + "; attention head sizes to 256; no f64",
+                   .declared_options = fmt::format(R"({{"precision":"f64_angles{}"}})",
+                                                   arch >= 89 ? "+fp8_sums" : ""),
+                   .untimed = emulated ? "it is emulated" : "",
+                   .on_gpu = !emulated,
+                   .has_deterministic_mode = true,
+                   .emulated = emulated}};
+  for (const auto& [op, binder] : kBinders) {
+    backend.add(op, [=, bind = binder](const Case& call) {
+      refuse_other_conventions(call);
+      if (emulated) return run_emulated(*device, bind, call);
+      run_on_gpu(*device, bind, call, 1);
+    });
+    backend.timers[std::string(op)] = [=, bind = binder](const Case& call, Index count) {
+      return run_on_gpu(*device, bind, call, count);
+    };
+  }
+  return backend;
+}
+
+}  // namespace kernvet

@@ -1,0 +1,87 @@
+#include "properties/backends/device_copy.h"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <cstdlib>
+
+#include "support/error.h"
+
+namespace kernvet {
+namespace {
+
+// Every driver function takes integers and pointers, and returns a CUresult, which is 0 on success.
+template <class... Args>
+int call_driver(const char* name, Args... args) {
+  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
+  void* function = library == nullptr ? nullptr : dlsym(library, name);
+  if (function == nullptr)
+    throw Unsupported("the kernel takes CUDA pointers, and there is no CUDA driver (libcuda.so.1)");
+  return reinterpret_cast<int (*)(Args...)>(function)(args...);
+}
+
+template <class... Args>
+void require(const char* name, Args... args) {
+  if (const int status = call_driver(name, args...))
+    throw Unsupported(fmt::format("{} failed with CUDA error {}", name, status));
+}
+
+void end_on_error(int status) {
+  if (status == 0) return;
+  fmt::print(stderr, "kernvet: the kernel ended with CUDA error {}\n", status);
+  std::_Exit(1);
+}
+
+Index size_without_far_strides(const SharedMemory& memory) {
+  if (memory.bytes() > Index{1} << 32)
+    throw Unsupported("far strides are not yet laid out in CUDA memory");
+  return memory.bytes();
+}
+
+}  // namespace
+
+void DeviceMemory::synchronize() { end_on_error(call_driver("cuCtxSynchronize")); }
+
+DeviceMemory::DeviceMemory(Index bytes) : bytes_(bytes) {
+  if (bytes == 0) return;
+  require("cuMemAlloc_v2", &data_, bytes);
+  end_on_error(call_driver("cuMemsetD8_v2", data_, 0xFF, bytes));
+}
+
+DeviceMemory::~DeviceMemory() {
+  try {
+    if (data_ != nullptr) call_driver("cuMemFree_v2", data_);
+  } catch (const Unsupported&) {  // the driver was there a moment ago
+  }
+}
+
+void DeviceMemory::upload(const void* from) const {
+  require("cuMemcpyHtoD_v2", data_, from, bytes_);
+  synchronize();  // a copy from pageable memory may return before it has landed
+}
+
+void DeviceMemory::download(void* to) const {
+  synchronize();
+  end_on_error(call_driver("cuMemcpyDtoH_v2", to, data_, bytes_));
+}
+
+void DeviceCopy::require_device() {
+  int device = 0;
+  void* context = nullptr;
+  require("cuInit", 0U);
+  require("cuDeviceGet", &device, 0);
+  require("cuDevicePrimaryCtxRetain", &context, device);
+  require("cuCtxSetCurrent", context);
+}
+
+DeviceCopy::DeviceCopy(const Case& placed)
+    : host_(*static_cast<const SharedMemory*>(placed.tensors.begin()->second.owner.get())),
+      device_(size_without_far_strides(host_)) {
+  device_.upload(host_.data());
+}
+
+void* DeviceCopy::pointer_to(const void* on_host) const {
+  return device_.data() + (static_cast<const std::byte*>(on_host) - host_.data());
+}
+
+}  // namespace kernvet

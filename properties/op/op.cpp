@@ -1,0 +1,93 @@
+#include "properties/op/op.h"
+
+#include <algorithm>
+#include <span>
+
+#include "reference/numerics/number_format.h"
+
+namespace kernvet {
+
+TensorView Case::operator[](std::string_view name) const {
+  const auto found = tensors.find(name);
+  if (found == tensors.end()) return {};
+  const TensorView& view = found->second;
+  const auto format = op->formats.find(name);
+  if (view.dtype != DType::u8 || format == op->formats.end()) return view;
+  return view.retyped(dtype_named(options.word(format->second)).value());
+}
+
+bool Case::has_gradients() const {
+  return std::ranges::any_of(stored_outputs(),
+                             [](std::string_view name) { return name.starts_with("d_"); });
+}
+
+Names Case::stored_outputs() const {
+  Names stored = op->outputs;
+  std::erase_if(stored, [&](std::string_view name) { return !has(name); });
+  return stored;
+}
+
+Case Case::inputs_only() const {
+  Case inputs = *this;
+  std::erase_if(inputs.tensors,
+                [&](const auto& named) { return !contains(op->inputs, named.first); });
+  return inputs;
+}
+
+Tensor reciprocal_of(const TensorView& scales) {
+  Tensor result = reference::converted(scales, DType::f64);
+  for (double& scale : std::span(result.as<double>(), result.elements())) scale = 1 / scale;
+  return result;
+}
+
+Case with_defaults_resolved(Case call) {
+  if (call.op->resolve != nullptr) call.op->resolve(call);
+  for (const std::string_view name : call.options.names())
+    call.options.set(name, call.options.value(name));
+  return call;
+}
+
+Case with_plain_scales(Case call) {
+  for (auto& [name, tensor] : call.tensors) {
+    if (name.ends_with("_scale") && call.has_convention("inverse_scale"))
+      tensor = reciprocal_of(tensor);
+  }
+  return call;
+}
+
+reference::Expectations run_reference(const Case& call, const reference::Precision& precision) {
+  return call.op->reference(with_plain_scales(call), precision);
+}
+
+OptionSpecs with_kernel_options(OptionSpecs own) {
+  Names presets;
+  for (const auto& preset : reference::precision_presets()) presets.push_back(preset.name);
+  own.push_back(OptionSpec::words("precision", presets));
+  own.push_back(
+      OptionSpec::words("conventions", {"top_left", "lse_base_2", "empty_lse_inf", "empty_lse_zero",
+                                        "inverse_scale", "no_saturate"}));
+  own.push_back(OptionSpec::flag("deterministic"));
+  return own;
+}
+
+OptionSpecs with_common_fields(OptionSpecs own, Names families) {
+  own.insert(own.begin(), OptionSpec::word("dtype", {"f32", "f16", "bf16", "f64"}));
+  own.push_back(OptionSpec::flag("backward"));
+  own.push_back(OptionSpec::flag("extras"));
+  own.push_back(OptionSpec::text("relation"));
+  own.push_back(OptionSpec::flag("sample"));
+  families.insert(families.end(), {"bulk", "bulk_offset"});
+  own.push_back(OptionSpec::word("values", std::move(families)));
+  own.push_back(OptionSpec::unsigned64("data"));
+  return own;
+}
+
+void add_gradient_slots(const Case& call, const Names& inputs, std::vector<OutputSlot>& slots) {
+  for (const std::string_view name : inputs) {
+    if (call.has("d_out") && call.has(name)) {
+      slots.push_back({"d_" + std::string(name), call[name].dtype, call[name].shape});
+    }
+  }
+}
+
+}  // namespace kernvet

@@ -1,0 +1,101 @@
+#include <fmt/core.h>
+
+#include "properties/diagnosis/diagnosis.h"
+#include "properties/op/values.h"
+#include "properties/ops/attention/op.h"
+
+namespace kernvet {
+namespace {
+
+constexpr Index kLargestCopy = Index{1} << 26;  // elements that a mistake may allocate
+
+// A window's side cannot be less than 0, so a mask hides the diagonal instead.
+Case without_diagonal(const Case& call, const AttentionProblem& problem) {
+  Case changed = call;
+  const Shape shape = problem.scores_shape();
+  const TensorView given = call["mask"].broadcast_to(shape);
+  const Tensor mask = changed.tensors["mask"] =
+      given ? Tensor::dense_copy(given) : tabulate(DType::boolean, shape, [](Index) { return 1; });
+  for (Index b = 0; b < problem.batch; ++b) {
+    const Sequence s = problem.sequence(b);
+    for (Index i = 0; i < s.queries; ++i) {
+      const Index j =
+          i + (problem.args.options.align == Align::top_left ? 0 : s.used_keys - s.queries);
+      for (Index h = 0; j >= 0 && j < s.used_keys && h < problem.query_heads; ++h) {
+        *problem.by_score(mask).address({b, h, s.first_query + i, j}) = std::byte{0};
+      }
+    }
+  }
+  return changed;
+}
+
+void add_window_mistakes(const Case& call, const AttentionProblem& problem,
+                         std::vector<Mistake>& mistakes) {
+  const AttentionOptions& options = problem.args.options;
+  const Integers window{options.window_left, options.causal ? 0 : options.window_right};
+  for (const int side : {0, 1}) {
+    for (const Index change : {1, -1}) {
+      if (window[side] < 0 || window[side] > Index{1} << 40) continue;
+      const std::string explanation =
+          fmt::format("each row sees one key {} on the {}", change > 0 ? "more" : "fewer",
+                      side == 0 ? "left" : "right");
+      Integers changed = window;
+      changed[side] += change;
+      if (changed[side] >= 0) {
+        mistakes.push_back(with_option(call, "window off by one", explanation, "window", changed));
+        mistakes.back().instead.options.set("causal", false);
+      } else if (problem.scores_shape().elements() <= kLargestCopy) {
+        mistakes.push_back({"window off by one", explanation, without_diagonal(call, problem)});
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Mistake> attention_mistakes(const Case& call) {
+  const AttentionArgs args = attention_args(call);
+  const AttentionProblem problem = validate(args);
+  const bool top_left = args.options.align == Align::top_left;
+  std::vector<Mistake> mistakes{with_option(
+      call, "the other causal alignment",
+      top_left ? "the diagonal is aligned bottom-right, but align is top_left"
+               : "the diagonal is aligned top-left; if that is meant, declare align=top_left",
+      "align", top_left ? "bottom_right" : "top_left")};
+  add_window_mistakes(call, problem, mistakes);
+  const Index repeated_cache = problem.group() * (args.k.elements() + args.v.elements());
+  if (problem.group() > 1 && problem.kv_heads > 1 && repeated_cache <= kLargestCopy) {
+    mistakes.push_back({"head mapping", "query head h reads KV head h % Hkv, not h / (Hq/Hkv)",
+                        with_kv_heads(call, true)});
+  }
+  const auto declaring = [&](const char* name, const char* what, const std::string& convention) {
+    if (call.has_convention(convention) || !call.has("lse")) return;
+    mistakes.push_back(with_option(
+        call, name, fmt::format("{}; if that is meant, declare conventions={}", what, convention),
+        "conventions", call.options.word("conventions") + "+" + convention));
+  };
+  declaring("base-2 lse", "lse is a base-2 logarithm", "lse_base_2");
+  declaring("lse of empty rows", "it is +inf, not -inf", "empty_lse_inf");
+  declaring("lse of empty rows", "it is 0, not -inf", "empty_lse_zero");
+  if (problem.scale != 1)
+    mistakes.push_back(with_option(call, "no scale", "the scores are not scaled", "scale", 1.0));
+  return mistakes;
+}
+
+std::vector<Axis> attention_axes(const Case& call, std::string_view output) {
+  const AttentionArgs args = attention_args(call);
+  const bool of_keys = output == "d_k" || output == "d_v";
+  const Axis batch{"batch"}, head{"head", of_keys ? 1 : validate(args).group()},
+      row{of_keys ? "key" : "query"};
+  std::vector<Axis> axes{batch, head, row};
+  if (output == "d_sinks") return {head};
+  if (output == "d_bias" || output == "keep_out") {
+    axes.push_back({"key"});
+  } else if (output != "lse") {
+    if (args.options.layout != Layout::bhsd) std::swap(axes[1], axes[2]);
+    axes.push_back({"channel"});
+  }
+  return {axes.end() - call[output].rank(), axes.end()};
+}
+
+}  // namespace kernvet

@@ -1,0 +1,40 @@
+#include "properties/ops/common/binding.h"
+
+namespace kernvet {
+
+OptionSpec layout_option() { return OptionSpec::word("layout", {"bhsd", "bshd", "thd"}); }
+
+Layout layout_of(const Options& options) {
+  const std::string& name = options.word("layout");
+  return name == "bhsd" ? Layout::bhsd : name == "bshd" ? Layout::bshd : Layout::thd;
+}
+
+OptionSpec format_option(std::string_view name, std::string_view fallback) {
+  OptionSpec spec = OptionSpec::word(name, {"e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"});
+  spec.fallback = std::string(fallback);
+  return spec;
+}
+
+OptionSpec dtype_option(std::string_view name) {
+  return OptionSpec::word(name, {"auto", "f32", "f16", "bf16", "f64"});
+}
+
+DType dtype_of(const Options& options, std::string_view name, DType automatic) {
+  return dtype_named(options.word(name)).value_or(automatic);
+}
+
+OptionSpec block_option(std::string_view name) { return OptionSpec::pair(name, 0, 0); }
+
+Block block_of(const Options& options, std::string_view name) {
+  return {options.integers(name)[0], options.integers(name)[1]};
+}
+
+OptionSpec signed_option(std::string_view name) {
+  return OptionSpec::integer(name, Index{0}, std::numeric_limits<Index>::min());
+}
+
+std::optional<Index> optional_integer(const Options& options, std::string_view name) {
+  return options.is_set(name) ? std::optional(options.integer(name)) : std::nullopt;
+}
+
+}  // namespace kernvet

@@ -1,0 +1,32 @@
+// Options that several ops share, and how they become typed arguments.
+#pragma once
+
+#include <optional>
+
+#include "properties/op/op.h"
+#include "reference/spec/layout.h"
+#include "reference/spec/scaling.h"
+
+namespace kernvet {
+
+OptionSpec layout_option();
+Layout layout_of(const Options& options);
+
+// Names an FP8 format.
+OptionSpec format_option(std::string_view name, std::string_view fallback = "e4m3");
+// Names an output's type; `auto` leaves it to the op.
+OptionSpec dtype_option(std::string_view name);
+DType dtype_of(const Options& options, std::string_view name, DType automatic = DType::none);
+
+OptionSpec block_option(std::string_view name);
+Block block_of(const Options& options, std::string_view name);
+
+OptionSpec signed_option(std::string_view name);  // an integer; 0 by default
+std::optional<Index> optional_integer(const Options& options, std::string_view name);
+
+// Of lse and rstd.
+inline DType statistics_type(DType operands) {
+  return operands == DType::f64 ? operands : DType::f32;
+}
+
+}  // namespace kernvet

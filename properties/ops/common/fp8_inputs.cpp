@@ -1,0 +1,38 @@
+#include "properties/ops/common/fp8_inputs.h"
+
+#include "properties/ops/common/binding.h"
+#include "reference/numerics/number_format.h"
+
+namespace kernvet {
+
+OptionSpec scales_field() {
+  return OptionSpec::word("scales", {"fit", "spread", "small", "large"});
+}
+
+double code_gain(const Descriptor& descriptor, DType format) {
+  const std::string& scales = descriptor.fields.word("scales");
+  if (scales == "large") return 2 * reference::smallest_step(format);
+  return reference::largest_value(format) * (scales == "small" ? 2 : 0.25);
+}
+
+void add_fp8_matrix(const Descriptor& descriptor, const std::string& name, const Shape& shape,
+                    Case& call) {
+  const DType format = dtype_of(descriptor.options, name + "_format");
+  const double gain = code_gain(descriptor, format);
+  const Distribution distribution = common_family(descriptor.family());
+  const Stream codes(descriptor, name), scales(descriptor, name + "_scale");
+  call.tensors[name] =
+      fill(descriptor, name, format, shape, [&](Index i) { return gain * distribution(codes, i); });
+
+  // As far apart as the output's range allows.
+  const Index reach = descriptor.fields.word("scales") != "spread" ? 0
+                      : descriptor.dtype() == DType::f16           ? 4
+                                                                   : 20;
+  const Block block = block_of(descriptor.options, name + "_block");
+  call.tensors[name + "_scale"] = tabulate(
+      DType::f32, block.scale_shape(shape.without(-1).elements(), shape[-1]), [&](Index i) {
+        return (0.5 + scales.uniform(i)) / gain * two_to(scales.below(~i, 2 * reach + 1) - reach);
+      });
+}
+
+}  // namespace kernvet

@@ -1,0 +1,20 @@
+// FP8 operands for descriptors: codes, and the scales that come with them.
+#pragma once
+
+#include "properties/ops/common/common_inputs.h"
+#include "reference/spec/scaling.h"
+
+namespace kernvet {
+
+// The field `scales`: `fit` suits the values; `spread` also sets the scales many powers of two
+// apart; with `small` the codes saturate, and with `large` they are subnormal.
+OptionSpec scales_field();
+
+// What values of about 1 are multiplied by to give codes.
+double code_gain(const Descriptor& descriptor, DType format);
+
+// Adds `name` and its `_scale`, by the options `name`_format and `name`_block.
+void add_fp8_matrix(const Descriptor& descriptor, const std::string& name, const Shape& shape,
+                    Case& call);
+
+}  // namespace kernvet

@@ -1,0 +1,152 @@
+#include "properties/ops/quantize/op.h"
+
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "properties/op/sampling.h"
+#include "properties/ops/common/binding.h"
+#include "properties/ops/common/fp8_inputs.h"
+#include "reference/numerics/number_format.h"
+#include "reference/ops/quantize.h"
+
+namespace kernvet {
+namespace ops::quantize {
+namespace {
+
+std::vector<OutputSlot> plan(const Case& call) {
+  const QuantizeArgs args = quantize_args(call);
+  const QuantizeProblem problem = validate(args);
+  return {{.name = "scale", .dtype = DType::f32, .shape = problem.scale_shape, .exact = true},
+          {.name = "codes", .dtype = args.options.format, .shape = args.x.shape, .exact = true}};
+}
+
+std::vector<reference::Sheet> sheets_of(const Case& call, reference::Precision precision) {
+  const bool inverse = call.has_convention("inverse_scale");
+  precision.fp8_by_reciprocal = precision.fp8_by_reciprocal || inverse;
+  std::vector<reference::Sheet> sheets = reference::quantize_sheets(quantize_args(call), precision);
+  for (reference::Sheet& sheet : sheets) {
+    if (!inverse || !sheet.outputs.contains("scale")) continue;
+    sheet.expect = [plain = sheet.expect](const reference::Indices& rows,
+                                          const reference::Indices& columns) {
+      reference::Expectations expectations = plain(rows, columns);
+      const reference::Expected& scale = expectations["scale"];
+      for (Index i = 0; i < scale.value.elements(); ++i) {
+        double& value = scale.value.as<double>()[i];
+        scale.drift.as<double>()[i] /= value * value;
+        value = 1 / value;
+      }
+      return expectations;
+    };
+  }
+  return sheets;
+}
+
+// Every code, the tie above it, and that tie's two neighbours in x's own type.
+double code_or_tie(const Descriptor& d, DType format, Index i) {
+  const double code = reference::decode(format, i / 4 % 256);
+  if (!std::isfinite(code)) return 0;
+  const double tie = code + std::copysign(reference::spacing_at(format, code) / 2, code);
+  const double step = reference::spacing_at(d.dtype(), tie);
+  return std::array{code, tie, tie - step, tie + step}[i % 4];
+}
+
+// `ties` meets its ties when the scale is a power of two. `blocks`: each block has a magnitude of
+// its own, down to tiny and zero. `specials`: a few NaN, Inf and -0.
+Tensor draw_x(const Descriptor& d, DType format, const Shape& shape) {
+  const Stream values(d, "x"), blocks(d, "blocks");
+  const Distribution distribution = common_family(d.family());
+  const Block block = block_of(d.options, "block").resolved(shape[0], shape[1]);
+  const Index reach = d.dtype() == DType::f16 ? 12 : 40;
+  const bool ties = d.family() == "ties", by_block = d.family() == "blocks",
+             specials = d.family() == "specials";
+  return fill(d, "x", d.dtype(), shape, [&](Index i) {
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    if (ties) return code_or_tie(d, format, values.below(0, 1024) + 37 * i);
+    if (specials && values.chance(~i, 0.05))
+      return std::array{std::nan(""), kInfinity, -kInfinity, -0.0}[i % 4];
+    if (!by_block) return distribution(values, i);
+    const Index which = i / shape[1] / block.rows * shape[1] + i % shape[1] / block.columns;
+    const Index kind = blocks.below(~which, 8);
+    const Index exponent =
+        kind == 1 ? (reach == 12 ? -22 : -122) : blocks.below(which, 2 * reach + 1) - reach;
+    return kind == 0 ? 0 : values.normal(i) * two_to(exponent);
+  });
+}
+
+void generate_inputs(const Descriptor& d, Case& call) {
+  const DType format = dtype_of(d.options, "format");
+  const Shape shape{d.size("R"), d.size("C")};
+  call.tensors["x"] = draw_x(d, format, shape);
+  const Stream stream(d, "scale");
+  const Index reach = d.fields.word("scales") == "spread" ? 20 : 0;
+  const auto scale = [&](Index i) {
+    if (d.family() == "ties") return 1.0;
+    return (0.5 + stream.uniform(i)) / code_gain(d, format) *
+           two_to(stream.below(~i, 2 * reach + 1) - reach);
+  };
+  if (d.fields.flag("given_scale")) {
+    call.tensors["given_scale"] =
+        tabulate(DType::f32, block_of(d.options, "block").scale_shape(shape[0], shape[1]), scale);
+  }
+  if (d.size("history") > 0) {
+    call.tensors["amax_history"] = tabulate(DType::f32, {d.size("history")}, [&](Index i) {
+      return scale(i) * reference::largest_value(format);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace ops::quantize
+
+QuantizeArgs quantize_args(const Case& call) {
+  const Options& options = call.options;
+  const std::string& rule = options.word("scale_rule");
+  return {.x = call["x"],
+          .given_scale = call["given_scale"],
+          .amax_history = call["amax_history"],
+          .codes = call["codes"],
+          .scale = call["scale"],
+          .options = {.format = dtype_of(options, "format"),
+                      .block = block_of(options, "block"),
+                      .saturate = options.is_set("saturate") ? options.flag("saturate")
+                                                             : !call.has_convention("no_saturate"),
+                      .scale_rule = rule == "amax"   ? ScaleRule::amax
+                                    : rule == "pow2" ? ScaleRule::pow2
+                                                     : ScaleRule::e8m0,
+                      .margin = options.integer("margin")}};
+}
+
+const Op& quantize_op() {
+  using namespace ops::quantize;
+  static const Op op{
+      .name = "quantize",
+      .inputs = {"x", "given_scale", "amax_history"},
+      .outputs = {"scale", "codes"},
+      .operands = {"x"},
+      .formats = {{"codes", "format"}},
+      .options = with_kernel_options(
+          {format_option("format"), block_option("block"), OptionSpec::flag("saturate", true),
+           OptionSpec::word("scale_rule", {"amax", "pow2", "e8m0"}), signed_option("margin")}),
+      .fields =
+          with_common_fields({count_field("R"), width_field("C"), OptionSpec::flag("given_scale"),
+                              OptionSpec::integer("history", Index{0}, 0), scales_field()},
+                             with_common_families({"ties", "blocks", "specials"})),
+      .plan = plan,
+      .reference =
+          [](const Case& call, const reference::Precision& precision) {
+            return reference::assembled(sheets_of(call, precision));
+          },
+      .generate = generate_inputs,
+      .switches = {{"given_scale", "given_scale"}, {"amax_history", "history"}},
+      .resolve =
+          [](Case& call) { call.options.set("saturate", quantize_args(call).options.saturate); },
+      .pieces =
+          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
+             const reference::PieceVisitor& visit) {
+            visit_sheets(sheets_of(call, precision), call, sampling, visit);
+          }};
+  return op;
+}
+
+}  // namespace kernvet

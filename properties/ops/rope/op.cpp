@@ -1,0 +1,128 @@
+#include "properties/ops/rope/op.h"
+
+#include <algorithm>
+
+#include "properties/diagnosis/diagnosis.h"
+#include "properties/op/sampling.h"
+#include "properties/ops/common/binding.h"
+#include "properties/ops/common/common_inputs.h"
+#include "reference/ops/rope.h"
+
+namespace kernvet {
+namespace ops::rope {
+namespace {
+
+std::vector<OutputSlot> plan(const Case& call) {
+  const RopeArgs args = rope_args(call);
+  validate(args);
+  std::vector<OutputSlot> slots{{"out", args.x.dtype, args.x.shape}};
+  add_gradient_slots(call, {"x"}, slots);
+  return slots;
+}
+
+void generate_inputs(const Descriptor& d, Case& call) {
+  const Layout layout = layout_of(d.options);
+  const bool packed = layout == Layout::thd;
+  const Index batch = d.size("B"), length = d.size("S"), tokens = packed ? batch * length : length;
+  const Shape shape = shape_in(layout, batch, d.size("H"), tokens, d.size("D"));
+  call.tensors["x"] = draw_tensor(d, "x", d.dtype(), shape, common_family(d.family()));
+  add_d_out(d, shape, call);
+
+  // Each sequence starts somewhere below `positions`, and counts up from there.
+  const Index reach = d.size("positions");
+  if (reach > 0) {
+    const Stream starts(d, "positions");
+    call.tensors["positions"] = tabulate(
+        DType::i64, packed ? Shape{tokens} : Shape{batch, length},
+        [&](Index i) { return static_cast<double>(starts.below(i / length, reach) + i % length); });
+  }
+  if (!d.fields.is_default("tables")) {
+    const Index rows = std::max<Index>(d.options.integer("pos_offset"), 0) +
+                       (reach > 0 ? reach - 1 + length : tokens);
+    const Index rotary =
+        d.options.is_set("rotary_dim") ? d.options.integer("rotary_dim") : d.size("D");
+    add_rope_tables(d, d.fields.word("tables") == "f32" ? DType::f32 : d.dtype(),
+                    {rows, rotary / 2}, "", call);
+  }
+}
+
+std::vector<Mistake> mistakes(const Case& call) {
+  const bool interleaved = call.options.flag("interleaved");
+  const Index offset = call.options.integer("pos_offset");
+  return {with_option(
+              call, "RoPE pairing",
+              interleaved
+                  ? "channel i is paired with i + R/2, but interleaved is set"
+                  : "neighbouring channels are paired; if that is meant, declare interleaved=true",
+              "interleaved", !interleaved),
+          with_option(call, "positions off by one", "every position is one too high", "pos_offset",
+                      offset + 1),
+          with_option(call, "positions off by one", "every position is one too low", "pos_offset",
+                      offset - 1)};
+}
+
+std::vector<Axis> axes(const Case& call, std::string_view /*output*/) {
+  const Layout layout = layout_of(call.options);
+  if (layout == Layout::thd) return {{"token"}, {"head"}, {"channel"}};
+  if (layout == Layout::bshd) return {{"batch"}, {"token"}, {"head"}, {"channel"}};
+  return {{"batch"}, {"head"}, {"token"}, {"channel"}};
+}
+
+}  // namespace
+}  // namespace ops::rope
+
+RopeArgs rope_args(const Case& call) {
+  const Options& options = call.options;
+  return {.x = call["x"],
+          .cos = call["cos"],
+          .sin = call["sin"],
+          .positions = call["positions"],
+          .d_out = call["d_out"],
+          .out = call["out"],
+          .d_x = call["d_x"],
+          .options = {.layout = layout_of(options),
+                      .pos_offset = options.integer("pos_offset"),
+                      .interleaved = options.flag("interleaved"),
+                      .theta = options.real("theta"),
+                      .rotary_dim = optional_integer(options, "rotary_dim")}};
+}
+
+const Op& rope_op() {
+  using namespace ops::rope;
+  static const Op op{
+      .name = "rope",
+      .inputs = {"x", "cos", "sin", "positions", "d_out"},
+      .outputs = {"out", "d_x"},
+      .operands = {"x"},
+      .options = with_kernel_options(
+          {layout_option(), signed_option("pos_offset"), OptionSpec::flag("interleaved"),
+           OptionSpec::real("theta", 10000.0), OptionSpec::integer("rotary_dim", {}, 1)}),
+      .fields = with_common_fields(
+          {count_field("B"), width_field("H"), count_field("S"),
+           OptionSpec::integer("D", Index{2}, 1), OptionSpec::integer("positions", Index{0}, 0),
+           OptionSpec::word("tables", {"none", "f32", "dtype"})},
+          with_common_families({})),
+      .plan = plan,
+      .reference =
+          [](const Case& call, const reference::Precision& precision) {
+            return reference::rope(rope_args(call), precision);
+          },
+      .generate = generate_inputs,
+      .switches = {{"cos", "tables"}, {"positions", "positions"}},
+      .resolve =
+          [](Case& call) {
+            const RopeArgs args = rope_args(call);
+            call.options.set("rotary_dim", 2 * validate(args).pairs);
+          },
+      .mistakes = mistakes,
+      .axes = axes,
+      .unread_by_backward = {"x"},
+      .pieces =
+          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
+             const reference::PieceVisitor& visit) {
+            visit_sheets(reference::rope_sheets(rope_args(call), precision), call, sampling, visit);
+          }};
+  return op;
+}
+
+}  // namespace kernvet

@@ -1,0 +1,86 @@
+#include "properties/ops/scaled_matmul/op.h"
+
+#include "properties/op/sampling.h"
+#include "properties/ops/common/binding.h"
+#include "properties/ops/common/fp8_inputs.h"
+#include "properties/ops/common/product_terms.h"
+#include "reference/ops/scaled_matmul.h"
+
+namespace kernvet {
+namespace ops::scaled_matmul {
+namespace {
+
+std::vector<OutputSlot> plan(const Case& call) {
+  return {{"out", dtype_of(call.options, "out_dtype", DType::f32),
+           validate(scaled_matmul_args(call)).out_shape}};
+}
+
+void generate_inputs(const Descriptor& d, Case& call) {
+  add_fp8_matrix(d, "a", {d.size("M"), d.size("K")}, call);
+  add_fp8_matrix(d, "b", {d.size("N"), d.size("K")}, call);
+  set_out_dtype(d, call);
+}
+
+std::vector<reference::Terms> terms(const Case& call, std::string_view /*output*/,
+                                    const std::vector<Shape>& positions) {
+  const ScaledMatmulArgs args = scaled_matmul_args(call);
+  const ScaledMatmulProblem problem = validate(args);
+  std::vector<reference::Terms> all = product_terms(
+      Factor(args.a, problem.a), Factor(args.b, problem.b), problem.out_shape, positions);
+  for (std::size_t n = 0; n < all.size() && args.options.alpha != 0; ++n) {
+    for (double& term : all[n].values) term *= args.options.alpha;
+    // Before alpha, and before the scales too.
+    const double scales = read_real(problem.a.scale, {positions[n][0] / problem.a.block.rows, 0}) *
+                          read_real(problem.b.scale, {positions[n][1] / problem.b.block.rows, 0});
+    all[n].factors = {{1}, {1 / args.options.alpha}, {1 / (args.options.alpha * scales)}};
+  }
+  return all;
+}
+
+}  // namespace
+}  // namespace ops::scaled_matmul
+
+ScaledMatmulArgs scaled_matmul_args(const Case& call) {
+  const Options& options = call.options;
+  return {.a = call["a"],
+          .b = call["b"],
+          .a_scale = call["a_scale"],
+          .b_scale = call["b_scale"],
+          .out = call["out"],
+          .options = {block_of(options, "a_block"), block_of(options, "b_block"),
+                      options.real("alpha")}};
+}
+
+const Op& scaled_matmul_op() {
+  using namespace ops::scaled_matmul;
+  static const Op op{
+      .name = "scaled_matmul",
+      .inputs = {"a", "b", "a_scale", "b_scale"},
+      .outputs = {"out"},
+      .operands = {"a", "b"},
+      .formats = {{"a", "a_format"}, {"b", "b_format"}},
+      .options = with_kernel_options({format_option("a_format"), format_option("b_format"),
+                                      block_option("a_block"), block_option("b_block"),
+                                      OptionSpec::real("alpha", 1.0), dtype_option("out_dtype")}),
+      .fields =
+          with_common_fields({count_field("M"), width_field("K"), width_field("N"), scales_field()},
+                             with_common_families({})),
+      .plan = plan,
+      .reference =
+          [](const Case& call, const reference::Precision& precision) {
+            return reference::scaled_matmul(scaled_matmul_args(call), precision);
+          },
+      .generate = generate_inputs,
+      .terms = terms,
+      .flops = [](const Case& call,
+                  bool) { return 2.0 * call["a"].elements() * call["b"].shape[0]; },
+      .pieces =
+          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
+             const reference::PieceVisitor& visit) {
+            visit_sheets(reference::scaled_matmul_sheets(scaled_matmul_args(call), precision), call,
+                         sampling, visit);
+          }};
+  return op;
+}
+
+}  // namespace kernvet

@@ -1,0 +1,222 @@
+#include "properties/registry/case_file.h"
+
+#include "fixtures/io/safetensors.h"
+#include "properties/op/tensor_names.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet {
+namespace {
+
+constexpr std::string_view kFormatVersion = "1";
+constexpr std::string_view kAllowancePrefix = "allowance_";
+
+std::string take(io::TensorFile& file, const std::string& key) {
+  const auto node = file.metadata.extract(key);
+  return node ? node.mapped() : "";
+}
+
+const Op& choose_op(const std::string& stored, const std::string& given) {
+  if (stored.empty() && given.empty()) {
+    reject(
+        "the file's metadata names no op; give one with --op, and options with --option KEY=JSON");
+  }
+  if (!stored.empty() && !given.empty() && stored != given) {
+    reject("--op is {}, but the file holds a case of {}", in_quotes(given), in_quotes(stored));
+  }
+  return op_named(stored.empty() ? given : stored);
+}
+
+// An allowance, which is neither read nor kept.
+bool is_derived(const Op& op, std::string_view spelling) {
+  return spelling.starts_with(kAllowancePrefix) &&
+         contains(op.outputs, spelling.substr(kAllowancePrefix.size()));
+}
+
+std::string ignoring(const Op& op, std::string_view spelling) {
+  return fmt::format("unknown tensor {} is ignored; the nearest name is '{}'", in_quotes(spelling),
+                     nearest_name(spelling, tensor_names(op)));
+}
+
+void set_foreign_tensors_aside(const io::TensorFile& file, CaseFile& result) {
+  const Op& op = *result.contents.op;
+  for (const auto& [spelling, tensor] : file.foreign) {
+    if (!canonical_name(op, spelling, DType::none).empty())
+      reject("{} needs tensor {}, but {}", op.name, in_quotes(spelling), tensor.problem);
+    if (is_derived(op, spelling)) continue;
+    result.others.foreign[spelling] = tensor;
+    result.warnings.push_back(ignoring(op, spelling) + "; " + tensor.problem);
+  }
+}
+
+Tensor flags_of(const Tensor& integers) {
+  const Tensor dense = integers.is_dense() ? integers : Tensor::dense_copy(integers);
+  Tensor flags = Tensor::zeros(DType::boolean, dense.shape);
+  for (Index i = 0, count = dense.elements(); i < count; ++i)
+    flags.as<bool>()[i] = read_integer(dense, i) != 0;
+  return flags;
+}
+
+// Returns the names of those that are raw bytes.
+std::set<std::string> adopt_tensors(const io::TensorFile& file, CaseFile& result) {
+  const Op& op = *result.contents.op;
+  std::set<std::string> untyped;
+  std::map<std::string, std::string> spellings;
+  for (const auto& [spelling, tensor] : file.tensors) {
+    const std::string name = canonical_name(op, spelling, tensor.dtype);
+    if (name.empty() && !is_derived(op, spelling)) {
+      result.others.tensors[spelling] = tensor;
+      result.warnings.push_back(ignoring(op, spelling));
+    }
+    if (name.empty()) continue;
+    if (!spellings.emplace(name, spelling).second) {
+      reject("tensors {} and {} both stand for {}", in_quotes(spellings[name]), in_quotes(spelling),
+             name);
+    }
+    if (file.untyped.contains(spelling)) untyped.insert(name);
+    result.contents.tensors[name] = tensor;
+    if (contains({"mask", "keep"}, name) && is_integer(tensor.dtype) && tensor.dtype != DType::u8) {
+      result.contents.tensors[name] = flags_of(tensor);
+    }
+  }
+  return untyped;
+}
+
+bool holds_floats(std::string_view name) {
+  return !contains({"mask", "keep", "keep_out", "positions"}, name) &&
+         name.find("seqlens") == std::string_view::npos;
+}
+
+void declare_types(const std::vector<std::string>& declarations, std::set<std::string> untyped,
+                   Case& call) {
+  for (const std::string_view declaration : declarations) {
+    const std::size_t equals = declaration.find('=');
+    const bool named = equals != std::string_view::npos;
+    const std::string_view type = declaration.substr(named ? equals + 1 : 0);
+    const Names known{"bf16", "f16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"};
+    if (!contains(known, type)) reject_unknown("--dtype", type, known);
+    const DType dtype = dtype_named(type).value();
+    const std::string only =
+        named ? canonical_name(*call.op, declaration.substr(0, equals), dtype) : "";
+    if (named && !call.has(only))
+      reject("--dtype names {}, which is not among the tensors",
+             in_quotes(declaration.substr(0, equals)));
+    for (auto& [name, tensor] : call.tensors) {
+      const bool fits =
+          is_integer(tensor.dtype) && size_of(tensor.dtype) == size_of(dtype) && holds_floats(name);
+      if (name == only && !fits && tensor.dtype != dtype) {
+        reject("--dtype says {} holds the bits of {}, but it is stored as {}", name, type,
+               name_of(tensor.dtype));
+      }
+      if (!fits || (named && name != only)) continue;
+      tensor.dtype = dtype;
+      untyped.erase(name);
+    }
+  }
+  for (const auto& [name, tensor] : call.tensors) {
+    const auto format = call.op->formats.find(name);
+    const bool codes = tensor.dtype == DType::u8 && format != call.op->formats.end();
+    if (codes && (!untyped.contains(name) || call.options.is_set(format->second))) continue;
+    if (is_integer(tensor.dtype) && size_of(tensor.dtype) <= 2 && holds_floats(name)) {
+      reject(
+          "{0} is stored as {1}; if those are the bits of a float, say which with --dtype {0}={2}, "
+          "or --dtype {2} for all such",
+          name, untyped.contains(name) ? "raw bytes" : name_of(tensor.dtype),
+          size_of(tensor.dtype) == 2 ? "bf16" : "e4m3");
+    }
+  }
+}
+
+io::TensorFile read_file(const std::filesystem::path& path, const std::string& array_name) {
+  try {
+    return io::read_tensors(path, array_name);
+  } catch (const InvalidInput& error) {
+    reject("{}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace
+
+void apply_option(Options& options, std::string_view assignment) {
+  const std::size_t equals = assignment.find('=');
+  if (equals == std::string_view::npos) {
+    reject("--option is {}, expected KEY=JSON, such as causal=true", in_quotes(assignment));
+  }
+  options.set_text(assignment.substr(0, equals), assignment.substr(equals + 1));
+}
+
+CaseFile to_case(io::TensorFile file, const CaseOverrides& overrides) {
+  const bool versioned = file.metadata.contains("kernvet");
+  const std::string version = take(file, "kernvet");
+  if (versioned && version != kFormatVersion) {
+    reject("the file has format version {}, and this kernvet reads version {}", in_quotes(version),
+           kFormatVersion);
+  }
+  const Op& op = choose_op(take(file, "op"), overrides.op);
+  CaseFile result{Case(op)};
+  if (const std::string options = take(file, "options"); !options.empty()) {
+    result.contents.options.merge_json(options);
+  }
+  for (const std::string& option : overrides.options) apply_option(result.contents.options, option);
+
+  result.others.metadata = std::move(file.metadata);
+  set_foreign_tensors_aside(file, result);
+  const std::set<std::string> untyped = adopt_tensors(file, result);
+  declare_types(overrides.dtypes, untyped, result.contents);
+  try {
+    op.plan(result.contents);
+  } catch (const InvalidInput& error) {
+    std::string message = error.what();
+    for (const std::string& warning : result.warnings) message += "\n  " + warning;
+    throw InvalidInput(message);
+  }
+  return result;
+}
+
+CaseFile read_case(const std::filesystem::path& path, const CaseOverrides& overrides) {
+  io::TensorFile file = read_file(path, path.stem().string());
+  try {
+    return to_case(std::move(file), overrides);
+  } catch (const InvalidInput& error) {
+    reject("{}: {}", path.string(), error.what());
+  }
+}
+
+CaseFile read_loose_case(const std::vector<std::string>& arguments,
+                         const CaseOverrides& overrides) {
+  io::TensorFile all;
+  for (const std::string& argument : arguments) {
+    const std::size_t equals = argument.find('=');
+    std::error_code ignored;
+    const bool named = equals != std::string::npos && !std::filesystem::exists(argument, ignored);
+    const std::filesystem::path path = named ? argument.substr(equals + 1) : argument;
+    io::TensorFile file =
+        read_file(path, named ? argument.substr(0, equals) : path.stem().string());
+    if (named && !file.has(argument.substr(0, equals))) {
+      reject("{}: only a .npy file can be given a name; give an archive by its path alone",
+             path.string());
+    }
+    all.metadata.merge(file.metadata);
+    all.untyped.merge(file.untyped);
+    all.foreign.merge(file.foreign);
+    all.tensors.merge(file.tensors);
+    if (!file.tensors.empty())
+      reject("{}: tensor {} is given twice", path.string(), in_quotes(file.tensors.begin()->first));
+  }
+  return to_case(std::move(all), overrides);
+}
+
+void write_case(const std::filesystem::path& path, const Case& contents, io::TensorFile others) {
+  others.metadata["kernvet"] = kFormatVersion;
+  others.metadata["op"] = contents.op->name;
+  Options options = contents.options;
+  for (const auto& [tensor, format] : contents.op->formats) {
+    const DType dtype = contents[tensor].dtype;  // FNUZ is stored as U8
+    if (dtype == DType::e4m3fnuz || dtype == DType::e5m2fnuz)
+      options.set(format, std::string(name_of(dtype)));
+  }
+  others.metadata["options"] = options.to_json();
+  for (const auto& [name, tensor] : contents.tensors) others.tensors[name] = tensor;
+  io::write_safetensors(path, others);
+}
+
+}  // namespace kernvet

@@ -1,0 +1,186 @@
+#include "properties/registry/model.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "fixtures/io/json.h"
+#include "properties/registry/model_sizes.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet {
+namespace {
+
+// The layer's reference holds some dozens of float64 copies of its weights.
+constexpr double kMostLayerWeights = 2e7;
+
+using ByName = std::map<std::string, ModelValue>;
+
+Names names_known_to(const Op& op) {
+  Names names = Options(op.fields).names();
+  for (const std::string_view name : Options(op.options).names()) names.push_back(name);
+  return names;
+}
+
+Model::Settings parse_options(const std::vector<std::string>& assignments) {
+  Names known;
+  for (const Op* op : all_ops()) {
+    for (const std::string_view name : names_known_to(*op)) {
+      if (!contains(known, name)) known.push_back(name);
+    }
+  }
+  Model::Settings options;
+  for (const std::string& assignment : assignments) {
+    const std::size_t equals = assignment.find('=');
+    if (equals == std::string::npos)
+      reject("--option is {}, expected KEY=VALUE, such as F=11008", in_quotes(assignment));
+    const std::string name = assignment.substr(0, equals);
+    if (!contains(known, name)) reject_unknown("size or option", name, known);
+    options[name].push_back(assignment.substr(equals + 1));
+  }
+  return options;
+}
+
+// Those that are plain numbers. Other sizes can be derived from these.
+ByName sizes_among(const Model::Settings& options) {
+  ByName sizes;
+  for (const auto& [name, texts] : options) {
+    for (const std::string& text : texts) {
+      const nlohmann::json size = nlohmann::json::parse(text, nullptr, false);
+      if (size.is_number_unsigned() && size > 0)
+        sizes[name].add({{size.get<double>()}, "--option"});
+    }
+  }
+  return sizes;
+}
+
+std::vector<std::string> texts_of(const ModelValue& value) {
+  std::vector<std::string> texts;
+  texts.reserve(value.values.size());
+  for (const double number : value.values) texts.push_back(fmt::format("{}", number));
+  return texts;
+}
+
+std::vector<std::string> account_of(const ModelSizes& sizes) {
+  std::vector<std::string> lines;
+  const auto tell = [&](std::string_view name, const ModelValue& value,
+                        std::string_view or_else = "") {
+    lines.push_back(value
+                        ? fmt::format("model: {}={} from {}", name, fmt::join(texts_of(value), ","),
+                                      value.source)
+                        : fmt::format("model: {} is not found{}: {}", name, or_else, value.source));
+  };
+  tell("E", sizes.hidden);
+  tell("Hq", sizes.heads);
+  tell("Hkv", sizes.kv_heads);
+  tell("D", sizes.head);
+  tell("Dv", sizes.value_head);
+  tell("F", sizes.mlp_width);
+  if (sizes.rope_head) tell("rope's D", sizes.rope_head);
+  if (sizes.rotary_dim) tell("rotary_dim", sizes.rotary_dim);
+  tell("eps", sizes.eps, ", so it is not pinned");
+  tell("theta", sizes.theta, ", so it is not pinned");
+  for (const std::string& note : sizes.ignored) lines.push_back("model: " + note);
+  return lines;
+}
+
+// By op. A size that is not known is there with no value.
+std::map<std::string, ByName> settings_of(const ModelSizes& sizes) {
+  ModelValue kv_width, pairs;
+  if (sizes.kv_heads && sizes.head)
+    kv_width.values = {sizes.kv_heads.values[0] * sizes.head.values[0]};
+  for (const double channels : sizes.rotary_dim.values)
+    pairs.values.push_back(std::floor(channels / 2));
+  std::map<std::string, ByName> ops{
+      {"attention",
+       {{"Hq", sizes.heads}, {"Hkv", sizes.kv_heads}, {"D", sizes.head}, {"Dv", sizes.value_head}}},
+      {"rmsnorm", {{"E", sizes.hidden}}},
+      {"rope", {{"H", sizes.heads}, {"D", sizes.rope_head ? sizes.rope_head : sizes.head}}},
+      {"swiglu", {{"F", sizes.mlp_width}}},
+      {"linear", {{"K", sizes.hidden}, {"N", kv_width}}},
+      {"quantize", {{"C", sizes.hidden}}},
+      {"scaled_matmul", {{"K", sizes.hidden}, {"N", kv_width}}},
+      {"layer",
+       {{"E", sizes.hidden},
+        {"D", sizes.head},
+        {"F", sizes.mlp_width},
+        {"num_heads", sizes.heads},
+        {"num_kv_heads", sizes.kv_heads}}}};
+  if (sizes.eps) ops["rmsnorm"]["eps"] = ops["layer"]["eps"] = sizes.eps;
+  if (sizes.theta) ops["rope"]["theta"] = sizes.theta;
+  if (sizes.rotary_dim) {
+    ops["rope"]["rotary_dim"] = sizes.rotary_dim;
+    ops["layer"]["pairs"] = pairs;
+  }
+  return ops;
+}
+
+double layer_weights(const ModelSizes& sizes) {
+  const auto largest = [](const ModelValue& size) {
+    return size ? std::ranges::max(size.values) : 0;
+  };
+  return largest(sizes.hidden) *
+         (2 * (largest(sizes.heads) + largest(sizes.kv_heads)) * largest(sizes.head) +
+          3 * largest(sizes.mlp_width));
+}
+
+ModelSizes read_sizes(const std::filesystem::path& path, const ByName& given) {
+  std::error_code ignored;
+  const std::filesystem::path file = is_directory(path, ignored) ? path / "config.json" : path;
+  try {
+    return sizes_in(ModelConfig(io::read_python_json(file)), given);
+  } catch (const InvalidInput& error) {
+    reject("--model {}: {}", file.string(), error.what());
+  }
+}
+
+}  // namespace
+
+Model Model::read(const std::filesystem::path& path, const std::vector<std::string>& options) {
+  if (path.empty()) return {};
+  const Settings pinned = parse_options(options);
+  const ModelSizes sizes = read_sizes(path, sizes_among(pinned));
+  Model model{.account = account_of(sizes)};
+  for (const auto& [name, values] : pinned)
+    model.account.push_back(
+        fmt::format("model: --option pins {}={}", name, fmt::join(values, ",")));
+  for (const auto& [op, values] : settings_of(sizes)) {
+    Settings& own = model.settings[op];
+    for (const auto& [name, texts] : pinned) {
+      if (contains(names_known_to(op_named(op)), name)) own[name] = texts;
+    }
+    Names missing;
+    for (const auto& [name, value] : values) {
+      if (value) own.try_emplace(name, texts_of(value));
+      if (!own.contains(name)) missing.push_back(name);
+    }
+    if (!missing.empty()) {
+      model.incomplete[op] =
+          fmt::format("the model's config does not give {}; supply --option {}=N", join(missing),
+                      join(missing, "=N --option "));
+    }
+  }
+  if (const double weights = layer_weights(sizes); weights > kMostLayerWeights) {
+    model.too_large["layer"] = fmt::format(
+        "its {:.0f} million weights need many gigabytes in float64; name it to run it anyway",
+        weights / 1e6);
+  }
+  return model;
+}
+
+std::vector<Descriptor> Model::sized(const Descriptor& descriptor) const {
+  std::vector<Descriptor> all{descriptor};
+  const auto own = settings.find(descriptor.op->name);
+  if (own == settings.end()) return all;
+  for (const auto& [name, values] : own->second) {
+    std::vector<Descriptor> longer;
+    for (const Descriptor& each : all) {
+      for (const std::string& value : values) longer.emplace_back(each).set_text(name, value);
+    }
+    all = std::move(longer);
+  }
+  return all;
+}
+
+}  // namespace kernvet

@@ -1,0 +1,119 @@
+#include "properties/worker/backend.h"
+
+#include <algorithm>
+
+#include "properties/op/descriptor.h"
+#include "reference/spec/checks.h"
+#include "support/clock.h"
+
+namespace kernvet {
+namespace {
+
+void check_declaration(const Op& op, const Support& support) {
+  Names takeable = Options(op.options).names();
+  takeable.insert(takeable.end(), op.inputs.begin(), op.inputs.end());
+  for (const std::string& name : support.accepts.value_or(std::vector<std::string>())) {
+    if (!contains(takeable, name)) reject_unknown("input or option", name, takeable);
+  }
+  for (const std::string& name : support.outputs) {
+    if (!contains(op.outputs, name)) reject_unknown("output", name, op.outputs);
+  }
+  const Names types{"f32", "f16", "bf16", "f64", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"};
+  for (const std::string& name : support.dtypes) {
+    if (!contains(types, name)) reject_unknown("dtype", name, types);
+  }
+  for (const auto& [name, choices] : support.fixed) {
+    for (const std::string& choice : choices) Descriptor(op).set_text(name, choice);
+  }
+}
+
+}  // namespace
+
+double time_calls(Index count, const std::function<void()>& call,
+                  const std::function<void()>& wait) {
+  if (wait) wait();
+  const Clock::time_point start = Clock::now();
+  for (Index i = 0; i < count; ++i) call();
+  if (wait) wait();
+  return Seconds(Clock::now() - start).count();
+}
+
+bool is_told_otherwise(std::string_view option) {
+  return option.ends_with("_format") ||
+         contains({"precision", "conventions", "deterministic", "sample_rows", "out_dtype", "seed"},
+                  option);
+}
+
+bool Support::takes(std::string_view name) const {
+  return !accepts || std::ranges::count(*accepts, name) > 0;
+}
+
+std::optional<std::string> Support::objection(const Case& inputs) const {
+  for (const auto& [name, tensor] : inputs.tensors) {
+    if (!takes(name)) return "it does not take " + name;
+  }
+  for (const std::string_view name : inputs.options.names()) {
+    const auto choices = fixed.find(name);
+    const auto is_chosen = [&](const std::string& text) {
+      Options chosen = inputs.options;
+      chosen.set_text(name, text);
+      return chosen.value(name) == inputs.options.value(name) ||
+             (!inputs.options.is_set(name) &&
+              chosen.value(name) == with_defaults_resolved(inputs).options.value(name));
+    };
+    const bool allowed = choices != fixed.end() ? std::ranges::any_of(choices->second, is_chosen)
+                                                : takes(name) || is_told_otherwise(name) ||
+                                                      inputs.options.is_default(name);
+    if (!allowed) return fmt::format("it does not take {}={}", name, inputs.options.text(name));
+  }
+  const auto is_given = [&](const std::string& name) {
+    return inputs.has(name) || (inputs.options.knows(name) && !inputs.options.is_default(name));
+  };
+  if (std::ranges::count_if(exclusive, is_given) > 1)
+    return "it takes only one of " + join({exclusive.begin(), exclusive.end()});
+  const DType first = inputs[inputs.op->operands[0]].dtype;
+  const bool lists_its_kind = std::ranges::any_of(dtypes, [&](const std::string& name) {
+    return is_fp8(dtype_named(name).value()) == is_fp8(first);
+  });
+  const bool all_fp8 = inputs.op->formats.contains("codes") || is_fp8(first);
+  if (!dtypes.empty() && (lists_its_kind || !all_fp8) &&
+      std::ranges::count(dtypes, name_of(first)) == 0) {
+    return fmt::format("it does not take {}", name_of(first));
+  }
+  return std::nullopt;
+}
+
+const Support& BackendInfo::support_for(const Op& op) const {
+  static const Support everything;
+  const auto found = support.find(op.name);
+  return found == support.end() ? everything : found->second;
+}
+
+void Backend::add(std::string_view op, Kernel kernel, const Support& support) {
+  check_declaration(op_named(op), support);
+  Options(op_named(op).options).merge_json(info.declared_options);
+  info.support[std::string(op)] = support;
+  if (kernels.insert_or_assign(std::string(op), std::move(kernel)).second)
+    info.ops.emplace_back(op);
+}
+
+std::vector<OutputSlot> slots_for(const Case& inputs, const BackendInfo& backend,
+                                  const std::function<bool(std::string_view)>& wanted) {
+  std::vector<OutputSlot> slots = inputs.op->plan(inputs);
+  const std::vector<std::string>& declared = backend.support_for(*inputs.op).outputs;
+  std::erase_if(slots, [&](const OutputSlot& slot) {
+    return (slot.extra && !wanted(slot.name)) ||
+           (!declared.empty() && std::ranges::count(declared, slot.name) == 0);
+  });
+  for (OutputSlot& slot : slots) {
+    if (backend.writes_f64 && is_float(slot.dtype) && !slot.exact) slot.dtype = DType::f64;
+  }
+  return slots;
+}
+
+void add_outputs(Case& call, const BackendInfo& backend, bool extras) {
+  for (const OutputSlot& slot : slots_for(call, backend, [&](std::string_view) { return extras; }))
+    call.tensors[slot.name] = Tensor::zeros(slot.dtype, slot.shape);
+}
+
+}  // namespace kernvet

@@ -1,0 +1,90 @@
+// A backend is a table of kernels and what it declares about them. Ours are checked through the
+// same interface as anyone's.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "properties/op/op.h"
+
+namespace kernvet {
+
+// Reads the case's inputs and writes every output that it holds, except those that it erases from
+// the case. May throw Unsupported.
+using Kernel = std::function<void(Case&)>;
+
+// Runs a kernel `count` times, and returns the seconds that took, without any set-up.
+using Timer = std::function<double(Case&, Index count)>;
+double time_calls(Index count, const std::function<void()>& call,
+                  const std::function<void()>& wait = {});
+
+// For our own kernels. Throws Unsupported.
+void refuse_other_conventions(const Case& call);
+
+// What one kernel can do. By default, everything.
+struct Support {
+  std::optional<std::vector<std::string>> accepts;                     // inputs and options
+  std::vector<std::string> outputs;                                    // empty: all
+  std::vector<std::string> dtypes;                                     // empty: all
+  std::map<std::string, std::vector<std::string>, std::less<>> fixed;  // as Limits::pinned
+  bool strides = true;
+  std::vector<std::string> exclusive;  // inputs and options of which a case may have only one
+  std::vector<std::string> unused;     // the function's parameters that are never passed
+  bool owes_gradients = false;         // it names d_out, so returning no gradient is a fault
+  bool only_when_named = false;        // a run that names no op leaves this one out
+
+  bool takes(std::string_view name) const;
+  // Why the kernel cannot run this case, if the declaration says so.
+  std::optional<std::string> objection(const Case& inputs) const;
+};
+
+// Options that a kernel need not take: they describe it, or its tensors' types already say them.
+bool is_told_otherwise(std::string_view option);
+
+// What the driver knows of a backend that runs in another process.
+struct BackendInfo {
+  std::string name;
+  std::string summary;
+  std::vector<std::string> ops;
+  std::string declared_options = "{}";  // JSON: precision, conventions, deterministic
+  bool writes_f64 = false;
+  bool own_dropout = false;  // its mask is not the contract's
+  std::string untimed;       // why its speed would mean nothing, if so
+  bool on_gpu = false;
+  bool has_deterministic_mode = false;  // it obeys the option, where others only declare it
+  std::map<std::string, Support, std::less<>> support;
+  bool emulated = false;  // too slow for large cases, unless they are asked for
+
+  const Support& support_for(const Op& op) const;
+};
+
+struct Backend {
+  BackendInfo info;
+  std::map<std::string, Kernel, std::less<>> kernels;
+  std::map<std::string, Timer, std::less<>> timers;  // optional; by default, the kernel in a loop
+
+  // Optional: what a reader of the verdict should know about the last call.
+  std::function<std::vector<std::string>()> notes;
+
+  // Throws InvalidInput if the declaration names what the op lacks.
+  void add(std::string_view op, Kernel kernel, const Support& support = {});
+};
+
+// Throws InvalidInput for an unknown name, and Unsupported for one that cannot run here.
+using BackendLoader = std::function<Backend(std::string_view name)>;
+
+Names builtin_backend_names();
+// A path is a plug-in. "cpu:TARGET" is the cpu backend on one SIMD target, which it sets for the
+// whole process.
+Backend load_builtin_backend(std::string_view name);
+
+// The outputs to ask of a backend: the usual ones, and the extras that `wanted` accepts.
+std::vector<OutputSlot> slots_for(const Case& inputs, const BackendInfo& backend,
+                                  const std::function<bool(std::string_view)>& wanted);
+// Adds them to the case, dense and zero, for a kernel in this process.
+void add_outputs(Case& call, const BackendInfo& backend, bool extras = false);
+
+}  // namespace kernvet

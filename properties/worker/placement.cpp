@@ -1,0 +1,198 @@
+#include "properties/worker/placement.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <numeric>
+#include <system_error>
+
+#include "reference/spec/checks.h"
+
+namespace kernvet {
+namespace {
+
+constexpr Index kGuardBytes = 512;  // before and after each tensor; also the alignment
+constexpr Index kFarSpan = (Index{1} << 32) + (Index{1} << 29);
+
+constexpr Index kMostCopiedBytes = 1 << 20;  // a larger dense output stays where it was written
+
+Index aligned(Index bytes) { return (bytes + kGuardBytes - 1) / kGuardBytes * kGuardBytes; }
+
+// NaN in every floating-point type.
+std::byte poison_of(DType dtype) {
+  return dtype == DType::e4m3fnuz || dtype == DType::e5m2fnuz ? std::byte{0x80} : std::byte{0xFF};
+}
+
+// Counts are in elements.
+struct Arrangement {
+  Shape strides;
+  Index lead = 0;  // before the first element
+  Index span = 1;  // of one piece
+  Index pieces = 1;
+  Index piece_stride = 0;
+};
+
+// Outermost first.
+std::vector<int> axis_order(int rank, const Names& words) {
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  if (rank >= 3 && contains(words, "swapped")) std::swap(order[rank - 3], order[rank - 2]);
+  if (rank >= 3 && contains(words, "permuted")) std::reverse(order.begin(), order.end() - 1);
+  if (rank >= 2 && contains(words, "transposed")) std::swap(order[rank - 2], order[rank - 1]);
+  return order;
+}
+
+Arrangement arrange(const Shape& shape, std::string_view layout) {
+  const Names words = split(layout, "+");
+  const std::vector<int> order = axis_order(shape.rank(), words);
+  Arrangement result{.strides = shape,
+                     .lead = contains(words, "unaligned") ? 1 : 0,
+                     .span = contains(words, "spaced") ? 2 : 1};
+  int far_axis = -1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    const Index size = std::max<Index>(shape[*axis], 1);
+    if (marks_axis(words, "broadcast", *axis)) {
+      result.strides[*axis] = 0;
+    } else if (far_axis < 0 && size > 1 && marks_axis(words, "far", *axis)) {
+      far_axis = *axis;
+    } else {
+      const bool innermost = axis == order.rbegin();
+      result.strides[*axis] = result.span;
+      result.span *= size + (contains(words, "padded") ? (innermost ? 8 : 1) : 0);
+      if (innermost && contains(words, "sliced")) {
+        result.lead += result.span;
+        result.span *= 3;
+      }
+    }
+  }
+  if (shape.elements() == 0) result.span = 0;
+  if (far_axis >= 0) {
+    result.pieces = shape[far_axis];
+    result.piece_stride = aligned(
+        std::max(kFarSpan / (result.pieces - 1), result.lead + result.span + 4 * kGuardBytes));
+    result.strides[far_axis] = result.piece_stride;
+  }
+  return result;
+}
+
+}  // namespace
+
+SharedMemory::SharedMemory(Index bytes)
+    : SharedMemory(memfd_create("kernvet", MFD_CLOEXEC), bytes) {}
+
+SharedMemory::SharedMemory(int descriptor, Index bytes) : descriptor_(descriptor), bytes_(bytes) {
+  void* mapped = MAP_FAILED;
+  if (descriptor >= 0 && ftruncate(descriptor, bytes) == 0) {
+    mapped =
+        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
+  }
+  if (mapped == MAP_FAILED) {
+    const int error = errno;
+    if (descriptor >= 0) close(descriptor);
+    throw std::system_error(error, std::generic_category(),
+                            fmt::format("cannot map {} bytes of shared memory", bytes));
+  }
+  data_ = static_cast<std::byte*>(mapped);
+}
+
+SharedMemory::~SharedMemory() {
+  munmap(data_, bytes_);
+  close(descriptor_);
+}
+
+void SharedMemory::populate(Index first, Index bytes) const {
+  // Only advice, so a refusal changes nothing. It is about twice as fast as a fault for each page.
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which older headers lack
+  const Index lead = first % sysconf(_SC_PAGESIZE);
+  if (bytes > kMostCopiedBytes) madvise(data_ + first - lead, lead + bytes, kPopulateWrite);
+}
+
+PlacedCase::PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs,
+                       const StrideChoices& strides)
+    : inputs_(std::move(inputs)), call_(inputs_) {
+  for (const OutputSlot& slot : outputs) {
+    call_.tensors[slot.name] = Tensor{{nullptr, slot.dtype, slot.shape, {}}};
+  }
+  std::map<std::string, Index> first_bytes;
+  Index used = 0;
+  for (auto& [name, tensor] : call_.tensors) {
+    const auto choice = strides.find(name);
+    const Arrangement plan = arrange(tensor.shape, choice == strides.end() ? "" : choice->second);
+    const Index size = size_of(tensor.dtype);
+    tensor.strides = plan.strides;
+    first_bytes[name] = used + kGuardBytes + plan.lead * size;
+    for (Index piece = 0; piece < plan.pieces; ++piece) {
+      Index begin = used + piece * plan.piece_stride * size;
+      const Index end = begin + aligned((plan.lead + plan.span) * size) + 2 * kGuardBytes;
+      // A dense tensor has no gaps, so only its two guards need watching.
+      if (plan.pieces == 1 && tensor.is_dense()) {
+        regions_.push_back({name, begin, first_bytes[name], poison_of(tensor.dtype)});
+        begin = first_bytes[name] + tensor.elements() * size;
+      }
+      regions_.push_back({name, begin, end, poison_of(tensor.dtype)});
+    }
+    used = regions_.back().end;
+  }
+  memory_ = std::make_shared<SharedMemory>(std::max(used, kGuardBytes));
+  for (const Region& region : regions_) {
+    std::fill(memory_->data() + region.begin, memory_->data() + region.end, region.poison);
+  }
+  for (auto& [name, tensor] : call_.tensors) {
+    tensor.data = memory_->data() + first_bytes[name];
+    tensor.owner.reset();
+    const Index bytes = tensor.is_dense() ? tensor.elements() * size_of(tensor.dtype) : 0;
+    memory_->populate(first_bytes[name], bytes);
+    if (inputs_.has(name)) {
+      copy_elements(inputs_[name], tensor);
+    } else {
+      std::fill_n(tensor.address(0), bytes, poison_of(tensor.dtype));
+    }
+  }
+}
+
+PlacedCase::Collected PlacedCase::collect() {
+  Collected collected{inputs_, {}};
+  for (const auto& [name, placed] : call_.tensors) {
+    const Index size = size_of(placed.dtype), bytes = placed.elements() * size;
+    const auto dense = [&](const Tensor& tensor) {
+      return tensor.is_dense() && bytes > kMostCopiedBytes ? tensor : Tensor::dense_copy(tensor);
+    };
+    const Tensor now = dense({placed, memory_});
+    if (!inputs_.has(name)) {
+      collected.result.tensors[name] = now;
+    } else if (const Tensor before = dense(inputs_.tensors.at(name));
+               std::memcmp(now.data, before.data, bytes) != 0 && collected.damage.empty()) {
+      const Index at =
+          std::mismatch(now.address(0), now.address(0) + bytes, before.address(0)).first -
+          now.address(0);
+      collected.damage = fmt::format("the kernel changed its input {}, first at {}", name,
+                                     to_string(now.shape.position_of(at / size)));
+    }
+    if (placed.is_dense()) continue;
+    // With the elements poisoned again, every byte of the region must be poison.
+    const Tensor blank = Tensor::zeros(now.dtype, now.shape);
+    std::fill_n(blank.address(0), bytes, poison_of(now.dtype));
+    copy_elements(blank, placed);
+  }
+  for (const Region& region : regions_) {
+    const std::byte* begin = memory_->data() + region.begin;
+    const std::byte* end = memory_->data() + region.end;
+    const bool intact =
+        *begin == region.poison && std::memcmp(begin, begin + 1, end - begin - 1) == 0;
+    if (intact || !collected.damage.empty()) continue;
+    const std::byte* mark =
+        std::find_if(begin, end, [&](std::byte b) { return b != region.poison; });
+    const TensorView tensor = call_[region.tensor];
+    const Index size = size_of(tensor.dtype), distance = mark - tensor.address(0);
+    collected.damage =
+        fmt::format("the kernel wrote outside {}, at element offset {} (shape {}, strides {})",
+                    region.tensor, (distance - (distance < 0 ? size - 1 : 0)) / size,
+                    to_string(tensor.shape), to_string(tensor.strides));
+  }
+  return collected;
+}
+
+}  // namespace kernvet

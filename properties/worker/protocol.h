@@ -1,0 +1,34 @@
+// The one protocol between the driver and any backend's worker. The worker greets with what its
+// backend declares; then each request names tensors in shared memory, and gets one reply.
+#pragma once
+
+#include <string>
+
+#include "properties/worker/backend.h"
+#include "properties/worker/channel.h"
+#include "properties/worker/placement.h"
+
+namespace kernvet {
+
+struct Outcome {
+  enum class Kind { done, unsupported, error, crash, hang };
+  Kind kind = Kind::done;
+  std::string message;
+  double seconds = 0;                // inside the kernel
+  std::vector<std::string> written;  // the outputs
+  std::vector<std::string> notes;
+};
+
+// The driver's side. `threads` of 0 leaves the count to the backend.
+// With `timed_calls`, the kernel runs that many times, for their speed.
+std::string encode_request(const PlacedCase& placed, int threads, Index timed_calls = 0);
+Outcome decode_reply(const std::string& text);
+// Rethrows the InvalidInput or Unsupported that kept the backend from loading.
+BackendInfo decode_greeting(const std::string& text);
+
+// The worker's side. Returns when the driver closes the channel.
+// `while_idle` runs a few times a second.
+void serve(const Channel& channel, const std::function<Backend()>& load,
+           const std::function<void()>& while_idle = {});
+
+}  // namespace kernvet

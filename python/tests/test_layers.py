@@ -1,0 +1,104 @@
+"""Includes and links point one way, as docs/architecture.md lays out."""
+
+import re
+import subprocess
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+# Each folder, and the folders that it may include. It may also include whatever those may.
+USES = {
+    "support": [],
+    "reference/spec": ["support"],
+    "reference/numerics": ["reference/spec"],
+    "reference/bounds": ["reference/numerics"],
+    "reference/ops": ["reference/bounds"],
+    "optimized": ["reference/spec"],
+    "optimized/cpu/runtime": ["optimized"],
+    "optimized/cpu/blocks": ["optimized/cpu/runtime"],
+    "optimized/cpu/ops": ["optimized/cpu/blocks"],
+    "optimized/cuda/runtime": ["optimized"],
+    "optimized/cuda/blocks": ["optimized/cuda/runtime"],
+    "optimized/cuda/ops": ["optimized/cuda/blocks"],
+    "emulator": ["optimized/cuda/runtime"],
+    "optimized/cuda/kernels": ["optimized/cuda/blocks", "emulator"],
+    "optimized/cuda/native": ["optimized/cuda/kernels"],
+    "fixtures/io": ["reference/spec"],
+    "properties/op": ["reference/bounds", "fixtures/io"],
+    "properties/judge": ["properties/op"],
+    "properties/diagnosis": ["properties/judge"],
+    "properties/ops": ["properties/diagnosis", "reference/ops"],
+    "properties/registry": ["properties/ops"],
+    "properties/worker": ["properties/op"],
+    "properties/backends": [
+        "properties/worker",
+        "properties/ops",
+        "optimized/cpu/ops",
+        "optimized/cuda/ops",
+        "optimized/cuda/native",
+    ],
+    "properties/search": ["properties/worker", "properties/registry"],
+    "properties/faults": ["properties/search"],
+    "fixtures/golden": ["properties/worker", "properties/registry"],
+    "bench": ["properties/search", "properties/backends"],
+    "cli": ["bench", "properties/faults", "fixtures/golden"],
+    "python": ["properties/registry", "properties/backends"],
+}
+KERNEL_SYMBOL = re.compile(r"\b(kernvet::(cpu|cuda)|hwy|boost)::")
+
+
+def folder_of(path):
+    return max((each for each in USES if Path(path).is_relative_to(each)), key=len, default=None)
+
+
+def visible_from(folder):
+    return {folder}.union(*map(visible_from, USES[folder]))
+
+
+def includes():
+    for folder in {name.split("/")[0] for name in USES}:
+        for file in (ROOT / folder).rglob("*"):
+            if file.suffix in (".h", ".cpp", ".cu", ".cuh") and "test" not in file.stem.split("_"):
+                for header in re.findall(r'#include "(.+)"', file.read_text()):
+                    yield file.relative_to(ROOT), header
+
+
+def symbols(library, which):
+    (archive,) = (ROOT / "build").rglob(f"libkernvet_{library}.a")
+    command = ["nm", "--demangle", "--extern-only", "--format=just-symbols", which, archive]
+    return set(subprocess.check_output(command, text=True).splitlines())
+
+
+def test_the_folders_form_no_cycle():
+    assert set(TopologicalSorter(USES).static_order()) == set(USES)
+
+
+def test_includes_point_one_way():
+    ours = [
+        (file, header)
+        for file, header in includes()
+        if not header.startswith("lists/") and header != "include/kernvet/plugin.h"
+    ]
+    assert len(ours) > 500
+    assert [
+        f"{file} includes {header}"
+        for file, header in ours
+        if not (ROOT / header).exists() or folder_of(header) not in visible_from(folder_of(file))
+    ] == []
+
+
+def test_the_reference_and_the_kernels_share_only_the_specs():
+    kernels = visible_from("optimized/cpu/ops") | visible_from("optimized/cuda/ops")
+    kernels |= visible_from("optimized/cuda/native")
+    assert kernels & visible_from("reference/ops") == {"support", "reference/spec"}
+
+
+@pytest.mark.parametrize("library", ["reference", "io", "op", "judge", "registry"])
+def test_the_matcher_links_no_kernel(library):
+    assert not list(filter(KERNEL_SYMBOL.search, symbols(library, "--undefined-only")))
+
+
+def test_the_backends_do_link_kernels():
+    assert list(filter(KERNEL_SYMBOL.search, symbols("core", "--undefined-only")))

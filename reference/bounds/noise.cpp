@@ -1,0 +1,94 @@
+#include "reference/bounds/noise.h"
+
+#include <bit>
+#include <cmath>
+
+#include "reference/numerics/matrix.h"
+#include "reference/numerics/number_format.h"
+#include "reference/numerics/philox.h"
+
+namespace kernvet::reference {
+namespace {
+
+constexpr std::uint32_t kReruns = 8;
+
+double sign_of(std::uint32_t bits) { return bits % 2 == 0 ? 1 : -1; }
+
+// A few reruns estimate one element's variance poorly, so the larger of its row's and its column's
+// average stands in for an estimate that came out low.
+Matrix pooled(const Matrix& variance) {
+  if (variance.size() == 0) return variance;
+  const Matrix usable = variance.isFinite().select(variance, 0);
+  return usable.max(across(row_sums(usable) / usable.cols(), usable.cols()))
+      .max(down(column_sums(usable) / usable.rows(), usable.rows()));
+}
+
+}  // namespace
+
+Tensor Noise::carry(const Expected& expected, const TensorView& stored) {
+  Tensor carried = converted(stored ? stored : expected.value, DType::f64);
+  ++stage_;
+  if (seed_ == 0) return carried;
+  // Even a stored stage is rounded: a fused kernel goes on from the value before that rounding.
+  const double u = unit_roundoff(precision_.saved), step = smallest_step(precision_.saved) / 2;
+  const double common = sign_of(philox({0, 0, stage_, 1}, {seed_, 0})[0]);
+  for (Index i = 0, count = carried.elements(); i < count; ++i) {
+    double& value = carried.as<double>()[i];
+    const double rounding = u * std::abs(value) + std::min(step, std::abs(value));
+    const double drift = stored ? 0 : expected.drift.as<double>()[i];
+    const double variance = stored ? 0 : expected.variance.as<double>()[i];
+    // Bounds enter as the deviation of a uniform error. Equal values round alike, so the value
+    // picks the sign. kDeviations of the common part make one whole error in the same direction.
+    const double deviation = std::sqrt(variance + (rounding * rounding + drift * drift) / 3);
+    const auto key = std::bit_cast<std::uint32_t>(static_cast<float>(value));
+    const auto bits = philox({key, 0, stage_, 0}, {seed_, 0});
+    value += sign_of(bits[0]) * deviation +
+             common * std::copysign(rounding + drift, value) / kDeviations;
+  }
+  return carried;
+}
+
+Residual Noise::carry(const TensorView& base, const Expected& branch, const Expected& sum,
+                      const TensorView& stored) {
+  if (stored) return {carry(sum, stored), converted(stored, DType::f64)};
+  const Tensor skip = tensor_of(base.shape, load(base) + load(carry(branch, {})));
+  return {carry(sum, skip), skip};
+}
+
+Expectations with_spread(const Precision& precision,
+                         const std::function<Expectations(Noise&)>& run) {
+  Noise none(precision, 0);
+  Expectations clean = run(none);
+  std::map<std::string, Matrix> squares;
+  for (std::uint32_t seed = 1; seed <= kReruns; ++seed) {
+    Noise noise(precision, seed);
+    for (const auto& [name, noisy] : run(noise)) {
+      const Matrix square = (load(noisy.value) - load(clean.at(name).value)).square();
+      squares[name] = seed == 1 ? square : Matrix(squares[name] + square);
+    }
+  }
+  for (auto& [name, expected] : clean) {
+    store(expected.variance, load(expected.variance) + pooled(squares[name] / kReruns));
+    expected.rounds_independently = false;  // one rounding early on reaches every element
+  }
+  return clean;
+}
+
+Expected plus(const TensorView& a, const Expected& b, const Precision& precision) {
+  const Matrix first = load(a), second = load(b.value);
+  const Shape& shape = b.value.shape;
+  const Matrix rounding = unit_roundoff(precision.saved) * second.abs() +
+                          second.abs().min(smallest_step(precision.saved)) +
+                          precision.roundoff() * (first.abs() + second.abs());
+  return {tensor_of(shape, first + second), b.variance, tensor_of(shape, load(b.drift) + rounding)};
+}
+
+Expected plus(const Residual& a, const Expected& b, const Precision& precision) {
+  Expected sum = plus(a.skip, b, precision);
+  const Matrix skip = load(a.skip).abs();
+  store(sum.drift, load(sum.drift) + unit_roundoff(precision.saved) * skip +
+                       skip.min(smallest_step(precision.saved) / 2));
+  return sum;
+}
+
+}  // namespace kernvet::reference

@@ -1,0 +1,37 @@
+// The FP8 casts against the CUDA Toolkit's, which also compile for the host.
+#include <cmath>
+
+#include "reference/numerics/number_format.h"
+#include "testing/cast_inputs.h"
+#include "testing/helpers.h"
+
+#if __has_include(<cuda_fp8.h>)
+#include <cuda_fp8.h>
+#endif
+
+namespace kernvet::testing {
+namespace {
+
+TEST(Fp8Casts, AgreeWithCudaOnEvery16BitValueAndEveryTie) {
+#if __has_include(<cuda_fp8.h>)
+  using namespace reference;
+  for (const auto& [dtype, kind] :
+       {std::pair(DType::e4m3, __NV_E4M3), std::pair(DType::e5m2, __NV_E5M2)}) {
+    for (const float x : hard_cast_inputs(dtype)) {
+      for (const bool saturate : {false, true}) {
+        const std::uint32_t theirs =
+            __nv_cvt_float_to_fp8(x, saturate ? __NV_SATFINITE : __NV_NOSAT, kind);
+        const std::uint32_t ours = encode(dtype, x, saturate);
+        ASSERT_TRUE(ours == theirs ||
+                    (std::isnan(decode(dtype, ours)) && std::isnan(decode(dtype, theirs))))
+            << name_of(dtype) << " of " << x << ": " << ours << ", theirs " << theirs;
+      }
+    }
+  }
+#else
+  GTEST_SKIP() << "the CUDA Toolkit's headers are not here";
+#endif
+}
+
+}  // namespace
+}  // namespace kernvet::testing

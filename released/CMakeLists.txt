@@ -1,0 +1,22 @@
+# Generates a header at each released path whose contents have moved.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS headers.txt)
+file(STRINGS headers.txt lines REGEX "^(api|internal) ")
+set(note_api "// A released path. Its contents are now here:")
+set(note_internal "// Internal: this path stays, but what it declares may change.")
+foreach(line ${lines})
+  string(REPLACE " " ";" targets ${line})
+  list(POP_FRONT targets kind path)
+  list(APPEND paths ${path})
+  if(targets)
+    list(TRANSFORM targets REPLACE "(.+)" "#include \"\\1\"\n")
+    kernvet_generate(${path} "${note_${kind}}\n" ${targets})
+  endif()
+endforeach()
+set(KERNVET_RELEASED_HEADERS ${paths} PARENT_SCOPE)
+
+# scripts/try_package.sh builds these against an install; here, they are linted.
+if(KERNVET_TESTS)
+  kernvet_files(programs install_test/*.cpp)
+  add_library(install_test OBJECT EXCLUDE_FROM_ALL ${programs})
+  target_link_libraries(install_test PRIVATE kernvet::core GTest::gmock)
+endif()

@@ -1,0 +1,15 @@
+// What the kernels, the reference and the driver all ask of the machine.
+#pragma once
+
+#include <cstdint>
+
+namespace kernvet {
+
+// OpenMP's thread count for the calling thread; 1 in a process that was forked.
+int thread_count();
+void set_thread_count(int count);  // throws InvalidInput
+
+// For fresh memory that is about to be filled, where page faults can cost more than the filling.
+void advise_huge_pages(void* memory, std::int64_t bytes);
+
+}  // namespace kernvet
