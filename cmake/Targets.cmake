@@ -25,7 +25,6 @@ endfunction()
 # kernvet_include_all(PATH PATTERN) generates a header that includes every file that matches.
 function(kernvet_include_all path pattern)
   file(GLOB headers RELATIVE ${PROJECT_SOURCE_DIR} ${pattern})
-  list(FILTER headers EXCLUDE REGEX "_allowance\\.h$")
   list(TRANSFORM headers REPLACE "(.+)" "#include \"\\1\"\n")
   kernvet_generate(lists/${path} "#pragma once\n" ${headers})
 endfunction()

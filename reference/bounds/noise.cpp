@@ -1,7 +1,9 @@
 #include "reference/bounds/noise.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 #include "reference/numerics/matrix.h"
 #include "reference/numerics/number_format.h"
@@ -10,7 +12,13 @@
 namespace kernvet::reference {
 namespace {
 
-constexpr std::uint32_t kReruns = 8;
+// A small case has few elements to pool its estimates over, and can afford more reruns instead.
+Index reruns_for(const Expectations& clean) {
+  constexpr Index kFewest = 8, kMost = 64, kElementsInAll = Index{1} << 16;
+  Index elements = 1;
+  for (const auto& [name, expected] : clean) elements += expected.value.elements();
+  return std::clamp(kElementsInAll / elements, kFewest, kMost);
+}
 
 double sign_of(std::uint32_t bits) { return bits % 2 == 0 ? 1 : -1; }
 
@@ -30,16 +38,22 @@ Tensor Noise::carry(const Expected& expected, const TensorView& stored) {
   ++stage_;
   if (seed_ == 0) return carried;
   // Even a stored stage is rounded: a fused kernel goes on from the value before that rounding.
-  const double u = unit_roundoff(precision_.saved), step = smallest_step(precision_.saved) / 2;
+  // Drift charges a rounding u·|value|, which half an ulp reaches only at the bottom of a binade.
+  // Over a whole binade, its mean square is 3 / (8 ln 2) of that bound's.
+  constexpr double kOverABinade = 3 / (8 * std::numbers::ln2);
+  // It also adds up its roundings' bounds, where their squares should add. It may be one rounding
+  // to a narrow type, but without such a type every stage's holds at least three.
+  const double roundings = precision_.intermediate_roundoff() > 0 || precision_.tf32 ? 1 : 3;
   const double common = sign_of(philox({0, 0, stage_, 1}, {seed_, 0})[0]);
   for (Index i = 0, count = carried.elements(); i < count; ++i) {
     double& value = carried.as<double>()[i];
-    const double rounding = u * std::abs(value) + std::min(step, std::abs(value));
+    const double rounding = std::min(spacing_at(precision_.saved, value) / 2, std::abs(value));
     const double drift = stored ? 0 : expected.drift.as<double>()[i];
     const double variance = stored ? 0 : expected.variance.as<double>()[i];
     // Bounds enter as the deviation of a uniform error. Equal values round alike, so the value
     // picks the sign. kDeviations of the common part make one whole error in the same direction.
-    const double deviation = std::sqrt(variance + (rounding * rounding + drift * drift) / 3);
+    const double deviation =
+        std::sqrt(variance + (rounding * rounding + kOverABinade * drift * drift / roundings) / 3);
     const auto key = std::bit_cast<std::uint32_t>(static_cast<float>(value));
     const auto bits = philox({key, 0, stage_, 0}, {seed_, 0});
     value += sign_of(bits[0]) * deviation +
@@ -60,7 +74,8 @@ Expectations with_spread(const Precision& precision,
   Noise none(precision, 0);
   Expectations clean = run(none);
   std::map<std::string, Matrix> squares;
-  for (std::uint32_t seed = 1; seed <= kReruns; ++seed) {
+  const Index reruns = reruns_for(clean);
+  for (std::uint32_t seed = 1; seed <= reruns; ++seed) {
     Noise noise(precision, seed);
     for (const auto& [name, noisy] : run(noise)) {
       const Matrix square = (load(noisy.value) - load(clean.at(name).value)).square();
@@ -68,7 +83,8 @@ Expectations with_spread(const Precision& precision,
     }
   }
   for (auto& [name, expected] : clean) {
-    store(expected.variance, load(expected.variance) + pooled(squares[name] / kReruns));
+    store(expected.variance,
+          load(expected.variance) + pooled(squares[name] / static_cast<double>(reruns)));
     expected.rounds_independently = false;  // one rounding early on reaches every element
   }
   return clean;

@@ -104,6 +104,12 @@ Precision float64_precision() {
           .tanh_error = 0x1p-50};
 }
 
+Precision values_only() {
+  Precision precision = float64_precision();
+  precision.values_only = true;
+  return precision;
+}
+
 DType coarser(DType a, DType b) {
   if (!is_float(a)) return b;
   if (!is_float(b)) return a;

@@ -36,6 +36,8 @@ struct Precision {
   bool systematic_only = false;
   // Matrix products are summed as on tensor cores, which truncate where they would round.
   bool truncating_sums = false;
+  // Only the exact values are wanted, and every allowance may come back as 0.
+  bool values_only = false;
 
   double saved_roundoff() const;
   double roundoff() const;               // of one operation in the accumulator
@@ -61,6 +63,9 @@ Precision precision_of(std::string_view presets, DType operands, DType result);
 
 // For outputs that are all float64.
 Precision float64_precision();
+
+// For the exact values alone, which are several times quicker to work out.
+Precision values_only();
 
 // The type with the larger unit roundoff. `none` is finer than any.
 DType coarser(DType a, DType b);

@@ -184,7 +184,7 @@ Expectations layer(const LayerArgs& args, const Precision& precision) {
 }
 
 Expectations layer_values(const LayerArgs& args) {
-  const Precision precision = float64_precision();
+  const Precision precision = values_only();
   Noise none(precision, 0);
   return Pass(args, validate(args), precision, none).run();
 }

@@ -1,7 +1,7 @@
 #include "reference/ops/linear.h"
 
+#include "reference/bounds/products.h"
 #include "reference/numerics/scaling.h"
-#include "reference/ops/linear_allowance.h"
 
 namespace kernvet::reference {
 
@@ -13,15 +13,9 @@ std::vector<Sheet> linear_sheets(const LinearArgs& args, const Precision& precis
   const Index tokens = x.rows(), inputs = x.columns(), outputs = weight.rows();
 
   const auto forward = [=](const Indices& rows, const Indices& columns) {
-    const Matrix a = x.of_rows(rows), b = weight.of_rows(columns);
-    Matrix out = product_nt(a, b);
-    Error error = matmul_error(a, transposed(b), out, precision);
-    if (args.bias) {
-      const Matrix bias = down(load(args.bias, {0}, columns), a.rows());
-      error = with_bias(error, out, bias, inputs, precision);
-      out += bias;
-    }
-    return Expectations{{"out", expect(out, error)}};
+    Product out = matmul(x.of_rows(rows), transposed(weight.of_rows(columns)), precision);
+    if (args.bias) out = std::move(out) + load(args.bias, {0}, columns);
+    return Expectations{{"out", expect(out)}};
   };
   std::vector<Sheet> sheets{
       {{{"out", problem.out_shape}}, tokens, outputs, false, inputs, forward}};
@@ -31,8 +25,8 @@ std::vector<Sheet> linear_sheets(const LinearArgs& args, const Precision& precis
   const auto add_product = [&](const std::string& name, const Shape& shape, Index depth,
                                const Factor& rows_of_a, const Factor& columns_of_b) {
     const auto backward = [=](const Indices& rows, const Indices& columns) {
-      const Matrix a = rows_of_a(rows), b = columns_of_b(columns), total = product(a, b);
-      return Expectations{{name, expect(total, matmul_error(a, as_is(b), total, precision))}};
+      return Expectations{
+          {name, expect(matmul(rows_of_a(rows), as_is(columns_of_b(columns)), precision))}};
     };
     sheets.push_back(
         {{{name, shape}}, shape.without(-1).elements(), shape[-1], false, depth, backward});

@@ -1,79 +1,51 @@
+// rstd = 1 / √(mean(x²) + eps)     normed = x · rstd     out = normed · (gamma + gamma_offset)
 #include "reference/ops/rmsnorm.h"
 
 #include <memory>
-#include <mutex>
 
-#include "reference/ops/rmsnorm_allowance.h"
+#include "reference/bounds/every_row.h"
 
 namespace kernvet::reference {
-
+namespace rms {
 namespace {
 
-// rstd = 1 / √(mean(x²) + eps)          normed = x · rstd
-RmsNormSteps normalized(const RmsNormArgs& args, const Indices& rows, const Precision& precision) {
-  RmsNormSteps s{.options = args.options, .x = load(args.x, rows)};
-  const Index width = s.x.cols();
-  s.mean_square = row_sums(s.x.square()) / width;
-  s.rstd = 1 / (s.mean_square + args.options.eps).sqrt();
-  s.normed = s.x * across(s.rstd, width);
-  s.relative_rstd_error = relative_rstd_error(s, precision);
-  return s;
+Bounded rstd_of(const Bounded& x, const RmsNormArgs& args) {
+  return inverse_root(row_mean(x * x) + args.options.eps);
 }
 
-// out = normed · weight                 weight = gamma + gamma_offset
-// d_normed = d_out · weight             d_x = rstd · (d_normed - normed · mean(d_normed · normed))
+Bounded weight_of(const RmsNormArgs& args, const Precision& precision) {
+  const Bounded gamma = given(load(args.gamma), precision);
+  return args.options.gamma_offset == 0 ? gamma : may_round(gamma + args.options.gamma_offset);
+}
+
 Expectations of_rows(const RmsNormArgs& args, const Indices& rows, const Precision& precision) {
-  RmsNormSteps s = normalized(args, rows, precision);
-  const Index width = s.x.cols();
-  s.weight = down(load(args.gamma) + args.options.gamma_offset, s.x.rows());
-  s.out = s.normed * s.weight;
-  Expectations result{{"rstd", expect(s.rstd, Error::drift_only(s.relative_rstd_error * s.rstd))},
-                      {"out", expect(s.out, out_error(s, precision))}};
+  const Index width = args.x.shape[-1];
+  const Bounded x = given(load(args.x, rows), precision);
+  const Bounded weight = down(weight_of(args, precision), std::ssize(rows));
+  const Bounded rstd = rstd_of(x, args), row_rstd = across(rstd, width);
+  const Bounded normed = x * row_rstd;
+  // As in Llama, `normed` may be rounded before the weight multiplies it.
+  Expectations result{{"rstd", expect(as_used(rstd))}, {"out", expect(may_round(normed) * weight)}};
   if (!args.d_out) return result;
 
-  s.d_out = load(args.d_out, rows);
-  s.d_normed = s.d_out * s.weight;
-  s.projection = row_sums(s.d_normed * s.normed) / width;
-  s.d_x = across(s.rstd, width) * (s.d_normed - s.normed * across(s.projection, width));
-  result["d_x"] = expect(s.d_x, d_x_error(s, precision));
+  // Autograd reaches the projection through rstd³, which takes two more products.
+  constexpr int kStepsOfCube = 2;
+  const Bounded d_normed = may_round(given(load(args.d_out, rows), precision) * weight);
+  const Bounded projection = with_more_steps(row_mean(d_normed * normed), kStepsOfCube);
+  result["d_x"] = expect(row_rstd * (d_normed - normed * across(projection, width)));
   return result;
 }
 
-// Every column of d_gamma needs the rstd of every row, so those are worked out once.
-class EveryRstd {
- public:
-  const RmsNormSteps& get(const RmsNormArgs& args, const Precision& precision) {
-    std::call_once(once_, [&] {
-      const Index count = args.x.shape.without(-1).elements();
-      steps_.rstd.resize(count);
-      steps_.relative_rstd_error.resize(count);
-      for (const Indices& rows :
-           runs_of(indices_below(count), kRunElements / args.x.shape[-1] + 1)) {
-        const RmsNormSteps s = normalized(args, rows, precision);
-        steps_.rstd.segment(rows[0], s.rstd.size()) = s.rstd;
-        steps_.relative_rstd_error.segment(rows[0], s.rstd.size()) = s.relative_rstd_error;
-      }
-    });
-    return steps_;
-  }
-
- private:
-  static constexpr Index kRunElements = Index{1} << 16;
-  std::once_flag once_;
-  RmsNormSteps steps_;
-};
-
 // d_gamma = Σ_rows d_out · normed
-Expected d_gamma(const RmsNormArgs& args, RmsNormSteps s, const Indices& columns,
-                 const Precision& precision) {
-  const Indices rows = indices_below(s.rstd.size());
-  s.normed = load(args.x, rows, columns) * across(s.rstd, std::ssize(columns));
-  s.d_out = load(args.d_out, rows, columns);
-  s.d_gamma = column_sums(s.d_out * s.normed);
-  return expect(s.d_gamma, d_gamma_error(s, precision));
+Expected d_gamma(const RmsNormArgs& args, const Bounded& rstd, const Indices& columns) {
+  const Indices rows = indices_below(rstd.value.rows());
+  const Bounded x = given(load(args.x, rows, columns), *rstd.precision);
+  const Bounded d_out = given(load(args.d_out, rows, columns), *rstd.precision);
+  return expect_column_sums(may_round(d_out * may_round(x * across(rstd, std::ssize(columns)))));
 }
 
 }  // namespace
+}  // namespace rms
 
 std::vector<Sheet> rmsnorm_sheets(const RmsNormArgs& args, const Precision& precision) {
   validate(args);
@@ -85,13 +57,16 @@ std::vector<Sheet> rmsnorm_sheets(const RmsNormArgs& args, const Precision& prec
        .columns = shape[-1],
        .whole_rows = true,
        .expect = [=](const Indices& rows, const Indices&) {
-         return of_rows(args, rows, precision);
+         return rms::of_rows(args, rows, precision);
        }}};
   if (!args.d_out) return sheets;
 
-  const auto sum = [=, rstd = std::make_shared<EveryRstd>()](const Indices&,
-                                                             const Indices& columns) {
-    return Expectations{{"d_gamma", d_gamma(args, rstd->get(args, precision), columns, precision)}};
+  const auto every_row =
+      std::make_shared<EveryRow>(shape, precision, [=](const Indices& rows, const Precision& own) {
+        return std::vector{rms::rstd_of(given(load(args.x, rows), own), args)};
+      });
+  const auto sum = [=](const Indices&, const Indices& columns) {
+    return Expectations{{"d_gamma", rms::d_gamma(args, every_row->statistics()[0], columns)}};
   };
   sheets.push_back({{{"d_gamma", args.gamma.shape}}, 1, shape[-1], false, count, sum});
   return sheets;

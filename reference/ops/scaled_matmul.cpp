@@ -1,7 +1,7 @@
 #include "reference/ops/scaled_matmul.h"
 
+#include "reference/bounds/products.h"
 #include "reference/numerics/scaling.h"
-#include "reference/ops/linear_allowance.h"
 
 namespace kernvet::reference {
 
@@ -11,8 +11,7 @@ std::vector<Sheet> scaled_matmul_sheets(const ScaledMatmulArgs& args, const Prec
   const Dequantized all_a{args.a, problem.a}, all_b{args.b, problem.b};
   const auto multiply = [=](const Indices& rows, const Indices& columns) {
     const Matrix a = args.options.alpha * all_a.of_rows(rows), b = all_b.of_rows(columns);
-    const Matrix out = product_nt(a, b);
-    return Expectations{{"out", expect(out, matmul_error(a, transposed(b), out, precision))}};
+    return Expectations{{"out", expect(matmul(a, transposed(b), precision))}};
   };
   return {
       {{{"out", problem.out_shape}}, all_a.rows(), all_b.rows(), false, all_a.columns(), multiply}};

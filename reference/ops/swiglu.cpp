@@ -1,26 +1,24 @@
 #include "reference/ops/swiglu.h"
 
-#include "reference/ops/swiglu_allowance.h"
+#include "reference/bounds/bounded.h"
 
 namespace kernvet::reference {
 
-// sigmoid = 1 / (1 + exp(-gate))        silu = gate · sigmoid        out = silu · up
-// slope   = sigmoid · (1 + gate · (1 - sigmoid))
-// d_gate  = d_out · up · slope          d_up = d_out · silu
+// silu = gate · sigmoid(gate)          out = silu · up
 std::vector<Sheet> swiglu_sheets(const SwiGluArgs& args, const Precision& precision) {
   validate(args);
   const auto activate = [=](const Indices& rows, const Indices& columns) {
-    SwiGluSteps s{.gate = load(args.gate, rows, columns), .up = load(args.up, rows, columns)};
-    s.sigmoid = 1 / (1 + exp_of(-s.gate));
-    s.complement = 1 / (1 + exp_of(s.gate));
-    s.silu = s.gate * s.sigmoid;
-    Expectations result{{"out", expect(s.silu * s.up, silu_product_error(s, s.up, precision))}};
+    const Bounded gate = given(load(args.gate, rows, columns), precision);
+    const Bounded up = given(load(args.up, rows, columns), precision);
+    const Sigmoid s = sigmoid(gate.value, precision);
+    const Bounded silu = gate * s.value, rounded_silu = may_round(silu);
+    Expectations result{{"out", expect(rounded_silu * up)}};
     if (!args.d_out) return result;
 
-    s.d_out = load(args.d_out, rows, columns);
-    s.slope = s.sigmoid * (1 + s.gate * s.complement);
-    result["d_gate"] = expect(s.d_out * s.up * s.slope, d_gate_error(s, precision));
-    result["d_up"] = expect(s.d_out * s.silu, silu_product_error(s, s.d_out, precision));
+    const Bounded d_out = given(load(args.d_out, rows, columns), precision);
+    const Bounded slope = s.value + silu * s.complement;  // its terms cancel near gate = -1.28
+    result["d_gate"] = expect(may_round(d_out * up) * slope);
+    result["d_up"] = expect(d_out * rounded_silu);
     return result;
   };
   const Shape& shape = args.gate.shape;

@@ -1,4 +1,11 @@
-// Carries each rounding of a sound attention kernel to the outputs, to first order.
+// Carries each rounding of a sound attention kernel to the outputs, to first order. This is derived
+// by hand, where the other ops use bounded.h, because softmax correlates its errors: one in a row's
+// denominator or in its delta is shared by every key, and largely cancels.
+//
+// Forward:  q kᵀ is summed and scaled → the score is capped and biased → exp turns that absolute
+//           error into a relative one in P → the denominator is summed → P v is summed.
+// Backward: P is recomputed from lse → dP = d_out vᵀ → delta = d_out · out → dS = P · (dP - delta)
+//           → dS and P are rounded, and summed into the gradients.
 #pragma once
 
 #include "reference/bounds/precision.h"
