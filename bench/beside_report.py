@@ -48,7 +48,7 @@ def peers_of(descriptor: str) -> tuple[Peers, Sequence[Tensor]]:
     def tables(tokens: str) -> list[Tensor]:
         return [table.to(dtype) for table in pytorch_ops.rope_tables(size[tokens], size["D"])]
 
-    peers: Peers
+    peers: Peers = {}
     match op:
         case "attention":
             q, k, v = leaf("B Hq Sq D"), leaf("B Hkv Sk D"), leaf("B Hkv Sk Dv")
@@ -69,7 +69,7 @@ def peers_of(descriptor: str) -> tuple[Peers, Sequence[Tensor]]:
             a, b = (pytorch_ops.quantize(leaf(axes)) for axes in ("M K", "N K"))
             one = torch.ones(())
             peers = {"_scaled_mm": partial(torch._scaled_mm, a, b.T, one, one, out_dtype=dtype)}
-        case _:
+        case "layer":
             heads, kv_heads = size["num_heads"], size.get("num_kv_heads", size["num_heads"])
             w = pytorch_ops.layer_weights(size["E"], heads, kv_heads, size["D"], size["F"], dtype)
             peers = {"eager": partial(pytorch_ops.layer, leaf("B T E"), w, *tables("T"))}

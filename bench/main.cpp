@@ -10,6 +10,7 @@
 #include "properties/judge/judge.h"
 #include "properties/judge/verdict_text.h"
 #include "properties/op/cost.h"
+#include "properties/op/definition.h"
 #include "properties/op/descriptor.h"
 #include "properties/worker/channel.h"
 
@@ -32,7 +33,7 @@ Prepared& prepare(const std::string& descriptor) {
   latest = {descriptor, generate(parse_descriptor(descriptor))};
   add_outputs(latest.call, {});
   run_cpu_pass(latest.call, false, latest.saved);
-  if (latest.call.has("d_out")) run_cpu_pass(latest.call, true, latest.saved);
+  if (is_backward(latest.call)) run_cpu_pass(latest.call, true, latest.saved);
   latest.failure = describe_failures(judge(latest.call), " ");
   all_right = all_right && latest.failure.empty();
   return latest;
@@ -70,32 +71,10 @@ void add(std::string_view name, const std::string& descriptor) {
 }
 
 void add_all() {
-  const std::string gpt2 =
-      "attention Hq=12 Hkv=12 Sq=1024 Sk=1024 D=64 Dv=64 causal=true backward=true";
-  add("dense_8x2048x64", "attention Hq=8 Hkv=8 Sq=2048 Sk=2048 D=64 Dv=64 backward=true");
-  add("dense_8x2048x128", "attention Hq=8 Hkv=8 Sq=2048 Sk=2048 D=128 Dv=128 backward=true");
-  add("dropout_12x1024x64", gpt2 + " dropout_p=0.1");
-  add("causal_8/2x2048x128",
-      "attention Hq=8 Hkv=2 Sq=2048 Sk=2048 D=128 Dv=128 causal=true backward=true");
-  add("window_256_8x4096x64",
-      "attention Hq=8 Hkv=8 Sq=4096 Sk=4096 D=64 Dv=64 causal=true window=256,0 backward=true");
-  add("causal_12x1024x64", gpt2 + " dtype=f16");
-  for (const std::string type : {" dtype=f32", " dtype=bf16"}) {
-    add("causal_12x1024x64", gpt2 + type);
-    add("decode_32/8x8192x128", "attention Hq=32 Hkv=8 Sq=1 Sk=8192 D=128 Dv=128" + type);
-    add("4096x4096", "rmsnorm T=4096 E=4096 backward=true" + type);
-    add("32x4096x128", "rope H=32 S=4096 D=128 layout=bshd backward=true" + type);
-    add("4096x4096", "swiglu T=4096 F=4096 backward=true" + type);
-    add("per_tensor", "quantize R=4096 C=4096" + type);
-    add("per_row", "quantize R=4096 C=4096 block=1,0" + type);
-    add("mxfp8", "quantize R=4096 C=4096 block=1,32 scale_rule=e8m0" + type);
-    add("512x576x1536", "linear T=512 K=576 N=1536 backward=true" + type);
+  for (const std::string& op : load_builtin_backend("cpu").info.ops) {
+    for (const Examples::Named& each : definition_of(op_named(op)).examples.benchmarks)
+      add(each.name, op + " " + each.fields);
   }
-  add("2048x2048x2048", "linear T=2048 K=2048 N=2048 backward=true");
-  add("per_tensor_2048", "scaled_matmul M=2048 K=2048 N=2048");
-  add("blocks_2048", "scaled_matmul M=2048 K=2048 N=2048 a_block=1,128 b_block=128,128");
-  add("1024x576",
-      "layer T=1024 E=576 D=64 F=1536 pairs=32 num_heads=9 num_kv_heads=3 backward=true");
 }
 
 }  // namespace

@@ -17,6 +17,7 @@
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/judge/effort.h"
 #include "properties/judge/verdict_text.h"
+#include "properties/op/definition.h"
 #include "properties/op/tensor_names.h"
 #include "properties/registry/case_file.h"
 #include "properties/worker/protocol.h"
@@ -115,7 +116,8 @@ std::pair<std::string, std::string> complaint_about(const Case& call,
                                                     const std::vector<std::string>& nones,
                                                     const Sampling& sampling) {
   for (const OutputSlot& slot : call.op->plan(call)) {
-    if (slot.name.starts_with("d_") && std::ranges::count(nones, slot.name) > 0)
+    if (schema_of(*call.op).has_role(slot.name, Role::gradient) &&
+        std::ranges::count(nones, slot.name) > 0)
       return {
           slot.name +
               " is None, though d_out is given: did backward run? Leave it out to judge the rest",
@@ -155,6 +157,19 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
     const Op& op = op_named(name);
     return std::tuple(op.inputs, op.outputs, op.operands, Options(op.options).names());
   });
+  module.def("schema", [](Text name) {
+    const OpDefinition& op = definition_of(op_named(name));
+    std::map<std::string, std::string> gradients;
+    Names optional, upstream, saved;
+    for (const TensorSpec& tensor : op.schema) {
+      if (tensor.role == Role::gradient) gradients[tensor.gradient_of] = tensor.name;
+      if (tensor.is_optional) optional.push_back(tensor.name);
+      if (tensor.role == Role::upstream_gradient) upstream.push_back(tensor.name);
+      if (tensor.role == Role::output && tensor.backward_reads) saved.push_back(tensor.name);
+    }
+    return std::tuple(gradients, optional, upstream, saved, op.python.positional, op.python.usual,
+                      op.python.guessed_first);
+  });
   module.def("plan", [](Text op, const Given& tensors, Text options) {
     const Case call = case_of(op, tensors, options);
     std::map<std::string, std::pair<std::string_view, Integers>> slots;
@@ -168,7 +183,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
     Case inputs = case_of(op, tensors, options).inputs_only();
     inputs.options.reset("sample_rows");
     Returned results;
-    for (const auto& [name, expected] : run_reference(inputs, reference::float64_precision()))
+    for (const auto& [name, expected] : run_reference(inputs, reference::values_only()))
       add(name, expected.value, results);
     return results;
   });

@@ -9,6 +9,7 @@
 #include "bench/peaks.h"
 #include "bench/report/measure.h"
 #include "properties/op/cost.h"
+#include "properties/op/definition.h"
 #include "properties/search/interrupt.h"
 
 namespace kernvet::report {
@@ -23,20 +24,17 @@ struct Workload {
   Index length = 0;
 };
 
-// Small enough for the reference to judge each in about a second. Earlier ones are timed first.
-constexpr std::pair<const char*, Index> kStandard[] = {
-    {"attention Hq=4 Hkv=2 D=64 Dv=64 causal=true backward=true", 512},
-    {"rmsnorm T=1024 E=2048 backward=true", 0},
-    {"rope H=16 S=1024 D=128 backward=true", 0},
-    {"swiglu T=1024 F=2048 backward=true", 0},
-    {"linear T=512 K=576 N=768 backward=true", 0},
-    {"quantize R=1024 C=2048", 0},
-    {"scaled_matmul M=512 K=1024 N=768", 0},
-    {"layer T=128 E=192 D=32 F=512 pairs=16 num_heads=6 num_kv_heads=2 backward=true", 0},
-    {"attention Hq=4 Hkv=2 D=64 Dv=64 causal=true backward=true", 128},
-    {"attention Hq=4 Hkv=2 D=64 Dv=64 causal=true backward=true", 256},
-    {"attention Hq=4 Hkv=2 D=64 Dv=64 causal=true backward=true", 1024},
-    {"attention Hq=4 Hkv=2 D=64 Dv=64 causal=true backward=true", 2048}};
+// An op's workload, and a length for it or 0. One of each op is timed before any series goes on.
+std::vector<std::pair<const Op*, Index>> standard_workloads() {
+  std::vector<std::pair<const Op*, Index>> first, later;
+  for (const Op* op : all_ops()) {
+    const Integers& lengths = definition_of(*op).examples.workload.lengths;
+    first.emplace_back(op, lengths.empty() ? 0 : lengths[0]);
+    for (std::size_t i = 1; i < lengths.size(); ++i) later.emplace_back(op, lengths[i]);
+  }
+  first.insert(first.end(), later.begin(), later.end());
+  return first;
+}
 
 // Takes the first value that the limits pin, wherever it has another.
 void conform(Descriptor& descriptor, const Limits& limits) {
@@ -54,8 +52,9 @@ std::vector<Workload> workloads_of(const Session& session, const std::vector<con
     if (std::ranges::count(ops, descriptor.op) > 0) workloads.push_back({descriptor});
   }
   if (!session.plan.workloads.empty()) return workloads;
-  for (const auto& [text, length] : kStandard) {
-    Descriptor descriptor = parse_descriptor(text);
+  for (const auto& [op, length] : standard_workloads()) {
+    const Examples::Workload& example = definition_of(*op).examples.workload;
+    Descriptor descriptor = parse_descriptor(fmt::format("{} {}", op->name, example.fields));
     if (std::ranges::count(ops, descriptor.op) == 0) continue;
     const Limits limits = session.limits_for(*descriptor.op);
     conform(descriptor, limits);
@@ -68,7 +67,7 @@ std::vector<Workload> workloads_of(const Session& session, const std::vector<con
       if (length == 0) continue;
       workload.series = to_string(descriptor);
       workload.length = length;
-      for (const char* field : {"Sq", "Sk"}) workload.descriptor.set(field, length);
+      for (const std::string& field : example.length_fields) workload.descriptor.set(field, length);
     }
   }
   return workloads;

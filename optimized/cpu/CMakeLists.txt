@@ -4,7 +4,7 @@ find_package(hwy REQUIRED)
 kernvet_library(cpu
   SOURCES runtime/*.cpp blocks/*.cpp ops/*.cpp ops/*/*.cpp
   APART blocks/convert.cpp blocks/row_math.cpp blocks/tile_product.cpp ops/attention/score_tile.cpp
-        ops/*_simd.cpp
+        ops/*/*_simd.cpp
   PUBLIC kernvet::optimized
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 # Sizeless SVE and RVV vectors cannot fill the micro-kernels' arrays, so Arm runs NEON. SSSE3 would

@@ -6,73 +6,26 @@
 #include <cstring>
 
 #include "emulator/source/emulator.h"
+#include "lists/cuda_passes.h"
 #include "optimized/cuda/native/gpu_device.h"
-#include "optimized/cuda/ops/attention.h"
-#include "optimized/cuda/ops/layer.h"
-#include "optimized/cuda/ops/linear.h"
-#include "optimized/cuda/ops/quantize.h"
-#include "optimized/cuda/ops/rmsnorm.h"
-#include "optimized/cuda/ops/rope.h"
-#include "optimized/cuda/ops/scaled_matmul.h"
-#include "optimized/cuda/ops/swiglu.h"
+#include "properties/backends/cuda_passes.h"
 #include "properties/backends/device_copy.h"
-#include "properties/ops/attention/op.h"
-#include "properties/ops/layer/op.h"
-#include "properties/ops/linear/op.h"
-#include "properties/ops/quantize/op.h"
-#include "properties/ops/rmsnorm/op.h"
-#include "properties/ops/rope/op.h"
-#include "properties/ops/scaled_matmul/op.h"
-#include "properties/ops/swiglu/op.h"
 #include "support/error.h"
 
 namespace kernvet {
+
+#define KERNVET_DECLARE(op) Launches op##_launches(const Case& on_host, const Case& on_device);
+KERNVET_EACH_CUDA_OP(KERNVET_DECLARE)
+#undef KERNVET_DECLARE
+
 namespace {
 
 using cuda::Queue;
-using Launches = std::function<void(Queue)>;
-// From a case, and the same case with the device's pointers.
 using Binder = Launches (*)(const Case& on_host, const Case& on_device);
 
-template <auto bind, auto forward, auto backward = nullptr>
-Launches passes(const Case& /*on_host*/, const Case& on_device) {
-  return [args = bind(on_device)](Queue queue) {
-    forward(args, queue);
-    if constexpr (!std::is_null_pointer_v<decltype(backward)>) {
-      if (args.d_out) backward(args, queue);
-    }
-  };
-}
-
-Launches attention_passes(const Case& on_host, const Case& on_device) {
-  const AttentionArgs readable = attention_args(on_host);
-  const AttentionProblem problem = validate(readable);
-  const cuda::AttentionSettings settings{.longest_queries = problem.longest_queries,
-                                         .longest_keys = problem.longest_keys,
-                                         .deterministic = on_host.options.flag("deterministic")};
-  return [args = attention_args(on_device), settings](Queue queue) {
-    cuda::attention_forward(args, queue, settings);
-    if (args.d_out) cuda::attention_backward(args, queue, settings);
-  };
-}
-
-Launches layer_passes(const Case& on_host, const Case& on_device) {
-  return [args = layer_args(on_device),
-          deterministic = on_host.options.flag("deterministic")](Queue queue) {
-    cuda::layer_forward(args, queue);
-    if (args.d_out) cuda::layer_backward(args, queue, deterministic);
-  };
-}
-
-constexpr std::pair<std::string_view, Binder> kBinders[] = {
-    {"attention", attention_passes},
-    {"rmsnorm", passes<rmsnorm_args, cuda::rmsnorm_forward, cuda::rmsnorm_backward>},
-    {"rope", passes<rope_args, cuda::rope_forward, cuda::rope_backward>},
-    {"swiglu", passes<swiglu_args, cuda::swiglu_forward, cuda::swiglu_backward>},
-    {"linear", passes<linear_args, cuda::linear_forward, cuda::linear_backward>},
-    {"quantize", passes<quantize_args, cuda::quantize>},
-    {"scaled_matmul", passes<scaled_matmul_args, cuda::scaled_matmul>},
-    {"layer", layer_passes}};
+#define KERNVET_ENTRY(op) {#op, op##_launches},
+constexpr std::pair<std::string_view, Binder> kBinders[] = {KERNVET_EACH_CUDA_OP(KERNVET_ENTRY)};
+#undef KERNVET_ENTRY
 
 // The workspace starts as NaN, and ends in a guard.
 void run_emulated(cuda::Device& device, Binder bind, const Case& call) {

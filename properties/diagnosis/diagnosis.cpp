@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "properties/op/definition.h"
 #include "support/error.h"
 
 namespace kernvet {
@@ -36,7 +37,8 @@ std::vector<Mistake> inverted_scales(const Case& call) {
   if (!declared) conventions.emplace_back("inverse_scale");
   std::vector<Mistake> mistakes;
   for (const auto& [name, tensor] : call.tensors) {
-    if (!name.ends_with("scale")) continue;
+    const TensorSpec* declared_as = schema_of(*call.op).find(name);
+    if (declared_as == nullptr || declared_as->scale_of.empty()) continue;
     if (mistakes.empty()) {
       mistakes.push_back(with_option(
           call, "inverse scale",
@@ -54,6 +56,7 @@ std::vector<Mistake> inverted_scales(const Case& call) {
 
 // Each option and optional input in turn, left out.
 std::vector<Mistake> omissions(const Case& call) {
+  const Schema& schema = schema_of(*call.op);
   std::vector<Mistake> mistakes;
   for (const std::string_view name : call.options.names()) {
     if (call.options.is_default(name) ||
@@ -64,11 +67,12 @@ std::vector<Mistake> omissions(const Case& call) {
     mistakes.back().instead.options.reset(name);
   }
   for (const std::string_view name : call.op->inputs) {
-    if (!call.has(name) || name == "d_out") continue;
+    if (!call.has(name) || schema.has_role(name, Role::upstream_gradient)) continue;
     mistakes.push_back({fmt::format("{} ignored", name),
                         fmt::format("the result is that without the tensor {}", name), call});
     mistakes.back().instead.tensors.erase(std::string(name));
-    mistakes.back().instead.tensors.erase("d_" + std::string(name));
+    if (const TensorSpec* gradient = schema.gradient_of(name))
+      mistakes.back().instead.tensors.erase(gradient->name);
   }
   return mistakes;
 }
@@ -121,8 +125,12 @@ Diagnosis diagnose(const Case& call, const Sampling& sampling) {
   if (failure->wrong > 0) {
     // Gradients cost more than the rest, and say nothing of a wrong forward pass in a large case.
     Case tried = call;
-    if (!failure->name.starts_with("d_") && failure->wrong >= kConvincingElements) {
-      std::erase_if(tried.tensors, [](const auto& named) { return named.first.starts_with("d_"); });
+    const auto is_gradient = [&](std::string_view name) {
+      return schema_of(*call.op).has_role(name, Role::gradient);
+    };
+    if (!is_gradient(failure->name) && failure->wrong >= kConvincingElements) {
+      std::erase_if(tried.tensors, [&](const auto& named) { return is_gradient(named.first); });
+      tried = without_unused_backward(tried);
     }
     std::vector<Mistake> mistakes = inverted_scales(tried);
     if (call.op->mistakes != nullptr)

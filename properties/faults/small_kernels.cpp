@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "lists/ops.h"
 #include "reference/numerics/number_format.h"
 
 namespace kernvet::faults {
@@ -86,6 +87,17 @@ void write_wrapped(const TensorView& view, const Floats& values, bool is_signed)
 bool scheduled_in_reverse() {
   static int calls = 0;
   return ++calls % 2 == 0;
+}
+
+#define KERNVET_DECLARE(op) SmallKernel op##_small_kernel();
+KERNVET_EACH_OP(KERNVET_DECLARE)
+#undef KERNVET_DECLARE
+
+const std::map<std::string_view, SmallKernel>& small_kernels() {
+#define KERNVET_ENTRY(op) {#op, op##_small_kernel()},
+  static const std::map<std::string_view, SmallKernel> kernels{KERNVET_EACH_OP(KERNVET_ENTRY)};
+#undef KERNVET_ENTRY
+  return kernels;
 }
 
 }  // namespace kernvet::faults

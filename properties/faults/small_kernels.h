@@ -2,6 +2,7 @@
 // sound controls, which round and sum in other orders than `cpu`. With one, they are its subject.
 #pragma once
 
+#include <map>
 #include <string_view>
 #include <vector>
 
@@ -43,13 +44,29 @@ void write_wrapped(const TensorView& view, const Floats& values, bool is_signed)
 // Stands in for the order in which threads happen to finish: it differs from call to call.
 bool scheduled_in_reverse();
 
-void attention(const Case& call, const Variant& variant);
-void rmsnorm(const Case& call, const Variant& variant);
-void rope(const Case& call, const Variant& variant);
-void swiglu(const Case& call, const Variant& variant);
-void linear(const Case& call, const Variant& variant);
-void quantize(const Case& call, const Variant& variant);
-void scaled_matmul(const Case& call, const Variant& variant);
-void layer(const Case& call, const Variant& variant);
+struct Fault {
+  enum class Needs {
+    nothing,
+    large,         // shows only under --large
+    sixteen_bits,  // in f32 it is no larger than a rounding
+    f32            // and this one is no larger than a 16-bit rounding
+  };
+
+  std::string_view kind;
+  std::string_view name;  // OP.NAME
+  // The known mistake that it is, if any. Only tests read this: diagnosis sees data alone.
+  std::string_view cause = {};
+  Needs needs = Needs::nothing;
+
+  const Op& op() const { return op_named(name.substr(0, name.find('.'))); }
+};
+
+// What each op's faults.cpp returns from NAME_small_kernel().
+struct SmallKernel {
+  void (*run)(const Case&, const Variant&);
+  std::vector<Fault> faults;
+};
+
+const std::map<std::string_view, SmallKernel>& small_kernels();  // by op
 
 }  // namespace kernvet::faults

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "properties/op/op.h"
+#include "properties/op/sampling.h"
 
 namespace kernvet {
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <mutex>
+#include "properties/op/definition.h"
 
 namespace kernvet {
 namespace {
@@ -37,15 +38,14 @@ Evidence Evidence::whole(std::string_view output, const TensorView& got,
 bool comes_whole(const Case& call, const Sampling& sampling) {
   Index elements = 0;
   for (const std::string_view name : call.stored_outputs()) elements += call[name].elements();
-  return call.op->pieces == nullptr || elements == 0 ||
+  return definition_of(*call.op).pieces == nullptr || elements == 0 ||
          (sampling.is_whole() && elements <= kMostWholeElements);
 }
 
 void for_each_evidence(const Case& call, const reference::Precision& precision,
                        const Sampling& sampling, const EvidenceVisitor& visit) {
   call.op->plan(call);
-  Case needed = call;
-  if (!call.has_gradients()) needed.tensors.erase("d_out");
+  const Case needed = without_unused_backward(call);
   if (comes_whole(call, sampling)) {
     const reference::Expectations expectations = run_reference(needed, precision);
     for (const std::string_view name : call.stored_outputs())
@@ -61,13 +61,14 @@ void for_each_evidence(const Case& call, const reference::Precision& precision,
       scanned.suspects[std::string(name)].push_back(offset);
   }
   std::mutex guard;
-  call.op->pieces(with_plain_scales(needed), precision, scanned, [&](reference::Piece piece) {
-    const auto output = outputs.find(piece.output);
-    if (output == outputs.end()) return;
-    Tensor got = gathered(output->second, piece);
-    const std::lock_guard lock(guard);
-    visit({std::move(piece), std::move(got)});
-  });
+  definition_of(*call.op).pieces(with_plain_scales(needed), precision, scanned,
+                                 [&](reference::Piece piece) {
+                                   const auto output = outputs.find(piece.output);
+                                   if (output == outputs.end()) return;
+                                   Tensor got = gathered(output->second, piece);
+                                   const std::lock_guard lock(guard);
+                                   visit({std::move(piece), std::move(got)});
+                                 });
 }
 
 }  // namespace kernvet

@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "properties/op/definition.h"
 #include "reference/numerics/number_format.h"
 
 namespace kernvet {
@@ -44,10 +45,12 @@ std::vector<double> ratios_of(const std::vector<double>& got, DType stored,
 }
 
 bool inputs_look_random(const Case& call) {
-  Names inputs = call.op->operands;
-  if (call.has_gradients()) inputs.emplace_back("d_out");
-  return std::ranges::all_of(inputs,
-                             [&](std::string_view name) { return looks_random(call[name]); });
+  const bool backward = call.has_gradients();
+  return std::ranges::all_of(schema_of(*call.op), [&](const TensorSpec& tensor) {
+    const bool matters = contains(call.op->operands, tensor.name) ||
+                         (backward && tensor.role == Role::upstream_gradient);
+    return !matters || !call.has(tensor.name) || looks_random(call[tensor.name]);
+  });
 }
 
 // One output's verdict, as its pieces come in any order.
@@ -158,9 +161,9 @@ Verdict verdict_on(const Case& call, const Sampling& sampling,
   for (const OutputSlot& slot : slots) {
     if (!slot.extra && !call.has(slot.name)) verdict.absent.push_back(slot.name);
   }
-  if (expectations != nullptr && call.op->blind_spot != nullptr && verdict.ok() &&
+  if (expectations != nullptr && definition_of(*call.op).blind_spot != nullptr && verdict.ok() &&
       verdict.telling())
-    verdict.blind_spot = call.op->blind_spot(call, *expectations);
+    verdict.blind_spot = definition_of(*call.op).blind_spot(call, *expectations);
   return verdict;
 }
 
@@ -253,9 +256,7 @@ reference::Precision precision_of(const Case& call) {
 
 reference::Expectations expectations_of(const Case& call) {
   call.op->plan(call);
-  Case needed = call;
-  if (!call.has_gradients()) needed.tensors.erase("d_out");
-  return run_reference(needed, precision_of(call));
+  return run_reference(without_unused_backward(call), precision_of(call));
 }
 
 Verdict judge(const Case& call, const reference::Expectations& expectations) {

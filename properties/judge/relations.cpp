@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "properties/judge/judge.h"
+#include "properties/op/definition.h"
 #include "reference/numerics/number_format.h"
 
 namespace kernvet {
@@ -59,7 +60,7 @@ const Relation& repeat_relation() {
 
 std::vector<Relation> relations_of(const Op& op) {
   std::vector<Relation> relations =
-      op.relations != nullptr ? op.relations() : std::vector<Relation>();
+      definition_of(op).relations ? definition_of(op).relations() : std::vector<Relation>();
   relations.push_back(repeat_relation());
   return relations;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "properties/op/definition.h"
 #include "reference/numerics/number_format.h"
 
 namespace kernvet {
@@ -16,9 +17,14 @@ TensorView Case::operator[](std::string_view name) const {
   return view.retyped(dtype_named(options.word(format->second)).value());
 }
 
+TensorView Case::tensor(std::string_view name) const {
+  return (*this)[schema_of(*op).at(name).name];
+}
+
 bool Case::has_gradients() const {
-  return std::ranges::any_of(stored_outputs(),
-                             [](std::string_view name) { return name.starts_with("d_"); });
+  return std::ranges::any_of(schema_of(*op), [&](const TensorSpec& tensor) {
+    return tensor.role == Role::gradient && has(tensor.name);
+  });
 }
 
 Names Case::stored_outputs() const {
@@ -48,9 +54,10 @@ Case with_defaults_resolved(Case call) {
 }
 
 Case with_plain_scales(Case call) {
-  for (auto& [name, tensor] : call.tensors) {
-    if (name.ends_with("_scale") && call.has_convention("inverse_scale"))
-      tensor = reciprocal_of(tensor);
+  if (!call.has_convention("inverse_scale")) return call;
+  for (const TensorSpec& tensor : schema_of(*call.op)) {
+    if (tensor.is_input() && !tensor.scale_of.empty() && call.has(tensor.name))
+      call.tensors[tensor.name] = reciprocal_of(call.tensors[tensor.name]);
   }
   return call;
 }
@@ -62,11 +69,11 @@ reference::Expectations run_reference(const Case& call, const reference::Precisi
 OptionSpecs with_kernel_options(OptionSpecs own) {
   Names presets;
   for (const auto& preset : reference::precision_presets()) presets.push_back(preset.name);
-  own.push_back(OptionSpec::words("precision", presets));
-  own.push_back(
-      OptionSpec::words("conventions", {"top_left", "lse_base_2", "empty_lse_inf", "empty_lse_zero",
-                                        "inverse_scale", "no_saturate"}));
-  own.push_back(OptionSpec::flag("deterministic"));
+  own.push_back(OptionSpec::words("precision", presets).implicit());
+  own.push_back(OptionSpec::words("conventions", {"top_left", "lse_base_2", "empty_lse_inf",
+                                                  "empty_lse_zero", "inverse_scale", "no_saturate"})
+                    .implicit());
+  own.push_back(OptionSpec::flag("deterministic").implicit());
   return own;
 }
 
@@ -74,20 +81,12 @@ OptionSpecs with_common_fields(OptionSpecs own, Names families) {
   own.insert(own.begin(), OptionSpec::word("dtype", {"f32", "f16", "bf16", "f64"}));
   own.push_back(OptionSpec::flag("backward"));
   own.push_back(OptionSpec::flag("extras"));
-  own.push_back(OptionSpec::text("relation"));
-  own.push_back(OptionSpec::flag("sample"));
+  own.push_back(OptionSpec::text("relation").as(OptionSpec::Use::detail));
+  own.push_back(OptionSpec::flag("sample").as(OptionSpec::Use::sampling));
   families.insert(families.end(), {"bulk", "bulk_offset"});
-  own.push_back(OptionSpec::word("values", std::move(families)));
-  own.push_back(OptionSpec::unsigned64("data"));
+  own.push_back(OptionSpec::word("values", std::move(families)).as(OptionSpec::Use::detail));
+  own.push_back(OptionSpec::unsigned64("data").as(OptionSpec::Use::detail));
   return own;
-}
-
-void add_gradient_slots(const Case& call, const Names& inputs, std::vector<OutputSlot>& slots) {
-  for (const std::string_view name : inputs) {
-    if (call.has("d_out") && call.has(name)) {
-      slots.push_back({"d_" + std::string(name), call[name].dtype, call[name].shape});
-    }
-  }
 }
 
 }  // namespace kernvet

@@ -1,7 +1,7 @@
-// An op is described once, here. The command line, case files, workers and the search read this
-// description and hold no per-op code.
+// An op as its users see it, and one call of it. definition.h is where an op is made.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,10 +15,9 @@ namespace kernvet {
 
 struct Case;
 struct Descriptor;
-struct Effort;
 struct Mistake;
+struct OpDefinition;
 struct Relation;
-struct Sampling;
 namespace reference {
 struct Terms;
 }
@@ -69,13 +68,10 @@ struct Op {
   double (*flops)(const Case&, bool backward) = nullptr;
   Names unread_by_backward;
 
-  // For large cases: the reference's answers a piece at a time, and what they take beyond the
-  // FLOPs.
-  void (*pieces)(const Case&, const reference::Precision&, const Sampling&,
-                 const reference::PieceVisitor&) = nullptr;
-  void (*adjust_effort)(const Case&, Effort&) = nullptr;
-  // A gross mistake that would pass on this case, and what to do about it; else empty.
-  std::string (*blind_spot)(const Case&, const reference::Expectations&) = nullptr;
+  // What the members above are a view of; see definition_of. An Op that was filled in by hand has
+  // none, and is given the second when it is first needed.
+  std::shared_ptr<const OpDefinition> definition;
+  mutable std::shared_ptr<const OpDefinition> spelled_definition;
 };
 
 // One call of an op: inputs, options and whichever outputs exist so far.
@@ -90,6 +86,9 @@ struct Case {
   // Absent if the case lacks it. U8 codes come back in their FP8 type.
   TensorView operator[](std::string_view name) const;
   bool has(std::string_view name) const { return tensors.contains(name); }
+  // The same two, for an op's own code: a name that its schema lacks throws std::logic_error.
+  TensorView tensor(std::string_view name) const;
+  bool holds(std::string_view name) const { return static_cast<bool>(tensor(name)); }
   bool has_convention(std::string_view name) const { return options.has_word("conventions", name); }
   bool has_gradients() const;
   Names stored_outputs() const;
@@ -116,7 +115,8 @@ OptionSpecs with_kernel_options(OptionSpecs own);
 // the bulk ones are added.
 OptionSpecs with_common_fields(OptionSpecs own, Names families);
 
-// Adds the slot of d_NAME for each named input that the case has, if it has d_out.
+// For an Op filled in by hand: adds the slot of d_NAME for each named input that the case has, if
+// it has d_out.
 void add_gradient_slots(const Case& call, const Names& inputs, std::vector<OutputSlot>& slots);
 
 }  // namespace kernvet

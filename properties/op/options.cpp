@@ -139,6 +139,30 @@ OptionSpec OptionSpec::pair(std::string_view name, Index fallback, Index least) 
 }
 OptionSpec OptionSpec::list(std::string_view name) { return {name, Kind::list, Integers{}, 0}; }
 
+OptionSpec OptionSpec::as(Use new_use) const {
+  OptionSpec changed = *this;
+  changed.use = new_use;
+  return changed;
+}
+
+OptionSpec OptionSpec::implicit() const {
+  OptionSpec changed = *this;
+  changed.is_implicit = true;
+  return changed;
+}
+
+OptionSpec OptionSpec::on_request() const {
+  OptionSpec changed = *this;
+  changed.is_on_request = true;
+  return changed;
+}
+
+OptionSpec OptionSpec::following(std::string_view field) const {
+  OptionSpec changed = *this;
+  changed.pinned_with = field;
+  return changed;
+}
+
 Names Options::names() const {
   Names result;
   for (const OptionSpec& each : *specs_) result.push_back(each.name);

@@ -21,12 +21,29 @@ using OptionValue =
 
 struct OptionSpec {
   enum class Kind { flag, integer, unsigned64, real, word, words, pair, list };
+  // How the search treats it.
+  enum class Use {
+    feature,   // coverage counts the pairs of these that a run reaches
+    size,      // the length of an axis
+    detail,    // it refines a feature, or picks the data
+    sampling,  // it says how much of the case is judged
+  };
 
   std::string_view name;
   Kind kind = Kind::flag;
   OptionValue fallback;
   Index least = std::numeric_limits<Index>::min();  // of an integer, or of each in a pair or list
   Names choices;                                    // of a word or words; none: any text
+  Use use = Use::feature;
+  bool is_implicit = false;      // it describes the kernel, or the tensors already say it
+  bool is_on_request = false;    // an outside kernel gets it only by pinning it
+  std::string_view pinned_with;  // a pin of that field holds for this one too
+
+  // Each returns a changed copy.
+  OptionSpec as(Use new_use) const;
+  OptionSpec implicit() const;
+  OptionSpec on_request() const;
+  OptionSpec following(std::string_view field) const;
 
   static OptionSpec flag(std::string_view name, bool fallback = false);
   static OptionSpec integer(std::string_view name, OptionValue fallback, Index least);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include "properties/op/definition.h"
 
 namespace kernvet {
 namespace {
@@ -60,8 +61,10 @@ std::string canonical_name(const Op& op, std::string_view name, DType dtype) {
     if (!lower.starts_with(prefix) || !lower.ends_with(suffix)) continue;
     const std::string stem =
         lower.substr(prefix.size(), lower.size() - prefix.size() - suffix.size());
-    if (std::string gradient = "d_" + plain_name(known, stem, dtype); contains(known, gradient))
-      return gradient;
+    const std::string plain = plain_name(known, stem, dtype);
+    for (const TensorSpec& tensor : schema_of(op)) {
+      if (!plain.empty() && tensor.gradient_of == plain) return tensor.name;
+    }
   }
   return {};
 }

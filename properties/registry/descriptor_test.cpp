@@ -40,19 +40,21 @@ std::string fingerprint(const std::string& text, const Names& families) {
   return fmt::format("{:016x}", hash);
 }
 
-// Users keep descriptors. Add lines here; never change one.
+// Users keep descriptors. A new line's fingerprint is in this test's failure message.
 TEST(Descriptor, ReleasedOnesKeepTheirBits) {
-  std::istringstream lines(
-      contents_of(KERNVET_SOURCE_DIR "/properties/registry/released_descriptors.txt"));
-  int count = 0;
-  for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with('#')) continue;
-    const Names columns = split(line, "|");
-    EXPECT_EQ(fingerprint(std::string(columns[2]), split(columns[1], ",")), columns[0])
-        << columns[2];
-    ++count;
+  for (const Op* op : all_ops()) {
+    std::istringstream lines(contents_of(fmt::format(
+        "{}/properties/ops/{}/released_descriptors.txt", KERNVET_SOURCE_DIR, op->name)));
+    int count = 0;
+    for (std::string line; std::getline(lines, line);) {
+      if (line.starts_with('#')) continue;
+      const Names columns = split(line, "|");
+      EXPECT_EQ(fingerprint(std::string(columns[2]), split(columns[1], ",")), columns[0])
+          << columns[2];
+      ++count;
+    }
+    EXPECT_GT(count, 0) << op->name;
   }
-  EXPECT_GE(count, std::ssize(all_ops()));
 }
 
 }  // namespace

@@ -1,68 +1,68 @@
 // Every gradient of the reference against central differences of Σ out · d_out.
 #include <numeric>
+#include <set>
 
+#include "properties/op/definition.h"
 #include "reference/numerics/number_format.h"
 #include "testing/cases.h"
 
 namespace kernvet::testing {
 namespace {
 
-double loss_of(Case call) {
-  const std::vector<double> d_out = reference::read_all(call["d_out"]);
-  call.tensors.erase("d_out");
-  const Tensor out = call.op->reference(call, reference::float64_precision()).at("out").value;
-  return std::inner_product(d_out.begin(), d_out.end(), out.as<double>(), 0.0);
+// The sum over the upstream gradients of each one's product with its output.
+double loss_of(const Case& call) {
+  const reference::Expectations values =
+      run_reference(without_unused_backward(call), reference::values_only());
+  double loss = 0;
+  for (const TensorSpec& tensor : schema_of(*call.op)) {
+    if (tensor.role != Role::upstream_gradient || !call.has(tensor.name)) continue;
+    const std::vector<double> upstream = reference::read_all(call[tensor.name]);
+    const double* output = values.at(tensor.gradient_of).value.as<double>();
+    loss = std::inner_product(upstream.begin(), upstream.end(), output, loss);
+  }
+  return loss;
 }
 
-class Gradients : public ::testing::TestWithParam<const char*> {};
+void compare_with_differences(Case& call, const TensorSpec& gradient, const Tensor& exact) {
+  constexpr double kNudge = 1e-5;
+  const Tensor input = call.tensors[gradient.gradient_of] =
+      reference::converted(call[gradient.gradient_of], DType::f64);
+  for (Index i = 0; i < input.elements(); i += input.elements() / 150 + 1) {
+    double& element = input.as<double>()[i];
+    const double original = element;
+    element = original + kNudge;
+    const double above = loss_of(call);
+    element = original - kNudge;
+    const double slope = (above - loss_of(call)) / (2 * kNudge);
+    element = original;
+    ASSERT_NEAR(exact.as<double>()[i], slope, 1e-7 * (1 + std::abs(slope)))
+        << gradient.name << " element " << i;
+  }
+}
+
+class Gradients : public ::testing::TestWithParam<const Op*> {};
 
 TEST_P(Gradients, MatchFiniteDifferences) {
-  Case call = inputs_of(std::string(GetParam()) + " dtype=f64 backward=true");
-  const reference::Expectations exact = call.op->reference(call, reference::float64_precision());
-  int checked = 0;
-  for (auto& [name, tensor] : call.tensors) {
-    const auto gradient = exact.find("d_" + name);
-    if (gradient == exact.end()) continue;
-    tensor = reference::converted(tensor, DType::f64);
-    const Index step = tensor.elements() / 150 + 1;
-    for (Index i = 0; i < tensor.elements(); i += step, ++checked) {
-      constexpr double kNudge = 1e-5;
-      double& element = tensor.as<double>()[i];
-      const double original = element;
-      element = original + kNudge;
-      const double above = loss_of(call);
-      element = original - kNudge;
-      const double slope = (above - loss_of(call)) / (2 * kNudge);
-      element = original;
-      ASSERT_NEAR(gradient->second.value.as<double>()[i], slope, 1e-7 * (1 + std::abs(slope)))
-          << "d_" << name << " element " << i;
+  const Op& op = *GetParam();
+  std::set<std::string> unchecked;
+  for (const TensorSpec& tensor : schema_of(op)) {
+    if (tensor.role == Role::gradient && !tensor.is_extra) unchecked.insert(tensor.name);
+  }
+  for (const std::string& fields : definition_of(op).examples.gradient_checks) {
+    SCOPED_TRACE(fields);
+    Case call = inputs_of(std::string(op.name) + " " + fields + " dtype=f64 backward=true");
+    const reference::Expectations exact = run_reference(call, reference::float64_precision());
+    for (const TensorSpec& tensor : schema_of(op)) {
+      if (tensor.role != Role::gradient || !call.has(tensor.gradient_of)) continue;
+      compare_with_differences(call, tensor, exact.at(tensor.name).value);
+      unchecked.erase(tensor.name);
     }
   }
-  EXPECT_GT(checked, 10);
+  EXPECT_THAT(unchecked, ::testing::IsEmpty());
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Attention, Gradients,
-    ::testing::Values(
-        "attention B=2 Hq=4 Hkv=2 Sq=3 Sk=5 D=3 Dv=2",
-        "attention Hq=2 Sq=70 Sk=67 D=2 Dv=2 causal=true window=9,0 layout=bshd",
-        "attention B=2 Hq=2 Sq=4 Sk=5 D=3 Dv=3 softcap=0.8 bias=H1K bias_hides=inf alibi=BH "
-        "scale=-0.7",
-        "attention B=2 Hq=3 Sq=4 Sk=5 D=2 Dv=3 sinks=true bias=B1Q1 mask=QK hide=rows "
-        "seqlens_k=3,0",
-        "attention Hq=2 Sq=4 Sk=11 D=2 Dv=2 dropout_p=0.3 seed=5 sinks=true",
-        "attention B=3 Hq=2 Sq=4 Sk=5 D=2 Dv=2 layout=thd lengths_q=4,0,2 lengths_k=3,5,1 bias=HQK "
-        "keep=HQK dropout_p=0.4 align=top_left window=1,1"));
-
-INSTANTIATE_TEST_SUITE_P(
-    LayerOps, Gradients,
-    ::testing::Values("rmsnorm B=2 T=3 E=7 gamma_offset=1 eps=0.1", "swiglu T=4 F=5 values=wide",
-                      "rope B=2 H=2 S=3 D=7 rotary_dim=4 pos_offset=9",
-                      "rope B=2 H=2 S=3 D=6 interleaved=true layout=thd positions=9 tables=f32",
-                      "linear B=2 T=3 K=5 N=4 bias=true",
-                      "layer B=2 T=3 E=5 D=4 F=3 pairs=2 pos_offset=2 num_heads=4 num_kv_heads=2 "
-                      "biases=q+k+v+o+1+2",
-                      "layer T=4 E=4 D=3 F=2 num_heads=2 split=true biases=q+1"));
+INSTANTIATE_TEST_SUITE_P(Ops, Gradients, ::testing::ValuesIn(all_ops()),
+                         [](const auto& each) { return std::string(each.param->name); });
 
 TEST(Fp8Gradients, AreThoseOfTheDequantizedValues) {
   const Case codes = inputs_of("linear T=3 K=5 N=4 fp8=true backward=true scales=spread");

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "fixtures/io/json.h"
+#include "properties/op/definition.h"
 #include "properties/registry/model_sizes.h"
 #include "reference/spec/checks.h"
 
@@ -85,33 +86,39 @@ std::vector<std::string> account_of(const ModelSizes& sizes) {
   return lines;
 }
 
-// By op. A size that is not known is there with no value.
+ModelValue value_of(ModelSize size, const ModelSizes& sizes) {
+  ModelValue derived;
+  switch (size) {
+    case ModelSize::hidden: return sizes.hidden;
+    case ModelSize::heads: return sizes.heads;
+    case ModelSize::kv_heads: return sizes.kv_heads;
+    case ModelSize::head: return sizes.head;
+    case ModelSize::value_head: return sizes.value_head;
+    case ModelSize::mlp_width: return sizes.mlp_width;
+    case ModelSize::rope_head: return sizes.rope_head ? sizes.rope_head : sizes.head;
+    case ModelSize::rotary_dim: return sizes.rotary_dim;
+    case ModelSize::eps: return sizes.eps;
+    case ModelSize::theta: return sizes.theta;
+    case ModelSize::kv_width:
+      if (sizes.kv_heads && sizes.head)
+        derived.values = {sizes.kv_heads.values[0] * sizes.head.values[0]};
+      break;
+    case ModelSize::rope_pairs:
+      for (const double channels : sizes.rotary_dim.values)
+        derived.values.push_back(std::floor(channels / 2));
+      break;
+  }
+  return derived;
+}
+
+// By op. A size that is needed and not known is there with no value.
 std::map<std::string, ByName> settings_of(const ModelSizes& sizes) {
-  ModelValue kv_width, pairs;
-  if (sizes.kv_heads && sizes.head)
-    kv_width.values = {sizes.kv_heads.values[0] * sizes.head.values[0]};
-  for (const double channels : sizes.rotary_dim.values)
-    pairs.values.push_back(std::floor(channels / 2));
-  std::map<std::string, ByName> ops{
-      {"attention",
-       {{"Hq", sizes.heads}, {"Hkv", sizes.kv_heads}, {"D", sizes.head}, {"Dv", sizes.value_head}}},
-      {"rmsnorm", {{"E", sizes.hidden}}},
-      {"rope", {{"H", sizes.heads}, {"D", sizes.rope_head ? sizes.rope_head : sizes.head}}},
-      {"swiglu", {{"F", sizes.mlp_width}}},
-      {"linear", {{"K", sizes.hidden}, {"N", kv_width}}},
-      {"quantize", {{"C", sizes.hidden}}},
-      {"scaled_matmul", {{"K", sizes.hidden}, {"N", kv_width}}},
-      {"layer",
-       {{"E", sizes.hidden},
-        {"D", sizes.head},
-        {"F", sizes.mlp_width},
-        {"num_heads", sizes.heads},
-        {"num_kv_heads", sizes.kv_heads}}}};
-  if (sizes.eps) ops["rmsnorm"]["eps"] = ops["layer"]["eps"] = sizes.eps;
-  if (sizes.theta) ops["rope"]["theta"] = sizes.theta;
-  if (sizes.rotary_dim) {
-    ops["rope"]["rotary_dim"] = sizes.rotary_dim;
-    ops["layer"]["pairs"] = pairs;
+  std::map<std::string, ByName> ops;
+  for (const Op* op : all_ops()) {
+    for (const auto& [name, size] : definition_of(*op).model_sizes) {
+      const ModelValue value = value_of(size, sizes);
+      if (value || size < ModelSize::rotary_dim) ops[std::string(op->name)][name] = value;
+    }
   }
   return ops;
 }

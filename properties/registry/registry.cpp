@@ -1,22 +1,45 @@
-#include "properties/op/op.h"
-#include "properties/ops/attention/op.h"
-#include "properties/ops/layer/op.h"
-#include "properties/ops/linear/op.h"
-#include "properties/ops/quantize/op.h"
-#include "properties/ops/rmsnorm/op.h"
-#include "properties/ops/rope/op.h"
-#include "properties/ops/scaled_matmul/op.h"
-#include "properties/ops/swiglu/op.h"
+#include <deque>
+
+#include "lists/ops.h"
+#include "properties/op/definition.h"
+#include "reference/spec/checks.h"
 
 namespace kernvet {
 
-const std::vector<const Op*>& all_ops() {
-  static const std::vector<const Op*> ops{
-      &attention_op(), &rmsnorm_op(),  &rope_op(),          &swiglu_op(),
-      &linear_op(),    &quantize_op(), &scaled_matmul_op(), &layer_op(),
-  };
-  return ops;
+#define KERNVET_DECLARE(op) OpDefinition op##_definition();
+KERNVET_EACH_OP(KERNVET_DECLARE)
+#undef KERNVET_DECLARE
+
+namespace {
+
+struct Registry {
+  std::deque<Op> ops;  // cases and descriptors point into it
+  std::vector<const Op*> list;
+
+  Registry() {
+#define KERNVET_ADD(op) add(op##_definition());
+    KERNVET_EACH_OP(KERNVET_ADD)
+#undef KERNVET_ADD
+  }
+
+  const Op& add(OpDefinition definition) {
+    for (const Op& op : ops) {
+      if (op.name == definition.name) reject("there is already an op named {}", op.name);
+    }
+    return *list.emplace_back(&ops.emplace_back(make_op(std::move(definition))));
+  }
+};
+
+Registry& the_registry() {
+  static Registry registry;
+  return registry;
 }
+
+}  // namespace
+
+const std::vector<const Op*>& all_ops() { return the_registry().list; }
+
+const Op& register_op(OpDefinition definition) { return the_registry().add(std::move(definition)); }
 
 const Op& op_named(std::string_view name) {
   Names known;

@@ -1,7 +1,6 @@
 #include "properties/search/coverage.h"
 
-#include <cctype>
-
+#include "properties/search/generator.h"
 #include "properties/search/schedule.h"
 
 namespace kernvet {
@@ -9,31 +8,20 @@ namespace {
 
 constexpr Index kSample = 1500;
 
-// Details of another option, and what is not an option at all.
-bool is_left_out(const OptionSpec& spec) {
-  const bool is_size = std::isupper(spec.name[0]) != 0;
-  return is_size || spec.name.ends_with("_format") ||
-         contains({"data", "values", "relation", "seed", "offset", "lengths_q", "lengths_k", "hide",
-                   "f32_bias", "bias_hides", "head_scales", "scales", "num_heads", "num_kv_heads",
-                   "sample", "sample_rows"},
-                  spec.name);
-}
-
 std::vector<std::string> features_of(const Descriptor& descriptor) {
   std::vector<std::string> features;
   for (const Options* group : {&descriptor.fields, &descriptor.options}) {
     for (const OptionSpec& spec : group->specs()) {
-      if (is_left_out(spec) || (group->is_default(spec.name) && spec.name != "dtype")) continue;
+      if (spec.use != OptionSpec::Use::feature ||
+          (group->is_default(spec.name) && spec.name != "dtype"))
+        continue;
       const bool by_value = spec.kind == OptionSpec::Kind::word && !spec.choices.empty();
       features.push_back(std::string(spec.name) + (by_value ? "=" + group->text(spec.name) : ""));
     }
   }
-  const auto differ = [](const Options& group, const char* a, const char* b) {
-    return group.knows(a) && group.value(a) != group.value(b);
-  };
-  if (differ(descriptor.fields, "Hq", "Hkv") ||
-      differ(descriptor.options, "num_heads", "num_kv_heads"))
-    features.emplace_back("GQA");
+  for (const auto& [name, is_present] : generator_of(*descriptor.op).features) {
+    if (is_present(descriptor)) features.emplace_back(name);
+  }
   if (!descriptor.strides.empty()) features.emplace_back("strides");
   return features;
 }

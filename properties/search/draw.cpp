@@ -4,6 +4,7 @@
 #include <rapidcheck.h>
 
 #include <algorithm>
+#include "properties/op/definition.h"
 #include "properties/op/values.h"
 
 namespace kernvet {
@@ -145,7 +146,8 @@ void Draw::layout(std::string_view tensor, std::initializer_list<int> broadcasta
 void Draw::layouts_with_gradients(const Names& tensors) {
   for (const std::string_view tensor : tensors) {
     layout(tensor);
-    if (flag("backward")) layout("d_" + std::string(tensor));
+    const TensorSpec* gradient = schema_of(*descriptor_.op).gradient_of(tensor);
+    if (gradient != nullptr && flag("backward")) layout(gradient->name);
   }
 }
 

@@ -25,6 +25,9 @@ struct Limits {
   bool costly_dropout = false;  // reading back its mask takes many calls
   std::vector<std::string> exclusive;  // inputs and options of which a case has at most one
 
+  bool pins(const OptionSpec& spec) const {
+    return pinned.contains(spec.name) || pinned.contains(spec.pinned_with);
+  }
   bool allows(DType dtype) const;
   std::vector<DType> fp8_types() const;
   std::vector<DType> working_types() const;  // the others

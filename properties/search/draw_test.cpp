@@ -6,6 +6,7 @@
 
 #include "optimized/cpu/ops/attention/score_tile.h"
 #include "properties/judge/judge.h"
+#include "properties/op/definition.h"
 #include "properties/search/schedule.h"
 #include "reference/numerics/number_format.h"
 #include "testing/cases.h"
@@ -77,23 +78,17 @@ Tightness tightness_of(const Op& op, DType dtype, Limits limits) {
 // An allowance must also be tight.
 class Sensitivity : public ::testing::TestWithParam<DType> {};
 
-TEST_P(Sensitivity, AttentionOnNormalInputs) {
-  Tightness result = tightness_of(op_named("attention"), GetParam(), {});
-  EXPECT_LT(result.weak, 0.05 * result.nonzero);
-  // A gradient that nearly cancels, or a row under a bias of -10000, may hide so small a factor.
-  for (const char* name : {"out", "lse", "d_q", "d_k", "d_v"}) {
-    EXPECT_GE(result.noticed[name], 0.95 * result.scaled[name]) << name;
-  }
-}
-
-TEST_P(Sensitivity, OtherOpsOnNormalInputs) {
-  for (const char* op : {"rmsnorm", "rope", "swiglu", "linear", "scaled_matmul"}) {
+TEST_P(Sensitivity, OnNormalInputs) {
+  for (const Op* op : all_ops()) {
+    // Stages are judged by the ops that they are made of, and FP8 codes bit for bit.
+    if (op->has_stages || op->plan(generate(Descriptor(*op)))[0].exact) continue;
     // Far out, the f32 angles that the default admits are themselves off by more.
-    Tightness result =
-        tightness_of(op_named(op), GetParam(), {.pinned = {{"precision", {"f64_angles"}}}});
-    EXPECT_LT(result.weak, 0.05 * result.nonzero) << op;
-    for (const auto& [name, count] : result.scaled)
-      EXPECT_GE(result.noticed[name], 0.9 * count) << op << " " << name;
+    Tightness result = tightness_of(*op, GetParam(), {.pinned = {{"precision", {"f64_angles"}}}});
+    EXPECT_LT(result.weak, 0.05 * result.nonzero) << op->name;
+    for (const auto& [name, count] : result.scaled) {
+      if (std::ranges::count(definition_of(*op).examples.cancelling_outputs, name) > 0) continue;
+      EXPECT_GE(result.noticed[name], 0.95 * count) << op->name << " " << name;
+    }
   }
 }
 

@@ -27,9 +27,9 @@ std::vector<Neighbour> neighbours_of(const Descriptor& d, const Limits& limits) 
   }
   for (Options Descriptor::*group : {&Descriptor::options, &Descriptor::fields}) {
     for (const std::string_view name : (d.*group).names()) {
-      if ((d.*group).is_default(name) || limits.pinned.contains(name) ||
-          (name == "Dv" && limits.pinned.contains("D")) ||
-          contains({"data", "backward", "relation", "sample", "sample_rows"}, name))
+      const OptionSpec& spec = (d.*group).spec(name);
+      if ((d.*group).is_default(name) || limits.pins(spec) ||
+          spec.use == OptionSpec::Use::sampling || contains({"data", "backward", "relation"}, name))
         continue;
       Descriptor changed = d;
       const auto* size = std::get_if<Index>(&(d.*group).value(name));

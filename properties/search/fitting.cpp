@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "properties/search/generators/generators.h"
+#include "properties/op/definition.h"
+#include "properties/search/generator.h"
 
 namespace kernvet {
 namespace {
@@ -23,7 +24,8 @@ std::vector<std::pair<std::string_view, Index>> halving(const Draw& draw, const 
   };
   if (draw.is_pinned(each.size) || draw.descriptor().fields.is_default(each.size)) return {};
   const Index size = draw.size(each.size);
-  if (size <= each.least || draw.is_pinned(each.pinned_with)) return {};
+  if (size <= each.least || draw.is_pinned(draw.descriptor().fields.spec(each.size).pinned_with))
+    return {};
   if (each.multiple_of.empty()) return {{each.size, half(size)}};
   const Index unit = draw.size(each.multiple_of), times = std::max<Index>(size / unit, 1);
   if (unit == 1 || draw.is_pinned(each.multiple_of)) return {{each.size, half(times) * unit}};
@@ -40,7 +42,7 @@ double work_of(const Descriptor& descriptor) {
 Effort effort_of(const Descriptor& descriptor) {
   // The inputs are held twice: as drawn, and where the kernel reads them. A reference that does not
   // work in pieces holds every element several times over, in float64.
-  const double per_element = descriptor.op->pieces == nullptr
+  const double per_element = definition_of(*descriptor.op).pieces == nullptr
                                  ? 72
                                  : 2.0 * static_cast<double>(size_of(descriptor.dtype()));
   const bool sampled =
@@ -70,7 +72,7 @@ void halve_to_fit(Draw& draw, double most_work) {
 
 void make_affordable(Draw& draw, double most_whole_work) {
   const Descriptor& d = draw.descriptor();
-  if (work_of(d) <= most_whole_work || d.op->pieces == nullptr) return;
+  if (work_of(d) <= most_whole_work || definition_of(*d.op).pieces == nullptr) return;
   draw.set("sample", true);
   if (const auto lighten = generator_of(*d.op).lighten) lighten(draw);
   // The other relations need the whole reference, for each of their calls.

@@ -1,6 +1,8 @@
 #include "properties/search/narrow.h"
 
 #include <algorithm>
+#include "properties/op/definition.h"
+#include "properties/search/generator.h"
 
 namespace kernvet {
 namespace {
@@ -42,16 +44,20 @@ Limits narrowed(Limits limits, const Op& op, const BackendInfo& backend) {
     if (group.knows(name)) limits.pinned.try_emplace(std::string(name), 1, group.text(name));
   };
   for (const std::string_view name : defaults.options.names()) {
-    if (!support.takes(name) && !is_told_otherwise(name)) pin(defaults.options, name);
+    if (!support.takes(name) && !is_implicit(op, name)) pin(defaults.options, name);
   }
   for (const auto& [input, field] : op.switches) {
     if (!support.takes(input)) pin(defaults.fields, field);
   }
-  if (!support.takes("d_out")) pin(defaults.fields, "backward");
-  // Mixed types and weights by head are for kernels that ask for them by `fixed`.
-  for (const char* field : {"f32_bias", "f32_gamma", "split"}) pin(defaults.fields, field);
-  if (contains(op.inputs, "cu_seqlens_q") && !support.takes("cu_seqlens_q")) {
-    limits.pinned.try_emplace("layout", std::vector<std::string>{"bhsd", "bshd"});
+  const auto is_taken_upstream = [&](const TensorSpec& tensor) {
+    return tensor.role == Role::upstream_gradient && support.takes(tensor.name);
+  };
+  if (std::ranges::none_of(schema_of(op), is_taken_upstream)) pin(defaults.fields, "backward");
+  for (const OptionSpec& field : op.fields) {
+    if (field.is_on_request) pin(defaults.fields, field.name);
+  }
+  for (const PinWithout& each : generator_of(op).pins_without) {
+    if (!support.takes(each.input)) limits.pinned.try_emplace(each.name, each.values);
   }
   return limits;
 }

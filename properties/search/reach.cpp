@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "properties/search/generators/generators.h"
+#include "properties/search/generator.h"
 
 namespace kernvet {
 namespace {

@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "properties/op/values.h"
-#include "properties/search/generators/generators.h"
+#include "properties/search/generator.h"
 
 namespace kernvet {
 

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "properties/search/fitting.h"
-#include "properties/search/generators/generators.h"
+#include "properties/search/generator.h"
 #include "testing/helpers.h"
 
 namespace kernvet::testing {

@@ -47,9 +47,9 @@ class Edits {
 
  private:
   bool is_free(std::string_view name) const {
-    if (name.starts_with("sample") && work_of(d_) > kSmallWork / 10) return false;
-    // A pinned head size holds for V too.
-    return !limits_.pinned.contains(name) && !(name == "Dv" && limits_.pinned.contains("D"));
+    const OptionSpec& spec = (d_.fields.knows(name) ? d_.fields : d_.options).spec(name);
+    if (spec.use == OptionSpec::Use::sampling && work_of(d_) > kSmallWork / 10) return false;
+    return !limits_.pins(spec);
   }
 
   void set(std::string_view name, const OptionValue& value) {
@@ -73,7 +73,8 @@ class Edits {
     for (const Options* group : {&d_.fields, &d_.options}) {
       for (const OptionSpec& spec : group->specs()) {
         const auto* value = std::get_if<Index>(&group->value(spec.name));
-        if (value == nullptr || *value <= 1 || !is_free(spec.name) || spec.name == "sample_rows")
+        if (value == nullptr || *value <= 1 || !is_free(spec.name) ||
+            spec.use == OptionSpec::Use::sampling)
           continue;
         sizes.emplace_back(spec.name, *value);
         for (const Index size : smaller(*value, std::max<Index>(spec.least, 1)))

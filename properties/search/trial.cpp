@@ -5,14 +5,20 @@
 #include <algorithm>
 
 #include "properties/judge/verdict_text.h"
+#include "properties/op/definition.h"
 #include "properties/op/values.h"
-#include "properties/search/dropout.h"
 #include "properties/search/fitting.h"
+#include "properties/search/generator.h"
 #include "support/error.h"
 
 namespace kernvet {
 
 namespace {
+
+bool draws_own_mask(const Case& inputs, const BackendInfo& backend) {
+  const auto is_unknown = generator_of(*inputs.op).has_unknown_mask;
+  return is_unknown != nullptr && is_unknown(inputs, backend);
+}
 
 std::unique_ptr<PlacedCase> place(const BackendInfo& backend, const Case& inputs,
                                   const CallSettings& settings) {
@@ -81,7 +87,8 @@ void refuse_before_making(const Descriptor& descriptor, const BackendInfo& backe
   Effort effort = effort_of(descriptor);
   if (backend.emulated && descriptor.fields.flag("sample")) effort.seconds *= kEmulatorSlowdown;
   // Outside the bulk families, a descriptor has a limit of its own, and says so.
-  if (!is_bulk(descriptor.family()) && descriptor.op->pieces != nullptr && effort.bytes > 0x1p36) {
+  if (!is_bulk(descriptor.family()) && definition_of(*descriptor.op).pieces != nullptr &&
+      effort.bytes > 0x1p36) {
     return;
   }
   refuse_if_too_large(effort);
@@ -134,8 +141,10 @@ Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
   if (auto objection = worker.info().support_for(*inputs.op).objection(inputs))
     return {.result = inputs, .skipped = objection};
   Trial trial = call_once(worker, inputs, settings);
-  if (trial.returned() && !trial.failed() && has_unknown_mask(inputs, worker.info())) {
-    recover_mask(trial, [&](const Case& probe) { return call_once(worker, probe, settings); });
+  if (trial.returned() && !trial.failed() && draws_own_mask(inputs, worker.info())) {
+    generator_of(*inputs.op).recover_mask(trial, [&](const Case& probe) {
+      return call_once(worker, probe, settings);
+    });
   }
   return trial;
 }
@@ -153,7 +162,7 @@ Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) try
   Trial trial = execute(worker, inputs, settings);
   // An unknown RNG may draw another mask for another shape.
   if (!descriptor.fields.is_default("relation") && trial.returned() && !trial.failed() &&
-      !has_unknown_mask(inputs, worker.info())) {
+      !draws_own_mask(inputs, worker.info())) {
     execute_relation(worker, relation_named(descriptor), settings, trial);
   }
   trial.sampling = sampling_of(descriptor);

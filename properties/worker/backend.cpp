@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "properties/op/definition.h"
 #include "properties/op/descriptor.h"
 #include "reference/spec/checks.h"
 #include "support/clock.h"
@@ -38,12 +39,6 @@ double time_calls(Index count, const std::function<void()>& call,
   return Seconds(Clock::now() - start).count();
 }
 
-bool is_told_otherwise(std::string_view option) {
-  return option.ends_with("_format") ||
-         contains({"precision", "conventions", "deterministic", "sample_rows", "out_dtype", "seed"},
-                  option);
-}
-
 bool Support::takes(std::string_view name) const {
   return !accepts || std::ranges::count(*accepts, name) > 0;
 }
@@ -62,7 +57,7 @@ std::optional<std::string> Support::objection(const Case& inputs) const {
               chosen.value(name) == with_defaults_resolved(inputs).options.value(name));
     };
     const bool allowed = choices != fixed.end() ? std::ranges::any_of(choices->second, is_chosen)
-                                                : takes(name) || is_told_otherwise(name) ||
+                                                : takes(name) || is_implicit(*inputs.op, name) ||
                                                       inputs.options.is_default(name);
     if (!allowed) return fmt::format("it does not take {}={}", name, inputs.options.text(name));
   }

@@ -41,7 +41,7 @@ struct Support {
   std::optional<std::string> objection(const Case& inputs) const;
 };
 
-// Options that a kernel need not take: they describe it, or its tensors' types already say them.
+// What is_implicit (definition.h) says of an option of an Op that was filled in by hand.
 bool is_told_otherwise(std::string_view option);
 
 // What the driver knows of a backend that runs in another process.

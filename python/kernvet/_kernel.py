@@ -15,6 +15,7 @@ import numpy as np
 from kernvet import _core
 from kernvet._arrays import Bits, as_numpy, as_torch, dtype_name, is_torch, to_json
 from kernvet._parameters import Binding
+from kernvet._schema import schema_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -105,7 +106,8 @@ class PythonKernel:
     def declaration(self, ops: Sequence[str]) -> str:
         settings = self.settings
         # A function (x, weight) is a linear by its own names, and an RMSNorm only if asked for.
-        plain = [op for op in ops if not self.bindings[op].needs_usual_names()] or ops
+        guessed = [op for op in ops if schema_of(op).guessed_first] or ops
+        plain = [op for op in guessed if not self.bindings[op].needs_usual_names()] or guessed
         support = {op: self._support(op, op not in plain) for op in ops}
         conventions = settings.conventions
         if any(self.bindings[op].implied() for op in ops) and "align" not in settings.fixed:
@@ -161,7 +163,8 @@ class PythonKernel:
         inputs = {name: self._on_device(shared[name]) for name in input_names if name in shared}
         binding = self.bindings[op]
         by_autograd = with_torch and "d_out" in inputs and "d_out" not in binding.taken
-        leaves = [name for name in inputs if by_autograd and "d_" + name in shared]
+        gradients = schema_of(op).gradients if by_autograd else {}
+        leaves = {name: gradients[name] for name in inputs if gradients.get(name) in shared}
         for name in leaves:
             inputs[name] = inputs[name].detach().requires_grad_()
         values = {
@@ -225,7 +228,7 @@ def _by_name(results: Any, known: Sequence[str]) -> dict[str, Any]:
 
 
 def _gradients(
-    results: Mapping[str, Any], inputs: Mapping[str, Any], leaves: Sequence[str]
+    results: Mapping[str, Any], inputs: Mapping[str, Any], leaves: Mapping[str, str]
 ) -> dict[str, Any]:
     import torch
 
@@ -237,7 +240,7 @@ def _gradients(
     gradients = torch.autograd.grad(
         out, [inputs[name] for name in leaves], inputs["d_out"], materialize_grads=True
     )
-    return {"d_" + name: gradient for name, gradient in zip(leaves, gradients, strict=True)}
+    return dict(zip(leaves.values(), gradients, strict=True))
 
 
 def _type_note(name: str, result: Any, target: Any) -> str | None:

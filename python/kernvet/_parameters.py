@@ -5,42 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernvet import _core
+from kernvet._schema import schema_of
 
-_GRADIENT: dict[str, tuple[str, ...]] = dict.fromkeys(
-    ["grad_output", "grad_out", "dout"], ("d_out",)
-)
-
-# By op: a usual parameter name, and what it can carry.
-USUAL_NAMES: dict[str, dict[str, tuple[str, ...]]] = {
-    "attention": {
-        "query": ("q",),
-        "key": ("k",),
-        "value": ("v",),
-        "is_causal": ("causal",),
-        "attn_bias": ("bias",),
-        "attn_mask": ("mask", "bias"),
-        **dict.fromkeys(["sm_scale", "softmax_scale", "scaling"], ("scale",)),
-        "window_size": ("window",),
-        **dict.fromkeys(["soft_cap", "logit_cap", "logits_soft_cap"], ("softcap",)),
-        "cache_seqlens": ("seqlens_k",),
-        "enable_gqa": (),  # always True
-        **_GRADIENT,
-    },
-    "rmsnorm": {
-        **dict.fromkeys(["input", "hidden_states"], ("x",)),
-        **dict.fromkeys(["weight", "w"], ("gamma",)),
-        **dict.fromkeys(["epsilon", "variance_epsilon"], ("eps",)),
-        **_GRADIENT,
-    },
-    "rope": {
-        "position_ids": ("positions",),
-        **dict.fromkeys(["base", "rope_theta"], ("theta",)),
-        **_GRADIENT,
-    },
-    "swiglu": _GRADIENT,
-    "linear": {"input": ("x",), "w": ("weight",), **_GRADIENT},
-    "layer": {"hidden_states": ("input",), **_GRADIENT},
-}
+_GRADIENT_NAMES = ("grad_output", "grad_out", "dout")
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:
@@ -55,7 +22,9 @@ class Binding:
         inputs, _, self.operands, options = _core.describe(op)
         self.op, self.parameters, self.offered = op, parameters, inputs + options
         self.usual: dict[str, tuple[str, ...]] = {}
-        for name, meanings in USUAL_NAMES.get(op, {}).items():
+        schema = schema_of(op)
+        of_gradient = [(name, schema.upstream[:1]) for name in _GRADIENT_NAMES if schema.upstream]
+        for name, meanings in schema.usual_names + of_gradient:
             taken = {*parameters, *(own for each in self.usual.values() for own in each)}
             free = tuple(own for own in meanings if own not in taken)
             # A window that is one number means different things in different libraries.

@@ -1,15 +1,17 @@
 """The optimized CPU kernels as differentiable torch functions. No tensor is copied.
 
-Further inputs and options go by keyword. Each function returns `out`.
+Each op has a function of its name, which returns `out`. Further inputs and options go by keyword.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from kernvet import _core
 from kernvet._arrays import LIBRARY_NAMES, all_to_bits, split_arguments
+from kernvet._schema import function_for, schema_of
 
 
 def _run(
@@ -43,8 +45,8 @@ class _Kernel(torch.autograd.Function):  # type: ignore[misc]
         tensors = dict(zip(names, inputs, strict=True))
         ctx.op, ctx.options, ctx.inputs, ctx.saved = op, options, names, _core.LayerWorkspace()
         results = _run(op, tensors, options, ctx.saved)
-        # Only attention reads `out` again; the others let it be changed in place.
-        tensors |= {name: t for name, t in results.items() if name != "out" or op == "attention"}
+        # An output that backward does not read may be changed in place.
+        tensors |= {name: t for name, t in results.items() if name in schema_of(op).saved}
         ctx.names = list(tensors)
         ctx.save_for_backward(*tensors.values())
         return results["out"]
@@ -53,12 +55,14 @@ class _Kernel(torch.autograd.Function):  # type: ignore[misc]
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         needed = zip(ctx.inputs, ctx.needs_input_grad[3:], strict=True)
-        wanted = ["d_" + name for name, is_needed in needed if is_needed]
-        if missing := set(wanted) - set(_core.describe(ctx.op)[1]):
-            raise _core.Unsupported(f"kernvet.torch.{ctx.op} has no {', '.join(sorted(missing))}")
+        gradients = schema_of(ctx.op).gradients
+        leaves = [name for name, is_needed in needed if is_needed]
+        if missing := sorted(f"d_{name}" for name in leaves if name not in gradients):
+            raise _core.Unsupported(f"kernvet.torch.{ctx.op} has no {', '.join(missing)}")
+        wanted = [gradients[name] for name in leaves]
         tensors = dict(zip(ctx.names, ctx.saved_tensors, strict=True), d_out=d_out)
         results = _run(ctx.op, tensors, ctx.options, ctx.saved, wanted)
-        return None, None, None, *(results.get("d_" + name) for name in ctx.inputs)
+        return None, None, None, *(results.get(gradients.get(name, "")) for name in ctx.inputs)
 
 
 def _apply(op: str, /, **arguments: Any) -> Tensor:
@@ -66,41 +70,15 @@ def _apply(op: str, /, **arguments: Any) -> Tensor:
     return _Kernel.apply(op, options, list(tensors), *tensors.values())
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, **more: Any) -> Tensor:
-    return _apply("attention", q=q, k=k, v=v, **more)
-
-
-def rmsnorm(x: Tensor, gamma: Tensor, **more: Any) -> Tensor:
-    return _apply("rmsnorm", x=x, gamma=gamma, **more)
-
-
-def rope(
-    x: Tensor,
-    cos: Tensor | None = None,
-    sin: Tensor | None = None,
-    positions: Tensor | None = None,
-    **more: Any,
-) -> Tensor:
-    return _apply("rope", x=x, cos=cos, sin=sin, positions=positions, **more)
-
-
-def swiglu(gate: Tensor, up: Tensor, **more: Any) -> Tensor:
-    return _apply("swiglu", gate=gate, up=up, **more)
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, **more: Any) -> Tensor:
-    return _apply("linear", x=x, weight=weight, bias=bias, **more)
+globals().update({op: function_for(op, __name__, _apply) for op in _core.op_names()})
 
 
 def quantize(x: Tensor, **more: Any) -> tuple[Tensor, Tensor]:
-    """Returns the codes and the scale."""
+    """Returns the codes and the scale, since this op has no `out`."""
     results = _run("quantize", *split_arguments("quantize", x=x, **more))
     return results["codes"], results["scale"]
 
 
-def scaled_matmul(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, **more: Any) -> Tensor:
-    return _apply("scaled_matmul", a=a, b=b, a_scale=a_scale, b_scale=b_scale, **more)
+if TYPE_CHECKING:
 
-
-def layer(input: Tensor, **more: Any) -> Tensor:
-    return _apply("layer", input=input, **more)
+    def __getattr__(op: str) -> Callable[..., Tensor]: ...

@@ -43,7 +43,7 @@ def blocks_of(page):
 
 
 def prose_of(page):
-    return CODE_BLOCK.sub("", page.read_text())
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)

@@ -46,10 +46,21 @@ USES = {
     "cli": ["bench", "properties/faults", "fixtures/golden"],
     "python": ["properties/registry", "properties/backends"],
 }
+# These files of an op's folder are part of another library.
+JOINS = {
+    "cpu": "properties/backends",
+    "cuda": "properties/backends",
+    "generator": "properties/search",
+    "faults": "properties/faults",
+}
+# Headers that are generated or public, and the adapter through which an Op is made.
+UNLAYERED = ("lists/", "include/kernvet/plugin.h", "released/op_adapter.h")
 KERNEL_SYMBOL = re.compile(r"\b(kernvet::(cpu|cuda)|hwy|boost)::")
 
 
 def folder_of(path):
+    if Path(path).is_relative_to("properties/ops"):
+        return JOINS.get(Path(path).stem.split("_")[0], "properties/ops")
     return max((each for each in USES if Path(path).is_relative_to(each)), key=len, default=None)
 
 
@@ -76,11 +87,7 @@ def test_the_folders_form_no_cycle():
 
 
 def test_includes_point_one_way():
-    ours = [
-        (file, header)
-        for file, header in includes()
-        if not header.startswith("lists/") and header != "include/kernvet/plugin.h"
-    ]
+    ours = [(file, header) for file, header in includes() if not header.startswith(UNLAYERED)]
     assert len(ours) > 500
     assert [
         f"{file} includes {header}"
@@ -102,3 +109,21 @@ def test_the_matcher_links_no_kernel(library):
 
 def test_the_backends_do_link_kernels():
     assert list(filter(KERNEL_SYMBOL.search, symbols("core", "--undefined-only")))
+
+
+def test_an_ops_code_names_its_tensors_strictly():
+    lenient = re.compile(r'\bcall(\["|\.has\(")')
+    files = list(ROOT.glob("properties/ops/*/*.cpp"))
+    assert files
+    assert [
+        file for file in files if "test" not in file.stem and lenient.search(file.read_text())
+    ] == []
+
+
+@pytest.mark.parametrize("folder", ["search", "backends", "worker", "judge", "diagnosis", "op"])
+def test_shared_code_holds_no_ops_name(folder):
+    ops = re.findall(r"^\w+$", (ROOT / "properties/ops/list.txt").read_text(), re.MULTILINE)
+    named = re.compile(f'"({"|".join(ops)})"|/ops/({"|".join(ops)})/')
+    files = [file for file in (ROOT / "properties" / folder).iterdir() if "test" not in file.stem]
+    assert ops and files
+    assert [file.name for file in files if named.search(file.read_text())] == []

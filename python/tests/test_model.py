@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import kernvet
+
 LLAMA = {
     "hidden_size": 48,
     "intermediate_size": 80,
@@ -34,7 +36,7 @@ def test_sizes_come_from_the_config(command, config, sizes):
 def test_check_and_report_take_a_model(command):
     Path("config.json").write_text(json.dumps(LLAMA))
     status, output = command("check", "--model", ".", "--cases", 8, "--seed", 1)
-    assert (status, output.count("PASS")) == (0, 8), output
+    assert (status, output.count("PASS")) == (0, len(kernvet._core.op_names())), output
     assert command("report", "swiglu", "-o", "r", "--model", "config.json", "--cases", 4)[0] == 0
     rows = json.loads(Path("r/report.json").read_text())["speed"]
     assert {"F=80" in row["descriptor"].split() for row in rows} == {True}

@@ -4,11 +4,12 @@ from inspect import Parameter, Signature
 import pytest
 
 import kernvet
+from kernvet._schema import schema_of
 
 torch = pytest.importorskip("torch", reason="install requirements/peers.txt into .venv")
 
 
-@pytest.mark.parametrize("op", ["attention", "rmsnorm", "rope", "swiglu", "linear", "layer"])
+@pytest.mark.parametrize("op", [op for op in kernvet._core.op_names() if schema_of(op).gradients])
 def test_our_torch_functions_pass_with_gradients_by_autograd(op):
     def ours(**arguments):
         return getattr(kernvet.torch, op)(**arguments)

@@ -216,8 +216,13 @@ def test_a_layer_without_stages_is_weak_where_a_missing_rope_would_pass():
     judge(0.2)
     with pytest.raises(AssertionError, match="layer is wrong"):
         judge(0.2, rope_cos=None, rope_sin=None)
-    with pytest.raises(AssertionError, match=r"without RoPE would pass.*store the stages"):
-        judge(0.03)
+    # As the weights shrink, a layer without RoPE goes from wrong to weak, and never passes.
+    complaints = []
+    for gain in (0.04, 0.03, 0.025, 0.02, 0.015, 0.01):
+        with pytest.raises(AssertionError) as complaint:
+            judge(gain, rope_cos=None, rope_sin=None)
+        complaints.append(str(complaint.value))
+    assert re.search(r"without RoPE would pass.*store the stages", "\n".join(complaints))
 
 
 def test_the_callers_modes_and_threads_do_not_matter():

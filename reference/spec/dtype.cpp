@@ -7,28 +7,28 @@ namespace {
 
 struct TypeInfo {
   std::string_view name;
-  Index size;
+  Index bits;
 };
 
 // In the order of DType.
 constexpr std::array<TypeInfo, 18> kTypes{{{"none", 0},
-                                           {"f64", 8},
-                                           {"f32", 4},
-                                           {"f16", 2},
-                                           {"bf16", 2},
-                                           {"e4m3", 1},
-                                           {"e5m2", 1},
-                                           {"e4m3fnuz", 1},
-                                           {"e5m2fnuz", 1},
-                                           {"bool", 1},
-                                           {"u8", 1},
-                                           {"i8", 1},
-                                           {"u16", 2},
-                                           {"i16", 2},
-                                           {"u32", 4},
-                                           {"i32", 4},
-                                           {"u64", 8},
-                                           {"i64", 8}}};
+                                           {"f64", 64},
+                                           {"f32", 32},
+                                           {"f16", 16},
+                                           {"bf16", 16},
+                                           {"e4m3", 8},
+                                           {"e5m2", 8},
+                                           {"e4m3fnuz", 8},
+                                           {"e5m2fnuz", 8},
+                                           {"bool", 8},
+                                           {"u8", 8},
+                                           {"i8", 8},
+                                           {"u16", 16},
+                                           {"i16", 16},
+                                           {"u32", 32},
+                                           {"i32", 32},
+                                           {"u64", 64},
+                                           {"i64", 64}}};
 
 }  // namespace
 
@@ -41,6 +41,8 @@ std::optional<DType> dtype_named(std::string_view name) {
   return std::nullopt;
 }
 
-Index size_of(DType dtype) { return kTypes[static_cast<std::size_t>(dtype)].size; }
+Index bit_width_of(DType dtype) { return kTypes[static_cast<std::size_t>(dtype)].bits; }
+
+Index size_of(DType dtype) { return (bit_width_of(dtype) + 7) / 8; }
 
 }  // namespace kernvet

@@ -33,7 +33,8 @@ enum class DType : std::uint8_t {
 
 std::string_view name_of(DType dtype);
 std::optional<DType> dtype_named(std::string_view name);
-Index size_of(DType dtype);  // in bytes
+Index bit_width_of(DType dtype);
+Index size_of(DType dtype);  // in whole bytes
 
 constexpr bool is_fp8(DType dtype) { return dtype >= DType::e4m3 && dtype <= DType::e5m2fnuz; }
 constexpr bool is_float(DType dtype) { return dtype >= DType::f64 && dtype <= DType::e5m2fnuz; }

@@ -1,60 +1,17 @@
 #include "optimized/cpu/blocks/row_math.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numbers>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "optimized/cpu/blocks/row_math.cpp"
 #include <hwy/foreach_target.h>
 
-#include "optimized/cpu/blocks/simd_math-inl.h"
+#include "optimized/cpu/blocks/row_loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernvet::cpu::HWY_NAMESPACE {
 namespace {
-
-struct WholeVector {
-  Index at;
-  Floats read(const float* row) const { return load(row + at); }
-  void write(Floats values, float* row) const { store(values, row + at); }
-};
-
-// Highway 1.0 has no LoadN. The missing lanes read as 0.
-struct PartialVector {
-  Index at, count;
-  Floats read(const float* row) const {
-    float lanes[kLanes] = {};
-    std::memcpy(lanes, row + at, count * sizeof(float));
-    return load(lanes);
-  }
-  void write(Floats values, float* row) const {
-    float lanes[kLanes];
-    store(values, lanes);
-    std::memcpy(row + at, lanes, count * sizeof(float));
-  }
-};
-
-template <class Step>
-HWY_INLINE void each_vector(Index first, Index end, const Step& step) {
-  for (; first + kLanes <= end; first += kLanes) step(WholeVector{first});
-  if (first < end) step(PartialVector{first, end - first});
-}
-
-// Four chains hide the latency of the addition.
-template <class Term>
-HWY_INLINE float sum_over(Index n, const Term& add_term) {
-  Floats a = splat(0), b = a, c = a, d = a;
-  Index at = 0;
-  for (; at + 4 * kLanes <= n; at += 4 * kLanes) {
-    a = add_term(WholeVector{at}, a);
-    b = add_term(WholeVector{at + kLanes}, b);
-    c = add_term(WholeVector{at + 2 * kLanes}, c);
-    d = add_term(WholeVector{at + 3 * kLanes}, d);
-  }
-  each_vector(at, n, [&](auto v) HWY_ATTR { a = add_term(v, a); });
-  return sum_of((a + b) + (c + d));
-}
 
 struct Sigmoid {
   Floats value, complement;

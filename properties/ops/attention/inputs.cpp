@@ -273,29 +273,31 @@ void add_head_inputs(const Descriptor& d, const Sizes& s, TensorMap& tensors) {
 }  // namespace
 
 OptionSpecs attention_fields() {
-  return with_common_fields({count_field("B"),
-                             width_field("Hq"),
-                             width_field("Hkv"),
-                             count_field("Sq"),
-                             count_field("Sk"),
-                             width_field("D"),
-                             width_field("Dv"),
-                             OptionSpec::list("lengths_q"),
-                             OptionSpec::list("lengths_k"),
-                             OptionSpec::list("seqlens_k"),
-                             OptionSpec::text("mask"),
-                             OptionSpec::text("bias"),
-                             OptionSpec::word("bias_hides", {"none", "inf", "large", "lowest"}),
-                             OptionSpec::flag("f32_bias"),
-                             OptionSpec::word("hide", {"random", "most", "rows", "tiles"}),
-                             OptionSpec::text("keep"),
-                             OptionSpec::word("alibi", {"none", "H", "BH"}),
-                             OptionSpec::flag("sinks"),
-                             OptionSpec::flag("fp8"),
-                             scales_field(),
-                             OptionSpec::flag("head_scales")},
-                            {"normal", "peaked", "offset", "negative", "flat", "outliers", "small",
-                             "constant", "one_hot", "shifted", "extreme", "rising", "falling"});
+  constexpr auto kDetail = OptionSpec::Use::detail;
+  return with_common_fields(
+      {count_field("B"),
+       width_field("Hq"),
+       width_field("Hkv"),
+       count_field("Sq"),
+       count_field("Sk"),
+       width_field("D"),
+       width_field("Dv").following("D"),
+       OptionSpec::list("lengths_q").as(kDetail),
+       OptionSpec::list("lengths_k").as(kDetail),
+       OptionSpec::list("seqlens_k"),
+       OptionSpec::text("mask"),
+       OptionSpec::text("bias"),
+       OptionSpec::word("bias_hides", {"none", "inf", "large", "lowest"}).as(kDetail),
+       OptionSpec::flag("f32_bias").as(kDetail).on_request(),
+       OptionSpec::word("hide", {"random", "most", "rows", "tiles"}).as(kDetail),
+       OptionSpec::text("keep"),
+       OptionSpec::word("alibi", {"none", "H", "BH"}),
+       OptionSpec::flag("sinks"),
+       OptionSpec::flag("fp8"),
+       scales_field(),
+       OptionSpec::flag("head_scales").as(kDetail)},
+      {"normal", "peaked", "offset", "negative", "flat", "outliers", "small", "constant", "one_hot",
+       "shifted", "extreme", "rising", "falling"});
 }
 
 void attention_inputs(const Descriptor& descriptor, Case& call) {

@@ -13,7 +13,7 @@ constexpr Index kLargestCopy = Index{1} << 26;  // elements that a mistake may a
 Case without_diagonal(const Case& call, const AttentionProblem& problem) {
   Case changed = call;
   const Shape shape = problem.scores_shape();
-  const TensorView given = call["mask"].broadcast_to(shape);
+  const TensorView given = call.tensor("mask").broadcast_to(shape);
   const Tensor mask = changed.tensors["mask"] =
       given ? Tensor::dense_copy(given) : tabulate(DType::boolean, shape, [](Index) { return 1; });
   for (Index b = 0; b < problem.batch; ++b) {
@@ -69,7 +69,7 @@ std::vector<Mistake> attention_mistakes(const Case& call) {
                         with_kv_heads(call, true)});
   }
   const auto declaring = [&](const char* name, const char* what, const std::string& convention) {
-    if (call.has_convention(convention) || !call.has("lse")) return;
+    if (call.has_convention(convention) || !call.holds("lse")) return;
     mistakes.push_back(with_option(
         call, name, fmt::format("{}; if that is meant, declare conventions={}", what, convention),
         "conventions", call.options.word("conventions") + "+" + convention));
@@ -95,7 +95,7 @@ std::vector<Axis> attention_axes(const Case& call, std::string_view output) {
     if (args.options.layout != Layout::bhsd) std::swap(axes[1], axes[2]);
     axes.push_back({"channel"});
   }
-  return {axes.end() - call[output].rank(), axes.end()};
+  return {axes.end() - call.tensor(output).rank(), axes.end()};
 }
 
 }  // namespace kernvet

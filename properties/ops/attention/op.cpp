@@ -4,7 +4,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "properties/diagnosis/diagnosis.h"
 #include "properties/judge/effort.h"
+#include "properties/judge/relations.h"
 #include "properties/ops/common/binding.h"
 #include "reference/bounds/terms.h"
 #include "reference/ops/attention.h"
@@ -13,16 +15,62 @@ namespace kernvet {
 namespace ops::attention {
 namespace {
 
+// In the default layout. The tensors that have the scores' shape may be broadcast.
+Schema schema() {
+  const std::string scores = "B Hq Sq Sk";
+  return {input("q", "B Hq Sq D").as_operand().fp8_by("q_format"),
+          input("k", "B Hkv Sk D").as_operand().fp8_by("k_format"),
+          input("v", "B Hkv Sk Dv").as_operand().fp8_by("v_format"),
+          input("bias", scores).optional("bias"),
+          input("mask", scores).optional("mask"),
+          input("alibi_slopes", "B Hq").optional("alibi"),
+          input("sinks", "Hq").optional("sinks"),
+          input("keep", scores).optional("keep"),
+          input("seqlens_k", "B").optional("seqlens_k"),
+          input("cu_seqlens_q", "B+1").optional(),
+          input("cu_seqlens_k", "B+1").optional(),
+          input("q_scale", "B Hkv").scaling("q").optional("fp8"),
+          input("k_scale", "B Hkv").scaling("k").optional(),
+          input("v_scale", "B Hkv").scaling("v").optional(),
+          upstream_gradient("d_out", "out"),
+          output("keep_out", scores).as_extra(),
+          output("out", "B Hq Sq Dv").read_by_backward(true),
+          statistic("lse", "B Hq Sq"),
+          gradient("d_q", "q"),
+          gradient("d_k", "k"),
+          gradient("d_v", "v"),
+          gradient("d_bias", "bias"),
+          gradient("d_sinks", "sinks")};
+}
+
+PythonNames python_names() {
+  return {.positional = 3,
+          .usual = {{"query", {"q"}},
+                    {"key", {"k"}},
+                    {"value", {"v"}},
+                    {"is_causal", {"causal"}},
+                    {"attn_bias", {"bias"}},
+                    {"attn_mask", {"mask", "bias"}},
+                    {"sm_scale", {"scale"}},
+                    {"softmax_scale", {"scale"}},
+                    {"scaling", {"scale"}},
+                    {"window_size", {"window"}},
+                    {"soft_cap", {"softcap"}},
+                    {"logit_cap", {"softcap"}},
+                    {"logits_soft_cap", {"softcap"}},
+                    {"cache_seqlens", {"seqlens_k"}},
+                    {"enable_gqa", {}}},  // always True
+          .guessed_first = true};
+}
+
 std::vector<OutputSlot> plan(const Case& call) {
   const AttentionArgs args = attention_args(call);
   const AttentionProblem problem = validate(args);
   const DType out =
       dtype_of(call.options, "out_dtype", is_fp8(args.q.dtype) ? DType::bf16 : args.q.dtype);
-  std::vector<OutputSlot> slots{{"out", out, problem.out_shape()},
-                                {"lse", statistics_type(out), problem.lse_shape()},
-                                {"keep_out", DType::boolean, problem.scores_shape(), true}};
-  add_gradient_slots(call, {"q", "k", "v", "bias", "sinks"}, slots);
-  return slots;
+  return {{"out", out, problem.out_shape()},
+          {"lse", statistics_type(out), problem.lse_shape()},
+          {"keep_out", DType::boolean, problem.scores_shape()}};
 }
 
 // Only scores inside a window count. Forward has two products, and backward five.
@@ -99,29 +147,29 @@ AttentionArgs attention_args(const Case& call) {
   const Options& options = call.options;
   const bool top_left = options.is_set("align") ? options.word("align") == "top_left"
                                                 : call.has_convention("top_left");
-  return {.q = call["q"],
-          .k = call["k"],
-          .v = call["v"],
-          .bias = call["bias"],
-          .mask = call["mask"],
-          .keep = call["keep"],
-          .alibi_slopes = call["alibi_slopes"],
-          .sinks = call["sinks"],
-          .seqlens_k = call["seqlens_k"],
-          .cu_seqlens_q = call["cu_seqlens_q"],
-          .cu_seqlens_k = call["cu_seqlens_k"],
-          .q_scale = call["q_scale"],
-          .k_scale = call["k_scale"],
-          .v_scale = call["v_scale"],
-          .d_out = call["d_out"],
-          .out = call["out"],
-          .lse = call["lse"],
-          .keep_out = call["keep_out"],
-          .d_q = call["d_q"],
-          .d_k = call["d_k"],
-          .d_v = call["d_v"],
-          .d_bias = call["d_bias"],
-          .d_sinks = call["d_sinks"],
+  return {.q = call.tensor("q"),
+          .k = call.tensor("k"),
+          .v = call.tensor("v"),
+          .bias = call.tensor("bias"),
+          .mask = call.tensor("mask"),
+          .keep = call.tensor("keep"),
+          .alibi_slopes = call.tensor("alibi_slopes"),
+          .sinks = call.tensor("sinks"),
+          .seqlens_k = call.tensor("seqlens_k"),
+          .cu_seqlens_q = call.tensor("cu_seqlens_q"),
+          .cu_seqlens_k = call.tensor("cu_seqlens_k"),
+          .q_scale = call.tensor("q_scale"),
+          .k_scale = call.tensor("k_scale"),
+          .v_scale = call.tensor("v_scale"),
+          .d_out = call.tensor("d_out"),
+          .out = call.tensor("out"),
+          .lse = call.tensor("lse"),
+          .keep_out = call.tensor("keep_out"),
+          .d_q = call.tensor("d_q"),
+          .d_k = call.tensor("d_k"),
+          .d_v = call.tensor("d_v"),
+          .d_bias = call.tensor("d_bias"),
+          .d_sinks = call.tensor("d_sinks"),
           .options = {.layout = layout_of(options),
                       .scale = options.is_set("scale") ? std::optional(options.real("scale"))
                                                        : std::nullopt,
@@ -135,60 +183,56 @@ AttentionArgs attention_args(const Case& call) {
                       .offset = options.unsigned64("offset")}};
 }
 
-const Op& attention_op() {
+OpDefinition attention_definition() {
   using namespace ops::attention;
-  static const Op op{
-      .name = "attention",
-      .inputs = {"q", "k", "v", "bias", "mask", "alibi_slopes", "sinks", "keep", "seqlens_k",
-                 "cu_seqlens_q", "cu_seqlens_k", "q_scale", "k_scale", "v_scale", "d_out"},
-      .outputs = {"keep_out", "out", "lse", "d_q", "d_k", "d_v", "d_bias", "d_sinks"},
-      .operands = {"q", "k", "v"},
-      .formats = {{"q", "q_format"}, {"k", "k_format"}, {"v", "v_format"}},
-      .options = with_kernel_options({
-          layout_option(),
-          OptionSpec::real("scale", {}),
-          OptionSpec::flag("causal"),
-          OptionSpec::pair("window", -1, std::numeric_limits<Index>::min()),
-          OptionSpec::word("align", {"bottom_right", "top_left"}),
-          OptionSpec::real("softcap", 0.0),
-          OptionSpec::real("dropout_p", 0.0),
-          OptionSpec::unsigned64("seed"),
-          OptionSpec::unsigned64("offset"),
-          format_option("q_format"),
-          format_option("k_format"),
-          format_option("v_format"),
-          dtype_option("out_dtype"),
-          OptionSpec::integer("sample_rows", Index{0}, 0),
-      }),
-      .fields = attention_fields(),
-      .plan = plan,
-      .reference = expect,
-      .generate = attention_inputs,
-      .switches = {{"bias", "bias"},
-                   {"mask", "mask"},
-                   {"alibi_slopes", "alibi"},
-                   {"sinks", "sinks"},
-                   {"keep", "keep"},
-                   {"seqlens_k", "seqlens_k"},
-                   {"q_scale", "fp8"}},
-      .resolve =
-          [](Case& call) {
-            const AttentionArgs args = attention_args(call);
-            call.options.set("scale", validate(args).scale);
-            call.options.set("align",
-                             args.options.align == Align::top_left ? "top_left" : "bottom_right");
-          },
-      .relations = attention_relations,
-      .mistakes = attention_mistakes,
-      .axes = attention_axes,
-      .terms =
-          [](const Case& call, std::string_view output, const std::vector<Shape>& positions) {
-            return reference::attention_terms(attention_args(call), output, positions);
-          },
-      .flops = flops,
-      .pieces = pieces,
-      .adjust_effort = adjust_effort};
-  return op;
+  return {.name = "attention",
+          .schema = schema(),
+          .options =
+              {
+                  layout_option(),
+                  OptionSpec::real("scale", {}),
+                  OptionSpec::flag("causal"),
+                  OptionSpec::pair("window", -1, std::numeric_limits<Index>::min()),
+                  OptionSpec::word("align", {"bottom_right", "top_left"}),
+                  OptionSpec::real("softcap", 0.0),
+                  OptionSpec::real("dropout_p", 0.0),
+                  OptionSpec::unsigned64("seed").as(OptionSpec::Use::detail).implicit(),
+                  OptionSpec::unsigned64("offset").as(OptionSpec::Use::detail),
+                  format_option("q_format"),
+                  format_option("k_format"),
+                  format_option("v_format"),
+                  dtype_option("out_dtype"),
+                  OptionSpec::integer("sample_rows", Index{0}, 0)
+                      .as(OptionSpec::Use::sampling)
+                      .implicit(),
+              },
+          .fields = attention_fields(),
+          .reference = expect,
+          .pieces = pieces,
+          .plan = plan,
+          .generate = attention_inputs,
+          .resolve =
+              [](Case& call) {
+                const AttentionArgs args = attention_args(call);
+                call.options.set("scale", validate(args).scale);
+                call.options.set(
+                    "align", args.options.align == Align::top_left ? "top_left" : "bottom_right");
+              },
+          .relations = attention_relations,
+          .mistakes = attention_mistakes,
+          .axes = attention_axes,
+          .terms =
+              [](const Case& call, std::string_view output, const std::vector<Shape>& positions) {
+                return reference::attention_terms(attention_args(call), output, positions);
+              },
+          .flops = flops,
+          .adjust_effort = adjust_effort,
+          .examples = attention_examples(),
+          .model_sizes = {{"Hq", ModelSize::heads},
+                          {"Hkv", ModelSize::kv_heads},
+                          {"D", ModelSize::head},
+                          {"Dv", ModelSize::value_head}},
+          .python = python_names()};
 }
 
 }  // namespace kernvet

@@ -1,12 +1,13 @@
 #pragma once
 
-#include "properties/op/op.h"
+#include "properties/op/definition.h"
 #include "reference/ops/attention.h"
 #include "reference/spec/attention.h"
 
 namespace kernvet {
 
-const Op& attention_op();
+OpDefinition attention_definition();
+Examples attention_examples();
 AttentionArgs attention_args(const Case& call);
 
 OptionSpecs attention_fields();

@@ -12,11 +12,11 @@ Layout layout_of(const Options& options) {
 OptionSpec format_option(std::string_view name, std::string_view fallback) {
   OptionSpec spec = OptionSpec::word(name, {"e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"});
   spec.fallback = std::string(fallback);
-  return spec;
+  return spec.as(OptionSpec::Use::detail).implicit();
 }
 
 OptionSpec dtype_option(std::string_view name) {
-  return OptionSpec::word(name, {"auto", "f32", "f16", "bf16", "f64"});
+  return OptionSpec::word(name, {"auto", "f32", "f16", "bf16", "f64"}).implicit();
 }
 
 DType dtype_of(const Options& options, std::string_view name, DType automatic) {

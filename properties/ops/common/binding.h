@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "properties/op/op.h"
+#include "properties/op/schema_defaults.h"
 #include "reference/spec/layout.h"
 #include "reference/spec/scaling.h"
 
@@ -12,7 +12,7 @@ namespace kernvet {
 OptionSpec layout_option();
 Layout layout_of(const Options& options);
 
-// Names an FP8 format.
+// Names the FP8 format of an input that is stored as U8.
 OptionSpec format_option(std::string_view name, std::string_view fallback = "e4m3");
 // Names an output's type; `auto` leaves it to the op.
 OptionSpec dtype_option(std::string_view name);
@@ -23,10 +23,5 @@ Block block_of(const Options& options, std::string_view name);
 
 OptionSpec signed_option(std::string_view name);  // an integer; 0 by default
 std::optional<Index> optional_integer(const Options& options, std::string_view name);
-
-// Of lse and rstd.
-inline DType statistics_type(DType operands) {
-  return operands == DType::f64 ? operands : DType::f32;
-}
 
 }  // namespace kernvet

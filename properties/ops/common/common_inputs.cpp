@@ -2,21 +2,9 @@
 
 namespace kernvet {
 
-OptionSpec count_field(std::string_view name) { return OptionSpec::integer(name, Index{1}, 0); }
-
-OptionSpec width_field(std::string_view name) { return OptionSpec::integer(name, Index{1}, 1); }
-
-OptionSpec batch_field() { return OptionSpec::integer("B", {}, 0); }
-
 Shape rows_shape(const Descriptor& descriptor, Index width) {
   const Shape rows{descriptor.size("T"), width};
   return descriptor.fields.is_set("B") ? rows.inserted(0, descriptor.size("B")) : rows;
-}
-
-Names with_common_families(const Names& own) {
-  Names families{"normal", "offset", "outliers", "small", "constant"};
-  families.insert(families.end(), own.begin(), own.end());
-  return families;
 }
 
 void add_d_out(const Descriptor& descriptor, const Shape& shape, Case& call) {

@@ -1,17 +1,12 @@
-// Descriptor fields and tensors that several ops share.
+// Input tensors that several ops share.
 #pragma once
 
+#include "properties/op/fields.h"
 #include "properties/op/values.h"
 
 namespace kernvet {
 
-OptionSpec count_field(std::string_view name);  // may be 0
-OptionSpec width_field(std::string_view name);  // at least 1
-// `B`. Without it, rows_shape has no batch axis.
-OptionSpec batch_field();
 Shape rows_shape(const Descriptor& descriptor, Index width);  // [B,T,width] or [T,width]
-
-Names with_common_families(const Names& own);
 
 void add_d_out(const Descriptor& descriptor, const Shape& shape, Case& call);  // if backward
 

@@ -6,7 +6,8 @@
 namespace kernvet {
 
 OptionSpec scales_field() {
-  return OptionSpec::word("scales", {"fit", "spread", "small", "large"});
+  return OptionSpec::word("scales", {"fit", "spread", "small", "large"})
+      .as(OptionSpec::Use::detail);
 }
 
 double code_gain(const Descriptor& descriptor, DType format) {

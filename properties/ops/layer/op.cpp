@@ -15,10 +15,46 @@ namespace kernvet {
 namespace ops::layer {
 namespace {
 
-Names weight_names() {
-  Names names;
-  for (const auto& weight : kLayerWeights) names.push_back(weight.name);
-  return names;
+Schema schema() {
+  const auto bias = [](const char* name, const char* shape) {
+    return input(name, shape).optional();
+  };
+  std::vector<TensorSpec> tensors{input("input", "... T E").as_operand(),
+                                  input("ln1_gamma", "E"),
+                                  input("wq", "H·D E").as_operand(),
+                                  input("bq", "H·D").optional("biases"),
+                                  input("wk", "Hkv·D E"),
+                                  bias("bk", "Hkv·D"),
+                                  input("wv", "Hkv·D E"),
+                                  bias("bv", "Hkv·D"),
+                                  input("wo", "E H·D"),
+                                  bias("bo", "E"),
+                                  input("ln2_gamma", "E"),
+                                  input("w1", "2F E"),
+                                  bias("b1", "2F"),
+                                  input("w2", "E F"),
+                                  bias("b2", "E"),
+                                  input("rope_cos", "P R/2").optional("pairs"),
+                                  input("rope_sin", "P R/2").optional(),
+                                  upstream_gradient("d_out", "out")};
+  const auto stage = [](const char* name, const std::string& width) {
+    return output(name, "... T " + width).as_extra();
+  };
+  tensors.insert(
+      tensors.end(),
+      {statistic("ln1_rstd", "... T").as_extra(), stage("ln1_out", "E"), stage("q", "H·D"),
+       stage("k", "Hkv·D"), stage("v", "Hkv·D"), stage("attn_out", "H·D"), stage("residual1", "E"),
+       statistic("ln2_rstd", "... T").as_extra(), stage("ln2_out", "E"), stage("fc1_out", "2F"),
+       stage("swiglu_out", "F"), output("out", "... T E")});
+  for (const std::string name :
+       {"w2",        "b2", "swiglu_out", "fc1_out",  "w1", "b1",      "ln2_out",   "ln2_gamma",
+        "residual1", "wo", "bo",         "attn_out", "q",  "k",       "v",         "wq",
+        "bq",        "wk", "bk",         "wv",       "bv", "ln1_out", "ln1_gamma", "input"}) {
+    TensorSpec own = gradient("d_" + name, name);
+    own.is_extra = std::ranges::find(tensors, name, &TensorSpec::name)->is_extra;
+    tensors.push_back(own);
+  }
+  return Schema(tensors);
 }
 
 std::vector<OutputSlot> plan(const Case& call) {
@@ -27,15 +63,12 @@ std::vector<OutputSlot> plan(const Case& call) {
   const TensorView& input = args.input;
   std::vector<OutputSlot> slots{{"out", input.dtype, input.shape}};
   for (const char* name : {"ln1_rstd", "ln2_rstd"}) {
-    slots.push_back({name, statistics_type(input.dtype), input.shape.without(-1), true});
+    slots.push_back({name, statistics_type(input.dtype), input.shape.without(-1)});
   }
-  for (const auto& [name, gradient_name, member] : kLayerStages) {
-    const Shape shape = input.shape.with(-1, problem.width_of(member));
-    slots.push_back({std::string(name), input.dtype, shape, true});
-    if (args.d_out) slots.push_back({std::string(gradient_name), input.dtype, shape, true});
+  for (const auto& stage : kLayerStages) {
+    slots.push_back({std::string(stage.name), input.dtype,
+                     input.shape.with(-1, problem.width_of(stage.member))});
   }
-  add_gradient_slots(call, {"input"}, slots);
-  add_gradient_slots(call, weight_names(), slots);
   return slots;
 }
 
@@ -84,13 +117,6 @@ void generate_inputs(const Descriptor& d, Case& call) {
   }
 }
 
-Names input_names() {
-  Names names = weight_names();
-  names.insert(names.begin(), "input");
-  names.insert(names.end(), {"rope_cos", "rope_sin", "d_out"});
-  return names;
-}
-
 // The layer has no option for these, but each equals a change to its weights.
 std::vector<Mistake> mistakes(const Case& call) {
   const LayerArgs args = layer_args(call);
@@ -98,7 +124,8 @@ std::vector<Mistake> mistakes(const Case& call) {
   const Index head_dim = problem.head_dim, pairs = args.rope_cos ? args.rope_cos.shape[1] : 0;
   Mistake gemma{"1 + gamma", "the norms' weight is 1 + gamma", call};
   for (const char* name : {"ln1_gamma", "ln2_gamma"}) {
-    const Tensor gamma = gemma.instead.tensors[name] = reference::converted(call[name], DType::f64);
+    const Tensor gamma = gemma.instead.tensors[name] =
+        reference::converted(call.tensor(name), DType::f64);
     for (Index i = 0; i < gamma.elements(); ++i) gamma.as<double>()[i] += 1;
   }
 
@@ -106,8 +133,8 @@ std::vector<Mistake> mistakes(const Case& call) {
   const auto reorder = [&](Case& changed, const std::string& stage, Index rows,
                            const std::function<Index(Index)>& source) {
     for (const std::string& name : {"w" + stage, "b" + stage, stage}) {
-      if (!call.has(name)) continue;
-      const Tensor from = Tensor::dense_copy(call[name]);
+      if (!call.holds(name)) continue;
+      const Tensor from = Tensor::dense_copy(call.tensor(name));
       const Index old_rows = (stage == "q" ? problem.heads : problem.kv_heads) * head_dim;
       const bool is_stage = name == stage;
       const Shape shape = is_stage         ? from.shape
@@ -118,7 +145,7 @@ std::vector<Mistake> mistakes(const Case& call) {
       const TensorView flat = TensorView::dense(from.data, from.dtype, shape);
       for (Index r = 0; r < rows; ++r)
         copy_elements(flat.slice(axis, source(r), 1), to.slice(axis, r, 1));
-      changed.tensors.erase("d_" + name);
+      changed.tensors.erase(schema_of(*call.op).gradient_of(name)->name);
     }
   };
   Mistake pairing{"RoPE pairing", "neighbouring channels are paired, not i with i + R/2", call};
@@ -141,8 +168,8 @@ std::vector<Mistake> mistakes(const Case& call) {
 // The reference runs nine times, and holds every stage and gradient twice over, with allowances.
 void adjust_effort(const Case& call, Effort& effort) {
   effort.seconds *= 9;
-  for (const OutputSlot& slot : plan(call)) {
-    if (call.has_gradients() || !slot.name.starts_with("d_"))
+  for (const OutputSlot& slot : call.op->plan(call)) {
+    if (call.has_gradients() || !schema_of(*call.op).has_role(slot.name, Role::gradient))
       effort.bytes += 72.0 * slot.shape.elements();
   }
 }
@@ -150,22 +177,23 @@ void adjust_effort(const Case& call, Effort& effort) {
 // Without the stages, a layer's allowance has to cover all that they pass on, and the output's own
 // rounding is relative to the input, which is often far larger than what the layer adds to it.
 std::string blind_spot(const Case& call, const reference::Expectations& expectations) {
-  if (call.has("q") || call.has("k")) return {};
+  if (call.holds("q") || call.holds("k")) return {};
   const auto would_pass = [&](const std::function<Tensor(std::string_view)>& instead) {
     return std::ranges::all_of(call.stored_outputs(), [&](std::string_view name) {
-      const Tensor stored = reference::converted(instead(name), call[name].dtype);
+      const Tensor stored = reference::converted(instead(name), call.tensor(name).dtype);
       return judge_output(name, stored, expectations.find(name)->second).ok();
     });
   };
   const auto unchanged = [&](std::string_view name) {
-    if (name == "out" || name == "residual1") return Tensor{call["input"]};
-    return name == "d_input" ? Tensor{call["d_out"]} : Tensor::zeros(DType::f64, call[name].shape);
+    if (name == "out" || name == "residual1") return Tensor{call.tensor("input")};
+    return name == "d_input" ? Tensor{call.tensor("d_out")}
+                             : Tensor::zeros(DType::f64, call.tensor(name).shape);
   };
   constexpr std::string_view kAdvice =
       " would pass too; store the stages (q, k, attn_out and so on) to have each judged";
-  if (call["input"].elements() == 0) return {};
+  if (call.tensor("input").elements() == 0) return {};
   if (would_pass(unchanged)) return "a layer that returns its input" + std::string(kAdvice);
-  if (!call.has("rope_cos")) return {};
+  if (!call.holds("rope_cos")) return {};
 
   Case unrotated = call.inputs_only();
   unrotated.tensors.erase("rope_cos");
@@ -182,66 +210,65 @@ std::string blind_spot(const Case& call, const reference::Expectations& expectat
 
 LayerArgs layer_args(const Case& call) {
   const Options& options = call.options;
-  LayerArgs args{.input = call["input"],
-                 .rope_cos = call["rope_cos"],
-                 .rope_sin = call["rope_sin"],
-                 .d_out = call["d_out"],
-                 .out = call["out"],
-                 .d_input = call["d_input"],
-                 .ln1_rstd = call["ln1_rstd"],
-                 .ln2_rstd = call["ln2_rstd"],
+  LayerArgs args{.input = call.tensor("input"),
+                 .rope_cos = call.tensor("rope_cos"),
+                 .rope_sin = call.tensor("rope_sin"),
+                 .d_out = call.tensor("d_out"),
+                 .out = call.tensor("out"),
+                 .d_input = call.tensor("d_input"),
+                 .ln1_rstd = call.tensor("ln1_rstd"),
+                 .ln2_rstd = call.tensor("ln2_rstd"),
                  .options = {.num_heads = optional_integer(options, "num_heads").value_or(0),
                              .num_kv_heads = optional_integer(options, "num_kv_heads"),
                              .eps = options.real("eps"),
                              .pos_offset = options.integer("pos_offset")}};
   for (const auto& [name, gradient_name, member] : kLayerWeights) {
-    args.weights.*member = call[name];
-    args.gradients.*member = call[gradient_name];
+    args.weights.*member = call.tensor(name);
+    args.gradients.*member = call.tensor(gradient_name);
   }
   for (const auto& [name, gradient_name, member] : kLayerStages) {
-    args.stages.*member = call[name];
-    args.stage_gradients.*member = call[gradient_name];
+    args.stages.*member = call.tensor(name);
+    args.stage_gradients.*member = call.tensor(gradient_name);
   }
   return args;
 }
 
-const Op& layer_op() {
+OpDefinition layer_definition() {
   using namespace ops::layer;
-  static const Op op{
+  return {
       .name = "layer",
-      .inputs = input_names(),
-      .outputs = {"ln1_rstd",    "ln1_out",   "q",        "k",          "v",
-                  "attn_out",    "residual1", "ln2_rstd", "ln2_out",    "fc1_out",
-                  "swiglu_out",  "out",       "d_w2",     "d_b2",       "d_swiglu_out",
-                  "d_fc1_out",   "d_w1",      "d_b1",     "d_ln2_out",  "d_ln2_gamma",
-                  "d_residual1", "d_wo",      "d_bo",     "d_attn_out", "d_q",
-                  "d_k",         "d_v",       "d_wq",     "d_bq",       "d_wk",
-                  "d_bk",        "d_wv",      "d_bv",     "d_ln1_out",  "d_ln1_gamma",
-                  "d_input"},
-      .operands = {"input", "wq"},
-      .options = with_kernel_options({OptionSpec::integer("num_heads", {}, 1),
-                                      OptionSpec::integer("num_kv_heads", {}, 1),
-                                      OptionSpec::real("eps", 1e-6), signed_option("pos_offset")}),
-      .fields = with_common_fields(
-          {batch_field(), count_field("T"), width_field("E"), width_field("D"), width_field("F"),
-           OptionSpec::integer("pairs", Index{0}, 0),
-           OptionSpec::words("biases", {"q", "k", "v", "o", "1", "2"}), OptionSpec::flag("split")},
-          with_common_families({})),
-      .plan = plan,
+      .schema = schema(),
+      .options = {OptionSpec::integer("num_heads", {}, 1).as(OptionSpec::Use::detail),
+                  OptionSpec::integer("num_kv_heads", {}, 1).as(OptionSpec::Use::detail),
+                  OptionSpec::real("eps", 1e-6), signed_option("pos_offset")},
+      .fields =
+          with_common_fields({batch_field(), count_field("T"), width_field("E"), width_field("D"),
+                              width_field("F"), OptionSpec::integer("pairs", Index{0}, 0),
+                              OptionSpec::words("biases", {"q", "k", "v", "o", "1", "2"}),
+                              OptionSpec::flag("split").on_request()},
+                             with_common_families({})),
       .reference =
           [](const Case& call, const reference::Precision& precision) {
             return reference::layer(layer_args(call), precision);
           },
-      .generate = generate_inputs,
       .has_stages = true,
-      .switches = {{"bq", "biases"}, {"rope_cos", "pairs"}},
+      .plan = plan,
+      .generate = generate_inputs,
       .resolve =
           [](Case& call) { call.options.set("num_kv_heads", validate(layer_args(call)).kv_heads); },
       .mistakes = mistakes,
+      .blind_spot = blind_spot,
       .flops = flops,
       .adjust_effort = adjust_effort,
-      .blind_spot = blind_spot};
-  return op;
+      .examples = layer_examples(),
+      .model_sizes = {{"E", ModelSize::hidden},
+                      {"D", ModelSize::head},
+                      {"F", ModelSize::mlp_width},
+                      {"num_heads", ModelSize::heads},
+                      {"num_kv_heads", ModelSize::kv_heads},
+                      {"pairs", ModelSize::rope_pairs},
+                      {"eps", ModelSize::eps}},
+      .python = {.positional = 1, .usual = {{"hidden_states", {"input"}}}, .guessed_first = true}};
 }
 
 }  // namespace kernvet

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "properties/op/op.h"
+#include "properties/op/definition.h"
 #include "reference/spec/layer.h"
 
 namespace kernvet {
 
-const Op& layer_op();
+OpDefinition layer_definition();
+Examples layer_examples();
 LayerArgs layer_args(const Case& call);
 
 }  // namespace kernvet

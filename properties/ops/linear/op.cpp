@@ -1,6 +1,5 @@
 #include "properties/ops/linear/op.h"
 
-#include "properties/op/sampling.h"
 #include "properties/ops/common/binding.h"
 #include "properties/ops/common/fp8_inputs.h"
 #include "properties/ops/common/product_terms.h"
@@ -15,12 +14,7 @@ std::vector<OutputSlot> plan(const Case& call) {
   const LinearProblem problem = validate(args);
   const DType out =
       dtype_of(call.options, "out_dtype", is_fp8(args.x.dtype) ? DType::f32 : args.x.dtype);
-  std::vector<OutputSlot> slots{{"out", out, problem.out_shape}};
-  add_gradient_slots(call, {"x", "weight", "bias"}, slots);
-  for (OutputSlot& slot : slots) {
-    if (is_fp8(slot.dtype)) slot.dtype = out;
-  }
-  return slots;
+  return {{"out", out, problem.out_shape}};
 }
 
 void generate_inputs(const Descriptor& d, Case& call) {
@@ -42,7 +36,7 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view output,
   const LinearArgs args = linear_args(call);
   const LinearProblem problem = validate(args);
   const Factor x(args.x, problem.x), weight(args.weight, problem.weight);
-  const Shape shape = call[output].shape;
+  const Shape shape = call.tensor(output).shape;
   if (output == "out") {
     std::vector<reference::Terms> all = product_terms(x, weight, shape, positions);
     for (std::size_t n = 0; args.bias && n < all.size(); ++n)
@@ -65,61 +59,63 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view output,
 LinearArgs linear_args(const Case& call) {
   // One scale to a row needs no option.
   const auto block = [&](const std::string& name) {
-    const Shape scales = call[name + "_scale"].shape;
+    const Shape scales = call.tensor(name + "_scale").shape;
     const bool by_row = scales.rank() == 2 && scales[0] > 1 && scales[1] == 1;
     return by_row && !call.options.is_set(name + "_block")
                ? Block{1, 0}
                : block_of(call.options, name + "_block");
   };
-  return {.x = call["x"],
-          .weight = call["weight"],
-          .bias = call["bias"],
-          .d_out = call["d_out"],
-          .x_scale = call["x_scale"],
-          .weight_scale = call["weight_scale"],
-          .d_out_scale = call["d_out_scale"],
-          .out = call["out"],
-          .d_x = call["d_x"],
-          .d_weight = call["d_weight"],
-          .d_bias = call["d_bias"],
+  return {.x = call.tensor("x"),
+          .weight = call.tensor("weight"),
+          .bias = call.tensor("bias"),
+          .d_out = call.tensor("d_out"),
+          .x_scale = call.tensor("x_scale"),
+          .weight_scale = call.tensor("weight_scale"),
+          .d_out_scale = call.tensor("d_out_scale"),
+          .out = call.tensor("out"),
+          .d_x = call.tensor("d_x"),
+          .d_weight = call.tensor("d_weight"),
+          .d_bias = call.tensor("d_bias"),
           .options = {block("x"), block("weight"), block("d_out")}};
 }
 
-const Op& linear_op() {
+OpDefinition linear_definition() {
   using namespace ops::linear;
-  static const Op op{
+  return {
       .name = "linear",
-      .inputs = {"x", "weight", "bias", "x_scale", "weight_scale", "d_out", "d_out_scale"},
-      .outputs = {"out", "d_x", "d_weight", "d_bias"},
-      .operands = {"x", "weight"},
-      .formats = {{"x", "x_format"}, {"weight", "weight_format"}, {"d_out", "d_out_format"}},
-      .options = with_kernel_options({format_option("x_format"), format_option("weight_format"),
-                                      format_option("d_out_format", "e5m2"),
-                                      block_option("x_block"), block_option("weight_block"),
-                                      block_option("d_out_block"), dtype_option("out_dtype")}),
+      .schema = {input("x", "... K").as_operand().fp8_by("x_format"),
+                 input("weight", "N K").as_operand().fp8_by("weight_format"),
+                 input("bias", "N").optional("bias"),
+                 input("x_scale", "blocks").scaling("x").optional("fp8"),
+                 input("weight_scale", "blocks").scaling("weight").optional(),
+                 upstream_gradient("d_out", "out").fp8_by("d_out_format"),
+                 input("d_out_scale", "blocks").scaling("d_out").optional(), output("out", "... N"),
+                 gradient("d_x", "x"), gradient("d_weight", "weight"), gradient("d_bias", "bias")},
+      .options = {format_option("x_format"), format_option("weight_format"),
+                  format_option("d_out_format", "e5m2"), block_option("x_block"),
+                  block_option("weight_block"), block_option("d_out_block"),
+                  dtype_option("out_dtype")},
       .fields =
           with_common_fields({batch_field(), count_field("T"), width_field("K"), width_field("N"),
                               OptionSpec::flag("bias"), OptionSpec::flag("fp8"), scales_field()},
                              with_common_families({})),
-      .plan = plan,
-      .reference =
+      .sheets =
           [](const Case& call, const reference::Precision& precision) {
-            return reference::linear(linear_args(call), precision);
+            return reference::linear_sheets(linear_args(call), precision);
           },
+      .plan = plan,
       .generate = generate_inputs,
-      .switches = {{"bias", "bias"}, {"x_scale", "fp8"}},
       .terms = terms,
       .flops =
           [](const Case& call, bool backward) {
-            return (backward ? 4.0 : 2.0) * call["x"].elements() * call["weight"].shape[0];
+            return (backward ? 4.0 : 2.0) * call.tensor("x").elements() *
+                   call.tensor("weight").shape[0];
           },
-      .pieces =
-          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
-             const reference::PieceVisitor& visit) {
-            visit_sheets(reference::linear_sheets(linear_args(call), precision), call, sampling,
-                         visit);
-          }};
-  return op;
+      .examples = linear_examples(),
+      .model_sizes = {{"K", ModelSize::hidden}, {"N", ModelSize::kv_width}},
+      .python = {.positional = 3,
+                 .usual = {{"input", {"x"}}, {"w", {"weight"}}},
+                 .guessed_first = true}};
 }
 
 }  // namespace kernvet

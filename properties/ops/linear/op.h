@@ -1,11 +1,12 @@
 #pragma once
 
-#include "properties/op/op.h"
+#include "properties/op/definition.h"
 #include "reference/spec/linear.h"
 
 namespace kernvet {
 
-const Op& linear_op();
+OpDefinition linear_definition();
+Examples linear_examples();
 LinearArgs linear_args(const Case& call);
 
 }  // namespace kernvet

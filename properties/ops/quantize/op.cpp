@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "properties/op/sampling.h"
 #include "properties/ops/common/binding.h"
 #include "properties/ops/common/fp8_inputs.h"
 #include "reference/numerics/number_format.h"
@@ -102,11 +101,11 @@ void generate_inputs(const Descriptor& d, Case& call) {
 QuantizeArgs quantize_args(const Case& call) {
   const Options& options = call.options;
   const std::string& rule = options.word("scale_rule");
-  return {.x = call["x"],
-          .given_scale = call["given_scale"],
-          .amax_history = call["amax_history"],
-          .codes = call["codes"],
-          .scale = call["scale"],
+  return {.x = call.tensor("x"),
+          .given_scale = call.tensor("given_scale"),
+          .amax_history = call.tensor("amax_history"),
+          .codes = call.tensor("codes"),
+          .scale = call.tensor("scale"),
           .options = {.format = dtype_of(options, "format"),
                       .block = block_of(options, "block"),
                       .saturate = options.is_set("saturate") ? options.flag("saturate")
@@ -117,36 +116,31 @@ QuantizeArgs quantize_args(const Case& call) {
                       .margin = options.integer("margin")}};
 }
 
-const Op& quantize_op() {
+OpDefinition quantize_definition() {
   using namespace ops::quantize;
-  static const Op op{
+  return {
       .name = "quantize",
-      .inputs = {"x", "given_scale", "amax_history"},
-      .outputs = {"scale", "codes"},
-      .operands = {"x"},
-      .formats = {{"codes", "format"}},
-      .options = with_kernel_options(
-          {format_option("format"), block_option("block"), OptionSpec::flag("saturate", true),
-           OptionSpec::word("scale_rule", {"amax", "pow2", "e8m0"}), signed_option("margin")}),
+      .schema = {input("x", "R C").as_operand(),
+                 input("given_scale", "blocks").scaling("codes").optional("given_scale"),
+                 input("amax_history", "history").optional("history"),
+                 output("scale", "blocks").scaling("codes"),
+                 output("codes", "R C").fp8_by("format")},
+      .options = {OptionSpec::word("format", {"e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"}),
+                  block_option("block"), OptionSpec::flag("saturate", true),
+                  OptionSpec::word("scale_rule", {"amax", "pow2", "e8m0"}),
+                  signed_option("margin")},
       .fields =
           with_common_fields({count_field("R"), width_field("C"), OptionSpec::flag("given_scale"),
                               OptionSpec::integer("history", Index{0}, 0), scales_field()},
                              with_common_families({"ties", "blocks", "specials"})),
+      .sheets = sheets_of,
       .plan = plan,
-      .reference =
-          [](const Case& call, const reference::Precision& precision) {
-            return reference::assembled(sheets_of(call, precision));
-          },
       .generate = generate_inputs,
-      .switches = {{"given_scale", "given_scale"}, {"amax_history", "history"}},
       .resolve =
           [](Case& call) { call.options.set("saturate", quantize_args(call).options.saturate); },
-      .pieces =
-          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
-             const reference::PieceVisitor& visit) {
-            visit_sheets(sheets_of(call, precision), call, sampling, visit);
-          }};
-  return op;
+      .examples = quantize_examples(),
+      .model_sizes = {{"C", ModelSize::hidden}},
+      .python = {.positional = 1, .guessed_first = true}};
 }
 
 }  // namespace kernvet

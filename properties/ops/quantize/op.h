@@ -1,11 +1,12 @@
 #pragma once
 
-#include "properties/op/op.h"
+#include "properties/op/definition.h"
 #include "reference/spec/quantize.h"
 
 namespace kernvet {
 
-const Op& quantize_op();
+OpDefinition quantize_definition();
+Examples quantize_examples();
 QuantizeArgs quantize_args(const Case& call);
 
 }  // namespace kernvet

@@ -1,7 +1,6 @@
 #include "properties/ops/rmsnorm/op.h"
 
 #include "properties/diagnosis/diagnosis.h"
-#include "properties/op/sampling.h"
 #include "properties/ops/common/binding.h"
 #include "properties/ops/common/common_inputs.h"
 #include "properties/ops/common/product_terms.h"
@@ -10,15 +9,6 @@
 namespace kernvet {
 namespace ops::rmsnorm {
 namespace {
-
-std::vector<OutputSlot> plan(const Case& call) {
-  const RmsNormArgs args = rmsnorm_args(call);
-  validate(args);
-  std::vector<OutputSlot> slots{{"out", args.x.dtype, args.x.shape},
-                                {"rstd", statistics_type(args.x.dtype), args.x.shape.without(-1)}};
-  add_gradient_slots(call, {"x", "gamma"}, slots);
-  return slots;
-}
 
 // `scaled`: rows from below √eps to where rstd³ would leave f32, and rows of zeros.
 // `huge`: up to where a sum of squares would. `spikes`: one element outweighs the rest of its row.
@@ -60,10 +50,10 @@ std::vector<Mistake> mistakes(const Case& call) {
 std::vector<reference::Terms> terms(const Case& call, std::string_view output,
                                     const std::vector<Shape>& positions) {
   if (output != "d_gamma") return {};
-  const Factor x(call["x"]), d_out(call["d_out"]);
+  const Factor x(call.tensor("x")), d_out(call.tensor("d_out"));
   const reference::Sheet by_row = reference::rmsnorm_sheets(
-      {.x = call["x"], .gamma = call["gamma"], .options = rmsnorm_args(call).options},
-      reference::float64_precision())[0];
+      {.x = call.tensor("x"), .gamma = call.tensor("gamma"), .options = rmsnorm_args(call).options},
+      reference::values_only())[0];
   const reference::Expected every_rstd = reference::Expected::zeros({by_row.rows});
   for_each_piece(by_row, reference::indices_below(by_row.rows),
                  reference::indices_below(by_row.columns), [&](const reference::Piece& piece) {
@@ -84,43 +74,43 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view output,
 }  // namespace ops::rmsnorm
 
 RmsNormArgs rmsnorm_args(const Case& call) {
-  return {.x = call["x"],
-          .gamma = call["gamma"],
-          .d_out = call["d_out"],
-          .out = call["out"],
-          .rstd = call["rstd"],
-          .d_x = call["d_x"],
-          .d_gamma = call["d_gamma"],
+  return {.x = call.tensor("x"),
+          .gamma = call.tensor("gamma"),
+          .d_out = call.tensor("d_out"),
+          .out = call.tensor("out"),
+          .rstd = call.tensor("rstd"),
+          .d_x = call.tensor("d_x"),
+          .d_gamma = call.tensor("d_gamma"),
           .options = {call.options.real("eps"), call.options.real("gamma_offset")}};
 }
 
-const Op& rmsnorm_op() {
+OpDefinition rmsnorm_definition() {
   using namespace ops::rmsnorm;
-  static const Op op{
-      .name = "rmsnorm",
-      .inputs = {"x", "gamma", "d_out"},
-      .outputs = {"rstd", "out", "d_x", "d_gamma"},
-      .operands = {"x", "gamma"},
-      .options = with_kernel_options(
-          {OptionSpec::real("eps", 1e-6), OptionSpec::real("gamma_offset", 0.0)}),
-      .fields = with_common_fields(
-          {batch_field(), count_field("T"), width_field("E"), OptionSpec::flag("f32_gamma")},
-          with_common_families({"scaled", "huge", "spikes"})),
-      .plan = plan,
-      .reference =
-          [](const Case& call, const reference::Precision& precision) {
-            return reference::rmsnorm(rmsnorm_args(call), precision);
-          },
-      .generate = generate_inputs,
-      .mistakes = mistakes,
-      .terms = terms,
-      .pieces =
-          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
-             const reference::PieceVisitor& visit) {
-            visit_sheets(reference::rmsnorm_sheets(rmsnorm_args(call), precision), call, sampling,
-                         visit);
-          }};
-  return op;
+  return {.name = "rmsnorm",
+          .schema = {input("x", "... E").as_operand(), input("gamma", "E").as_operand(),
+                     upstream_gradient("d_out", "out"), statistic("rstd", "..."),
+                     output("out", "... E"), gradient("d_x", "x"), gradient("d_gamma", "gamma")},
+          .options = {OptionSpec::real("eps", 1e-6), OptionSpec::real("gamma_offset", 0.0)},
+          .fields = with_common_fields({batch_field(), count_field("T"), width_field("E"),
+                                        OptionSpec::flag("f32_gamma").on_request()},
+                                       with_common_families({"scaled", "huge", "spikes"})),
+          .sheets =
+              [](const Case& call, const reference::Precision& precision) {
+                return reference::rmsnorm_sheets(rmsnorm_args(call), precision);
+              },
+          .validate = [](const Case& call) { validate(rmsnorm_args(call)); },
+          .generate = generate_inputs,
+          .mistakes = mistakes,
+          .terms = terms,
+          .examples = rmsnorm_examples(),
+          .model_sizes = {{"E", ModelSize::hidden}, {"eps", ModelSize::eps}},
+          .python = {.usual = {{"input", {"x"}},
+                               {"hidden_states", {"x"}},
+                               {"weight", {"gamma"}},
+                               {"w", {"gamma"}},
+                               {"epsilon", {"eps"}},
+                               {"variance_epsilon", {"eps"}}},
+                     .guessed_first = true}};
 }
 
 }  // namespace kernvet

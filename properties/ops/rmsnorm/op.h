@@ -1,11 +1,12 @@
 #pragma once
 
-#include "properties/op/op.h"
+#include "properties/op/definition.h"
 #include "reference/spec/rmsnorm.h"
 
 namespace kernvet {
 
-const Op& rmsnorm_op();
+OpDefinition rmsnorm_definition();
+Examples rmsnorm_examples();
 RmsNormArgs rmsnorm_args(const Case& call);
 
 }  // namespace kernvet

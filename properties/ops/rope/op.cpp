@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "properties/diagnosis/diagnosis.h"
-#include "properties/op/sampling.h"
 #include "properties/ops/common/binding.h"
 #include "properties/ops/common/common_inputs.h"
 #include "reference/ops/rope.h"
@@ -15,9 +14,7 @@ namespace {
 std::vector<OutputSlot> plan(const Case& call) {
   const RopeArgs args = rope_args(call);
   validate(args);
-  std::vector<OutputSlot> slots{{"out", args.x.dtype, args.x.shape}};
-  add_gradient_slots(call, {"x"}, slots);
-  return slots;
+  return {{"out", args.x.dtype, args.x.shape}};
 }
 
 void generate_inputs(const Descriptor& d, Case& call) {
@@ -73,13 +70,13 @@ std::vector<Axis> axes(const Case& call, std::string_view /*output*/) {
 
 RopeArgs rope_args(const Case& call) {
   const Options& options = call.options;
-  return {.x = call["x"],
-          .cos = call["cos"],
-          .sin = call["sin"],
-          .positions = call["positions"],
-          .d_out = call["d_out"],
-          .out = call["out"],
-          .d_x = call["d_x"],
+  return {.x = call.tensor("x"),
+          .cos = call.tensor("cos"),
+          .sin = call.tensor("sin"),
+          .positions = call.tensor("positions"),
+          .d_out = call.tensor("d_out"),
+          .out = call.tensor("out"),
+          .d_x = call.tensor("d_x"),
           .options = {.layout = layout_of(options),
                       .pos_offset = options.integer("pos_offset"),
                       .interleaved = options.flag("interleaved"),
@@ -87,28 +84,28 @@ RopeArgs rope_args(const Case& call) {
                       .rotary_dim = optional_integer(options, "rotary_dim")}};
 }
 
-const Op& rope_op() {
+OpDefinition rope_definition() {
   using namespace ops::rope;
-  static const Op op{
+  return {
       .name = "rope",
-      .inputs = {"x", "cos", "sin", "positions", "d_out"},
-      .outputs = {"out", "d_x"},
-      .operands = {"x"},
-      .options = with_kernel_options(
-          {layout_option(), signed_option("pos_offset"), OptionSpec::flag("interleaved"),
-           OptionSpec::real("theta", 10000.0), OptionSpec::integer("rotary_dim", {}, 1)}),
-      .fields = with_common_fields(
-          {count_field("B"), width_field("H"), count_field("S"),
-           OptionSpec::integer("D", Index{2}, 1), OptionSpec::integer("positions", Index{0}, 0),
-           OptionSpec::word("tables", {"none", "f32", "dtype"})},
-          with_common_families({})),
-      .plan = plan,
-      .reference =
+      // In the default layout. The tables have a row for each position, and a column for each pair.
+      .schema = {input("x", "B H S D").as_operand().read_by_backward(false),
+                 input("cos", "P R/2").optional("tables"), input("sin", "P R/2").optional(),
+                 input("positions", "B S").optional("positions"), upstream_gradient("d_out", "out"),
+                 output("out", "B H S D"), gradient("d_x", "x")},
+      .options = {layout_option(), signed_option("pos_offset"), OptionSpec::flag("interleaved"),
+                  OptionSpec::real("theta", 10000.0), OptionSpec::integer("rotary_dim", {}, 1)},
+      .fields = with_common_fields({count_field("B"), width_field("H"), count_field("S"),
+                                    OptionSpec::integer("D", Index{2}, 1).as(OptionSpec::Use::size),
+                                    OptionSpec::integer("positions", Index{0}, 0),
+                                    OptionSpec::word("tables", {"none", "f32", "dtype"})},
+                                   with_common_families({})),
+      .sheets =
           [](const Case& call, const reference::Precision& precision) {
-            return reference::rope(rope_args(call), precision);
+            return reference::rope_sheets(rope_args(call), precision);
           },
+      .plan = plan,
       .generate = generate_inputs,
-      .switches = {{"cos", "tables"}, {"positions", "positions"}},
       .resolve =
           [](Case& call) {
             const RopeArgs args = rope_args(call);
@@ -116,13 +113,15 @@ const Op& rope_op() {
           },
       .mistakes = mistakes,
       .axes = axes,
-      .unread_by_backward = {"x"},
-      .pieces =
-          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
-             const reference::PieceVisitor& visit) {
-            visit_sheets(reference::rope_sheets(rope_args(call), precision), call, sampling, visit);
-          }};
-  return op;
+      .examples = rope_examples(),
+      .model_sizes = {{"H", ModelSize::heads},
+                      {"D", ModelSize::rope_head},
+                      {"rotary_dim", ModelSize::rotary_dim},
+                      {"theta", ModelSize::theta}},
+      .python = {.usual = {{"position_ids", {"positions"}},
+                           {"base", {"theta"}},
+                           {"rope_theta", {"theta"}}},
+                 .guessed_first = true}};
 }
 
 }  // namespace kernvet

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "properties/op/op.h"
+#include "properties/op/definition.h"
 #include "reference/spec/rope.h"
 
 namespace kernvet {
 
-const Op& rope_op();
+OpDefinition rope_definition();
+Examples rope_examples();
 RopeArgs rope_args(const Case& call);
 
 }  // namespace kernvet

@@ -1,6 +1,5 @@
 #include "properties/ops/scaled_matmul/op.h"
 
-#include "properties/op/sampling.h"
 #include "properties/ops/common/binding.h"
 #include "properties/ops/common/fp8_inputs.h"
 #include "properties/ops/common/product_terms.h"
@@ -42,45 +41,41 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view /*output*
 
 ScaledMatmulArgs scaled_matmul_args(const Case& call) {
   const Options& options = call.options;
-  return {.a = call["a"],
-          .b = call["b"],
-          .a_scale = call["a_scale"],
-          .b_scale = call["b_scale"],
-          .out = call["out"],
+  return {.a = call.tensor("a"),
+          .b = call.tensor("b"),
+          .a_scale = call.tensor("a_scale"),
+          .b_scale = call.tensor("b_scale"),
+          .out = call.tensor("out"),
           .options = {block_of(options, "a_block"), block_of(options, "b_block"),
                       options.real("alpha")}};
 }
 
-const Op& scaled_matmul_op() {
+OpDefinition scaled_matmul_definition() {
   using namespace ops::scaled_matmul;
-  static const Op op{
+  return {
       .name = "scaled_matmul",
-      .inputs = {"a", "b", "a_scale", "b_scale"},
-      .outputs = {"out"},
-      .operands = {"a", "b"},
-      .formats = {{"a", "a_format"}, {"b", "b_format"}},
-      .options = with_kernel_options({format_option("a_format"), format_option("b_format"),
-                                      block_option("a_block"), block_option("b_block"),
-                                      OptionSpec::real("alpha", 1.0), dtype_option("out_dtype")}),
+      .schema = {input("a", "M K").as_operand().fp8_by("a_format"),
+                 input("b", "N K").as_operand().fp8_by("b_format"),
+                 input("a_scale", "blocks").scaling("a"), input("b_scale", "blocks").scaling("b"),
+                 output("out", "M N")},
+      .options = {format_option("a_format"), format_option("b_format"), block_option("a_block"),
+                  block_option("b_block"), OptionSpec::real("alpha", 1.0),
+                  dtype_option("out_dtype")},
       .fields =
           with_common_fields({count_field("M"), width_field("K"), width_field("N"), scales_field()},
                              with_common_families({})),
-      .plan = plan,
-      .reference =
+      .sheets =
           [](const Case& call, const reference::Precision& precision) {
-            return reference::scaled_matmul(scaled_matmul_args(call), precision);
+            return reference::scaled_matmul_sheets(scaled_matmul_args(call), precision);
           },
+      .plan = plan,
       .generate = generate_inputs,
       .terms = terms,
       .flops = [](const Case& call,
-                  bool) { return 2.0 * call["a"].elements() * call["b"].shape[0]; },
-      .pieces =
-          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
-             const reference::PieceVisitor& visit) {
-            visit_sheets(reference::scaled_matmul_sheets(scaled_matmul_args(call), precision), call,
-                         sampling, visit);
-          }};
-  return op;
+                  bool) { return 2.0 * call.tensor("a").elements() * call.tensor("b").shape[0]; },
+      .examples = scaled_matmul_examples(),
+      .model_sizes = {{"K", ModelSize::hidden}, {"N", ModelSize::kv_width}},
+      .python = {.guessed_first = true}};
 }
 
 }  // namespace kernvet

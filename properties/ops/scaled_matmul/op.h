@@ -1,11 +1,12 @@
 #pragma once
 
-#include "properties/op/op.h"
+#include "properties/op/definition.h"
 #include "reference/spec/scaled_matmul.h"
 
 namespace kernvet {
 
-const Op& scaled_matmul_op();
+OpDefinition scaled_matmul_definition();
+Examples scaled_matmul_examples();
 ScaledMatmulArgs scaled_matmul_args(const Case& call);
 
 }  // namespace kernvet

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "properties/diagnosis/diagnosis.h"
-#include "properties/op/sampling.h"
 #include "properties/ops/common/binding.h"
 #include "properties/ops/common/common_inputs.h"
 #include "reference/numerics/number_format.h"
@@ -13,14 +12,6 @@
 namespace kernvet {
 namespace ops::swiglu {
 namespace {
-
-std::vector<OutputSlot> plan(const Case& call) {
-  const SwiGluArgs args = swiglu_args(call);
-  validate(args);
-  std::vector<OutputSlot> slots{{"out", args.gate.dtype, args.gate.shape}};
-  add_gradient_slots(call, {"gate", "up"}, slots);
-  return slots;
-}
 
 // `sweep`: every finite 16-bit value once in 65,536 elements. `edges`: where exp's result is lost
 // beside 1, overflows, and leaves the subnormals. `wide`: a spread of 10.
@@ -66,33 +57,28 @@ std::vector<Mistake> mistakes(const Case& call) {
 }  // namespace ops::swiglu
 
 SwiGluArgs swiglu_args(const Case& call) {
-  return {call["gate"], call["up"], call["d_out"], call["out"], call["d_gate"], call["d_up"]};
+  return {call.tensor("gate"), call.tensor("up"),     call.tensor("d_out"),
+          call.tensor("out"),  call.tensor("d_gate"), call.tensor("d_up")};
 }
 
-const Op& swiglu_op() {
+OpDefinition swiglu_definition() {
   using namespace ops::swiglu;
-  static const Op op{
-      .name = "swiglu",
-      .inputs = {"gate", "up", "d_out"},
-      .outputs = {"out", "d_gate", "d_up"},
-      .operands = {"gate", "up"},
-      .options = with_kernel_options({}),
-      .fields = with_common_fields({batch_field(), count_field("T"), width_field("F")},
-                                   with_common_families({"wide", "edges", "sweep"})),
-      .plan = plan,
-      .reference =
-          [](const Case& call, const reference::Precision& precision) {
-            return reference::swiglu(swiglu_args(call), precision);
-          },
-      .generate = generate_inputs,
-      .mistakes = mistakes,
-      .pieces =
-          [](const Case& call, const reference::Precision& precision, const Sampling& sampling,
-             const reference::PieceVisitor& visit) {
-            visit_sheets(reference::swiglu_sheets(swiglu_args(call), precision), call, sampling,
-                         visit);
-          }};
-  return op;
+  return {.name = "swiglu",
+          .schema = {input("gate", "... F").as_operand(), input("up", "... F").as_operand(),
+                     upstream_gradient("d_out", "out"), output("out", "... F"),
+                     gradient("d_gate", "gate"), gradient("d_up", "up")},
+          .fields = with_common_fields({batch_field(), count_field("T"), width_field("F")},
+                                       with_common_families({"wide", "edges", "sweep"})),
+          .sheets =
+              [](const Case& call, const reference::Precision& precision) {
+                return reference::swiglu_sheets(swiglu_args(call), precision);
+              },
+          .validate = [](const Case& call) { validate(swiglu_args(call)); },
+          .generate = generate_inputs,
+          .mistakes = mistakes,
+          .examples = swiglu_examples(),
+          .model_sizes = {{"F", ModelSize::mlp_width}},
+          .python = {.guessed_first = true}};
 }
 
 }  // namespace kernvet

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "properties/op/op.h"
+#include "properties/op/definition.h"
 #include "reference/spec/swiglu.h"
 
 namespace kernvet {
 
-const Op& swiglu_op();
+OpDefinition swiglu_definition();
+Examples swiglu_examples();
 SwiGluArgs swiglu_args(const Case& call);
 
 }  // namespace kernvet

@@ -1,0 +1,25 @@
+// How an op's cuda.cpp hands its CUDA kernels to the backends: it defines NAME_launches, from a
+// case and from the same case with the device's pointers.
+#pragma once
+
+#include <functional>
+
+#include "optimized/cuda/runtime/device.h"
+#include "properties/op/op.h"
+
+namespace kernvet {
+
+using Launches = std::function<void(cuda::Queue)>;
+
+// Forward, and then backward if the arguments have d_out.
+template <auto forward, auto backward = nullptr, class Args>
+Launches cuda_passes(const Args& args) {
+  return [args](cuda::Queue queue) {
+    forward(args, queue);
+    if constexpr (!std::is_null_pointer_v<decltype(backward)>) {
+      if (args.d_out) backward(args, queue);
+    }
+  };
+}
+
+}  // namespace kernvet

@@ -1,0 +1,140 @@
+// An op is one value: its schema, its settings, its reference, and the examples from which tests,
+// fixtures and benchmarks are made. The command line, case files, workers and the search read this
+// value, and hold no op's name. docs/adding-an-op.md walks through one.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "properties/op/op.h"
+#include "reference/spec/schema.h"
+
+namespace kernvet {
+
+struct Effort;
+struct Sampling;
+
+// Each case is a descriptor without the op's name.
+struct Examples {
+  struct Named {
+    std::string name, fields;
+  };
+  // Timed by `kernvet report`, and small enough to judge in about a second. With `lengths`, it is
+  // a series, in which each of them in turn is given to every size in `length_fields`.
+  struct Workload {
+    std::string fields;
+    std::vector<std::string> length_fields;
+    Integers lengths;
+  };
+
+  // Golden fixtures; each one's fields come on top of `fixture_fields`. Users' tests name these
+  // files, so add them, and never change one.
+  std::string fixture_fields;
+  std::vector<Named> fixtures;
+  // Tiny cases whose gradients are compared with finite differences.
+  std::vector<std::string> gradient_checks;
+  Workload workload;
+  std::vector<Named> benchmarks;  // for `./run bench`
+  // A test scales each output slightly, and expects that to fail. These outputs often cancel too
+  // far for that.
+  std::vector<std::string> cancelling_outputs;
+};
+
+// What a model's config.json can give to a field or an option.
+enum class ModelSize : std::uint8_t {
+  hidden,
+  heads,
+  kv_heads,
+  head,
+  value_head,
+  kv_width,  // kv_heads · head
+  mlp_width,
+  rope_head,
+  // An op is checked even if the config lacks those from here on.
+  rotary_dim,
+  rope_pairs,
+  eps,
+  theta,
+};
+
+struct PythonNames {
+  // How many of the first inputs kernvet.reference.OP and kernvet.torch.OP take by position. By
+  // default, all but the upstream gradients.
+  Index positional = -1;
+  // Another name that a user's function may give a parameter, and what that can carry.
+  std::vector<std::pair<std::string, std::vector<std::string>>> usual;
+  // With no op named, a function is checked as each op that it fits and that sets this. Leave it
+  // off in a new op, which is then chosen only if none of those fits.
+  bool guessed_first = false;
+};
+
+// Needs a name, a schema, and `sheets` or `reference`. The rest is optional.
+struct OpDefinition {
+  std::string name;
+  Schema schema;
+  OptionSpecs options;  // make_op adds those that describe the kernel
+  // A descriptor's sizes and switches, from with_common_fields. By default: each size of the
+  // schema, B and T for its leading axes, and a flag for each optional input.
+  OptionSpecs fields;
+
+  // The reference, as matrices any part of which can be worked out alone.
+  std::function<std::vector<reference::Sheet>(const Case&, const reference::Precision&)> sheets;
+  // Otherwise: at least every output that the case holds, and if it can, the same piece by piece.
+  std::function<reference::Expectations(const Case&, const reference::Precision&)> reference;
+  std::function<void(const Case&, const reference::Precision&, const Sampling&,
+                     const reference::PieceVisitor&)>
+      pieces;
+  bool has_stages = false;  // the reference reads the outputs' values, to judge each from the last
+
+  // Checks what the schema cannot, such as an option's range. Throws InvalidInput.
+  std::function<void(const Case&)> validate;
+  // For tensors whose shapes or types the schema cannot express: validates them all, and lists the
+  // outputs of forward. The gradients are added.
+  std::function<std::vector<OutputSlot>(const Case&)> plan;
+  // Adds the input tensors; by default, each from the descriptor's value family. For a released
+  // descriptor, their bits never change.
+  std::function<void(const Descriptor&, Case&)> generate;
+  // Sets the options whose default depends on the tensors.
+  std::function<void(Case&)> resolve;
+  // Properties between calls, beyond `repeat`.
+  std::function<std::vector<Relation>()> relations;
+
+  // For diagnosis: the usual mistakes, an output's axes, and the terms of its elements' sums.
+  std::function<std::vector<Mistake>(const Case&)> mistakes;
+  std::function<std::vector<Axis>(const Case&, std::string_view output)> axes;
+  std::function<std::vector<reference::Terms>(const Case&, std::string_view output,
+                                              const std::vector<Shape>& positions)>
+      terms;
+  // A gross mistake that would pass on this case, and what to do about it; else empty.
+  std::function<std::string(const Case&, const reference::Expectations&)> blind_spot;
+
+  // A pass's useful FLOPs, if arithmetic bounds it; and what the reference takes beyond those.
+  std::function<double(const Case&, bool backward)> flops;
+  std::function<void(const Case&, Effort&)> adjust_effort;
+
+  Examples examples;
+  std::vector<std::pair<std::string, ModelSize>> model_sizes;  // by field or option
+  PythonNames python;
+};
+
+// Fills in the defaults, and copies every string, so the op depends on nothing of the caller's.
+// Throws InvalidInput if the definition is incomplete or names what it does not declare.
+Op make_op(OpDefinition definition);
+
+// Adds an op to all_ops(), for the rest of this process. Call it before other threads use the
+// list. Throws InvalidInput if the name is taken.
+const Op& register_op(OpDefinition definition);
+
+const OpDefinition& definition_of(const Op& op);
+inline const Schema& schema_of(const Op& op) { return definition_of(op).schema; }
+
+// Whether the case holds an upstream gradient, and so asks for a backward pass.
+bool is_backward(const Case& call);
+// Without the upstream gradients, unless the case holds a gradient to judge.
+Case without_unused_backward(Case call);
+
+// Whether a kernel gets this option's meaning without taking it.
+bool is_implicit(const Op& op, std::string_view option);
+
+}  // namespace kernvet

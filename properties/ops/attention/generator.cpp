@@ -1,0 +1,117 @@
+// The sizes that attention's cases are aimed at, and what they cost.
+#include <algorithm>
+
+#include "properties/ops/attention/generator_draw.h"
+#include "properties/ops/attention/generator_dropout.h"
+
+namespace kernvet {
+namespace {
+
+// Of a mask or a bias with these axes, such as B1QK.
+double elements_along(const Descriptor& d, std::string_view axes) {
+  const std::map<char, std::string_view> sizes{{'B', "B"}, {'H', "Hq"}, {'Q', "Sq"}, {'K', "Sk"}};
+  Names own;
+  for (const char letter : axes) {
+    if (sizes.contains(letter)) own.push_back(sizes.at(letter));
+  }
+  return axes.empty() ? 0 : product_of(d, own);
+}
+
+Footprint footprint(const Descriptor& d) {
+  const double channels = product_of(d, {"D"}) + product_of(d, {"Dv"});
+  const double scores = elements_along(d, "BHQK");
+  const bool backward = d.fields.flag("backward");
+  double elements =
+      (product_of(d, {"B", "Hq", "Sq"}) + product_of(d, {"B", "Hkv", "Sk"})) * channels;
+  for (const char* name : {"mask", "bias", "keep"})
+    elements += elements_along(d, d.fields.word(name));
+  // The work on each score is worth about 100 channels.
+  return {elements * (backward ? 2 : 1) + (d.fields.flag("extras") ? scores : 0),
+          scores * (channels + 100) * (backward ? 3 : 1)};
+}
+
+void lighten(Draw& draw) {
+  const Descriptor& d = draw.descriptor();
+  constexpr double kMostScoreElements = 1 << 17;
+  for (const char* name : {"mask", "bias", "keep"}) {
+    std::string axes = d.fields.word(name);
+    for (const char letter : {'H', 'B', 'Q'}) {
+      if (elements_along(d, axes) > kMostScoreElements) std::ranges::replace(axes, letter, '1');
+    }
+    draw.set(name, axes);
+  }
+  const double scores = elements_along(d, "BHQK");
+  if (scores > kMostScoreElements) draw.reset("extras");
+  // Reading back a mask takes a call for every Dv keys.
+  if (draw.limits().costly_dropout && d.size("Sk") > 4 * d.size("Dv")) {
+    for (const char* name : {"dropout_p", "keep", "extras"}) draw.reset(name);
+  }
+  if (!d.fields.flag("backward")) return;
+
+  // These gradients are sums over every head, so heads could not be sampled.
+  const double heads = product_of(d, {"B", "Hq"});
+  if (heads > 16) {
+    draw.reset("sinks");
+    draw.reset("bias");
+  }
+  // d_k and d_v need every row whose d_out is not zero.
+  const auto channels = static_cast<double>(d.size("D") + d.size("Dv"));
+  const double per_row = static_cast<double>(d.size("Sk")) * (channels + 150) + 100 * channels;
+  const auto rows = static_cast<Index>(4e6 / per_row / std::min(heads, 16.0));
+  if (std::max<Index>(rows, 8) < d.size("Sq")) draw.set("sample_rows", std::max<Index>(rows, 8));
+}
+
+}  // namespace
+
+Generator attention_generator() {
+  // Every key has a weight like any other, so that a lost one shows.
+  const std::string every_key = " causal=false window=-1,-1 alibi=none scale=null softcap=0";
+  const std::string one_head = " Hq=1 Hkv=1", few_rows = " Sq=1 Sk=2:3 D=2|4";
+  Recipes heads;
+  for (const char* each :
+       {"Hq=12 Hkv=12 D=64", "Hq=32 Hkv=32 D=128|80", "Hq=32 Hkv=8 D=128", "Hq=28 Hkv=4 D=128",
+        "Hq=40 Hkv=8 D=128", "Hq=64 Hkv=8 D=64|128", "Hq=16 Hkv=8 D=256", "Hq=71 Hkv=1 D=64",
+        "Hq=31|33 Hkv=Hq D=127|129", "Hq=16 Hkv=16 D=192 Dv=128"}) {
+    heads.push_back(each + std::string(" Sq=200:290 Sk=Sq backward=false"));
+    heads.push_back(each + std::string(" Sq=1:3 Sk=129:200"));
+  }
+  return {
+      .draw = draw_attention,
+      .footprint = footprint,
+      .halvable = {{"B"}, {"Hq", "Hkv"}, {"Sq"}, {"Sk"}, {"D", "Dv", 64}, {"Dv", "", 64}},
+      .lighten = lighten,
+      .axes = {{"Sq"},
+               {"Sk"},
+               {"D", {"1", "2:15", "16|32|64|64|96|128|128", "256", "17:129:2"}, ""}},
+      // With v and d_out of one sign, the rows' shares of d_sinks and d_bias do not cancel.
+      .aimed = {"sinks=true values=offset Hq=2 Hkv=1|2 Sq=128:200 Sk=16:40 D=16 dropout_p=0 mask= "
+                "bias=" +
+                every_key},
+      .real = heads + ladder("Sk", 11, 14, "Sq=1:4 Hq=2 Hkv=1 D=32" + every_key) +
+              ladder("Sk", 15, 16, "Sq=1:2 D=8|16" + one_head + every_key) +
+              ladder("Sq", 11, 16, "Sk=2:33 D=8|16" + one_head + every_key) +
+              ladder("D", 9, 11, "Sq=2:3 Sk=2:5" + one_head) +
+              ladder("D", 12, 16, "Sq=1 Sk=2 backward=false" + one_head) +
+              ladder("Hq", 5, 16, "Hkv=Hq" + few_rows) + ladder("B", 3, 16, one_head + few_rows),
+      .landmarks = {"Sq=1089:1281 Sk=Sq Hq=2 Hkv=1 D=128", "Sq=2177:2561 Sk=Sq D=64" + one_head,
+                    "Sq=1 Sk=32768 Hq=2 Hkv=1 D=64 backward=false" + every_key,
+                    "Sq=4096 Sk=4096 D=64 causal=true" + one_head,
+                    "Sq=4097:4160 Sk=Sq D=64 backward=false" + one_head + every_key},
+      .largest = {"Sq=1024 Sk=1024 Hq=128 Hkv=8 D=128",
+                  "Sq=1024 Sk=1024 Hq=128 Hkv=128 D=192 Dv=128", "Sq=8192 Sk=8192 Hq=4 Hkv=1 D=128",
+                  "Sq=16385 Sk=16385 D=128" + one_head,
+                  "Sq=1 Sk=131072 Hq=64 Hkv=8 D=128 backward=false" + every_key,
+                  "B=256 Sq=1 Sk=1024 Hq=32 Hkv=8 D=128 backward=false"},
+      .plain = "B=1 seqlens_k= backward=true",
+      .with_fp8 = "fp8=true backward=false",
+      .changes = {"causal=false|true", "scale=1|0.125", "window=2,0|-1,-1", "softcap=0.5|0",
+                  "align=top_left|bottom_right", "dropout_p=0.5|0.1", "mask=K|QK", "bias=K|QK",
+                  "alibi=none|H", "sinks=false|true", "seed=1|2"},
+      .yields = {{"Hq", {"Hq", "Hkv"}}, {"Hkv", {"Hq", "Hkv"}}, {"Dv", {"D"}}},
+      .features = {{"GQA", [](const Descriptor& d) { return d.size("Hq") != d.size("Hkv"); }}},
+      .pins_without = {{"cu_seqlens_q", "layout", {"bhsd", "bshd"}}},
+      .has_unknown_mask = has_unknown_mask,
+      .recover_mask = recover_mask};
+}
+
+}  // namespace kernvet

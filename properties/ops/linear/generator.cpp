@@ -1,0 +1,45 @@
+#include "properties/ops/common/generator_products.h"
+
+namespace kernvet {
+namespace {
+
+void draw_linear(Draw& draw) {
+  draw_matmul_sizes(draw, "T");
+  if (draw.percent(35)) {
+    draw.set("B", draw.between(2, 3));
+    draw.set("T", (draw.size("T") + 1) / 2);
+  }
+  draw.set("bias", draw.percent(50));
+  draw.set("backward", draw.percent(80));
+  draw.set("fp8", draw.fp8_operands(25));
+  if (draw.flag("fp8")) {
+    const std::string format = draw.fp8_format();
+    draw_fp8_operand(draw, "x", format);
+    draw_fp8_operand(draw, "weight", format);
+    if (draw.flag("backward"))
+      draw_fp8_operand(draw, "d_out", format.ends_with("fnuz") ? "e5m2fnuz" : "e5m2");
+    draw_scales(draw);
+  }
+  draw.family();
+  draw.layouts_with_gradients({"x", "weight"});
+  if (draw.flag("bias")) draw.layouts_with_gradients({"bias"});
+  draw_out_layouts(draw);
+}
+
+}  // namespace
+
+Generator linear_generator() {
+  Generator generator = matmul_generator("T");
+  generator.draw = draw_linear;
+  generator.footprint = [](const Descriptor& d) {
+    return matmul_footprint(d, {"B", "T"}, d.fields.flag("backward"));
+  };
+  generator.halvable.push_back({"B"});
+  generator.real = generator.real + ladder("B", 2, 16, "T=1:2 K=8|9:17 N=2:9");
+  generator.plain = "B=null backward=true";
+  generator.with_fp8 = "fp8=true";
+  generator.changes = {"bias=false|true", "backward=false|true"};
+  return generator;
+}
+
+}  // namespace kernvet

@@ -1,0 +1,38 @@
+#include "properties/search/generator.h"
+
+namespace kernvet {
+namespace {
+
+void draw_swiglu(Draw& draw) {
+  draw_rows(draw, "F");
+  draw.family();
+  if (draw.descriptor().family() == "sweep" && draw.percent(60)) {
+    draw.set("B", {});
+    draw.set("T", Index{256});
+    draw.set("F", Index{257});
+  }
+  draw.set("backward", draw.percent(80));
+  draw.layouts_with_gradients({"gate", "up"});
+  draw_out_layouts(draw);
+}
+
+}  // namespace
+
+Generator swiglu_generator() {
+  return {.draw = draw_swiglu,
+          .footprint =
+              [](const Descriptor& d) {
+                return rows_footprint(d, {"B", "T", "F"}, 3);
+              },
+          .halvable = {{"B"}, {"T"}, {"F"}},
+          .axes = {{"T"}, {"F"}},
+          .real = row_ladders("T", "F") + ladder("B", 2, 16, "T=1:2 F=8|9:17") +
+                  at_and_beside("F", mlp_widths(), "T=200:260 backward=false") +
+                  at_and_beside("F", mlp_widths(), "T=2:9"),
+          .landmarks = {"T=257:300 F=11008|14336"},
+          .largest = {"T=2048 F=53248", "T=131073 F=1024"},
+          .plain = "B=null backward=true",
+          .changes = {"backward=false|true"}};
+}
+
+}  // namespace kernvet
