@@ -40,6 +40,10 @@ def rms_norm(x: Tensor, gamma: Tensor, eps: float) -> Tensor:
     return functional.rms_norm(x, gamma.shape, gamma, eps)
 
 
+def layer_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, eps: float) -> Tensor:
+    return functional.layer_norm(x, x.shape[-1:], gamma, beta, eps)
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return functional.linear(x, weight, bias)
 
@@ -50,6 +54,7 @@ def main() -> None:
     print(kernvet.check("attention", flash_attention, seed=1, dtypes=["f32"]))
     print(kernvet.check("attention", flash_attention, seed=1, dtypes=["bf16"], backward=False))
     print(kernvet.check("rmsnorm", rms_norm, seed=1))
+    print(kernvet.check("layernorm", layer_norm, seed=1, dtypes=["f32"]))
     print(kernvet.check("linear", linear, seed=1))
     print("\nThis one is expected to fail; see docs/findings.md.")
     print(kernvet.check("attention", flash_attention, seed=1, dtypes=["bf16"]))
