@@ -75,6 +75,14 @@ TEST(Sound, ASumFromTheBackMayMeetItsLargeTermsFirst) {
   EXPECT_TRUE(check_replay(worker, replay, {}).ok());
 }
 
+TEST(Sound, ALayersFewRerunsMayUnderestimateItsSpread) {
+  Worker worker("sound:split_keys");
+  const Replay replay = parse_descriptors(
+      "layer dtype=bf16 T=3 E=33 D=16 F=23 pairs=3 biases=o+1 backward=true values=constant "
+      "data=463642 num_heads=2 num_kv_heads=1 pos_offset=40");
+  EXPECT_TRUE(check_replay(worker, replay, {}).ok());
+}
+
 INSTANTIATE_TEST_SUITE_P(Sound, Controls, ::testing::ValuesIn(faults::sound_backend_names()),
                          [](const auto& each) { return as_test_name(each.param); });
 

@@ -82,9 +82,11 @@ Expectations with_spread(const Precision& precision,
       squares[name] = seed == 1 ? square : Matrix(squares[name] + square);
     }
   }
+  // A mean square of n reruns is off by about √(2/n) of itself, and is raised by twice that.
+  const auto n = static_cast<double>(reruns);
+  const double to_variance = (1 + 2 * std::sqrt(2 / n)) / n;
   for (auto& [name, expected] : clean) {
-    store(expected.variance,
-          load(expected.variance) + pooled(squares[name] / static_cast<double>(reruns)));
+    store(expected.variance, load(expected.variance) + pooled(squares[name] * to_variance));
     expected.rounds_independently = false;  // one rounding early on reaches every element
   }
   return clean;
