@@ -2,14 +2,6 @@ find_package(benchmark REQUIRED)
 
 kernvet_library(peaks SOURCES peaks.cpp PUBLIC kernvet::core)
 
-kernvet_library(report
-  SOURCES report/*.cpp LEVEL -O1
-  PUBLIC kernvet::search
-  PRIVATE kernvet::peaks benchmark::benchmark)
-target_compile_definitions(kernvet_report PRIVATE
-  KERNVET_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
-
-
 if(KERNVET_BENCHMARKS)
   add_executable(kernvet_bench main.cpp)
   target_compile_options(kernvet_bench PRIVATE -O1)

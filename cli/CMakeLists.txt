@@ -1,15 +1,19 @@
 find_package(CLI11 REQUIRED)
+find_package(benchmark REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
-add_executable(kernvet
-  backends.cpp check.cpp check_json.cpp check_text.cpp faults.cpp fixtures.cpp main.cpp report.cpp
-  run.cpp shard.cpp text.cpp tiles.cpp verify.cpp)
-target_link_libraries(kernvet PRIVATE kernvet::faults kernvet::golden kernvet::report CLI11::CLI11 fmt::fmt)
-target_compile_definitions(kernvet PRIVATE KERNVET_VERSION="${PROJECT_VERSION}")
+# Nothing else links the fixtures or the report, so they are compiled with their commands.
+kernvet_files(sources *.cpp ../fixtures/golden/*.cpp ../bench/report/*.cpp)
+list(FILTER sources EXCLUDE REGEX "_test\\.cpp$")
+add_executable(kernvet ${sources})
+target_link_libraries(kernvet PRIVATE
+  kernvet::faults kernvet::peaks benchmark::benchmark CLI11::CLI11 OpenSSL::Crypto fmt::fmt)
+target_compile_definitions(kernvet PRIVATE KERNVET_VERSION="${PROJECT_VERSION}"
+  KERNVET_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 kernvet_compile_as_one(kernvet)
-# Nothing here is hot. main.cpp is nearly all CLI11, which is slow to optimize.
-target_compile_options(kernvet PRIVATE -O1)
-set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
+target_compile_options(kernvet PRIVATE -Og)
 
+kernvet_test(golden SOURCES ../fixtures/golden/*.cpp LINK kernvet::core OpenSSL::Crypto)
 kernvet_test(cli SOURCES cli_test.cpp outside_cases_test.cpp LINK kernvet::core)
 if(KERNVET_TESTS)
   add_dependencies(cli_test kernvet)

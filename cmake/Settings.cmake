@@ -20,6 +20,8 @@ endif()
 # No -march=native and no -ffast-math: one binary runs on any CPU, and NaN must survive.
 # Contraction is off so that a descriptor yields the same bits with and without FMA hardware.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
+# Position-independent code otherwise inlines no function that is visible outside its file.
+add_compile_options(-fno-semantic-interposition)
 if(KERNVET_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -35,10 +35,26 @@ function(kernvet_compile_as_one target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${KERNVET_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
-# kernvet_library(NAME SOURCES patterns [EXCEPT regex] [APART patterns] [LEVEL -On] [PUBLIC libs]
-# [PRIVATE libs]) defines kernvet::NAME. Tests are left out, and APART files are compiled alone.
+function(kernvet_set_up_unit target level public private)
+  kernvet_compile_as_one(${target})
+  target_include_directories(${target} PUBLIC
+    "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR};${PROJECT_SOURCE_DIR}/include;${KERNVET_GENERATED}>"
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/kernvet> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:${level}>)
+  target_link_libraries(${target} PUBLIC ${public} PRIVATE ${private} fmt::fmt)
+endfunction()
+
+function(kernvet_export_as name)
+  add_library(kernvet::${name} ALIAS kernvet_${name})
+  set_target_properties(kernvet_${name} PROPERTIES EXPORT_NAME ${name})
+endfunction()
+
+# kernvet_library(NAME SOURCES patterns [EXCEPT regex] [LEVEL -On] [HOT patterns] [APART patterns]
+# [PUBLIC libs] [PRIVATE libs]) defines kernvet::NAME. Tests are left out. HOT files are a second
+# unit, built with HOT_LEVEL, and APART files are compiled alone.
 function(kernvet_library name)
-  cmake_parse_arguments(ARG "" "EXCEPT;LEVEL" "SOURCES;APART;PUBLIC;PRIVATE" ${ARGN})
+  cmake_parse_arguments(ARG "" "EXCEPT;LEVEL;HOT_LEVEL" "SOURCES;HOT;APART;PUBLIC;PRIVATE" ${ARGN})
   kernvet_files(sources ${ARG_SOURCES})
   list(FILTER sources EXCLUDE REGEX "(_test|test_main)\\.cpp$")
   if(ARG_EXCEPT)
@@ -48,16 +64,25 @@ function(kernvet_library name)
     kernvet_files(apart ${ARG_APART})
     set_source_files_properties(${apart} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   endif()
+  if(ARG_HOT)
+    kernvet_files(hot ${ARG_HOT})
+    list(REMOVE_ITEM sources ${hot})
+    add_library(kernvet_${name}_hot OBJECT ${hot})
+    kernvet_set_up_unit(kernvet_${name}_hot "${ARG_HOT_LEVEL}" "${ARG_PUBLIC}" "${ARG_PRIVATE}")
+    list(APPEND sources $<TARGET_OBJECTS:kernvet_${name}_hot>)
+  endif()
   add_library(kernvet_${name} STATIC ${sources})
-  add_library(kernvet::${name} ALIAS kernvet_${name})
-  set_target_properties(kernvet_${name} PROPERTIES EXPORT_NAME ${name})
-  kernvet_compile_as_one(kernvet_${name})
-  target_include_directories(kernvet_${name} PUBLIC
-    "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR};${PROJECT_SOURCE_DIR}/include;${KERNVET_GENERATED}>"
-    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/kernvet> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_compile_features(kernvet_${name} PUBLIC cxx_std_20)
-  target_compile_options(kernvet_${name} PRIVATE $<$<CONFIG:Release>:${ARG_LEVEL}>)
-  target_link_libraries(kernvet_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE} fmt::fmt)
+  kernvet_set_up_unit(kernvet_${name} "${ARG_LEVEL}" "${ARG_PUBLIC}" "${ARG_PRIVATE}")
+  kernvet_export_as(${name})
+endfunction()
+
+# kernvet_parts_of(LIBRARY NAME...) defines each kernvet::NAME as another name for the library.
+function(kernvet_parts_of library)
+  foreach(name ${ARGN})
+    add_library(kernvet_${name} INTERFACE)
+    target_link_libraries(kernvet_${name} INTERFACE kernvet::${library})
+    kernvet_export_as(${name})
+  endforeach()
 endfunction()
 
 # kernvet_test(NAME SOURCES patterns LINK libs [OWN_MAIN]) defines the GoogleTest program NAME_test.

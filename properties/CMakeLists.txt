@@ -1,4 +1,6 @@
 find_package(rapidcheck REQUIRED)
+find_package(ZLIB REQUIRED)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
 
 # ops/list.txt names the ops. A file in an op's folder joins the library that its name says.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ops/list.txt)
@@ -16,42 +18,41 @@ kernvet_list_ops_with(generator.cpp generators.h KERNVET_EACH_GENERATOR)
 kernvet_list_ops_with(cpu.cpp cpu_passes.h KERNVET_EACH_CPU_OP)
 kernvet_list_ops_with(cuda.cpp cuda_passes.h KERNVET_EACH_CUDA_OP)
 
-# None of these four links a kernel.
-kernvet_library(op
-  SOURCES op/*.cpp ../released/op_adapter.cpp LEVEL -O2 PUBLIC kernvet::reference kernvet::io)
-kernvet_library(judge SOURCES judge/*.cpp diagnosis/*.cpp LEVEL -O2 PUBLIC kernvet::op)
-kernvet_library(registry
-  SOURCES ops/*/*.cpp registry/*.cpp LEVEL -O2
-  EXCEPT "/(fuzz_case_file|cpu|cuda|generator[^/]*|faults[^/]*)\\.cpp$"
-  PUBLIC kernvet::judge)
-kernvet_library(worker SOURCES worker/*.cpp LEVEL -O2 PUBLIC kernvet::registry)
-
-# What <kernvet/gtest.h> and <kernvet/judge.h> need.
-add_library(kernvet_matcher INTERFACE)
-add_library(kernvet::matcher ALIAS kernvet_matcher)
-set_target_properties(kernvet_matcher PROPERTIES EXPORT_NAME matcher)
-target_link_libraries(kernvet_matcher INTERFACE kernvet::registry)
+# Each library parses the same large headers and instantiates the same containers again, so folders
+# that link alike share one. This one is all that <kernvet/gtest.h> needs, and links no kernel.
+kernvet_library(matcher
+  SOURCES ../fixtures/io/*.cpp op/*.cpp ../released/op_adapter.cpp judge/*.cpp diagnosis/*.cpp
+          ops/*/*.cpp registry/*.cpp worker/*.cpp
+  EXCEPT "/(fuzz_case_file|cpu|cuda|generator[^/]*|faults[^/]*)\\.cpp$" LEVEL -Og
+  HOT op/sampling.cpp op/values.cpp judge/evidence.cpp judge/judge.cpp judge/statistics.cpp
+  HOT_LEVEL -O2
+  PUBLIC kernvet::reference nlohmann_json::nlohmann_json
+  PRIVATE ZLIB::ZLIB)
+target_include_directories(kernvet_matcher SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+kernvet_parts_of(matcher io op judge registry worker)
 
 kernvet_library(core
-  SOURCES backends/*.cpp ops/*/cpu.cpp ops/*/cuda.cpp LEVEL -O1
-  PUBLIC kernvet::worker kernvet::cpu kernvet::emulator kernvet::gpu
+  SOURCES backends/*.cpp ops/*/cpu.cpp ops/*/cuda.cpp LEVEL -Og
+  PUBLIC kernvet::matcher kernvet::cpu kernvet::emulator kernvet::gpu
   PRIVATE ${CMAKE_DL_LIBS})
 
 # Debian's RapidCheck is not position-independent: link this target into executables only.
 kernvet_library(search
-  SOURCES search/*.cpp ops/*/generator*.cpp LEVEL -O1
-  PUBLIC kernvet::core PRIVATE rapidcheck Threads::Threads)
-kernvet_library(faults SOURCES faults/*.cpp ops/*/faults*.cpp PUBLIC kernvet::search)
+  SOURCES search/*.cpp ops/*/generator*.cpp LEVEL -Og
+  PUBLIC kernvet::matcher rapidcheck PRIVATE Threads::Threads)
+kernvet_library(faults
+  SOURCES faults/*.cpp ops/*/faults*.cpp LEVEL -O1 PUBLIC kernvet::search kernvet::core)
 
+kernvet_test(io SOURCES ../fixtures/io/*_test.cpp LINK kernvet::matcher)
 kernvet_test(core
   SOURCES op/*_test.cpp judge/*_test.cpp diagnosis/*_test.cpp ops/*/*_test.cpp registry/*_test.cpp
           worker/*_test.cpp backends/*_test.cpp
   LINK kernvet::core)
-kernvet_test(search OWN_MAIN SOURCES search/*_test.cpp search/test_main.cpp LINK kernvet::search)
+kernvet_test(search OWN_MAIN SOURCES search/*_test.cpp search/test_main.cpp LINK kernvet::search kernvet::core)
 kernvet_test(faults OWN_MAIN SOURCES faults/*_test.cpp faults/test_main.cpp LINK kernvet::faults)
 
 # Compiled here so that it keeps building; scripts/fuzz.sh links it with libFuzzer.
 if(KERNVET_TESTS)
   add_library(fuzz_case_file OBJECT registry/fuzz_case_file.cpp)
-  target_link_libraries(fuzz_case_file PRIVATE kernvet::registry)
+  target_link_libraries(fuzz_case_file PRIVATE kernvet::matcher)
 endif()

@@ -2,13 +2,11 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 
 kernvet_library(spec SOURCES spec/*.cpp LEVEL -O2 PUBLIC kernvet::support)
 
-# The files that are apart hold the hot loops, and need no Eigen.
-set(hot numerics/number_format.cpp numerics/ordered_product.cpp bounds/term_sizes.cpp)
 kernvet_library(reference
-  SOURCES numerics/*.cpp bounds/*.cpp ops/*.cpp ops/*/*.cpp APART ${hot} LEVEL -O2
+  SOURCES numerics/*.cpp bounds/*.cpp ops/*.cpp ops/*/*.cpp LEVEL -O2
+  HOT numerics/number_format.cpp numerics/ordered_product.cpp bounds/term_sizes.cpp HOT_LEVEL -O3
   PUBLIC kernvet::spec
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> OpenMP::OpenMP_CXX)
-set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 kernvet_include_all(reference_ops.h ops/*.h)
 
 kernvet_test(reference SOURCES */*_test.cpp ops/*/*_test.cpp LINK kernvet::reference Eigen3::Eigen)

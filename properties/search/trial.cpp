@@ -48,6 +48,7 @@ Trial call_once(Worker& worker, const Case& inputs, const CallSettings& settings
     case Outcome::Kind::hang: return {inputs, Failure::hang, "the kernel hung: " + outcome.message};
     case Outcome::Kind::done: break;
   }
+  if (outcome.let_go) placed->allow_reuse();
   auto [result, damage] = placed->collect();
   Trial trial{.result = std::move(result), .seconds = outcome.seconds, .notes = outcome.notes};
   const bool asked_for_gradients = trial.result.has_gradients();

@@ -1,13 +1,8 @@
 #include "properties/worker/placement.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
 #include <numeric>
-#include <system_error>
 
 #include "reference/spec/checks.h"
 
@@ -80,36 +75,6 @@ Arrangement arrange(const Shape& shape, std::string_view layout) {
 
 }  // namespace
 
-SharedMemory::SharedMemory(Index bytes)
-    : SharedMemory(memfd_create("kernvet", MFD_CLOEXEC), bytes) {}
-
-SharedMemory::SharedMemory(int descriptor, Index bytes) : descriptor_(descriptor), bytes_(bytes) {
-  void* mapped = MAP_FAILED;
-  if (descriptor >= 0 && ftruncate(descriptor, bytes) == 0) {
-    mapped =
-        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
-  }
-  if (mapped == MAP_FAILED) {
-    const int error = errno;
-    if (descriptor >= 0) close(descriptor);
-    throw std::system_error(error, std::generic_category(),
-                            fmt::format("cannot map {} bytes of shared memory", bytes));
-  }
-  data_ = static_cast<std::byte*>(mapped);
-}
-
-SharedMemory::~SharedMemory() {
-  munmap(data_, bytes_);
-  close(descriptor_);
-}
-
-void SharedMemory::populate(Index first, Index bytes) const {
-  // Only advice, so a refusal changes nothing. It is about twice as fast as a fault for each page.
-  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which older headers lack
-  const Index lead = first % sysconf(_SC_PAGESIZE);
-  if (bytes > kMostCopiedBytes) madvise(data_ + first - lead, lead + bytes, kPopulateWrite);
-}
-
 PlacedCase::PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs,
                        const StrideChoices& strides)
     : inputs_(std::move(inputs)), call_(inputs_) {
@@ -136,7 +101,7 @@ PlacedCase::PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs,
     }
     used = regions_.back().end;
   }
-  memory_ = std::make_shared<SharedMemory>(std::max(used, kGuardBytes));
+  memory_ = SharedMemory::for_case(std::max(used, kGuardBytes));
   for (const Region& region : regions_) {
     std::fill(memory_->data() + region.begin, memory_->data() + region.end, region.poison);
   }
@@ -144,7 +109,7 @@ PlacedCase::PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs,
     tensor.data = memory_->data() + first_bytes[name];
     tensor.owner.reset();
     const Index bytes = tensor.is_dense() ? tensor.elements() * size_of(tensor.dtype) : 0;
-    memory_->populate(first_bytes[name], bytes);
+    if (bytes > kMostCopiedBytes) memory_->populate(first_bytes[name], bytes);
     if (inputs_.has(name)) {
       copy_elements(inputs_[name], tensor);
     } else {

@@ -10,28 +10,9 @@
 
 #include "properties/op/descriptor.h"
 #include "properties/op/layouts.h"
+#include "properties/worker/shared_memory.h"
 
 namespace kernvet {
-
-// Anonymous shared memory. Pages cost nothing until they are touched.
-class SharedMemory {
- public:
-  explicit SharedMemory(Index bytes);
-  SharedMemory(int descriptor, Index bytes);  // maps another process's, and owns the descriptor
-  SharedMemory(const SharedMemory&) = delete;
-  SharedMemory& operator=(const SharedMemory&) = delete;
-  ~SharedMemory();
-
-  int descriptor() const { return descriptor_; }
-  std::byte* data() const { return data_; }
-  Index bytes() const { return bytes_; }
-  void populate(Index first, Index bytes) const;  // ahead of writing all of them
-
- private:
-  int descriptor_;
-  Index bytes_;
-  std::byte* data_ = nullptr;
-};
 
 class PlacedCase {
  public:
@@ -46,6 +27,8 @@ class PlacedCase {
   };
   // Once, after the kernel has run.
   Collected collect();
+  // Once the worker has let go of the memory, it may serve a later case.
+  void allow_reuse() { memory_->allow_reuse(); }
 
  private:
   struct Region {

@@ -108,8 +108,8 @@ std::string encode_request(const PlacedCase& placed, int threads, Index timed_ca
 
 Outcome decode_reply(const std::string& text) {
   const json reply = json::parse(text);
-  return {reply.at("kind"), reply.at("message"), reply.at("seconds"), reply.at("written"),
-          reply.at("notes")};
+  return {reply.at("kind"),    reply.at("message"), reply.at("seconds"),
+          reply.at("written"), reply.at("notes"),   reply.value("let_go", false)};
 }
 
 BackendInfo decode_greeting(const std::string& text) {
@@ -169,7 +169,8 @@ void serve(const Channel& channel, const std::function<Backend()>& load,
                                       {"message", outcome.message},
                                       {"seconds", outcome.seconds},
                                       {"written", outcome.written},
-                                      {"notes", outcome.notes}}));
+                                      {"notes", outcome.notes},
+                                      {"let_go", memory.use_count() == 1}}));
   }
 }
 

@@ -17,6 +17,7 @@ struct Outcome {
   double seconds = 0;                // inside the kernel
   std::vector<std::string> written;  // the outputs
   std::vector<std::string> notes;
+  bool let_go = false;  // the kernel kept no reference to its tensors
 };
 
 // The driver's side. `threads` of 0 leaves the count to the backend.

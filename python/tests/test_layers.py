@@ -102,7 +102,7 @@ def test_the_reference_and_the_kernels_share_only_the_specs():
     assert kernels & visible_from("reference/ops") == {"support", "reference/spec"}
 
 
-@pytest.mark.parametrize("library", ["reference", "io", "op", "judge", "registry"])
+@pytest.mark.parametrize("library", ["reference", "matcher"])
 def test_the_matcher_links_no_kernel(library):
     assert not list(filter(KERNEL_SYMBOL.search, symbols(library, "--undefined-only")))
 

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <vector>
 
+#include <array>
 #include "reference/bounds/term_sizes.h"
 
 namespace kernvet::reference {
@@ -31,7 +32,7 @@ double sum_of_squared_groups(const StridedValues& values, double step, double ne
   const std::size_t size = std::bit_ceil(2 * static_cast<std::size_t>(values.count) + 2);
   const std::size_t last = size - 1;
   // Both tables wrap around. That keeps a smooth density smooth, and a crowd a crowd.
-  std::vector<float> by_bits(size), by_step(size);
+  std::vector<float> by_bits(size), by_step(size + 2);
   const double per_step = 1 / step, per_negligible = 1 / negligible;
   double weights = 0, equal = 0;
   for (Index i = 0; i < values.count; ++i) {
@@ -48,12 +49,18 @@ double sum_of_squared_groups(const StridedValues& values, double step, double ne
   }
   equal -= weights * weights / static_cast<double>(size);  // what chance collisions add
 
-  double crowded = 0;
-  for (std::size_t i = 0; i < size; ++i) {
-    const double excess = by_step[i] - (by_step[(i - 1) & last] + by_step[(i + 1) & last]) / 2;
-    crowded += excess * excess;
+  // Summed in four parts, so that no addition waits for the one before it.
+  std::copy_n(by_step.begin(), 2, by_step.end() - 2);
+  std::array<double, 4> crowded{};
+  for (std::size_t first = 0; first + 4 <= size; first += 4) {
+    for (std::size_t part = 0; part < 4; ++part) {
+      const float* before = &by_step[first + part];
+      const double excess = before[1] - (before[0] + before[2]) / 2;
+      crowded[part] += excess * excess;
+    }
   }
-  return std::max(equal, crowded / 1.5);  // the excess of a lone value is (-1/2, 1, -1/2)
+  // The excess of a lone value is (-1/2, 1, -1/2).
+  return std::max(equal, (crowded[0] + crowded[1] + crowded[2] + crowded[3]) / 1.5);
 }
 
 double sum_of_magnitudes(const StridedValues& values) {

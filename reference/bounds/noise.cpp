@@ -73,6 +73,7 @@ Expectations with_spread(const Precision& precision,
                          const std::function<Expectations(Noise&)>& run) {
   Noise none(precision, 0);
   Expectations clean = run(none);
+  if (precision.values_only) return clean;
   std::map<std::string, Matrix> squares;
   const Index reruns = reruns_for(clean);
   for (std::uint32_t seed = 1; seed <= reruns; ++seed) {

@@ -59,6 +59,25 @@ int exponent_in(const Format& format, double value) {
   return std::max(exponent, format.least_exponent());
 }
 
+[[gnu::always_inline]] inline std::uint32_t encode_in(const Format& format, double value,
+                                                      bool saturate) {
+  if (std::isnan(value)) return format.nan();
+  const std::uint32_t sign = format.sign_bit() * static_cast<std::uint32_t>(std::signbit(value));
+  // Any magnitude of twice the largest overflows alike, Inf included.
+  const double magnitude = std::min(std::abs(value), format.largest * (saturate ? 1 : 2));
+  const int exponent = exponent_in(format, magnitude);
+  const double step = power_of_two(exponent - format.fraction_bits);
+  // An integer, ties to even.
+  const double steps = magnitude * power_of_two(format.fraction_bits - exponent) + 0x1p52 - 0x1p52;
+  if (steps * step > format.largest) {
+    return format.specials == Specials::ieee ? sign | format.top_exponent() : sign | format.nan();
+  }
+  if (steps == 0 && format.specials == Specials::fnuz) return 0;
+  // Codes count steps upward from zero, 2^fraction_bits to each binade.
+  const auto binades = static_cast<std::uint32_t>(exponent - format.least_exponent());
+  return sign | ((binades << format.fraction_bits) + static_cast<std::uint32_t>(steps));
+}
+
 template <class T>
 T read_bits(const std::byte* address) {
   T bits;
@@ -107,22 +126,10 @@ double spacing_at(DType dtype, double value) {
 }
 
 std::uint32_t encode(DType dtype, double value, bool saturate) {
-  const Format format = format_of(dtype);
-  if (std::isnan(value)) return format.nan();
-  const std::uint32_t sign = format.sign_bit() * static_cast<std::uint32_t>(std::signbit(value));
-  // Any magnitude of twice the largest overflows alike, Inf included.
-  const double magnitude = std::min(std::abs(value), format.largest * (saturate ? 1 : 2));
-  const int exponent = exponent_in(format, magnitude);
-  const double step = power_of_two(exponent - format.fraction_bits);
-  // An integer, ties to even.
-  const double steps = magnitude * power_of_two(format.fraction_bits - exponent) + 0x1p52 - 0x1p52;
-  if (steps * step > format.largest) {
-    return format.specials == Specials::ieee ? sign | format.top_exponent() : sign | format.nan();
-  }
-  if (steps == 0 && format.specials == Specials::fnuz) return 0;
-  // Codes count steps upward from zero, 2^fraction_bits to each binade.
-  const auto binades = static_cast<std::uint32_t>(exponent - format.least_exponent());
-  return sign | ((binades << format.fraction_bits) + static_cast<std::uint32_t>(steps));
+  // The two commonest formats are worth compiling on their own.
+  if (dtype == DType::bf16) return encode_in(format_of(DType::bf16), value, saturate);
+  if (dtype == DType::f16) return encode_in(format_of(DType::f16), value, saturate);
+  return encode_in(format_of(dtype), value, saturate);
 }
 
 double decode(DType dtype, std::uint32_t bits) {

@@ -183,10 +183,6 @@ Expectations layer(const LayerArgs& args, const Precision& precision) {
                      [&](Noise& noise) { return Pass(args, problem, precision, noise).run(); });
 }
 
-Expectations layer_values(const LayerArgs& args) {
-  const Precision precision = values_only();
-  Noise none(precision, 0);
-  return Pass(args, validate(args), precision, none).run();
-}
+Expectations layer_values(const LayerArgs& args) { return layer(args, values_only()); }
 
 }  // namespace kernvet::reference

@@ -5,7 +5,7 @@ list(REMOVE_ITEM names table)
 kernvet_list(cuda_files.h KERNVET_EACH_CUDA_FILE ${names})
 
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
-kernvet_library(emulator SOURCES *.cpp *.cu LEVEL -O2 PUBLIC kernvet::machine)
+kernvet_library(emulator SOURCES *.cpp *.cu LEVEL -O1 PUBLIC kernvet::machine)
 target_compile_options(kernvet_emulator PRIVATE -Wno-unknown-pragmas)
 
 add_subdirectory(../native ${PROJECT_BINARY_DIR}/optimized/cuda/native)

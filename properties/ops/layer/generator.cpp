@@ -44,7 +44,7 @@ Footprint layer_footprint(const Descriptor& d) {
   const double widths = 2 * (heads + kv_heads) * product_of(d, {"D"}) + 3 * product_of(d, {"F"});
   const double e = product_of(d, {"E"}), passes = d.fields.flag("backward") ? 2 : 1;
   const double scores = rows * heads * product_of(d, {"T"}) * (product_of(d, {"D"}) + 50);
-  // The reference runs nine times.
+  // The reference of a large case runs nine times.
   return {passes * (e * widths + rows * (4 * e + widths)),
           9 * passes * (rows * e * widths + scores)};
 }

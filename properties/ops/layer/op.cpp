@@ -165,7 +165,8 @@ std::vector<Mistake> mistakes(const Case& call) {
   return {gemma, pairing, mapping};
 }
 
-// The reference runs nine times, and holds every stage and gradient twice over, with allowances.
+// The reference runs nine times or more, and holds every stage and gradient twice over, with
+// allowances.
 void adjust_effort(const Case& call, Effort& effort) {
   effort.seconds *= 9;
   for (const OutputSlot& slot : call.op->plan(call)) {
