@@ -22,6 +22,7 @@ endif()
 
 # The example is built against an installed kernvet by scripts/try_package.sh; here, it is linted.
 if(KERNVET_TESTS)
-  add_library(outside_project OBJECT EXCLUDE_FROM_ALL ../examples/outside_project/my_test.cpp)
-  target_link_libraries(outside_project PRIVATE kernvet::core GTest::gmock)
+  add_library(outside_project OBJECT EXCLUDE_FROM_ALL ../examples/outside_project/my_test.cpp
+              ../examples/outside_project/my_property.cpp)
+  target_link_libraries(outside_project PRIVATE kernvet::core kernvet::search GTest::gmock)
 endif()

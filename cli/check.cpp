@@ -32,7 +32,7 @@ void add_pin(const std::string& assignment, const std::vector<const Op*>& ops, L
   for (const Op* op : ops) {
     Descriptor descriptor(*op);
     for (const Options* group : {&descriptor.fields, &descriptor.options}) {
-      if (group->knows(name)) descriptor.set_text(name, value);
+      if (group->knows(name)) check_pin(*op, name, value);
       for (const std::string_view each : group->names()) {
         if (!contains(known, each)) known.push_back(each);
       }
@@ -48,6 +48,7 @@ CheckSettings settings_of(const CheckArguments& arguments, const std::vector<con
       .seed = parse_seed(arguments.seed.empty() && !arguments.shard.empty() ? "0" : arguments.seed),
       .timeout = parse_duration("--timeout", timeout_of(arguments)),
       .shrink_budget = parse_duration("--shrink-budget", arguments.shrink_budget)};
+  settings.keep_going = arguments.keep_going;
   settings.limits.large = arguments.large;
   settings.limits.small = arguments.small;
   if (!arguments.shard.empty()) settings.shard = parse_shard(arguments.shard);
@@ -57,19 +58,37 @@ CheckSettings settings_of(const CheckArguments& arguments, const std::vector<con
     settings.cases = std::numeric_limits<Index>::max();
   }
   settings.cases = arguments.cases.value_or(settings.cases);
-  if (settings.cases < 0) reject("--cases is {}, expected 0 or more", settings.cases);
-  if (settings.timeout <= Seconds(0)) reject("--timeout must be more than 0");
+  if (settings.cases < 0)
+    reject("{} is {}, expected 0 or more", setting("--cases"), settings.cases);
+  if (settings.timeout <= Seconds(0)) reject("{} must be more than 0", setting("--timeout"));
+  if (settings.keep_going && settings.shrink_budget <= Seconds(0))
+    reject("{} must shrink each failure, so {} must be more than 0", setting("--keep-going"),
+           setting("--shrink-budget"));
   settings.limits.dtypes = parse_dtypes(arguments.dtypes);
   for (const std::string& assignment : arguments.options) add_pin(assignment, ops, settings.limits);
   return settings;
 }
 
-void save(const Finding& finding, const CheckArguments& arguments) {
+// Two kernels may share a name and a case, so what they wrote is in the file's name too.
+std::uint64_t fingerprint_of(const Finding& finding, const std::string& backend) {
+  std::uint64_t hash =
+      Stream(0, backend + to_string(finding.replay) + finding.trial.problem).bits(0);
+  const Case& result = finding.trial.result;
+  for (const std::string_view name : result.stored_outputs()) {
+    const TensorView output = result[name];
+    hash = Stream(hash, {static_cast<const char*>(output.data),
+                         static_cast<std::size_t>(output.elements() * size_of(output.dtype))})
+               .bits(0);
+  }
+  return hash;
+}
+
+void save(const Finding& finding, const CheckArguments& arguments, const BackendInfo& backend) {
   const std::string replay = to_string(finding.replay);
   const std::filesystem::path path =
       std::filesystem::path(arguments.save_dir) /
       fmt::format("{}-{:08x}.safetensors", finding.trial.result.op->name,
-                  Stream(0, arguments.backend + replay).bits(0) >> 32);
+                  fingerprint_of(finding, arguments.backend + backend.name) >> 32);
   std::error_code ignored;  // writing says what is wrong
   std::filesystem::create_directories(arguments.save_dir, ignored);
   try {
@@ -81,13 +100,17 @@ void save(const Finding& finding, const CheckArguments& arguments) {
   }
 }
 
-Exit print_result(const CheckResult& result, const CheckArguments& arguments) {
-  fmt::print("{}", describe_result(result));
-  if (result.finding) {
-    fmt::print("{}", describe_finding(*result.finding, arguments));
-    save(*result.finding, arguments);
-    return Exit::failed;
+Exit print_result(const CheckResult& result, const CheckArguments& arguments,
+                  const BackendInfo& backend) {
+  fmt::print("{}", describe_result(result, arguments.keep_going));
+  int number = 0;
+  for (const Finding& finding : result.findings) {
+    if (arguments.keep_going)
+      fmt::print(" fault {} ({}), in case {}\n", ++number, finding.kind(), finding.index + 1);
+    fmt::print("{}", describe_finding(finding, arguments));
+    if (!arguments.no_save) save(finding, arguments, backend);
   }
+  if (!result.findings.empty()) return Exit::failed;
   if (result.interrupted) return Exit::interrupted;
   return result.ok() ? Exit::passed : Exit::nothing_checked;
 }
@@ -108,6 +131,7 @@ void write_files(const CheckArguments& arguments, const CheckSettings& settings,
   add("--model ", {arguments.model});
   add("--case ", {arguments.replay.value_or("")});
   add("", {arguments.large ? "--large" : ""});
+  add("", {arguments.keep_going ? "--keep-going" : ""});
   add("", {arguments.small ? "--small" : ""});
   for (const CheckResult& result : results)
     run.ops.push_back(report::OpResult::of(arguments.backend, result));
@@ -135,7 +159,7 @@ Exit replay_command(const CheckArguments& arguments, const std::vector<const Op*
     outputs = trial.failed() ? "" : describe_outputs(trial.verdict, "  ");
   };
   const CheckResult result = check_replay(worker, replay, settings, {list});
-  const Exit status = print_result(result, arguments);
+  const Exit status = print_result(result, arguments, worker.info());
   fmt::print("{}", outputs);
   write_files(arguments, settings, {result});
   return status;
@@ -202,7 +226,7 @@ Exit search_command(const CheckArguments& arguments, std::vector<const Op*> ops,
       settings.cases = default_cases(*ops[i], own_limits);
     const CheckResult& result =
         results.emplace_back(check_with_progress(worker, *ops[i], settings));
-    status = worse(status, print_result(result, arguments));
+    status = worse(status, print_result(result, arguments, worker.info()));
     if (result.ok()) fmt::print("{}", describe_coverage(result, own_limits, arguments.coverage));
   }
   write_files(arguments, settings, results);

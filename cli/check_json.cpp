@@ -22,10 +22,13 @@ void write_junit(const std::string& path, const report::CheckRun& run) {
     std::string body;
     if (op.failure) {
       ++failures;
-      body = fmt::format("<failure message=\"{}\">{}replay: {}</failure>",
+      std::string details;
+      for (const report::FailureResult& each : op.failures())
+        details += fmt::format("{}{}{}replay: {}", details.empty() ? "" : "\n\n", each.message,
+                               each.diagnosis, each.descriptor);
+      body = fmt::format("<failure message=\"{}\">{}</failure>",
                          xml_text(op.failure->message.substr(0, op.failure->message.find('\n'))),
-                         xml_text(op.failure->message + op.failure->diagnosis),
-                         xml_text(op.failure->descriptor));
+                         xml_text(details));
     } else if (!op.ok) {
       ++skipped;
       body = fmt::format("<skipped message=\"{}\"/>",

@@ -53,11 +53,13 @@ std::string describe_gaps(const CheckResult& result) {
 
 }  // namespace
 
-std::string describe_result(const CheckResult& result) {
-  if (const auto& finding = result.finding) {
-    return fmt::format("FAIL {}: case {} failed, after {} passed and {} skipped ({:.1f} s)\n",
-                       result.op->name, finding->index + 1, result.passed, result.skipped,
-                       result.seconds);
+std::string describe_result(const CheckResult& result, bool kept_going) {
+  if (!result.findings.empty()) {
+    const std::string what =
+        kept_going ? counted(std::ssize(result.findings), "fault") + ", with"
+                   : fmt::format("case {} failed, after", result.findings[0].index + 1);
+    return fmt::format("FAIL {}: {} {} passed and {} skipped ({:.1f} s)\n", result.op->name, what,
+                       result.passed, result.skipped, result.seconds);
   }
   const std::string_view label = result.interrupted ? "STOPPED"
                                  : result.ok()      ? "PASS"
@@ -83,9 +85,10 @@ std::string describe_result(const CheckResult& result) {
 std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full) {
   OptionPairs missed = reachable_pairs(*result.op, limits);
   std::erase_if(missed, [&](const auto& pair) { return result.pairs.contains(pair); });
-  std::string text = fmt::format("  pairs of options covered: {} of {}{}\n", result.pairs.size(),
-                                 result.pairs.size() + missed.size(),
-                                 missed.empty() || in_full ? "" : " (--coverage lists them)");
+  std::string text =
+      fmt::format("  pairs of options covered: {} of {}{}\n", result.pairs.size(),
+                  result.pairs.size() + missed.size(),
+                  missed.empty() || in_full || is_for_python() ? "" : " (--coverage lists them)");
   const auto list = [&](std::string_view label, const OptionPairs& pairs) {
     std::map<std::string_view, Names> partners;
     for (const auto& [first, second] : pairs) partners[first].push_back(second);
@@ -104,22 +107,28 @@ std::string describe_finding(const Finding& finding, const CheckArguments& argum
   if (!finding.repeats) {
     text += "  it did not fail again in a fresh process, so it is not shrunk; suspect a race\n";
   } else if (finding.shrink_steps > 0) {
-    text += fmt::format("  shrunk in {}{}\n", counted(finding.shrink_steps, "step"),
-                        finding.budget_ran_out ? ", until --shrink-budget ran out" : "");
+    text += fmt::format(
+        "  shrunk in {}{}\n", counted(finding.shrink_steps, "step"),
+        finding.budget_ran_out ? ", until " + setting("--shrink-budget") + " ran out" : "");
   }
-  if (finding.replay.size() > 1 && !arguments.replay &&
+  if (finding.replay.size() > 1 && !arguments.replay && finding.cause_names().empty() &&
       finding.trial.failure != Failure::missing_output) {
     text += "  it fails only after an earlier call: the kernel keeps state\n";
   }
   const bool hang = finding.trial.failure == Failure::hang;
   text += describe(finding.trial, "  ");
   if (hang && finding.replay.back().fields.flag("sample"))
-    text += "  this case is large; if the kernel is only slow, raise --timeout or pass --small\n";
+    text += fmt::format("  this case is large; if the kernel is only slow, raise {} or pass {}\n",
+                        setting("--timeout"), is_for_python() ? "small=True" : "--small");
   text += describe_notes({.notes = finding.trial.notes});
-  if (finding.diagnosis) text += describe(*finding.diagnosis, "  ");
+  if (finding.diagnosis)
+    text += is_for_python() ? describe_for_python(*finding.diagnosis, "  ")
+                            : describe(*finding.diagnosis, "  ");
   if (!finding.passes.empty())
     text +=
         fmt::format("  passes: {}\n", join({finding.passes.begin(), finding.passes.end()}, "; "));
+  for (const std::string_view line : split(finding.steering, "\n"))
+    text += fmt::format("  then:   {}\n", line);
   const std::string replay = to_string(finding.replay);
   if (arguments.caller >= 0)
     return text + fmt::format("  replay: kernvet.check(..., case=\"{}\")\n", replay);

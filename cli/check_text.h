@@ -8,7 +8,7 @@
 namespace kernvet::cli {
 
 // The line or two that sum up an op's run.
-std::string describe_result(const CheckResult& result);
+std::string describe_result(const CheckResult& result, bool kept_going);
 
 std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full);
 

@@ -35,6 +35,8 @@ struct CheckArguments {
   bool large = false;
   bool small = false;
   bool coverage = false;
+  bool keep_going = false;
+  bool no_save = false;
   std::string timeout;
   std::string shrink_budget = "15s";
   std::string save_dir = "kernvet-failures";

@@ -44,16 +44,20 @@ class Scoreboard {
   void hunt(const Fault& fault, DType dtype) {
     Worker worker(faults::backend_of(fault));
     std::optional<Finding> shown;
+    std::map<std::string, Index> causes;  // and on how many seeds each was named
     Index caught = 0, most_cases = 0;
     for (Index run = 0; run < arguments_.seeds; ++run) {
       CheckSettings settings = faults::hunt_settings(fault, dtype, seed_ + run);
-      settings.shrink_budget = Seconds(shown || arguments_.quick ? 0 : 3);
+      if (arguments_.quick) settings.shrink_budget = Seconds(0);
       worker.stop();
       const CheckResult result = check(worker, fault.op(), settings);
       if (result.interrupted) throw Interrupted();
       most_cases = std::max(most_cases, result.cases());
-      caught += result.finding ? 1 : 0;
-      if (!shown) shown = result.finding;
+      for (const Finding& finding : result.findings) {
+        ++caught;
+        for (const std::string& cause : finding.cause_names()) ++causes[cause];
+        if (!shown) shown = finding;
+      }
     }
     ++tried_;
     caught_ += caught == arguments_.seeds ? 1 : 0;
@@ -65,8 +69,11 @@ class Scoreboard {
                arguments_.quick ? "" : score_usual_practice(worker, fault, dtype));
     if (!shown || arguments_.quick) return;
     fmt::print("           {}\n", to_string(shown->replay));
-    for (const Cause& cause : shown->diagnosis.value_or(Diagnosis()).causes)
-      fmt::print("           cause: {}\n", cause.name);
+    for (const auto& [cause, count] : causes) {
+      (cause == fault.cause ? named_ : misnamed_) += count;
+      fmt::print("           {}: {}{}\n", cause == fault.cause ? "cause" : "WRONG CAUSE", cause,
+                 arguments_.seeds > 1 ? fmt::format(", on {}", counted(count, "seed")) : "");
+    }
   }
 
   Exit finish() const {
@@ -83,7 +90,11 @@ class Scoreboard {
                      ? fmt::format("; catches {} on kernvet's cases", own_caught_[rule])
                      : "");
     }
-    return caught_ == tried_ ? Exit::passed : Exit::failed;
+    if (!arguments_.quick) {
+      fmt::print("\nthe cause was named in {} of {}, and a wrong one in {}\n", named_,
+                 counted(tried_ * arguments_.seeds, "run"), misnamed_);
+    }
+    return caught_ == tried_ && misnamed_ == 0 ? Exit::passed : Exit::failed;
   }
 
  private:
@@ -112,7 +123,7 @@ class Scoreboard {
   const FaultsArguments& arguments_;
   std::uint64_t seed_;
   faults::UsualPractice usual_;
-  Index tried_ = 0, caught_ = 0;
+  Index tried_ = 0, caught_ = 0, named_ = 0, misnamed_ = 0;
   Counts usual_caught_{}, own_caught_{};
 };
 

@@ -89,7 +89,8 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
       ->excludes(replay);
   command
       ->add_option("--option", to.options,
-                   "Pins an option or a size; repeat a key to allow several values")
+                   "Pins an option or a size; repeat a key to allow several values. A size may be "
+                   "FIRST:LAST:STEP, or another's name")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
   command
@@ -104,6 +105,11 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
   command->add_flag("--small", to.small, "No real sizes, for a slow kernel")
       ->excludes(replay)
       ->excludes(large);
+  command
+      ->add_flag("--keep-going", to.keep_going,
+                 "Go on after a failure, and report each distinct fault once")
+      ->excludes(replay);
+  command->add_flag("--no-save", to.no_save, "Write no file for a failing case");
   command->add_flag("--coverage", to.coverage,
                     "List the pairs of options that were covered and missed");
   command->add_option("--shrink-budget", to.shrink_budget, "Shrink a failure for this long")
@@ -269,7 +275,10 @@ Exit dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? Exit::passed : Exit::bad_usage;
   }
-  if (check.caller >= 0) complaints = stdout;
+  if (check.caller >= 0) {
+    complaints = stdout;
+    speak_python();
+  }
   for (const auto& [command, action] : commands) {
     if (command->parsed()) return action();
   }

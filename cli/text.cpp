@@ -5,12 +5,13 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
-#include <cmath>
 #include <cstdio>
 #include <map>
 #include <random>
 
+#include <cstdlib>
 #include "reference/spec/checks.h"
+#include "support/duration.h"
 #include "support/names.h"
 
 namespace kernvet::cli {
@@ -21,18 +22,12 @@ std::string& stored_program_name() {
   return name;
 }
 
+bool speaks_python = false;
+
 }  // namespace
 
 Seconds parse_duration(std::string_view flag, std::string_view text) {
-  static const std::map<std::string_view, double> units{{"", 1},   {"s", 1},    {"ms", 1e-3},
-                                                        {"m", 60}, {"min", 60}, {"h", 3600}};
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const auto unit = units.find(text.substr(end - text.data()));
-  if (error != std::errc() || unit == units.end() || !(number >= 0 && std::isfinite(number))) {
-    reject("{} is {}, expected a duration such as 60s, 5m or 1h", flag, in_quotes(text));
-  }
-  return Seconds(number * unit->second);
+  return duration_in(setting(flag), text);
 }
 
 std::uint64_t parse_seed(std::string_view text) {
@@ -40,7 +35,7 @@ std::uint64_t parse_seed(std::string_view text) {
   std::uint64_t seed = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
   if (error != std::errc() || end != text.data() + text.size()) {
-    reject("--seed is {}, expected an integer from 0 to 2^64 - 1", in_quotes(text));
+    reject("{} is {}, expected an integer from 0 to 2^64 - 1", setting("--seed"), in_quotes(text));
   }
   return seed;
 }
@@ -103,7 +98,20 @@ void set_program_name(std::string name) { stored_program_name() = std::move(name
 
 const std::string& program_name() { return stored_program_name(); }
 
-ProgressLine::ProgressLine() : enabled_(isatty(STDERR_FILENO) != 0) {}
+void speak_python() { speaks_python = true; }
+
+bool is_for_python() { return speaks_python; }
+
+std::string setting(std::string_view flag) {
+  std::string name(speaks_python ? flag.substr(2) : flag);
+  if (speaks_python) std::ranges::replace(name, '-', '_');
+  return name;
+}
+
+ProgressLine::ProgressLine() {
+  const char* asked = std::getenv("KERNVET_PROGRESS");
+  enabled_ = asked != nullptr ? std::string_view(asked) == "1" : isatty(STDERR_FILENO) != 0;
+}
 
 void ProgressLine::update(const std::string& text) {
   if (Clock::now() >= next_) show(text);
@@ -111,14 +119,14 @@ void ProgressLine::update(const std::string& text) {
 
 void ProgressLine::show(const std::string& text) {
   if (!enabled_) return;
-  fmt::print(stderr, "\r\033[K{}", text);
-  showing_ = true;
+  fmt::print(stderr, "\r{:<{}}", text, shown_);  // a notebook knows no escape sequences
+  shown_ = text.size();
   next_ = after(Seconds(0.1));
 }
 
 void ProgressLine::clear() {
-  if (showing_) std::fputs("\r\033[K", stderr);
-  showing_ = false;
+  if (shown_ > 0) fmt::print(stderr, "\r{:<{}}\r", "", shown_);
+  shown_ = 0;
 }
 
 }  // namespace kernvet::cli

@@ -27,7 +27,13 @@ std::string for_shell(std::string_view argument);
 void set_program_name(std::string name);
 const std::string& program_name();
 
-// One line on stderr that each update replaces. Silent unless stderr is a terminal.
+// A flag as the user knows it: for kernvet.check, --shrink-budget is shrink_budget.
+void speak_python();
+bool is_for_python();
+std::string setting(std::string_view flag);
+
+// One line on stderr that each update replaces. Silent unless stderr is a terminal, or
+// KERNVET_PROGRESS is 1.
 class ProgressLine {
  public:
   ProgressLine();
@@ -41,7 +47,7 @@ class ProgressLine {
 
  private:
   bool enabled_;
-  bool showing_ = false;
+  std::size_t shown_ = 0;  // characters
   Clock::time_point next_;
 };
 

@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kernvet)
 set(libraries support spec reference optimized cpu cuda machine emulator gpu io op judge registry matcher
-              worker core)
+              worker core search)
 list(TRANSFORM libraries PREPEND kernvet_)
 install(TARGETS kernvet ${libraries} EXPORT kernvet_targets)
 install(EXPORT kernvet_targets NAMESPACE kernvet:: FILE kernvetTargets.cmake DESTINATION ${package_folder})

@@ -21,6 +21,7 @@
 #include "properties/op/tensor_names.h"
 #include "properties/registry/case_file.h"
 #include "properties/worker/protocol.h"
+#include "support/duration.h"
 #include "support/error.h"
 
 namespace nb = nanobind;
@@ -87,6 +88,7 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
     const std::string message(utf8.c_str(), utf8.size());
     last_notes = notes;
     if (status == "unsupported") throw Unsupported(message);
+    if (status == "hang") throw Overdue(message);
     if (status == "error") throw std::runtime_error(message);
     for (const std::string_view name : call.stored_outputs()) {
       if (!contains({written.begin(), written.end()}, name)) call.tensors.erase(std::string(name));
@@ -199,6 +201,18 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   module.def("save", [](Text path, Text op, const Given& tensors, Text options) {
     write_case(path, case_of(op, tensors, options));
   });
+  module.def("load", [](Text path) {
+    const CaseFile file = read_case(path);
+    // Copies, since the file's own memory is read-only.
+    Returned tensors;
+    for (const auto& [name, tensor] : file.others.tensors)
+      add(name, Tensor::dense_copy(tensor), tensors);
+    for (const auto& [name, tensor] : file.derived) add(name, Tensor::dense_copy(tensor), tensors);
+    for (const auto& [name, tensor] : file.contents.tensors)
+      add(name, Tensor::dense_copy(file.contents[name]), tensors);
+    return std::tuple(file.contents.op->name, file.contents.options.to_json(), tensors);
+  });
+  module.def("seconds", [](Text setting, Text text) { return duration_in(setting, text).count(); });
   module.def("run_cpu", [](Text op, const Given& tensors, Text options, bool backward,
                            cpu::LayerWorkspace& saved, int threads) {
     const Case call = case_of(op, tensors, options);

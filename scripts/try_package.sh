@@ -15,6 +15,7 @@ prefix/bin/kernvet check --backend ./rmsnorm.so --cases 20 --seed 1
 quietly cmake -S "$root/examples/outside_project" -B outside -G Ninja -DCMAKE_PREFIX_PATH="$folder/prefix"
 quietly cmake --build outside
 outside/my_test --gtest_brief=1
+RC_PARAMS=seed=1 outside/my_property --gtest_brief=1
 
 quietly cmake -S "$root/released/install_test" -B released -G Ninja -DCMAKE_PREFIX_PATH="$folder/prefix"
 quietly cmake --build released -j "$(jobs_here)"

@@ -1,1 +1,1 @@
-kernvet_library(support SOURCES *.cpp LEVEL -O2 PRIVATE OpenMP::OpenMP_CXX)
+kernvet_library(support SOURCES *.cpp LEVEL -Og PRIVATE OpenMP::OpenMP_CXX)

@@ -26,7 +26,10 @@ void add(OpResult& total, const OpResult& part) {
   total.reach.add(part.reach);
   total.worst_ratio = std::max(total.worst_ratio, part.worst_ratio);
   total.seconds += part.seconds;
-  if (!total.failure) total.failure = part.failure;
+  // Shards meet the same faults, so those of the one that found most stand for all.
+  if (part.failures().size() <= total.failures().size()) return;
+  total.failure = part.failure;
+  total.further_failures = part.further_failures;
 }
 
 struct Part {

@@ -77,9 +77,13 @@ Section checks_section(const Report& report) {
 
 std::vector<std::string> cells_of(const SpeedRow& row, const SpeedRow* baseline) {
   if (row.seconds.empty()) return {row.backend, "not timed: " + row.untimed};
+  const bool is_noise =
+      baseline != nullptr && baseline != &row && row.is_within_noise_of(*baseline);
   return {row.backend,
           number(1e3 * row.median()),
-          baseline != nullptr ? fmt::format("{:.2f}×", baseline->median() / row.median()) : "",
+          baseline != nullptr ? fmt::format("{:.2f}×{}", baseline->median() / row.median(),
+                                            is_noise ? " (within noise)" : "")
+                              : "",
           fmt::format("{} {}", number(row.rate()), row.unit()),
           row.share_of_peak ? fmt::format("{:.0f}%", 100 * *row.share_of_peak) : "",
           fmt::format("{:.0f}%", 100 * row.spread())};
@@ -91,7 +95,9 @@ Section speed_section(const Report& report) {
       .paragraphs = {fmt::format(
           "Each case is judged before it is timed, and backward=true times forward plus backward. "
           "Speed-up is over {}. The peak is this CPU's f32 FMA rate or its copy bandwidth, which a "
-          "case that fits the cache can exceed. The spread is the interquartile range.",
+          "case that fits the cache can exceed. The spread is the interquartile range, and a "
+          "speed-up "
+          "that is no larger than the two spreads together is within noise.",
           report.backends[0].first)},
       .figures = length_figures(report)};
   std::vector<SpeedRow> rows = report.speed;
@@ -198,7 +204,8 @@ Section run_section(const Report& report) {
 Page page_of(const Report& report) {
   Page page{outcome_of(report), verdict_of(report), summary_of(report)};
   for (const OpResult& op : report.checks) {
-    if (op.failure) page.sections.push_back(failure_section(op, *op.failure));
+    for (const FailureResult& failure : op.failures())
+      page.sections.push_back(failure_section(op, failure));
   }
   if (!report.speed.empty()) page.sections.push_back(speed_section(report));
   if (const std::vector<Figure> figures = tradeoff_figures(report); !figures.empty())

@@ -28,23 +28,37 @@ using nlohmann::json;
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeatMap, output, shape, descriptor, cells)
 
 void to_json(json& to, const FailureResult& failure) {
-  to = {{"case", failure.descriptor},
-        {"message", failure.message},
-        {"diagnosis", failure.diagnosis},
-        {"causes", failure.causes},
-        {"heat_map", failure.heat_map}};
+  to = {{"case", failure.descriptor},        {"message", failure.message},
+        {"diagnosis", failure.diagnosis},    {"causes", failure.causes},
+        {"heat_map", failure.heat_map},      {"kind", failure.kind},
+        {"passes_with", failure.passes_with}};
 }
 void from_json(const json& from, FailureResult& failure) {
-  failure = {from.at("case"), from.at("message"), from.value("diagnosis", ""), from.at("causes"),
-             from.value("heat_map", json()).get<std::optional<HeatMap>>()};
+  failure = {from.at("case"),
+             from.at("message"),
+             from.value("diagnosis", ""),
+             from.at("causes"),
+             from.value("heat_map", json()).get<std::optional<HeatMap>>(),
+             from.value("kind", ""),
+             from.value("passes_with", std::vector<std::string>())};
 }
 
 void to_json(json& to, const OpResult& op) {
-  to = {{"backend", op.backend},         {"op", op.op},           {"ok", op.ok},
-        {"interrupted", op.interrupted}, {"passed", op.passed},   {"failed", op.failure ? 1 : 0},
-        {"skipped", op.skipped},         {"weak", op.weak},       {"worst_ratio", op.worst_ratio},
-        {"seconds", op.seconds},         {"failure", op.failure}, {"replaced", op.replaced},
-        {"left_out", op.left_out},       {"refused", op.refused}};
+  to = {{"backend", op.backend},
+        {"op", op.op},
+        {"ok", op.ok},
+        {"interrupted", op.interrupted},
+        {"passed", op.passed},
+        {"failed", op.failures().size()},
+        {"skipped", op.skipped},
+        {"weak", op.weak},
+        {"worst_ratio", op.worst_ratio},
+        {"seconds", op.seconds},
+        {"failure", op.failure},
+        {"replaced", op.replaced},
+        {"left_out", op.left_out},
+        {"refused", op.refused},
+        {"further_failures", op.further_failures}};
   to.update(json(op.reach));
 }
 void from_json(const json& from, OpResult& op) {
@@ -61,7 +75,8 @@ void from_json(const json& from, OpResult& op) {
         from.value("replaced", Index{0}),
         from.value("left_out", Index{0}),
         from.value("refused", std::vector<std::string>()),
-        from.get<Reach>()};
+        from.get<Reach>(),
+        from.value("further_failures", std::vector<FailureResult>())};
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AccuracyRow, backend, op, output, dtype, ratio, ulps, rms, bias,
@@ -173,18 +188,28 @@ OpResult OpResult::of(const std::string& backend, const CheckResult& result) {
               result.left_out,
               result.refused,
               result.reach};
-  if (const auto& finding = result.finding) {
-    op.failure = {.descriptor = to_string(finding->replay),
-                  .message = describe(finding->trial, "")};
-    if (finding->diagnosis) {
-      op.failure->diagnosis = describe(*finding->diagnosis, "");
-      for (const Cause& cause : finding->diagnosis->causes)
-        op.failure->causes.push_back(cause.name);
+  for (const Finding& finding : result.findings) {
+    // The heat map is from before shrinking, where there are enough errors to show a pattern.
+    FailureResult failure{
+        .descriptor = to_string(finding.replay),
+        .message = describe(finding.trial, ""),
+        .causes = finding.cause_names(),
+        .heat_map = HeatMap::of(finding.first_trial, to_string(finding.first_case)),
+        .kind = std::string(finding.kind())};
+    if (finding.diagnosis) {
+      failure.diagnosis = describe(*finding.diagnosis, "");
+      for (const Remedy& remedy : finding.diagnosis->remedies)
+        failure.passes_with.push_back(remedy.word);
     }
-    // Before shrinking, where there are enough errors to show a pattern.
-    op.failure->heat_map = HeatMap::of(result.first_failure, result.first_failure_case);
+    (op.failure ? op.further_failures.emplace_back() : op.failure.emplace()) = failure;
   }
   return op;
+}
+
+std::vector<FailureResult> OpResult::failures() const {
+  std::vector<FailureResult> all = further_failures;
+  if (failure) all.insert(all.begin(), *failure);
+  return all;
 }
 
 Outcome outcome_of(const Report& report) {

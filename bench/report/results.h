@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <cmath>
 #include "fixtures/io/json.h"
 #include "properties/search/check.h"
 
@@ -23,6 +24,8 @@ struct FailureResult {
   std::string descriptor, message, diagnosis;
   std::vector<std::string> causes;
   std::optional<HeatMap> heat_map;
+  std::string kind;
+  std::vector<std::string> passes_with;  // presets and conventions
 };
 
 struct OpResult {
@@ -34,6 +37,9 @@ struct OpResult {
   Index replaced = 0, left_out = 0;
   std::vector<std::string> refused;
   Reach reach;
+  std::vector<FailureResult> further_failures;  // under --keep-going
+
+  std::vector<FailureResult> failures() const;
 
   static OpResult of(const std::string& backend, const CheckResult& result);
 };
@@ -74,6 +80,10 @@ struct SpeedRow {
   // The interquartile range, over the median.
   double spread() const {
     return (seconds[seconds.size() * 3 / 4] - seconds[seconds.size() / 4]) / median();
+  }
+  // Whether the ratio of the two medians could be chance.
+  bool is_within_noise_of(const SpeedRow& other) const {
+    return std::abs(std::log(median() / other.median())) <= spread() + other.spread();
   }
   double rate() const { return (flops > 0 ? flops : bytes) / median() / 1e9; }
   std::string_view unit() const { return flops > 0 ? "GFLOP/s" : "GB/s"; }

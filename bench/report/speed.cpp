@@ -36,15 +36,6 @@ std::vector<std::pair<const Op*, Index>> standard_workloads() {
   return first;
 }
 
-// Takes the first value that the limits pin, wherever it has another.
-void conform(Descriptor& descriptor, const Limits& limits) {
-  for (const auto& [name, choices] : limits.pinned) {
-    const Options& group = descriptor.fields.knows(name) ? descriptor.fields : descriptor.options;
-    if (group.knows(name) && std::ranges::count(choices, group.text(name)) == 0)
-      descriptor.set_text(name, choices[0]);
-  }
-}
-
 std::vector<Workload> workloads_of(const Session& session, const std::vector<const Op*>& ops) {
   std::vector<Workload> workloads;
   workloads.reserve(session.plan.workloads.size());
@@ -68,6 +59,7 @@ std::vector<Workload> workloads_of(const Session& session, const std::vector<con
       workload.series = to_string(descriptor);
       workload.length = length;
       for (const std::string& field : example.length_fields) workload.descriptor.set(field, length);
+      conform(workload.descriptor, limits);
     }
   }
   return workloads;

@@ -7,3 +7,6 @@ find_package(GTest REQUIRED)
 
 add_executable(my_test my_test.cpp)
 target_link_libraries(my_test PRIVATE kernvet::core kernvet::cpu GTest::gmock GTest::gtest_main)
+
+add_executable(my_property my_property.cpp)
+target_link_libraries(my_property PRIVATE kernvet::search GTest::gtest_main)

@@ -32,8 +32,10 @@ Backend reference_backend() {
 
 void refuse_other_conventions(const Case& call) {
   for (const std::string_view convention : split(call.options.word("conventions"), "+")) {
-    // These two only change an option's default.
-    if (convention != "top_left" && convention != "no_saturate")
+    // These change only an option's default, or ask less of a kernel.
+    if (!contains({"top_left", "no_saturate", "empty_nan", "finite_padding", "scores_fit",
+                   "finite_input"},
+                  convention))
       throw Unsupported(fmt::format("these kernels do not follow the convention {}", convention));
   }
 }

@@ -5,15 +5,35 @@
 #include <string>
 #include <vector>
 
+#include <cstdint>
+#include <functional>
 #include "properties/judge/judge.h"
 
 namespace kernvet {
 
-// A computation that a kernel might do by accident, as the case whose right answer it is.
+// What a mistake makes of one output element.
+struct Prediction {
+  enum class Kind : std::uint8_t {
+    value,
+    plain_value,   // one that many other mistakes give too, such as 0, so a match says nothing
+    lost,          // it overflows or underflows, and cannot be right
+    perhaps_lost,  // it may do so
+    lost_anyhow,   // it may, but under other mistakes too
+    unknown,       // the mistake does not speak of this output
+  };
+  Kind kind = Kind::unknown;
+  double value = 0;
+};
+using Predictor =
+    std::function<Prediction(std::string_view output, const Shape& position, double exact)>;
+
+// A computation that a kernel might do by accident. Several may share a name.
 struct Mistake {
   std::string name;
   std::string explanation;
-  Case instead;
+  Case instead;             // the case whose right answer it is, unless it has `predict`
+  std::string declaration;  // KEY=VALUE, for a kernel that means to do this
+  Predictor predict;
 };
 
 struct Cause {
@@ -21,13 +41,23 @@ struct Cause {
   std::string explanation;
   // It shows only across many elements, so a small case may say nothing of it.
   bool statistical = false;
+  std::string declaration;
+};
+
+// A preset or a convention under which the case passes.
+struct Remedy {
+  std::string option;  // precision or conventions
+  std::string word;
+  std::string value;  // the word, joined to what the case declares already
 };
 
 struct Diagnosis {
   std::vector<std::string> places;
   std::vector<Cause> causes;  // any of them reproduces the output
-  // Mistakes that fit, but under an allowance so wide that all zeros would too.
+  // Mistakes that the case neither shows nor rules out.
   std::vector<std::string> undecided;
+  std::vector<Remedy> remedies;
+  std::string appearance;  // what the wrong output looks like, if it has a plain pattern
 };
 
 // Of the first wrong output. Empty if the case passes.
@@ -35,6 +65,8 @@ Diagnosis diagnose(const Case& call);
 Diagnosis diagnose(const Case& call, const Sampling& sampling);
 
 std::string describe(const Diagnosis& diagnosis, std::string_view indent);
+// The same, with declarations spelled as settings of Python's kernvet.check.
+std::string describe_for_python(const Diagnosis& diagnosis, std::string_view indent);
 
 // The parts of `diagnose`.
 std::vector<std::string> locate_errors(const Case& call, const OutputVerdict& output,
@@ -58,5 +90,21 @@ class ErrorPlaces {
 // For an op's own list.
 Mistake with_option(const Case& call, std::string name, std::string explanation,
                     std::string_view option, OptionValue value);
+// The same, where a kernel may mean it, and can declare that value.
+Mistake declarable(const Case& call, std::string name, std::string explanation,
+                   std::string_view option, OptionValue value);
+Mistake predicted(std::string name, std::string explanation, Predictor predict);
+
+// One way in which a loop over n terms may stop short.
+struct TailRule {
+  enum class Kind : std::uint8_t { whole_tiles, all_but_last_tile, first_tile };
+  Kind kind;
+  Index tile;
+
+  Index kept_of(Index n) const;
+  std::string describe(std::string_view terms) const;
+};
+const std::vector<TailRule>& tail_rules();
+inline constexpr const char* kDroppedTail = "dropped tail";
 
 }  // namespace kernvet

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "properties/diagnosis/diagnosis.h"
+#include "properties/diagnosis/examination.h"
 #include "properties/judge/statistics.h"
 #include "reference/bounds/terms.h"
 #include "reference/numerics/number_format.h"
@@ -57,67 +57,51 @@ struct Accumulator {
   }
 };
 
-struct Sample {
-  Terms terms;
-  double got, exact, allowed;
-};
-
-// The worst elements, and others from all over.
-std::vector<Sample> sample(const Case& call, const Evidence& evidence) {
-  constexpr Index kEach = 24;
-  const Tensor& got = evidence.got;
-  const Expected& expected = evidence.piece.expected;
-  const std::string& output = evidence.piece.output;
-  const std::vector<double> ratios = ratios_of(got, expected), values = reference::read_all(got);
-  Integers chosen(ratios.size());
-  std::iota(chosen.begin(), chosen.end(), 0);
-  const Index worst = std::min(kEach, got.elements());
-  std::ranges::partial_sort(chosen, chosen.begin() + worst, std::greater(),
-                            [&](Index i) { return ratios[i]; });
-  chosen.resize(worst);
-  for (Index i = 0; i < got.elements(); i += got.elements() / kEach + 1) {
-    if (std::ranges::count(chosen, i) == 0) chosen.push_back(i);
-  }
-  std::vector<Shape> positions;
-  for (const Index i : chosen)
-    positions.push_back(call[output].shape.position_of(evidence.piece.offset_of(i)));
-  const std::vector<Terms> terms = call.op->terms(call, output, positions);
-  const Tensor allowance = allowance_of(expected, got.dtype);
-  std::vector<Sample> samples;
-  for (std::size_t n = 0; n < terms.size(); ++n) {
-    const Index i = chosen[n];
-    samples.push_back(
-        {terms[n], values[i], expected.value.as<double>()[i], allowance.as<double>()[i]});
-  }
-  return samples;
-}
-
-// It must explain most of the error, in several elements: among some hundred ways of summing, one
-// will always come near a single wrong value.
-bool explains(const Accumulator& accumulator, const std::vector<Sample>& samples, DType stored) {
+// The share of the squared error that this way of summing leaves unexplained. It is 1 unless the
+// sum is rounded several times, and comes nearer in several elements: among some hundred ways of
+// summing, one will always come near a single wrong value.
+double unexplained_by(const Accumulator& accumulator, const std::vector<Specimen>& specimens,
+                      const std::vector<Terms>& terms, DType stored) {
+  constexpr Index kLeastTerms = 8, kLeastImproved = 6;
   double before = 0, after = 0;
-  int improved = 0;
-  for (const Sample& each : samples) {
-    const double simulated = reference::round_to(stored, accumulator.sum(each.terms));
+  Index improved = 0;
+  for (std::size_t n = 0; n < terms.size(); ++n) {
+    const Specimen& each = specimens[n];
+    const std::vector<double>& values = terms[n].values;
+    const double simulated = reference::round_to(stored, accumulator.sum(terms[n]));
     const double error = std::abs(each.got - each.exact), left = std::abs(each.got - simulated);
     before += std::pow(error / each.allowed, 2);
     after += std::pow(left / each.allowed, 2);
-    improved += left < error / 2 && error > reference::spacing_at(stored, each.exact) ? 1 : 0;
+    const Index count = std::ssize(values), chunk = accumulator.chunk;
+    const bool runs = count > (terms[n].segment > 0 ? std::min(chunk, terms[n].segment) : chunk) &&
+                      count - std::count(values.begin(), values.end(), 0.0) >= kLeastTerms;
+    improved +=
+        runs && left < error / 2 && error > reference::spacing_at(stored, each.exact) ? 1 : 0;
   }
-  return after <= 0.2 * before && improved >= 6;
+  return improved >= kLeastImproved && after < before ? after / before : 1;
 }
 
 std::vector<Cause> short_accumulator(const Case& call, const Evidence& evidence) {
   if (call.op->terms == nullptr || evidence.piece.expected.exact) return {};
-  const std::vector<Sample> samples = sample(call, evidence);
-  for (const DType dtype : {DType::bf16, DType::f16}) {
+  const std::string& output = evidence.piece.output;
+  const std::vector<Specimen> specimens = specimens_of(evidence, call[output].shape);
+  std::vector<Shape> positions;
+  positions.reserve(specimens.size());
+  for (const Specimen& each : specimens) positions.push_back(each.position);
+  const std::vector<Terms> terms = call.op->terms(call, output, positions);
+
+  // A 16-bit kernel seldom sums in the other 16-bit type, so that must fit almost to the bit.
+  const DType stored = evidence.got.dtype;
+  const DType likelier = stored == DType::f16 ? DType::f16 : DType::bf16;
+  for (const DType dtype : {likelier, likelier == DType::f16 ? DType::bf16 : DType::f16}) {
+    const double most_left = size_of(stored) == 2 && dtype != stored ? 0.01 : 0.2;
     for (Index chunk = 1; chunk <= 8192; chunk *= chunk == 512 ? 16 : 2) {
       for (std::size_t variant = 0; variant < 6; ++variant) {
-        if (!explains({dtype, chunk, variant % 2 == 1, variant / 2}, samples, evidence.got.dtype))
-          continue;
+        const Accumulator accumulator{dtype, chunk, variant % 2 == 1, variant / 2};
+        if (unexplained_by(accumulator, specimens, terms, stored) > most_left) continue;
         return {{"16-bit accumulator",
-                 fmt::format("rounding the running sum of {} to {} reproduces it",
-                             evidence.piece.output, name_of(dtype)),
+                 fmt::format("rounding the running sum of {} to {} reproduces it", output,
+                             name_of(dtype)),
                  true}};
       }
     }

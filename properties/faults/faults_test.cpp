@@ -38,14 +38,14 @@ TEST_P(Planted, IsCaughtAndNamed) {
     CheckSettings settings = faults::hunt_settings(fault, dtype, 1);
     settings.limits.small = fault.kind != "Real sizes" && fault.needs != Fault::Needs::f32;
     // Long enough never to run out, so that the result does not depend on the machine.
-    settings.shrink_budget = Seconds(fault.cause.empty() ? 0 : 300);
+    const bool is_explained = dtype == DType::bf16 || !fault.cause.empty();
+    settings.shrink_budget = Seconds(is_explained ? 300 : 0);
     const CheckResult result = check(worker, fault.op(), settings);
-    ASSERT_TRUE(result.finding) << name_of(dtype);
-    if (fault.cause.empty()) continue;
-    ASSERT_TRUE(result.finding->diagnosis);
-    Names named;
-    for (const Cause& cause : result.finding->diagnosis->causes) named.push_back(cause.name);
-    EXPECT_THAT(named, ElementsAre(fault.cause)) << to_string(result.finding->replay);
+    ASSERT_EQ(result.findings.size(), 1U) << name_of(dtype);
+    const std::vector<std::string> named = result.findings[0].cause_names();
+    if (named.empty() && fault.cause_may_not_show) continue;
+    EXPECT_EQ(join({named.begin(), named.end()}), fault.cause)
+        << to_string(result.findings[0].replay);
   }
 }
 
@@ -62,8 +62,8 @@ TEST_P(Controls, RaiseNoAlarm) {
   for (const Op* op : all_ops()) {
     const CheckResult result =
         check(worker, *op, {.seed = GetParam().size(), .cases = 150, .limits = {.small = true}});
-    ASSERT_FALSE(result.finding) << describe(result.finding->trial, "")
-                                 << to_string(result.finding->replay);
+    ASSERT_TRUE(result.findings.empty())
+        << describe(result.findings[0].trial, "") << to_string(result.findings[0].replay);
     EXPECT_EQ(result.passed, 150);
   }
 }

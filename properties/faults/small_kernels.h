@@ -57,6 +57,7 @@ struct Fault {
   // The known mistake that it is, if any. Only tests read this: diagnosis sees data alone.
   std::string_view cause = {};
   Needs needs = Needs::nothing;
+  bool cause_may_not_show = false;  // some of its failures fit no known mistake
 
   const Op& op() const { return op_named(name.substr(0, name.find('.'))); }
 };

@@ -36,6 +36,7 @@ std::vector<double> ratios_of(const std::vector<double>& got, DType stored,
   const double largest = expected.exact ? 0 : reference::largest_value(stored);
   for (std::size_t i = 0; i < got.size(); ++i) {
     if (!expected.exact) {
+      if (expected.alternative && same_value(got[i], other[i])) continue;
       ratios[i] = ratio_of(got[i], exact[i], allowance.as<double>()[i], largest);
     } else if (!same_value(got[i], exact[i]) && !same_value(got[i], other[i])) {
       ratios[i] = kWrong;

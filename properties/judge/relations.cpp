@@ -78,6 +78,7 @@ std::string violation_of(const Relation& relation, const Case& original,
   results.reserve(others.size());
   for (const Case& other : others) results.push_back(estimates_of(other));
   const Estimates own = estimates_of(original);
+  const bool may_be_nan = original.has_convention("empty_nan");
   for (const auto& [name, predicted] : relation.predict(original, results)) {
     const auto found = own.find(name);
     for (Index i = 0, count = found == own.end() ? 0 : predicted.value.elements(); i < count; ++i) {
@@ -88,6 +89,8 @@ std::string violation_of(const Relation& relation, const Case& original,
       };
       const double allowed =
           found->second.allowance.as<double>()[i] + predicted.allowance.as<double>()[i];
+      // The judge has seen to where a NaN may be.
+      if (may_be_nan && std::isnan(allowed + bounded(found->second) + bounded(predicted))) continue;
       if (std::isinf(allowed) || std::abs(bounded(found->second) - bounded(predicted)) <= allowed)
         continue;
       return describe(relation, name, predicted.value.shape.position_of(i),

@@ -18,7 +18,7 @@ using Estimates = std::map<std::string, Estimate, std::less<>>;
 struct Relation {
   std::string_view name;
   std::string_view claim;
-  // Throws InvalidInput for a case that the property does not speak of.
+  // Throws InvalidInput for a case that the property does not speak of. None: nothing to check.
   std::vector<Case> (*calls)(const Case& inputs);
   // The outputs that `original` should have. None: every output repeats bit for bit.
   Estimates (*predict)(const Case& original, const std::vector<Estimates>& results);

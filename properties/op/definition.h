@@ -116,6 +116,12 @@ struct OpDefinition {
   Examples examples;
   std::vector<std::pair<std::string, ModelSize>> model_sizes;  // by field or option
   PythonNames python;
+
+  // Some conventions say what a kernel cannot take. This changes the inputs to suit those that the
+  // case declares, and returns the one that made it do so, or nothing.
+  std::function<std::string_view(Case&)> suit_conventions;
+  // Conventions with a number, as the case's outputs suggest them.
+  std::function<std::vector<std::string>(const Case&)> guess_conventions;
 };
 
 // Fills in the defaults, and copies every string, so the op depends on nothing of the caller's.

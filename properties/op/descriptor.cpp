@@ -32,6 +32,14 @@ void Descriptor::set_text(std::string_view name, std::string_view text) {
   strides[std::string(name)] = text;
 }
 
+const OptionValue& Descriptor::value(std::string_view name) const {
+  return (fields.knows(name) ? fields : options).value(name);
+}
+
+bool Descriptor::is_default(std::string_view name) const {
+  return (fields.knows(name) ? fields : options).is_default(name);
+}
+
 DType Descriptor::dtype() const { return dtype_named(fields.word("dtype")).value(); }
 
 std::string to_string(const Descriptor& descriptor) {

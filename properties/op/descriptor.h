@@ -28,6 +28,9 @@ struct Descriptor {
   void set(std::string_view name, OptionValue value);
   void set_text(std::string_view name, std::string_view text);  // strides.NAME too
 
+  const OptionValue& value(std::string_view name) const;
+  bool is_default(std::string_view name) const;
+
   Index size(std::string_view field) const { return fields.integer(field); }
   DType dtype() const;
   const std::string& family() const { return fields.word("values"); }

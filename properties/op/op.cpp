@@ -21,6 +21,14 @@ TensorView Case::tensor(std::string_view name) const {
   return (*this)[schema_of(*op).at(name).name];
 }
 
+std::optional<double> Case::convention_number(std::string_view name) const {
+  std::optional<double> number;
+  for (const std::string_view word : split(options.word("conventions"), "+")) {
+    if (word.substr(0, word.find(':')) == name) number = number_in(word);
+  }
+  return number;
+}
+
 bool Case::has_gradients() const {
   return std::ranges::any_of(schema_of(*op), [&](const TensorSpec& tensor) {
     return tensor.role == Role::gradient && has(tensor.name);
@@ -70,9 +78,12 @@ OptionSpecs with_kernel_options(OptionSpecs own) {
   Names presets;
   for (const auto& preset : reference::precision_presets()) presets.push_back(preset.name);
   own.push_back(OptionSpec::words("precision", presets).implicit());
-  own.push_back(OptionSpec::words("conventions", {"top_left", "lse_base_2", "empty_lse_inf",
-                                                  "empty_lse_zero", "inverse_scale", "no_saturate"})
-                    .implicit());
+  own.push_back(
+      OptionSpec::words("conventions",
+                        {"top_left", "lse_base_2", "empty_lse_inf", "empty_lse_zero",
+                         "inverse_scale", "no_saturate", "empty_nan", "finite_padding",
+                         "scores_fit", "finite_input", "amax_floor:NUMBER", "zero_scale:NUMBER"})
+          .implicit());
   own.push_back(OptionSpec::flag("deterministic").implicit());
   return own;
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "properties/op/options.h"
 #include "reference/bounds/expected.h"
 #include "reference/bounds/piece.h"
@@ -90,6 +91,7 @@ struct Case {
   TensorView tensor(std::string_view name) const;
   bool holds(std::string_view name) const { return static_cast<bool>(tensor(name)); }
   bool has_convention(std::string_view name) const { return options.has_word("conventions", name); }
+  std::optional<double> convention_number(std::string_view name) const;  // of NAME:NUMBER
   bool has_gradients() const;
   Names stored_outputs() const;
   Case inputs_only() const;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <optional>
 
+#include <charconv>
 #include "fixtures/io/json.h"
 #include "reference/spec/checks.h"
 
@@ -61,7 +62,12 @@ std::optional<OptionValue> as_words(const OptionSpec& spec, const json& value) {
     text += item.get<std::string>() + "+";
   }
   const Names words = split(text, "+");
-  const auto known = [&](std::string_view word) { return contains(spec.choices, word); };
+  const auto known = [&](std::string_view word) {
+    const std::size_t colon = word.find(':');
+    if (colon == std::string_view::npos) return contains(spec.choices, word);
+    return number_in(word) &&
+           contains(spec.choices, std::string(word.substr(0, colon)) + ":NUMBER");
+  };
   if (!std::ranges::all_of(words, known)) return std::nullopt;
   return join(words, "+");
 }
@@ -114,6 +120,14 @@ json as_json(const OptionValue& value) {
 }
 
 }  // namespace
+
+std::optional<double> number_in(std::string_view word) {
+  word.remove_prefix(word.find(':') + 1);
+  double number = 0;
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+  const bool is_number = error == std::errc() && end == word.data() + word.size();
+  return is_number && std::isfinite(number) && number >= 0 ? std::optional(number) : std::nullopt;
+}
 
 OptionSpec OptionSpec::flag(std::string_view name, bool fallback) {
   return {name, Kind::flag, fallback};

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include <optional>
 #include "reference/spec/dtype.h"
 #include "support/names.h"
 
@@ -55,6 +56,10 @@ struct OptionSpec {
   static OptionSpec pair(std::string_view name, Index fallback, Index least);
   static OptionSpec list(std::string_view name);  // of counts
 };
+
+// A choice of OptionSpec::words may be NAME:NUMBER, which stands for any finite number of 0 or
+// more.
+std::optional<double> number_in(std::string_view word);
 
 using OptionSpecs = std::vector<OptionSpec>;
 

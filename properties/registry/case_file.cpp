@@ -67,6 +67,7 @@ std::set<std::string> adopt_tensors(const io::TensorFile& file, CaseFile& result
       result.others.tensors[spelling] = tensor;
       result.warnings.push_back(ignoring(op, spelling));
     }
+    if (name.empty() && is_derived(op, spelling)) result.derived[spelling] = tensor;
     if (name.empty()) continue;
     if (!spellings.emplace(name, spelling).second) {
       reject("tensors {} and {} both stand for {}", in_quotes(spellings[name]), in_quotes(spelling),

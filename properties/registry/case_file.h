@@ -15,6 +15,7 @@ struct CaseFile {
   // Metadata and tensors that are not part of the case. They are written back as they came.
   io::TensorFile others;
   std::vector<std::string> warnings;
+  TensorMap derived;  // such as a fixture's allowances, which go stale and are not written back
 };
 
 // What the command line adds to, or changes in, a file's own metadata.

@@ -1,25 +1,23 @@
 #include "properties/search/check.h"
 
 #include <algorithm>
-#include <deque>
-#include <future>
-#include <thread>
 
+#include <fmt/core.h>
 #include "properties/search/explain.h"
 #include "properties/search/interrupt.h"
+#include "properties/search/judges.h"
 #include "properties/search/narrow.h"
 #include "properties/search/output_ledger.h"
 #include "properties/search/pace.h"
 #include "properties/search/schedule.h"
-#include "reference/numerics/parallel.h"
-#include "support/machine.h"
+#include "properties/search/steering.h"
 
 namespace kernvet {
 namespace {
 
-constexpr Index kMostAttempts = 16;        // at one case, if the kernel skips it
-constexpr double kMostWaitingBytes = 2e8;  // of the cases that wait for a judge
+constexpr Index kMostAttempts = 16;  // at one case, if the kernel skips it
 constexpr Index kMostLeftOutInARow = 100;
+constexpr int kMostFailures = 24;  // that one run shrinks, the same fault again included
 
 void count_skip(const Descriptor& descriptor, const Trial& trial, CheckResult& result) {
   ++result.skipped;
@@ -46,72 +44,30 @@ void count(const Descriptor& descriptor, const Trial& trial, CheckResult& result
   }
 }
 
-struct Drawn {
-  Descriptor descriptor;
-  Trial trial;
-  Index call = 0;  // its place among the run's calls
-  Seconds taken{};
-  Seconds predicted{};
-  std::optional<Descriptor> earlier;  // the case that it disagrees with on an output
-  // What the kernel skipped before it took this one.
-  std::optional<std::pair<Descriptor, Trial>> first_draw;
-};
-
-// Judges trials on other threads, and hands them back in the order they came.
-class Judges {
- public:
-  void add(Drawn drawn, bool measure) {
-    const double bytes = effort_of(drawn.descriptor).bytes;
-    bytes_ += bytes;
-    waiting_ += drawn.predicted;
-    const bool alone = bytes > kMostWaitingBytes;
-    pending_.push_back(
-        std::async(std::launch::async, [measure, alone, drawn = std::move(drawn)]() mutable {
-          const Clock::time_point start = Clock::now();
-          if (!alone) reference::use_one_thread_here();
-          examine(drawn.trial, measure);
-          drawn.taken += Clock::now() - start;
-          return std::move(drawn);
-        }));
-  }
-  bool empty() const { return pending_.empty(); }
-  Seconds waiting() const { return waiting_ / thread_count(); }
-  // Several to a core, so that one slow case does not idle the others.
-  bool have_room_for(const Descriptor& descriptor) const {
-    return empty() || (std::ssize(pending_) < std::min(4 * thread_count(), 64) &&
-                       bytes_ + effort_of(descriptor).bytes < kMostWaitingBytes);
-  }
-  Drawn next() {
-    Drawn judged = pending_.front().get();
-    pending_.pop_front();
-    bytes_ -= effort_of(judged.descriptor).bytes;
-    waiting_ -= judged.predicted;
-    return judged;
-  }
-
- private:
-  std::deque<std::future<Drawn>> pending_;
-  double bytes_ = 0;
-  Seconds waiting_{};
-};
-
 class Search {
  public:
   Search(Worker& worker, const CheckSettings& settings, const Observer& observer,
-         CheckResult& result)
+         const Steering& steering, CheckResult& result)
       : worker_(worker),
         settings_(settings),
         observer_(observer),
+        steering_(steering),
         result_(result),
         schedule_(*result.op, settings.limits, settings.seed),
         pace_(settings.budget) {}
 
-  std::optional<Drawn> first_failure() {
+  // From case `first` on. The cases that were still being judged at the last failure are dropped.
+  std::optional<Drawn> next_failure(Index first) {
+    judges_ = {};
     Index left_out_in_a_row = 0;
-    for (Index index = settings_.shard.index; index < settings_.cases;
-         index += settings_.shard.count) {
+    for (Index index = first; index < settings_.cases; index += settings_.shard.count) {
       if (!calls_.empty() && (pace_.is_over() || left_out_in_a_row == kMostLeftOutInARow)) break;
-      const Descriptor descriptor = schedule_.at(index);
+      const std::optional<Descriptor> steered = steering_.at(schedule_, index, 0);
+      if (!steered) {
+        ++left_out_in_a_row;
+        continue;
+      }
+      const Descriptor& descriptor = *steered;
       const auto is_in_time = [&] {
         return calls_.empty() || pace_.has_time_for(descriptor, judges_.waiting());
       };
@@ -135,12 +91,15 @@ class Search {
     return std::nullopt;
   }
 
-  Descriptor call(Index i) const { return schedule_.at(calls_[i].first, calls_[i].second); }
+  Descriptor call(Index i) const {
+    const auto [index, attempt] = calls_[i];
+    return steering_.at(schedule_, index, attempt).value_or(schedule_.at(index, attempt));
+  }
 
  private:
   // Draws again while the kernel skips, unless it skips nearly everything.
   Drawn run(Index index, const Descriptor& first) {
-    Drawn drawn{first};
+    Drawn drawn{.descriptor = first, .index = index};
     for (Index attempt = 0;; ++attempt) {
       const Clock::time_point start = Clock::now();
       drawn.call = std::ssize(calls_);
@@ -154,15 +113,16 @@ class Search {
           std::ssize(calls_) > 200 + 12 * taken_) {
         break;
       }
-      Descriptor next = schedule_.at(index, attempt + 1);
-      if (!pace_.has_time_for(next, {})) break;
+      std::optional<Descriptor> next = steering_.at(schedule_, index, attempt + 1);
+      if (!next || !pace_.has_time_for(*next, {})) break;
       if (attempt == 0) {
         drawn.first_draw = {first,
                             {.skipped = drawn.trial.skipped, .refused = drawn.trial.refused}};
       }
-      drawn.descriptor = std::move(next);
+      drawn.descriptor = std::move(*next);
     }
     record_time(drawn);
+    leave_unjudged(drawn.trial, steering_.limits().unjudged);
     drawn.earlier = ledger_.enter(drawn.descriptor, drawn.trial);
     return drawn;
   }
@@ -190,6 +150,7 @@ class Search {
   Worker& worker_;
   const CheckSettings& settings_;
   const Observer& observer_;
+  const Steering& steering_;
   CheckResult& result_;
   Schedule schedule_;
   Pace pace_;
@@ -197,6 +158,109 @@ class Search {
   OutputLedger ledger_;
   std::vector<std::pair<Index, Index>> calls_;  // case and attempt
   Index taken_ = 0;                             // the calls that the kernel did not skip
+};
+
+// A run, from one failure to the next.
+class Hunt {
+ public:
+  Hunt(Worker& worker, const CheckSettings& settings, const Observer& observer, CheckResult& result)
+      : worker_(worker),
+        settings_(settings),
+        observer_(observer),
+        result_(result),
+        steering_(settings.limits),
+        search_(worker, settings, observer, steering_, result) {}
+
+  void run() {
+    Index first = settings_.shard.index;
+    for (int failures = 1;; ++failures) {
+      const std::optional<Drawn> failed = search_.next_failure(first);
+      if (!failed) break;
+      investigate(*failed);
+      if (!settings_.keep_going || !steer_round_last()) break;
+      if (failures == kMostFailures) {
+        result_.findings.back().steering += fmt::format("; it stopped after {} failures", failures);
+        break;
+      }
+      first = failed->index + settings_.shard.count;
+    }
+    // A fault that was found later may have spoiled the witnesses of an earlier one.
+    for (Index fault = 0; fault + 1 < std::ssize(result_.findings); ++fault) {
+      Finding& finding = result_.findings[fault];
+      if (finding.trial.failure == Failure::wrong_values && finding.cause_names().empty() &&
+          remedy_for(finding) == nullptr)
+        explain_within(limits_when_found_[fault], fault);
+    }
+  }
+
+ private:
+  ShrinkSettings shrinking(const Limits& limits, Index fault) const {
+    return {limits, settings_.timeout, settings_.shrink_budget,
+            [this, fault](const Descriptor& d) { return steering_.is_known(d, fault); }};
+  }
+
+  void explain_within(const Limits& limits, Index fault) {
+    Limits at_random = limits;
+    at_random.random_only = true;
+    const Schedule others(*result_.op, at_random, settings_.seed);
+    Finding& finding = result_.findings[fault];
+    explain(
+        finding, worker_, [&](Index i) { return others.at(finding.index + i); },
+        shrinking(limits, fault));
+  }
+
+  void investigate(const Drawn& failed) {
+    const Index index = result_.cases(), fault = std::ssize(result_.findings);
+    Finding& finding = result_.findings.emplace_back(Finding{.replay = {failed.descriptor},
+                                                             .trial = failed.trial,
+                                                             .index = index,
+                                                             .first_case = failed.descriptor,
+                                                             .first_trial = failed.trial});
+    if (failed.earlier) finding.replay.insert(finding.replay.begin(), *failed.earlier);
+    if (observer_.shrinking) observer_.shrinking();
+    minimize(
+        finding, worker_, failed.call, [&](Index i) { return search_.call(i); },
+        shrinking(steering_.limits(), fault));
+    explain_within(steering_.limits(), fault);
+  }
+
+  // The last finding is dropped if it is an earlier fault again.
+  bool steer_round_last() {
+    Finding& finding = result_.findings.back();
+    const Index last = std::ssize(result_.findings) - 1;
+    const std::vector<Feature> features =
+        features_of(finding, worker_, shrinking(steering_.limits(), last));
+    signatures_.push_back(signature_of(finding, features));
+    limits_when_found_.push_back(steering_.limits());
+    const auto is_same_as = [&](Index fault) {
+      const Finding& earlier = result_.findings[fault];
+      const bool looks_alike = signatures_[fault] == signatures_[last];
+      if (remedy_for(finding) != nullptr || remedy_for(earlier) != nullptr) return false;
+      if (finding.cause_names().empty() || earlier.cause_names().empty()) return looks_alike;
+      const Cause &now = finding.diagnosis->causes[0], &before = earlier.diagnosis->causes[0];
+      return now.name == before.name &&
+             (looks_alike || now.statistical || now.explanation == before.explanation);
+    };
+    Index fault = 0;
+    while (fault < last && !is_same_as(fault)) ++fault;
+    const bool goes_on = steering_.steer_round(finding, features, fault);
+    if (fault < last) {
+      result_.findings[fault].steering += "\n" + finding.steering;
+      result_.findings.pop_back();
+      signatures_.pop_back();
+      limits_when_found_.pop_back();
+    }
+    return goes_on;
+  }
+
+  Worker& worker_;
+  const CheckSettings& settings_;
+  const Observer& observer_;
+  CheckResult& result_;
+  Steering steering_;
+  Search search_;
+  std::vector<std::string> signatures_;  // these two by finding
+  std::vector<Limits> limits_when_found_;
 };
 
 CheckResult empty_result(const Worker& worker, const Op& op) {
@@ -219,24 +283,7 @@ CheckResult check(Worker& worker, const Op& op, const CheckSettings& given,
   const Clock::time_point start = Clock::now();
   CheckResult result = empty_result(worker, op);
   try {
-    Search search(worker, settings, observer, result);
-    if (const std::optional<Drawn> failed = search.first_failure()) {
-      const Index index = result.cases();
-      Finding& finding = result.finding.emplace(
-          Finding{.replay = {failed->descriptor}, .trial = failed->trial, .index = index});
-      if (failed->earlier) finding.replay.insert(finding.replay.begin(), *failed->earlier);
-      result.first_failure = failed->trial;
-      result.first_failure_case = to_string(failed->descriptor);
-      if (observer.shrinking) observer.shrinking();
-      const ShrinkSettings shrinking{settings.limits, settings.timeout, settings.shrink_budget};
-      minimize(
-          finding, worker, failed->call, [&](Index i) { return search.call(i); }, shrinking);
-      Limits at_random = settings.limits;
-      at_random.random_only = true;
-      const Schedule others(op, at_random, settings.seed);
-      explain(
-          finding, failed->trial, worker, [&](Index i) { return others.at(index + i); }, shrinking);
-    }
+    Hunt(worker, settings, observer, result).run();
   } catch (const Interrupted&) {
     result.interrupted = true;
   }
@@ -258,11 +305,13 @@ CheckResult check_replay(Worker& worker, const Replay& replay, const CheckSettin
     if (!trial.failed()) count(descriptor, trial, result);
     if (observer.judged) observer.judged(descriptor, trial, result);
     if (trial.failed()) {
-      result.finding = Finding{.replay = done, .trial = trial, .index = std::ssize(done) - 1};
-      result.first_failure = trial;
-      result.first_failure_case = to_string(descriptor);
+      result.findings.push_back({.replay = done,
+                                 .trial = trial,
+                                 .index = std::ssize(done) - 1,
+                                 .first_case = descriptor,
+                                 .first_trial = trial});
       if (trial.failure == Failure::wrong_values)
-        result.finding->diagnosis = diagnose(trial.result, trial.sampling);
+        result.findings[0].diagnosis = diagnose(trial.result, trial.sampling);
       break;
     }
   }

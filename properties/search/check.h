@@ -34,7 +34,8 @@ struct CheckSettings {
   Seconds shrink_budget{15};
   Limits limits;
   Shard shard;
-  bool measures = false;  // each trial's accuracy
+  bool measures = false;    // each trial's accuracy
+  bool keep_going = false;  // after a failure; see steering.h
 };
 
 struct CheckResult {
@@ -50,9 +51,7 @@ struct CheckResult {
   std::string worst_output;
   std::string worst_case;
   OptionPairs pairs;
-  std::optional<Finding> finding;
-  Trial first_failure;  // the finding before it was shrunk
-  std::string first_failure_case;
+  std::vector<Finding> findings;  // one for each distinct fault
   bool interrupted = false;
   double seconds = 0;
   Index replaced = 0;                // of the skipped cases, those that a later draw stood in for
@@ -61,10 +60,10 @@ struct CheckResult {
   std::string weakness;              // of the first weak case
   Reach reach;
 
-  Index cases() const { return passed + skipped - replaced + (finding ? 1 : 0); }
+  Index cases() const { return passed + skipped - replaced + std::ssize(findings); }
   // Something passed that could have failed.
   bool conclusive() const { return telling > 0 || (passed > 0 && weak == 0); }
-  bool ok() const { return !finding && conclusive() && is_enough(passed, cases()); }
+  bool ok() const { return findings.empty() && conclusive() && is_enough(passed, cases()); }
 };
 
 struct Observer {
@@ -72,7 +71,7 @@ struct Observer {
   std::function<void()> shrinking;
 };
 
-// Stops at the first failure, and shrinks it.
+// Shrinks and explains the first failure, and stops there unless it is to keep going.
 CheckResult check(Worker& worker, const Op& op, const CheckSettings& given,
                   const Observer& observer = {});
 

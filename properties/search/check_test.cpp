@@ -1,6 +1,11 @@
 #include "properties/search/check.h"
 
+#include <sstream>
+#include "include/kernvet/rapidcheck.h"
 #include "optimized/cpu/runtime/runtime.h"
+#include "properties/op/values.h"
+#include "properties/search/narrow.h"
+#include "properties/search/trees.h"
 #include "testing/helpers.h"
 
 namespace kernvet::testing {
@@ -13,17 +18,37 @@ std::string name_of_test(const ::testing::TestParamInfo<TargetAndOp>& each) {
   return std::get<0>(each.param) + "_" + std::string(std::get<1>(each.param)->name);
 }
 
+// RapidCheck draws the cases, and shrinks a failure. Each backend has a fixed seed of its own.
+struct Counts {
+  int passed = 0, telling = 0, skipped = 0;
+};
+
+Counts holds_on(const std::string& backend, const Op& op, const Limits& limits, int count) {
+  Worker worker(backend);
+  const rc::Gen<Descriptor> cases = cases_of(op, narrowed(limits, op, worker.info()));
+  Counts counts;
+  const auto property = [&] {
+    Trial trial = execute(worker, *cases, Seconds(60));
+    examine(trial);
+    if (trial.failed()) RC_FAIL(describe(trial, ""));
+    ++(trial.skipped ? counts.skipped : counts.passed);
+    counts.telling += trial.verdict.telling() ? 1 : 0;
+  };
+  const rc::detail::TestResult result = rc::detail::checkTestable(
+      property, rc::detail::TestMetadata(),
+      rc::detail::TestParams{.seed = Stream(0, backend).bits(0), .maxSuccess = count});
+  std::ostringstream account;
+  rc::detail::printResultMessage(result, account);
+  EXPECT_TRUE(result.is<rc::detail::SuccessResult>()) << account.str();
+  return counts;
+}
+
 TEST_P(Properties, HoldOnTheCpu) {
   const auto& [target, op] = GetParam();
-  Worker worker("cpu:" + target);
-  const CheckResult result = check(worker, *op,
-                                   {.seed = target.size() + target.back(),
-                                    .cases = 250,
-                                    .limits = {.small = target != cpu::simd_targets().front()}});
-  ASSERT_FALSE(result.finding) << describe(result.finding->trial, "")
-                               << to_string(result.finding->replay);
-  EXPECT_EQ(result.passed, 250);
-  EXPECT_GT(result.telling, 200);
+  const Counts counts =
+      holds_on("cpu:" + target, *op, {.small = target != cpu::simd_targets().front()}, 250);
+  EXPECT_EQ(counts.passed, 250);
+  EXPECT_GT(counts.telling, 200);
 }
 
 INSTANTIATE_TEST_SUITE_P(Targets, Properties,
@@ -35,12 +60,9 @@ class CudaProperties : public Properties {};
 
 TEST_P(CudaProperties, HoldOnTheEmulator) {
   const auto& [gpu, op] = GetParam();
-  Worker worker("cuda-emulated:" + gpu);
-  const CheckResult result = check(worker, *op, {.seed = std::stoul(gpu.substr(3)), .cases = 100});
-  ASSERT_FALSE(result.finding) << describe(result.finding->trial, "")
-                               << to_string(result.finding->replay);
-  EXPECT_GE(result.passed, op->name == "attention" ? 85 : 100);  // all but head sizes over 256
-  EXPECT_GT(result.telling, 70);
+  const Counts counts = holds_on("cuda-emulated:" + gpu, *op, {}, 100);
+  EXPECT_GE(counts.passed, op->name == "attention" ? 85 : 100);  // all but head sizes over 256
+  EXPECT_GT(counts.telling, 70);
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpus, CudaProperties,
@@ -52,7 +74,7 @@ Finding finding_in(const std::string& how, const CheckSettings& settings = {}) {
   Worker worker("test:" + how);
   const CheckResult result = check(worker, op_named("attention"), settings);
   EXPECT_FALSE(result.ok());
-  return result.finding.value();
+  return result.findings.at(0);
 }
 
 TEST(Findings, AWrongValueShrinksToItsSmallestCase) {
@@ -92,6 +114,13 @@ TEST(Findings, StaleStateWithinOneCaseShrinksInFreshProcesses) {
 TEST(Findings, ShrinkingStaysInsideTheLimits) {
   const Finding finding = finding_in("crash", {.limits = {{DType::bf16}, {{"D", {"64"}}}}});
   EXPECT_EQ(to_string(finding.replay), "attention dtype=bf16 Sk=37 D=64 Dv=64");
+}
+
+TEST(Findings, PinnedSizesShrinkToTheLeastAllowed) {
+  const Limits limits{
+      .pinned = {{"Sq", {"16:4096:16"}}, {"Sk", {"Sq"}}, {"D", {"128", "32", "64"}}}};
+  EXPECT_EQ(to_string(finding_in("crash", {.limits = limits}).replay),
+            "attention dtype=f32 Sq=48 Sk=48 D=32 Dv=32");
 }
 
 TEST(Check, SkippedIsNotPassed) {

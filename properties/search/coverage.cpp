@@ -8,7 +8,7 @@ namespace {
 
 constexpr Index kSample = 1500;
 
-std::vector<std::string> features_of(const Descriptor& descriptor) {
+std::vector<std::string> covered_features_of(const Descriptor& descriptor) {
   std::vector<std::string> features;
   for (const Options* group : {&descriptor.fields, &descriptor.options}) {
     for (const OptionSpec& spec : group->specs()) {
@@ -29,7 +29,7 @@ std::vector<std::string> features_of(const Descriptor& descriptor) {
 }  // namespace
 
 void add_pairs(const Descriptor& descriptor, OptionPairs& pairs) {
-  const std::vector<std::string> features = features_of(descriptor);
+  const std::vector<std::string> features = covered_features_of(descriptor);
   for (std::size_t i = 0; i < features.size(); ++i) {
     for (std::size_t j = 0; j < i; ++j) pairs.emplace(features[j], features[i]);
   }

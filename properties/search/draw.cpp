@@ -4,8 +4,11 @@
 #include <rapidcheck.h>
 
 #include <algorithm>
+
+#include <utility>
 #include "properties/op/definition.h"
 #include "properties/op/values.h"
+#include "support/error.h"
 
 namespace kernvet {
 namespace {
@@ -38,30 +41,22 @@ struct Draw::Sources {
   RandomSource content;
 };
 
-bool Limits::allows(DType dtype) const {
-  return dtypes.empty() ? dtype != DType::f64 : std::ranges::count(dtypes, dtype) > 0;
-}
-
-std::vector<DType> Limits::fp8_types() const {
-  std::vector<DType> types = dtypes;
-  std::erase_if(types, [](DType dtype) { return !is_fp8(dtype); });
-  return types;
-}
-
-std::vector<DType> Limits::working_types() const {
-  std::vector<DType> types = dtypes;
-  std::erase_if(types, is_fp8);
-  return types;
-}
-
 Draw::Draw(const Op& op, const Limits& limits, const Key& key) : limits_(&limits), descriptor_(op) {
   long_ = limits.large && key.content % 20 == 1;
   sources_ =
       std::make_unique<Sources>(Sources{RandomSource({key.seed, key.shape, 0, key.attempt}),
                                         RandomSource({key.seed, key.content, 1, key.attempt})});
-  for (const auto& [name, values] : limits.pinned) {
-    if (descriptor_.fields.knows(name) || descriptor_.options.knows(name)) {
-      descriptor_.set_text(name, values[between(0, std::ssize(values) - 1)]);
+  for (const auto& [name, pin] : limits.pinned) {
+    if (setting_named(op, name) == nullptr) continue;
+    const std::string& word = pin[between(0, std::ssize(pin) - 1)];
+    chosen_.pinned[name] = {word};
+    if (!is_integer_setting(op, name) || (!range_in(word) && !is_tie(op, name, word)))
+      descriptor_.set_text(name, word);
+  }
+  for (const auto& [name, pin] : chosen_.pinned) {
+    if (const auto range = is_integer_setting(op, name) ? range_in(pin[0]) : std::nullopt) {
+      set_with_ties(descriptor_, chosen_, name, range->nearest(1));
+      descriptor_.set(name, range->nearest(1));
     }
   }
   std::vector<DType> types = limits.working_types();
@@ -92,12 +87,53 @@ Index Draw::awkward(Index least, Index most) {
   return size;
 }
 
+void Draw::go_on_under(const Limits& limits) {
+  limits_ = &limits;
+  chosen_.pinned.clear();
+  for (const auto& [name, pin] : limits.pinned) {
+    for (const std::string& word : pin) {
+      if (setting_named(*descriptor_.op, name) != nullptr && matches(descriptor_, name, word))
+        chosen_.pinned[name] = {word};
+    }
+  }
+}
+
+bool Draw::is_pinned(std::string_view name) const {
+  const Op& op = *descriptor_.op;
+  const auto pin = chosen_.pinned.find(chosen_.leader_of(op, name));
+  if (pin == chosen_.pinned.end()) return false;
+  const std::string& word = pin->second[0];
+  return !is_integer_setting(op, name) ||
+         (word.find(':') == std::string::npos && !is_tie(op, name, word));
+}
+
 void Draw::set(std::string_view name, OptionValue value) {
-  if (!is_pinned(name)) descriptor_.set(name, std::move(value));
+  if (is_pinned(name)) return;
+  const Op& op = *descriptor_.op;
+  if (!is_integer_setting(op, name) || chosen_.pinned.empty())
+    return descriptor_.set(name, std::move(value));
+  const auto pin = chosen_.pinned.find(chosen_.leader_of(op, name));
+  if (pin != chosen_.pinned.end()) {
+    if (!std::holds_alternative<Index>(value)) return;
+    value = nearest_in(pin->second, std::get<Index>(value)).value_or(std::get<Index>(value));
+  }
+  Descriptor changed = descriptor_;
+  try {
+    set_with_ties(changed, chosen_, name, value);
+    changed.set(name, value);
+    descriptor_ = changed;
+  } catch (const InvalidInput&) {  // it is tied to a size that cannot be 0
+  }
+}
+
+Descriptor Draw::after_setting(const std::vector<std::pair<std::string_view, Index>>& sizes) {
+  Descriptor before = descriptor_;
+  for (const auto& [name, size] : sizes) set(name, size);
+  return std::exchange(descriptor_, std::move(before));
 }
 
 void Draw::reset(std::string_view name) {
-  if (!is_pinned(name))
+  if (!chosen_.pinned.contains(name) && !limits_->is_required(name))
     (descriptor_.fields.knows(name) ? descriptor_.fields : descriptor_.options).reset(name);
 }
 
@@ -120,7 +156,10 @@ std::string Draw::fp8_format() {
 
 void Draw::fit(const Names& sizes, double budget, const std::function<double()>& cost) {
   for (const std::string_view name : sizes) {
-    while (!is_pinned(name) && size(name) > 1 && cost() > budget) set(name, (size(name) + 1) / 2);
+    for (Index before = 0; size(name) > 1 && size(name) != before && cost() > budget;) {
+      before = size(name);
+      set(name, (before + 1) / 2);
+    }
   }
 }
 
@@ -149,10 +188,6 @@ void Draw::layouts_with_gradients(const Names& tensors) {
     const TensorSpec* gradient = schema_of(*descriptor_.op).gradient_of(tensor);
     if (gradient != nullptr && flag("backward")) layout(gradient->name);
   }
-}
-
-bool can_draw(const Op& op, const Limits& limits) {
-  return limits.dtypes.empty() || !limits.working_types().empty() || !op.formats.empty();
 }
 
 }  // namespace kernvet

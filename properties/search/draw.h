@@ -7,31 +7,9 @@
 #include <memory>
 #include <vector>
 
-#include "properties/op/descriptor.h"
+#include "properties/search/limits.h"
 
 namespace kernvet {
-
-// What the user narrows the search to. Shrinking stays inside it too.
-struct Limits {
-  std::vector<DType> dtypes;  // none: all. An FP8 type selects cases with operands of that type.
-  // A field or option takes one of these values, spelled as in a descriptor.
-  std::map<std::string, std::vector<std::string>, std::less<>> pinned;
-
-  bool dense = false;
-  bool large = false;           // offsets past 2^32, very long sequences, and the largest models
-  bool small = false;           // no real sizes
-  bool random_only = false;     // no case is aimed at a size; see schedule.h
-  bool brief = false;           // few random cases, and each aimed one in one type
-  bool costly_dropout = false;  // reading back its mask takes many calls
-  std::vector<std::string> exclusive;  // inputs and options of which a case has at most one
-
-  bool pins(const OptionSpec& spec) const {
-    return pinned.contains(spec.name) || pinned.contains(spec.pinned_with);
-  }
-  bool allows(DType dtype) const;
-  std::vector<DType> fp8_types() const;
-  std::vector<DType> working_types() const;  // the others
-};
 
 class Draw {
  public:
@@ -61,10 +39,15 @@ class Draw {
   bool is_long() const { return long_; }
   const Descriptor& descriptor() const { return descriptor_; }
   const Limits& limits() const { return *limits_; }
-  void go_on_under(const Limits& limits) { limits_ = &limits; }
-  bool is_pinned(std::string_view name) const { return limits_->pinned.contains(name); }
-  void set(std::string_view name, OptionValue value);  // unless it is pinned
-  void reset(std::string_view name);                   // likewise
+  void go_on_under(const Limits& limits);
+  // Whether the limits have chosen its one value already.
+  bool is_pinned(std::string_view name) const;
+  // Unless it is pinned. An integer moves to the nearest in its range, and takes its ties along.
+  void set(std::string_view name, OptionValue value);
+  void reset(std::string_view name);  // unless it is pinned or required
+  // What setting these would make of the case, which stays as it is.
+  Descriptor after_setting(const std::vector<std::pair<std::string_view, Index>>& sizes);
+  void reconcile() { kernvet::reconcile(descriptor_, *limits_); }
   Index size(std::string_view field) const { return descriptor_.size(field); }
   bool flag(std::string_view field) const { return descriptor_.fields.flag(field); }
   // A value family; `normal` for two cases in five.
@@ -84,14 +67,13 @@ class Draw {
   struct Sources;
 
   const Limits* limits_;
+  Limits chosen_;  // one word of each pin
   Descriptor descriptor_;
   std::unique_ptr<Sources> sources_;
   int odd_layout_percent_ = 0;
   bool long_ = false;
 };
 
-// Whether any case of the op is inside the limits.
-bool can_draw(const Op& op, const Limits& limits);
 // Case `index` of a run; see schedule.h.
 Descriptor draw_case(const Op& op, const Limits& limits, std::uint64_t seed, Index index);
 

@@ -4,14 +4,15 @@
 
 #include <algorithm>
 
-#include "support/error.h"
+#include "properties/diagnosis/examination.h"
+#include "properties/op/definition.h"
+#include "properties/search/causes.h"
+#include "properties/search/simplify.h"
 
 namespace kernvet {
 namespace {
 
 constexpr std::size_t kMostNeighbours = 6;
-constexpr int kMostWitnesses = 6;
-constexpr Index kMostExtraCases = 120;
 
 struct Neighbour {
   std::string change;
@@ -28,16 +29,15 @@ std::vector<Neighbour> neighbours_of(const Descriptor& d, const Limits& limits) 
   for (Options Descriptor::*group : {&Descriptor::options, &Descriptor::fields}) {
     for (const std::string_view name : (d.*group).names()) {
       const OptionSpec& spec = (d.*group).spec(name);
-      if ((d.*group).is_default(name) || limits.pins(spec) ||
-          spec.use == OptionSpec::Use::sampling || contains({"data", "backward", "relation"}, name))
+      if ((d.*group).is_default(name) || spec.use == OptionSpec::Use::sampling ||
+          contains({"data", "backward", "relation"}, name))
         continue;
+      const auto* size = std::get_if<Index>(&d.value(name));
       Descriptor changed = d;
-      const auto* size = std::get_if<Index>(&(d.*group).value(name));
-      if (size != nullptr && *size > 1) {
-        (changed.*group).set(name, *size - 1);
-      } else {
-        (changed.*group).reset(name);
-      }
+      const auto simplify = [&](Descriptor& own) {
+        set_with_ties(own, limits, name, size != nullptr && *size > 1 ? *size - 1 : spec.fallback);
+      };
+      if (!apply_within(limits, simplify, changed)) continue;
       const std::string value = (changed.*group).text(name);
       const bool switched_off = contains({"", "false", "null", "none", "-1,-1"}, value);
       neighbours.push_back(
@@ -48,61 +48,66 @@ std::vector<Neighbour> neighbours_of(const Descriptor& d, const Limits& limits) 
   return neighbours;
 }
 
-Trial tried(Worker& worker, const Descriptor& descriptor, Seconds timeout) {
-  Trial trial = execute(worker, descriptor, timeout);
-  examine(trial);
-  return trial;
-}
-
 void find_passing_neighbours(Finding& finding, Worker& worker, const ShrinkSettings& settings) {
   if (finding.replay.size() > 1 || finding.trial.failure == Failure::hang) return;
   const Clock::time_point deadline = after(settings.budget / 3);
   for (const Neighbour& neighbour : neighbours_of(finding.replay.back(), settings.limits)) {
     if (finding.passes.size() == kMostNeighbours || Clock::now() >= deadline) return;
-    try {
-      const Trial trial = tried(worker, neighbour.descriptor, settings.timeout);
-      if (!trial.failed() && !trial.skipped) finding.passes.push_back(neighbour.change);
-    } catch (const InvalidInput&) {  // the change made the sizes disagree
-    }
+    const Trial trial = tried(worker, neighbour.descriptor, settings);
+    if (!trial.failed() && !trial.skipped) finding.passes.push_back(neighbour.change);
   }
 }
 
-// An exact mistake must fit every witness. A statistical one needs only one that is large enough.
-void weigh(const Trial& witness, std::vector<Cause>& causes) {
-  const Diagnosis diagnosis = diagnose(witness.result, witness.sampling);
-  const std::vector<Cause>& own = diagnosis.causes;
-  std::erase_if(causes, [&](const Cause& cause) {
-    return !cause.statistical && std::ranges::count(own, cause.name, &Cause::name) == 0 &&
-           std::ranges::count(diagnosis.undecided, cause.name) == 0;
-  });
-  if (causes.empty() && !own.empty() && own[0].statistical) causes = own;
+// A convention that says what the kernel cannot take changes the inputs, so the kernel runs again.
+// If it still fails there, that trial comes back, as a witness without NaN or overflow.
+std::optional<Trial> try_other_inputs(Finding& finding, Worker& worker,
+                                      const ShrinkSettings& settings) {
+  const Descriptor& shrunk = finding.replay.back();
+  const auto& suit = definition_of(*shrunk.op).suit_conventions;
+  for (const Remedy& remedy :
+       suit ? possible_remedies(finding.trial.result.inputs_only()) : std::vector<Remedy>()) {
+    Case inputs = finding.trial.result.inputs_only();
+    inputs.options.set(remedy.option, remedy.value);
+    if (suit(inputs) != remedy.word) continue;
+    Descriptor declared = shrunk;
+    declared.set(remedy.option, remedy.value);
+    Trial trial = tried(worker, declared, settings);
+    if (trial.failure == Failure::wrong_values) return trial;
+    std::vector<Remedy>& remedies = finding.diagnosis->remedies;
+    if (!trial.failed() && !trial.skipped) remedies.insert(remedies.begin(), remedy);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
-void explain(Finding& finding, const Trial& first, Worker& worker,
-             const std::function<Descriptor(Index)>& others, const ShrinkSettings& settings) {
+void explain(Finding& finding, Worker& worker, const OtherCases& others,
+             const ShrinkSettings& settings) {
   if (settings.budget <= Seconds(0)) return;
+  finding.passes.clear();
+  Diagnosis& diagnosis = finding.diagnosis.emplace();
   if (finding.repeats) find_passing_neighbours(finding, worker, settings);
-  if (finding.trial.failure != Failure::wrong_values) return;
-  std::vector<Cause>& causes =
-      finding.diagnosis.emplace(diagnose(finding.trial.result, finding.trial.sampling)).causes;
-  weigh(first, causes);
-  if (finding.replay.size() > 1) return;
-  const Clock::time_point deadline = after(settings.budget / 3);
-  int witnesses = 0;
-  for (Index i = 1; i <= kMostExtraCases && witnesses < kMostWitnesses && Clock::now() < deadline;
-       ++i) {
-    if (causes.size() == 1 && (causes[0].statistical || witnesses > 0)) return;
-    const Trial witness = tried(worker, others(i), settings.timeout);
-    // A kernel with two faults fails in two ways; only the same output speaks of this one.
-    if (witness.failure != Failure::wrong_values ||
-        witness.verdict.first_failure()->name != finding.trial.verdict.first_failure()->name) {
-      continue;
+  const bool has_wrong_values = finding.trial.failure == Failure::wrong_values;
+  if (has_wrong_values) {
+    const Examination shrunk(finding.trial.result, finding.trial.sampling);
+    diagnosis = {.places = shrunk.places(),
+                 .remedies = remedies_by_witnesses(finding, shrunk, worker, others, settings),
+                 .appearance = shrunk.appearance()};
+    if (diagnosis.appearance.empty() && shrunk.failure()->elements < 100) {
+      // The smallest case may be too small for a pattern.
+      const Examination first(finding.first_trial.result, finding.first_trial.sampling);
+      if (first.failure() != nullptr && first.failure()->name == shrunk.failure()->name)
+        diagnosis.appearance = first.appearance();
     }
-    weigh(witness, causes);
-    ++witnesses;
   }
+  if (!finding.repeats || finding.trial.failure == Failure::hang) return;
+  const std::optional<Trial> plainer =
+      finding.replay.size() == 1 ? try_other_inputs(finding, worker, settings) : std::nullopt;
+  std::optional<Cause> cause = cause_by_experiment(finding, worker, others, settings);
+  if (!cause && has_wrong_values && finding.replay.size() == 1)
+    cause = cause_by_witnesses(finding, plainer, worker, others, settings);
+  if (cause) diagnosis.causes = {*cause};
+  if (!has_wrong_values && !cause && diagnosis.remedies.empty()) finding.diagnosis.reset();
 }
 
 }  // namespace kernvet

@@ -1,14 +1,14 @@
-// After shrinking: which nearby cases pass, and which known mistake fits every failure at hand.
+// After shrinking: which nearby cases pass, what the cause is, and what would be a remedy.
 #pragma once
 
 #include "properties/search/finding.h"
 
 namespace kernvet {
 
-// `first` is the failure as it was met. The smallest case often fits several mistakes, and is too
-// small to show a statistical one, so `others`, which are random cases, are called as further
-// witnesses.
-void explain(Finding& finding, const Trial& first, Worker& worker,
-             const std::function<Descriptor(Index)>& others, const ShrinkSettings& settings);
+// Random cases, as further witnesses.
+using OtherCases = std::function<Descriptor(Index)>;
+
+void explain(Finding& finding, Worker& worker, const OtherCases& others,
+             const ShrinkSettings& settings);
 
 }  // namespace kernvet

@@ -19,13 +19,24 @@ struct Finding {
   std::optional<Diagnosis> diagnosis;  // of wrong values
   std::vector<std::string> passes;     // changes to the case that make it pass
   bool repeats = true;                 // false: it failed once, and not again in a fresh process
+  Descriptor first_case;               // as it was met, before it was shrunk
+  Trial first_trial;
+  std::string steering;  // under keep_going, how the run kept clear of it afterwards
+
+  std::string_view kind() const { return repeats ? kind_of(trial) : "race"; }
+  std::vector<std::string> cause_names() const;
 };
 
 struct ShrinkSettings {
   const Limits& limits;
   Seconds timeout;
   Seconds budget;
+  // The cases that other findings account for.
+  std::function<bool(const Descriptor&)> is_known = [](const Descriptor&) { return false; };
 };
+
+// One more call, judged. A case that is invalid or known comes back as skipped.
+Trial tried(Worker& worker, const Descriptor& descriptor, const ShrinkSettings& settings);
 
 // `drawn(i)` is the run's i-th call. The finding is kept up to date, so an interrupt loses nothing.
 void minimize(Finding& finding, Worker& worker, Index failed_call,

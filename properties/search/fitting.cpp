@@ -24,8 +24,7 @@ std::vector<std::pair<std::string_view, Index>> halving(const Draw& draw, const 
   };
   if (draw.is_pinned(each.size) || draw.descriptor().fields.is_default(each.size)) return {};
   const Index size = draw.size(each.size);
-  if (size <= each.least || draw.is_pinned(draw.descriptor().fields.spec(each.size).pinned_with))
-    return {};
+  if (size <= each.least) return {};
   if (each.multiple_of.empty()) return {{each.size, half(size)}};
   const Index unit = draw.size(each.multiple_of), times = std::max<Index>(size / unit, 1);
   if (unit == 1 || draw.is_pinned(each.multiple_of)) return {{each.size, half(times) * unit}};
@@ -58,9 +57,8 @@ void halve_to_fit(Draw& draw, double most_work) {
     std::vector<std::pair<std::string_view, Index>> best;
     for (const Halvable& each : generator_of(*draw.descriptor().op).halvable) {
       const auto halved = halving(draw, each);
-      Descriptor smaller = draw.descriptor();
-      for (const auto& [name, size] : halved) smaller.set(name, size);
-      if (work_of(smaller) < 0.8 * work_of(draw.descriptor()) &&
+      const Descriptor smaller = draw.after_setting(halved);
+      if (!halved.empty() && work_of(smaller) < 0.8 * work_of(draw.descriptor()) &&
           (best.empty() || halved[0].second > best[0].second)) {
         best = halved;
       }

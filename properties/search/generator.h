@@ -33,11 +33,19 @@ struct Halvable {
   Index least = 1;  // it is left alone at or below this
 };
 
-// For a kernel that does not take `input`, a field or an option is pinned to these values.
-struct PinWithout {
+// A field or an option that brings an input in, or keeps it out, and the values that do so.
+struct InputPin {
   std::string_view input;
   std::string name;
-  std::vector<std::string> values;
+  Pin values;
+};
+
+// Two integers that a valid case cannot choose apart.
+inline constexpr Index kUnset = -1;
+struct Agreement {
+  std::string_view first, second;
+  bool (*holds)(Index first, Index second);  // either may be kUnset
+  std::string_view rule;
 };
 
 struct Generator {
@@ -62,7 +70,16 @@ struct Generator {
   std::map<std::string_view, Names> yields;
   // What coverage counts besides the fields and options.
   std::vector<std::pair<std::string_view, bool (*)(const Descriptor&)>> features;
-  std::vector<PinWithout> pins_without;
+  std::vector<Agreement> agreements;
+  // False for values that a sound kernel need not survive, and that `draw` therefore leaves out.
+  bool (*is_fair)(const Descriptor&) = [](const Descriptor&) { return true; };
+  // Sizes that are equal in the simplest cases, so that a fault may need them to differ.
+  std::vector<std::pair<std::string_view, std::string_view>> twins;
+  // The settings that a relation's other calls change, which a kernel must then be free to take.
+  std::map<std::string_view, Names> changed_by_relation;
+  // For a kernel that does not take an input, and for one that requires it, where the schema's
+  // switch does not say how.
+  std::vector<InputPin> pins_without, pins_with;
   // For a kernel that draws a random mask with an RNG of its own. The second reads the mask back,
   // and adds it to the trial; `call` runs the kernel, and recovers no mask in its turn.
   bool (*has_unknown_mask)(const Case& inputs, const BackendInfo& backend) = nullptr;

@@ -1,8 +1,11 @@
 #include "properties/search/narrow.h"
 
 #include <algorithm>
+
+#include <utility>
 #include "properties/op/definition.h"
 #include "properties/search/generator.h"
+#include "reference/spec/checks.h"
 
 namespace kernvet {
 namespace {
@@ -18,24 +21,81 @@ void narrow_types(const Support& support, Limits& limits) {
     limits.dtypes = limits.dtypes.empty() ? declared : both;
 }
 
+std::string text_of_pin(std::string_view name, const Pin& pin) {
+  return fmt::format("{}={}", name, join({pin.begin(), pin.end()}, " or "));
+}
+
+// The user's own values stand against a kernel's list, but not against its ranges and ties.
+void narrow_pins(const Op& op, const Support& support, Limits& limits) {
+  std::vector<std::pair<std::string, Pin>> asked;
+  for (const auto& [name, pin] : support.fixed) {
+    const bool binds = std::ranges::any_of(pin, [&, &own = name](const std::string& word) {
+      return is_tie(op, own, word) ||
+             (is_integer_setting(op, own) && word.find(':') != std::string::npos);
+    });
+    const auto [own, is_new] = limits.pinned.try_emplace(name, pin);
+    if (is_new || !binds || own->second == pin) continue;
+    asked.emplace_back(name, std::exchange(own->second, pin));
+    std::erase(limits.from_model, name);
+  }
+  for (const auto& [name, pin] : asked) {
+    if (restrict(limits, op, name, pin)) continue;
+    const std::string leader(limits.leader_of(op, name));
+    reject("{} contradicts the kernel's {}{}", text_of_pin(name, pin),
+           text_of_pin(name, support.fixed.at(name)),
+           leader == name ? "" : ", with " + text_of_pin(leader, limits.pinned.at(leader)));
+  }
+}
+
+void require_input(const Op& op, const TensorSpec& input, Limits& limits) {
+  const auto pin = [&](const std::string& name, const Pin& values) {
+    if (!restrict(limits, op, name, values)) {
+      reject("{} is required, which contradicts {}", input.name,
+             text_of_pin(name, limits.pinned.at(name)));
+    }
+  };
+  bool is_pinned = false;
+  for (const InputPin& each : generator_of(op).pins_with) {
+    if (each.input != input.name) continue;
+    pin(each.name, each.values);
+    is_pinned = true;
+  }
+  if (input.role == Role::upstream_gradient) pin("backward", {"true"});
+  if (is_pinned || input.switch_field.empty()) return;
+  const OptionSpec& field = *setting_named(op, input.switch_field);
+  if (field.kind == OptionSpec::Kind::flag) return pin(input.switch_field, {"true"});
+  if (!field.choices.empty())
+    return pin(input.switch_field, Pin(field.choices.begin() + 1, field.choices.end()));
+  if (const auto own = limits.pinned.find(field.name); own != limits.pinned.end()) {
+    Pin on = own->second;
+    std::erase_if(
+        on, [&](const std::string& word) { return matches(Descriptor(op), field.name, word); });
+    pin(input.switch_field, on);
+  }
+  if (!limits.is_required(field.name)) limits.required.push_back(input.switch_field);
+}
+
 }  // namespace
 
 Limits sized_as(const Model& model, const Op& op, Limits limits) {
   const auto own = model.settings.find(op.name);
   if (own == model.settings.end()) return limits;
   limits.brief = true;
-  for (const auto& [name, values] : own->second) limits.pinned.try_emplace(name, values);
+  for (const auto& [name, values] : own->second) {
+    if (limits.pinned.try_emplace(name, values).second) limits.from_model.push_back(name);
+  }
   return limits;
 }
 
 Limits narrowed(Limits limits, const Op& op, const BackendInfo& backend) {
   const Support& support = backend.support_for(op);
-  limits.pinned.insert(support.fixed.begin(), support.fixed.end());
+  narrow_pins(op, support, limits);
   limits.dense = limits.dense || !support.strides;
   limits.small = limits.small || backend.emulated;
   limits.costly_dropout = limits.costly_dropout || backend.own_dropout;
-  limits.exclusive.insert(limits.exclusive.end(), support.exclusive.begin(),
-                          support.exclusive.end());
+  for (const std::string& name : support.exclusive) {
+    if (std::ranges::count(limits.exclusive, name) == 0) limits.exclusive.push_back(name);
+  }
   narrow_types(support, limits);
   if (!support.accepts) return limits;
 
@@ -56,8 +116,11 @@ Limits narrowed(Limits limits, const Op& op, const BackendInfo& backend) {
   for (const OptionSpec& field : op.fields) {
     if (field.is_on_request) pin(defaults.fields, field.name);
   }
-  for (const PinWithout& each : generator_of(op).pins_without) {
+  for (const InputPin& each : generator_of(op).pins_without) {
     if (!support.takes(each.input)) limits.pinned.try_emplace(each.name, each.values);
+  }
+  for (const std::string& name : support.required) {
+    if (const TensorSpec* input = schema_of(op).find(name)) require_input(op, *input, limits);
   }
   return limits;
 }

@@ -6,7 +6,7 @@
 
 namespace kernvet {
 
-// The user's limits, narrowed to what a backend declares. The user's own pins stand.
+// The user's limits, narrowed to what a backend declares. Throws InvalidInput if they contradict.
 Limits narrowed(Limits limits, const Op& op, const BackendInfo& backend);
 // The same for a model's sizes.
 Limits sized_as(const Model& model, const Op& op, Limits limits);

@@ -1,7 +1,6 @@
 #include "properties/search/recipe.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <optional>
 
 namespace kernvet {
@@ -12,26 +11,20 @@ Names choices_in(std::string_view assignment) {
   return choices.empty() ? Names{""} : choices;
 }
 
-Index integer_in(std::string_view text) {
-  return std::strtoll(std::string(text).c_str(), nullptr, 10);
-}
-
 std::string chosen_from(std::string_view assignment, const Stream& random) {
   const Names choices = choices_in(assignment);
   const std::string_view choice = choices[random.below(0, std::ssize(choices))];
-  const Names range = split(choice, ":");
-  if (range.size() < 2) return std::string(choice);
-  const Index first = integer_in(range[0]), step = range.size() > 2 ? integer_in(range[2]) : 1;
-  return std::to_string(first + step * random.below(1, (integer_in(range[1]) - first) / step + 1));
+  const std::optional<Range> range = range_in(choice);
+  if (!range || range->first == range->last) return std::string(choice);
+  const Index count = (range->last - range->first) / range->step + 1;
+  return std::to_string(range->first + range->step * random.below(1, count));
 }
 
-std::optional<std::string> nearest(const std::string& wanted,
-                                   const std::vector<std::string>& allowed, bool is_size) {
+std::optional<std::string> nearest(const std::string& wanted, const Pin& allowed, bool is_size) {
   if (std::ranges::count(allowed, wanted) > 0) return wanted;
-  if (!is_size || wanted == "null") return std::nullopt;
-  return std::ranges::min(allowed, {}, [size = integer_in(wanted)](const std::string& each) {
-    return std::abs(integer_in(each) - size);
-  });
+  const std::optional<Range> size = is_size ? range_in(wanted) : std::nullopt;
+  const std::optional<Index> found = size ? nearest_in(allowed, size->first) : std::nullopt;
+  return found ? std::optional(std::to_string(*found)) : std::nullopt;
 }
 
 }  // namespace
@@ -41,24 +34,35 @@ std::string_view name_in(std::string_view assignment) {
 }
 
 Limits following(std::string_view recipe, const Op& op, Limits limits, const Stream& random) {
-  const Options fields(op.fields);
-  const auto is_pinned = [&](std::string_view name) { return limits.pinned.contains(name); };
+  const auto is_pinned = [&](std::string_view name) {
+    const auto pin = limits.pinned.find(name);
+    return pin != limits.pinned.end() &&
+           (pin->second.size() > 1 || !is_tie(op, name, pin->second[0]));
+  };
+  // A range is left to `reconcile`, so that it still meets the recipe's sizes.
   const auto is_bound = [&](std::string_view name) {
-    return is_pinned(name) && limits.pinned.find(name)->second != std::vector<std::string>{"null"};
+    if (!is_pinned(name)) return false;
+    const Pin& pin = limits.pinned.find(name)->second;
+    return pin != Pin{"null"} && pin[0].find(':') == std::string::npos;
   };
   const auto& yields = generator_of(op).yields;
   std::map<std::string, std::string, std::less<>> chosen;
   for (const std::string_view assignment : split(recipe, " ")) {
-    const std::string name(name_in(assignment));
-    std::optional<std::string> value = chosen_from(assignment, random.child(name));
-    if (const auto tied = chosen.find(*value); tied != chosen.end()) value = tied->second;
+    const std::string own_name(name_in(assignment)), name(limits.leader_of(op, own_name));
+    std::optional<std::string> value = chosen_from(assignment, random.child(own_name));
+    if (is_tie(op, name, *value)) {
+      const auto tied = chosen.find(limits.leader_of(op, *value));
+      if (tied == chosen.end()) continue;
+      value = tied->second;
+    }
+    if (limits.is_required(name)) continue;
     if (const auto to = yields.find(name);
         to != yields.end() && std::ranges::any_of(to->second, is_bound)) {
       continue;
     }
     if (is_pinned(name)) {
       value = nearest(*value, limits.pinned.at(name),
-                      fields.knows(name) && fields.spec(name).kind == OptionSpec::Kind::integer);
+                      is_integer_setting(op, name) && Options(op.fields).knows(name));
     } else if (name == "dtype" && !limits.working_types().empty() &&
                !limits.allows(dtype_named(*value).value())) {
       continue;
@@ -75,10 +79,13 @@ void change(std::string_view recipe, const Limits& limits, Descriptor& descripto
   const Names values = pinned == limits.pinned.end()
                            ? choices_in(recipe)
                            : Names(pinned->second.begin(), pinned->second.end());
-  const std::string before = to_string(descriptor);
   for (const std::string_view value : values) {
-    descriptor.set_text(name, value);
-    if (to_string(descriptor) != before) return;
+    if (is_tie(*descriptor.op, name, value)) continue;
+    Descriptor changed = descriptor;
+    changed.set_text(name, value.substr(0, value.find(':')));
+    if (to_string(changed) == to_string(descriptor) || !is_within(changed, limits)) continue;
+    descriptor = changed;
+    return;
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "properties/search/fitting.h"
 #include "properties/search/recipe.h"
+#include "reference/spec/checks.h"
 
 namespace kernvet {
 namespace {
@@ -16,7 +17,8 @@ constexpr Index kAimedAttempts = 4;    // after these, a random case stands in
 
 bool has_choice(const Limits& limits, std::string_view name) {
   const auto pinned = limits.pinned.find(name);
-  return pinned == limits.pinned.end() || pinned->second.size() > 1;
+  return pinned == limits.pinned.end() || pinned->second.size() > 1 ||
+         pinned->second[0].find(':') != std::string::npos;
 }
 
 Names working_type_names(const Limits& limits) {
@@ -88,7 +90,7 @@ void keep_one_exclusive(Draw& draw) {
   const Descriptor& d = draw.descriptor();
   Names given;
   for (const std::string& name : draw.limits().exclusive) {
-    if (!(d.fields.knows(name) ? d.fields : d.options).is_default(name)) given.push_back(name);
+    if (!d.is_default(name)) given.push_back(name);
   }
   if (given.size() < 2) return;
   const auto pinned =
@@ -97,6 +99,36 @@ void keep_one_exclusive(Draw& draw) {
   for (const std::string_view name : given) {
     if (name != kept) draw.reset(name);
   }
+}
+
+// A kernel with limits may not be able to take a relation's other calls.
+void keep_relation_within(const Limits& limits, Draw& draw) {
+  const Op& op = *draw.descriptor().op;
+  const auto& changed = generator_of(op).changed_by_relation;
+  const auto own = changed.find(draw.descriptor().fields.word("relation"));
+  for (const std::string_view name : own == changed.end() ? Names() : own->second) {
+    for (const auto& [pinned, pin] : limits.pinned) {
+      if ((pinned == name || std::ranges::count(pin, name) > 0) &&
+          std::ranges::count(limits.from_model, pinned) == 0)
+        draw.reset("relation");
+    }
+  }
+}
+
+// Pins each required field to a value that the op's generator gives it in some other draw.
+Limits with_required(const Op& op, Limits limits, Draw::Key key) {
+  constexpr int kMostDraws = 2000;
+  for (const std::string& field : std::vector(limits.required)) {
+    for (int i = 0; !limits.pinned.contains(field); ++i) {
+      if (i == kMostDraws) reject("no case of {} within these limits has {}", op.name, field);
+      key.attempt += std::uint64_t{1} << 32;
+      Draw draw(op, limits, {key.seed, key.shape, 0, key.attempt});
+      generator_of(op).draw(draw);
+      if (!draw.descriptor().is_default(field))
+        limits.pinned[field] = {draw.descriptor().fields.text(field)};
+    }
+  }
+  return limits;
 }
 
 Limits without_sizes(const Op& op, Limits limits) {
@@ -108,8 +140,8 @@ Limits without_sizes(const Op& op, Limits limits) {
 
 Schedule::Schedule(const Op& op, Limits limits, std::uint64_t seed)
     : op_(op), limits_(std::move(limits)), seed_(seed) {
+  refuse_contradictions(op, limits_);
   const Generator& generator = generator_of(op);
-
   const Stream random(seed, "schedule");
   // Each pass takes every recipe in another type, so a third of a run already has them all.
   const auto in_types = [&](const Recipes& recipes, bool is_real, bool once) {
@@ -161,24 +193,25 @@ void Schedule::mix(const std::vector<std::vector<Slot>>& kinds) {
   }
 }
 
-Descriptor Schedule::at(Index index, Index attempt) const {
+Descriptor Schedule::at(Index index, Index attempt, const Limits& limits) const {
   const Slot& slot = slots_[index % round()];
   const auto own = static_cast<std::uint64_t>(index), shape = slot.repeats ? own - 1 : own;
   // A change keeps the strides too, since a stale plan may be looked up by them.
   Descriptor descriptor =
       drawn(attempt < kAimedAttempts ? slot : Slot(),
-            {seed_, shape, slot.change.empty() ? own : shape, static_cast<std::uint64_t>(attempt)});
+            {seed_, shape, slot.change.empty() ? own : shape, static_cast<std::uint64_t>(attempt)},
+            limits);
   if (slot.change.empty() || attempt >= kAimedAttempts) return descriptor;
-  if (!limits_.pinned.contains("relation")) descriptor.fields.reset("relation");
-  change(slot.change, limits_, descriptor);
+  if (!limits.pinned.contains("relation")) descriptor.fields.reset("relation");
+  change(slot.change, limits, descriptor);
   return descriptor;
 }
 
-Descriptor Schedule::drawn(const Slot& slot, const Draw::Key& key) const {
+Descriptor Schedule::drawn(const Slot& slot, const Draw::Key& key, const Limits& given) const {
   const std::string& recipe = slot.recipe;
   const auto draw_within = [&](const Limits& limits, const std::function<void(Draw&)>& finish) {
     const Stream random(seed_, fmt::format("recipe {} {}", key.shape, key.attempt));
-    Limits aimed = following(recipe, op_, limits, random);
+    Limits aimed = following(recipe, op_, with_required(op_, limits, key), random);
     if (!recipe.empty()) {  // fast paths need dense tensors
       aimed.dense = true;
       aimed.large = false;
@@ -189,15 +222,18 @@ Descriptor Schedule::drawn(const Slot& slot, const Draw::Key& key) const {
       draw.set("relation", "repeat");
     keep_one_exclusive(draw);
     draw.go_on_under(limits);
+    draw.reconcile();
+    keep_relation_within(limits, draw);
     finish(draw);
     return draw.descriptor();
   };
-  return draw_within(limits_, [&](Draw& draw) {
-    const bool sized = std::ranges::any_of(
-        limits_.pinned, [&](const auto& pin) { return is_size(op_, pin.first); });
+  return draw_within(given, [&](Draw& draw) {
+    const bool sized =
+        std::ranges::any_of(given.pinned, [&](const auto& pin) { return is_size(op_, pin.first); });
     if (sized && work_of(draw.descriptor()) > kSmallWork) {
-      const Descriptor as_meant = draw_within(without_sizes(op_, limits_), [](Draw&) {});
+      const Descriptor as_meant = draw_within(without_sizes(op_, given), [](Draw&) {});
       halve_to_fit(draw, std::max(slot.is_real ? kRealWork : kSmallWork, 2 * work_of(as_meant)));
+      draw.reconcile();
     }
     if (!draw.is_long() && !limits_.random_only && (sized || !recipe.empty()))
       make_affordable(draw, recipe.empty() ? kSmallWork / 2 : kSmallWork / 40);

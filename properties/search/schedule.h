@@ -17,11 +17,15 @@ namespace kernvet {
 
 class Schedule {
  public:
+  // Throws InvalidInput if the limits contradict each other.
   Schedule(const Op& op, Limits limits, std::uint64_t seed);
 
   Index round() const { return std::ssize(slots_); }  // the cases of a default run
   // A later attempt stands in for a case that the kernel would not take.
-  Descriptor at(Index index, Index attempt = 0) const;
+  Descriptor at(Index index, Index attempt = 0) const { return at(index, attempt, limits_); }
+  // The same case, under limits that are narrower than the schedule's own.
+  Descriptor at(Index index, Index attempt, const Limits& limits) const;
+  const Limits& limits() const { return limits_; }
 
  private:
   struct Slot {
@@ -32,7 +36,7 @@ class Schedule {
   };
 
   void mix(const std::vector<std::vector<Slot>>& kinds);
-  Descriptor drawn(const Slot& slot, const Draw::Key& key) const;
+  Descriptor drawn(const Slot& slot, const Draw::Key& key, const Limits& given) const;
 
   const Op& op_;
   Limits limits_;

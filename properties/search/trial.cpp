@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include <cmath>
+#include <limits>
 #include "properties/judge/verdict_text.h"
 #include "properties/op/definition.h"
 #include "properties/op/values.h"
@@ -23,9 +25,16 @@ bool draws_own_mask(const Case& inputs, const BackendInfo& backend) {
 std::unique_ptr<PlacedCase> place(const BackendInfo& backend, const Case& inputs,
                                   const CallSettings& settings) {
   const auto wanted = [&](std::string_view name) { return contains(settings.extras, name); };
-  return std::make_unique<PlacedCase>(
-      inputs, slots_for(inputs, backend, wanted),
-      backend.support_for(*inputs.op).strides ? settings.strides : StrideChoices());
+  const Support& support = backend.support_for(*inputs.op);
+  StrideChoices strides = support.strides ? settings.strides : StrideChoices();
+  for (const std::string& name : support.overwritten) {
+    // Elements that share memory could not be written.
+    if (strides.contains(name) && strides.at(name).find("broadcast") != std::string::npos)
+      strides.erase(name);
+  }
+  auto placed = std::make_unique<PlacedCase>(inputs, slots_for(inputs, backend, wanted), strides);
+  if (settings.output_fill) placed->fill_outputs(*settings.output_fill);
+  return placed;
 }
 
 Case as_declared(Case inputs, const BackendInfo& backend) {
@@ -49,7 +58,8 @@ Trial call_once(Worker& worker, const Case& inputs, const CallSettings& settings
     case Outcome::Kind::done: break;
   }
   if (outcome.let_go) placed->allow_reuse();
-  auto [result, damage] = placed->collect();
+  const Support& support = worker.info().support_for(*inputs.op);
+  auto [result, damage] = placed->collect({support.overwritten.begin(), support.overwritten.end()});
   Trial trial{.result = std::move(result), .seconds = outcome.seconds, .notes = outcome.notes};
   const bool asked_for_gradients = trial.result.has_gradients();
   for (const std::string_view name : trial.result.stored_outputs()) {
@@ -57,24 +67,24 @@ Trial call_once(Worker& worker, const Case& inputs, const CallSettings& settings
     trial.result.tensors.erase(std::string(name));
     trial.withheld.push_back(name);
   }
+  Names missing = trial.withheld;
+  std::erase_if(missing,
+                [&](std::string_view name) { return std::ranges::count(support.owed, name) == 0; });
   if (!damage.empty()) {
     trial.failure = Failure::damage;
     trial.problem = damage;
+  } else if (!missing.empty() && !has_empty_operand(inputs)) {
+    trial.failure = Failure::missing_output;
+    trial.problem =
+        fmt::format("the kernel did not return {}, which is among its outputs", join(missing));
   } else if (asked_for_gradients && !trial.result.has_gradients() && !has_empty_operand(inputs) &&
-             worker.info().support_for(*inputs.op).owes_gradients) {
+             support.owes_gradients) {
     trial.failure = Failure::missing_output;
     trial.problem =
         "the kernel takes d_out, but returned no gradient\n"
         "for a forward-only kernel, pass backward=False";
   }
   return trial;
-}
-
-// A larger case gets a longer look, in step with the time that it took to make.
-Sampling sampling_of(const Descriptor& descriptor) {
-  if (!descriptor.fields.flag("sample")) return {};
-  return {.seconds = std::min(0.003 + 5e-12 * work_of(descriptor), 1.0),
-          .seed = descriptor.fields.unsigned64("data")};
 }
 
 Trial refusal(const Op& op, const std::string& reason) {
@@ -119,7 +129,7 @@ void execute_relation(Worker& worker, const Relation& relation, CallSettings set
     if (other.failed() || other.skipped) return;
     trial.related.push_back(other.result);
   }
-  trial.relation = relation;
+  if (!trial.related.empty()) trial.relation = relation;
 }
 
 void conclude(Trial& trial, Verdict verdict) {
@@ -139,8 +149,14 @@ std::unique_ptr<PlacedCase> place_for(const Worker& worker, const Case& inputs,
 
 Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
   inputs = as_declared(std::move(inputs), worker.info());
-  if (auto objection = worker.info().support_for(*inputs.op).objection(inputs))
+  if (auto objection = worker.info().support_for(*inputs.op).objection(inputs);
+      objection && !settings.unlimited)
     return {.result = inputs, .skipped = objection};
+  if (const auto& suit = definition_of(*inputs.op).suit_conventions) {
+    Case suited = inputs;
+    if (const std::string_view convention = suit(suited); !convention.empty())
+      return {.result = inputs, .skipped = fmt::format("it declares conventions={}", convention)};
+  }
   Trial trial = call_once(worker, inputs, settings);
   if (trial.returned() && !trial.failed() && draws_own_mask(inputs, worker.info())) {
     generator_of(*inputs.op).recover_mask(trial, [&](const Case& probe) {
@@ -150,16 +166,50 @@ Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
   return trial;
 }
 
-Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) try {
-  refuse_before_making(descriptor, worker.info());
-  const Names extras = descriptor.fields.flag("extras") ? descriptor.op->outputs : Names();
-  const CallSettings settings{timeout, descriptor.strides, extras};
-  worker.in_flight = to_string(descriptor);
+// A larger case gets a longer look, in step with the time that it took to make.
+Sampling sampling_of(const Descriptor& descriptor) {
+  if (!descriptor.fields.flag("sample")) return {};
+  return {.seconds = std::min(0.003 + 5e-12 * work_of(descriptor), 1.0),
+          .seed = descriptor.fields.unsigned64("data")};
+}
+
+Case inputs_for(const Descriptor& descriptor, const BackendInfo& backend) {
   Case inputs = generate(descriptor);
-  if (worker.info().has_deterministic_mode && descriptor.fields.word("relation") == "repeat" &&
+  // An option that the kernel does not take is left for its conventions to decide.
+  const Support& support = backend.support_for(*descriptor.op);
+  for (const std::string_view name : inputs.options.names()) {
+    if (!support.takes(name) && !support.fixed.contains(name) && !is_implicit(*inputs.op, name) &&
+        descriptor.options.is_default(name) && inputs.options.is_default(name))
+      inputs.options.reset(name);
+  }
+  if (backend.has_deterministic_mode && descriptor.fields.word("relation") == "repeat" &&
       !inputs.options.is_set("deterministic")) {
     inputs.options.set("deterministic", true);
   }
+  inputs = as_declared(std::move(inputs), backend);
+  if (const auto& suit = definition_of(*inputs.op).suit_conventions) suit(inputs);
+  return inputs;
+}
+
+CallSettings settings_for(const Descriptor& descriptor, Seconds timeout) {
+  return {timeout, descriptor.strides,
+          descriptor.fields.flag("extras") ? descriptor.op->outputs : Names()};
+}
+
+void leave_unjudged(Trial& trial, const std::vector<std::string>& outputs) {
+  for (const std::string& name : outputs) {
+    trial.result.tensors.erase(name);
+    std::erase(trial.withheld, name);
+  }
+  if (trial.failure == Failure::missing_output && !outputs.empty() && trial.withheld.empty())
+    trial.failure = Failure::none;
+}
+
+Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) try {
+  refuse_before_making(descriptor, worker.info());
+  const CallSettings settings = settings_for(descriptor, timeout);
+  worker.in_flight = to_string(descriptor);
+  const Case inputs = inputs_for(descriptor, worker.info());
   Trial trial = execute(worker, inputs, settings);
   // An unknown RNG may draw another mask for another shape.
   if (!descriptor.fields.is_default("relation") && trial.returned() && !trial.failed() &&
@@ -186,6 +236,29 @@ void examine(Trial& trial, bool measure) try {
 void examine(Trial& trial, const reference::Expectations& expectations, bool measure) {
   if (measure) trial.accuracy = accuracy_of(trial.result, expectations);
   conclude(trial, judge(trial.result, expectations));
+}
+
+std::string_view kind_of(const Trial& failed) {
+  switch (failed.failure) {
+    case Failure::damage: return "memory";
+    case Failure::error: return "exception";
+    case Failure::crash: return "crash";
+    case Failure::hang: return "hang";
+    case Failure::missing_output: return "missing_output";
+    case Failure::broken_property:
+      return failed.relation && failed.relation->predict == nullptr ? "race" : "value";
+    default: break;
+  }
+  const OutputVerdict* wrong = failed.verdict.first_failure();
+  return wrong != nullptr && wrong->wrong > 0 && !std::isfinite(wrong->worst.got) ? "non_finite"
+                                                                                  : "value";
+}
+
+double grossness_of(const Trial& failed) {
+  const OutputVerdict* wrong = failed.verdict.first_failure();
+  return failed.failure == Failure::wrong_values && wrong != nullptr
+             ? std::max(wrong->ratio, 1.0)
+             : std::numeric_limits<double>::infinity();
 }
 
 bool has_empty_operand(const Case& call) {

@@ -49,11 +49,20 @@ struct CallSettings {
   StrideChoices strides;
   Names extras;  // outputs beyond the usual ones
   int threads = 0;
+  std::optional<std::byte> output_fill;  // what the outputs start as, in place of NaN
+  bool unlimited = false;                // call it even on a case that it has not declared
 };
 
 // Runs the kernel. What the backend declares fills the options that `inputs` leaves unset.
 Trial execute(Worker& worker, Case inputs, const CallSettings& settings);
 Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout);
+// The parts of the second, for a caller that changes something in between.
+Case inputs_for(const Descriptor& descriptor, const BackendInfo& backend);
+CallSettings settings_for(const Descriptor& descriptor, Seconds timeout);
+Sampling sampling_of(const Descriptor& descriptor);
+
+// Forgets these outputs, before the trial is examined.
+void leave_unjudged(Trial& trial, const std::vector<std::string>& outputs);
 
 // Judges what the kernel returned. Safe on any thread.
 void examine(Trial& trial, bool measure = false);
@@ -62,6 +71,11 @@ void examine(Trial& trial, const reference::Expectations& expectations, bool mea
 // The case as `execute` lays it out, for a caller that only times it.
 std::unique_ptr<PlacedCase> place_for(const Worker& worker, const Case& inputs,
                                       const StrideChoices& strides);
+
+// value, non_finite, memory, race, missing_output, exception, crash or hang.
+std::string_view kind_of(const Trial& failed);
+// The largest error/allowance; 1 for errors that fail only together, and infinite for other faults.
+double grossness_of(const Trial& failed);
 
 bool has_empty_operand(const Case& call);
 

@@ -4,6 +4,7 @@
 
 #include "properties/op/definition.h"
 #include "properties/op/descriptor.h"
+#include "properties/op/pins.h"
 #include "reference/spec/checks.h"
 #include "support/clock.h"
 
@@ -24,7 +25,17 @@ void check_declaration(const Op& op, const Support& support) {
     if (!contains(types, name)) reject_unknown("dtype", name, types);
   }
   for (const auto& [name, choices] : support.fixed) {
-    for (const std::string& choice : choices) Descriptor(op).set_text(name, choice);
+    for (const std::string& choice : choices) check_pin(op, name, choice);
+  }
+  for (const std::string& name : support.required) {
+    if (!contains(takeable, name)) reject_unknown("input or option to require", name, takeable);
+    if (!support.takes(name)) reject("{} is required, but the kernel does not take it", name);
+  }
+  for (const std::string& name : support.owed) {
+    if (!contains(op.outputs, name)) reject_unknown("output", name, op.outputs);
+  }
+  for (const std::string& name : support.overwritten) {
+    if (!contains(op.inputs, name)) reject_unknown("input to overwrite", name, op.inputs);
   }
 }
 
@@ -47,9 +58,16 @@ std::optional<std::string> Support::objection(const Case& inputs) const {
   for (const auto& [name, tensor] : inputs.tensors) {
     if (!takes(name)) return "it does not take " + name;
   }
+  for (const std::string& name : required) {
+    if (contains(inputs.op->inputs, name) && !inputs.has(name)) return "it needs " + name;
+  }
   for (const std::string_view name : inputs.options.names()) {
     const auto choices = fixed.find(name);
     const auto is_chosen = [&](const std::string& text) {
+      if (is_tie(*inputs.op, name, text)) return true;
+      const auto* integer = std::get_if<Index>(&inputs.options.value(name));
+      if (const auto range = range_in(text); range && range->first < range->last)
+        return integer != nullptr && range->contains(*integer);
       Options chosen = inputs.options;
       chosen.set_text(name, text);
       return chosen.value(name) == inputs.options.value(name) ||

@@ -29,12 +29,15 @@ struct Support {
   std::optional<std::vector<std::string>> accepts;                     // inputs and options
   std::vector<std::string> outputs;                                    // empty: all
   std::vector<std::string> dtypes;                                     // empty: all
-  std::map<std::string, std::vector<std::string>, std::less<>> fixed;  // as Limits::pinned
+  std::map<std::string, std::vector<std::string>, std::less<>> fixed;  // see op/pins.h
   bool strides = true;
-  std::vector<std::string> exclusive;  // inputs and options of which a case may have only one
-  std::vector<std::string> unused;     // the function's parameters that are never passed
-  bool owes_gradients = false;         // it names d_out, so returning no gradient is a fault
-  bool only_when_named = false;        // a run that names no op leaves this one out
+  std::vector<std::string> exclusive;    // inputs and options of which a case may have only one
+  std::vector<std::string> unused;       // the function's parameters that are never passed
+  bool owes_gradients = false;           // it names d_out, so returning no gradient is a fault
+  bool only_when_named = false;          // a run that names no op leaves this one out
+  std::vector<std::string> required;     // optional inputs that every case must have
+  std::vector<std::string> owed;         // outputs that it must return, where the case has them
+  std::vector<std::string> overwritten;  // inputs that it may change
 
   bool takes(std::string_view name) const;
   // Why the kernel cannot run this case, if the declaration says so.

@@ -118,7 +118,16 @@ PlacedCase::PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs,
   }
 }
 
-PlacedCase::Collected PlacedCase::collect() {
+void PlacedCase::fill_outputs(std::byte with) {
+  for (const std::string_view name : call_.stored_outputs()) {
+    const TensorView output = call_[name];
+    const Tensor filled = Tensor::zeros(output.dtype, output.shape);
+    std::fill_n(filled.address(0), filled.elements() * size_of(filled.dtype), with);
+    copy_elements(filled, output);
+  }
+}
+
+PlacedCase::Collected PlacedCase::collect(const Names& may_change) {
   Collected collected{inputs_, {}};
   for (const auto& [name, placed] : call_.tensors) {
     const Index size = size_of(placed.dtype), bytes = placed.elements() * size;
@@ -129,7 +138,8 @@ PlacedCase::Collected PlacedCase::collect() {
     if (!inputs_.has(name)) {
       collected.result.tensors[name] = now;
     } else if (const Tensor before = dense(inputs_.tensors.at(name));
-               std::memcmp(now.data, before.data, bytes) != 0 && collected.damage.empty()) {
+               !contains(may_change, name) && std::memcmp(now.data, before.data, bytes) != 0 &&
+               collected.damage.empty()) {
       const Index at =
           std::mismatch(now.address(0), now.address(0) + bytes, before.address(0)).first -
           now.address(0);

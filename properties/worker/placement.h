@@ -26,7 +26,9 @@ class PlacedCase {
     std::string damage;  // a write to an input or outside every tensor; empty if none
   };
   // Once, after the kernel has run.
-  Collected collect();
+  Collected collect(const Names& may_change = {});
+  // Before the kernel runs: the outputs start as this byte, repeated, in place of NaN.
+  void fill_outputs(std::byte with);
   // Once the worker has let go of the memory, it may serve a later case.
   void allow_reuse() { memory_->allow_reuse(); }
 

@@ -56,6 +56,8 @@ Outcome run_kernel(const Backend& backend, Case call, Index timed_calls) {
             .notes = backend.notes ? backend.notes() : std::vector<std::string>()};
   } catch (const Unsupported& reason) {
     return {Outcome::Kind::unsupported, reason.what()};
+  } catch (const Overdue& overdue) {
+    return {Outcome::Kind::hang, overdue.what()};
   } catch (const std::exception& error) {
     return {Outcome::Kind::error, error.what()};
   }
@@ -72,7 +74,10 @@ json greeting_of(const BackendInfo& info) {
                    {"exclusive", own.exclusive},
                    {"unused", own.unused},
                    {"owes_gradients", own.owes_gradients},
-                   {"only_when_named", own.only_when_named}};
+                   {"only_when_named", own.only_when_named},
+                   {"required", own.required},
+                   {"owed", own.owed},
+                   {"overwritten", own.overwritten}};
   }
   return {{"name", info.name},
           {"summary", info.summary},
@@ -131,9 +136,10 @@ BackendInfo decode_greeting(const std::string& text) {
   for (const auto& item : greeting.at("support").items()) {
     const json& own = item.value();
     Support& support = info.support[item.key()] = {
-        std::nullopt,     own.at("outputs"),        own.at("dtypes"),
-        own.at("fixed"),  own.at("strides"),        own.at("exclusive"),
-        own.at("unused"), own.at("owes_gradients"), own.at("only_when_named")};
+        std::nullopt,       own.at("outputs"),        own.at("dtypes"),
+        own.at("fixed"),    own.at("strides"),        own.at("exclusive"),
+        own.at("unused"),   own.at("owes_gradients"), own.at("only_when_named"),
+        own.at("required"), own.at("owed"),           own.at("overwritten")};
     if (!own.at("accepts").is_null())
       support.accepts = own.at("accepts").get<std::vector<std::string>>();
   }

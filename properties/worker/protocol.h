@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include <stdexcept>
 #include "properties/worker/backend.h"
 #include "properties/worker/channel.h"
 #include "properties/worker/placement.h"
@@ -18,6 +19,12 @@ struct Outcome {
   std::vector<std::string> written;  // the outputs
   std::vector<std::string> notes;
   bool let_go = false;  // the kernel kept no reference to its tensors
+};
+
+// From a kernel that ended its own call, since the driver cannot end the process that it runs in.
+class Overdue : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
 };
 
 // The driver's side. `threads` of 0 leaves the count to the backend.

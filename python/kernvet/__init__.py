@@ -4,12 +4,24 @@ import importlib
 from typing import Any
 
 from kernvet import reference
-from kernvet._cases import assert_close, save_case
-from kernvet._check import Report, check
+from kernvet._cases import Case, assert_close, load_case, save_case
+from kernvet._check import Finding, Report, assert_kernel, check
 from kernvet._core import Unsupported
-from kernvet._kernel import declare
+from kernvet._settings import declare
 
-__all__ = ["Report", "Unsupported", "assert_close", "check", "declare", "reference", "save_case"]
+__all__ = [
+    "Case",
+    "Finding",
+    "Report",
+    "Unsupported",
+    "assert_close",
+    "assert_kernel",
+    "check",
+    "declare",
+    "load_case",
+    "reference",
+    "save_case",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,68 +4,71 @@ import contextlib
 import inspect
 import json
 import os
+import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
-
-from kernvet import _core
+from kernvet import _core, _results
 from kernvet._arrays import Bits, as_numpy, as_torch, dtype_name, is_torch, to_json
 from kernvet._parameters import Binding
 from kernvet._schema import schema_of
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from kernvet._settings import Settings
 
 # torch has one generator for all threads, and a call must have it to itself.
 _TORCH_GENERATOR = threading.RLock()
 
 
-@dataclass(frozen=True)
-class Settings:
-    """What `check` and `declare` take; docs/your-kernel.md explains each."""
-
-    dtypes: Sequence[object] = ()
-    fixed: Mapping[str, Any] = field(default_factory=dict)
-    sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    head_dims: Sequence[int] = ()
-    backward: bool = True
-    strides: bool = True
-    arrays: str = "torch"
-    device: str = "cpu"
-    precision: str = ""
-    conventions: str | Sequence[str] = ""
-    deterministic: bool = False
-    philox_dropout: bool = False
-
-    def pins(self) -> dict[str, list[str]]:
-        sizes = {"D": self.head_dims, **self.sizes}
-        pins = {name: [str(size) for size in choices] for name, choices in sizes.items() if choices}
-        return pins | {name: [to_json(value)] for name, value in self.fixed.items()}
+class _Overdue(BaseException):
+    """Not an Exception, so that a kernel's own handlers let it through."""
 
 
-def declare(**settings: Any) -> Callable[[Function], Function]:
-    """Attaches the settings of `check` to a function, for `--backend FILE.py:FUNC` too."""
-    Settings(**settings)  # refuses unknown ones here
+@contextlib.contextmanager
+def _ended_after(seconds: float | None) -> Iterator[None]:
+    if seconds is None:
+        yield
+        return
 
-    def attach(function: Function) -> Function:
-        function.kernvet_settings = settings  # type: ignore[attr-defined]
-        return function
+    def end(*_: object) -> None:
+        raise _Overdue
 
-    return attach
+    handler = signal.signal(signal.SIGALRM, end)
+    timer = signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)
+
+
+def _account_of(error: Exception, absent: Sequence[str]) -> str:
+    """Its message, then its traceback and those of its causes, from the kernel's own frames on."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_globals.get("__package__") == __package__:
+        frames = frames.tb_next
+    summary = "".join(traceback.format_exception_only(error))
+    whole = "".join(traceback.format_exception(type(error), error, frames))
+    if absent and "None" in summary:
+        hint = f"it was given no {' or '.join(absent)}; if it needs them, pass requires={absent}\n"
+        return summary + hint + whole.removesuffix(summary)
+    return summary + whole.removesuffix(summary)
 
 
 class PythonKernel:
     def __init__(self, function: Callable[..., Any], **settings: Any) -> None:
         self.function = function
-        self.settings = Settings(**{**getattr(function, "kernvet_settings", {}), **settings})
-        parameters = inspect.signature(function).parameters
-        self.bindings = {op: Binding(op, parameters) for op in _core.op_names()}
         self.name = getattr(function, "__name__", type(function).__name__)
-        if self.settings.arrays not in ("torch", "numpy"):
-            raise ValueError(f"arrays is {self.settings.arrays!r}, expected 'torch' or 'numpy'")
+        self.settings = Settings.of({**getattr(function, "kernvet_settings", {}), **settings})
+        self.timeout: float | None = None  # of a call, where no driver can end this process
+        try:
+            parameters = inspect.signature(function).parameters
+        except ValueError as error:
+            raise ValueError(
+                f"{self.name} has no signature to read; wrap it in a function that names its inputs"
+            ) from error
+        asked = [*self.settings.requires, *self.settings.fixed]
+        self.bindings = {op: Binding(op, parameters, asked) for op in _core.op_names()}
         if self.settings.arrays == "torch":
             self._require_torch()
 
@@ -87,7 +90,9 @@ class PythonKernel:
     def _support(self, op: str, only_when_named: bool) -> dict[str, Any]:
         settings, binding = self.settings, self.bindings[op]
         accepts = [name for name in binding.taken if name != "d_out"]
-        can_differentiate = settings.arrays == "torch" or "d_out" in binding.taken
+        # Autograd cannot follow a kernel into a buffer.
+        by_autograd = settings.arrays == "torch" and "out" not in binding.buffers
+        can_differentiate = by_autograd or "d_out" in binding.taken
         if settings.backward and can_differentiate and "d_out" in binding.offered:
             accepts.append("d_out")
         implied = {name: [value] for name, value in binding.implied().items()}
@@ -95,18 +100,28 @@ class PythonKernel:
             "accepts": accepts,
             "outputs": [],
             "dtypes": [dtype_name(dtype) for dtype in settings.dtypes],
-            "fixed": implied | settings.pins(),
+            "fixed": {
+                name: words
+                for name, words in (implied | settings.pins()).items()
+                if name not in binding.buffers
+            },
             "strides": settings.strides,
             "exclusive": binding.exclusive(),
             "unused": binding.unused(),
             "owes_gradients": binding.names_d_out(),
             "only_when_named": only_when_named,
+            "required": [
+                binding.own_name(name) for name in settings.requires if name not in binding.buffers
+            ],
+            "owed": [name for name in settings.outputs if name],
+            "overwritten": [binding.own_name(name) for name in settings.overwrites],
         }
 
     def declaration(self, ops: Sequence[str]) -> str:
         settings = self.settings
         # A function (x, weight) is a linear by its own names, and an RMSNorm only if asked for.
-        guessed = [op for op in ops if schema_of(op).guessed_first] or ops
+        guessed = [op for op in ops if not self.bindings[op].buffers] or list(ops)
+        guessed = [op for op in guessed if schema_of(op).guessed_first] or guessed
         plain = [op for op in guessed if not self.bindings[op].needs_usual_names()] or guessed
         support = {op: self._support(op, op not in plain) for op in ops}
         conventions = settings.conventions
@@ -140,18 +155,18 @@ class PythonKernel:
     ) -> tuple[str, bytes, list[str], list[str]]:
         """Returns the status, its message, the outputs that were written, and notes."""
         try:
-            with self._torch_modes():
+            with _ended_after(self.timeout), self._torch_modes():
                 return "done", b"", *self._run(op, tensors, json.loads(options))
         except _core.Unsupported as reason:
             status, message = "unsupported", str(reason) or "it raised kernvet.Unsupported"
         except SystemExit as request:  # which would end the caller's tests as if they had passed
             status, message = "error", f"SystemExit, with exit status {request.code or 0}"
+        except _Overdue:
+            status, message = "hang", f"no answer within {self.timeout:.3g} s"
         except Exception as error:
-            frames = error.__traceback__
-            while frames is not None and frames.tb_frame.f_code.co_filename == __file__:
-                frames = frames.tb_next
-            summary = "".join(traceback.format_exception_only(error)).strip()
-            status, message = "error", "\n".join([summary, *traceback.format_tb(frames)])
+            optional = schema_of(op).optional
+            absent = [n for n in self.bindings[op].own if n in optional and n not in tensors]
+            status, message = "error", _account_of(error, absent).rstrip()
         return status, message.encode(errors="backslashreplace"), [], []
 
     def _run(
@@ -164,33 +179,57 @@ class PythonKernel:
         binding = self.bindings[op]
         by_autograd = with_torch and "d_out" in inputs and "d_out" not in binding.taken
         gradients = schema_of(op).gradients if by_autograd else {}
-        leaves = {name: gradients[name] for name in inputs if gradients.get(name) in shared}
-        for name in leaves:
-            inputs[name] = inputs[name].detach().requires_grad_()
+        overwritten = [binding.own_name(name) for name in self.settings.overwrites]
+        leaves = {}
+        for name, tensor in inputs.items():
+            if gradients.get(name) not in shared:
+                continue
+            # Autograd lets no leaf be changed in place, so such an input becomes a copy of one.
+            in_place = name in overwritten
+            leaf = (tensor.clone() if in_place else tensor.detach()).requires_grad_()
+            inputs[name] = tensor.detach().copy_(leaf) if in_place else leaf
+            leaves[gradients[name]] = leaf
+        buffers = {n: self._on_device(shared[n]) for n in binding.buffers if n in shared}
         values = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in options.items()
         }
+        declared = self.settings.outputs
         with self._seeded(options.get("seed", 0)):
-            results = _by_name(self.function(**binding.arguments(values | inputs)), output_names)
-            if leaves:
-                results = _gradients(results, inputs, leaves) | results
+            returned = self.function(**binding.arguments(values | inputs | buffers))
+            if returned is None and "out" not in buffers:
+                returned = self._result_in_place(op, inputs, shared)
+            results = _results.by_name(returned, output_names, declared, buffers)
+            # A declared output that is missing is a finding of its own kind.
+            if leaves and ("out" in results or "out" not in declared):
+                results = _results.gradients(results, inputs["d_out"], leaves) | results
         stored = {name: result for name, result in results.items() if name in shared}
-        if not stored:
+        if not stored and not any(name in shared for name in declared):
             raise TypeError(f"it returned none of {', '.join(output_names)}")
         for name, result in stored.items():
-            _store(name, result, shared[name])
-        notes = (_type_note(name, result, shared[name]) for name, result in stored.items())
+            _results.store(name, result, shared[name])
+        notes = (_results.type_note(name, each, shared[name]) for name, each in stored.items())
         return list(results), [note for note in notes if note]
 
-    def _torch_modes(self) -> contextlib.AbstractContextManager[object]:
-        """Tensors that are made under the caller's inference mode could not record gradients."""
+    def _result_in_place(
+        self, op: str, inputs: Mapping[str, Any], shared: Mapping[str, Any]
+    ) -> dict[str, Any] | None:
+        """A kernel that returns nothing leaves `out` in the first such input that it overwrites."""
+        names = map(self.bindings[op].own_name, self.settings.overwrites)
+        shape = getattr(shared.get("out"), "shape", None)
+        fitting = (inputs[name] for name in names if name in inputs and inputs[name].shape == shape)
+        return next(({"out": each} for each in fitting), None)
+
+    @contextlib.contextmanager
+    def _torch_modes(self) -> Iterator[None]:
+        """Gradients are recorded, whatever modes the caller is in."""
         if self.settings.arrays != "torch":
-            return contextlib.nullcontext()
+            yield
+            return
         import torch
 
-        modes: contextlib.AbstractContextManager[object] = torch.inference_mode(False)
-        return modes
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
 
     def _on_device(self, tensor: Any) -> Any:
         """The same strides, over a copy of the memory that they span."""
@@ -204,63 +243,13 @@ class PythonKernel:
 
     @contextlib.contextmanager
     def _seeded(self, seed: int) -> Iterator[None]:
-        """Seeds torch's generator for one call, so that its dropout repeats; gradients are on."""
+        """Seeds torch's generator for one call, so that its dropout repeats."""
         if self.settings.arrays != "torch":
             yield
             return
         import torch
 
         on_cpu = self.settings.device == "cpu"
-        with _TORCH_GENERATOR, torch.random.fork_rng([] if on_cpu else None), torch.enable_grad():
+        with _TORCH_GENERATOR, torch.random.fork_rng([] if on_cpu else None):
             (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
             yield
-
-
-def _by_name(results: Any, known: Sequence[str]) -> dict[str, Any]:
-    if results is None or isinstance(results, tuple | list):
-        raise TypeError(
-            f"it returned {type(results).__name__}; return `out`, or a dict of outputs by name"
-        )
-    named = dict(results) if isinstance(results, Mapping) else {"out": results}
-    if unknown := [name for name in named if name not in known]:
-        raise TypeError(f"it returned {unknown}, but the outputs are: {', '.join(known)}")
-    return {name: value for name, value in named.items() if value is not None}
-
-
-def _gradients(
-    results: Mapping[str, Any], inputs: Mapping[str, Any], leaves: Mapping[str, str]
-) -> dict[str, Any]:
-    import torch
-
-    out = results.get("out")
-    if out is None or not getattr(out, "requires_grad", False):
-        if inputs["d_out"].numel() == 0:
-            return {}
-        raise TypeError("`out` has no gradient; for a forward-only kernel, pass backward=False")
-    gradients = torch.autograd.grad(
-        out, [inputs[name] for name in leaves], inputs["d_out"], materialize_grads=True
-    )
-    return dict(zip(leaves.values(), gradients, strict=True))
-
-
-def _type_note(name: str, result: Any, target: Any) -> str | None:
-    got, wanted = (str(each.dtype).removeprefix("torch.") for each in (result, target))
-    if got == wanted or (name == "codes" and got == "uint8"):
-        return None
-    return f"{name} came back as {got} where the op gives {wanted}; it was converted, then judged"
-
-
-def _store(name: str, result: Any, target: Any) -> None:
-    # One scale may come in any shape.
-    if tuple(result.shape) != tuple(target.shape) and not (
-        name == "scale" and np.prod(result.shape) == np.prod(target.shape) == 1
-    ):
-        raise TypeError(f"{name} has shape {list(result.shape)}, expected {list(target.shape)}")
-    if name == "codes" and "uint8" in str(result.dtype):
-        result = result.view(target.dtype)
-    if is_torch(target):
-        import torch
-
-        target.copy_(torch.as_tensor(result).detach().reshape(target.shape))
-    else:
-        target[...] = np.reshape(result, target.shape)

@@ -1,7 +1,7 @@
 """Which of an op's inputs and options go to which of a function's parameters."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from kernvet import _core
@@ -18,8 +18,11 @@ def _is_required(parameter: inspect.Parameter) -> bool:
 class Binding:
     """One function's parameters against one op. The op's own names win over the usual ones."""
 
-    def __init__(self, op: str, parameters: Mapping[str, inspect.Parameter]) -> None:
-        inputs, _, self.operands, options = _core.describe(op)
+    def __init__(
+        self, op: str, parameters: Mapping[str, inspect.Parameter], asked: Collection[str] = ()
+    ) -> None:
+        """`asked` holds the names in `requires` and `fixed`."""
+        inputs, outputs, self.operands, options = _core.describe(op)
         self.op, self.parameters, self.offered = op, parameters, inputs + options
         self.usual: dict[str, tuple[str, ...]] = {}
         schema = schema_of(op)
@@ -31,6 +34,12 @@ class Binding:
             if name in parameters and (free or not meanings) and not self._is_one_number(name):
                 self.usual[name] = free
         self.own = [name for name in self.offered if name in parameters]
+        # A parameter such as out=None keeps its default, unless it is asked for.
+        self.buffers = [
+            name
+            for name in outputs
+            if name in parameters and (_is_required(parameters[name]) or name in asked)
+        ]
         self.to_kwargs: list[str] = []
         if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             required = [self.usual[name] for name in self.usual if _is_required(parameters[name])]
@@ -45,12 +54,19 @@ class Binding:
     def misfit(self, function_name: str) -> str | None:
         """Why the function cannot be a kernel of this op."""
         for name, each in self.parameters.items():
-            if _is_required(each) and name not in self.offered and name not in self.usual:
+            if _is_required(each) and name not in [*self.offered, *self.usual, *self.buffers]:
                 passed = ", ".join(self.offered)
                 return f"{function_name} needs {name!r}, but {self.op} passes only: {passed}"
         if missing := [name for name in self.operands if name not in self.taken]:
             return f"{function_name} must take the arguments {', '.join(missing)} by name"
+        gradients = [name for name in self.buffers if name in schema_of(self.op).gradients.values()]
+        if gradients and "d_out" not in self.taken:
+            return f"{function_name} takes the buffer {gradients[0]}, so it must take d_out too"
         return None
+
+    def own_name(self, name: str) -> str:
+        """The op's name for a parameter that has a usual one."""
+        return next(iter(self.usual.get(name, ())), name)
 
     def needs_usual_names(self) -> bool:
         return any(_is_required(self.parameters[name]) for name in self.usual) or any(
@@ -64,7 +80,8 @@ class Binding:
         return [
             name
             for name, each in self.parameters.items()
-            if name not in self.own + list(self.usual) and each.kind is not each.VAR_KEYWORD
+            if name not in [*self.own, *self.usual, *self.buffers]
+            and each.kind is not each.VAR_KEYWORD
         ]
 
     def implied(self) -> dict[str, str]:
@@ -78,7 +95,7 @@ class Binding:
         return [*self.usual["attn_mask"], *self.usual.get("is_causal", ())]
 
     def arguments(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        arguments = {name: values.get(name) for name in self.own + self.to_kwargs}
+        arguments = {name: values.get(name) for name in self.own + self.to_kwargs + self.buffers}
         for name, meanings in self.usual.items():
             arguments[name] = next((values[own] for own in meanings if own in values), None)
         if (mask := arguments.get("attn_mask")) is not None:

@@ -141,6 +141,11 @@ Sigmoid sigmoid(const Matrix& x, const Precision& precision) {
       precision.rounds_scores ? precision.underflow() : precision.accumulator_underflow();
   const Matrix exp_error = (kScalingToBase2 * u * x.abs() + precision.exp_error).min(1);
   result.value.absolute = value * complement * exp_error + value.min(underflow);
+  if (precision.sigmoid_by_tanh) {
+    // Half of tanh's error reaches the result, however small that is. |tanh(x/2)| is at most 1.
+    const double of_tanh = precision.tanh_error + precision.step_roundoff();
+    result.value.absolute += (of_tanh * (value - complement).abs() + kTwoUlp * u) / 2;
+  }
   add_rounding(result.value, kAdditionThenDivision * u);
   // Most kernels subtract, which leaves the sigmoid's whole error however small the complement.
   result.complement.absolute = operand_error(result.value);

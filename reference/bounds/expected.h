@@ -14,11 +14,10 @@ inline constexpr double kDeviations = 6;
 // rounds to the output type, a sound kernel is within kDeviations * sqrt(variance) + drift.
 struct Expected {
   Tensor value;
-  Tensor variance;  // of the roundings that are independent
-  Tensor drift;     // a bound on those that can line up
-  // Compared bit for bit instead, with `value` or, if present, `alternative`.
-  bool exact = false;
-  Tensor alternative;
+  Tensor variance;     // of the roundings that are independent
+  Tensor drift;        // a bound on those that can line up
+  bool exact = false;  // compared bit for bit instead
+  Tensor alternative;  // optional: a second value that each element may have, to the bit
   // False if the roundings of intermediates may be shared by most elements, whatever the inputs.
   bool rounds_independently = true;
 

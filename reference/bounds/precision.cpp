@@ -9,7 +9,7 @@
 namespace kernvet::reference {
 namespace {
 
-constexpr std::array<PrecisionPreset, 9> kPresets{{
+constexpr std::array<PrecisionPreset, 11> kPresets{{
     {"default", "f32 sums; intermediates such as P and dS may be rounded to the operand type"},
     {"f32", "nothing but the outputs is rounded below f32"},
     {"prescaled_q", "q * scale is rounded to the operand type"},
@@ -19,6 +19,9 @@ constexpr std::array<PrecisionPreset, 9> kPresets{{
     {"reciprocal", "FP8 scaling multiplies by 1/scale"},
     {"fp8_sums", "up to 128 FP8 products at a time are summed with 13 fraction bits, truncated"},
     {"truncating_sums", "matrix products are summed in f32, truncated, as on tensor cores"},
+    {"rounded_dp",
+     "attention's dP is rounded to the operand type, as autodiff does through P's cast"},
+    {"tanh_sigmoid", "sigmoid is computed through tanh, so its error is absolute"},
 }};
 
 void apply(std::string_view preset, DType operands, Precision& precision) {
@@ -33,6 +36,10 @@ void apply(std::string_view preset, DType operands, Precision& precision) {
     precision.tf32 = true;
   } else if (preset == "truncating_sums") {
     precision.truncating_sums = true;
+  } else if (preset == "rounded_dp") {
+    precision.rounds_d_p = true;
+  } else if (preset == "tanh_sigmoid") {
+    precision.sigmoid_by_tanh = true;
   } else if (preset == "f64_angles") {
     precision.rope_angles = DType::f64;
   } else if (preset == "reciprocal") {

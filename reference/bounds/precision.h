@@ -38,6 +38,8 @@ struct Precision {
   bool truncating_sums = false;
   // Only the exact values are wanted, and every allowance may come back as 0.
   bool values_only = false;
+  bool rounds_d_p = false;       // attention's dP is rounded to `intermediate`
+  bool sigmoid_by_tanh = false;  // sigmoid(x) = (1 + tanh(x/2)) / 2
 
   double saved_roundoff() const;
   double roundoff() const;               // of one operation in the accumulator

@@ -20,4 +20,16 @@ struct Terms {
 std::vector<Terms> attention_terms(const AttentionArgs& args, std::string_view output,
                                    const std::vector<Shape>& positions);
 
+// The query row behind one element of `out` or `lse`, against all n keys of its sequence.
+struct AttentionRow {
+  std::vector<double> dots;     // [n] scale · q·k
+  std::vector<double> added;    // [n] bias - ALiBi
+  std::vector<double> visible;  // [n] 1 or 0
+  std::vector<double> dropout;  // [n] keep / (1 - dropout_p)
+  std::vector<double> v;        // [n,Dv]
+  double sink;                  // -inf if there is none
+};
+AttentionRow attention_row(const AttentionProblem& problem, std::string_view output,
+                           const Shape& position);
+
 }  // namespace kernvet::reference

@@ -13,17 +13,17 @@ template <int kLanes>
 [[gnu::always_inline]] inline void multiply(const double* a, Index m, const Operand& b, double* c) {
   const Index k = b.rows, n = b.columns;
   typedef double Vector __attribute__((vector_size(8 * kLanes)));
-  constexpr Index kHeight = 5, kWidth = 2 * kLanes;
-  std::vector<double> strip(k * kWidth);
-  for (Index j = 0; j < n; j += kWidth) {
-    const Index width = std::min(kWidth, n - j);
-    b.copy_strip(j, width, kWidth, strip.data());
+  constexpr Index kHeight = 5, kStrip = 2 * kLanes;
+  std::vector<double> strip(k * kStrip);
+  for (Index j = 0; j < n; j += kStrip) {
+    const Index width = std::min(kStrip, n - j);
+    b.copy_strip(j, width, kStrip, strip.data());
     for (Index i = 0; i < m; i += kHeight) {
       Vector sums[kHeight][2] = {};
       for (Index t = 0; t < k; ++t) {
         Vector left, right;
-        std::memcpy(&left, &strip[t * kWidth], sizeof left);
-        std::memcpy(&right, &strip[t * kWidth + kLanes], sizeof right);
+        std::memcpy(&left, &strip[t * kStrip], sizeof left);
+        std::memcpy(&right, &strip[t * kStrip + kLanes], sizeof right);
         for (Index r = 0; r < kHeight; ++r) {
           const double factor = a[std::min(i + r, m - 1) * k + t];
           sums[r][0] += factor * left;

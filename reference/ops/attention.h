@@ -33,6 +33,9 @@ void attention_pieces(const AttentionProblem& problem, const Precision& precisio
 // Bool, in the full shape that bias broadcasts to.
 Tensor attention_visible(const AttentionArgs& args);
 
+// Whether query i of head h in sequence b sees no key.
+bool is_empty_row(const AttentionProblem& problem, Index b, Index h, Index i);
+
 bool is_sampled_row(Index row, Index rows, Index sample_rows);
 
 }  // namespace kernvet::reference

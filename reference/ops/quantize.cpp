@@ -25,8 +25,9 @@ double finite_amax(std::span<const double> values) {
 }
 
 // scale = max(amax / format_max, 2^-126), and 1 for an all-zero block.
-float scale_for(float amax, const QuantizeOptions& options) {
-  if (amax == 0) return 1;
+float scale_for(float amax, const QuantizeOptions& options, const ScaleConventions& conventions) {
+  amax = std::max(amax, conventions.amax_floor);
+  if (amax == 0) return conventions.zero_scale;
   const float scale = std::max(amax / static_cast<float>(largest_value(options.format)), 0x1p-126F);
   if (options.scale_rule == ScaleRule::amax) return scale;
   const float below = std::ldexp(1.0F, std::ilogb(scale));
@@ -50,7 +51,8 @@ Matrix amax_of_blocks(const TensorView& x, const QuantizeProblem& problem) {
   return amax;
 }
 
-Matrix scales_of(const QuantizeArgs& args, const QuantizeProblem& problem) {
+Matrix scales_of(const QuantizeArgs& args, const QuantizeProblem& problem,
+                 const ScaleConventions& conventions) {
   if (args.given_scale) return load(problem.given_scale);
   const auto delayed = [&] {
     const double amax = finite_amax(read_all(args.amax_history));
@@ -58,8 +60,9 @@ Matrix scales_of(const QuantizeArgs& args, const QuantizeProblem& problem) {
                             std::ldexp(amax, static_cast<int>(args.options.margin)));
   };
   const Matrix amax = args.amax_history ? delayed() : amax_of_blocks(args.x, problem);
-  return amax.unaryExpr(
-      [&](double each) -> double { return scale_for(static_cast<float>(each), args.options); });
+  return amax.unaryExpr([&](double each) -> double {
+    return scale_for(static_cast<float>(each), args.options, conventions);
+  });
 }
 
 Expected exactly(const Matrix& values) {
@@ -74,7 +77,9 @@ Expected codes_of(const Matrix& x, const Matrix& scale, const QuantizeOptions& o
   };
   Matrix codes(x.rows(), x.cols()), neighbours(x.rows(), x.cols());
   for (Index i = 0; i < x.size(); ++i) {
-    const float quotient = static_cast<float>(x(i)) / static_cast<float>(scale(i));
+    // An all-zero block may have the scale 0, and keeps its codes.
+    const float quotient =
+        static_cast<float>(x(i)) / static_cast<float>(scale(i) == 0 ? 1 : scale(i));
     codes(i) = rounded(quotient);
     if (!precision.fp8_by_reciprocal) continue;
     const double smaller = rounded(quotient * (1 - kReciprocalError));
@@ -88,8 +93,13 @@ Expected codes_of(const Matrix& x, const Matrix& scale, const QuantizeOptions& o
 }  // namespace
 
 std::vector<Sheet> quantize_sheets(const QuantizeArgs& args, const Precision& precision) {
+  return quantize_sheets(args, precision, {});
+}
+
+std::vector<Sheet> quantize_sheets(const QuantizeArgs& args, const Precision& precision,
+                                   const ScaleConventions& conventions) {
   const QuantizeProblem problem = validate(args);
-  const Tensor scales = tensor_of(problem.scale_shape, scales_of(args, problem));
+  const Tensor scales = tensor_of(problem.scale_shape, scales_of(args, problem, conventions));
   const auto scale = [=](const Indices& rows, const Indices& columns) {
     const Matrix own = load(scales, rows, columns);
     return Expectations{{"scale", precision.fp8_by_reciprocal

@@ -21,10 +21,11 @@ struct Partial {
   Floats sums;
 };
 
-void rescale(const Head& head, float top, Partial& partial) {
+void rescale(const Head& head, float top, Partial& partial, bool for_sink = false) {
   const bool guarded = !head.variant.is("nan_from_masked_first_tile");
   const float factor = top == -kInfinity && guarded ? 1 : head.exp(partial.top - top);
-  for (float& sum : partial.sums) sum *= factor;
+  const bool forgets = head.variant.is("out_not_rescaled") && !for_sink;
+  for (float& sum : partial.sums) sum *= forgets ? 1 : factor;
   partial.total *= factor;
   partial.top = top;
 }
@@ -35,6 +36,7 @@ void add_tile(const Head& head, const ScoreRow& row, Index first, Index end, Par
   float top = std::max(partial.top, *std::max_element(&row.s[first], &row.s[end - 1] + 1));
   if (padded) top = std::max(top, 0.0F);
   if (variant.is("no_running_maximum")) top = 0;
+  if (variant.is("maximum_starts_at_0")) top = std::max(top, 0.0F);
   if (variant.is("maximum_starts_at_minus_1e4")) top = std::max(top, -1e4F);
   rescale(head, top, partial);
   if (top == -kInfinity) return;
@@ -104,7 +106,7 @@ float forward_row(const Head& head, Index i, float* out) {
   const float without_sink = partial.top + std::log(partial.total);
   if (head.sink > -kInfinity) {
     const float sink = variant.is("sink_scaled") ? head.sink * head.scale : head.sink;
-    rescale(head, std::max(partial.top, sink), partial);
+    rescale(head, std::max(partial.top, sink), partial, true);
     partial.total += std::exp(sink - partial.top);
   }
   const Index width =
@@ -299,58 +301,61 @@ void attention(const Case& call, const Variant& variant) {
 
 SmallKernel attention_small_kernel() {
   return {attention,
-          {{"Empty rows and tiles", "attention.nan_from_masked_first_tile"},
-           {"Empty rows and tiles", "attention.empty_row_averages_v"},
-           {"Empty rows and tiles", "attention.empty_row_gradient_nan"},
+          {{"Empty rows and tiles", "attention.nan_from_masked_first_tile", "empty row as NaN"},
+           {"Empty rows and tiles", "attention.empty_row_averages_v", "empty row as V's mean"},
+           {"Empty rows and tiles", "attention.empty_row_gradient_nan", "empty row as NaN"},
            {"Alignment, windows", "attention.always_top_left", "the other causal alignment"},
            {"Alignment, windows", "attention.window_too_wide", "window off by one"},
            {"Alignment, windows", "attention.window_too_narrow", "window off by one"},
            {"Alignment, windows", "attention.backward_skips_diagonal"},
            {"Alignment, windows", "attention.diagonal_ignores_padding"},
-           {"Tail tiles", "attention.zero_padding_in_denominator"},
-           {"Tail tiles", "attention.lone_last_key_dropped"},
+           {"Tail tiles", "attention.zero_padding_in_denominator", "padding keys in the softmax"},
+           {"Tail tiles", "attention.lone_last_key_dropped", "dropped tail"},
            {"Tail tiles", "attention.delta_misses_last_tile"},
-           {"Head sizes", "attention.only_64_channels"},
+           {"Head sizes", "attention.only_64_channels", "dropped tail"},
            {"Head sizes", "attention.v_bounded_by_d"},
-           {"Head sizes", "attention.odd_channel_dropped"},
-           {"Head sizes", "attention.scale_from_value_size"},
+           {"Head sizes", "attention.odd_channel_dropped", "dropped tail"},
+           {"Head sizes", "attention.scale_from_value_size", "scale from Dv"},
            {"GQA", "attention.kv_head_by_modulo", "head mapping"},
            {"GQA", "attention.d_k_not_summed_over_group"},
-           {"Strides, state", "attention.lse_assumed_dense"},
-           {"Strides, state", "attention.d_out_assumed_dense"},
-           {"Strides, state", "attention.stale_packed_keys"},
-           {"32-bit offsets", "attention.q_offset_in_int32", "", Fault::Needs::large},
+           {"Strides, state", "attention.lse_assumed_dense", "strides mishandled"},
+           {"Strides, state", "attention.d_out_assumed_dense", "strides mishandled"},
+           {"Strides, state", "attention.stale_packed_keys", "stale state"},
+           {"32-bit offsets", "attention.q_offset_in_int32", "32-bit offset", Fault::Needs::large},
            {"Dirty memory", "attention.padding_times_zero"},
-           {"Dirty memory", "attention.padding_gradient_unwritten"},
+           {"Dirty memory", "attention.padding_gradient_unwritten", "never written"},
            {"Dropout", "attention.backward_dropout_restarts_each_tile"},
            {"Dropout", "attention.heads_share_dropout"},
-           {"Dropout", "attention.dropout_scaled_by_p"},
-           {"Dropout", "attention.seed_cut_to_32_bits"},
-           {"Dropout", "attention.dropout_before_denominator"},
+           {"Dropout", "attention.dropout_scaled_by_p", "dropout's factor"},
+           {"Dropout", "attention.seed_cut_to_32_bits", "32-bit seed"},
+           {"Dropout", "attention.dropout_before_denominator", "dropout before the denominator"},
            {"Bias, ALiBi", "attention.d_bias_not_reduced"},
-           {"Bias, ALiBi", "attention.bias_batch_stride_ignored"},
+           {"Bias, ALiBi", "attention.bias_batch_stride_ignored", "batch stride ignored"},
            {"Bias, ALiBi", "attention.slopes_for_2n_heads"},
            {"Bias, ALiBi", "attention.alibi_ignores_offset"},
-           {"Soft-cap, sinks", "attention.softcap_after_mask"},
+           {"Soft-cap, sinks", "attention.softcap_after_mask", "soft-cap after the mask"},
            {"Soft-cap, sinks", "attention.softcap_derivative_missing"},
            {"Soft-cap, sinks", "attention.lse_base_2", "base-2 lse"},
-           {"Soft-cap, sinks", "attention.sink_missing_from_lse"},
-           {"Soft-cap, sinks", "attention.sink_scaled"},
+           {"Soft-cap, sinks", "attention.sink_missing_from_lse", "sink missing from lse"},
+           {"Soft-cap, sinks", "attention.sink_scaled", "sink scaled"},
            {"Soft-cap, sinks", "attention.d_sinks_one_percent_off"},
-           {"Extreme scores", "attention.no_running_maximum"},
-           {"Extreme scores", "attention.minus_5e4_for_hidden"},
+           {"Extreme scores", "attention.no_running_maximum", "no running maximum"},
+           {"Extreme scores", "attention.maximum_starts_at_0", "maximum starts at 0"},
+           {"Online softmax", "attention.out_not_rescaled", "missing rescale"},
+           {"Online softmax", "attention.exp2_without_log2e", "mixed log bases"},
+           {"Extreme scores", "attention.minus_5e4_for_hidden", "empty row as V's mean"},
            {"Extreme scores", "attention.maximum_starts_at_minus_1e4"},
            {"Accumulation", "attention.d_v_summed_in_bf16", "16-bit accumulator"},
            {"Accumulation", "attention.out_summed_in_bf16", "16-bit accumulator"},
            {"Rounding", "attention.out_truncated", "truncation", Fault::Needs::sixteen_bits},
-           {"Rounding", "attention.p_truncated_to_bf16"},
+           {"Rounding", "attention.p_truncated_to_bf16", "truncation"},
            {"Rounding", "attention.long_cache_in_f16", "", Fault::Needs::f32},
            {"Approximations", "attention.coarse_exp"},
            {"FP8 scales", "attention.v_scale_inverted", "inverse scale"},
            {"Races", "attention.d_q_order_varies"},
-           {"Real sizes", "attention.keys_past_16384_dropped"},
-           {"Real sizes", "attention.grid_stops_at_65535_heads"},
-           {"Fast paths", "attention.aligned_decode_skips_last_tile"}}};
+           {"Real sizes", "attention.keys_past_16384_dropped", "dropped tail"},
+           {"Real sizes", "attention.grid_stops_at_65535_heads", "never written"},
+           {"Fast paths", "attention.aligned_decode_skips_last_tile", "dropped tail"}}};
 }
 
 }  // namespace kernvet::faults

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include <numbers>
 #include "reference/numerics/number_format.h"
 #include "reference/numerics/philox.h"
 
@@ -153,6 +154,7 @@ ScoreRow Head::scores(Index i, bool backward) const {
     }
     if (!bias.empty()) s = variant.step(s + bias[j], eager_type());
     s -= slope * static_cast<float>(std::abs(alibi_centre - j));
+    if (variant.is("exp2_without_log2e")) s *= std::numbers::ln2_v<float>;
     if (j < first || j > last || (!mask.empty() && mask[j] == 0)) s = hidden;
     row.s[j] = cap > 0 && caps_last ? cap * std::tanh(s / cap) : s;
   }

@@ -109,7 +109,15 @@ Generator attention_generator() {
                   "alibi=none|H", "sinks=false|true", "seed=1|2"},
       .yields = {{"Hq", {"Hq", "Hkv"}}, {"Hkv", {"Hq", "Hkv"}}, {"Dv", {"D"}}},
       .features = {{"GQA", [](const Descriptor& d) { return d.size("Hq") != d.size("Hkv"); }}},
+      .agreements = {{"Hq", "Hkv", [](Index hq, Index hkv) { return hq % hkv == 0; },
+                      "Hq must be a multiple of Hkv"}},
+      .twins = {{"Sq", "Sk"}, {"Hq", "Hkv"}, {"D", "Dv"}},
+      .changed_by_relation = {{"decode", {"Sq"}},
+                              {"halves", {"Sk"}},
+                              {"gqa", {"Hkv"}},
+                              {"packed", {"Sq", "Sk"}}},
       .pins_without = {{"cu_seqlens_q", "layout", {"bhsd", "bshd"}}},
+      .pins_with = {{"cu_seqlens_q", "layout", {"thd"}}, {"cu_seqlens_k", "layout", {"thd"}}},
       .has_unknown_mask = has_unknown_mask,
       .recover_mask = recover_mask};
 }

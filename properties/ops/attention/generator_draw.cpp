@@ -16,7 +16,7 @@ void set_heads(Draw& draw, Index kv_heads, Index group) {
     while (draw.size("Hq") % kv_heads != 0) --kv_heads;
   }
   draw.set("Hkv", kv_heads);
-  draw.set("Hq", draw.size("Hkv") * group);
+  draw.set("Hq", draw.size("Hkv") * std::max<Index>(group, 1));
 }
 
 void draw_lengths(Draw& draw) {
@@ -81,8 +81,11 @@ void draw_sizes(Draw& draw) {
   // Which sizes give way varies, so that long sequences still meet every batch, group and width.
   if (draw.percent(50)) draw.fit({"B"}, kBudget, cost);
   if (draw.percent(50) && !draw.is_pinned("D")) draw.fit({"D", "Dv"}, 4 * kBudget, cost);
-  while (!draw.is_pinned("Hq") && draw.size("Hq") > 1 && cost() > kBudget) {
-    const Index heads = draw.size("Hkv"), ratio = draw.size("Hq") / heads;
+  constexpr int kMostSteps = 24;  // a range may keep the heads from getting fewer
+  for (int step = 0;
+       step < kMostSteps && !draw.is_pinned("Hq") && draw.size("Hq") > 1 && cost() > kBudget;
+       ++step) {
+    const Index heads = draw.size("Hkv"), ratio = std::max<Index>(draw.size("Hq") / heads, 1);
     if (ratio >= 200 && draw.size("D") + draw.size("Dv") > 32 && !draw.is_pinned("D")) {
       draw.set("D", draw.awkward(1, 16));
       draw.set("Dv", draw.size("D"));
@@ -91,7 +94,7 @@ void draw_sizes(Draw& draw) {
     } else if (ratio > 1 && (heads == 1 || draw.percent(50))) {
       set_heads(draw, heads, ratio - 1);
     } else {
-      set_heads(draw, heads - 1, ratio);
+      set_heads(draw, std::max<Index>(heads - 1, 1), ratio);
     }
   }
   draw.fit({"B"}, 2 * kBudget, cost);

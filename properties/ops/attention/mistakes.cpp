@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <cmath>
+#include <set>
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/op/values.h"
 #include "properties/ops/attention/op.h"
@@ -51,16 +53,44 @@ void add_window_mistakes(const Case& call, const AttentionProblem& problem,
   }
 }
 
+void add_first_batch_mistakes(const Case& call, std::vector<Mistake>& mistakes) {
+  Mistake mistake{"batch stride ignored", "every sequence gets the first one's bias and mask",
+                  call};
+  bool differs = false;
+  for (const char* name : {"bias", "mask"}) {
+    const TensorView own = call.tensor(name);
+    if (own.rank() < 4 || own.shape[0] < 2) continue;
+    mistake.instead.tensors[name] = call.tensors.at(name).viewed_as(own.slice(0, 0, 1));
+    differs = true;
+  }
+  mistake.instead.tensors.erase("d_bias");
+  if (differs) mistakes.push_back(mistake);
+}
+
+void add_dropped_channels(const Case& call, std::vector<Mistake>& mistakes) {
+  const TensorView q = call.tensor("q");
+  const Index width = q.shape[-1];
+  std::set<Index> seen{width};
+  for (const TailRule& rule : tail_rules()) {
+    const Index kept = rule.kept_of(width);
+    if (kept == 0 && rule.tile > 32) continue;  // that would stand for any kernel that ignores q
+    if (q.elements() > kLargestCopy / 16 || !seen.insert(kept).second) continue;
+    Mistake mistake{kDroppedTail, rule.describe("channels of q·k"), call};
+    const Tensor cut = mistake.instead.tensors["q"] = Tensor::zeros(q.dtype, q.shape);
+    copy_elements(q.slice(-1, 0, kept), cut.slice(-1, 0, kept));
+    mistakes.push_back(mistake);
+  }
+}
+
 }  // namespace
 
 std::vector<Mistake> attention_mistakes(const Case& call) {
   const AttentionArgs args = attention_args(call);
   const AttentionProblem problem = validate(args);
   const bool top_left = args.options.align == Align::top_left;
-  std::vector<Mistake> mistakes{with_option(
+  std::vector<Mistake> mistakes{declarable(
       call, "the other causal alignment",
-      top_left ? "the diagonal is aligned bottom-right, but align is top_left"
-               : "the diagonal is aligned top-left; if that is meant, declare align=top_left",
+      top_left ? "the diagonal is aligned bottom-right" : "the diagonal is aligned top-left",
       "align", top_left ? "bottom_right" : "top_left")};
   add_window_mistakes(call, problem, mistakes);
   const Index repeated_cache = problem.group() * (args.k.elements() + args.v.elements());
@@ -70,15 +100,25 @@ std::vector<Mistake> attention_mistakes(const Case& call) {
   }
   const auto declaring = [&](const char* name, const char* what, const std::string& convention) {
     if (call.has_convention(convention) || !call.holds("lse")) return;
-    mistakes.push_back(with_option(
-        call, name, fmt::format("{}; if that is meant, declare conventions={}", what, convention),
-        "conventions", call.options.word("conventions") + "+" + convention));
+    mistakes.push_back(declarable(call, name, what, "conventions",
+                                  call.options.word("conventions") + "+" + convention));
   };
   declaring("base-2 lse", "lse is a base-2 logarithm", "lse_base_2");
   declaring("lse of empty rows", "it is +inf, not -inf", "empty_lse_inf");
   declaring("lse of empty rows", "it is 0, not -inf", "empty_lse_zero");
   if (problem.scale != 1)
     mistakes.push_back(with_option(call, "no scale", "the scores are not scaled", "scale", 1.0));
+  if (problem.head_dim != problem.value_dim) {
+    mistakes.push_back(with_option(call, "scale from Dv", "the scale is 1/√Dv, not 1/√D", "scale",
+                                   1 / std::sqrt(static_cast<double>(problem.value_dim))));
+  }
+  if (args.options.dropout_p > 0 && args.options.seed >> 32 != 0) {
+    mistakes.push_back(with_option(call, "32-bit seed", "dropout uses the low half of the seed",
+                                   "seed", args.options.seed & 0xFFFFFFFF));
+  }
+  add_first_batch_mistakes(call, mistakes);
+  add_dropped_channels(call, mistakes);
+  for (Mistake& each : softmax_mistakes(call)) mistakes.push_back(std::move(each));
   return mistakes;
 }
 

@@ -1,12 +1,11 @@
 #include "properties/ops/attention/op.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numbers>
 
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/judge/effort.h"
 #include "properties/judge/relations.h"
+#include "properties/ops/attention/conventions.h"
 #include "properties/ops/common/binding.h"
 #include "reference/bounds/terms.h"
 #include "reference/ops/attention.h"
@@ -30,8 +29,8 @@ Schema schema() {
           input("cu_seqlens_q", "B+1").optional(),
           input("cu_seqlens_k", "B+1").optional(),
           input("q_scale", "B Hkv").scaling("q").optional("fp8"),
-          input("k_scale", "B Hkv").scaling("k").optional(),
-          input("v_scale", "B Hkv").scaling("v").optional(),
+          input("k_scale", "B Hkv").scaling("k").optional("fp8"),
+          input("v_scale", "B Hkv").scaling("v").optional("fp8"),
           upstream_gradient("d_out", "out"),
           output("keep_out", scores).as_extra(),
           output("out", "B Hq Sq Dv").read_by_backward(true),
@@ -95,24 +94,15 @@ double flops(const Case& call, bool backward) {
   return 2 * scores * problem.query_heads * channels;
 }
 
-void follow_lse_conventions(const Case& call, reference::Expected& lse) {
-  const bool base_2 = call.has_convention("lse_base_2");
-  const bool infinite = call.has_convention("empty_lse_inf");
-  const bool zero = call.has_convention("empty_lse_zero");
-  for (Index i = 0, count = lse.value.elements(); i < count; ++i) {
-    double& value = lse.value.as<double>()[i];
-    if (base_2) {
-      value *= std::numbers::log2e;
-      lse.drift.as<double>()[i] *= std::numbers::log2e;
-    }
-    if (std::isinf(value) && (infinite || zero)) value = zero ? 0 : -value;
-  }
-}
-
 reference::Expectations expect(const Case& call, const reference::Precision& precision) {
   reference::Expectations expectations =
       reference::attention(attention_args(call), precision, call.options.integer("sample_rows"));
-  follow_lse_conventions(call, expectations["lse"]);
+  const AttentionConventions conventions(call);
+  for (auto& [name, expected] : expectations) {
+    reference::Piece piece = reference::Piece::whole(name, expected);
+    conventions.apply(piece);
+    expected = piece.expected;
+  }
   return expectations;
 }
 
@@ -120,10 +110,10 @@ void pieces(const Case& call, const reference::Precision& precision, const Sampl
             const reference::PieceVisitor& visit) {
   const AttentionArgs args = attention_args(call);
   const AttentionProblem problem = validate(args);
+  const AttentionConventions conventions(call);
   reference::attention_pieces(problem, precision, attention_selection(call, problem, sampling),
                               [&](reference::Piece piece) {
-                                if (piece.output == "lse")
-                                  follow_lse_conventions(call, piece.expected);
+                                conventions.apply(piece);
                                 visit(std::move(piece));
                               });
 }
@@ -232,7 +222,8 @@ OpDefinition attention_definition() {
                           {"Hkv", ModelSize::kv_heads},
                           {"D", ModelSize::head},
                           {"Dv", ModelSize::value_head}},
-          .python = python_names()};
+          .python = python_names(),
+          .suit_conventions = suit_attention_conventions};
 }
 
 }  // namespace kernvet

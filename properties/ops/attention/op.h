@@ -15,6 +15,7 @@ void attention_inputs(const Descriptor& descriptor, Case& call);
 
 std::vector<Relation> attention_relations();
 std::vector<Mistake> attention_mistakes(const Case& call);
+std::vector<Mistake> softmax_mistakes(const Case& call);  // a part of those
 std::vector<Axis> attention_axes(const Case& call, std::string_view output);
 
 // It refers to the problem.

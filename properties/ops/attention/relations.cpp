@@ -104,6 +104,8 @@ Estimates rows_that_cannot_see_it(const Case& original, const std::vector<Estima
 std::vector<Case> last_query_alone(const Case& inputs) {
   require_plain(inputs, "decode");
   const View view(inputs);
+  // A draw does not know the kernel's conventions.
+  if (!inputs.options.is_set("align") && view.args.options.align == Align::top_left) return {};
   require(view.args.options.align == Align::bottom_right, "decode", "align=bottom_right");
   Case decode = forward_only(inputs);
   decode.tensors["q"] =

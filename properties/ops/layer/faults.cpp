@@ -166,8 +166,8 @@ void layer(const Case& call, const Variant& variant) {
 SmallKernel layer_small_kernel() {
   return {layer,
           {{"GQA", "layer.kv_head_by_modulo", "head mapping"},
-           {"Strides, state", "layer.head_padding_ignored"},
-           {"Dirty memory", "layer.bias_gradient_accumulates"},
+           {"Strides, state", "layer.head_padding_ignored", "strides mishandled"},
+           {"Dirty memory", "layer.bias_gradient_accumulates", "output read before it is written"},
            {"RoPE", "layer.other_pairing", "RoPE pairing"},
            {"RoPE", "layer.pos_offset_ignored", "pos_offset ignored"},
            {"RMSNorm", "layer.one_plus_gamma", "1 + gamma"}}};

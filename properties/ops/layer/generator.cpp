@@ -54,6 +54,9 @@ Footprint layer_footprint(const Descriptor& d) {
 Generator layer_generator() {
   const Names classes{"2:9", "16|32", "17:45:2"};
   const std::string llama = "num_heads=4 num_kv_heads=1 D=128 pairs=64 ";
+  std::vector<InputPin> with_biases;
+  for (const char* bias : {"bq", "bk", "bv", "bo", "b1", "b2"})
+    with_biases.push_back({bias, "biases", {"q+k+v+o+1+2"}});
   return {.draw = draw_layer,
           .footprint = layer_footprint,
           .halvable = {{"B"}, {"T"}},
@@ -70,9 +73,17 @@ Generator layer_generator() {
                      {"num_kv_heads", {"num_heads", "num_kv_heads"}},
                      {"D", {"pairs"}},
                      {"pairs", {"D", "pairs"}}},
-          .features = {{"GQA", [](const Descriptor& d) {
+          .features = {{"GQA",
+                        [](const Descriptor& d) {
                           return d.options.value("num_heads") != d.options.value("num_kv_heads");
-                        }}}};
+                        }}},
+          .agreements = {{"num_heads", "num_kv_heads",
+                          [](Index heads, Index kv_heads) { return heads % kv_heads == 0; },
+                          "num_heads must be a multiple of num_kv_heads"},
+                         {"D", "pairs", [](Index width, Index pairs) { return 2 * pairs <= width; },
+                          "pairs must be at most D/2"}},
+          .twins = {{"num_heads", "num_kv_heads"}},
+          .pins_with = with_biases};
 }
 
 }  // namespace kernvet

@@ -35,7 +35,7 @@ Schema schema() {
                                   input("w2", "E F"),
                                   bias("b2", "E"),
                                   input("rope_cos", "P R/2").optional("pairs"),
-                                  input("rope_sin", "P R/2").optional(),
+                                  input("rope_sin", "P R/2").optional("pairs"),
                                   upstream_gradient("d_out", "out")};
   const auto stage = [](const char* name, const std::string& width) {
     return output(name, "... T " + width).as_extra();

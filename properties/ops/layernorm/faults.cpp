@@ -81,7 +81,7 @@ void layernorm(const Case& call, const Variant& variant) {
 SmallKernel layernorm_small_kernel() {
   return {layernorm,
           {{"LayerNorm", "layernorm.variance_from_raw_squares"},
-           {"LayerNorm", "layernorm.unbiased_variance"},
+           {"LayerNorm", "layernorm.unbiased_variance", "unbiased variance"},
            {"LayerNorm", "layernorm.backward_holds_mean_constant"},
            {"LayerNorm", "layernorm.one_plus_gamma", "1 + gamma"},
            {"Accumulation", "layernorm.d_beta_summed_in_bf16", "16-bit accumulator"}}};

@@ -2,6 +2,7 @@
 
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/ops/common/common_inputs.h"
+#include "properties/ops/common/norm_mistakes.h"
 #include "properties/ops/common/product_terms.h"
 #include "reference/numerics/number_format.h"
 #include "reference/ops/layernorm.h"
@@ -40,12 +41,14 @@ void generate_inputs(const Descriptor& d, Case& call) {
 }
 
 std::vector<Mistake> mistakes(const Case& call) {
-  if (!call.holds("gamma")) return {};
+  std::vector<Mistake> all = norm_mistakes(call, true, 0);
+  if (!call.holds("gamma")) return all;
   Mistake shifted{"1 + gamma", "the weight is 1 + gamma", call};
   const Tensor gamma = shifted.instead.tensors["gamma"] =
       reference::converted(call.tensor("gamma"), DType::f64);
   for (Index i = 0; i < gamma.elements(); ++i) gamma.as<double>()[i] += 1;
-  return {shifted};
+  all.push_back(shifted);
+  return all;
 }
 
 std::vector<reference::Terms> terms(const Case& call, std::string_view output,

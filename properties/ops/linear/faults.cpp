@@ -69,12 +69,12 @@ void linear(const Case& call, const Variant& variant) {
 
 SmallKernel linear_small_kernel() {
   return {linear,
-          {{"Tail tiles", "linear.k_tail_skipped"},
-           {"Strides, state", "linear.last_stride_assumed_1"},
-           {"Strides, state", "linear.base_rounded_down_to_16_bytes"},
-           {"Strides, state", "linear.plan_cached_without_bias"},
-           {"32-bit offsets", "linear.out_offset_in_uint32", "", Fault::Needs::large},
-           {"Dirty memory", "linear.out_read_at_beta_0"},
+          {{"Tail tiles", "linear.k_tail_skipped", "dropped tail"},
+           {"Strides, state", "linear.last_stride_assumed_1", "strides mishandled"},
+           {"Strides, state", "linear.base_rounded_down_to_16_bytes", "strides mishandled"},
+           {"Strides, state", "linear.plan_cached_without_bias", "stale state"},
+           {"32-bit offsets", "linear.out_offset_in_uint32", "32-bit offset", Fault::Needs::large},
+           {"Dirty memory", "linear.out_read_at_beta_0", "output read before it is written"},
            {"Accumulation", "linear.summed_in_bf16", "16-bit accumulator"},
            {"Rounding", "linear.out_truncated", "truncation", Fault::Needs::sixteen_bits},
            {"Rounding", "linear.long_sums_in_f16", "", Fault::Needs::f32},

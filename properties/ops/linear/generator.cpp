@@ -38,6 +38,7 @@ Generator linear_generator() {
   generator.real = generator.real + ladder("B", 2, 16, "T=1:2 K=8|9:17 N=2:9");
   generator.plain = "B=null backward=true";
   generator.with_fp8 = "fp8=true";
+  generator.pins_with = {{"d_out_scale", "fp8", {"true"}}, {"d_out_scale", "backward", {"true"}}};
   generator.changes = {"bias=false|true", "backward=false|true"};
   return generator;
 }

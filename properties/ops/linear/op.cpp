@@ -87,7 +87,7 @@ OpDefinition linear_definition() {
                  input("weight", "N K").as_operand().fp8_by("weight_format"),
                  input("bias", "N").optional("bias"),
                  input("x_scale", "blocks").scaling("x").optional("fp8"),
-                 input("weight_scale", "blocks").scaling("weight").optional(),
+                 input("weight_scale", "blocks").scaling("weight").optional("fp8"),
                  upstream_gradient("d_out", "out").fp8_by("d_out_format"),
                  input("d_out_scale", "blocks").scaling("d_out").optional(), output("out", "... N"),
                  gradient("d_x", "x"), gradient("d_weight", "weight"), gradient("d_bias", "bias")},

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include <fmt/core.h>
+#include <algorithm>
 #include "properties/ops/common/binding.h"
 #include "properties/ops/common/fp8_inputs.h"
 #include "reference/numerics/number_format.h"
@@ -23,7 +25,11 @@ std::vector<OutputSlot> plan(const Case& call) {
 std::vector<reference::Sheet> sheets_of(const Case& call, reference::Precision precision) {
   const bool inverse = call.has_convention("inverse_scale");
   precision.fp8_by_reciprocal = precision.fp8_by_reciprocal || inverse;
-  std::vector<reference::Sheet> sheets = reference::quantize_sheets(quantize_args(call), precision);
+  auto zero_scale = static_cast<float>(call.convention_number("zero_scale").value_or(1));
+  if (inverse) zero_scale = 1 / zero_scale;  // the number is the one that the kernel returns
+  std::vector<reference::Sheet> sheets = reference::quantize_sheets(
+      quantize_args(call), precision,
+      {static_cast<float>(call.convention_number("amax_floor").value_or(0)), zero_scale});
   for (reference::Sheet& sheet : sheets) {
     if (!inverse || !sheet.outputs.contains("scale")) continue;
     sheet.expect = [plain = sheet.expect](const reference::Indices& rows,
@@ -39,6 +45,39 @@ std::vector<reference::Sheet> sheets_of(const Case& call, reference::Precision p
     };
   }
   return sheets;
+}
+
+std::string_view suit_conventions(Case& call) {
+  if (!call.has_convention("finite_input")) return {};
+  const TensorView x = call.tensor("x");
+  const std::vector<double> values = reference::read_all(x);
+  if (std::ranges::all_of(values, [](double value) { return std::isfinite(value); })) return {};
+  call.tensors["x"] =
+      tabulate(x.dtype, x.shape, [&](Index i) { return std::isfinite(values[i]) ? values[i] : 1; });
+  return "finite_input";
+}
+
+// From the first scale that is not the contract's, in as few digits as may give it back.
+std::vector<std::string> guess_conventions(const Case& call) {
+  if (!call.holds("scale")) return {};
+  const std::vector<double> got = reference::read_all(call.tensor("scale"));
+  const reference::Expected expected = run_reference(call, reference::values_only()).at("scale");
+  const auto wrong =
+      std::mismatch(got.begin(), got.end(), expected.value.as<double>(), [](double a, double b) {
+        return std::abs(a - b) <= 1e-5 * b;
+      }).first;
+  if (wrong == got.end() || !(*wrong >= 0 && std::isfinite(*wrong))) return {};
+  const double scale = call.has_convention("inverse_scale") ? 1 / *wrong : *wrong;
+  const double amax = scale * reference::largest_value(dtype_of(call.options, "format"));
+  std::vector<std::string> guesses;
+  for (const auto& [name, number] : {std::pair("amax_floor", amax), {"zero_scale", *wrong}}) {
+    for (const int digits : {1, 3, 9}) {
+      std::string word = fmt::format("{}:{:.{}g}", name, number, digits);
+      std::erase(word, '+');
+      if (std::isfinite(number)) guesses.push_back(word);
+    }
+  }
+  return guesses;
 }
 
 // Every code, the tie above it, and that tie's two neighbours in x's own type.
@@ -140,7 +179,9 @@ OpDefinition quantize_definition() {
           [](Case& call) { call.options.set("saturate", quantize_args(call).options.saturate); },
       .examples = quantize_examples(),
       .model_sizes = {{"C", ModelSize::hidden}},
-      .python = {.positional = 1, .guessed_first = true}};
+      .python = {.positional = 1, .guessed_first = true},
+      .suit_conventions = suit_conventions,
+      .guess_conventions = guess_conventions};
 }
 
 }  // namespace kernvet

@@ -72,16 +72,16 @@ void rmsnorm(const Case& call, const Variant& variant) {
 
 SmallKernel rmsnorm_small_kernel() {
   return {rmsnorm,
-          {{"Tail tiles", "rmsnorm.tail_left_out_of_mean"},
-           {"Strides, state", "rmsnorm.eps_cached_by_shape"},
-           {"32-bit offsets", "rmsnorm.x_offset_in_int32", "", Fault::Needs::large},
+          {{"Tail tiles", "rmsnorm.tail_left_out_of_mean", "dropped tail"},
+           {"Strides, state", "rmsnorm.eps_cached_by_shape", "stale state"},
+           {"32-bit offsets", "rmsnorm.x_offset_in_int32", "32-bit offset", Fault::Needs::large},
            {"Accumulation", "rmsnorm.d_gamma_summed_in_bf16", "16-bit accumulator"},
            {"Rounding", "rmsnorm.out_truncated", "truncation", Fault::Needs::sixteen_bits},
            {"RMSNorm", "rmsnorm.square_in_f16"},
-           {"RMSNorm", "rmsnorm.eps_outside_root"},
+           {"RMSNorm", "rmsnorm.eps_outside_root", "eps outside the root"},
            {"RMSNorm", "rmsnorm.one_plus_gamma", "1 + gamma"},
            {"Races", "rmsnorm.d_gamma_order_varies"},
-           {"Real sizes", "rmsnorm.width_4096_reads_one_warp_short"}}};
+           {"Real sizes", "rmsnorm.width_4096_reads_one_warp_short", "dropped tail"}}};
 }
 
 }  // namespace kernvet::faults

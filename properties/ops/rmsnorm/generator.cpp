@@ -19,20 +19,23 @@ void draw_rmsnorm(Draw& draw) {
 }  // namespace
 
 Generator rmsnorm_generator() {
-  return {.draw = draw_rmsnorm,
-          .footprint =
-              [](const Descriptor& d) {
-                return rows_footprint(d, {"B", "T", "E"}, 2);
-              },
-          .halvable = {{"B"}, {"T"}, {"E"}},
-          .axes = {{"T"}, {"E"}},
-          .real = row_ladders("T", "E") + ladder("B", 2, 16, "T=1:2 E=8|9:17") +
-                  at_and_beside("E", hidden_widths(), "T=257:400"),
-          .landmarks = {"T=2049 E=4096 backward=false", "B=2 T=512 E=4096"},
-          .largest = {"T=8192 E=16384", "T=131073 E=1024", "B=8 T=2048 E=7168"},
-          .plain = "B=null backward=true",
-          .changes = {"eps=0.1|1e-6", "gamma_offset=0|1", "f32_gamma=false|true"},
-          .yields = {{"backward", {"values"}}}};
+  return {
+      .draw = draw_rmsnorm,
+      .footprint =
+          [](const Descriptor& d) {
+            return rows_footprint(d, {"B", "T", "E"}, 2);
+          },
+      .halvable = {{"B"}, {"T"}, {"E"}},
+      .axes = {{"T"}, {"E"}},
+      .real = row_ladders("T", "E") + ladder("B", 2, 16, "T=1:2 E=8|9:17") +
+              at_and_beside("E", hidden_widths(), "T=257:400"),
+      .landmarks = {"T=2049 E=4096 backward=false", "B=2 T=512 E=4096"},
+      .largest = {"T=8192 E=16384", "T=131073 E=1024", "B=8 T=2048 E=7168"},
+      .plain = "B=null backward=true",
+      .changes = {"eps=0.1|1e-6", "gamma_offset=0|1", "f32_gamma=false|true"},
+      .yields = {{"backward", {"values"}}},
+      .is_fair =
+          [](const Descriptor& d) { return d.family() != "huge" || !d.fields.flag("backward"); }};
 }
 
 }  // namespace kernvet

@@ -3,6 +3,7 @@
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/ops/common/binding.h"
 #include "properties/ops/common/common_inputs.h"
+#include "properties/ops/common/norm_mistakes.h"
 #include "properties/ops/common/product_terms.h"
 #include "reference/ops/rmsnorm.h"
 
@@ -40,11 +41,11 @@ void generate_inputs(const Descriptor& d, Case& call) {
 
 std::vector<Mistake> mistakes(const Case& call) {
   const double offset = call.options.real("gamma_offset");
-  return {with_option(call, "1 + gamma",
-                      "1 is added to gamma; if that is meant, declare gamma_offset=1",
-                      "gamma_offset", offset + 1),
-          with_option(call, "1 + gamma", "the weight is gamma alone, without gamma_offset",
-                      "gamma_offset", 0.0)};
+  std::vector<Mistake> all = norm_mistakes(call, false, offset);
+  all.push_back(declarable(call, "1 + gamma", "1 is added to gamma", "gamma_offset", offset + 1));
+  all.push_back(with_option(call, "1 + gamma", "the weight is gamma alone, without gamma_offset",
+                            "gamma_offset", 0.0));
+  return all;
 }
 
 std::vector<reference::Terms> terms(const Case& call, std::string_view output,

@@ -66,10 +66,10 @@ void rope(const Case& call, const Variant& variant) {
 SmallKernel rope_small_kernel() {
   return {rope,
           {{"Dirty memory", "rope.rotates_its_input_too"},
-           {"RoPE", "rope.position_in_bf16"},
+           {"RoPE", "rope.position_in_bf16", "16-bit positions"},
            {"RoPE", "rope.other_pairing", "RoPE pairing"},
-           {"RoPE", "rope.one_table_for_the_batch"},
-           {"RoPE", "rope.frequencies_over_whole_head"},
+           {"RoPE", "rope.one_table_for_the_batch", "one table for the batch"},
+           {"RoPE", "rope.frequencies_over_whole_head", "frequencies over the whole head"},
            {"RoPE", "rope.backward_rotates_forward"}}};
 }
 

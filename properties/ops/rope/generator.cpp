@@ -67,7 +67,13 @@ Generator rope_generator() {
           .plain = "B=1 backward=true",
           .changes = {"theta=100|10000", "interleaved=false|true", "pos_offset=0|7",
                       "positions=0|50", "tables=none"},
-          .yields = {{"D", {"rotary_dim"}}}};
+          .yields = {{"D", {"rotary_dim"}}},
+          .agreements = {{"D", "rotary_dim",
+                          [](Index width, Index rotated) {
+                            return rotated == kUnset ? width % 2 == 0
+                                                     : rotated % 2 == 0 && rotated <= width;
+                          },
+                          "rotary_dim, which is D by default, must be even and at most D"}}};
 }
 
 }  // namespace kernvet

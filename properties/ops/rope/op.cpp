@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+#include <cmath>
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/ops/common/binding.h"
 #include "properties/ops/common/common_inputs.h"
+#include "reference/numerics/number_format.h"
 #include "reference/ops/rope.h"
 
 namespace kernvet {
@@ -46,16 +49,45 @@ void generate_inputs(const Descriptor& d, Case& call) {
 std::vector<Mistake> mistakes(const Case& call) {
   const bool interleaved = call.options.flag("interleaved");
   const Index offset = call.options.integer("pos_offset");
-  return {with_option(
-              call, "RoPE pairing",
-              interleaved
-                  ? "channel i is paired with i + R/2, but interleaved is set"
-                  : "neighbouring channels are paired; if that is meant, declare interleaved=true",
-              "interleaved", !interleaved),
-          with_option(call, "positions off by one", "every position is one too high", "pos_offset",
-                      offset + 1),
-          with_option(call, "positions off by one", "every position is one too low", "pos_offset",
-                      offset - 1)};
+  std::vector<Mistake> all{declarable(call, "RoPE pairing",
+                                      interleaved ? "channel i is paired with i + R/2"
+                                                  : "neighbouring channels are paired",
+                                      "interleaved", !interleaved),
+                           with_option(call, "positions off by one",
+                                       "every position is one too high", "pos_offset", offset + 1),
+                           with_option(call, "positions off by one",
+                                       "every position is one too low", "pos_offset", offset - 1)};
+  const RopeArgs args = rope_args(call);
+  const RopeProblem problem = validate(args);
+  const auto with_positions = [&](const char* name, const std::string& explanation,
+                                  const std::function<double(Index b, Index t)>& position) {
+    const Shape shape = args.options.layout == Layout::thd ? Shape{problem.tokens}
+                                                           : Shape{problem.batch, problem.tokens};
+    all.push_back(with_option(call, name, explanation, "pos_offset", Index{0}));
+    all.back().instead.tensors["positions"] = tabulate(DType::i64, shape, [&](Index i) {
+      return position(i / problem.tokens, i % problem.tokens);
+    });
+  };
+  if (args.positions && problem.batch > 1) {
+    with_positions("one table for the batch", "every sequence gets the first one's positions",
+                   [&](Index, Index t) { return static_cast<double>(problem.position(0, t)); });
+  }
+  if (args.cos) return all;
+  for (const DType type : {DType::bf16, DType::f16}) {
+    with_positions("16-bit positions", fmt::format("positions are rounded to {}", name_of(type)),
+                   [&](Index b, Index t) {
+                     const auto position = static_cast<double>(problem.position(b, t));
+                     return reference::round_to(type,
+                                                std::min(position, reference::largest_value(type)));
+                   });
+  }
+  if (2 * problem.pairs < problem.head_dim) {
+    const double share = 2.0 * problem.pairs / problem.head_dim;
+    all.push_back(with_option(call, "frequencies over the whole head",
+                              "theta's exponent is divided by D, not by rotary_dim", "theta",
+                              std::pow(args.options.theta, share)));
+  }
+  return all;
 }
 
 std::vector<Axis> axes(const Case& call, std::string_view /*output*/) {
@@ -90,7 +122,7 @@ OpDefinition rope_definition() {
       .name = "rope",
       // In the default layout. The tables have a row for each position, and a column for each pair.
       .schema = {input("x", "B H S D").as_operand().read_by_backward(false),
-                 input("cos", "P R/2").optional("tables"), input("sin", "P R/2").optional(),
+                 input("cos", "P R/2").optional("tables"), input("sin", "P R/2").optional("tables"),
                  input("positions", "B S").optional("positions"), upstream_gradient("d_out", "out"),
                  output("out", "B H S D"), gradient("d_x", "x")},
       .options = {layout_option(), signed_option("pos_offset"), OptionSpec::flag("interleaved"),

@@ -21,7 +21,7 @@ void scaled_matmul(const Case& call, const Variant& variant) {
 SmallKernel scaled_matmul_small_kernel() {
   return {scaled_matmul,
           {{"Accumulation", "scaled_matmul.summed_in_bf16", "16-bit accumulator"},
-           {"FP8 casts", "scaled_matmul.fnuz_read_as_fn"},
+           {"FP8 casts", "scaled_matmul.fnuz_read_as_fn", "FNUZ read as OCP"},
            {"FP8 scales", "scaled_matmul.inverse_scales", "inverse scale"},
            {"FP8 scales", "scaled_matmul.partial_block_scale_skipped"}}};
 }

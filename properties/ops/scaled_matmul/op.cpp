@@ -1,5 +1,6 @@
 #include "properties/ops/scaled_matmul/op.h"
 
+#include "properties/diagnosis/diagnosis.h"
 #include "properties/ops/common/binding.h"
 #include "properties/ops/common/fp8_inputs.h"
 #include "properties/ops/common/product_terms.h"
@@ -32,6 +33,23 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view /*output*
     const double scales = read_real(problem.a.scale, {positions[n][0] / problem.a.block.rows, 0}) *
                           read_real(problem.b.scale, {positions[n][1] / problem.b.block.rows, 0});
     all[n].factors = {{1}, {1 / args.options.alpha}, {1 / (args.options.alpha * scales)}};
+  }
+  return all;
+}
+
+std::vector<Mistake> mistakes(const Case& call) {
+  std::vector<Mistake> all;
+  for (const Names& names : {Names{"a"}, Names{"b"}, Names{"a", "b"}}) {
+    Mistake mistake{"FNUZ read as OCP", "e4m3fnuz codes are decoded as e4m3, whose bias is 1 less",
+                    call};
+    bool applies = true;
+    for (const std::string_view name : names) {
+      applies = applies && call.tensor(name).dtype == DType::e4m3fnuz;
+      Tensor& codes = mistake.instead.tensors[std::string(name)];
+      codes = codes.viewed_as(codes.retyped(DType::e4m3));
+      mistake.instead.options.reset(std::string(name) + "_format");
+    }
+    if (applies) all.push_back(mistake);
   }
   return all;
 }
@@ -70,6 +88,7 @@ OpDefinition scaled_matmul_definition() {
           },
       .plan = plan,
       .generate = generate_inputs,
+      .mistakes = mistakes,
       .terms = terms,
       .flops = [](const Case& call,
                   bool) { return 2.0 * call.tensor("a").elements() * call.tensor("b").shape[0]; },

@@ -57,7 +57,7 @@ SmallKernel swiglu_small_kernel() {
            {"Approximations", "swiglu.linear_exp"},
            {"Approximations", "swiglu.sigmoid_clamped_at_18"},
            {"Approximations", "swiglu.exp_overflows"},
-           {"Real sizes", "swiglu.columns_past_8192_unwritten"}}};
+           {"Real sizes", "swiglu.columns_past_8192_unwritten", "never written"}}};
 }
 
 }  // namespace kernvet::faults

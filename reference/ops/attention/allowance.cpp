@@ -242,6 +242,12 @@ BackwardErrors backward_errors(const AttentionBlock& x, const AttentionForward& 
   const Sums d_weights = sums_of_product(x.d_out, transposed(x.v), accumulator);
   const Matrix d_p_summing = x.dropout * d_weights.error.bound();
   Matrix d_p_error = d_p_summing + kScaling * (u + u_step) * g.d_p.abs();
+  if (precision.rounds_d_p) {
+    // Dropout's factor may come after the rounding, and is then rounded in its turn.
+    const double roundings = (x.dropout != 1).any() ? 2 : 1;
+    d_p_error += roundings * precision.intermediate_roundoff() * g.d_p.abs() +
+                 g.d_p.abs().min(x.dropout * underflow_step);
+  }
   if (precision.tf32) {
     d_p_error +=
         x.dropout *

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "reference/numerics/philox.h"
+#include "reference/ops/attention.h"
 
 namespace kernvet::reference {
 namespace {
@@ -31,6 +32,21 @@ Place with_keys(Place place) {
   place.first_key = first;
   place.keys = end - first;
   return place;
+}
+
+bool is_empty_row(const AttentionProblem& problem, Index b, Index h, Index i) {
+  const AttentionArgs& args = problem.args;
+  const Sequence sequence = problem.sequence(b);
+  const Place place{problem, b, h, sequence, {}, 0, sequence.used_keys};
+  const Index diagonal = place.diagonal(i), left = args.options.window_left;
+  const TensorView mask = place.of_scores(args.mask), bias = place.of_scores(args.bias);
+  for (Index j = left < 0 || left > diagonal ? 0 : diagonal - left;
+       j < place.keys && in_window(args.options, diagonal, j); ++j) {
+    if ((!mask || read_element(mask.dtype, mask.address({i, j})) != 0) &&
+        (!bias || read_element(bias.dtype, bias.address({i, j})) != -kInfinity))
+      return false;
+  }
+  return true;
 }
 
 Index rows_of_block(Index keys) {

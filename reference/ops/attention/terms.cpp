@@ -70,6 +70,28 @@ void add_key_terms(const AttentionProblem& problem, bool of_d_k,
 
 }  // namespace
 
+AttentionRow attention_row(const AttentionProblem& problem, std::string_view output,
+                           const Shape& position) {
+  Shape in_out = position;
+  if (output == "lse") {
+    if (problem.args.options.layout != Layout::bhsd) std::swap(in_out[-2], in_out[-1]);
+    in_out.push_back(0);
+  }
+  const Element at = locate(problem, in_out, false);
+  const Sequence sequence = problem.sequence(at.b);
+  const AttentionBlock x =
+      load_block({problem, at.b, at.head, sequence, {at.row}, 0, sequence.used_keys});
+  const auto flat = [](const Matrix& values) {
+    return std::vector(values.data(), values.data() + values.size());
+  };
+  return {flat(x.scale * product_nt(x.q, x.k)),
+          flat(x.bias - x.alibi),
+          flat(x.visible),
+          flat(x.dropout),
+          flat(x.v),
+          x.sink};
+}
+
 std::vector<Terms> attention_terms(const AttentionArgs& args, std::string_view output,
                                    const std::vector<Shape>& positions) {
   if (output != "out" && output != "d_k" && output != "d_v") return {};

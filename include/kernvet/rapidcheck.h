@@ -1,0 +1,34 @@
+// kernvet's generators, for RapidCheck properties of your own. Link kernvet::search.
+//
+//   RC_GTEST_PROP(MyRmsNorm, IsRight, ()) {
+//     const auto descriptor = *kernvet::gen::descriptors("rmsnorm", "dtype=f32 E=8:4096:8");
+//     kernvet::Case call = kernvet::generate(descriptor);
+//     ...  // add your kernel's outputs to call.tensors
+//     RC_ASSERT(kernvet::judge(call).ok());
+//   }
+#pragma once
+
+#include <rapidcheck.h>
+
+#include <ostream>
+#include <string_view>
+
+#include "properties/judge/judge.h"
+#include "properties/op/descriptor.h"
+
+namespace kernvet {
+
+// RapidCheck prints a counterexample as the line that `kernvet check --case` replays.
+inline void showValue(const Descriptor& descriptor, std::ostream& stream) {
+  stream << to_string(descriptor);
+}
+
+namespace gen {
+
+// The dense cases of `kernvet check OP --small`. `limits` are words as for `--option`, such as
+// "Sq=64:1024:64 Sk=Sq causal=true", and hold while a case shrinks. Throws InvalidInput if they
+// are unknown or contradict each other.
+rc::Gen<Descriptor> descriptors(std::string_view op, std::string_view limits = "");
+
+}  // namespace gen
+}  // namespace kernvet

@@ -1,0 +1,62 @@
+// What the user and the kernel narrow the search to. Drawing and shrinking both stay inside it.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "properties/op/pins.h"
+
+namespace kernvet {
+
+struct Limits {
+  std::vector<DType> dtypes;  // none: all. An FP8 type selects cases with operands of that type.
+  std::map<std::string, Pin, std::less<>> pinned;  // by field or option
+
+  bool dense = false;
+  bool large = false;           // offsets past 2^32, very long sequences, and the largest models
+  bool small = false;           // no real sizes
+  bool random_only = false;     // no case is aimed at a size; see schedule.h
+  bool brief = false;           // few random cases, and each aimed one in one type
+  bool costly_dropout = false;  // reading back its mask takes many calls
+  std::vector<std::string> exclusive;   // inputs and options of which a case has at most one
+  std::vector<std::string> required;    // fields that never have their default
+  std::vector<std::string> from_model;  // pins that say nothing of what the kernel can take
+  std::vector<std::string> unjudged;    // outputs that are already known to be wrong
+
+  // An unpinned setting is tied to the one that it follows, if that is pinned. Empty: anything.
+  Pin pin_of(const OptionSpec& spec) const;
+  // The setting at the end of a chain of ties; `name` itself if it may have other values.
+  std::string_view leader_of(const Op& op, std::string_view name) const;
+  bool is_required(std::string_view field) const;
+  bool allows(DType dtype) const;
+  std::vector<DType> fp8_types() const;
+  std::vector<DType> working_types() const;  // the others
+};
+
+// Whether the limits allow the case, and its sizes agree with each other.
+bool is_within(const Descriptor& descriptor, const Limits& limits);
+
+// Sets one value, and that of each integer that would otherwise break a tie.
+void set_with_ties(Descriptor& descriptor, const Limits& limits, std::string_view name,
+                   const OptionValue& value);
+
+// The allowed integer that is nearest to `value`, ties apart; none if the pin has no number.
+std::optional<Index> nearest_in(const Pin& pin, Index value);
+
+// Changes sizes that disagree, such as heads that KV heads do not divide, to allowed ones that
+// agree. Throws InvalidInput, naming the limits, if there are none.
+void reconcile(Descriptor& descriptor, const Limits& limits);
+
+// Gives each pinned setting an allowed value, and then reconciles.
+void conform(Descriptor& descriptor, const Limits& limits);
+
+// Narrows one setting further. Returns false, and changes nothing, if no value would be left.
+bool restrict(Limits& limits, const Op& op, std::string_view name, const Pin& pin);
+
+// Throws InvalidInput, naming the limits that contradict each other, if no case can be drawn.
+void refuse_contradictions(const Op& op, const Limits& limits);
+
+// Whether any of the op's types is inside the limits.
+bool can_draw(const Op& op, const Limits& limits);
+
+}  // namespace kernvet

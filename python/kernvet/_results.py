@@ -1,0 +1,86 @@
+"""From what a kernel returns to the case's output tensors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernvet._arrays import is_torch
+
+
+def by_name(
+    returned: Any, known: Sequence[str], declared: Sequence[str | None], buffers: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`declared` is the setting `outputs`, and `buffers` are those that the kernel was given."""
+    is_tuple = isinstance(returned, tuple | list)
+    items = list(returned) if is_tuple else [returned]
+    if isinstance(returned, Mapping):
+        named = dict(returned)
+    elif buffers and all(
+        not hasattr(item, "shape") or any(item is each for each in buffers.values())
+        for item in items
+    ):
+        named = {}
+    elif declared:
+        if len(items) > len(declared):
+            raise TypeError(
+                f"it returned {len(items)} values, but outputs names {len(declared)}; "
+                "put None there for a value that is not to be judged"
+            )
+        named = {name: item for name, item in zip(declared, items, strict=False) if name}
+    elif is_tuple or returned is None:
+        example = list(dict.fromkeys(["out", *known]))[: len(items)]
+        remedy = (
+            f"name its values in order, as in outputs={example}"
+            if is_tuple
+            else "for a kernel that works in place, pass overwrites=[...]"
+        )
+        raise TypeError(
+            f"it returned {type(returned).__name__}; return `out`, or a dict of outputs by name, "
+            f"or {remedy}"
+        )
+    else:
+        named = {"out": returned}
+    if unknown := [name for name in named if name not in known]:
+        raise TypeError(f"it returned {unknown}, but the outputs are: {', '.join(known)}")
+    return {**buffers, **{name: value for name, value in named.items() if value is not None}}
+
+
+def gradients(results: Mapping[str, Any], d_out: Any, leaves: Mapping[str, Any]) -> dict[str, Any]:
+    """`leaves` holds each differentiable input under its gradient's name."""
+    import torch
+
+    out = results.get("out")
+    if out is None or not getattr(out, "requires_grad", False):
+        if d_out.numel() == 0:
+            return {}
+        raise TypeError("`out` has no gradient; for a forward-only kernel, pass backward=False")
+    found = torch.autograd.grad(out, list(leaves.values()), d_out, materialize_grads=True)
+    return dict(zip(leaves, found, strict=True))
+
+
+def type_note(name: str, result: Any, target: Any) -> str | None:
+    got, wanted = (str(each.dtype).removeprefix("torch.") for each in (result, target))
+    if got == wanted or (name == "codes" and got == "uint8"):
+        return None
+    return f"{name} came back as {got} where the op gives {wanted}; it was converted, then judged"
+
+
+def store(name: str, result: Any, target: Any) -> None:
+    if result is target:
+        return
+    if not hasattr(result, "shape"):
+        raise TypeError(f"{name} is of type {type(result).__name__}, expected a tensor")
+    # One scale may come in any shape.
+    if tuple(result.shape) != tuple(target.shape) and not (
+        name == "scale" and np.prod(result.shape) == np.prod(target.shape) == 1
+    ):
+        raise TypeError(f"{name} has shape {list(result.shape)}, expected {list(target.shape)}")
+    if name == "codes" and "uint8" in str(result.dtype):
+        result = result.view(target.dtype)
+    if is_torch(target):
+        import torch
+
+        target.copy_(torch.as_tensor(result).detach().reshape(target.shape))
+    else:
+        target[...] = np.reshape(result, target.shape)

@@ -1,0 +1,90 @@
+"""What a Python kernel declares about itself. docs/your-kernel.md explains each setting."""
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from kernvet._arrays import to_json
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Sizes = int | str | range | Iterable[int | str | range]
+
+# These belong to a run, not to the kernel, so `check` takes them and `declare` does not.
+_OF_A_RUN = "cases seed budget case small large keep_going save_dir timeout shrink_budget"
+
+
+def _words(name: str, sizes: Sizes) -> list[str]:
+    """As the command line's --option spells them."""
+    if isinstance(sizes, range):
+        if not sizes:
+            raise ValueError(f"{name} is {sizes}, which holds no size")
+        first, last = sorted((sizes[0], sizes[-1]))
+        return [f"{first}:{last}:{abs(sizes.step)}" if first < last else str(first)]
+    if isinstance(sizes, str) or not isinstance(sizes, Iterable) or getattr(sizes, "ndim", 1) == 0:
+        return [sizes if isinstance(sizes, str) else to_json(sizes)]
+    return [word for each in sizes for word in _words(name, each)]
+
+
+@dataclass(frozen=True)
+class Settings:
+    dtypes: Sequence[object] = ()
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    sizes: Mapping[str, Sizes] = field(default_factory=dict)
+    head_dims: Sizes = ()
+    backward: bool = True
+    strides: bool = True
+    arrays: str = "torch"
+    device: str = "cpu"
+    precision: str = ""
+    conventions: str | Sequence[str] = ""
+    deterministic: bool = False
+    philox_dropout: bool = False
+    requires: Sequence[str] = ()
+    outputs: Sequence[str | None] = ()  # None: a place in the tuple that is not judged
+    overwrites: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Settings":
+        known = [each.name for each in fields(cls)]
+        for name in given.keys() - known:
+            if name in _OF_A_RUN.split():
+                raise TypeError(f"{name} is a setting of kernvet.check, not of a kernel")
+            near = difflib.get_close_matches(name, [*known, *_OF_A_RUN.split()], 1)
+            hint = (
+                f"did you mean {near[0]!r}?" if near else f"to pin it, pass fixed={{{name!r}: ...}}"
+            )
+            raise TypeError(
+                f"unknown setting {name!r}; {hint} The settings are: {', '.join(known)}"
+            )
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        for name in ("dtypes", "requires", "outputs", "overwrites"):
+            value = getattr(self, name)
+            if isinstance(value, str | type) or not isinstance(value, Iterable):
+                raise TypeError(f"{name} is {value!r}, expected a list, such as [{value!r}]")
+        for name in ("fixed", "sizes"):
+            if not isinstance(getattr(self, name), Mapping):
+                raise TypeError(f"{name} is {getattr(self, name)!r}, expected a dict by name")
+        if self.arrays not in ("torch", "numpy"):
+            raise ValueError(f"arrays is {self.arrays!r}, expected 'torch' or 'numpy'")
+        named = [name for name in self.outputs if name]
+        if len(set(named)) < len(named):
+            raise ValueError(f"outputs is {list(self.outputs)}, which names one of them twice")
+
+    def pins(self) -> dict[str, list[str]]:
+        sizes = {"D": self.head_dims, **self.sizes}
+        pins = {name: words for name, each in sizes.items() if (words := _words(name, each))}
+        return pins | {name: [to_json(value)] for name, value in self.fixed.items()}
+
+
+def declare(**settings: Any) -> Callable[[Function], Function]:
+    """Attaches the settings of `check` to a function, for `--backend FILE.py:FUNC` too."""
+    Settings.of(settings)  # refuses wrong ones here
+
+    def attach(function: Function) -> Function:
+        function.kernvet_settings = settings  # type: ignore[attr-defined]
+        return function
+
+    return attach
