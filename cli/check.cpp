@@ -145,7 +145,8 @@ Exit replay_command(const CheckArguments& arguments, const std::vector<const Op*
   std::vector<const Op*> ops;
   for (Descriptor& descriptor : replay) {
     if (!named.empty() && std::ranges::count(named, descriptor.op) == 0) {
-      reject("--case is a case of {}, which is not among the ops named", descriptor.op->name);
+      reject("{} is a case of {}, which is not among the ops named", setting("--case"),
+             descriptor.op->name);
     }
     for (const std::string& assignment : arguments.options) {
       const auto [name, value] = split_assignment(assignment);

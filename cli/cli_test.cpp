@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "bench/report/results.h"
 #include "cli/test_support.h"
 #include "fixtures/io/safetensors.h"
 #include "properties/registry/case_file.h"
@@ -145,6 +146,14 @@ TEST_F(Cli, BackendsSaysWhatCannotRun) {
   EXPECT_EQ(kernvet("backends"), 0);
   EXPECT_THAT(output, ::testing::ContainsRegex("cpu +available"));
   EXPECT_THAT(output, ::testing::ContainsRegex("cuda +unavailable"));
+}
+
+TEST(Report, FlagsARatioThatIsWithinTheNoise) {
+  const report::SpeedRow noisy{.seconds = {0.8, 0.9, 1.0, 1.1, 1.2}};
+  const report::SpeedRow steady{.seconds = {0.99, 0.99, 1.0, 1.01, 1.01}};
+  const report::SpeedRow slower{.seconds = {1.09, 1.09, 1.1, 1.11, 1.11}};
+  EXPECT_TRUE(slower.is_within_noise_of(noisy));
+  EXPECT_FALSE(slower.is_within_noise_of(steady));
 }
 
 }  // namespace

@@ -27,11 +27,13 @@ def math_attention(
     return _attend(SDPBackend.MATH, q, k, v, is_causal=causal, scale=scale, dropout_p=dropout_p)
 
 
-@kernvet.declare(fixed=TOP_LEFT, head_dims=[8, 40, 64, 128])
+@kernvet.declare(
+    fixed=TOP_LEFT,
+    head_dims=[8, 40, 64, 128],
+    sizes={name: range(1, 1 << 20) for name in ("B", "Sq", "Sk")},
+)
 def flash_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
-    """On the CPU it has no dropout, and needs D = Dv."""
-    if q.numel() == 0 or k.numel() == 0:
-        raise kernvet.Unsupported("empty tensors")
+    """On the CPU it has no dropout, needs D = Dv, and takes no empty tensor."""
     q, k, v = (x if x.stride(-1) == 1 else x.contiguous() for x in (q, k, v))
     return _attend(SDPBackend.FLASH_ATTENTION, q, k, v, is_causal=causal)
 

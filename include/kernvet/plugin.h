@@ -40,7 +40,9 @@ typedef struct kernvet_kernel {
   const char* accepts;
   const char* outputs; /* all of these that a case has must be written */
   const char* dtypes;  /* empty: f32, f16 and bf16 */
-  const char* fixed;   /* such as "align=top_left D=64 D=128"; a repeated key is a choice */
+  /* Such as "align=top_left D=64 D=128 Sq=64:4096:64 Sk=Sq". A repeated key is a choice,
+   * FIRST:LAST:STEP is a range, and a size's name is a tie. */
+  const char* fixed;
   int (*run)(const kernvet_call* call);
 } kernvet_kernel;
 

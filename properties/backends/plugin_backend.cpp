@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <nlohmann/json.hpp>
 
 #include "include/kernvet/plugin.h"
 #include "properties/backends/device_copy.h"
@@ -115,14 +114,16 @@ Backend plugin_backend(const std::string& path) {
   const bool on_device = (plugin->flags & KERNVET_CUDA_POINTERS) != 0;
   if (on_device) DeviceCopy::require_device();
 
-  nlohmann::json declared{{"deterministic", (plugin->flags & KERNVET_DETERMINISTIC) != 0}};
-  if (plugin->precision != nullptr) declared["precision"] = plugin->precision;
-  if (plugin->conventions != nullptr) declared["conventions"] = plugin->conventions;
+  const OptionSpecs of_kernels = with_kernel_options({});
+  Options declared(of_kernels);
+  declared.set("deterministic", (plugin->flags & KERNVET_DETERMINISTIC) != 0);
+  if (plugin->precision != nullptr) declared.set("precision", text_of(plugin->precision));
+  if (plugin->conventions != nullptr) declared.set("conventions", text_of(plugin->conventions));
   Backend backend{
       {.name = path,
        .summary = fmt::format("plug-in {}, {} pointers", in_quotes(text_of(plugin->name)),
                               on_device ? "CUDA" : "host"),
-       .declared_options = declared.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace),
+       .declared_options = declared.to_json(),
        .own_dropout = (plugin->flags & KERNVET_PHILOX_DROPOUT) == 0,
        .untimed = on_device ? "each call copies to and from the GPU" : ""}};
   for (int i = 0; i < plugin->kernel_count; ++i) {

@@ -55,7 +55,7 @@ Diagnosis diagnose(const Case& call, const Sampling& sampling) {
                       .appearance = examination.appearance()};
   bool has_specific_cause = false;  // those come before the omissions
   for (const Hypothesis& each : examination.hypotheses()) {
-    if (each.fit == Fit::undecided) {
+    if (each.fit == Fit::undecided || each.is_slight) {
       diagnosis.undecided.push_back(each.cause.name);
     } else if (!each.is_omission || !has_specific_cause) {
       diagnosis.causes.push_back(each.cause);

@@ -140,12 +140,15 @@ Fit Examination::fit_of(const Case& instead) const {
   return telling ? Fit::yes : Fit::undecided;
 }
 
-Fit Examination::fit_of(const Predictor& predict) const {
+Fit Examination::fit_of(const Predictor& predict, bool& is_slight) const {
+  constexpr int kEnoughElements = 3;
+  constexpr double kNoCoincidence = 1000;  // an error this many times what is left of it
+  int in_favour = 0;
   Fit fit = Fit::undecided;
   bool speaks_of_it = false;
   for (const OutputVerdict& output : verdict_.outputs) {
     const auto seen = seen_.find(output.name);
-    if (seen == seen_.end() || output.exact) continue;
+    if (seen == seen_.end()) continue;
     double largest_error = 0;
     for (const Specimen& each : seen->second.specimens) {
       if (std::isfinite(each.got - each.exact))
@@ -158,8 +161,13 @@ Fit Examination::fit_of(const Predictor& predict) const {
       if (&output != failure()) continue;
       speaks_of_it = speaks_of_it || prediction.kind != Prediction::Kind::unknown;
       fit = std::max(fit, testimony);
+      if (testimony != Fit::yes) continue;
+      const bool is_exact =
+          kNoCoincidence * std::abs(each.got - prediction.value) <= std::abs(each.got - each.exact);
+      in_favour += is_exact && prediction.kind == Prediction::Kind::value ? kEnoughElements : 1;
     }
   }
+  is_slight = in_favour < kEnoughElements;
   return speaks_of_it ? fit : Fit::no;
 }
 
@@ -181,10 +189,15 @@ std::vector<Hypothesis> Examination::hypotheses(const Names& only) const {
         return each.cause.name == mistake.name;
       });
       if (own != all.end() && own->fit == Fit::yes) continue;
-      const Fit fit = mistake.predict ? fit_of(mistake.predict) : fit_of(mistake.instead);
+      bool is_slight = false;
+      const Fit fit =
+          mistake.predict ? fit_of(mistake.predict, is_slight) : fit_of(mistake.instead);
       if (fit == Fit::no) continue;
       if (own == all.end()) own = all.emplace(all.end());
-      *own = {{mistake.name, mistake.explanation, false, mistake.declaration}, fit, are_omissions};
+      *own = {{mistake.name, mistake.explanation, false, mistake.declaration},
+              fit,
+              are_omissions,
+              is_slight};
     }
   };
   weigh(inverted_scales(tried), false);

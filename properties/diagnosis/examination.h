@@ -12,7 +12,8 @@ enum class Fit : std::uint8_t { no, undecided, yes };
 struct Hypothesis {
   Cause cause;
   Fit fit;
-  bool is_omission;  // "NAME ignored" gives way to a more specific mistake that fits as well
+  bool is_omission;        // "NAME ignored" gives way to a more specific mistake that fits as well
+  bool is_slight = false;  // it fits so few elements that, without other cases, that may be chance
 };
 
 // One element of an output, beside the reference's.
@@ -53,7 +54,8 @@ class Examination {
   // Of a changed case; none if it is invalid, or if the wrong output is still wrong.
   std::optional<Verdict> verdict_if_mended(const Case& changed) const;
   Fit fit_of(const Case& instead) const;
-  Fit fit_of(const Predictor& predict) const;
+  // `is_slight` is as in Hypothesis.
+  Fit fit_of(const Predictor& predict, bool& is_slight) const;
 
   const Case& call_;
   Sampling tried_on_;  // in a large case, a sample that holds the worst element

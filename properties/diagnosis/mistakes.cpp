@@ -73,7 +73,14 @@ std::vector<Mistake> inverted_scales(const Case& call) {
                       "conventions", join(conventions, "+")));
       if (!declared) mistakes[0].declaration = "conventions=" + join(conventions, "+");
     }
-    if (!contains(call.op->inputs, name)) continue;
+    if (!contains(call.op->inputs, name)) {
+      const auto invert = [own = name](std::string_view output, const Shape&, double exact) {
+        return output == own ? Prediction{Prediction::Kind::value, 1 / exact} : Prediction();
+      };
+      mistakes.push_back(
+          predicted("inverse scale", fmt::format("{0} is returned as 1/{0}", name), invert));
+      continue;
+    }
     mistakes.push_back({"inverse scale", fmt::format("{0} is taken as 1/{0}", name), call});
     mistakes.back().instead.tensors[name] = reciprocal_of(tensor);
   }

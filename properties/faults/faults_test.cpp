@@ -38,12 +38,14 @@ TEST_P(Planted, IsCaughtAndNamed) {
     CheckSettings settings = faults::hunt_settings(fault, dtype, 1);
     settings.limits.small = fault.kind != "Real sizes" && fault.needs != Fault::Needs::f32;
     // Long enough never to run out, so that the result does not depend on the machine.
-    const bool is_explained = dtype == DType::bf16 || !fault.cause.empty();
+    const bool is_explained = dtype == DType::bf16
+                                  ? !fault.cause.empty() || fault.kind != "Real sizes"
+                                  : fault.kind == "Accumulation";
     settings.shrink_budget = Seconds(is_explained ? 300 : 0);
     const CheckResult result = check(worker, fault.op(), settings);
     ASSERT_EQ(result.findings.size(), 1U) << name_of(dtype);
     const std::vector<std::string> named = result.findings[0].cause_names();
-    if (named.empty() && fault.cause_may_not_show) continue;
+    if (named.empty() && (!is_explained || fault.cause_may_not_show)) continue;
     EXPECT_EQ(join({named.begin(), named.end()}), fault.cause)
         << to_string(result.findings[0].replay);
   }

@@ -65,11 +65,9 @@ class Experiments {
       untouched = untouched && std::count(element, element + size_of(output.dtype), fill) ==
                                    size_of(output.dtype);
     }
-    if (untouched)
-      return Cause{"never written",
-                   "part of " + wrong.name + " keeps what it held before the call"};
-    return Cause{"output read before it is written",
-                 wrong.name + " depends on what the outputs held before the call"};
+    return Cause{"output not overwritten",
+                 untouched ? "part of " + wrong.name + " keeps what it held before the call"
+                           : wrong.name + " depends on what the outputs held before the call"};
   }
 
   // A kernel that is not told the layout refuses most of our cases, and passes them in the other.

@@ -169,6 +169,7 @@ void serve(const Channel& channel, const std::function<Backend()>& load,
     const int threads = request.at("threads");
     set_thread_count(threads > 0 ? threads : usual_threads);
     const auto memory = std::make_shared<SharedMemory>(message.descriptor, request.at("bytes"));
+    memory->map_ahead();
     const Outcome outcome =
         run_kernel(backend, decode_case(request, memory), request.at("timed_calls"));
     connected = channel.send(text_of({{"kind", outcome.kind},

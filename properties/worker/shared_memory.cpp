@@ -81,6 +81,11 @@ std::shared_ptr<SharedMemory> SharedMemory::for_case(Index bytes) {
           }};
 }
 
+void SharedMemory::map_ahead() const {
+  constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ
+  if (bytes_ <= kMostSpareBytes) madvise(data_, bytes_, kPopulateRead);
+}
+
 void SharedMemory::populate(Index first, Index bytes) const {
   // Only advice, so a refusal changes nothing. It is about twice as fast as a fault for each page.
   constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which older headers lack

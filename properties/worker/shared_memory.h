@@ -24,6 +24,7 @@ class SharedMemory {
   std::byte* data() const { return data_; }
   Index bytes() const { return bytes_; }          // all that a worker maps
   void populate(Index first, Index bytes) const;  // ahead of writing all of them
+  void map_ahead() const;                         // in a worker, to spare it a fault for each page
 
  private:
   int descriptor_;

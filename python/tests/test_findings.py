@@ -46,13 +46,11 @@ def test_three_faults_give_three_findings():
         return x * torch.rsqrt(squares / width + eps) * gamma.double()
 
     report = kernvet.check("rmsnorm", rmsnorm, backward=False, keep_going=True, seed=1, small=True)
-    assert {(each.kind, each.causes) for each in report.findings} == {
+    assert sorted((each.kind, each.causes) for each in report.findings) == [
         ("exception", ()),
+        ("value", ("1 + gamma",)),
         ("value", ("dropped tail",)),
-        ("value", ("gamma_offset ignored",)),
-    } or {each.causes for each in report.findings} == {(), ("dropped tail",), ("1 + gamma",)}, (
-        report
-    )
+    ], report
     assert report.failed == 3 and report.passed > 100
     assert all(len(each.case.split()) <= 4 for each in report.findings), report
 

@@ -102,7 +102,7 @@ def test_buffers_are_poisoned_and_guarded():
 
     assert kernvet.assert_kernel("swiglu", into, **FEW).judged == ("out",)
     finding = kernvet.check("swiglu", short, **FEW).findings[0]
-    assert (finding.case, finding.causes) == ("swiglu dtype=f32 F=17", ("never written",))
+    assert (finding.case, finding.causes) == ("swiglu dtype=f32 F=17", ("output not overwritten",))
     report = kernvet.check("swiglu", past, dtypes=["f32"], strides=False, **FEW)
     assert report.findings[0].kind == "memory"
 

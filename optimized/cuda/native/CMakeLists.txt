@@ -1,5 +1,5 @@
 if(NOT KERNVET_WITH_CUDA)
-  kernvet_library(gpu SOURCES no_gpu_device.cpp PUBLIC kernvet::cuda PRIVATE ${CMAKE_DL_LIBS})
+  kernvet_library(gpu SOURCES no_gpu_device.cpp LEVEL -Og PUBLIC kernvet::cuda PRIVATE ${CMAKE_DL_LIBS})
   return()
 endif()
 

@@ -1,6 +1,7 @@
 // The sizes that attention's cases are aimed at, and what they cost.
 #include <algorithm>
 
+#include <fmt/core.h>
 #include "properties/ops/attention/generator_draw.h"
 #include "properties/ops/attention/generator_dropout.h"
 
@@ -75,51 +76,60 @@ Generator attention_generator() {
     heads.push_back(each + std::string(" Sq=200:290 Sk=Sq backward=false"));
     heads.push_back(each + std::string(" Sq=1:3 Sk=129:200"));
   }
-  return {
-      .draw = draw_attention,
-      .footprint = footprint,
-      .halvable = {{"B"}, {"Hq", "Hkv"}, {"Sq"}, {"Sk"}, {"D", "Dv", 64}, {"Dv", "", 64}},
-      .lighten = lighten,
-      .axes = {{"Sq"},
-               {"Sk"},
-               {"D", {"1", "2:15", "16|32|64|64|96|128|128", "256", "17:129:2"}, ""}},
-      // With v and d_out of one sign, the rows' shares of d_sinks and d_bias do not cancel.
-      .aimed = {"sinks=true values=offset Hq=2 Hkv=1|2 Sq=128:200 Sk=16:40 D=16 dropout_p=0 mask= "
-                "bias=" +
-                every_key},
-      .real = heads + ladder("Sk", 11, 14, "Sq=1:4 Hq=2 Hkv=1 D=32" + every_key) +
-              ladder("Sk", 15, 16, "Sq=1:2 D=8|16" + one_head + every_key) +
-              ladder("Sq", 11, 16, "Sk=2:33 D=8|16" + one_head + every_key) +
-              ladder("D", 9, 11, "Sq=2:3 Sk=2:5" + one_head) +
-              ladder("D", 12, 16, "Sq=1 Sk=2 backward=false" + one_head) +
-              ladder("Hq", 5, 16, "Hkv=Hq" + few_rows) + ladder("B", 3, 16, one_head + few_rows),
-      .landmarks = {"Sq=1089:1281 Sk=Sq Hq=2 Hkv=1 D=128", "Sq=2177:2561 Sk=Sq D=64" + one_head,
-                    "Sq=1 Sk=32768 Hq=2 Hkv=1 D=64 backward=false" + every_key,
-                    "Sq=4096 Sk=4096 D=64 causal=true" + one_head,
-                    "Sq=4097:4160 Sk=Sq D=64 backward=false" + one_head + every_key},
-      .largest = {"Sq=1024 Sk=1024 Hq=128 Hkv=8 D=128",
-                  "Sq=1024 Sk=1024 Hq=128 Hkv=128 D=192 Dv=128", "Sq=8192 Sk=8192 Hq=4 Hkv=1 D=128",
-                  "Sq=16385 Sk=16385 D=128" + one_head,
-                  "Sq=1 Sk=131072 Hq=64 Hkv=8 D=128 backward=false" + every_key,
-                  "B=256 Sq=1 Sk=1024 Hq=32 Hkv=8 D=128 backward=false"},
-      .plain = "B=1 seqlens_k= backward=true",
-      .with_fp8 = "fp8=true backward=false",
-      .changes = {"causal=false|true", "scale=1|0.125", "window=2,0|-1,-1", "softcap=0.5|0",
-                  "align=top_left|bottom_right", "dropout_p=0.5|0.1", "mask=K|QK", "bias=K|QK",
-                  "alibi=none|H", "sinks=false|true", "seed=1|2"},
-      .yields = {{"Hq", {"Hq", "Hkv"}}, {"Hkv", {"Hq", "Hkv"}}, {"Dv", {"D"}}},
-      .features = {{"GQA", [](const Descriptor& d) { return d.size("Hq") != d.size("Hkv"); }}},
-      .agreements = {{"Hq", "Hkv", [](Index hq, Index hkv) { return hq % hkv == 0; },
-                      "Hq must be a multiple of Hkv"}},
-      .twins = {{"Sq", "Sk"}, {"Hq", "Hkv"}, {"D", "Dv"}},
-      .changed_by_relation = {{"decode", {"Sq"}},
-                              {"halves", {"Sk"}},
-                              {"gqa", {"Hkv"}},
-                              {"packed", {"Sq", "Sk"}}},
-      .pins_without = {{"cu_seqlens_q", "layout", {"bhsd", "bshd"}}},
-      .pins_with = {{"cu_seqlens_q", "layout", {"thd"}}, {"cu_seqlens_k", "layout", {"thd"}}},
-      .has_unknown_mask = has_unknown_mask,
-      .recover_mask = recover_mask};
+  // With v and d_out of one sign, the rows' shares of d_sinks and d_bias do not cancel.
+  Recipes aimed{
+      "sinks=true values=offset Hq=2 Hkv=1|2 Sq=128:200 Sk=16:40 D=16 dropout_p=0 mask= bias=" +
+      every_key};
+  // A few queries under a random window, or aligned top-left, see almost none of their keys.
+  for (const char* queries : {"1", "2:15"}) {
+    for (const char* keys : {"64|128|192", "256|512", "129:331:2"}) {
+      for (const char* width : {"64|128", "256"})
+        aimed.push_back(
+            fmt::format("Sq={} Sk={} D={} mask= bias={}", queries, keys, width, every_key));
+    }
+  }
+  return {.draw = draw_attention,
+          .footprint = footprint,
+          .halvable = {{"B"}, {"Hq", "Hkv"}, {"Sq"}, {"Sk"}, {"D", "Dv", 64}, {"Dv", "", 64}},
+          .lighten = lighten,
+          .axes = {{"Sq"},
+                   {"Sk"},
+                   {"D", {"1", "2:15", "16|32|64|64|96|128|128", "256", "17:129:2"}, ""}},
+          .aimed = aimed,
+          .real = heads + ladder("Sk", 11, 14, "Sq=1:4 Hq=2 Hkv=1 D=32" + every_key) +
+                  ladder("Sk", 15, 16, "Sq=1:2 D=8|16" + one_head + every_key) +
+                  ladder("Sq", 11, 16, "Sk=2:33 D=8|16" + one_head + every_key) +
+                  ladder("D", 9, 11, "Sq=2:3 Sk=2:5" + one_head) +
+                  ladder("D", 12, 16, "Sq=1 Sk=2 backward=false" + one_head) +
+                  ladder("Hq", 5, 16, "Hkv=Hq" + few_rows) +
+                  ladder("B", 3, 16, one_head + few_rows),
+          .landmarks = {"Sq=1089:1281 Sk=Sq Hq=2 Hkv=1 D=128", "Sq=2177:2561 Sk=Sq D=64" + one_head,
+                        "Sq=1 Sk=32768 Hq=2 Hkv=1 D=64 backward=false" + every_key,
+                        "Sq=4096 Sk=4096 D=64 causal=true" + one_head,
+                        "Sq=4097:4160 Sk=Sq D=64 backward=false" + one_head + every_key},
+          .largest = {"Sq=1024 Sk=1024 Hq=128 Hkv=8 D=128",
+                      "Sq=1024 Sk=1024 Hq=128 Hkv=128 D=192 Dv=128",
+                      "Sq=8192 Sk=8192 Hq=4 Hkv=1 D=128", "Sq=16385 Sk=16385 D=128" + one_head,
+                      "Sq=1 Sk=131072 Hq=64 Hkv=8 D=128 backward=false" + every_key,
+                      "B=256 Sq=1 Sk=1024 Hq=32 Hkv=8 D=128 backward=false"},
+          .plain = "B=1 seqlens_k= backward=true",
+          .with_fp8 = "fp8=true backward=false",
+          .changes = {"causal=false|true", "scale=1|0.125", "window=2,0|-1,-1", "softcap=0.5|0",
+                      "align=top_left|bottom_right", "dropout_p=0.5|0.1", "mask=K|QK", "bias=K|QK",
+                      "alibi=none|H", "sinks=false|true", "seed=1|2"},
+          .yields = {{"Hq", {"Hq", "Hkv"}}, {"Hkv", {"Hq", "Hkv"}}, {"Dv", {"D"}}},
+          .features = {{"GQA", [](const Descriptor& d) { return d.size("Hq") != d.size("Hkv"); }}},
+          .agreements = {{"Hq", "Hkv", [](Index hq, Index hkv) { return hq % hkv == 0; },
+                          "Hq must be a multiple of Hkv"}},
+          .twins = {{"Sq", "Sk"}, {"Hq", "Hkv"}, {"D", "Dv"}},
+          .changed_by_relation = {{"decode", {"Sq"}},
+                                  {"halves", {"Sk"}},
+                                  {"gqa", {"Hkv"}},
+                                  {"packed", {"Sq", "Sk"}}},
+          .pins_without = {{"cu_seqlens_q", "layout", {"bhsd", "bshd"}}},
+          .pins_with = {{"cu_seqlens_q", "layout", {"thd"}}, {"cu_seqlens_k", "layout", {"thd"}}},
+          .has_unknown_mask = has_unknown_mask,
+          .recover_mask = recover_mask};
 }
 
 }  // namespace kernvet

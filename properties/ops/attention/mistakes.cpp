@@ -92,6 +92,12 @@ std::vector<Mistake> attention_mistakes(const Case& call) {
       call, "the other causal alignment",
       top_left ? "the diagonal is aligned bottom-right" : "the diagonal is aligned top-left",
       "align", top_left ? "bottom_right" : "top_left")};
+  if (args.alibi_slopes && !args.options.causal && call.options.is_default("window")) {
+    // Without a mask by position, the two cannot be told apart.
+    mistakes.push_back({"ALiBi's diagonal",
+                        "ALiBi alone measures distances from the other diagonal",
+                        mistakes[0].instead});
+  }
   add_window_mistakes(call, problem, mistakes);
   const Index repeated_cache = problem.group() * (args.k.elements() + args.v.elements());
   if (problem.group() > 1 && problem.kv_heads > 1 && repeated_cache <= kLargestCopy) {

@@ -184,16 +184,21 @@ class Catalogue {
 
   void add_bases() {
     for (const double factor : {std::numbers::ln2, std::numbers::log2e}) {
-      add("mixed log bases",
-          factor < 1 ? "exp2 is applied to scores that were not multiplied by log2(e)"
-                     : "exp is applied to scores that were multiplied by log2(e)",
-          [=](const Row& row) {
-            Values scores = row.scores;
-            for (double& score : scores) score *= factor;
-            Softmax result = softmax_of(row, scores, row.sink);
-            result.lse = kUnknown;
-            return result;
-          });
+      // Such a kernel's lse takes its maximum, and its logarithm, in either base.
+      for (const auto& [of_top, of_log] :
+           {std::pair(1.0, 1.0), {1 / factor, 1.0}, {1 / factor, 1 / factor}, {kUnknown, 1.0}}) {
+        add("mixed log bases",
+            factor < 1 ? "exp2 is applied to scores that were not multiplied by log2(e)"
+                       : "exp is applied to scores that were multiplied by log2(e)",
+            [factor, top = of_top, log = of_log](const Row& row) {
+              Values scores = row.scores;
+              for (double& score : scores) score *= factor;
+              Softmax result = softmax_of(row, scores, row.sink);
+              if (result.lse != kHidden)
+                result.lse = top * result.top + log * std::log(result.total);
+              return result;
+            });
+      }
     }
     for (const bool in_maximum : {true, false}) {
       add("mixed log bases",
@@ -230,11 +235,14 @@ class Catalogue {
   }
 
   void add_empty_rows() {
-    add("empty row as V's mean", "a row that sees no key attends to all of them alike",
-        [](const Row& row) {
-          if (row.top != kHidden) return right(row);
-          return Softmax{.weights = row.dropout, .total = static_cast<double>(row.scores.size())};
-        });
+    for (const bool with_dropout : {true, false}) {
+      add("empty row as V's mean", "a row that sees no key attends to all of them alike",
+          [=](const Row& row) {
+            if (row.top != kHidden) return right(row);
+            return Softmax{.weights = with_dropout ? row.dropout : Values(row.scores.size(), 1),
+                           .total = static_cast<double>(row.scores.size())};
+          });
+    }
     const std::string& declared = rows_->call.options.word("conventions");
     for (const bool in_forward : {true, false}) {
       const auto predict = [rows = rows_, in_forward](std::string_view output,

@@ -167,7 +167,7 @@ SmallKernel layer_small_kernel() {
   return {layer,
           {{"GQA", "layer.kv_head_by_modulo", "head mapping"},
            {"Strides, state", "layer.head_padding_ignored", "strides mishandled"},
-           {"Dirty memory", "layer.bias_gradient_accumulates", "output read before it is written"},
+           {"Dirty memory", "layer.bias_gradient_accumulates", "output not overwritten"},
            {"RoPE", "layer.other_pairing", "RoPE pairing"},
            {"RoPE", "layer.pos_offset_ignored", "pos_offset ignored"},
            {"RMSNorm", "layer.one_plus_gamma", "1 + gamma"}}};

@@ -74,7 +74,7 @@ SmallKernel linear_small_kernel() {
            {"Strides, state", "linear.base_rounded_down_to_16_bytes", "strides mishandled"},
            {"Strides, state", "linear.plan_cached_without_bias", "stale state"},
            {"32-bit offsets", "linear.out_offset_in_uint32", "32-bit offset", Fault::Needs::large},
-           {"Dirty memory", "linear.out_read_at_beta_0", "output read before it is written"},
+           {"Dirty memory", "linear.out_read_at_beta_0", "output not overwritten"},
            {"Accumulation", "linear.summed_in_bf16", "16-bit accumulator"},
            {"Rounding", "linear.out_truncated", "truncation", Fault::Needs::sixteen_bits},
            {"Rounding", "linear.long_sums_in_f16", "", Fault::Needs::f32},

@@ -57,7 +57,7 @@ SmallKernel swiglu_small_kernel() {
            {"Approximations", "swiglu.linear_exp"},
            {"Approximations", "swiglu.sigmoid_clamped_at_18"},
            {"Approximations", "swiglu.exp_overflows"},
-           {"Real sizes", "swiglu.columns_past_8192_unwritten", "never written"}}};
+           {"Real sizes", "swiglu.columns_past_8192_unwritten", "output not overwritten"}}};
 }
 
 }  // namespace kernvet::faults
