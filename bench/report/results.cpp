@@ -28,10 +28,14 @@ using nlohmann::json;
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeatMap, output, shape, descriptor, cells)
 
 void to_json(json& to, const FailureResult& failure) {
-  to = {{"case", failure.descriptor},        {"message", failure.message},
-        {"diagnosis", failure.diagnosis},    {"causes", failure.causes},
-        {"heat_map", failure.heat_map},      {"kind", failure.kind},
-        {"passes_with", failure.passes_with}};
+  to = {{"case", failure.descriptor},
+        {"message", failure.message},
+        {"diagnosis", failure.diagnosis},
+        {"causes", failure.causes},
+        {"heat_map", failure.heat_map}};
+  if (failure.kind.empty()) return;  // it was read from a file that lacks these
+  to["kind"] = failure.kind;
+  to["passes_with"] = failure.passes_with;
 }
 void from_json(const json& from, FailureResult& failure) {
   failure = {from.at("case"),

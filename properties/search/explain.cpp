@@ -103,6 +103,7 @@ void explain(Finding& finding, Worker& worker, const OtherCases& others,
   if (!finding.repeats || finding.trial.failure == Failure::hang) return;
   const std::optional<Trial> plainer =
       finding.replay.size() == 1 ? try_other_inputs(finding, worker, settings) : std::nullopt;
+  if (plainer) diagnosis.remedies.clear();  // they would only excuse the NaN or the overflow
   std::optional<Cause> cause = cause_by_experiment(finding, worker, others, settings);
   if (!cause && has_wrong_values && finding.replay.size() == 1)
     cause = cause_by_witnesses(finding, plainer, worker, others, settings);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include <cmath>
 #include <limits>
 #include "properties/diagnosis/examination.h"
 #include "properties/op/definition.h"
@@ -21,6 +22,8 @@ class Jury {
     const Examination examination(shrunk.result, shrunk.sampling);
     for (const Hypothesis& each : examination.hypotheses())
       standing_.push_back({each, each.fit == Fit::yes ? 1 : 0});
+    const Element& worst = examination.failure()->worst;
+    may_be_rounding_ = std::abs(worst.got - worst.exact) < std::abs(worst.exact) / 64;
     note_rounding(examination, true);
   }
 
@@ -48,6 +51,7 @@ class Jury {
     return true;
   }
 
+  bool needs_more() const { return !standing_.empty() && !verdict(); }
   bool is_unanimous() const { return standing_.size() <= 1 && verdict().has_value(); }
 
   std::optional<Cause> verdict() const {
@@ -87,12 +91,14 @@ class Jury {
     for (const Cause& cause : examination.causes_of_rounding()) {
       Rounding& own = roundings_.try_emplace(cause.explanation, Rounding{cause}).first->second;
       ++own.in_favour;
-      own.is_near = own.is_near || is_near;
+      own.is_near = own.is_near || is_near || may_be_rounding_;
     }
   }
 
   const Op& op_;
   std::string output_;
+  bool may_be_rounding_ =
+      false;  // the shrunk case has too few terms to say, but its error is that small
   std::vector<Standing> standing_;
   std::map<std::string, Rounding> roundings_;  // by explanation, which names the type
 };
@@ -119,6 +125,12 @@ std::optional<Cause> cause_by_witnesses(const Finding& finding, const std::optio
   for (const Descriptor& each : reseeded(shrunk, 2)) hear(each, true);
   for (const Descriptor& each : larger) hear(each, true);
   for (const Descriptor& each : in_other_families(larger.back(), settings.limits)) hear(each, true);
+  // A mistake that only one kind of values shows needs several cases of that kind.
+  for (const Descriptor& each : in_other_families(larger.back(), settings.limits)) {
+    for (const Descriptor& again : reseeded(each, 3)) {
+      if (jury.needs_more()) hear(again, true);
+    }
+  }
   int witnesses = 0;
   for (Index i = 1; i <= kMostRandomCases && Clock::now() < deadline; ++i) {
     if (witnesses >= (jury.is_unanimous() ? 2 : kEnoughRandomWitnesses)) break;

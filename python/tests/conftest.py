@@ -13,6 +13,16 @@ def root():
     return ROOT
 
 
+@pytest.fixture
+def one_torch_thread():
+    """On small cases, torch's other threads only spin on the cores that the reference needs."""
+    torch = pytest.importorskip("torch")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -11,6 +11,7 @@ import kernvet
 
 torch = pytest.importorskip("torch", reason="install requirements/peers.txt into .venv")
 F = torch.nn.functional
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 FEW = {"cases": 150, "seed": 1, "small": True}
 

@@ -54,7 +54,7 @@ JOINS = {
     "faults": "properties/faults",
 }
 # Headers that are generated or public, and the adapter through which an Op is made.
-UNLAYERED = ("lists/", "include/kernvet/plugin.h", "released/op_adapter.h")
+UNLAYERED = ("lists/", "include/kernvet/", "released/op_adapter.h")
 KERNEL_SYMBOL = re.compile(r"\b(kernvet::(cpu|cuda)|hwy|boost)::")
 
 
