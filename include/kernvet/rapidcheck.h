@@ -25,10 +25,10 @@ inline void showValue(const Descriptor& descriptor, std::ostream& stream) {
 
 namespace gen {
 
-// The dense cases of `kernvet check OP --small`. `limits` are words as for `--option`, such as
+// The dense cases of `kernvet check OP --small`. `words` are limits as for `--option`, such as
 // "Sq=64:1024:64 Sk=Sq causal=true", and hold while a case shrinks. Throws InvalidInput if they
 // are unknown or contradict each other.
-rc::Gen<Descriptor> descriptors(std::string_view op, std::string_view limits = "");
+rc::Gen<Descriptor> descriptors(std::string_view op_name, std::string_view words = "");
 
 }  // namespace gen
 }  // namespace kernvet

@@ -45,7 +45,7 @@ std::optional<Descriptor> Steering::at(const Schedule& schedule, Index index, In
   Limits limits = limits_;
   for (Index redraw = 0; redraw < kMostRedraws; ++redraw) {
     try {
-      const Descriptor descriptor = schedule.at(index, attempt, limits);
+      Descriptor descriptor = schedule.at(index, attempt, limits);
       const auto met = std::find_if(regions_.begin(), regions_.end(),
                                     [&](const Region& region) { return region.holds(descriptor); });
       if (met == regions_.end()) return descriptor;

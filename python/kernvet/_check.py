@@ -112,10 +112,18 @@ def _report_of(result: dict[str, Any], ok: bool, text: str) -> Report:
         )
         for each in failures
     )
-    first = (findings[0].case, findings[0].causes) if findings else (None, ())
-    counts = result["passed"], result["failed"], result["skipped"]
-    names = tuple(result["judged"]), tuple(result["unused"])
-    return Report(ok, *counts, text, *first, *names, findings)
+    return Report(
+        ok,
+        result["passed"],
+        result["failed"],
+        result["skipped"],
+        text,
+        case=findings[0].case if findings else None,
+        causes=findings[0].causes if findings else (),
+        judged=tuple(result["judged"]),
+        unused=tuple(result["unused"]),
+        findings=findings,
+    )
 
 
 def check(

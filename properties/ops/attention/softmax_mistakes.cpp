@@ -168,8 +168,7 @@ class Catalogue {
           });
       const auto missing = [&](const char* what, double rate_for_out, double rate_for_total) {
         add("missing rescale",
-            fmt::format("when a tile of {} keys raises the running maximum, {} not rescaled", tile,
-                        what),
+            fmt::format("when a later tile raises the running maximum, {} not rescaled", what),
             [=](const Row& row) { return online(row, tile, rate_for_out, rate_for_total); });
       };
       missing("the sum of P·V is", 0, 1);
