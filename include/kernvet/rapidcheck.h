@@ -6,7 +6,15 @@
 //     ...  // add your kernel's outputs to call.tensors
 //     RC_ASSERT(kernvet::judge(call).ok());
 //   }
-#pragma once
+//
+// An install puts this folder on the include path, where <rapidcheck.h> finds this file too. The
+// second time in, it therefore passes on to RapidCheck's own.
+#ifdef KERNVET_RAPIDCHECK_H
+#if __has_include_next(<rapidcheck.h>)
+#include_next <rapidcheck.h>
+#endif
+#else
+#define KERNVET_RAPIDCHECK_H
 
 #include <rapidcheck.h>
 
@@ -32,3 +40,4 @@ rc::Gen<Descriptor> descriptors(std::string_view op_name, std::string_view words
 
 }  // namespace gen
 }  // namespace kernvet
+#endif
