@@ -5,6 +5,7 @@
 #include "cli/check_json.h"
 #include "cli/check_text.h"
 #include "cli/commands.h"
+#include "cli/own_ops.h"
 #include "cli/shard.h"
 #include "cli/text.h"
 #include "properties/judge/verdict_text.h"
@@ -236,7 +237,8 @@ Exit search_command(const CheckArguments& arguments, std::vector<const Op*> ops,
 
 }  // namespace
 
-Exit check_command(CheckArguments arguments) {
+Exit check_command(const CheckArguments& given) {
+  CheckArguments arguments = given;
   const std::vector<const Op*> ops = parse_ops(arguments.ops);
   const bool may_split = arguments.shard.empty() && !arguments.replay && arguments.caller < 0;
   if (const Shard shard = may_split ? launcher_shard() : Shard(); shard.count > 1) {
@@ -256,7 +258,7 @@ Exit check_command(CheckArguments arguments) {
                "  To survive the crash and shrink it: {} check {} --backend {}\n"
                "  (@kernvet.declare gives the function its settings there)\n",
                worker.in_flight, program_name(),
-               join({arguments.ops.begin(), arguments.ops.end()}, " "),
+               as_own(*ops.at(0)) != nullptr ? address_of(*ops[0]).substr(1) : arguments.ops[0],
                for_shell(arguments.backend));
     return Exit::failed;
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cli/own_ops.h"
 #include "cli/text.h"
 #include "properties/judge/verdict_text.h"
 
@@ -132,8 +133,8 @@ std::string describe_finding(const Finding& finding, const CheckArguments& argum
   const std::string replay = to_string(finding.replay);
   if (arguments.caller >= 0)
     return text + fmt::format("  replay: kernvet.check(..., case=\"{}\")\n", replay);
-  return text + fmt::format("  replay: {} check --backend {}{} --case {}\n", program_name(),
-                            for_shell(arguments.backend),
+  return text + fmt::format("  replay: {} check{} --backend {}{} --case {}\n", program_name(),
+                            address_of(*finding.replay.back().op), for_shell(arguments.backend),
                             hang ? " --timeout " + for_shell(timeout_of(arguments)) : "",
                             for_shell(replay));
 }

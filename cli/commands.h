@@ -31,7 +31,8 @@ struct CheckArguments {
   std::string shard;
   std::string json;
   std::string junit;
-  int caller = -1;  // a socket whose other end is the worker
+  int caller = -1;     // a socket whose other end is the worker
+  int reference = -1;  // a socket whose other end has the user's own op
   bool large = false;
   bool small = false;
   bool coverage = false;
@@ -44,7 +45,7 @@ struct CheckArguments {
 inline std::string timeout_of(const CheckArguments& arguments) {
   return !arguments.timeout.empty() ? arguments.timeout : arguments.large ? "20m" : "60s";
 }
-Exit check_command(CheckArguments arguments);
+Exit check_command(const CheckArguments& given);
 
 struct VerifyArguments {
   std::vector<std::string> files;

@@ -25,6 +25,15 @@ class Filter {
       : ops_(parse_ops(arguments.ops)), limits_{parse_dtypes(arguments.dtypes)} {}
 
   bool names(const Op* op) const { return std::ranges::count(ops_, op) > 0; }
+  // An op that is not asked for need not be known, since it may be a user's own.
+  bool passes(const std::string& descriptor) const {
+    const std::string op = descriptor.substr(0, descriptor.find(' '));
+    if (!ops_.empty() && std::ranges::count(ops_, op, &Op::name) == 0) return false;
+    if (std::ranges::count(all_ops(), op, &Op::name) == 0)
+      reject("the fixtures' op {} is not built in; name it after the folder, as FILE.py:OP",
+             in_quotes(op));
+    return passes(parse_descriptor(descriptor));
+  }
   // An FP8 type selects the cases that hold such codes.
   bool passes(const Descriptor& descriptor) const {
     if (!ops_.empty() && !names(descriptor.op)) return false;
@@ -146,7 +155,7 @@ Exit verify_fixtures_command(const FixturesArguments& arguments) {
   Index passed = 0, failed = 0, skipped = 0, bad = 0;
   std::map<std::string, Index> reasons;
   for (const auto& [name, entry] : manifest) {
-    if (!filter.passes(parse_descriptor(entry.descriptor))) continue;
+    if (!filter.passes(entry.descriptor)) continue;
     const std::optional<Case> stored = open_fixture(folder / name, entry);
     bad += stored ? 0 : 1;
     if (!stored) continue;

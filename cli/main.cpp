@@ -10,10 +10,12 @@
 #include <new>
 
 #include "cli/commands.h"
+#include "cli/own_ops.h"
 #include "cli/text.h"
 #include "properties/faults/catalogue.h"
 #include "properties/search/interrupt.h"
 #include "properties/search/worker.h"
+#include "reference/spec/checks.h"
 #include "support/error.h"
 
 namespace kernvet::cli {
@@ -33,7 +35,8 @@ void add_overrides(CLI::App& command, CaseOverrides& overrides) {
                   "The type of tensors saved as raw bits, such as bf16")
       ->type_name("[NAME=]T")
       ->allow_extra_args(false);
-  command.add_option("--op", overrides.op, "The op, for a file without kernvet's metadata");
+  command.add_option("--op", overrides.op,
+                     "The op, for a file without kernvet's metadata; or your own, as FILE.py:OP");
   command.add_option("--option", overrides.options, "Sets one of the op's options")
       ->type_name("KEY=JSON")
       ->allow_extra_args(false);
@@ -58,14 +61,16 @@ CLI::Option* add_model(CLI::App& command, std::string& to) {
 void add_model_with_options(CLI::App& command, std::string& model,
                             std::vector<std::string>& options) {
   add_repeated(command, "--option", options, "KEY=VALUE",
-               "Supplies or replaces one of the model's sizes")
-      ->needs(add_model(command, model));
+               "Supplies or replaces one of the model's sizes, or of your own op's");
+  add_model(command, model);
 }
 
 CLI::App* add_check(CLI::App& app, CheckArguments& to) {
   CLI::App* command =
       app.add_subcommand("check", "Compare a backend with the reference on random cases");
-  command->add_option("OP", to.ops, "The ops to check (default: all that the backend has)");
+  command->add_option("OP", to.ops,
+                      "The ops to check (default: all that the backend has). Your own is "
+                      "FILE.py:OP, a KernelBench task.py, or a definition.json");
   command->add_option("--backend", to.backend, kBackendHelp)->capture_default_str();
   CLI::Option* replay =
       command->add_option("--case", to.replay, "Replay a descriptor")->type_name("DESCRIPTOR");
@@ -117,7 +122,8 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
       ->capture_default_str();
   command->add_option("--json", to.json, "Also write the results to this file")->type_name("FILE");
   command->add_option("--junit", to.junit, "The same, as JUnit XML")->type_name("FILE");
-  command->add_option("--caller", to.caller)->group("");  // hidden: kernvet.check's socket
+  command->add_option("--caller", to.caller)->group("");        // hidden: kernvet.check's socket
+  command->add_option("--reference", to.reference)->group("");  // and that of its own op
   command->add_option("--save-dir", to.save_dir, "Where failing cases go")
       ->type_name("DIR")
       ->capture_default_str();
@@ -240,11 +246,40 @@ CLI::App* add_tiles(CLI::App& app, TilesArguments& to) {
   return command;
 }
 
+// Runs a command with the user's own ops that it names. Only those give a meaning to --option
+// without --model.
+template <class Arguments>
+Exit with_own_ops(Arguments& arguments, OwnOpArguments own, Exit (*command)(const Arguments&)) {
+  if constexpr (requires { arguments.overrides; }) {
+    own.settings = arguments.overrides.options;
+    if (!arguments.overrides.op.empty()) own.ops = {&arguments.overrides.op};
+  } else {
+    own.settings.insert(own.settings.end(), arguments.options.begin(), arguments.options.end());
+  }
+  const OwnOps ops(own);
+  if constexpr (requires { arguments.model; }) {
+    if (!ops.empty() && !arguments.model.empty())
+      reject("--model gives sizes to the built-in ops only; for your own, use --option NAME=N");
+    if (ops.empty() && arguments.model.empty() && !arguments.options.empty() &&
+        !std::is_same_v<Arguments, CheckArguments>)
+      reject("--option requires --model");
+  }
+  return command(arguments);
+}
+
+std::vector<std::string*> each_of(std::vector<std::string>& names) {
+  std::vector<std::string*> places;
+  places.reserve(names.size());
+  for (std::string& name : names) places.push_back(&name);
+  return places;
+}
+
 Exit dispatch(int argc, char** argv) {
   CLI::App app("Checks transformer kernels against a float64 reference.", "kernvet");
   app.set_version_flag("--version", "kernvet " KERNVET_VERSION);
   app.footer(kFooter);
   app.require_subcommand(0, 1);
+  std::string workloads;
   CheckArguments check;
   VerifyArguments verify;
   RunArguments run;
@@ -256,20 +291,42 @@ Exit dispatch(int argc, char** argv) {
   CLI::App& golden =
       *app.add_subcommand("fixtures", "Generate or verify golden fixtures")->require_subcommand(1);
   const std::vector<std::pair<const CLI::App*, std::function<Exit()>>> commands{
-      {add_check(app, check), [&] { return check_command(check); }},
-      {add_verify(app, verify), [&] { return verify_command(verify); }},
-      {add_run(app, run), [&] { return run_command(run); }},
+      {add_check(app, check),
+       [&] {
+         return with_own_ops(
+             check, {each_of(check.ops), {check.replay.value_or("")}, workloads, check.reference},
+             check_command);
+       }},
+      {add_verify(app, verify), [&] { return with_own_ops(verify, {}, verify_command); }},
+      {add_run(app, run), [&] { return with_own_ops(run, {}, run_command); }},
       {add_fixtures(golden, "generate", "Write case files with float64 answers and allowances",
                     fixtures),
-       [&] { return generate_fixtures_command(fixtures); }},
+       [&] {
+         return with_own_ops(fixtures, {each_of(fixtures.ops), fixtures.cases, workloads},
+                             generate_fixtures_command);
+       }},
       {add_fixtures(golden, "verify",
                     "Look for damaged and missing files, and judge the answers or a backend",
                     fixtures),
-       [&] { return verify_fixtures_command(fixtures); }},
-      {add_report(app, report), [&] { return report_command(report); }},
+       [&] {
+         return with_own_ops(fixtures, {each_of(fixtures.ops), {}, workloads},
+                             verify_fixtures_command);
+       }},
+      {add_report(app, report),
+       [&] {
+         // Without a backend, a JSON file is a shard to merge.
+         const auto ops =
+             report.backends.empty() ? std::vector<std::string*>() : each_of(report.items);
+         return with_own_ops(report, {ops, report.workloads, workloads}, report_command);
+       }},
       {add_faults(app, faults), [&] { return faults_command(faults); }},
       {add_tiles(app, tiles), [&] { return tiles_command(tiles); }},
       {app.add_subcommand("backends", "List what can run here"), backends_command}};
+  for (CLI::App* command : {app.get_subcommand("check"), app.get_subcommand("report"),
+                            golden.get_subcommand("generate"), golden.get_subcommand("verify")}) {
+    command->add_option("--workload", workloads, "The workloads of a definition.json")
+        ->type_name("FILE.jsonl");
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

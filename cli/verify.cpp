@@ -5,7 +5,9 @@
 #include "cli/commands.h"
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/judge/effort.h"
+#include "properties/judge/tightest.h"
 #include "properties/judge/verdict_text.h"
+#include "properties/op/own_op.h"
 #include "support/error.h"
 
 namespace kernvet::cli {
@@ -35,6 +37,11 @@ Exit verify(const std::string& title, const CaseFile& file, const Sampling& samp
   if (!verdict.absent.empty()) {
     fmt::print("  absent, so not judged: {}\n",
                join({verdict.absent.begin(), verdict.absent.end()}));
+  }
+  if (status == Exit::passed && as_own(*contents.op) != nullptr) {
+    std::vector<std::string> passing;
+    keep_passing_precisions(contents, passing);
+    fmt::print("  note: {}\n", describe_tightest(passing));
   }
   if (const OutputVerdict* failure = verdict.first_failure()) {
     fmt::print("{}", describe_failure(*failure, "  "));

@@ -1,12 +1,4 @@
-// kernvet._core. A tensor crosses as (array, dtype name): the array holds its bits as integers of
-// the same size, which DLPack carries without a copy whatever the type.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
+// kernvet._core.
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -18,50 +10,29 @@
 #include "properties/judge/effort.h"
 #include "properties/judge/verdict_text.h"
 #include "properties/op/definition.h"
+#include "properties/op/own_op.h"
 #include "properties/op/tensor_names.h"
 #include "properties/registry/case_file.h"
 #include "properties/worker/protocol.h"
+#include "python/own_ops.h"
+#include "python/tensors.h"
 #include "support/duration.h"
 #include "support/error.h"
-
-namespace nb = nanobind;
 
 namespace kernvet {
 namespace {
 
-using Given = std::map<std::string, std::pair<nb::ndarray<nb::ro, nb::device::cpu>, std::string>>;
-using Returned = std::map<std::string, std::pair<nb::ndarray<nb::numpy>, std::string_view>>;
-
-// The tensors borrow the caller's memory.
-Case case_of(const std::string& op, const Given& given, const std::string& options) {
-  io::TensorFile file{.metadata = {{"op", op}, {"options", options}}};
-  for (const auto& [name, typed] : given) {
-    const auto& array = typed.first;
-    Tensor& tensor =
-        file.tensors[name] = {{const_cast<void*>(array.data()), dtype_named(typed.second).value()}};
-    for (std::size_t axis = 0; axis < array.ndim(); ++axis) {
-      tensor.shape.push_back(static_cast<Index>(array.shape(axis)));
-      tensor.strides.push_back(array.stride(axis));
-    }
-  }
+// The tensors borrow the caller's memory. `own` holds the op, if it is the user's.
+Case case_of(const std::string& op, const Given& given, const std::string& options,
+             const std::vector<const Op*>& own = {}) {
+  const OpScope scope(own);
+  io::TensorFile file{.metadata = {{"op", op}, {"options", options}}, .tensors = borrowed(given)};
   const CaseFile result = to_case(std::move(file));
   if (!result.warnings.empty()) {
     const auto& [name, tensor] = *result.others.tensors.begin();
     reject_unknown("tensor", name, tensor_names(*result.contents.op));
   }
   return result.contents;
-}
-
-void add(const std::string& name, const Tensor& tensor, Returned& to) {
-  const nb::capsule owner(new std::shared_ptr<void>(tensor.owner), [](void* held) noexcept {
-    delete static_cast<std::shared_ptr<void>*>(held);
-  });
-  const std::vector<std::size_t> shape(tensor.shape.begin(), tensor.shape.end());
-  const nb::dlpack::dtype bits{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Int),
-                               static_cast<std::uint8_t>(8 * size_of(tensor.dtype)), 1};
-  to[name] = {nb::ndarray<nb::numpy>(tensor.data, shape.size(), shape.data(), owner,
-                                     tensor.strides.begin(), bits),
-              name_of(tensor.dtype)};
 }
 
 // Unwinds the worker loop without being taken for the kernel's own failure.
@@ -71,10 +42,13 @@ struct Abandoned {
 
 // `kernel(op, tensors, options)` writes the outputs, and returns (status, message, names written,
 // notes).
-void serve_python(int socket, const std::string& declaration, const nb::callable& kernel) {
+void serve_python(int socket, const std::string& declaration, const nb::callable& kernel,
+                  const std::vector<const Op*>& own) {
+  const OpScope scope(own);
   std::vector<std::string> last_notes;
   const Kernel call_python = [&](Case& call) {
     const nb::gil_scoped_acquire gil;
+    const OpScope built_in({});  // the kernel may call ours of the same name
     Returned tensors;
     for (const auto& [name, tensor] : call.tensors) add(name, tensor, tensors);
     std::tuple<std::string, nb::bytes, std::vector<std::string>, std::vector<std::string>> reply;
@@ -135,7 +109,7 @@ std::pair<std::string, std::string> complaint_about(const Case& call,
   }
   if (verdict.weak()) return {"nothing was checked: " + verdict.weakness(), ""};
   return {"", verdict.telling()
-                  ? ""
+                  ? join({verdict.notes.begin(), verdict.notes.end()}, "; ")
                   : "this case shows little: its exact outputs are all zeros, or empty"};
 }
 
@@ -189,28 +163,37 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
       add(name, expected.value, results);
     return results;
   });
-  module.def("complaint", [](Text op, const Given& tensors, Text options,
-                             const std::vector<std::string>& nones, bool sample) {
-    Case call = case_of(op, tensors, options);
-    for (auto& [name, tensor] : call.tensors) {
-      if (!tensor.is_dense() || tensor.elements() == 0) tensor = Tensor::dense_copy(tensor);
-    }
-    const nb::gil_scoped_release released;
-    return complaint_about(call, nones, sample ? kRequestedSample : Sampling());
-  });
-  module.def("save", [](Text path, Text op, const Given& tensors, Text options) {
-    write_case(path, case_of(op, tensors, options));
+  module.def("complaint",
+             [](Text op, const Given& tensors, Text options, const std::vector<std::string>& nones,
+                bool sample, const std::vector<const Op*>& own) {
+               Case call = case_of(op, tensors, options, own);
+               for (auto& [name, tensor] : call.tensors) {
+                 if (!tensor.is_dense() || tensor.elements() == 0)
+                   tensor = Tensor::dense_copy(tensor);
+               }
+               const nb::gil_scoped_release released;
+               return complaint_about(call, nones, sample ? kRequestedSample : Sampling());
+             });
+  module.def("save", [](Text path, Text op, const Given& tensors, Text options,
+                        const std::vector<const Op*>& own) {
+    write_case(path, case_of(op, tensors, options, own));
   });
   module.def("load", [](Text path) {
-    const CaseFile file = read_case(path);
     // Copies, since the file's own memory is read-only.
     Returned tensors;
+    if (const std::optional<StoredOwnCase> own = read_if_own(path)) {
+      for (const auto& [name, tensor] : own->tensors)
+        add(name, Tensor::dense_copy(tensor), tensors);
+      return std::tuple(own->op, own->options, tensors, own->outline);
+    }
+    const CaseFile file = read_case(path);
     for (const auto& [name, tensor] : file.others.tensors)
       add(name, Tensor::dense_copy(tensor), tensors);
     for (const auto& [name, tensor] : file.derived) add(name, Tensor::dense_copy(tensor), tensors);
     for (const auto& [name, tensor] : file.contents.tensors)
       add(name, Tensor::dense_copy(file.contents[name]), tensors);
-    return std::tuple(file.contents.op->name, file.contents.options.to_json(), tensors);
+    return std::tuple(std::string(file.contents.op->name), file.contents.options.to_json(), tensors,
+                      std::string());
   });
   module.def("seconds", [](Text setting, Text text) { return duration_in(setting, text).count(); });
   module.def("run_cpu", [](Text op, const Given& tensors, Text options, bool backward,
@@ -223,4 +206,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
     run_cpu_pass(call, backward, saved);
   });
   module.def("serve", serve_python);
+  define_own_ops(module);
 }

@@ -8,6 +8,7 @@
 
 #include "bench/peaks.h"
 #include "optimized/cpu/runtime/runtime.h"
+#include "properties/op/own_op.h"
 #include "properties/search/interrupt.h"
 #include "properties/search/narrow.h"
 #include "support/error.h"
@@ -107,10 +108,10 @@ Report measure(const Plan& plan, const Progress& progress) {
   const Clock::time_point deadline = after(plan.budget);
   try {
     for (const Op* op : ops) measure_accuracy(session, *op, plan.budget / 2 / ops.size());
-    if (std::ranges::count(ops, &op_named("scaled_matmul")) +
-            std::ranges::count(ops, &op_named("quantize")) >
-        0)
-      measure_fp8(session);
+    const auto is_of_fp8 = [](const Op* op) {
+      return as_own(*op) == nullptr && contains({"scaled_matmul", "quantize"}, op->name);
+    };
+    if (std::ranges::any_of(ops, is_of_fp8)) measure_fp8(session);
     measure_speed(session, ops, deadline);
   } catch (const Interrupted&) {
     report.gaps.emplace_back("the run was interrupted");

@@ -200,7 +200,8 @@ class Heat {
     if (trial.skipped) return *trial.skipped;
     if (trial.returned()) {
       const bool own_mask = trial.result.has("keep") && !inputs_.has("keep");
-      std::string key = trial.result.options.to_json() + (own_mask ? entry.row.backend : "");
+      const bool reads_outputs = own_mask || descriptor.op->has_stages;
+      std::string key = trial.result.options.to_json() + (reads_outputs ? entry.row.backend : "");
       for (const std::string_view name : trial.result.stored_outputs())
         key += fmt::format(" {} {}", name, name_of(trial.result[name].dtype));
       if (!expectations_.contains(key)) expectations_[key] = expectations_of(trial.result);

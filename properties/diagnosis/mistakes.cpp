@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "properties/op/definition.h"
+#include "properties/op/own_op.h"
 #include "reference/bounds/terms.h"
 
 namespace kernvet {
@@ -89,9 +90,11 @@ std::vector<Mistake> inverted_scales(const Case& call) {
 
 std::vector<Mistake> omissions(const Case& call) {
   const Schema& schema = schema_of(*call.op);
+  // Every input of a user's own op is required, and its implicit options are sizes.
+  const bool is_own = as_own(*call.op) != nullptr;
   std::vector<Mistake> mistakes;
   for (const std::string_view name : call.options.names()) {
-    if (call.options.is_default(name) ||
+    if (call.options.is_default(name) || (is_own && is_implicit(*call.op, name)) ||
         contains({"precision", "conventions", "deterministic", "sample_rows"}, name))
       continue;
     mistakes.push_back({fmt::format("{} ignored", name),
@@ -99,7 +102,7 @@ std::vector<Mistake> omissions(const Case& call) {
     mistakes.back().instead.options.reset(name);
   }
   for (const std::string_view name : call.op->inputs) {
-    if (!call.has(name) || schema.has_role(name, Role::upstream_gradient)) continue;
+    if (is_own || !call.has(name) || schema.has_role(name, Role::upstream_gradient)) continue;
     mistakes.push_back({fmt::format("{} ignored", name),
                         fmt::format("the result is that without the tensor {}", name), call});
     mistakes.back().instead.tensors.erase(std::string(name));
@@ -111,6 +114,8 @@ std::vector<Mistake> omissions(const Case& call) {
 
 std::string other_layout_of(const Options& options) {
   if (!options.knows("layout")) return {};
+  const Names& choices = options.spec("layout").choices;
+  if (!contains(choices, "bhsd") || !contains(choices, "bshd")) return {};
   const std::string& layout = options.word("layout");
   return layout == "bhsd" ? "bshd" : layout == "bshd" ? "bhsd" : "";
 }

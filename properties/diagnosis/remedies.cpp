@@ -6,6 +6,7 @@
 
 #include "properties/diagnosis/examination.h"
 #include "properties/op/definition.h"
+#include "properties/op/own_op.h"
 #include "reference/numerics/number_format.h"
 
 namespace kernvet {
@@ -72,6 +73,9 @@ std::vector<Remedy> possible_remedies(const Case& call) {
     if (contains(words, word) || word.ends_with(":NUMBER")) return;
     // `f32` only takes allowance away, and `default` is its absence.
     if (word == "f32" || (word == "default" && !contains(words, "f32"))) return;
+    if (as_own(*call.op) != nullptr &&
+        !contains({"default", "eager", "tf32", "truncating_sums", "tanh_sigmoid"}, word))
+      return;
     if (word == "tf32" && call[call.op->operands[0]].dtype != DType::f32) return;
     if (option == "precision")
       std::erase_if(words,

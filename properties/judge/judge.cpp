@@ -67,6 +67,7 @@ struct Tally {
     verdict.exact = own.exact;
     verdict.wrong += own.wrong;
     verdict.undefined += own.undefined;
+    verdict.undecided += own.undecided;
     verdict.unjudged -= own.elements - own.unjudged;
     verdict.zero = verdict.zero && own.zero;
     telling = telling || (!own.zero && !own.weak);
@@ -162,6 +163,8 @@ Verdict verdict_on(const Case& call, const Sampling& sampling,
   for (const OutputSlot& slot : slots) {
     if (!slot.extra && !call.has(slot.name)) verdict.absent.push_back(slot.name);
   }
+  if (expectations != nullptr && !expectations->empty())
+    verdict.notes = expectations->begin()->second.notes;
   if (expectations != nullptr && definition_of(*call.op).blind_spot != nullptr && verdict.ok() &&
       verdict.telling())
     verdict.blind_spot = definition_of(*call.op).blind_spot(call, *expectations);
@@ -196,7 +199,7 @@ std::string Verdict::weakness() const {
 
 Tensor allowance_of(const Expected& expected, DType stored) {
   Tensor allowance = Tensor::zeros(DType::f64, expected.value.shape);
-  if (expected.exact) return allowance;
+  if (expected.exact) return expected.drift ? expected.drift : allowance;
   const double u = reference::unit_roundoff(stored);
   const double step = std::max(reference::smallest_step(stored),
                                stored == DType::f64 ? 0x1p-1000 : reference::kFlushedBelow);
@@ -224,6 +227,7 @@ OutputVerdict judge_output(std::string_view name, const TensorView& got, const E
                         .dtype = got.dtype,
                         .elements = got.elements(),
                         .exact = expected.exact};
+  verdict.undecided = expected.undecided;
   if (values.empty()) return verdict;
   const double* exact = expected.value.as<double>();
   const double* allowed = allowance.as<double>();

@@ -31,6 +31,7 @@ struct OutputVerdict {
   std::optional<ErrorStatistics> skewed;
   Index unjudged = 0;   // elements outside the sample
   Index undefined = 0;  // elements whose exact answer is NaN, which say nothing of the kernel
+  Index undecided = 0;  // elements that a tie or a threshold gives more than one answer
 
   bool ok() const { return wrong == 0 && !skewed; }
 };
@@ -38,7 +39,8 @@ struct OutputVerdict {
 struct Verdict {
   std::vector<OutputVerdict> outputs;  // in the op's order
   std::vector<std::string> absent;     // what the inputs allow but the case lacks
-  std::string blind_spot;  // a gross mistake that would pass too, which makes the case weak
+  std::string blind_spot;          // a gross mistake that would pass too, which makes the case weak
+  std::vector<std::string> notes;  // the reference's
 
   bool ok() const { return first_failure() == nullptr; }
   const OutputVerdict* first_failure() const;

@@ -59,6 +59,7 @@ std::string describe_failures(const Verdict& verdict, std::string_view indent) {
   std::string text = describe_failure(*first, indent);
   if (!wrong.empty()) text += fmt::format("{}also wrong: {}\n", indent, join(wrong));
   if (!right.empty()) text += fmt::format("{}within allowance: {}\n", indent, join(right));
+  for (const std::string& note : verdict.notes) text += fmt::format("{}note: {}\n", indent, note);
   return text;
 }
 
@@ -70,6 +71,9 @@ std::string describe_outputs(const Verdict& verdict, std::string_view indent) {
     if (output.unjudged > 0)
       result += fmt::format(", on a sample of {}",
                             as_share(output.elements - output.unjudged, output.elements));
+    if (output.undecided > 0)
+      result +=
+          fmt::format("; {} of {} hang on a tie or a threshold", output.undecided, output.elements);
     if (output.weak)
       result += output.undefined > 0 ? " (weak: nothing but NaN to judge)"
                                      : " (weak: all zeros would pass too)";
@@ -77,6 +81,7 @@ std::string describe_outputs(const Verdict& verdict, std::string_view indent) {
                         output.ok() ? "ok" : "WRONG", result);
   }
   if (!verdict.blind_spot.empty()) text += fmt::format("{}weak: {}\n", indent, verdict.blind_spot);
+  for (const std::string& note : verdict.notes) text += fmt::format("{}note: {}\n", indent, note);
   return text;
 }
 

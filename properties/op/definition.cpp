@@ -87,7 +87,7 @@ Op make_op(OpDefinition definition) {
   owned->own(op.options);
   owned->own(op.fields);
   if (op.sheets) derive_from_sheets(op);
-  complete_plan(op);
+  if (!op.own) complete_plan(op);
   complete_generate(op);
   if (op.python.positional < 0)
     op.python.positional = std::ranges::count(op.schema, Role::input, &TensorSpec::role);

@@ -13,6 +13,7 @@
 namespace kernvet {
 
 struct Effort;
+struct OwnOp;
 struct Sampling;
 
 // Each case is a descriptor without the op's name.
@@ -122,6 +123,8 @@ struct OpDefinition {
   std::function<std::string_view(Case&)> suit_conventions;
   // Conventions with a number, as the case's outputs suggest them.
   std::function<std::vector<std::string>(const Case&)> guess_conventions;
+
+  std::shared_ptr<const OwnOp> own;  // set by make_own_op
 };
 
 // Fills in the defaults, and copies every string, so the op depends on nothing of the caller's.

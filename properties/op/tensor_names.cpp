@@ -51,6 +51,7 @@ Names tensor_names(const Op& op) {
 
 std::string canonical_name(const Op& op, std::string_view name, DType dtype) {
   const Names known = tensor_names(op);
+  if (contains(known, name)) return std::string(name);
   std::string lower(name);
   std::ranges::transform(lower, lower.begin(),
                          [](unsigned char letter) { return std::tolower(letter); });

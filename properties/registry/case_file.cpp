@@ -1,6 +1,10 @@
 #include "properties/registry/case_file.h"
 
+#include <algorithm>
+
 #include "fixtures/io/safetensors.h"
+#include "properties/op/definition.h"
+#include "properties/op/own_op.h"
 #include "properties/op/tensor_names.h"
 #include "reference/spec/checks.h"
 
@@ -8,6 +12,8 @@ namespace kernvet {
 namespace {
 
 constexpr std::string_view kFormatVersion = "1";
+// Its value is OwnOp::outline. A file that has it is never read as a built-in op's.
+constexpr const char* kOwnOpKey = "own_op";
 constexpr std::string_view kAllowancePrefix = "allowance_";
 
 std::string take(io::TensorFile& file, const std::string& key) {
@@ -24,6 +30,24 @@ const Op& choose_op(const std::string& stored, const std::string& given) {
     reject("--op is {}, but the file holds a case of {}", in_quotes(given), in_quotes(stored));
   }
   return op_named(stored.empty() ? given : stored);
+}
+
+void take_version(io::TensorFile& file) {
+  const bool versioned = file.metadata.contains("kernvet");
+  const std::string version = take(file, "kernvet");
+  if (versioned && version != kFormatVersion) {
+    reject("the file has format version {}, and this kernvet reads version {}", in_quotes(version),
+           kFormatVersion);
+  }
+}
+
+void require_own_op(const std::string& name) {
+  const auto is_it = [&](const Op* op) { return op->name == name && as_own(*op) != nullptr; };
+  if (std::ranges::any_of(all_ops(), is_it)) return;
+  reject(
+      "it is a case of your own op {}, and a file's code runs only if the command line names it; "
+      "add --op FILE.py:OP, or --op with the task or the definition",
+      in_quotes(name));
 }
 
 // An allowance, which is neither read nor kept.
@@ -75,14 +99,16 @@ std::set<std::string> adopt_tensors(const io::TensorFile& file, CaseFile& result
     }
     if (file.untyped.contains(spelling)) untyped.insert(name);
     result.contents.tensors[name] = tensor;
-    if (contains({"mask", "keep"}, name) && is_integer(tensor.dtype) && tensor.dtype != DType::u8) {
+    if (as_own(op) == nullptr && contains({"mask", "keep"}, name) && is_integer(tensor.dtype) &&
+        tensor.dtype != DType::u8) {
       result.contents.tensors[name] = flags_of(tensor);
     }
   }
   return untyped;
 }
 
-bool holds_floats(std::string_view name) {
+bool holds_floats(const Op& op, std::string_view name) {
+  if (as_own(op) != nullptr) return !schema_of(op).at(name).holds_integers;
   return !contains({"mask", "keep", "keep_out", "positions"}, name) &&
          name.find("seqlens") == std::string_view::npos;
 }
@@ -102,8 +128,8 @@ void declare_types(const std::vector<std::string>& declarations, std::set<std::s
       reject("--dtype names {}, which is not among the tensors",
              in_quotes(declaration.substr(0, equals)));
     for (auto& [name, tensor] : call.tensors) {
-      const bool fits =
-          is_integer(tensor.dtype) && size_of(tensor.dtype) == size_of(dtype) && holds_floats(name);
+      const bool fits = is_integer(tensor.dtype) && size_of(tensor.dtype) == size_of(dtype) &&
+                        holds_floats(*call.op, name);
       if (name == only && !fits && tensor.dtype != dtype) {
         reject("--dtype says {} holds the bits of {}, but it is stored as {}", name, type,
                name_of(tensor.dtype));
@@ -117,7 +143,7 @@ void declare_types(const std::vector<std::string>& declarations, std::set<std::s
     const auto format = call.op->formats.find(name);
     const bool codes = tensor.dtype == DType::u8 && format != call.op->formats.end();
     if (codes && (!untyped.contains(name) || call.options.is_set(format->second))) continue;
-    if (is_integer(tensor.dtype) && size_of(tensor.dtype) <= 2 && holds_floats(name)) {
+    if (is_integer(tensor.dtype) && size_of(tensor.dtype) <= 2 && holds_floats(*call.op, name)) {
       reject(
           "{0} is stored as {1}; if those are the bits of a float, say which with --dtype {0}={2}, "
           "or --dtype {2} for all such",
@@ -146,13 +172,11 @@ void apply_option(Options& options, std::string_view assignment) {
 }
 
 CaseFile to_case(io::TensorFile file, const CaseOverrides& overrides) {
-  const bool versioned = file.metadata.contains("kernvet");
-  const std::string version = take(file, "kernvet");
-  if (versioned && version != kFormatVersion) {
-    reject("the file has format version {}, and this kernvet reads version {}", in_quotes(version),
-           kFormatVersion);
-  }
-  const Op& op = choose_op(take(file, "op"), overrides.op);
+  take_version(file);
+  const std::string stored_op = take(file, "op");
+  if (!take(file, kOwnOpKey).empty() && (overrides.op.empty() || overrides.op == stored_op))
+    require_own_op(stored_op);
+  const Op& op = choose_op(stored_op, overrides.op);
   CaseFile result{Case(op)};
   if (const std::string options = take(file, "options"); !options.empty()) {
     result.contents.options.merge_json(options);
@@ -182,6 +206,14 @@ CaseFile read_case(const std::filesystem::path& path, const CaseOverrides& overr
   }
 }
 
+std::optional<StoredOwnCase> read_if_own(const std::filesystem::path& path) {
+  io::TensorFile file = read_file(path, path.stem().string());
+  if (!file.metadata.contains(kOwnOpKey)) return std::nullopt;
+  take_version(file);
+  return StoredOwnCase{take(file, "op"), take(file, "options"), take(file, kOwnOpKey),
+                       file.tensors};
+}
+
 CaseFile read_loose_case(const std::vector<std::string>& arguments,
                          const CaseOverrides& overrides) {
   io::TensorFile all;
@@ -209,6 +241,7 @@ CaseFile read_loose_case(const std::vector<std::string>& arguments,
 void write_case(const std::filesystem::path& path, const Case& contents, io::TensorFile others) {
   others.metadata["kernvet"] = kFormatVersion;
   others.metadata["op"] = contents.op->name;
+  if (const OwnOp* own = as_own(*contents.op)) others.metadata[kOwnOpKey] = own->outline;
   Options options = contents.options;
   for (const auto& [tensor, format] : contents.op->formats) {
     const DType dtype = contents[tensor].dtype;  // FNUZ is stored as U8

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,12 @@ void apply_option(Options& options, std::string_view assignment);
 // These throw InvalidInput. The case that comes back is validated.
 CaseFile to_case(io::TensorFile file, const CaseOverrides& overrides = {});
 CaseFile read_case(const std::filesystem::path& path, const CaseOverrides& overrides = {});
+// A case of a user's own op as it is stored, since only that op's code could validate it.
+struct StoredOwnCase {
+  std::string op, options, outline;  // the last two are JSON
+  TensorMap tensors;
+};
+std::optional<StoredOwnCase> read_if_own(const std::filesystem::path& path);
 // One case from several files, each NAME=FILE.npy, NAME.npy or an archive.
 CaseFile read_loose_case(const std::vector<std::string>& arguments, const CaseOverrides& overrides);
 void write_case(const std::filesystem::path& path, const Case& contents,

@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <deque>
 
 #include "lists/ops.h"
 #include "properties/op/definition.h"
+#include "properties/op/own_op.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
@@ -35,9 +37,23 @@ Registry& the_registry() {
   return registry;
 }
 
+thread_local const std::vector<const Op*>* ops_in_scope = nullptr;
+
 }  // namespace
 
-const std::vector<const Op*>& all_ops() { return the_registry().list; }
+OpScope::OpScope(const std::vector<const Op*>& own) : outer_(ops_in_scope) {
+  for (const Op* op : the_registry().list) {
+    if (std::ranges::count(own, op->name, &Op::name) == 0) ops_.push_back(op);
+  }
+  ops_.insert(ops_.end(), own.begin(), own.end());
+  ops_in_scope = own.empty() ? nullptr : &ops_;
+}
+
+OpScope::~OpScope() { ops_in_scope = outer_; }
+
+const std::vector<const Op*>& all_ops() {
+  return ops_in_scope != nullptr ? *ops_in_scope : the_registry().list;
+}
 
 const Op& register_op(OpDefinition definition) { return the_registry().add(std::move(definition)); }
 

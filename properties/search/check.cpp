@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include <fmt/core.h>
+#include "properties/judge/tightest.h"
+#include "properties/op/own_op.h"
 #include "properties/search/explain.h"
 #include "properties/search/interrupt.h"
 #include "properties/search/judges.h"
@@ -30,12 +32,16 @@ void count(const Descriptor& descriptor, const Trial& trial, CheckResult& result
   result.reach.add(descriptor, trial);
   if (result.weakness.empty()) result.weakness = trial.verdict.weakness();
   ++result.passed;
+  if (as_own(*descriptor.op) != nullptr)
+    keep_passing_precisions(trial.result, result.passing_precisions);
   add_pairs(descriptor, result.pairs);
   result.weak += trial.verdict.weak() ? 1 : 0;
   result.telling += trial.verdict.telling() ? 1 : 0;
   for (const OutputVerdict& output : trial.verdict.outputs) {
     result.nonzero_outputs += output.zero ? 0 : 1;
     result.weak_outputs += output.weak ? 1 : 0;
+    result.elements += output.elements;
+    result.undecided += output.undecided;
     if (output.ratio > result.worst_ratio) {
       result.worst_ratio = output.ratio;
       result.worst_output = output.name;
@@ -267,6 +273,17 @@ CheckResult empty_result(const Worker& worker, const Op& op) {
   return {.op = &op, .reach = {.unused = worker.info().support_for(op).unused}};
 }
 
+void finish(CheckResult& result, Clock::time_point start) {
+  result.seconds = Seconds(Clock::now() - start).count();
+  if (result.undecided > 0) {
+    result.reach.notes.push_back(
+        fmt::format("{} of {} elements hung on a tie or a threshold, where either side passes",
+                    result.undecided, result.elements));
+  }
+  if (result.ok() && !result.passing_precisions.empty())
+    result.reach.notes.push_back(describe_tightest(result.passing_precisions));
+}
+
 }  // namespace
 
 Index default_cases(const Op& op, const Limits& limits) {
@@ -287,7 +304,7 @@ CheckResult check(Worker& worker, const Op& op, const CheckSettings& given,
   } catch (const Interrupted&) {
     result.interrupted = true;
   }
-  result.seconds = Seconds(Clock::now() - start).count();
+  finish(result, start);
   return result;
 }
 
@@ -315,7 +332,7 @@ CheckResult check_replay(Worker& worker, const Replay& replay, const CheckSettin
       break;
     }
   }
-  result.seconds = Seconds(Clock::now() - start).count();
+  finish(result, start);
   return result;
 }
 

@@ -59,6 +59,8 @@ struct CheckResult {
   std::vector<std::string> refused;  // each case that was too large, and why
   std::string weakness;              // of the first weak case
   Reach reach;
+  Index elements = 0, undecided = 0;            // of the outputs that passed; see OutputVerdict
+  std::vector<std::string> passing_precisions;  // of a user's own op; see tightest.h
 
   Index cases() const { return passed + skipped - replaced + std::ssize(findings); }
   // Something passed that could have failed.

@@ -7,12 +7,6 @@
 namespace kernvet {
 namespace {
 
-Names size_names(const Op& op) {
-  Names sizes = Options(op.fields).names();
-  std::erase_if(sizes, [&](std::string_view name) { return !is_size(op, name); });
-  return sizes;
-}
-
 // Each element of the first output is taken to need every size once.
 Footprint footprint_from_schema(const Descriptor& d) {
   const Schema& schema = schema_of(*d.op);

@@ -7,6 +7,7 @@
 #include "properties/search/causes.h"
 #include "properties/search/variants.h"
 #include "reference/numerics/number_format.h"
+#include "support/error.h"
 
 namespace kernvet {
 namespace {
@@ -98,7 +99,8 @@ class Experiments {
  private:
   static bool passes(const Trial& trial) { return !trial.failed() && !trial.skipped; }
 
-  Trial run(const Descriptor& descriptor, const std::function<void(CallSettings&)>& change) const {
+  Trial run(const Descriptor& descriptor, const std::function<void(CallSettings&)>& change) const
+      try {
     CallSettings call = settings_for(descriptor, settings_.timeout);
     change(call);
     Trial trial = execute(worker_, inputs_for(descriptor, worker_.info()), call);
@@ -106,6 +108,8 @@ class Experiments {
     leave_unjudged(trial, settings_.limits.unjudged);
     examine(trial);
     return trial;
+  } catch (const Unsupported& reason) {
+    return {.result = Case(*descriptor.op), .skipped = reason.what()};
   }
 
   const Finding& finding_;

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "lists/generators.h"
+#include "properties/op/own_op.h"
 
 namespace kernvet {
 
@@ -17,18 +18,26 @@ const Generator& generator_of(const Op& op) {
   static const std::map<std::string_view, Generator> generators{
       KERNVET_EACH_GENERATOR(KERNVET_ENTRY)};
 #undef KERNVET_ENTRY
-  if (generators.contains(op.name)) return generators.at(op.name);
+  const bool is_own = as_own(op) != nullptr;
+  if (!is_own && generators.contains(op.name)) return generators.at(op.name);
   // A default one refers to the op's names, which the key keeps alive.
   static std::map<std::shared_ptr<const OpDefinition>, Generator> defaults;
   static std::mutex guard;
   const std::lock_guard lock(guard);
-  if (!defaults.contains(op.definition)) defaults.emplace(op.definition, default_generator(op));
+  if (!defaults.contains(op.definition))
+    defaults.emplace(op.definition, is_own ? own_generator(op) : default_generator(op));
   return defaults.at(op.definition);
 }
 
 bool is_size(const Op& op, std::string_view name) {
   const Options fields(op.fields);
   return fields.knows(name) && fields.spec(name).use == OptionSpec::Use::size;
+}
+
+Names size_names(const Op& op) {
+  Names sizes = Options(op.fields).names();
+  std::erase_if(sizes, [&](std::string_view name) { return !is_size(op, name); });
+  return sizes;
 }
 
 void draw_rows(Draw& draw, std::string_view width) {

@@ -90,8 +90,10 @@ struct Generator {
 const Generator& generator_of(const Op& op);
 // For an op whose fields and inputs follow from its schema.
 Generator default_generator(const Op& op);
+Generator own_generator(const Op& op);  // for a user's own op
 
 bool is_size(const Op& op, std::string_view name);  // the length of an axis
+Names size_names(const Op& op);
 
 // Steps that several generators share.
 void draw_rows(Draw& draw, std::string_view width);  // B, T and the named width

@@ -4,6 +4,7 @@
 
 #include <utility>
 #include "properties/op/definition.h"
+#include "properties/op/own_op.h"
 #include "properties/search/generator.h"
 #include "reference/spec/checks.h"
 
@@ -75,19 +76,21 @@ void require_input(const Op& op, const TensorSpec& input, Limits& limits) {
   if (!limits.is_required(field.name)) limits.required.push_back(input.switch_field);
 }
 
-}  // namespace
-
-Limits sized_as(const Model& model, const Op& op, Limits limits) {
-  const auto own = model.settings.find(op.name);
-  if (own == model.settings.end()) return limits;
-  limits.brief = true;
-  for (const auto& [name, values] : own->second) {
-    if (limits.pinned.try_emplace(name, values).second) limits.from_model.push_back(name);
+// An op's own limits come last, since most of them give way to anyone else's.
+void narrow_to_own_op(const Op& op, const OwnOp& own, Limits& limits) {
+  for (const auto& [name, pin] : own.domain) {
+    if (!restrict(limits, op, name, pin)) {
+      reject("{} contradicts the op's {}",
+             text_of_pin(name, limits.pinned.at(std::string(limits.leader_of(op, name)))),
+             text_of_pin(name, pin));
+    }
   }
-  return limits;
+  for (const auto& [name, pin] : own.usual) limits.pinned.try_emplace(name, pin);
+  if (limits.dtypes.empty()) narrow_types({.dtypes = own.dtypes}, limits);
+  limits.dense = limits.dense || own.is_dense;
 }
 
-Limits narrowed(Limits limits, const Op& op, const BackendInfo& backend) {
+Limits narrowed_to_kernel(Limits limits, const Op& op, const BackendInfo& backend) {
   const Support& support = backend.support_for(op);
   narrow_pins(op, support, limits);
   limits.dense = limits.dense || !support.strides;
@@ -122,6 +125,24 @@ Limits narrowed(Limits limits, const Op& op, const BackendInfo& backend) {
   for (const std::string& name : support.required) {
     if (const TensorSpec* input = schema_of(op).find(name)) require_input(op, *input, limits);
   }
+  return limits;
+}
+
+}  // namespace
+
+Limits sized_as(const Model& model, const Op& op, Limits limits) {
+  const auto own = model.settings.find(op.name);
+  if (own == model.settings.end()) return limits;
+  limits.brief = true;
+  for (const auto& [name, values] : own->second) {
+    if (limits.pinned.try_emplace(name, values).second) limits.from_model.push_back(name);
+  }
+  return limits;
+}
+
+Limits narrowed(Limits limits, const Op& op, const BackendInfo& backend) {
+  limits = narrowed_to_kernel(std::move(limits), op, backend);
+  if (const OwnOp* own = as_own(op)) narrow_to_own_op(op, *own, limits);
   return limits;
 }
 

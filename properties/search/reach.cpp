@@ -21,6 +21,7 @@ void Reach::add(const Descriptor& descriptor, const Trial& passed) {
   Reach own{.unjudged = {passed.withheld.begin(), passed.withheld.end()},
             .types = {std::string(name_of(passed.result[op.operands[0]].dtype))},
             .notes = passed.notes};
+  add_new(own.notes, passed.verdict.notes);
   for (const OutputVerdict& output : passed.verdict.outputs) {
     own.judged.push_back(output.name);
     own.sampled_from += output.elements;

@@ -8,6 +8,7 @@
 #include <limits>
 #include "properties/judge/verdict_text.h"
 #include "properties/op/definition.h"
+#include "properties/op/own_op.h"
 #include "properties/op/values.h"
 #include "properties/search/fitting.h"
 #include "properties/search/generator.h"
@@ -219,6 +220,8 @@ Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) try
   trial.sampling = sampling_of(descriptor);
   if (trial.returned() && trial.sampling.is_whole()) refuse_if_too_large(effort_of(trial.result));
   return trial;
+} catch (const UnfitDraw& reason) {
+  return {.result = Case(*descriptor.op), .skipped = reason.what()};
 } catch (const Unsupported& reason) {
   return refusal(*descriptor.op, reason.what());
 } catch (const std::bad_alloc&) {

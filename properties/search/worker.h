@@ -2,8 +2,6 @@
 // worker is this same executable, started again: a fork alone would inherit OpenMP's dead threads.
 #pragma once
 
-#include <sys/types.h>
-
 #include <memory>
 #include <string>
 
@@ -14,6 +12,7 @@ namespace kernvet {
 // Every executable that makes a Worker calls this first in main. In a worker, it never returns.
 void serve_if_worker(int argc, char** argv, const BackendLoader& load);
 
+class Process;
 class CallerLost : public std::exception {};
 
 class Worker {
@@ -24,7 +23,7 @@ class Worker {
   explicit Worker(std::string backend, int caller = -1);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
-  ~Worker() { stop(); }
+  ~Worker();
 
   const BackendInfo& info() const { return info_; }
   std::string in_flight;  // the descriptor being run, for whoever reports a lost caller
@@ -35,13 +34,11 @@ class Worker {
 
  private:
   void start();
-  Channel::Message await(Seconds timeout);
 
   std::string backend_;
   BackendInfo info_;
   bool is_caller_;
-  pid_t process_ = -1;
-  std::unique_ptr<Channel> channel_;
+  std::unique_ptr<Process> process_;
 };
 
 }  // namespace kernvet

@@ -1,7 +1,7 @@
 """Checks transformer kernels against a float64 reference, with no tolerance to pick."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernvet import reference
 from kernvet._cases import Case, assert_close, load_case, save_case
@@ -9,9 +9,13 @@ from kernvet._check import Finding, Report, assert_kernel, check
 from kernvet._core import Unsupported
 from kernvet._settings import declare
 
+if TYPE_CHECKING:
+    from kernvet._own.function import Input, op
+
 __all__ = [
     "Case",
     "Finding",
+    "Input",
     "Report",
     "Unsupported",
     "assert_close",
@@ -19,12 +23,16 @@ __all__ = [
     "check",
     "declare",
     "load_case",
+    "op",
     "reference",
     "save_case",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "torch":  # on first use, since torch is optional and slow to import
+    """These are imported on first use, since torch is optional and slow to import."""
+    if name in ("op", "Input"):
+        return getattr(importlib.import_module("kernvet._own.function"), name)
+    if name == "torch":
         return importlib.import_module("kernvet.torch")
     raise AttributeError(f"module 'kernvet' has no attribute {name!r}")

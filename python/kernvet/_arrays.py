@@ -3,6 +3,7 @@
 import ctypes
 import json
 import sys
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,9 @@ import numpy as np
 from kernvet import _core
 
 Bits = tuple[Any, str]
+
+# torch has one generator and one set of flags for all threads, so a call must have them to itself.
+TORCH_STATE = threading.RLock()
 
 # torch, NumPy and ml_dtypes agree on these names.
 LIBRARY_NAMES = {

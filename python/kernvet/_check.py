@@ -1,5 +1,6 @@
 """`check`: the executable drives the search, and this process serves as its worker."""
 
+import contextlib
 import inspect
 import json
 import os
@@ -8,13 +9,18 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from kernvet import _core
 from kernvet._kernel import PythonKernel
+from kernvet._ops import Op, is_address, reference_of
+from kernvet._settings import Settings
+
+if TYPE_CHECKING:
+    from kernvet._own.answers import Reference
 
 EXECUTABLE = Path(__file__).parent / "bin" / "kernvet"
 BAD_USAGE = 2
@@ -57,7 +63,7 @@ def driver_environment() -> dict[str, str]:
     return {**os.environ, "KERNVET_PYTHON": sys.executable, "KERNVET_COMMAND": "kernvet"}
 
 
-def _address_of(function: Callable[..., Any]) -> str:
+def _address_of(function: Any) -> str:
     """FILE.py:FUNC, if the command line could load the function that way."""
     module, name = inspect.getmodule(function), getattr(function, "__name__", "")
     path = getattr(module, "__file__", None) or ""
@@ -72,18 +78,41 @@ def _relay(progress: IO[bytes]) -> None:
             print(text.decode(errors="replace"), end="", file=sys.stderr, flush=True)
 
 
-def _run_driver(command: list[str], printed: Path, kernel: PythonKernel, declaration: str) -> int:
+@contextlib.contextmanager
+def _answering(reference: "Reference | None") -> Iterator[list[socket.socket]]:
+    """Yields the driver's end of a socket on which a thread answers for the user's own op."""
+    if reference is None:
+        yield []
+        return
+    ours, theirs = socket.socketpair()
+    thread = threading.Thread(target=_core.answer_questions, args=[ours.detach(), reference.answer])
+    thread.start()
+    try:
+        yield [theirs]
+    finally:
+        theirs.close()
+        thread.join()
+
+
+def _run_driver(
+    command: list[str], printed: Path, kernel: PythonKernel, op: str, reference: "Reference | None"
+) -> int:
     """Serves the driver until it ends, and returns its exit status."""
+    declaration, own = kernel.declaration([op]), [reference.for_core()] if reference else []
     # A notebook shows what goes to sys.stderr, which another process cannot write to.
     in_notebook = hasattr(sys.stderr, "pub_thread")
     environment = ({"KERNVET_PROGRESS": "1"} if in_notebook else {}) | driver_environment()
     ours, theirs = socket.socketpair()
-    with ours, theirs, printed.open("w") as output:
+    with ours, theirs, _answering(reference) as asking, printed.open("w") as output:
         driver = subprocess.Popen(
-            [*command, f"--caller={theirs.fileno()}"],
+            [
+                *command,
+                f"--caller={theirs.fileno()}",
+                *(f"--reference={each.fileno()}" for each in asking),
+            ],
             stdout=output,
             stderr=subprocess.PIPE if in_notebook else None,
-            pass_fds=[theirs.fileno()],
+            pass_fds=[each.fileno() for each in (theirs, *asking)],
             env=environment,
         )
         theirs.close()
@@ -91,7 +120,7 @@ def _run_driver(command: list[str], printed: Path, kernel: PythonKernel, declara
         if in_notebook:
             relay.start()
         try:
-            _core.serve(ours.detach(), declaration, kernel)
+            _core.serve(ours.detach(), declaration, kernel, own)
             return driver.wait()
         finally:
             driver.kill()
@@ -126,8 +155,28 @@ def _report_of(result: dict[str, Any], ok: bool, text: str) -> Report:
     )
 
 
+def _kernel_for(
+    op: Op, function: Callable[..., Any], settings: dict[str, Any], case: str | None, workloads: str
+) -> tuple[PythonKernel, str, "Reference | None"]:
+    """With the op's name, and its reference if it is the user's own."""
+    pins = Settings.of({**getattr(function, "kernvet_settings", {}), **settings}).pins()
+    words = [f"{name}={'|'.join(each)}" for name, each in pins.items()]
+    reference = reference_of(op, (*words, case or ""), workloads)
+    if workloads and not is_address(op):
+        raise ValueError("workload goes with a definition.json")
+    if reference is None:
+        return PythonKernel(function, **settings), str(op), None
+    from kernvet._own.kernels import own_kernel
+
+    program = reference.program
+    if not is_address(op):
+        program.address = [_address_of(op).replace("FILE.py:FUNC", "FILE.py:OP")]
+    own = own_kernel(function, program, reference.description)
+    return PythonKernel(function, [own], **settings), program.name, reference
+
+
 def check(
-    op: str,
+    op: Op,
     function: Callable[..., Any],
     *,
     cases: int | None = None,
@@ -140,6 +189,7 @@ def check(
     save_dir: str | os.PathLike[str] | None = "kernvet-failures",
     timeout: float | str | None = None,
     shrink_budget: float | str | None = None,
+    workload: str | os.PathLike[str] = "",
     **settings: Any,
 ) -> Report:
     """Compares `function` with the reference on random cases, and shrinks the first failure.
@@ -147,12 +197,14 @@ def check(
     Only the inputs and options that the function names are drawn, and they go by keyword. It
     returns `out`, or a dict of outputs; gradients come by autograd. `case` replays a descriptor.
     `small` leaves out the real sizes, for a slow function. `keep_going` finds every distinct fault.
+    `op` is a built-in op's name, a function under `kernvet.op`, a KernelBench task's file, or a
+    definition's, with its `workload` file.
 
     Settings: dtypes, fixed, sizes, head_dims, requires, outputs, overwrites, backward, strides,
     arrays, device, precision, conventions, deterministic, philox_dropout.
     """
-    kernel = PythonKernel(function, **settings)
-    if misfit := kernel.misfit(op):
+    kernel, name, reference = _kernel_for(op, function, settings, case, os.fspath(workload))
+    if misfit := kernel.misfit(name):
         raise TypeError(misfit)
     if small and large:
         raise ValueError("small and large exclude each other")
@@ -176,11 +228,11 @@ def check(
     switches["keep-going"] = keep_going and case is None
     with tempfile.TemporaryDirectory() as folder:
         summary, printed = Path(folder, "report.json"), Path(folder, "report.txt")
-        command = [str(EXECUTABLE), "check", op, f"--json={summary}"]
+        command = [str(EXECUTABLE), "check", name, f"--json={summary}"]
         command += [f"--{switch}" for switch, is_on in switches.items() if is_on]
         command += [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
         command += [f"--backend={_address_of(function)}"]
-        status = _run_driver(command, printed, kernel, kernel.declaration([op]))
+        status = _run_driver(command, printed, kernel, name, reference)
         text = printed.read_text(errors="replace").rstrip()
         if status == BAD_USAGE:
             raise ValueError(text[text.rfind("\nkernvet: ") + 1 :])
@@ -188,7 +240,7 @@ def check(
     return _report_of(results[0], status == 0, text) if results else Report(False, 0, 0, 0, text)
 
 
-def assert_kernel(op: str, function: Callable[..., Any], **settings: Any) -> Report:
+def assert_kernel(op: Op, function: Callable[..., Any], **settings: Any) -> Report:
     """`check`, which raises AssertionError with the whole report unless it is ok."""
     __tracebackhide__ = True  # pytest then points at the caller
     report = check(op, function, **settings)

@@ -5,19 +5,25 @@ import inspect
 import json
 import os
 import signal
-import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernvet import _core, _results
-from kernvet._arrays import Bits, as_numpy, as_torch, dtype_name, is_torch, to_json
+from kernvet._arrays import TORCH_STATE, Bits, as_numpy, as_torch, dtype_name, is_torch, to_json
 from kernvet._parameters import Binding
-from kernvet._schema import schema_of
+from kernvet._schema import Schema, schema_of
 from kernvet._settings import Settings
 
-# torch has one generator for all threads, and a call must have it to itself.
-_TORCH_GENERATOR = threading.RLock()
+
+class OwnKernel(NamedTuple):
+    """A kernel as an op of the user's own calls it."""
+
+    schema: Schema
+    function: Callable[..., Any]
+
+
+_OURS = ("kernvet", "kernvet._own")
 
 
 class _Overdue(BaseException):
@@ -45,7 +51,7 @@ def _ended_after(seconds: float | None) -> Iterator[None]:
 def _account_of(error: Exception, absent: Sequence[str]) -> str:
     """Its message, then its traceback and those of its causes, from the kernel's own frames on."""
     frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_globals.get("__package__") == __package__:
+    while frames is not None and frames.tb_frame.f_globals.get("__package__") in _OURS:
         frames = frames.tb_next
     summary = "".join(traceback.format_exception_only(error))
     whole = "".join(traceback.format_exception(type(error), error, frames))
@@ -56,11 +62,23 @@ def _account_of(error: Exception, absent: Sequence[str]) -> str:
 
 
 class PythonKernel:
-    def __init__(self, function: Callable[..., Any], **settings: Any) -> None:
-        self.function = function
+    def __init__(
+        self, function: Callable[..., Any], own: Sequence[OwnKernel] = (), /, **settings: Any
+    ) -> None:
         self.name = getattr(function, "__name__", type(function).__name__)
         self.settings = Settings.of({**getattr(function, "kernvet_settings", {}), **settings})
         self.timeout: float | None = None  # of a call, where no driver can end this process
+        self.functions: dict[str, Callable[..., Any]] = {}
+        self.bindings: dict[str, Binding] = {}
+        with contextlib.suppress(ValueError) if own else contextlib.nullcontext():
+            for op in _core.op_names():
+                self._bind(schema_of(op), function)
+        for each in own:
+            self._bind(*each)
+        if self.settings.arrays == "torch":
+            self._require_torch()
+
+    def _bind(self, schema: Schema, function: Callable[..., Any]) -> None:
         try:
             parameters = inspect.signature(function).parameters
         except ValueError as error:
@@ -68,9 +86,15 @@ class PythonKernel:
                 f"{self.name} has no signature to read; wrap it in a function that names its inputs"
             ) from error
         asked = [*self.settings.requires, *self.settings.fixed]
-        self.bindings = {op: Binding(op, parameters, asked) for op in _core.op_names()}
-        if self.settings.arrays == "torch":
-            self._require_torch()
+        self.functions[schema.name] = function
+        self.bindings[schema.name] = Binding(schema, parameters, asked)
+
+    def _declared(self, op: str) -> Sequence[str | None]:
+        return self.settings.outputs or self.bindings[op].schema.returned
+
+    def _overwritten(self, op: str) -> list[str]:
+        binding = self.bindings[op]
+        return [*map(binding.own_name, self.settings.overwrites), *binding.schema.overwritten]
 
     def _require_torch(self) -> None:
         try:
@@ -84,17 +108,19 @@ class PythonKernel:
 
     def misfit(self, op: str) -> str | None:
         """Why the function cannot be a kernel of this op."""
-        _core.describe(op)  # refuses an unknown op
+        if op not in self.bindings:
+            _core.describe(op)  # refuses an unknown op
         return self.bindings[op].misfit(self.name)
 
     def _support(self, op: str, only_when_named: bool) -> dict[str, Any]:
         settings, binding = self.settings, self.bindings[op]
-        accepts = [name for name in binding.taken if name != "d_out"]
+        accepts = [name for name in binding.taken if name not in binding.upstream]
         # Autograd cannot follow a kernel into a buffer.
-        by_autograd = settings.arrays == "torch" and "out" not in binding.buffers
-        can_differentiate = by_autograd or "d_out" in binding.taken
-        if settings.backward and can_differentiate and "d_out" in binding.offered:
-            accepts.append("d_out")
+        by_autograd = settings.arrays == "torch" and not any(
+            name in binding.buffers for name in binding.schema.upstream
+        )
+        if settings.backward and (by_autograd or binding.takes_upstream()):
+            accepts += binding.upstream
         implied = {name: [value] for name, value in binding.implied().items()}
         return {
             "accepts": accepts,
@@ -108,21 +134,22 @@ class PythonKernel:
             "strides": settings.strides,
             "exclusive": binding.exclusive(),
             "unused": binding.unused(),
-            "owes_gradients": binding.names_d_out(),
+            "owes_gradients": binding.names_upstream(),
             "only_when_named": only_when_named,
             "required": [
                 binding.own_name(name) for name in settings.requires if name not in binding.buffers
             ],
-            "owed": [name for name in settings.outputs if name],
-            "overwritten": [binding.own_name(name) for name in settings.overwrites],
+            "owed": [name for name in self._declared(op) if name],
+            "overwritten": self._overwritten(op),
         }
 
     def declaration(self, ops: Sequence[str]) -> str:
         settings = self.settings
         # A function (x, weight) is a linear by its own names, and an RMSNorm only if asked for.
         guessed = [op for op in ops if not self.bindings[op].buffers] or list(ops)
-        guessed = [op for op in guessed if schema_of(op).guessed_first] or guessed
+        guessed = [op for op in guessed if self.bindings[op].schema.guessed_first] or guessed
         plain = [op for op in guessed if not self.bindings[op].needs_usual_names()] or guessed
+        plain += [op for op in ops if self.bindings[op].schema.returned]
         support = {op: self._support(op, op not in plain) for op in ops}
         conventions = settings.conventions
         if any(self.bindings[op].implied() for op in ops) and "align" not in settings.fixed:
@@ -154,8 +181,10 @@ class PythonKernel:
         self, op: str, tensors: Mapping[str, Bits], options: str
     ) -> tuple[str, bytes, list[str], list[str]]:
         """Returns the status, its message, the outputs that were written, and notes."""
+        # The reference of a user's own op may be at work on another thread.
+        turn = TORCH_STATE if self.settings.arrays == "torch" else contextlib.nullcontext()
         try:
-            with _ended_after(self.timeout), self._torch_modes():
+            with turn, _ended_after(self.timeout), self._torch_modes():
                 return "done", b"", *self._run(op, tensors, json.loads(options))
         except _core.Unsupported as reason:
             status, message = "unsupported", str(reason) or "it raised kernvet.Unsupported"
@@ -164,7 +193,7 @@ class PythonKernel:
         except _Overdue:
             status, message = "hang", f"no answer within {self.timeout:.3g} s"
         except Exception as error:
-            optional = schema_of(op).optional
+            optional = self.bindings[op].schema.optional
             absent = [n for n in self.bindings[op].own if n in optional and n not in tensors]
             status, message = "error", _account_of(error, absent).rstrip()
         return status, message.encode(errors="backslashreplace"), [], []
@@ -172,14 +201,14 @@ class PythonKernel:
     def _run(
         self, op: str, bits: Mapping[str, Bits], options: dict[str, Any]
     ) -> tuple[list[str], list[str]]:
-        input_names, output_names, _, _ = _core.describe(op)
+        binding, schema = self.bindings[op], self.bindings[op].schema
         with_torch = self.settings.arrays == "torch"
         shared = {name: (as_torch if with_torch else as_numpy)(each) for name, each in bits.items()}
-        inputs = {name: self._on_device(shared[name]) for name in input_names if name in shared}
-        binding = self.bindings[op]
-        by_autograd = with_torch and "d_out" in inputs and "d_out" not in binding.taken
-        gradients = schema_of(op).gradients if by_autograd else {}
-        overwritten = [binding.own_name(name) for name in self.settings.overwrites]
+        inputs = {name: self._on_device(shared[name]) for name in schema.inputs if name in shared}
+        upstream = {out: inputs[name] for out, name in schema.upstream.items() if name in inputs}
+        by_autograd = with_torch and upstream and not binding.takes_upstream()
+        gradients = schema.gradients if by_autograd else {}
+        overwritten = self._overwritten(op)
         leaves = {}
         for name, tensor in inputs.items():
             if gradients.get(name) not in shared:
@@ -194,18 +223,23 @@ class PythonKernel:
             name: tuple(value) if isinstance(value, list) else value
             for name, value in options.items()
         }
-        declared = self.settings.outputs
-        with self._seeded(options.get("seed", 0)):
-            returned = self.function(**binding.arguments(values | inputs | buffers))
+        declared = self._declared(op)
+        with self._seeded(0 if schema.returned else options.get("seed", 0)):
+            returned = self.functions[op](**binding.arguments(values | inputs | buffers))
             if returned is None and "out" not in buffers:
                 returned = self._result_in_place(op, inputs, shared)
-            results = _results.by_name(returned, output_names, declared, buffers)
+            if isinstance(returned, Mapping):
+                returned = schema.named(returned)
+            changed = [name for name in schema.overwritten if f"{name}_out" in schema.outputs]
+            results = {f"{name}_out": inputs[name] for name in changed}
+            if returned is not None or not results:
+                results |= _results.by_name(returned, schema.outputs, declared, buffers)
             # A declared output that is missing is a finding of its own kind.
-            if leaves and ("out" in results or "out" not in declared):
-                results = _results.gradients(results, inputs["d_out"], leaves) | results
+            if leaves and all(name in results or name not in declared for name in upstream):
+                results = _results.gradients(results, upstream, leaves) | results
         stored = {name: result for name, result in results.items() if name in shared}
         if not stored and not any(name in shared for name in declared):
-            raise TypeError(f"it returned none of {', '.join(output_names)}")
+            raise TypeError(f"it returned none of {', '.join(schema.outputs)}")
         for name, result in stored.items():
             _results.store(name, result, shared[name])
         notes = (_results.type_note(name, each, shared[name]) for name, each in stored.items())
@@ -215,7 +249,7 @@ class PythonKernel:
         self, op: str, inputs: Mapping[str, Any], shared: Mapping[str, Any]
     ) -> dict[str, Any] | None:
         """A kernel that returns nothing leaves `out` in the first such input that it overwrites."""
-        names = map(self.bindings[op].own_name, self.settings.overwrites)
+        names = self._overwritten(op)
         shape = getattr(shared.get("out"), "shape", None)
         fitting = (inputs[name] for name in names if name in inputs and inputs[name].shape == shape)
         return next(({"out": each} for each in fitting), None)
@@ -250,6 +284,6 @@ class PythonKernel:
         import torch
 
         on_cpu = self.settings.device == "cpu"
-        with _TORCH_GENERATOR, torch.random.fork_rng([] if on_cpu else None):
+        with torch.random.fork_rng([] if on_cpu else None):
             (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
             yield

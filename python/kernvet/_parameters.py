@@ -4,8 +4,7 @@ import inspect
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from kernvet import _core
-from kernvet._schema import schema_of
+from kernvet._schema import Schema
 
 _GRADIENT_NAMES = ("grad_output", "grad_out", "dout")
 
@@ -19,15 +18,18 @@ class Binding:
     """One function's parameters against one op. The op's own names win over the usual ones."""
 
     def __init__(
-        self, op: str, parameters: Mapping[str, inspect.Parameter], asked: Collection[str] = ()
+        self,
+        schema: Schema,
+        parameters: Mapping[str, inspect.Parameter],
+        asked: Collection[str] = (),
     ) -> None:
         """`asked` holds the names in `requires` and `fixed`."""
-        inputs, outputs, self.operands, options = _core.describe(op)
-        self.op, self.parameters, self.offered = op, parameters, inputs + options
+        self.schema, self.parameters = schema, parameters
+        self.offered = schema.inputs + schema.options
+        self.upstream = list(schema.upstream.values())
         self.usual: dict[str, tuple[str, ...]] = {}
-        schema = schema_of(op)
-        of_gradient = [(name, schema.upstream[:1]) for name in _GRADIENT_NAMES if schema.upstream]
-        for name, meanings in schema.usual_names + of_gradient:
+        of_gradient = [(name, self.upstream[:1]) for name in _GRADIENT_NAMES if self.upstream]
+        for name, meanings in (*schema.usual_names, *of_gradient):
             taken = {*parameters, *(own for each in self.usual.values() for own in each)}
             free = tuple(own for own in meanings if own not in taken)
             # A window that is one number means different things in different libraries.
@@ -37,7 +39,7 @@ class Binding:
         # A parameter such as out=None keeps its default, unless it is asked for.
         self.buffers = [
             name
-            for name in outputs
+            for name in schema.outputs
             if name in parameters and (_is_required(parameters[name]) or name in asked)
         ]
         self.to_kwargs: list[str] = []
@@ -56,12 +58,15 @@ class Binding:
         for name, each in self.parameters.items():
             if _is_required(each) and name not in [*self.offered, *self.usual, *self.buffers]:
                 passed = ", ".join(self.offered)
-                return f"{function_name} needs {name!r}, but {self.op} passes only: {passed}"
-        if missing := [name for name in self.operands if name not in self.taken]:
+                return (
+                    f"{function_name} needs {name!r}, but {self.schema.name} passes only: {passed}"
+                )
+        if missing := [name for name in self.schema.operands if name not in self.taken]:
             return f"{function_name} must take the arguments {', '.join(missing)} by name"
-        gradients = [name for name in self.buffers if name in schema_of(self.op).gradients.values()]
-        if gradients and "d_out" not in self.taken:
-            return f"{function_name} takes the buffer {gradients[0]}, so it must take d_out too"
+        gradients = [name for name in self.buffers if name in self.schema.gradients.values()]
+        if gradients and not self.takes_upstream():
+            buffer, upstream = gradients[0], self.upstream[0]
+            return f"{function_name} takes the buffer {buffer}, so it must take {upstream} too"
         return None
 
     def own_name(self, name: str) -> str:
@@ -70,11 +75,14 @@ class Binding:
 
     def needs_usual_names(self) -> bool:
         return any(_is_required(self.parameters[name]) for name in self.usual) or any(
-            name not in self.own + self.to_kwargs for name in self.operands
+            name not in self.own + self.to_kwargs for name in self.schema.operands
         )
 
-    def names_d_out(self) -> bool:
-        return "d_out" in self.own or ("d_out",) in self.usual.values()
+    def takes_upstream(self) -> bool:
+        return any(name in self.taken for name in self.upstream)
+
+    def names_upstream(self) -> bool:
+        return any(name in self.own or (name,) in self.usual.values() for name in self.upstream)
 
     def unused(self) -> list[str]:
         return [
@@ -98,9 +106,9 @@ class Binding:
         arguments = {name: values.get(name) for name in self.own + self.to_kwargs + self.buffers}
         for name, meanings in self.usual.items():
             arguments[name] = next((values[own] for own in meanings if own in values), None)
-        if (mask := arguments.get("attn_mask")) is not None:
+        if "attn_mask" in self.usual and (mask := arguments["attn_mask"]) is not None:
             arguments["attn_mask"] = mask[(None,) * (values["q"].ndim - mask.ndim)]
-        no_window = arguments.get("window_size") == (-1, -1)
+        no_window = "window_size" in self.usual and arguments["window_size"] == (-1, -1)
         if no_window and self.parameters["window_size"].default is None:
             arguments["window_size"] = None
         if "enable_gqa" in self.usual:

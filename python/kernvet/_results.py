@@ -46,16 +46,29 @@ def by_name(
     return {**buffers, **{name: value for name, value in named.items() if value is not None}}
 
 
-def gradients(results: Mapping[str, Any], d_out: Any, leaves: Mapping[str, Any]) -> dict[str, Any]:
-    """`leaves` holds each differentiable input under its gradient's name."""
+def gradients(
+    results: Mapping[str, Any], upstream: Mapping[str, Any], leaves: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`upstream` is by output. `leaves` holds each input under its gradient's name."""
     import torch
 
-    out = results.get("out")
-    if out is None or not getattr(out, "requires_grad", False):
-        if d_out.numel() == 0:
-            return {}
-        raise TypeError("`out` has no gradient; for a forward-only kernel, pass backward=False")
-    found = torch.autograd.grad(out, list(leaves.values()), d_out, materialize_grads=True)
+    followed = [name for name in upstream if getattr(results.get(name), "requires_grad", False)]
+    for name, gradient in upstream.items():
+        if name not in followed and gradient.numel() > 0:
+            remedy = (
+                "the reference's has, so detach it there if none is meant"
+                if followed
+                else "for a forward-only kernel, pass backward=False"
+            )
+            raise TypeError(f"`{name}` has no gradient; {remedy}")
+    if not followed:
+        return {}
+    found = torch.autograd.grad(
+        [results[name] for name in followed],
+        list(leaves.values()),
+        [upstream[name] for name in followed],
+        materialize_grads=True,
+    )
     return dict(zip(leaves, found, strict=True))
 
 

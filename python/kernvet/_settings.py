@@ -14,7 +14,7 @@ Sizes = int | str | range | Iterable[int | str | range]
 _OF_A_RUN = "cases seed budget case small large keep_going save_dir timeout shrink_budget"
 
 
-def _words(name: str, sizes: Sizes) -> list[str]:
+def pin_words(name: str, sizes: Sizes) -> list[str]:
     """As the command line's --option spells them."""
     if isinstance(sizes, range):
         if not sizes:
@@ -23,7 +23,7 @@ def _words(name: str, sizes: Sizes) -> list[str]:
         return [f"{first}:{last}:{abs(sizes.step)}" if first < last else str(first)]
     if isinstance(sizes, str) or not isinstance(sizes, Iterable) or getattr(sizes, "ndim", 1) == 0:
         return [sizes if isinstance(sizes, str) else to_json(sizes)]
-    return [word for each in sizes for word in _words(name, each)]
+    return [word for each in sizes for word in pin_words(name, each)]
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Settings:
 
     def pins(self) -> dict[str, list[str]]:
         sizes = {"D": self.head_dims, **self.sizes}
-        pins = {name: words for name, each in sizes.items() if (words := _words(name, each))}
+        pins = {name: words for name, each in sizes.items() if (words := pin_words(name, each))}
         return pins | {name: [to_json(value)] for name, value in self.fixed.items()}
 
 

@@ -14,10 +14,10 @@ import threading
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from kernvet import _core
-from kernvet._kernel import PythonKernel
+from kernvet._kernel import OwnKernel, PythonKernel
 
 DRIVER_SOCKET = 3
 PR_SET_PDEATHSIG = 1
@@ -29,9 +29,13 @@ def send(text: str) -> None:
         driver.write(struct.pack("=I", len(message)) + message)
 
 
-def end_with_driver() -> None:
-    """A hung kernel must not outlive a killed driver."""
+def end_with_parent() -> None:
+    """Hung code must not outlive a killed driver."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+def end_with_driver() -> None:
+    end_with_parent()
     # The driver is silent until it is greeted, so a readable socket means that it is gone already.
     if select.select([DRIVER_SOCKET], [], [], 0)[0]:
         sys.exit(1)
@@ -68,36 +72,57 @@ def imports_announced() -> Iterator[None]:
         machinery._find_and_load = find_and_load
 
 
-def load(backend: str) -> tuple[PythonKernel, list[str]]:
-    path, _, name = backend.rpartition(":")
+def names_in(path: str) -> dict[str, Any]:
+    """Runs a file."""
     if not Path(path).is_file():
         raise ValueError(f"there is no file {path}")
     sys.path.insert(0, str(Path(path).resolve().parent))
     try:
-        names = runpy.run_path(path, run_name=Path(path).stem)
+        return runpy.run_path(path, run_name=Path(path).stem)
     except (Exception, SystemExit) as error:
         raise ValueError(f"importing {path} failed:\n{traceback.format_exc(limit=-3)}") from error
+
+
+def own_kernel(function: Any, description: dict[str, Any]) -> OwnKernel:
+    from kernvet._own import kernels, loading
+
+    return kernels.own_kernel(function, loading.load(description["address"][0]), description)
+
+
+def load(backend: str, own: list[dict[str, Any]]) -> tuple[PythonKernel, list[str]]:
+    """`own` describes the user's own ops that the command line names."""
+    path, _, name = backend.rpartition(":")
+    names = names_in(path)
     if not callable(names.get(name)):
         raise ValueError(f"{path} has no function {name!r}")
-    kernel = PythonKernel(names[name])
-    ops = [op for op in _core.op_names() if kernel.misfit(op) is None]
+    kernel = PythonKernel(names[name], [own_kernel(names[name], each) for each in own])
+    for description in own:
+        if misfit := kernel.misfit(description["name"]):
+            raise ValueError(misfit)
+    ops = [op for op in kernel.bindings if kernel.misfit(op) is None]
     if not ops:
         raise ValueError(f"the arguments of {name} fit no op; name them as the op names its inputs")
     return kernel, ops
+
+
+def _never_asked(*_: object) -> NoReturn:
+    raise RuntimeError("a worker only calls the kernel")
 
 
 def main() -> None:
     end_with_driver()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # shrinking repeats a crash many times
     os.set_inheritable(DRIVER_SOCKET, False)
+    own = json.loads(os.environ.pop("KERNVET_OWN_OPS", "[]"))
     try:
-        kernel, ops = load(sys.argv[1])
+        kernel, ops = load(sys.argv[1], own)
         declaration = kernel.declaration(ops)
     except (ValueError, _core.Unsupported) as error:
         kind = "invalid" if isinstance(error, ValueError) else "unsupported"
         send(json.dumps({kind: str(error)}))
         return
-    _core.serve(DRIVER_SOCKET, declaration, imports_announced()(kernel))
+    own_ops = [_core.OwnOp(json.dumps(each), _never_asked) for each in own]
+    _core.serve(DRIVER_SOCKET, declaration, imports_announced()(kernel), own_ops)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "reference/spec/tensor.h"
 
@@ -16,10 +17,12 @@ struct Expected {
   Tensor value;
   Tensor variance;     // of the roundings that are independent
   Tensor drift;        // a bound on those that can line up
-  bool exact = false;  // compared bit for bit instead
+  bool exact = false;  // compared bit for bit instead; any drift is then only for a fixture
   Tensor alternative;  // optional: a second value that each element may have, to the bit
   // False if the roundings of intermediates may be shared by most elements, whatever the inputs.
   bool rounds_independently = true;
+  Index undecided = 0;             // elements that a tie or a threshold gives more than one answer
+  std::vector<std::string> notes;  // what a reader of the verdict should know
 
   static Expected zeros(const Shape& shape) {
     return {Tensor::zeros(DType::f64, shape), Tensor::zeros(DType::f64, shape),

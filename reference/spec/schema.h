@@ -36,6 +36,7 @@ struct TensorSpec {
   bool is_statistic = false;  // an output that stays in f32 beside 16-bit operands
   bool is_extra = false;      // an output that is produced only on request
   bool backward_reads = true;
+  bool holds_integers = false;  // of a user's own op: its integers are never the bits of floats
 
   bool is_input() const { return role == Role::input || role == Role::upstream_gradient; }
 

@@ -1,0 +1,45 @@
+#include "cli/own_ops.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "cli/text.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet::cli {
+
+OwnOps::OwnOps(const OwnOpArguments& arguments) {
+  std::vector<const Op*> ops;
+  std::map<std::string, std::string> addresses;  // by the op's name
+  for (std::string* op : arguments.ops) {
+    const std::string address = *op;
+    if (arguments.caller >= 0 || address.ends_with(".py") || address.ends_with(".json") ||
+        address.find(".py:") != std::string::npos) {
+      const nlohmann::json request{{"ask", "describe"},
+                                   {"address", address},
+                                   {"settings", arguments.settings},
+                                   {"workloads", arguments.workloads}};
+      ops.push_back(&processes_.emplace_back(request.dump(), arguments.caller).op());
+      *op = ops.back()->name;
+    }
+    if (const auto& [earlier, is_new] = addresses.try_emplace(*op, address);
+        earlier->second != address) {
+      reject("{} and {} are both named {}; check them one at a time", earlier->second, address,
+             *op);
+    }
+  }
+  if (!arguments.workloads.empty() && ops.empty())
+    reject("--workload goes with a definition, as in: check definition.json --workload FILE.jsonl");
+  scope_.emplace(ops);
+}
+
+std::string address_of(const Op& op) {
+  std::string text;
+  if (const OwnOp* own = as_own(op)) {
+    for (const std::string& argument : own->address) text += " " + for_shell(argument);
+  }
+  return text;
+}
+
+}  // namespace kernvet::cli

@@ -1,0 +1,35 @@
+// The user's own ops that a command line names: FILE.py:OP, a KernelBench task, or a definition.
+// These files are code, and this is the only way in which one is run.
+#pragma once
+
+#include <list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "properties/search/reference_process.h"
+
+namespace kernvet::cli {
+
+struct OwnOpArguments {
+  std::vector<std::string*> ops;      // an address among them is replaced by its op's name
+  std::vector<std::string> settings;  // text that holds KEY=VALUE words, which may give sizes
+  std::string workloads;
+  int caller = -1;  // a socket to the process that has the one op
+};
+
+// While it lives, the ops are in all_ops().
+class OwnOps {
+ public:
+  explicit OwnOps(const OwnOpArguments& arguments);
+  bool empty() const { return processes_.empty(); }
+
+ private:
+  std::list<ReferenceProcess> processes_;
+  std::optional<OpScope> scope_;
+};
+
+// The arguments that name the op, quoted for a shell, each after a space. Empty for a built-in op.
+std::string address_of(const Op& op);
+
+}  // namespace kernvet::cli

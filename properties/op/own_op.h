@@ -1,0 +1,72 @@
+// A user's own op. Its reference is their PyTorch function, so Python describes the op once, and
+// then answers three questions about it: a descriptor's inputs, a case's outputs, and their exact
+// values with allowances. python/kernvet/_own/program.py is the other side.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "properties/op/pins.h"
+#include "support/error.h"
+
+namespace kernvet {
+
+// A question or an answer.
+struct Parcel {
+  std::string json;
+  TensorMap tensors;
+};
+using Ask = std::function<Parcel(const Parcel&)>;  // is called from several threads
+
+// No kernel can be judged on these inputs, say because the reference overflows. Others may do.
+class UnfitDraw : public Unsupported {
+ public:
+  using Unsupported::Unsupported;
+};
+
+struct OwnOp {
+  // Part of what one pass over a case takes: each coefficient times the sizes' powers.
+  struct Cost {
+    double elements, nanoseconds;
+    std::map<std::string, double> powers;
+  };
+
+  std::string description;           // as Python gave it
+  std::string outline;               // JSON: the names of its inputs and outputs, for case files
+  std::vector<std::string> address;  // the arguments that name it on a command line
+  std::vector<Cost> costs;
+  // The sizes on which the function is defined. No user or kernel can widen them.
+  std::map<std::string, Pin> domain;
+  std::map<std::string, Pin> usual;  // pins that hold unless the user or the kernel has one
+  std::vector<std::string> dtypes;   // likewise; empty: all
+  bool is_dense = false;             // its format promises kernels dense tensors
+  // As in Generator.
+  std::vector<std::string> aimed, real, largest;
+  std::string plain;
+  Index random_cases = 0;
+};
+
+const OwnOp* as_own(const Op& op);  // null for any other op
+
+// Without `ask`, the op serves only to call a kernel. Throws InvalidInput.
+Op make_own_op(const std::string& description, const Ask& ask = {});
+
+// Throws what the answer says went wrong: InvalidInput, Unsupported or UnfitDraw.
+Parcel checked(Parcel answer);
+
+// While it lives, all_ops() on this thread has these ops, in place of any others of their names.
+class OpScope {
+ public:
+  explicit OpScope(const std::vector<const Op*>& own);
+  OpScope(const OpScope&) = delete;
+  OpScope& operator=(const OpScope&) = delete;
+  ~OpScope();
+
+ private:
+  std::vector<const Op*> ops_;
+  const std::vector<const Op*>* outer_;
+};
+
+}  // namespace kernvet

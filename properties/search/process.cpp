@@ -1,0 +1,125 @@
+#include "properties/search/process.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <system_error>
+#include <thread>
+
+#include "properties/search/interrupt.h"
+
+namespace kernvet {
+namespace {
+
+constexpr Seconds kExitTimeout{10};
+
+// A child's socket closes some time before its process ends, as Python shuts down in between.
+// Killing it then would replace its own exit status with our signal.
+bool exits_by_itself(pid_t process) {
+  const Clock::time_point deadline = after(kExitTimeout);
+  while (Clock::now() < deadline && !interrupted()) {
+    siginfo_t ended{};
+    if (waitid(P_PID, process, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid != 0)
+      return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return false;
+}
+
+std::string describe_exit(int status) {
+  if (WIFSIGNALED(status)) {
+    return fmt::format("signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+  }
+  return fmt::format("exit status {}", WEXITSTATUS(status));
+}
+
+pid_t spawn(std::vector<std::string> command, std::vector<std::string> variables, int socket) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (std::string& argument : command) arguments.push_back(argument.data());
+  arguments.push_back(nullptr);
+  // Idle OpenMP threads would otherwise spin on the cores that the reference needs. The first
+  // setting of a name wins, so the user's own stands.
+  std::string passive = "OMP_WAIT_POLICY=passive";
+  std::vector<char*> environment;
+  environment.reserve(variables.size());
+  for (std::string& variable : variables) environment.push_back(variable.data());
+  for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
+  environment.insert(environment.end(), {passive.data(), nullptr});
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, socket, kChildSocket);
+  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  // Its own process group: Ctrl-C reaches the driver alone, which then ends the whole group.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  pid_t process = -1;
+  const int error = posix_spawnp(&process, arguments[0], &actions, &attributes, arguments.data(),
+                                 environment.data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  close(socket);
+  if (error != 0)
+    throw std::system_error(error, std::generic_category(), "cannot run " + command[0]);
+  return process;
+}
+
+}  // namespace
+
+Process::Process(std::vector<std::string> command, std::vector<std::string> variables) {
+  std::array<int, 2> sockets{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot open a socket to a child");
+  channel_ = std::make_unique<Channel>(sockets[0]);
+  id_ = spawn(std::move(command), std::move(variables), sockets[1]);
+}
+
+int Process::stop() {
+  int status = 0;
+  if (id_ > 0) {
+    kill(-id_, SIGKILL);  // one that is already exiting keeps its own status
+    while (waitpid(id_, &status, 0) < 0 && errno == EINTR) {
+    }
+  }
+  id_ = -1;
+  return status;
+}
+
+Channel::Message Process::await(Seconds timeout) {
+  const Clock::time_point deadline = after(timeout);
+  while (!interrupted()) {
+    // In short waits, since the signal may land on another thread.
+    Channel::Message message = channel_->receive(std::min(deadline, after(Seconds(0.2))));
+    if (message.state != Channel::State::timed_out || Clock::now() >= deadline) return message;
+  }
+  stop();
+  throw Interrupted();
+}
+
+std::string Process::end_silent(Channel::State state, Seconds timeout) {
+  const bool closed = state == Channel::State::closed;
+  if (closed && id_ < 0) return "it closed its connection";
+  const bool exited = closed && exits_by_itself(id_);
+  const int status = stop();
+  return exited   ? describe_exit(status)
+         : closed ? "it closed its connection, and did not exit"
+                  : fmt::format("no answer within {:.3g} s", timeout.count());
+}
+
+std::vector<std::string> python_command(const std::string& module) {
+  const char* python = std::getenv("KERNVET_PYTHON");
+  return {python != nullptr ? python : "python3", "-m", module};
+}
+
+}  // namespace kernvet

@@ -1,0 +1,42 @@
+// A child process that the driver talks to over a socket.
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "properties/worker/channel.h"
+
+namespace kernvet {
+
+inline constexpr int kChildSocket = 3;  // its descriptor in the child
+
+class Process {
+ public:
+  // Each of `variables` is NAME=VALUE. The child's output goes to stderr.
+  Process(std::vector<std::string> command, std::vector<std::string> variables);
+  // The process at the other end of a socket. It is not ours to end.
+  explicit Process(int socket) : channel_(std::make_unique<Channel>(socket)) {}
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process() { stop(); }
+
+  const Channel& channel() const { return *channel_; }
+  Channel::Message await(Seconds timeout);  // throws Interrupted
+  int stop();                               // returns its wait status
+  // Ends a process that has not answered, and says what became of it.
+  std::string end_silent(Channel::State state, Seconds timeout);
+
+ private:
+  pid_t id_ = -1;
+  std::unique_ptr<Channel> channel_;
+};
+
+// Runs a module of the kernvet package.
+std::vector<std::string> python_command(const std::string& module);
+inline constexpr const char* kNeedsPythonPackage =
+    "\n  It needs the Python package: pip install the repository, then use its kernvet command";
+
+}  // namespace kernvet

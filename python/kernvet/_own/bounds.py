@@ -1,0 +1,216 @@
+"""The roundings that a sound kernel may make at each step of a tape, under one precision."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet._own import aten as ops
+from kernvet._own import elementwise, sums
+from kernvet._own.aten import Kind
+from kernvet._own.precision import FLUSHED_BELOW, Precision, is_narrow, roundoff_of
+from kernvet._own.tape import Step, Tape, results_of
+
+# A sum's bound is six deviations, which a uniform error within this share of it has too.
+_OF_A_SUM = math.sqrt(3) / 6
+_GUESSED_ROUNDOFFS = 16  # for an op with no rule, of each element and of a typical one
+_PASSING = (Kind.EXACT, Kind.CAST, Kind.CHOICE)  # their results are some of their operands' values
+
+
+@dataclass(slots=True)
+class Rounding:
+    """Of one result. Each tensor holds the amplitude of a uniform error."""
+
+    fine: Tensor  # of f32 arithmetic
+    narrow: torch.dtype | None  # then it may be rounded to this type
+    whole: Tensor  # of both
+    shared_along: int | None = None  # in a scan, each element inherits the errors before it
+    leans: bool = False  # an accumulator that truncates errs towards zero
+
+
+@dataclass
+class Bounds:
+    roundings: dict[int, Rounding] = field(default_factory=dict)  # by slot
+    # Backward may read a forward result as it was stored, though the output is judged without that.
+    when_saved: dict[int, torch.dtype] = field(default_factory=dict)
+    # A Python number that its step's type cannot hold: its places, and that type's roundoff.
+    numbers: dict[Step, tuple[list[int], float]] = field(default_factory=dict)
+    doubtful: list[Step] = field(default_factory=list)  # choices and decisions that errors can turn
+    unknown: set[str] = field(default_factory=set)  # ops with no rule
+
+
+def narrow_amplitude(size: Tensor, dtype: torch.dtype) -> Tensor:
+    u = roundoff_of(dtype)
+    return u * size + size.clamp(max=u * torch.finfo(dtype).tiny)
+
+
+def _uses_of(tape: Tape) -> tuple[set[Step], dict[Step, torch.dtype], set[int]]:
+    """The steps whose results a later step of the same pass computes with; those that end up in an
+    output of forward, with its type; and the storages that backward reads."""
+    read: tuple[set[int], set[int]] = (set(), set())
+    stored = {tape.storages[slot]: tape.outputs[n].dtype for n, slot in tape.output_slots(False)}
+    used, stored_as = set(), {}
+    for step in reversed(tape.steps):
+        own = [tape.storages[slot] for slot in step.results if slot is not None]
+        operands = [] if step.name in ops.LIKE else [tape.storages[slot] for slot in step.reads]
+        if read[step.is_backward].intersection(own):
+            used.add(step)
+        dtype = next((stored[each] for each in own if each in stored), None)
+        if dtype is not None:
+            stored_as[step] = dtype
+        if step.kind in _PASSING:
+            for storages in read:
+                if storages.intersection(own):
+                    storages.update(operands)
+            stored |= dict.fromkeys(operands, dtype) if dtype is not None else {}
+        if step.kind is not Kind.EXACT and not (step.kind is Kind.CAST and is_narrow(step.dtype)):
+            read[step.is_backward].update(operands)
+    saved = {
+        tape.storages[slot] for step in tape.steps[tape.forward_steps :] for slot in step.reads
+    }
+    return used, stored_as, saved
+
+
+def _is_whole_number(result: Tensor, dtype: torch.dtype) -> bool:
+    """Positions and counts that are held in floats are exact."""
+    if result.numel() == 0 or result.is_complex() or float(result.flatten()[-1]) % 1 != 0:
+        return False
+    return bool(torch.equal(result, result.round().to(dtype).double()))
+
+
+class _Measurer:
+    """Runs the tape once, exactly."""
+
+    def __init__(self, tape: Tape, precision: Precision) -> None:
+        self.tape, self.precision, self.bounds = tape, precision, Bounds()
+        self.used, self.stored_as, self.saved = _uses_of(tape)
+        self.values = dict(tape.sources)
+        self.dtypes: dict[int, torch.dtype] = {}  # by slot
+        self.inexact: set[int] = set()  # storages that a kernel need not have exactly
+        self.unrounded: dict[int, torch.dtype] = {}  # storages that backward may read rounded
+        self.products: dict[int, float] = {}  # storages, and what an addend of theirs may suffer
+
+    def run(self) -> Bounds:
+        for step in self.tape.steps:
+            arguments, keywords = step.filled(self.values)
+            if step.kind is Kind.DECISION and step.chosen is not None:
+                results = [step.chosen.clone()]
+            else:
+                results = results_of(step.op(*arguments, **keywords))
+            self.measure(step, arguments, results)
+            for slot, result in zip(step.results, results, strict=True):
+                if slot is not None:
+                    self.values[slot], self.dtypes[slot] = result, step.dtype
+            for slot in step.last_uses:
+                del self.values[slot]
+        return self.bounds
+
+    def measure(self, step: Step, arguments: list[Any], results: Any) -> None:
+        storages = self.tape.storages
+        operands = [] if step.name in ops.LIKE else [storages[slot] for slot in step.reads]
+        is_inexact = self.note_numbers(step) or not self.inexact.isdisjoint(operands)
+        if step.kind is Kind.UNKNOWN or (step.name == "_local_scalar_dense" and is_inexact):
+            self.bounds.unknown.add("item" if step.kind is Kind.EXACT else step.name)
+        # At an exact edge, either gradient is right, and so is either of two equal values.
+        if step.kind is Kind.CHOICE or (
+            step.kind is Kind.DECISION and (is_inexact or step.is_backward)
+        ):
+            self.bounds.doubtful.append(step)
+        for slot, result in zip(step.results, results, strict=True):
+            if slot is None or step.kind is Kind.DECISION:
+                continue
+            storage = storages[slot]
+            rounds = self.rounds(step, result, is_inexact)
+            if rounds or is_inexact:
+                self.inexact.add(storage)
+            if rounds:
+                self.add_rounding(step, slot, arguments, result)
+            elif pending := [self.unrounded[each] for each in operands if each in self.unrounded]:
+                self.unrounded[storage] = pending[0]
+            if not step.is_backward and storage in self.unrounded and storage in self.saved:
+                self.bounds.when_saved[storage] = self.unrounded[storage]
+
+    def note_numbers(self, step: Step) -> bool:
+        # A product keeps its number in f32. Other ops may round it to their own type first.
+        narrow = None if step.name in ("mul", "div") else self.precision.narrow_type(step)
+        places = [
+            place
+            for place, each in enumerate(step.arguments)
+            if type(each) is float
+            and math.isfinite(each)
+            and float(torch.tensor(each, dtype=narrow or torch.float32)) != each
+        ]
+        if places and step.name not in ("arange", "linspace"):
+            u = self.precision.roundoff if narrow is None else roundoff_of(narrow)
+            self.bounds.numbers[step] = places, u
+        return bool(places)
+
+    def rounds(self, step: Step, result: Tensor, is_inexact: bool) -> bool:
+        if step.kind is Kind.CAST or step.name == "arange":
+            source = self.dtypes.get(step.reads[0]) if step.reads else None
+            if source in (step.dtype, torch.float16, torch.bfloat16) and (
+                source == step.dtype or not is_narrow(step.dtype)
+            ):
+                return False
+            return is_inexact or not torch.equal(result, result.to(step.dtype).to(result.dtype))
+        if step.kind in (Kind.EXACT, Kind.CHOICE):
+            return False
+        is_plain = step.name in ("add", "sub", "rsub", "mul", "div", "sum", "cumsum", "pow", "exp2")
+        return is_inexact or not is_plain or not _is_whole_number(result, step.dtype)
+
+    def add_rounding(self, step: Step, slot: int, arguments: list[Any], result: Tensor) -> None:
+        precision, size = self.precision, result.abs()
+        fine = self.fine_amplitude(step, slot, arguments, result, size)
+        narrow = None if result.is_complex() else precision.narrow_type(step)
+        later = self.stored_as.get(step) if narrow is None else narrow
+        if narrow is not None and step in self.used:
+            coarse = narrow_amplitude(size, narrow)
+            if step.name in ("add", "sub") and all(
+                self.dtypes.get(each) == narrow for each in step.reads
+            ):
+                coarse = torch.minimum(
+                    coarse, torch.minimum(*elementwise.addends_of(step, arguments))
+                )
+            whole = torch.hypot(fine, coarse.nan_to_num_(0, 0, 0))
+        else:
+            if later is not None and is_narrow(later) and precision.operands != torch.float64:
+                self.unrounded[slot] = later
+            narrow, whole = None, fine
+        is_product = step.name in ops.MATRIX_PRODUCTS or step.name in ops.CONVOLUTIONS
+        self.bounds.roundings[slot] = Rounding(
+            fine,
+            narrow,
+            whole,
+            arguments[1] if step.name in ("cumsum", "cumprod") and result.ndim > 0 else None,
+            is_product and precision.truncates,
+        )
+
+    def fine_amplitude(
+        self, step: Step, slot: int, arguments: list[Any], result: Tensor, size: Tensor
+    ) -> Tensor:
+        precision, u = self.precision, self.precision.roundoff
+        if step.kind is Kind.SUM:
+            fine = _OF_A_SUM * sums.bound_of_sum(step, arguments, result, precision) + u * size
+            if step.name in ops.MATRIX_PRODUCTS or step.name == "convolution":
+                self.products[slot] = sums.roundings_of_addend(step, arguments, precision)
+        elif step.kind is Kind.ELEMENTWISE:
+            fine = elementwise.amplitude_of(step, arguments, size, precision)
+            if step.name == "add" and len(step.reads) == 2:
+                for product, addend in ((0, 1), (1, 0)):
+                    carried = self.products.get(self.tape.storages[step.reads[product]], 0)
+                    if carried:
+                        fine = fine + _OF_A_SUM * u * carried * arguments[addend].abs()
+        elif step.kind is Kind.UNKNOWN:
+            typical = size.nan_to_num(0, 0, 0).square().mean().sqrt()
+            fine = _GUESSED_ROUNDOFFS * u * (size + typical)
+        else:
+            fine = u * size
+        if precision.operands != torch.float64:
+            fine = fine + size.clamp(max=FLUSHED_BELOW)
+        return fine.nan_to_num_(0, 0, 0)
+
+
+def bounds_of(tape: Tape, precision: Precision) -> Bounds:
+    return _Measurer(tape, precision).run()

@@ -1,0 +1,91 @@
+"""How the reference's time and memory grow with each size, found by doubling it."""
+
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from kernvet._own import aten as ops
+from kernvet._own.program import Cost, Program, Sizes
+from kernvet._own.runs import is_users
+from kernvet._own.sums import terms_of_product
+from kernvet._own.tape import Step
+
+# With the reruns that a passing case takes. The driver counts 100 ns for each element.
+NANOSECONDS_PER_ELEMENT = 100
+OF_A_STEPS_ELEMENT = 0.4
+NANOSECONDS_PER_STEP = 250_000
+NANOSECONDS_PER_PRODUCT = 1.5
+_WITH_BACKWARD = 3
+
+
+class Tally:
+    """Of one forward pass. Steps from one place in the user's code grow alike."""
+
+    def __init__(self) -> None:
+        # By whether it counts elements or nanoseconds, and then by the place.
+        self.totals: dict[tuple[Any, ...], float] = defaultdict(float)
+
+    def add_inputs(self, inputs: dict[str, torch.Tensor]) -> None:
+        for name, each in inputs.items():
+            self.totals["elements", name] += each.numel()
+
+    def __call__(self, step: Step, arguments: list[Any], results: Sequence[Any]) -> None:
+        frame: Any = sys._getframe()
+        while frame.f_back is not None and not is_users(frame.f_code.co_filename):
+            frame = frame.f_back
+        result = results[0] if results else None
+        if not isinstance(result, torch.Tensor):
+            return
+        place = frame.f_code, frame.f_lasti, step.name, tuple(n == 1 for n in result.shape)
+        is_view = result._is_view() and step.kind is ops.Kind.EXACT
+        self.totals["nanoseconds", "steps", place] += NANOSECONDS_PER_STEP / (4 if is_view else 1)
+        if not is_view:
+            self.totals["elements", place] += OF_A_STEPS_ELEMENT * result.numel()
+        if step.name in ops.MATRIX_PRODUCTS or step.name == "convolution":
+            products = result.numel() * terms_of_product(step.name, arguments)
+            self.totals["nanoseconds", place] += NANOSECONDS_PER_PRODUCT * products
+
+
+def costs_of(program: Program, sizes: Sizes, tally_at: Callable[[Sizes], Tally]) -> list[Cost]:
+    base = tally_at(sizes).totals
+    powers: dict[Any, dict[str, int]] = {key: {} for key in base}
+    for name, size in sizes.items():
+        other = program.nearest(name, 2 * size)
+        try:
+            grown = tally_at(sizes | {name: other}).totals if other != size else None
+        except Exception:  # the check will meet that error, and report it with its case
+            grown = None
+        for key, total in base.items():
+            if grown is None:
+                power = int(key[1] != "steps")
+            else:
+                growth = grown[key] / total if total > 0 and grown.get(key) else 1
+                power = round(math.log(growth) / math.log(other / size))
+            powers[key] |= {name: power} if power > 0 else {}
+    merged: dict[tuple[tuple[str, int], ...], dict[str, float]] = {}
+    for key, total in base.items():
+        parts = merged.setdefault(tuple(powers[key].items()), {"elements": 0, "nanoseconds": 0})
+        parts[key[0]] += total / _factor(powers[key], sizes)
+    return [Cost(**parts, powers=dict(monomial)) for monomial, parts in merged.items()]
+
+
+def _factor(powers: dict[str, int], sizes: Sizes) -> float:
+    return math.prod(float(sizes[name]) ** power for name, power in powers.items())
+
+
+def elements_at(costs: Sequence[Cost], sizes: Sizes, backward: bool) -> float:
+    """Of all steps and inputs."""
+    total = sum(cost.elements * _factor(cost.powers, sizes) for cost in costs)
+    return total / OF_A_STEPS_ELEMENT * (_WITH_BACKWARD if backward else 1) / 2
+
+
+def work_at(costs: Sequence[Cost], sizes: Sizes, backward: bool) -> float:
+    """About the nanoseconds that a passing case takes."""
+    return (_WITH_BACKWARD if backward else 1) * sum(
+        (NANOSECONDS_PER_ELEMENT * cost.elements + cost.nanoseconds) * _factor(cost.powers, sizes)
+        for cost in costs
+    )

@@ -1,0 +1,235 @@
+"""A definition of FlashInfer-Bench or SOL-ExecBench: axes, typed tensors, and reference code."""
+
+import json
+import linecache
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kernvet import _core
+from kernvet._arrays import OWN_NAMES, dtype_name
+from kernvet._own.fitness import refuse_if_too_large
+from kernvet._own.program import (
+    RESERVED,
+    Call,
+    Invalid,
+    Options,
+    Program,
+    Sizes,
+    Tensors,
+    Unfit,
+    require_inputs,
+)
+from kernvet._own.recorder import Refused
+from kernvet._own.runs import account_of
+from kernvet._own.shapes import Axis, lengths_of, sizes_of
+from kernvet._own.values import Values, seeded
+from kernvet._own.workloads import Workload, read_workloads
+
+_INTEGERS = 1024  # the range of a random one, as in both benchmarks
+_WORKLOAD = "workload"  # the option that holds a workload's number, from 1
+
+
+def _dtype_of(name: str, declared: Mapping[str, Any]) -> torch.dtype:
+    if declared["dtype"] not in OWN_NAMES:
+        raise _core.Unsupported(f"{name} is {declared['dtype']}, which kernvet does not have")
+    return getattr(torch, declared["dtype"])
+
+
+class Definition(Program):
+    is_dense = True
+    has_gradients = False
+    judges_writes = False
+    advice = "If its inputs must have a structure, as indices do, pass --workload FILE.jsonl."
+
+    def __init__(self, path: Path, workloads: str) -> None:
+        try:
+            given = json.loads(path.read_bytes())
+            super().__init__(given["name"])
+            self._read(given)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise Invalid(f"{path} is no valid definition: {cause}") from error
+        self._run_code(
+            given["reference"], f"{path}:reference", given.get("custom_inputs_entrypoint")
+        )
+        self.listed = (
+            read_workloads(Path(workloads), given["name"], self.variable) if workloads else []
+        )
+        self.advice = "" if workloads else self.advice
+        # A stored tensor may hold indices into any axis, so with one no axis is free.
+        is_tied = any(w.kind_of(n) == "safetensors" for w in self.listed for n in self.shapes)
+        self.sizes = [] if is_tied else [n for n in self.variable if n not in self.implied]
+        self._add_options()
+
+    def _read(self, given: Mapping[str, Any]) -> None:
+        axes, inputs = given["axes"], given["inputs"]
+        self.constant = {n: int(a["value"]) for n, a in axes.items() if a["type"] == "const"}
+        self.derived = {n: Axis(a["expression"]) for n, a in axes.items() if a["type"] == "expr"}
+        self.variable = [name for name, axis in axes.items() if axis["type"] == "var"]
+        if taken := [name for name in (*self.variable, *inputs) if name in (*RESERVED, _WORKLOAD)]:
+            raise ValueError(f"kernvet has its own meaning for the name {taken[0]}")
+        self.positional = list(inputs)
+        self.types = {name: _dtype_of(name, each) for name, each in inputs.items()}
+        self.results = {name: _dtype_of(name, each) for name, each in given["outputs"].items()}
+        self.shapes = {
+            name: [Axis(axis) for axis in each["shape"]]
+            for name, each in inputs.items()
+            if each.get("shape") is not None
+        }
+        used = [*(axis for shape in self.shapes.values() for axis in shape), *self.derived.values()]
+        if unknown := [name for axis in used for name in axis.names if name not in axes]:
+            raise ValueError(f"it has no axis {unknown[0]}")
+        if not isinstance(given["reference"], str) or not self.shapes:
+            raise ValueError("it needs the reference's code, and a tensor among its inputs")
+        self.constraints = [str(each) for each in given.get("constraints") or ()]
+        self.implied: dict[str, Axis] = {}  # variable axes that a constraint makes of others
+        for left, _, right in (each.partition("==") for each in self.constraints):
+            try:
+                axis = Axis(right)
+            except ValueError:
+                continue
+            if left.strip() in self.variable and set(axis.names) <= axes.keys() - {
+                left.strip(),
+                *self.implied,
+                *self.derived,
+            }:
+                self.implied[left.strip()] = axis
+        usual = [
+            dtype_name(each)
+            for each in (*(self.types[n] for n in self.shapes), *self.results.values())
+        ]
+        self.domain["dtype"] = [next((n for n in usual if n in ("f32", "f16", "bf16")), "f32")]
+
+    def _run_code(self, code: str, label: str, entrypoint: str | None) -> None:
+        linecache.cache[label] = len(code), None, code.splitlines(True), label  # for tracebacks
+        names: dict[str, Any] = {"__name__": self.name}
+        try:
+            exec(compile(code, label, "exec"), names)
+        except (Exception, SystemExit) as error:
+            raise Invalid(f"running {label} failed: {account_of(error)}") from error
+        for name in filter(None, ("run", entrypoint)):
+            if not callable(names.get(name)):
+                raise Invalid(f"{label} defines no function {name}")
+        self.function, self.custom_inputs = names["run"], names.get(entrypoint or "")
+
+    def _add_options(self) -> None:
+        self.scalars = [name for name in self.positional if name not in self.shapes]
+        for name in self.scalars:
+            dtype = self.types[name]
+            kind: type = float if dtype.is_floating_point else bool if dtype == torch.bool else int
+            listed = [w.inputs[name]["value"] for w in self.listed if w.kind_of(name) == "scalar"]
+            self.add_option(name, [kind(listed[0] if listed else 0.5 if kind is float else 1)])
+            del self.usual[name]
+        self.options.append(
+            {"name": _WORKLOAD, "kind": "integer", "default": None, "least": 1, "implicit": True}
+        )
+        if self.listed:
+            self.usual[_WORKLOAD] = [f"1:{len(self.listed)}" if len(self.listed) > 1 else "1"]
+        for number, each in enumerate(self.listed, 1):
+            sizes = {name: max(each.axes[name], 1) for name in self.sizes}
+            self.workloads.append((sizes, {_WORKLOAD: number}))
+
+    def _workload(self, options: Options) -> Workload | None:
+        number = options[_WORKLOAD] or min(1, len(self.listed))
+        if number > len(self.listed):
+            raise Invalid(f"workload is {number}, but --workload gives {len(self.listed)}")
+        return self.listed[number - 1] if number else None
+
+    def _axes(self, sizes: Sizes, workload: Workload | None) -> Sizes:
+        axes = self.constant | (sizes if self.sizes or workload is None else workload.axes)
+        for name, axis in (*reversed(self.implied.items()), *self.derived.items()):
+            axes.setdefault(name, axis.value(axes))
+        return axes
+
+    def probes(self) -> Iterator[tuple[Sizes, Options]]:
+        if self.sizes or not self.listed:
+            yield from super().probes()
+        by_size = sorted(
+            zip(self.listed, self.workloads, strict=True),
+            key=lambda each: self._elements(self._axes(each[1][0], each[0])),
+        )
+        yield from ((sizes, self.defaults() | options) for _, (sizes, options) in by_size[:1])
+
+    def excuses(self, sizes: Sizes, options: Options, family: str) -> bool:
+        is_listed = any(sizes == each for each, _ in self.workloads)
+        return bool(self.listed) and not (is_listed and family == "normal")
+
+    def _elements(self, axes: Sizes) -> int:
+        return sum(math.prod(lengths_of(shape, axes)) for shape in self.shapes.values())
+
+    def _random(self, name: str, shape: list[int], values: Values) -> torch.Tensor:
+        dtype = self.types[name]
+        if dtype.is_floating_point:
+            return values.floats(name, shape, dtype)
+        if dtype == torch.bool:
+            return values.between(name, shape, 0, 1, dtype)
+        limits = torch.iinfo(dtype)
+        return values.between(
+            name, shape, max(limits.min, -_INTEGERS), min(limits.max, _INTEGERS - 1), dtype
+        )
+
+    def draw(self, sizes: Sizes, options: Options, values: Values) -> Tensors:
+        workload, defaults = self._workload(options), self.defaults()
+        axes = self._axes(sizes, workload)
+        refuse_if_too_large(2 * self._elements(axes))
+        usual = "random" if self.custom_inputs is None else "custom"
+        kinds = {name: workload.kind_of(name) if workload else usual for name in self.positional}
+        for name in self.scalars:
+            if workload and kinds[name] == "scalar" and options[name] == defaults[name]:
+                options[name] = type(defaults[name])(workload.inputs[name]["value"])
+        custom = {}
+        if "custom" in kinds.values():
+            if self.custom_inputs is None:
+                raise Invalid(
+                    "a workload has custom inputs, but there is no custom_inputs_entrypoint"
+                )
+            with seeded(values.seed):
+                scalars = {name: options[name] for name in self.scalars}
+                custom = self.custom_inputs(axes | scalars, torch.device("cpu"))
+        for name in self.scalars:
+            if kinds[name] == "custom" and name in custom:
+                options[name] = type(defaults[name])(custom[name])
+        inputs = {}
+        for name, shape in self.shapes.items():
+            if workload and kinds[name] == "safetensors":
+                inputs[name] = workload.stored(name)
+            elif kinds[name] == "custom":
+                inputs[name] = custom[name].detach().to(self.types[name])
+            else:
+                inputs[name] = self._random(name, lengths_of(shape, axes), values)
+        self._check_constraints(axes | options | inputs)
+        return inputs
+
+    def _check_constraints(self, names: dict[str, Any]) -> None:
+        for constraint in self.constraints:
+            try:
+                holds = bool(eval(constraint, {"torch": torch, **names}))
+            except Exception:  # some are prose
+                continue
+            if not holds:
+                raise Unfit(f"the draw breaks the constraint {constraint}")
+
+    def call_for(self, inputs: Tensors, options: Options) -> Call:
+        require_inputs(list(self.shapes), inputs)
+        try:
+            sizes_of(self.shapes, inputs, self.constant)
+        except ValueError as error:
+            raise Invalid(str(error)) from error
+
+        def call(tensors: Tensors) -> Tensors:
+            returned = self.function(*((options | tensors)[name] for name in self.positional))
+            if isinstance(returned, Mapping):
+                returned = [returned[name] for name in self.results]
+            items = returned if isinstance(returned, tuple | list) else [returned]
+            if returned is None or len(items) != len(self.results):
+                raise Refused(f"it must return its outputs, {', '.join(self.results)}")
+            return {
+                name: torch.as_tensor(each).to(dtype)
+                for (name, dtype), each in zip(self.results.items(), items, strict=True)
+            }
+
+        return call

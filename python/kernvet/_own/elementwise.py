@@ -1,0 +1,75 @@
+"""How far a sound kernel's result of one elementwise step may be off, on exact operands."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet._own import aten as ops
+from kernvet._own.precision import Precision
+from kernvet._own.tape import Step
+
+# In unit roundoffs, as GPUs document them for their fast instructions.
+_TWO_ULP = 4
+_SINE_ERROR = 6  # absolute
+_FAST_TANH_ERROR = 2.0**-11  # relative; only 16-bit kernels use it
+# A rounding is uniform within its bound. A function seldom comes near its own, so its deviation is
+# a third of that, as is that of a uniform error within this share of it.
+_OF_A_FUNCTION = 1 / math.sqrt(3)
+
+
+def addends_of(step: Step, arguments: list[Any]) -> tuple[Any, Any]:
+    """Their magnitudes. Each is a tensor or a number."""
+    alpha = abs(ops.argument(step.op, arguments, step.keywords, "alpha", 1))
+    first, second = (
+        (each if each.is_complex() else each.double()).abs()
+        if isinstance(each, Tensor)
+        else torch.tensor(abs(each), dtype=torch.float64)
+        for each in arguments[:2]
+    )
+    if alpha == 1:
+        return first, second
+    return (first * alpha, second) if step.name == "rsub" else (first, second * alpha)
+
+
+def _of_function(step: Step, arguments: list[Any], size: Tensor, precision: Precision) -> Tensor:
+    """In unit roundoffs."""
+    name, x = step.name, arguments[0]
+    is_fast = precision.rounds_steps and precision.operands.itemsize < 4
+    of_tanh = _FAST_TANH_ERROR / precision.roundoff if is_fast else _TWO_ULP
+    if name == "exp":  # it is scaled to base 2 first
+        return size * (2 * x.abs() + _TWO_ULP)
+    if name == "sigmoid":
+        bound = size * ((1 - size) * (2 * x.abs() + _TWO_ULP) + 1 + _TWO_ULP)
+        return bound + (of_tanh + _TWO_ULP) / 2 if "tanh_sigmoid" in precision.presets else bound
+    if name == "tanh":
+        return of_tanh * size + _TWO_ULP
+    # Inside a fused op, such as softplus or elu, a kernel may take log(1 + x) or exp(x) - 1.
+    if name in ("log", "log2", "log10", "erf") or (step.is_fused and name in ("log1p", "expm1")):
+        return _TWO_ULP * (size + 1)
+    if name == "erfc":
+        return size * (4 * x.square() + 2 * _TWO_ULP)
+    if name in ("sin", "cos"):
+        return _SINE_ERROR + 2 * x.abs()
+    if name == "pow":
+        power = arguments[1]
+        if isinstance(power, int | float) and abs(power) <= 4 and 2 * power == round(2 * power):
+            return size * (abs(power) + (0 if power in (1, 2, 3, 4) else _TWO_ULP))
+        return size * (2 * size.log().abs() + 2 * _TWO_ULP)  # as exp(power·log x)
+    if name in ("prod", "cumprod"):
+        factors = x.numel() / size.numel() if name == "prod" else x.shape[arguments[1]]
+        return size * min(factors, 6 * math.sqrt(factors))
+    return size * (2 * _TWO_ULP if name in ops.LIBRARY_FUNCTIONS else _TWO_ULP)
+
+
+def amplitude_of(step: Step, arguments: list[Any], size: Tensor, precision: Precision) -> Tensor:
+    """The step errs as if uniformly within ± this. `size` is the magnitude of its result."""
+    u = precision.roundoff
+    if step.name == "mul":
+        return u * size
+    if step.name in ("add", "sub", "rsub"):
+        # A fused kernel may round either term in place of the sum. No sum errs by more than a term.
+        first, second = addends_of(step, arguments)
+        return torch.minimum(u * (first + second), torch.minimum(first, second))
+    return _OF_A_FUNCTION * u * _of_function(step, arguments, size, precision)

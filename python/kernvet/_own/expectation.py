@@ -1,0 +1,149 @@
+"""Each output's exact value and allowance. The verdict itself is the judge's, in C++.
+
+A few reruns estimate an allowance roughly, which is enough for outputs that pass by a wide margin.
+Nothing fails until the estimate is good.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kernvet._own.aten import is_continuous
+from kernvet._own.bounds import bounds_of
+from kernvet._own.jumps import GAIN, Jumps, shown_choices
+from kernvet._own.precision import FLUSHED_BELOW, Precision, roundoff_of
+from kernvet._own.reruns import Spread, difference
+from kernvet._own.tape import Tape
+
+_DEVIATIONS = 6
+_UNBOUNDED = 1e150
+# The largest of the amplified reruns lies within this many of their deviations, if the function is
+# about linear over its errors. What lies beyond is the tail of an exp or a division.
+_USUAL_WIDEST = 3.2
+_JUMP_MARGIN = 2  # several edges may be crossed at once, in a combination that no rerun tried
+_GROSS = 50  # error/allowance that no better estimate would excuse
+
+
+class _Stage(NamedTuple):
+    reruns: int
+    amplified: int
+    trust: float  # the share of its deviation that counts
+
+
+# The last is raised by two standard errors, and the others are lowered by about as much.
+_STAGES = [_Stage(4, 0, 0.5), _Stage(8, 0, 0.65), _Stage(16, 4, 0.8), _Stage(32, 12, 0.9)]
+_LAST_STAGE = _Stage(64, 32, 1.2)
+
+
+class Expected(NamedTuple):
+    value: Tensor
+    variance: Tensor
+    drift: Tensor
+    alternative: Tensor | None  # the kernel's own value, where it is as right as `value`
+    undecided: int
+
+
+class _Estimator:
+    def __init__(self, tape: Tape, precision: Precision, got: Mapping[str, Tensor]) -> None:
+        self.stored = {name: each.dtype for name, each in got.items()}
+        self.got = {name: each.double() for name, each in got.items()}
+        self.bounds = bounds_of(tape, precision)
+        known = shown_choices(tape, self.bounds, self.got)
+        self.first_outputs = tape.outputs
+        if any(each.where.any() for each in known.values()):
+            assert tape.again is not None
+            tape = tape.again(known)
+            self.bounds = bounds_of(tape, precision)
+        self.tape = tape
+        self.spread, self.jumps = Spread(tape, self.bounds), Jumps(tape, self.bounds, known)
+
+    def is_continuous(self, name: str) -> bool:
+        return is_continuous(self.tape.outputs[name].dtype)
+
+    def parts(self, name: str, trust: float) -> tuple[Tensor, Tensor]:
+        """The deviation and the drift."""
+        if not self.is_continuous(name):
+            return torch.zeros_like(self.jumps.size(name)), self.jumps.size(name)
+        deviation = self.spread.variance(name).sqrt_().clamp_(max=_UNBOUNDED)
+        if self.jumps.count == 0:
+            return deviation * trust, torch.zeros_like(deviation)
+        tail = (self.jumps.widest[name] - _USUAL_WIDEST * GAIN * deviation).clamp_(min=0)
+        drift = _JUMP_MARGIN * self.jumps.size(name) + tail * (self.jumps.count >= 12)
+        return deviation * trust, drift.clamp_(max=_UNBOUNDED)
+
+    def allowance(self, name: str, trust: float) -> Tensor:
+        deviation, drift = self.parts(name, trust)
+        if not self.is_continuous(name):
+            return drift
+        output = self.tape.outputs[name]
+        stored = self.stored.get(name, output.dtype)
+        u = roundoff_of(stored)
+        step = max(2 * u * torch.finfo(stored).tiny, FLUSHED_BELOW if u > 1e-15 else 1e-300)
+        return drift.add_(deviation, alpha=_DEVIATIONS).add_(output.value.abs(), alpha=u).add_(step)
+
+    def is_accepted(self, name: str) -> Tensor:
+        """Of a discrete output: between the least and the most that the reruns gave."""
+        moved = difference(self.got[name], self.tape.outputs[name].value)
+        return (moved >= self.jumps.least[name]) & (moved <= self.jumps.most[name])
+
+    def worst_ratio(self, name: str, trust: float) -> float:
+        if self.got[name].numel() == 0:
+            return 0
+        if not self.is_continuous(name):
+            return 0 if self.is_accepted(name).all() else torch.inf
+        error = difference(self.got[name], self.tape.outputs[name].value).abs_()
+        return float(error.div_(self.allowance(name, trust)).nan_to_num_(0, torch.inf).max())
+
+    def refine(self) -> float:
+        """Returns the factor on the deviations that are handed to the judge."""
+        pending = [name for name in self.got if name in self.tape.outputs]
+        for stage in _STAGES if pending else ():
+            self.spread.extend_to(stage.reruns)
+            ratios = [self.worst_ratio(name, stage.trust) for name in pending]
+            if max(ratios) > 1 and self.jumps.doubtful and stage.amplified:
+                self.jumps.extend_to(stage.amplified)
+                ratios = [self.worst_ratio(name, stage.trust) for name in pending]
+            is_plain = stage.reruns >= 16 and not self.jumps.doubtful and self.is_linear(pending)
+            if all(ratio <= 1 or (is_plain and ratio > _GROSS) for ratio in ratios):
+                return 1
+        self.spread.extend_to(_LAST_STAGE.reruns)
+        self.jumps.extend_to(_LAST_STAGE.amplified)
+        trust = _LAST_STAGE.trust
+        if not pending or max(self.worst_ratio(name, trust) for name in pending) > 1:
+            allowances = {name: self.allowance(name, trust) for name in self.tape.outputs}
+            self.jumps.widen_where_unsettled(allowances)
+        return trust
+
+    def is_linear(self, names: list[str]) -> bool:
+        """Whether the errors are mostly small beside the values, so that they have no long tail."""
+        return all(
+            self.spread.variance(name).sum() <= 1e-3 * self.tape.outputs[name].value.square().sum()
+            for name in names
+        )
+
+    def expected(self, name: str, trust: float) -> Expected:
+        value, got = self.tape.outputs[name].value, self.got.get(name)
+        deviation, drift = self.parts(name, trust)
+        is_lost = deviation >= _UNBOUNDED / 2  # a rerun was not finite, so a kernel need not be
+        is_undecided = is_lost | (
+            self.jumps.size(name) > _DEVIATIONS * deviation + 1e-9 * value.abs()
+        )
+        alternative = None
+        if not self.is_continuous(name):
+            is_undecided |= value != self.first_outputs[name].value
+            alternative = None if got is None else torch.where(self.is_accepted(name), got, value)
+        elif got is not None and is_lost.any():
+            alternative = torch.where(is_lost, got, value)
+        return Expected(value, deviation.square_(), drift, alternative, int(is_undecided.sum()))
+
+
+def expectations_of(
+    tape: Tape, precision: Precision, got: Mapping[str, Tensor]
+) -> tuple[dict[str, Expected], set[str]]:
+    """By output; and the ops that have no rule. `got` holds the kernel's outputs, if any."""
+    estimator = _Estimator(tape, precision, got)
+    trust = estimator.refine()
+    expected = {name: estimator.expected(name, trust) for name in estimator.tape.outputs}
+    return expected, estimator.bounds.unknown

@@ -1,0 +1,72 @@
+"""Watches a recording for what makes a draw unfit: overflow, or too little memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet import _core
+from kernvet._arrays import dtype_name
+from kernvet._own.aten import Kind, is_continuous
+from kernvet._own.precision import is_narrow
+from kernvet._own.tape import Step, Tape
+
+_BYTES_PER_ELEMENT = 48  # of a step's result: its value and bounds, and a rerun's
+_HEADROOM = 0.98  # for a kernel's own error
+
+
+def refuse_if_too_large(elements: float, advice: str = "") -> None:
+    needed, usable = _BYTES_PER_ELEMENT * elements, _core.usable_bytes()
+    if needed > usable:
+        raise _core.Unsupported(
+            f"the reference needs at least {needed / 1e9:,.1f} GB of memory, and "
+            f"{usable / 1e9:.1f} GB is usable{advice}"
+        )
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype == torch.float64 and value.numel() > 0
+
+
+def _passes(x: Tensor, limit: float) -> bool:
+    return bool((x.abs().nan_to_num_(0, 0) > limit).any())
+
+
+class Fitness:
+    def __init__(self) -> None:
+        self.overflow = ""
+        self.made_infinite = False  # an infinity that is written, as by a mask, is a fit value
+        self.elements, self.next_check = 0, 2**22
+
+    def __call__(self, step: Step, arguments: list[Any], results: Sequence[Any]) -> None:
+        result: Any = results[0] if results else None
+        if not _is_float(result) or (step.kind is Kind.EXACT and result._is_view()):
+            return
+        self.elements += result.numel()
+        if self.elements > self.next_check:
+            self.next_check += self.elements // 8
+            refuse_if_too_large(self.elements)
+        # An opened op, such as softplus, computes branches that it does not take.
+        is_inner = step.is_fused and not is_narrow(step.dtype)
+        if step.kind in (Kind.EXACT, Kind.CHOICE, Kind.DECISION) or self.overflow:
+            return
+        limit = _HEADROOM * torch.finfo(step.dtype).max
+        least, most = torch.aminmax(result)
+        if -limit <= float(least) and float(most) <= limit:
+            return
+        operands = list(filter(_is_float, arguments))
+        if all(each.isfinite().all() for each in operands) and result.isinf().any():
+            self.made_infinite = True
+        if not is_inner and _passes(result, limit) and not any(_passes(x, limit) for x in operands):
+            self.overflow = f"the reference overflows {dtype_name(step.dtype)} on the way"
+
+    def objection_to(self, tape: Tape) -> str:
+        """Empty if the draw is fit."""
+        for output in tape.outputs.values():
+            value = output.value
+            if not value.sum().isfinite() and (value.isnan().any() or self.made_infinite):
+                return "the float64 reference is not finite"
+            if is_continuous(output.dtype) and _passes(value, torch.finfo(output.dtype).max):
+                return f"the reference overflows {dtype_name(output.dtype)}"
+        return self.overflow

@@ -1,0 +1,308 @@
+"""A KernelBench task: a file with `Model`, `get_inputs` and `get_init_inputs`."""
+
+import ast
+import functools
+import inspect
+import math
+import re
+import sys
+import tokenize
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernvet import _core
+from kernvet._own import aten as ops
+from kernvet._own import costs
+from kernvet._own.fitness import refuse_if_too_large
+from kernvet._own.modules import CONSTRUCTION_SEED, ModuleState, is_module
+from kernvet._own.program import (
+    RESERVED,
+    Call,
+    Cost,
+    Invalid,
+    Options,
+    Program,
+    Sizes,
+    Tensors,
+    require_inputs,
+)
+from kernvet._own.runs import account_of
+from kernvet._own.sums import terms_of_product
+from kernvet._own.values import FAMILIES, Values, rounded, seeded
+
+Settings = tuple[tuple[str, Any], ...]  # module-level sizes that are replaced
+
+_SMALL_WORK = 1e8  # of a probe, and of the sizes that a refusal suggests
+_LEAST_HALVED = 8  # below it, a number is more likely a stride or a window than a size
+
+
+def _is_size(value: Any) -> bool:
+    items = value if isinstance(value, tuple | list) and value else [value]
+    return all(type(each) is int for each in items)
+
+
+def _assigned(statement: ast.stmt) -> list[str]:
+    if not isinstance(statement, ast.Assign | ast.AnnAssign):
+        return []
+    names = (each for each in ast.walk(statement) if isinstance(each, ast.Name))
+    return [each.id for each in names if isinstance(each.ctx, ast.Store)]
+
+
+class _Counter(TorchDispatchMode):  # type: ignore[misc]
+    elements = products = steps = 0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, op: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        returned = op(*arguments, **(keywords or {}))
+        first, name = returned[0] if isinstance(returned, tuple) else returned, ops.name_of(op)
+        if isinstance(first, torch.Tensor) and not op.is_view:
+            steps = 4 if ops.kind_of(op) is ops.Kind.UNKNOWN else 1  # it will be opened
+            self.steps += steps
+            self.elements += steps * first.numel()
+            if name in ("mm", "bmm", "addmm", "baddbmm"):
+                self.products += first.numel() * arguments[-1].shape[-2]
+            elif name == "convolution":
+                self.products += first.numel() * terms_of_product(name, arguments)
+        return returned
+
+
+class _Redrawn(TorchFunctionMode):  # type: ignore[misc]
+    """Gives the task's random tensors the case's family, and leaves what it makes of them."""
+
+    def __init__(self, values: Values) -> None:
+        super().__init__()
+        self.values, self.count = values, 0
+
+    def __torch_function__(
+        self, function: Any, _: Any, arguments: Any = (), named: Any = None
+    ) -> Any:
+        result = function(*arguments, **(named or {}))
+        is_random = function in (torch.rand, torch.randn, torch.rand_like, torch.randn_like)
+        if is_random and result.ndim > 0 and self.values.family != "task":
+            self.count += 1
+            return self.values.floats(f"input {self.count}", result.shape, result.dtype)
+        return result
+
+
+class _Sized:
+    """The task at some sizes."""
+
+    def __init__(self, task: "Task", names: dict[str, Any]) -> None:
+        self.task, self.names = task, names
+
+    def build(self, model: Any) -> torch.nn.Module:
+        with seeded(CONSTRUCTION_SEED):
+            arguments = self.names["get_init_inputs"]()
+        with seeded(CONSTRUCTION_SEED):
+            return model(*arguments)
+
+    @functools.cached_property
+    def arguments(self) -> dict[str, Any]:
+        """Those of forward, by name. The tensors have no memory."""
+        with torch.device("meta"):
+            given = self.names["get_inputs"]()
+        parameters = list(inspect.signature(self.names["Model"].forward).parameters.values())[1:]
+        names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        names += [f"input{place}" for place in range(len(names), len(given))]
+        taken = {*self.task.own_sizes, *RESERVED, "out"}
+        return {n + "_" * (n in taken): each for n, each in zip(names, given, strict=False)}
+
+    @functools.cached_property
+    def state(self) -> ModuleState:
+        taken = [*self.arguments, *self.task.own_sizes, "out"]
+        return ModuleState(self.build(self.names["Model"]), taken)
+
+    @functools.cached_property
+    def traced(self) -> tuple[Cost, float, list[str], bool]:
+        """Its cost, its elements, its parameters, and whether forward could be followed."""
+        counter, is_whole = _Counter(), True
+        with torch.device("meta"), torch.no_grad():
+            model = self.build(self.names["Model"])
+            try:
+                with counter:
+                    model(*self.arguments.values())
+            except Exception:  # it may depend on values, which these tensors do not have
+                is_whole = False
+        given = [*self.arguments.values(), *model.parameters()]
+        held = sum(each.numel() for each in given if isinstance(each, torch.Tensor))
+        nanoseconds = (
+            costs.NANOSECONDS_PER_STEP * counter.steps
+            + costs.NANOSECONDS_PER_PRODUCT * counter.products
+        )
+        cost = Cost(held + costs.OF_A_STEPS_ELEMENT * counter.elements, nanoseconds, {})
+        return cost, held + counter.elements, list(model.state_dict()), is_whole
+
+    def filled(self, tensors: Mapping[str, Any]) -> list[Any]:
+        return [tensors.get(name, each) for name, each in self.arguments.items()]
+
+
+class Task(Program):
+    is_dense = True
+    judges_writes = False
+    families = ("task", *FAMILIES)
+
+    def __init__(self, path: Path, settings: Sequence[str]) -> None:
+        super().__init__(path.stem)
+        self.path = path
+        sys.path.insert(0, str(path.resolve().parent))
+        try:
+            with tokenize.open(path) as source:
+                self.tree = ast.parse(source.read(), str(path))
+            names = self._names_with(())
+        except (Exception, SystemExit) as error:
+            raise Invalid(f"importing {path} failed: {account_of(error)}") from error
+        for name in ("Model", "get_inputs", "get_init_inputs"):
+            if not callable(names.get(name)):
+                raise Invalid(
+                    f"{path} has no {name}, so it is no KernelBench task; name an op in it as "
+                    f"{path}:OP"
+                )
+        assigned = dict.fromkeys(n for each in self.tree.body for n in _assigned(each))
+        self.own_sizes = {
+            n: names[n] for n in assigned if _is_size(names.get(n)) and n not in RESERVED
+        }
+        for name, value in self.own_sizes.items():
+            kind = "integer" if isinstance(value, int) else "list"
+            self.options.append({"name": name, "kind": kind, "default": None, "implicit": True})
+        self.dtypes, self.usual = ["f32"], {"backward": ["false"]}
+        self.largest = self._read_settings(settings)
+        self.sized = functools.lru_cache(2)(lambda given: _Sized(self, self._names_with(given)))
+
+    def _read_settings(self, settings: Sequence[str]) -> Options:
+        """Returns the largest values that they give to the sizes."""
+        largest = self.defaults()
+        for word in (word for text in settings for word in re.split(r"\s+(?=\w+=)", text)):
+            name, _, text = word.partition("=")
+            numbers = [int(each) for each in re.findall(r"-?\d+", text)]
+            if name in self.own_sizes and numbers:
+                self.usual[name] = text.split("|")
+                largest[name] = max(numbers) if isinstance(self.own_sizes[name], int) else numbers
+        return largest
+
+    def _names_with(self, settings: Settings) -> dict[str, Any]:
+        """Each size is replaced where it is assigned, so that those made from it follow."""
+        body, given = [], dict(settings)
+        for statement in self.tree.body:
+            body.append(statement)
+            for name in (name for name in _assigned(statement) if name in given):
+                body += ast.parse(f"{name} = {given[name]!r}").body
+        names = {"__name__": self.path.stem, "__file__": str(self.path)}
+        with seeded(CONSTRUCTION_SEED):
+            exec(compile(ast.Module(body, []), str(self.path), "exec"), names)
+        return names
+
+    def _at(self, options: Options) -> _Sized:
+        given = {
+            n: tuple(x) if isinstance(x, list) else x for n, x in options.items() if x is not None
+        }
+        return self.sized(tuple(sorted(given.items())))
+
+    def _shrunk(self, options: Options) -> Options:
+        """Halves the largest size that can be, until a case is quick."""
+
+        def work(each: Options) -> float:
+            cost = self._at(each).traced[0]
+            return costs.work_at([cost], {}, False)
+
+        *_, parameters, is_whole = self._at(options).traced
+        refused: set[tuple[str, int]] = set()
+        while (before := work(options)) > _SMALL_WORK:
+            now = {name: self._at(options).names[name] for name in self.own_sizes}
+            candidates = [
+                (each, name, place)
+                for name, value in now.items()
+                for place, each in enumerate([value] if isinstance(value, int) else value)
+                if each >= _LEAST_HALVED and (name, place) not in refused
+            ]
+            if not candidates:
+                break
+            size, name, place = max(candidates, key=lambda each: each[0])
+            value = now[name]
+            half = size // 2
+            halved = half if isinstance(value, int) else [*value[:place], half, *value[place + 1 :]]
+            changed = options | {name: halved}
+            try:
+                is_sound = self._at(changed).traced[2:] == (parameters, is_whole)
+                is_sound = is_sound and work(changed) < before
+            except Exception:  # the sizes depend on each other
+                is_sound = False
+            options, refused = (
+                (changed, set()) if is_sound else (options, refused | {(name, place)})
+            )
+        return options
+
+    def probes(self) -> Iterator[tuple[Sizes, Options]]:
+        yield {}, self._shrunk(self.largest)
+
+    def known_costs(self) -> list[Cost]:
+        return [self._at(self.largest).traced[0]]
+
+    def is_constant(self, name: str) -> bool:
+        return name in self.constants
+
+    def excuses(self, sizes: Sizes, options: Options, family: str) -> bool:
+        return family != "task"
+
+    def _refuse_if_too_large(self, options: Options) -> None:
+        try:
+            refuse_if_too_large(self._at(options).traced[1])
+        except _core.Unsupported as refusal:
+            smaller = {n: x for n, x in self._shrunk(options).items() if x is not None}
+            texts = {n: str(x).replace(" ", "").strip("[]") for n, x in smaller.items()}
+            flags = " ".join(f"--option {name}={text}" for name, text in texts.items())
+            advice = f"make the task smaller, as with {flags}" if flags else "it has no size to set"
+            raise _core.Unsupported(f"{refusal}; {advice}") from refusal
+
+    def draw(self, sizes: Sizes, options: Options, values: Values) -> Tensors:
+        self._refuse_if_too_large(options)
+        sized = self._at(options)
+        with seeded(values.seed), _Redrawn(values):
+            given = sized.names["get_inputs"]()
+        inputs = {
+            name: rounded(each, values.dtype) if each.is_floating_point() else each
+            for name, each in zip(sized.arguments, given, strict=True)
+            if isinstance(each, torch.Tensor)
+        }
+        self.constants = sized.state.constants
+        return inputs | sized.state.draw(values)
+
+    def call_for(self, inputs: Tensors, options: Options) -> Call:
+        sized = self._at(options)
+        wanted = {n: each for n, each in sized.arguments.items() if isinstance(each, torch.Tensor)}
+        require_inputs(list(wanted), inputs)
+        refuse_if_too_large(math.fsum(each.numel() for each in inputs.values()))
+        sized.state.validate(inputs)
+        return lambda tensors: sized.state.call(tensors, sized.filled(tensors), {})
+
+    def kernel_from(self, kernel: Any, inputs: Sequence[str]) -> Any:
+        if not (inspect.isclass(kernel) and is_module(kernel)):
+            raise Invalid("the answer to a KernelBench task is a class, as in answer.py:ModelNew")
+        # An answer often repeats the task's sizes, and reads its own copies.
+        theirs = getattr(
+            inspect.unwrap(inspect.getattr_static(kernel, "forward")), "__globals__", {}
+        )
+        copies = [name for name, value in self.own_sizes.items() if theirs.get(name) == value]
+
+        @functools.lru_cache(1)
+        def built(sized: _Sized, device: torch.device, dtype: torch.dtype) -> torch.nn.Module:
+            theirs.update({name: sized.names[name] for name in copies})
+            return sized.build(kernel).to(device, dtype)
+
+        def run(**given: Any) -> Any:
+            tensors = {name: given.pop(name) for name in inputs}
+            sized = self._at(given)
+            floats = [each for each in tensors.values() if each.is_floating_point()]
+            first = (floats or [torch.empty(0)])[0]
+            with torch.set_grad_enabled(any(each.requires_grad for each in floats)):
+                other = built(sized, first.device, first.dtype)
+                return sized.state.call_other(other, tensors, sized.filled(tensors), {})
+
+        return run

@@ -1,0 +1,36 @@
+"""From what a command line names to a program. Nothing else ever causes a file to be run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernvet._own.definition import Definition
+from kernvet._own.function import OwnFunction
+from kernvet._own.kernelbench import Task
+from kernvet._own.program import Invalid, Program
+from kernvet._worker import names_in
+
+
+def load(address: str, settings: Sequence[str] = (), workloads: str = "") -> Program:
+    """`settings` are texts that may hold NAME=VALUE words for a task's sizes."""
+    path, name = (address, "") if address.endswith((".py", ".json")) else address.rsplit(":", 1)
+    if not Path(path).is_file():
+        raise Invalid(f"there is no file {path}")
+    if workloads and not path.endswith(".json"):
+        raise Invalid("--workload goes with a definition.json")
+    program: Program
+    if path.endswith(".json"):
+        program = Definition(Path(path), workloads)
+    elif not name:
+        program = Task(Path(path), settings)
+    else:
+        names = names_in(path)
+        if not isinstance(names.get(name), OwnFunction):
+            ops = [key for key, each in names.items() if isinstance(each, OwnFunction)]
+            raise Invalid(
+                f"{name} in {path} is no op; put @kernvet.op(x='T E', ...) before it"
+                if name in names
+                else f"{path} has no op {name!r}; it has {', '.join(ops) or 'none'}"
+            )
+        program = names[name].program
+    program.address = [address, *(["--workload", workloads] if workloads else [])]
+    return program

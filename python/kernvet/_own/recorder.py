@@ -1,0 +1,424 @@
+"""Records a tape. The function sees the kernel's types, and every value is kept in float64.
+
+So `.float()`, `.to(x.dtype)` and `torch.finfo(x.dtype)` mean what they always do, no cast lowers
+the answer, and each step knows the type that the function itself would round it to.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._mode_utils import no_dispatch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernvet._own import aten as ops
+from kernvet._own.aten import Kind, is_continuous, kind_of, name_of
+from kernvet._own.openings import opening_of
+from kernvet._own.tape import Output, Override, Slot, Step, Tape, results_of
+
+aten = torch.ops.aten
+Watcher = Callable[[Step, list[Any], Sequence[Any]], None]  # a step, its arguments and its results
+
+
+class Refused(Exception):
+    """The function does something that no reference may."""
+
+
+class Wide(torch.Tensor):  # type: ignore[misc]
+    """Has the type that the function expects, and holds its value in float64."""
+
+    exact: Tensor
+    slot: int
+    before_relu: "Wide | None" = None
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, *_: Any, **__: Any) -> Any:
+        raise Refused("it keeps a tensor from one call to the next, or uses it on another thread")
+
+    def __repr__(self, **_: Any) -> str:
+        with torch.utils._python_dispatch._disable_current_modes():
+            return repr(self.exact)
+
+    def tolist(self) -> Any:
+        return self.item() if self.ndim == 0 else [each.tolist() for each in self]
+
+    def numpy(self, **_: Any) -> Any:
+        raise Refused("it leaves PyTorch for NumPy, where its roundings cannot be followed")
+
+    def data_ptr(self) -> int:
+        raise Refused("it hands a tensor to a kernel; a reference must be plain PyTorch")
+
+
+def _widest(dtype: torch.dtype) -> torch.dtype:
+    return torch.complex128 if dtype.is_complex else torch.float64
+
+
+@cache
+def _functional(op: Any) -> Any:
+    """The op that returns what this one writes in place or into `out`."""
+    packet = getattr(aten, name_of(op).removesuffix("_"), None)
+    wanted = [(each.name, str(each.type)) for each in op._schema.arguments if not each.is_out]
+    for name in packet.overloads() if packet is not None else ():
+        schema = getattr(packet, name)._schema
+        offered = [(each.name, str(each.type)) for each in schema.arguments]
+        if not schema.is_mutable and offered[: len(wanted)] == wanted:
+            return getattr(packet, name)
+    return None
+
+
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, overrides: Mapping[int, Override], watch: Watcher | None) -> None:
+        super().__init__()
+        self.tape = Tape()
+        self.overrides, self.watch = overrides, watch
+        self.is_backward = False
+        self.depth = self.decisions = 0
+        self.written: set[int] = set()
+        self.constants: dict[int, tuple[Tensor, Wide]] = {}  # by id, which the first keeps its own
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping it would import it, which takes seconds
+
+    def wrap(self, exact: Tensor, dtype: torch.dtype, base: Wide | None = None) -> Wide:
+        wide: Wide = Tensor._make_wrapper_subclass(
+            Wide,
+            exact.shape,
+            strides=exact.stride(),
+            storage_offset=exact.storage_offset(),
+            dtype=dtype,
+            device=exact.device,
+        )
+        storages = self.tape.storages
+        wide.exact, wide.slot = exact, len(storages)
+        storages.append(wide.slot if base is None else storages[base.slot])
+        return wide
+
+    def source(self, tensor: Tensor) -> Wide:
+        """Call it outside the mode."""
+        exact = tensor.detach().to(_widest(tensor.dtype), copy=True)
+        wide = self.wrap(exact, tensor.dtype)
+        self.tape.sources[wide.slot] = exact
+        return wide
+
+    def lifted(self, argument: Any) -> Any:
+        """A tensor that the function had before it was called becomes a constant."""
+        if type(argument) in (list, tuple):
+            return [self.lifted(each) for each in argument]
+        if type(argument) is Wide or not isinstance(argument, Tensor):
+            return argument
+        if not is_continuous(argument.dtype):
+            return argument
+        if id(argument) not in self.constants:
+            copy = self.record(aten.clone.default, [self.source(argument)], {})
+            self.constants[id(argument)] = argument, copy
+        return self.constants[id(argument)][1]
+
+    def __torch_dispatch__(self, op: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            raise Refused(
+                f"it draws random numbers ({name_of(op)}), so no output is the right one; turn "
+                "dropout off, or pass the random tensor as an input"
+            )
+        arguments = self.lifted(arguments)
+        keywords = {name: self.lifted(each) for name, each in (keywords or {}).items()}
+        if op._schema.is_mutable:
+            return self.mutate(op, arguments, keywords)
+        return self.evaluate(op, arguments, keywords)
+
+    def evaluate(self, op: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        opening = opening_of(op)
+        if opening is not None and _is_about_floats(op, arguments, keywords):
+            self.depth += 1
+            try:
+                with self:
+                    opened = opening(*arguments, **keywords)
+            finally:
+                self.depth -= 1
+            if opened is not NotImplemented:
+                return opened
+        return self.record(op, arguments, keywords)
+
+    def mutate(self, op: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        """Every write to a continuous tensor becomes a new value and a `copy_`."""
+        outs = [each.name for each in op._schema.arguments if each.is_out]
+        targets = [keywords[name] for name in outs] or arguments[:1]
+        if not any(type(each) is Wide for each in _flat([*arguments, *keywords.values()])):
+            return op(*arguments, **keywords)
+        if op is aten.copy_.default:
+            values = arguments[1:2]
+        elif (functional := _functional(op)) is not None:
+            rest = {name: each for name, each in keywords.items() if name not in outs}
+            if name_of(op) == "relu_":
+                arguments = [self.record(aten.clone.default, arguments, {})]
+            values = results_of(self.evaluate(functional, arguments, rest))
+        elif opening_of(op) is not None:
+            return self.evaluate(op, arguments, keywords)
+        else:
+            raise Refused(f"{name_of(op)} works in place; use a form that returns its result")
+        for target, value in zip(targets, values, strict=True):
+            if torch.Tag.inplace_view in op.tags or (outs and target.shape != value.shape):
+                self.become(target, value)
+            else:
+                self.copy(target, value)
+        return tuple(targets) if len(targets) > 1 else targets[0]
+
+    def become(self, target: Any, value: Any) -> None:
+        if type(target) is not Wide:
+            target.resize_(value.shape).copy_(value)
+            return
+        target.exact, target.slot = value.exact, value.slot
+        with no_dispatch():
+            target.data = value
+
+    def copy(self, target: Any, value: Any) -> None:
+        if isinstance(value, Tensor) and value.dtype != target.dtype:
+            value = self.record(aten._to_copy.default, [value], {"dtype": target.dtype})
+        if type(target) is not Wide:
+            target.copy_(value)
+            return
+        self.record(aten.copy_.default, [target, value], {})
+        self.written.add(self.tape.storages[target.slot])
+        target.before_relu = getattr(value, "before_relu", None)
+
+    def record(self, op: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        wides = [each for each in _flat([*arguments, *keywords.values()]) if type(each) is Wide]
+        name, kind = name_of(op), kind_of(op)
+        dtype = keywords.get("dtype")
+        if op is aten.view.dtype and wides:  # the bits of the narrow type are meant
+            op, kind, dtype = _bits_of(wides[0].dtype), Kind.DECISION, arguments[1]
+        elif not wides:
+            plain = op(*arguments, **keywords)
+            first = next(iter(results_of(plain)), None)
+            if not isinstance(first, Tensor) or not is_continuous(first.dtype):
+                return plain.zero_() if name in ops.UNINITIALIZED else plain
+            dtype = first.dtype
+            op, arguments, keywords = _in_float64(op, arguments, keywords, first)
+        if is_continuous(keywords.get("dtype") or torch.bool):
+            keywords = {**keywords, "dtype": _widest(keywords["dtype"])}
+        if keywords.get("device") is not None and wides:
+            keywords = {**keywords, "device": wides[0].device}
+        if name in ops.UNINITIALIZED:
+            op = _zeroed(op)
+        exact = [_unwrapped(each) for each in arguments]
+        returned = op(*exact, **{key: _unwrapped(each) for key, each in keywords.items()})
+        results = list(results_of(returned))
+        continuous = [isinstance(each, Tensor) and is_continuous(each.dtype) for each in results]
+        if not any(continuous) and name in ops.LIKE:
+            return returned
+        kind = _kind_in_this_call(op, name, kind, arguments, keywords, results, continuous)
+        step = Step(
+            op,
+            name,
+            kind,
+            [_held(each) for each in arguments],
+            {key: _held(each) for key, each in keywords.items()},
+            [each.slot for each in wides],
+            [],
+            dtype or _promoted(wides),
+            self.is_backward,
+            self.depth > 0,
+        )
+        is_overridden = kind in (Kind.CHOICE, Kind.DECISION) and self.decide(step, results)
+        if self.watch is not None:
+            self.watch(step, exact, results)
+        for place, result in enumerate(results):
+            if continuous[place]:
+                is_view = bool(wides) and torch._C._is_alias_of(result, wides[0].exact)
+                own = step.dtype.to_complex() if result.is_complex() else step.dtype.to_real()
+                results[place] = self.wrap(result, own, wides[0] if is_view else None)
+            step.results.append(results[place].slot if continuous[place] else None)
+        self.tape.steps.append(step)
+        if name in ("relu", "detach") and continuous[0]:
+            results[0].before_relu = wides[0] if name == "relu" else wides[0].before_relu
+        if is_overridden and len(results) == 2 and name in ops.CHOICES_ALONG:
+            results[0] = self.values_at(wides[0], ops.argument(op, exact, keywords, "dim"), results)
+        return type(returned)(results) if type(returned) in (tuple, list) else results[0]
+
+    def decide(self, step: Step, results: list[Any]) -> bool:
+        """Returns whether an override changed the last of the results."""
+        step.number, self.decisions = self.decisions, self.decisions + 1
+        other, own = self.overrides.get(step.number), results[-1]
+        applies = other is not None and other.name == step.name and other.where.shape == own.shape
+        if other is not None and applies:
+            mixed = torch.where(other.where, other.values, own.double())
+            results[-1] = torch.empty_like(own).copy_(mixed)
+        step.chosen = results[-1].clone()
+        return applies
+
+    def values_at(self, x: Wide, dim: int, results: list[Any]) -> Any:
+        if x.ndim == 0:
+            return results[0]
+        places = results[1] if results[1].ndim == x.ndim else results[1].unsqueeze(dim)
+        gathered = self.record(aten.gather.default, [x, dim, places], {})
+        return self.record(aten.view.default, [gathered, list(results[1].shape)], {})
+
+
+def _flat(arguments: list[Any]) -> Iterator[Any]:
+    for each in arguments:
+        if type(each) is list:
+            yield from each
+        else:
+            yield each
+
+
+def _is_about_floats(op: Any, arguments: list[Any], keywords: dict[str, Any]) -> bool:
+    """Arithmetic on integers alone is exact, and is left to PyTorch."""
+    given = list(_flat([*arguments, *keywords.values()]))
+    tensors = [each for each in given if isinstance(each, Tensor)]
+    return not tensors or any(
+        type(each) in (Wide, float) or (isinstance(each, torch.dtype) and is_continuous(each))
+        for each in given
+    )
+
+
+def _unwrapped(argument: Any) -> Any:
+    if type(argument) is list:
+        return [_unwrapped(each) for each in argument]
+    return argument.exact if type(argument) is Wide else argument
+
+
+def _held(argument: Any) -> Any:
+    if type(argument) is list:
+        return [_held(each) for each in argument]
+    if type(argument) is Wide:
+        return Slot(argument.slot)
+    return argument.clone() if isinstance(argument, Tensor) else argument
+
+
+def _promoted(wides: list[Wide]) -> torch.dtype:
+    """As in PyTorch, a tensor of no axes does not widen one that has some."""
+    deciding = [each for each in wides if each.ndim > 0] or wides
+    return reduce(torch.promote_types, (each.dtype for each in deciding))
+
+
+def _in_float64(op: Any, arguments: list[Any], keywords: dict[str, Any], plain: Tensor) -> Any:
+    """Of an op that makes floats from none."""
+    if op is aten.view.dtype:
+        return aten.clone.default, [plain.double()], {}
+    if any(each.name == "dtype" for each in op._schema.arguments):
+        return op, arguments, {**keywords, "dtype": plain.dtype}
+    if not any(isinstance(each, Tensor) for each in arguments):
+        return aten.clone.default, [plain.double()], {}
+    is_kept = name_of(op) in ("where", "masked_fill")
+    widened = [
+        each.double() if isinstance(each, Tensor) and not (is_kept and place == 0) else each
+        for place, each in enumerate(arguments)
+    ]
+    return op, widened, keywords
+
+
+@cache
+def _bits_of(dtype: torch.dtype) -> Callable[..., Tensor]:
+    return lambda x, as_type: x.to(dtype).view(as_type)
+
+
+@cache
+def _zeroed(op: Any) -> Callable[..., Tensor]:
+    return lambda *arguments, **keywords: op(*arguments, **keywords).zero_()
+
+
+def _kind_in_this_call(
+    op: Any,
+    name: str,
+    kind: Kind,
+    arguments: list[Any],
+    keywords: dict[str, Any],
+    results: list[Any],
+    continuous: list[bool],
+) -> Kind:
+    if kind is Kind.CAST and not continuous[0]:
+        return Kind.DECISION
+    if name == "index_put" and not ops.argument(op, arguments, keywords, "accumulate"):
+        return Kind.EXACT
+    if name in ("mul", "div") and type(arguments[1]) in (int, float) and arguments[1] == 1:
+        return Kind.EXACT
+    is_complex = any(isinstance(x, Tensor) and x.is_complex() for x in (*arguments, *results))
+    return Kind.UNKNOWN if is_complex and kind in (Kind.SUM, Kind.DECISION) else kind
+
+
+@contextlib.contextmanager
+def _plain_modes() -> Iterator[None]:
+    """Whatever the caller's. Attention is taken step by step, each in the operands' type."""
+    flags = torch.backends.cuda
+    was_allowed = flags.fp16_bf16_reduction_math_sdp_allowed()
+    flags.allow_fp16_bf16_reduction_math_sdp(True)
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+            sdpa_kernel([SDPBackend.MATH]),
+        ):
+            yield
+    finally:
+        flags.allow_fp16_bf16_reduction_math_sdp(was_allowed)
+
+
+def _output(value: Tensor, is_gradient: bool) -> Output:
+    is_wide = type(value) is Wide
+    exact = value.exact if is_wide else value
+    dense = exact.detach().to(torch.float64, memory_format=torch.contiguous_format, copy=True)
+    return Output(value.slot if is_wide else None, value.dtype, dense, is_gradient)
+
+
+def record(
+    function: Callable[[dict[str, Tensor]], dict[str, Tensor]],
+    inputs: Mapping[str, Tensor],
+    leaves: Sequence[str] = (),
+    upstream: Callable[[str, Output], Tensor | None] = lambda *_: None,
+    overrides: Mapping[int, Override] | None = None,
+    watch: Watcher | None = None,
+) -> Tape:
+    """With `leaves`, the inputs to differentiate, it goes on to backward. `upstream` gives an
+    output's upstream gradient. A leaf's gradient is the output d_NAME, if it has one."""
+    recorder = Recorder(overrides or {}, watch)
+    tape = recorder.tape
+    with _plain_modes():
+        given = {
+            name: recorder.source(each) if is_continuous(each.dtype) else each
+            for name, each in inputs.items()
+        }
+        tape.inputs = set(tape.sources)
+        for name in leaves:
+            given[name].requires_grad_()
+        with recorder:
+            copies = {name: each.clone() for name, each in given.items()}
+            returned = function(dict(copies))
+        outputs = {name: recorder.lifted(each) for name, each in returned.items()}
+        tape.outputs = {name: _output(each, False) for name, each in outputs.items()}
+        tape.forward_steps = len(tape.steps)
+        tape.differentiable = [
+            name for name, each in returned.items() if type(each) is Wide and each.requires_grad
+        ]
+        tape.overwritten = [
+            name
+            for name, each in copies.items()
+            if type(each) is Wide and tape.storages[each.slot] in recorder.written
+        ]
+        gradients = {name: upstream(name, tape.outputs[name]) for name in tape.differentiable}
+        seeds = {n: recorder.source(each) for n, each in gradients.items() if each is not None}
+        if seeds:
+            recorder.is_backward = True
+            with recorder:
+                found = torch.autograd.grad(
+                    [returned[name] for name in seeds],
+                    [given[name] for name in leaves],
+                    [each.clone() for each in seeds.values()],
+                    allow_unused=True,
+                )
+            for name, each in zip(leaves, found, strict=True):
+                if each is not None:
+                    tape.outputs["d_" + name] = _output(each, True)
+    tape.mark_last_uses()
+
+    def drawn_before(name: str, _: Output) -> Tensor | None:
+        return gradients.get(name)
+
+    tape.again = lambda other: record(function, inputs, leaves, drawn_before, other)
+    return tape

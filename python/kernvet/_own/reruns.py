@@ -1,0 +1,153 @@
+"""Runs a tape again with seeded errors of the sizes that its bounds give.
+
+Two kinds of rerun take turns. In the first, every element errs on its own. In the second, equal
+values err alike, and 16-bit roundings are real ones onto a stretched grid, so that errors line up
+where a kernel's would. Choices and decisions keep their exact results in both.
+"""
+
+import random
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet import _core
+from kernvet._own.aten import Kind
+from kernvet._own.bounds import Bounds, Rounding, narrow_amplitude
+from kernvet._own.tape import Step, Tape, results_of
+
+Observer = Callable[[Step, list[Any], dict[str, Any]], None]
+
+_POOL = 1_048_573  # a prime, so that a repeat of it lines up with no axis
+TIE_BREAK = 2.0**-34  # relative; far below what f32 can tell apart
+
+
+@cache
+def _pool() -> Tensor:
+    """Uniform within ±1, twice over, so that a run of it may start anywhere."""
+    values = torch.empty(_POOL, dtype=torch.float64, device="cpu")
+    _core.draw(0, "noise", "uniform", values)
+    return (2 * values - 1).repeat(2)
+
+
+class Rerun:
+    def __init__(self, seed: int, lined_up: bool, gain: float = 1) -> None:
+        """`gain` multiplies every error."""
+        self.random = random.Random(seed)
+        self.lined_up, self.gain = lined_up, gain
+        self.stretch = 2 ** -self.random.random()  # at most 1, so that nothing overflows
+
+    def uniform(self, like: Tensor) -> Tensor:
+        first, count = self.random.randrange(_POOL), like.numel()
+        run = _pool()[first : first + min(count, _POOL)]
+        return (run if count <= _POOL else run.repeat(count // _POOL + 1)[:count]).view(like.shape)
+
+    def with_ties_broken(self, x: Tensor, by: Tensor | None = None) -> Tensor:
+        """`by` is within ±1."""
+        by = self.uniform(x) if by is None else by
+        return x.clone().mul_(1 + TIE_BREAK * by * x.sgn()).add_(by, alpha=1e-200)
+
+    def _by_value(self, x: Tensor, rounding: Rounding) -> Tensor:
+        """Uniform within ±1, and the same for values that f32 takes as equal."""
+        if rounding.leans:
+            return x.sign() * self.random.uniform(-1, 1)
+        if rounding.shared_along is not None and x.numel() > 0:
+            x = x.narrow(rounding.shared_along, -1, 1)
+        keys = (x.view(torch.int64) >> 29).add_(self.random.getrandbits(40))
+        return keys.mul_(self.random.getrandbits(63) | 1).double().mul_(2.0**-63)
+
+    def _onto_grid(self, x: Tensor, dtype: torch.dtype) -> None:
+        x.copy_(x.mul(self.stretch).to(dtype)).div_(self.stretch)
+
+    def _round(self, x: Tensor, rounding: Rounding) -> None:
+        if x.is_complex():
+            parts = torch.view_as_real(x)
+            parts.addcmul_(rounding.whole[..., None], self.uniform(parts), value=self.gain)
+        elif not self.lined_up:
+            x.addcmul_(rounding.whole, self.uniform(x), value=self.gain)
+        else:
+            x.addcmul_(rounding.fine, self._by_value(x, rounding), value=self.gain)
+            if rounding.narrow is not None:
+                self._onto_grid(x, rounding.narrow)
+
+    def _round_as_saved(self, x: Tensor, dtype: torch.dtype) -> None:
+        if self.lined_up:
+            self._onto_grid(x, dtype)
+        else:
+            amplitude = narrow_amplitude(x.abs(), dtype).nan_to_num_(0, 0, 0)
+            x.addcmul_(amplitude, self.uniform(x), value=self.gain)
+
+    def run(self, tape: Tape, bounds: Bounds, observe: Observer | None = None) -> dict[str, Tensor]:
+        """Returns the continuous outputs. `observe` sees the operands of each choice and decision,
+        and with it the inputs' ties are broken."""
+        values = dict(tape.sources)
+        for slot in sorted(tape.inputs) if observe is not None else ():
+            values[slot] = self.with_ties_broken(values[slot])
+        saved = self._run_steps(tape.steps[: tape.forward_steps], bounds, values, observe)
+        outputs = {name: values[slot].clone() for name, slot in tape.output_slots(False)}
+        for slot, result in saved.items():
+            self._round_as_saved(result, bounds.when_saved[slot])
+        self._run_steps(tape.steps[tape.forward_steps :], bounds, values, observe)
+        return outputs | {name: values[slot] for name, slot in tape.output_slots(True)}
+
+    def _run_steps(
+        self, steps: list[Step], bounds: Bounds, values: dict[int, Tensor], observe: Observer | None
+    ) -> dict[int, Tensor]:
+        saved = {}
+        for step in steps:
+            arguments, keywords = step.filled(values)
+            places, u = bounds.numbers.get(step, ((), 0))
+            for place in places:
+                arguments[place] *= 1 + self.gain * u * self.random.uniform(-1, 1)
+            if observe is not None and step.chosen is not None:
+                observe(step, arguments, keywords)
+            if step.results == [None]:
+                results: Any = [None]
+            elif step.kind is Kind.DECISION and step.chosen is not None:
+                results = [step.chosen.clone()]
+            else:
+                results = results_of(step.op(*arguments, **keywords))
+            for slot, result in zip(step.results, results, strict=True):
+                if slot is None:
+                    continue
+                values[slot] = result
+                if slot in bounds.roundings:
+                    self._round(result, bounds.roundings[slot])
+                if slot in bounds.when_saved:
+                    saved[slot] = result
+            for slot in step.last_uses:
+                del values[slot]
+        return saved
+
+
+def difference(rerun: Tensor, exact: Tensor) -> Tensor:
+    """0 between equal infinities, and infinite where only one of the two is a number."""
+    apart = rerun - exact
+    if apart.sum().isfinite():
+        return apart
+    agree = (rerun == exact) | exact.isnan()
+    return apart.nan_to_num_(torch.inf, torch.inf, -torch.inf).masked_fill_(agree, 0)
+
+
+class Spread:
+    """The variance of each continuous output, from as many reruns as are asked for."""
+
+    def __init__(self, tape: Tape, bounds: Bounds) -> None:
+        self.tape, self.bounds, self.count = tape, bounds, 0
+        self.squares = {
+            name: torch.zeros(2, *output.value.shape, dtype=torch.float64)
+            for name, output in tape.outputs.items()
+        }
+
+    def extend_to(self, count: int) -> None:
+        for seed in range(self.count, count):
+            for name, value in Rerun(seed, seed % 2 == 1).run(self.tape, self.bounds).items():
+                apart = difference(value, self.tape.outputs[name].value)
+                self.squares[name][seed % 2].addcmul_(apart, apart)
+        self.count = max(self.count, count)
+
+    def variance(self, name: str) -> Tensor:
+        """By the kind of rerun that gives the larger one."""
+        return torch.maximum(*self.squares[name]) / (self.count // 2)

@@ -1,0 +1,69 @@
+"""One recorded call of a program, with its results under the op's names."""
+
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kernvet._own.fitness import Fitness
+from kernvet._own.program import Options, Program, Tensors
+from kernvet._own.recorder import Refused, Watcher, record
+from kernvet._own.tape import Output, Step, Tape
+
+_LIBRARIES = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parent.parent) + "/")
+
+
+def is_users(filename: str) -> bool:
+    return not filename.startswith(_LIBRARIES)
+
+
+def account_of(error: BaseException) -> str:
+    """Its message, then the frames that are the user's."""
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if is_users(each.filename)]
+    summary = "".join(traceback.format_exception_only(error))
+    head = f"{error}\n" if isinstance(error, Refused) else summary
+    return (head + "".join(traceback.format_list(frames))).rstrip()
+
+
+def results_by_name(returned: Any, inputs: Mapping[str, Any]) -> Tensors:
+    if isinstance(returned, Mapping):
+        named = {f"{name}_out" if name in inputs else name: each for name, each in returned.items()}
+    else:
+        items = returned if isinstance(returned, tuple | list) else [returned]
+        named = {f"out{place or ''}": each for place, each in enumerate(items)}
+    for name, each in named.items():
+        if each is not None and not isinstance(each, torch.Tensor):
+            raise Refused(f"its result {name} is of type {type(each).__name__}, expected a tensor")
+        if each is not None and each.is_complex():
+            raise Refused(f"its result {name} is complex; return torch.view_as_real of it")
+    return {name: each for name, each in named.items() if each is not None}
+
+
+def run(
+    program: Program,
+    inputs: Tensors,
+    options: Options,
+    written: Sequence[str] = (),
+    leaves: Sequence[str] = (),
+    upstream: Callable[[str, Output], torch.Tensor | None] = lambda *_: None,
+    watch: Watcher | None = None,
+) -> Tape:
+    """Each of `written` that is not returned gives the output NAME_out."""
+    call = program.call_for(inputs, options)
+    fitness = Fitness()
+
+    def function(tensors: Tensors) -> Tensors:
+        results = results_by_name(call(tensors), inputs)
+        left = [n for n in written if all(tensors[n] is not each for each in results.values())]
+        return {f"{name}_out": tensors[name].detach() for name in left} | results
+
+    def watch_both(step: Step, arguments: list[Any], results: Sequence[Any]) -> None:
+        fitness(step, arguments, results)
+        if watch is not None:
+            watch(step, arguments, results)
+
+    tape = record(function, inputs, leaves, upstream, watch=watch_both)
+    tape.unfit = fitness.objection_to(tape)
+    return tape

@@ -1,0 +1,104 @@
+"""Shapes whose axes are names, numbers, or arithmetic on them."""
+
+import ast
+import bisect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+_OPERATORS: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.floordiv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+}
+_LARGEST = 2**40
+
+
+class Axis:
+    def __init__(self, text: str | int) -> None:
+        self.text = str(text)
+        try:
+            self.tree = ast.parse(self.text.strip(), mode="eval").body
+            named = [each for each in ast.walk(self.tree) if isinstance(each, ast.Name)]
+            self.names = [each.id for each in sorted(named, key=lambda each: each.col_offset)]
+            _check_syntax(self.tree)
+        except SyntaxError as error:
+            raise ValueError(
+                f"{self.text!r} is no axis; write a name, a number, or arithmetic without spaces, "
+                "such as 2*F, and put spaces between axes"
+            ) from error
+
+    def value(self, sizes: Mapping[str, Any]) -> int:
+        return _value(self.tree, sizes)
+
+    def solved_for(self, name: str, length: int, sizes: Mapping[str, Any]) -> int | None:
+        """The one value of the size that gives this length."""
+
+        def length_at(size: int) -> int:
+            return self.value({**sizes, name: size})
+
+        if isinstance(self.tree, ast.Name):
+            return length
+        if not all(type(each) in (ast.Add, ast.Sub, ast.Mult) for each in _operators(self.tree)):
+            return None
+        size = bisect.bisect_left(range(_LARGEST), length, key=length_at)
+        return size if length_at(size) != length_at(size + 1) else None
+
+
+def _operators(tree: ast.AST) -> list[ast.AST]:
+    return [each.op for each in ast.walk(tree) if isinstance(each, ast.BinOp)]
+
+
+def _check_syntax(tree: ast.AST) -> None:
+    if isinstance(tree, ast.BinOp) and type(tree.op) in _OPERATORS:
+        _check_syntax(tree.left)
+        _check_syntax(tree.right)
+    elif not isinstance(tree, ast.Name) and type(getattr(tree, "value", None)) is not int:
+        raise SyntaxError
+
+
+def _value(tree: Any, sizes: Mapping[str, Any]) -> int:
+    if isinstance(tree, ast.BinOp):
+        return _OPERATORS[type(tree.op)](_value(tree.left, sizes), _value(tree.right, sizes))
+    return int(sizes[tree.id] if isinstance(tree, ast.Name) else tree.value)
+
+
+Shape = Sequence[Axis]
+
+
+def lengths_of(shape: Shape, sizes: Mapping[str, Any]) -> list[int]:
+    return [axis.value(sizes) for axis in shape]
+
+
+def sizes_of(
+    shapes: Mapping[str, Shape], tensors: Mapping[str, Any], known: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`known`, and the sizes that the tensors show. Raises ValueError if they do not agree."""
+    sizes = dict(known)
+
+    def misfit(name: str) -> ValueError:
+        shape = shapes[name]
+        bound = [f"{n}={sizes[n]}" for axis in shape for n in axis.names if n in sizes]
+        return ValueError(
+            f"{name} has shape {list(tensors[name].shape)}, expected "
+            f"[{', '.join(axis.text for axis in shape)}]"
+            + (f" with {', '.join(dict.fromkeys(bound))}" if bound else "")
+        )
+
+    axes = []
+    for name, shape in shapes.items():
+        if tensors[name].ndim != len(shape):
+            raise misfit(name)
+        axes += [(name, *each) for each in zip(shape, tensors[name].shape, strict=True)]
+    axes.sort(key=lambda each: (len(each[1].names), not isinstance(each[1].tree, ast.Name)))
+    for name, axis, length in axes * 2:
+        unknown = list(set(axis.names) - sizes.keys())
+        if len(unknown) == 1 and (size := axis.solved_for(unknown[0], length, sizes)) is not None:
+            sizes[unknown.pop()] = size
+        if not unknown and axis.value(sizes) != length:
+            raise misfit(name)
+    return sizes

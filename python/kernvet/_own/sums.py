@@ -1,0 +1,123 @@
+"""How far a sound kernel's sums may be off. These are the rules of docs/allowances.md."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernvet import _core
+from kernvet._arrays import dtype_name
+from kernvet._own import aten as ops
+from kernvet._own.precision import Precision, roundoff_of
+from kernvet._own.tape import Step, results_of
+
+_LONGEST_SHORT_SUM = 128
+_TF32_ROUNDOFF = 2 * 2.0**-10  # of a product's two operands, each truncated
+
+
+def _row_sums(step: Step, arguments: list[Any], result: Tensor, precision: Precision) -> Tensor:
+    x = arguments[0].double()
+    dims = (arguments[1] if len(arguments) > 1 else None) or range(x.ndim)
+    summed = sorted(dim % max(x.ndim, 1) for dim in dims)[: x.ndim]
+    kept = [dim for dim in range(x.ndim) if dim not in summed]
+    terms = x.permute([*kept, *summed]).reshape(1, result.numel(), -1).contiguous()
+    bounds = torch.zeros(1, result.numel(), 1, dtype=torch.float64)
+    _core.bound_row_sums(terms, dtype_name(precision.operands), bounds)
+    return bounds.view(result.shape) / (terms.shape[-1] if step.name == "mean" else 1)
+
+
+def _matrix_product(a: Tensor, b: Tensor, result: Tensor, precision: Precision) -> Tensor:
+    a, b = a[(None,) * (3 - a.ndim)], b[None, :, None] if b.ndim == 1 else b[(None,) * (3 - b.ndim)]
+    bounds = torch.zeros(*a.shape[:2], b.shape[2], dtype=torch.float64)
+    presets, operands = "+".join(precision.presets), dtype_name(precision.operands)
+    _core.bound_products(a.contiguous(), b.contiguous(), presets, operands, bounds)
+    return bounds.view(result.shape)
+
+
+def _chance_of_equal_terms(operands: list[Tensor]) -> float:
+    """Terms repeat only where all of their factors do. Values count as equal to 20 bits."""
+    chances = []
+    for operand in operands:
+        flat = operand.flatten()
+        sample = flat[:: len(flat) // 1021 + 1]
+        counts = (sample[sample != 0].view(torch.int64) >> 32).unique(return_counts=True)[1]
+        total = int(counts.sum())
+        chances.append(float((counts * (counts - 1)).sum()) / max(total * (total - 1), 1))
+    return min(chances, default=0.0)
+
+
+def _additions(terms: Any, operands: list[Tensor], truncates: bool) -> Any:
+    """How many roundings of the partial sum the errors of `terms` additions may add up to."""
+    terms = torch.as_tensor(terms, dtype=torch.float64)
+    if truncates or terms.max() <= _LONGEST_SHORT_SUM:
+        return terms
+    groups = terms * (1 + terms * _chance_of_equal_terms(operands))
+    return torch.minimum(terms, 12 * (groups / 3).sqrt())
+
+
+def _terms_of_average(step: Step, arguments: list[Any], result: Tensor) -> float:
+    if "adaptive" in step.name:
+        ratio = arguments[0].numel() / result.numel()
+        return float(4 * max(ratio, 1 / ratio))  # its windows overlap
+    window = ops.argument(step.op, arguments, step.keywords, "kernel_size")
+    return float(
+        math.prod(window) if len(window) > 1 else window[0] ** (3 if "3d" in step.name else 2)
+    )
+
+
+def _any_sum(step: Step, arguments: list[Any], result: Tensor, precision: Precision) -> Tensor:
+    """The op itself counts its terms and adds their squares, since it is linear in each operand."""
+
+    def is_operand(each: Any) -> bool:
+        return isinstance(each, Tensor) and each.dtype == torch.float64
+
+    def applied(change: Any) -> Tensor:
+        changed = [change(each) if is_operand(each) else each for each in arguments]
+        keywords = {name: each for name, each in step.keywords.items() if name != "alpha"}
+        return next(x for x in results_of(step.op(*changed, **keywords)) if x is not None)
+
+    squares, terms = applied(torch.square), applied(lambda x: (x != 0).double())
+    if step.name in ops.AVERAGES:
+        count = _terms_of_average(step, arguments, result)
+        squares, terms = squares * terms / count, torch.full_like(terms, count)
+    norm = squares.abs().sqrt() * abs(step.keywords.get("alpha", 1))
+    total = result.abs()
+    if step.name == "cumsum":
+        total = total.cummax(arguments[1]).values
+    is_product = step.name in ops.CONVOLUTIONS
+    u = precision.roundoff
+    if step.name in ops.SCATTERED_SUMS and (narrow := precision.narrow_type(step)) is not None:
+        u = roundoff_of(narrow)
+    operands = list(filter(is_operand, arguments))
+    additions = _additions(terms, operands, is_product and precision.truncates)
+    # A partial sum reaches the total, and wanders by the terms' norm on the way.
+    bound = u * (additions / 2 * (total + 2 * norm) + 2 * terms.sqrt() * norm)
+    if is_product and "tf32" in precision.presets:
+        bound += _TF32_ROUNDOFF * (total + (1 + 2 * math.sqrt(3)) * norm)
+    return bound if is_product else bound * (terms > 1.5)
+
+
+def bound_of_sum(step: Step, arguments: list[Any], result: Tensor, precision: Precision) -> Tensor:
+    if result.numel() == 0 or arguments[0].numel() == 0:
+        return torch.zeros_like(result)
+    if step.name in ops.ROW_SUMS:
+        return _row_sums(step, arguments, result, precision)
+    if step.name in ops.MATRIX_PRODUCTS:
+        return _matrix_product(arguments[0], arguments[1], result, precision)
+    return _any_sum(step, arguments, result, precision)
+
+
+def terms_of_product(name: str, arguments: list[Any]) -> int:
+    """Of each element of a matrix product or a convolution, at most."""
+    if name in ops.MATRIX_PRODUCTS:
+        return int(arguments[0].shape[-1])
+    weight, is_transposed, groups = arguments[1], arguments[6], arguments[8]
+    channels = weight.shape[0] // groups if is_transposed else weight.shape[1]
+    return int(channels * math.prod(weight.shape[2:]))
+
+
+def roundings_of_addend(step: Step, arguments: list[Any], precision: Precision) -> float:
+    """A kernel may start a product's sum from what is added to it, and carry that through."""
+    terms = terms_of_product(step.name, arguments)
+    return float(_additions(terms, arguments[:2], precision.truncates))

@@ -1,0 +1,94 @@
+"""One run of a function in float64, as a list of plain steps that can be run again."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from kernvet._own.aten import Kind
+
+
+class Slot(int):
+    """Stands for a tensor of the tape among a step's arguments."""
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    op: Any
+    name: str
+    kind: Kind
+    arguments: list[Any]  # integer, boolean and FP8 tensors are held by value
+    keywords: dict[str, Any]
+    reads: list[int]
+    results: list[int | None]  # None for a result that is not continuous
+    dtype: torch.dtype  # what the function's own run gives its result
+    is_backward: bool
+    is_fused: bool  # it is part of an op that was opened
+    chosen: Tensor | None = None  # the result of a choice or a decision
+    number: int = -1  # among the choices and decisions
+    last_uses: list[int] = field(default_factory=list)
+
+    def filled(self, values: dict[int, Tensor]) -> tuple[list[Any], dict[str, Any]]:
+        keywords = self.keywords
+        if keywords:
+            keywords = {name: _filled(each, values) for name, each in keywords.items()}
+        return [_filled(each, values) for each in self.arguments], keywords
+
+
+def _filled(argument: Any, values: dict[int, Tensor]) -> Any:
+    if type(argument) is Slot:
+        return values[argument]
+    return [_filled(each, values) for each in argument] if type(argument) is list else argument
+
+
+def results_of(returned: Any) -> Any:
+    return returned if isinstance(returned, tuple | list) else (returned,)
+
+
+class Output(NamedTuple):
+    slot: int | None  # None if it is not continuous
+    dtype: torch.dtype
+    value: Tensor  # dense, in float64
+    is_gradient: bool
+
+
+class Override(NamedTuple):
+    """Another result for some elements of a choice or a decision."""
+
+    name: str
+    where: Tensor
+    values: Tensor
+
+
+@dataclass(eq=False)
+class Tape:
+    sources: dict[int, Tensor] = field(default_factory=dict)  # inputs and constants; never changed
+    inputs: set[int] = field(default_factory=set)
+    steps: list[Step] = field(default_factory=list)
+    forward_steps: int = 0
+    storages: list[int] = field(default_factory=list)  # by slot: the slot that it is a view of
+    outputs: dict[str, Output] = field(default_factory=dict)
+    differentiable: list[str] = field(default_factory=list)  # outputs
+    overwritten: list[str] = field(default_factory=list)  # inputs
+    unfit: str = ""  # why no kernel should be judged on these inputs
+    # Records the same call again, with these overrides by the steps' numbers.
+    again: Callable[[dict[int, Override]], "Tape"] | None = None
+
+    def output_slots(self, of_backward: bool) -> Iterator[tuple[str, int]]:
+        for name, output in self.outputs.items():
+            if output.slot is not None and output.is_gradient == of_backward:
+                yield name, output.slot
+
+    def mark_last_uses(self) -> None:
+        """Lets a rerun free each tensor. Those that backward reads are still there at its start."""
+        seen = {slot for phase in (False, True) for _, slot in self.output_slots(phase)}
+        for step in reversed(self.steps):
+            own = {slot for slot in (*step.reads, *step.results) if slot is not None}
+            step.last_uses = list(own - seen)
+            seen |= own
+
+    def size_in_bytes(self) -> int:
+        held = [*self.sources.values(), *(output.value for output in self.outputs.values())]
+        return 2 * sum(tensor.nbytes for tensor in held) + 1000 * len(self.steps)
