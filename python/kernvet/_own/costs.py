@@ -18,8 +18,22 @@ from kernvet._own.tape import Step
 NANOSECONDS_PER_ELEMENT = 100
 OF_A_STEPS_ELEMENT = 0.4
 NANOSECONDS_PER_STEP = 250_000
-NANOSECONDS_PER_PRODUCT = 1.5
+_NANOSECONDS_PER_TERM = 1.5
+# In float64, PyTorch copies out each window of a convolution, and loops over its groups.
+_NANOSECONDS_PER_COPY, _NANOSECONDS_PER_GROUP = 30, 200_000
 _WITH_BACKWARD = 3
+
+
+def nanoseconds_of_product(name: str, arguments: Sequence[Any], result: torch.Tensor) -> list[float]:
+    """In parts that grow differently. Empty for an op that is no product."""
+    if name not in ops.MATRIX_PRODUCTS and name != "convolution":
+        return []
+    terms = result.numel() * terms_of_product(name, arguments)
+    if name != "convolution":
+        return [_NANOSECONDS_PER_TERM * terms]
+    groups = arguments[8]
+    copies = terms * groups / max(result.shape[1], 1)
+    return [_NANOSECONDS_PER_TERM * terms, _NANOSECONDS_PER_COPY * copies, _NANOSECONDS_PER_GROUP * groups]
 
 
 class Tally:
@@ -45,9 +59,8 @@ class Tally:
         self.totals["nanoseconds", "steps", place] += NANOSECONDS_PER_STEP / (4 if is_view else 1)
         if not is_view:
             self.totals["elements", place] += OF_A_STEPS_ELEMENT * result.numel()
-        if step.name in ops.MATRIX_PRODUCTS or step.name == "convolution":
-            products = result.numel() * terms_of_product(step.name, arguments)
-            self.totals["nanoseconds", place] += NANOSECONDS_PER_PRODUCT * products
+        for part, each in enumerate(nanoseconds_of_product(step.name, arguments, result)):
+            self.totals["nanoseconds", part, place] += each
 
 
 def costs_of(program: Program, sizes: Sizes, tally_at: Callable[[Sizes], Tally]) -> list[Cost]:

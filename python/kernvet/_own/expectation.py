@@ -102,13 +102,15 @@ class _Estimator:
         for stage in _STAGES if pending else ():
             self.spread.extend_to(stage.reruns)
             ratios = [self.worst_ratio(name, stage.trust) for name in pending]
-            if max(ratios) > 1 and self.jumps.doubtful and stage.amplified:
-                self.jumps.extend_to(stage.amplified)
+            if max(ratios) > 1 and stage.amplified:
+                self.spread.extend_rearranged_to(stage.reruns // 2)
+                self.jumps.extend_to(stage.amplified if self.jumps.doubtful else 0)
                 ratios = [self.worst_ratio(name, stage.trust) for name in pending]
             is_plain = stage.reruns >= 16 and not self.jumps.doubtful and self.is_linear(pending)
             if all(ratio <= 1 or (is_plain and ratio > _GROSS) for ratio in ratios):
                 return 1
         self.spread.extend_to(_LAST_STAGE.reruns)
+        self.spread.extend_rearranged_to(_LAST_STAGE.reruns // 2)
         self.jumps.extend_to(_LAST_STAGE.amplified)
         trust = _LAST_STAGE.trust
         if not pending or max(self.worst_ratio(name, trust) for name in pending) > 1:

@@ -49,7 +49,7 @@ class _Drawer:
             raise TypeError(f"{name} takes either below or between")
         self.shape = [Axis(each) for each in declared.shape.split()]
         dtype = declared.dtype or (None if declared.below is None else "i64")
-        self.dtype: Any = dtype and getattr(torch, LIBRARY_NAMES[dtype_name(dtype)])
+        self.dtype: Any = getattr(torch, LIBRARY_NAMES[dtype_name(dtype)]) if dtype else None
         self.is_float = self.dtype is None or self.dtype.is_floating_point
         self.is_open = declared.below is not None and not self.is_float
         bounds = (declared.between or ()) if declared.below is None else (0, declared.below)

@@ -32,7 +32,6 @@ from kernvet._own.program import (
     require_inputs,
 )
 from kernvet._own.runs import account_of
-from kernvet._own.sums import terms_of_product
 from kernvet._own.values import FAMILIES, Values, rounded, seeded
 
 Settings = tuple[tuple[str, Any], ...]  # module-level sizes that are replaced
@@ -54,7 +53,7 @@ def _assigned(statement: ast.stmt) -> list[str]:
 
 
 class _Counter(TorchDispatchMode):  # type: ignore[misc]
-    elements = products = steps = 0
+    elements, nanoseconds = 0, 0.0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -65,12 +64,11 @@ class _Counter(TorchDispatchMode):  # type: ignore[misc]
         first, name = returned[0] if isinstance(returned, tuple) else returned, ops.name_of(op)
         if isinstance(first, torch.Tensor) and not op.is_view:
             steps = 4 if ops.kind_of(op) is ops.Kind.UNKNOWN else 1  # it will be opened
-            self.steps += steps
+            self.nanoseconds += steps * costs.NANOSECONDS_PER_STEP
             self.elements += steps * first.numel()
-            if name in ("mm", "bmm", "addmm", "baddbmm"):
-                self.products += first.numel() * arguments[-1].shape[-2]
-            elif name == "convolution":
-                self.products += first.numel() * terms_of_product(name, arguments)
+            if name in ("addmm", "baddbmm"):
+                name, arguments = "mm", arguments[1:]
+            self.nanoseconds += sum(costs.nanoseconds_of_product(name, arguments, first))
         return returned
 
 
@@ -133,11 +131,7 @@ class _Sized:
                 is_whole = False
         given = [*self.arguments.values(), *model.parameters()]
         held = sum(each.numel() for each in given if isinstance(each, torch.Tensor))
-        nanoseconds = (
-            costs.NANOSECONDS_PER_STEP * counter.steps
-            + costs.NANOSECONDS_PER_PRODUCT * counter.products
-        )
-        cost = Cost(held + costs.OF_A_STEPS_ELEMENT * counter.elements, nanoseconds, {})
+        cost = Cost(held + costs.OF_A_STEPS_ELEMENT * counter.elements, counter.nanoseconds, {})
         return cost, held + counter.elements, list(model.state_dict()), is_whole
 
     def filled(self, tensors: Mapping[str, Any]) -> list[Any]:
@@ -150,7 +144,7 @@ class Task(Program):
     families = ("task", *FAMILIES)
 
     def __init__(self, path: Path, settings: Sequence[str]) -> None:
-        super().__init__(path.stem)
+        super().__init__(path.stem if path.stem[:1].isalpha() else f"task_{path.stem}")
         self.path = path
         sys.path.insert(0, str(path.resolve().parent))
         try:
@@ -201,42 +195,47 @@ class Task(Program):
 
     def _at(self, options: Options) -> _Sized:
         given = {
-            n: tuple(x) if isinstance(x, list) else x for n, x in options.items() if x is not None
+            name: tuple(each) if isinstance(each, list) else each
+            for name, each in options.items()
+            if each not in (None, [], ())
         }
         return self.sized(tuple(sorted(given.items())))
 
+    def _halvings(self, options: Options) -> Iterator[Options]:
+        """Of each size, from the largest down: alone, and then with those that equal it."""
+        now = {name: self._at(options).names[name] for name in self.own_sizes}
+        numbers = [
+            (each, name, place)
+            for name, value in now.items()
+            for place, each in enumerate([value] if isinstance(value, int) else value)
+            if each >= _LEAST_HALVED
+        ]
+        for number in sorted(numbers, key=lambda each: -each[0]):
+            for group in ([number], [each for each in numbers if each[0] == number[0]]):
+                changed: Options = {}
+                for size, name, place in group:
+                    old = changed.get(name, now[name])
+                    is_one = isinstance(old, int)
+                    changed[name] = size // 2 if is_one else [*old[:place], size // 2, *old[place + 1 :]]
+                yield options | changed
+
     def _shrunk(self, options: Options) -> Options:
         """Halves the largest size that can be, until a case is quick."""
+        *_, parameters, is_whole = self._at(options).traced
 
         def work(each: Options) -> float:
-            cost = self._at(each).traced[0]
-            return costs.work_at([cost], {}, False)
-
-        *_, parameters, is_whole = self._at(options).traced
-        refused: set[tuple[str, int]] = set()
-        while (before := work(options)) > _SMALL_WORK:
-            now = {name: self._at(options).names[name] for name in self.own_sizes}
-            candidates = [
-                (each, name, place)
-                for name, value in now.items()
-                for place, each in enumerate([value] if isinstance(value, int) else value)
-                if each >= _LEAST_HALVED and (name, place) not in refused
-            ]
-            if not candidates:
-                break
-            size, name, place = max(candidates, key=lambda each: each[0])
-            value = now[name]
-            half = size // 2
-            halved = half if isinstance(value, int) else [*value[:place], half, *value[place + 1 :]]
-            changed = options | {name: halved}
             try:
-                is_sound = self._at(changed).traced[2:] == (parameters, is_whole)
-                is_sound = is_sound and work(changed) < before
+                traced = self._at(each).traced
             except Exception:  # the sizes depend on each other
-                is_sound = False
-            options, refused = (
-                (changed, set()) if is_sound else (options, refused | {(name, place)})
-            )
+                return math.inf
+            is_same = traced[2:] == (parameters, is_whole)
+            return costs.work_at([traced[0]], {}, False) if is_same else math.inf
+
+        while (before := work(options)) > _SMALL_WORK:
+            smaller = next((each for each in self._halvings(options) if work(each) < before), None)
+            if smaller is None:
+                break
+            options = smaller
         return options
 
     def probes(self) -> Iterator[tuple[Sizes, Options]]:

@@ -36,7 +36,7 @@ class Planner:
         sizes = {}
         for name, values in recipe.items():
             ends = [int(end) for word in values.split("|") for end in word.split(":")[:2]]
-            sizes[name] = self.program.nearest(name, sum(ends) // len(ends))
+            sizes[name] = self.program.nearest(name, -(-sum(ends) // len(ends)))
         return self.work_at(sizes)
 
     def fitted(self, wanted: Recipe, others: tuple[str, ...], most: float) -> Iterator[Recipe]:
@@ -73,7 +73,7 @@ class Planner:
             ladder = [
                 recipe
                 for power in rungs
-                for recipe in self.fitted({size: _rung(power)}, ("2:5", "1:2"), most / 2)
+                for recipe in self.fitted({size: _rung(power)}, ("2:4", "1:2"), most / 2)
             ]
             landmark = self.fitted({size: "1024|2048|4096"}, ("8|16", "2|4", "1"), most / 2)
             queues.append([*ladder[-1:], *landmark, *ladder[-3::-2], *ladder[-2::-2]])

@@ -2,9 +2,11 @@
 
 Two kinds of rerun take turns. In the first, every element errs on its own. In the second, equal
 values err alike, and 16-bit roundings are real ones onto a stretched grid, so that errors line up
-where a kernel's would. Choices and decisions keep their exact results in both.
+where a kernel's would. A third kind stands for other algorithms. Choices and decisions keep their
+exact results in all.
 """
 
+import dataclasses
 import random
 from collections.abc import Callable
 from functools import cache
@@ -16,11 +18,12 @@ from torch import Tensor
 from kernvet import _core
 from kernvet._own.aten import Kind
 from kernvet._own.bounds import Bounds, Rounding, narrow_amplitude
-from kernvet._own.tape import Step, Tape, results_of
+from kernvet._own.tape import Slot, Step, Tape, results_of
 
 Observer = Callable[[Step, list[Any], dict[str, Any]], None]
 
 _POOL = 1_048_573  # a prime, so that a repeat of it lines up with no axis
+_FIRST_REARRANGED_SEED = 3000
 TIE_BREAK = 2.0**-34  # relative; far below what f32 can tell apart
 
 
@@ -72,6 +75,9 @@ class Rerun:
             if rounding.narrow is not None:
                 self._onto_grid(x, rounding.narrow)
 
+    def _read(self, step: Step, arguments: list[Any]) -> None:
+        """May replace the operands."""
+
     def _round_as_saved(self, x: Tensor, dtype: torch.dtype) -> None:
         if self.lined_up:
             self._onto_grid(x, dtype)
@@ -101,6 +107,7 @@ class Rerun:
             places, u = bounds.numbers.get(step, ((), 0))
             for place in places:
                 arguments[place] *= 1 + self.gain * u * self.random.uniform(-1, 1)
+            self._read(step, arguments)
             if observe is not None and step.chosen is not None:
                 observe(step, arguments, keywords)
             if step.results == [None]:
@@ -122,6 +129,42 @@ class Rerun:
         return saved
 
 
+class _Rearranged(Rerun):
+    """An error that reaches a result by two paths may cancel itself. Another algorithm need not
+    have that luck, so here each use of a value gets its error with a random sign. Only errors of
+    f32 arithmetic are made."""
+
+    def __init__(self, seed: int, exact_operands: dict[Step, dict[int, Tensor]]) -> None:
+        super().__init__(seed, lined_up=False)
+        self.exact_operands = exact_operands
+
+    def _round(self, x: Tensor, rounding: Rounding) -> None:
+        super()._round(x, dataclasses.replace(rounding, whole=rounding.fine))
+
+    def _round_as_saved(self, x: Tensor, dtype: torch.dtype) -> None:
+        pass
+
+    def _read(self, step: Step, arguments: list[Any]) -> None:
+        flipped = {slot for slot in step.reads if self.random.random() < 0.5}
+        for place, exact in self.exact_operands.get(step, {}).items():
+            if step.arguments[place] in flipped and exact.shape == arguments[place].shape:
+                mirrored = 2 * exact - arguments[place]
+                arguments[place] = torch.where(mirrored.isfinite(), mirrored, arguments[place])
+
+
+class _OperandKeeper(Rerun):
+    """An exact run that keeps what `_Rearranged` needs."""
+
+    def __init__(self) -> None:
+        super().__init__(0, lined_up=False)
+        self.kept: dict[Step, dict[int, Tensor]] = {}
+
+    def _read(self, step: Step, arguments: list[Any]) -> None:
+        if step.kind is Kind.SUM or step.name in ("add", "sub", "rsub", "mul", "div"):
+            places = [place for place, each in enumerate(step.arguments) if type(each) is Slot]
+            self.kept[step] = {place: arguments[place].clone() for place in places}
+
+
 def difference(rerun: Tensor, exact: Tensor) -> Tensor:
     """0 between equal infinities, and infinite where only one of the two is a number."""
     apart = rerun - exact
@@ -136,8 +179,9 @@ class Spread:
 
     def __init__(self, tape: Tape, bounds: Bounds) -> None:
         self.tape, self.bounds, self.count = tape, bounds, 0
+        self.rearranged_count = 0
         self.squares = {
-            name: torch.zeros(2, *output.value.shape, dtype=torch.float64)
+            name: torch.zeros(3, *output.value.shape, dtype=torch.float64)
             for name, output in tape.outputs.items()
         }
 
@@ -148,6 +192,25 @@ class Spread:
                 self.squares[name][seed % 2].addcmul_(apart, apart)
         self.count = max(self.count, count)
 
+    def extend_rearranged_to(self, count: int) -> None:
+        if count <= self.rearranged_count:
+            return
+        keeper = _OperandKeeper()
+        keeper.run(self.tape, Bounds())
+        for seed in range(self.rearranged_count, count):
+            rerun = _Rearranged(_FIRST_REARRANGED_SEED + seed, keeper.kept)
+            for name, value in rerun.run(self.tape, self.bounds).items():
+                apart = difference(value, self.tape.outputs[name].value).nan_to_num_(0, 0, 0)
+                self.squares[name][2].addcmul_(apart, apart)
+        self.rearranged_count = count
+
     def variance(self, name: str) -> Tensor:
-        """By the kind of rerun that gives the larger one."""
-        return torch.maximum(*self.squares[name]) / (self.count // 2)
+        """By the kind of rerun that gives the largest."""
+        independent, lined_up, rearranged = self.squares[name]
+        variance = torch.maximum(independent, lined_up) / (self.count // 2)
+        if not rearranged.any():
+            return variance
+        # Where two factors cancel by chance, their expanded product errs as much as a usual one.
+        floor = rearranged[rearranged > 0].median()
+        rearranged = torch.where(rearranged > 0, rearranged.clamp(min=floor), 0)
+        return torch.maximum(variance, rearranged / self.rearranged_count)

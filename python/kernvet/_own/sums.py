@@ -1,6 +1,7 @@
 """How far a sound kernel's sums may be off. These are the rules of docs/allowances.md."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -108,7 +109,7 @@ def bound_of_sum(step: Step, arguments: list[Any], result: Tensor, precision: Pr
     return _any_sum(step, arguments, result, precision)
 
 
-def terms_of_product(name: str, arguments: list[Any]) -> int:
+def terms_of_product(name: str, arguments: Sequence[Any]) -> int:
     """Of each element of a matrix product or a convolution, at most."""
     if name in ops.MATRIX_PRODUCTS:
         return int(arguments[0].shape[-1])
