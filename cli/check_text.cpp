@@ -15,13 +15,14 @@ constexpr std::size_t kMostRefusalsShown = 3;
 
 std::string describe_reach(const Op& op, const Reach& reach) {
   if (reach.judged.empty()) return {};
-  std::string text = fmt::format("  judged: {}; in {}\n  largest:", fmt::join(reach.judged, ", "),
+  std::string text = fmt::format("  judged: {}; in {}\n", fmt::join(reach.judged, ", "),
                                  fmt::join(reach.types, ", "));
+  std::string largest;
   for (const OptionSpec& field : op.fields) {
     if (const auto size = reach.largest.find(std::string(field.name)); size != reach.largest.end())
-      text += fmt::format(" {}={}", size->first, size->second);
+      largest += fmt::format(" {}={}", size->first, size->second);
   }
-  text += '\n';
+  if (!largest.empty()) text += "  largest:" + largest + '\n';
   if (reach.sampled_cases > 0) {
     text += fmt::format("  sampled: {} of the output elements in {}\n",
                         as_share(reach.sampled_elements, reach.sampled_from),
@@ -86,6 +87,7 @@ std::string describe_result(const CheckResult& result, bool kept_going) {
 std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full) {
   OptionPairs missed = reachable_pairs(*result.op, limits);
   std::erase_if(missed, [&](const auto& pair) { return result.pairs.contains(pair); });
+  if (result.pairs.empty() && missed.empty()) return {};
   std::string text =
       fmt::format("  pairs of options covered: {} of {}{}\n", result.pairs.size(),
                   result.pairs.size() + missed.size(),

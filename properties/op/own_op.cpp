@@ -120,6 +120,7 @@ std::shared_ptr<OwnOp> own_op_in(const json& description) {
   auto own = std::make_shared<OwnOp>(OwnOp{.description = description.dump(),
                                            .outline = description.at("outline").dump(),
                                            .address = description.at("address"),
+                                           .how_to_shrink = description.at("how_to_shrink"),
                                            .domain = description.at("domain"),
                                            .usual = description.at("usual"),
                                            .dtypes = description.at("dtypes"),

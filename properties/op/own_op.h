@@ -37,6 +37,7 @@ struct OwnOp {
   std::string outline;               // JSON: the names of its inputs and outputs, for case files
   std::vector<std::string> address;  // the arguments that name it on a command line
   std::vector<Cost> costs;
+  std::string how_to_shrink;  // follows the refusal of a case that is too large, unless empty
   // The sizes on which the function is defined. No user or kernel can widen them.
   std::map<std::string, Pin> domain;
   std::map<std::string, Pin> usual;  // pins that hold unless the user or the kernel has one

@@ -103,7 +103,13 @@ void refuse_before_making(const Descriptor& descriptor, const BackendInfo& backe
       effort.bytes > 0x1p36) {
     return;
   }
-  refuse_if_too_large(effort);
+  try {
+    refuse_if_too_large(effort);
+  } catch (const Unsupported& reason) {
+    const OwnOp* own = as_own(*descriptor.op);
+    if (own == nullptr || own->how_to_shrink.empty()) throw;
+    throw Unsupported(fmt::format("{}; {}", reason.what(), own->how_to_shrink));
+  }
 }
 
 Relation relation_named(const Descriptor& descriptor) {

@@ -94,6 +94,13 @@ def store(name: str, result: Any, target: Any) -> None:
     if is_torch(target):
         import torch
 
-        target.copy_(torch.as_tensor(result).detach().reshape(target.shape))
+        result = torch.as_tensor(result).detach().cpu().reshape(target.shape)
+        target.copy_(result)
     else:
-        target[...] = np.reshape(result, target.shape)
+        target[...] = result = np.reshape(result, target.shape)
+    # Converting would turn a wrong 2.9 into a right 2. A dropout mask may come scaled.
+    wanted = str(target.dtype).removeprefix("torch.")
+    if ("int" in wanted or wanted == "bool") and name not in ("keep_out", "codes"):
+        given, kept = (x.double().numpy() if is_torch(x) else x for x in (result, target))
+        if len(changed := given[given != kept]) > 0:
+            raise TypeError(f"{name} holds {changed[0]:g}, which is no value of {wanted}")

@@ -10,7 +10,15 @@ from corpus import ENTRIES
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 # One program of each family.
-SHARE = ["add_rms_norm", "linear_cross_entropy", "quantize_rows", "avg_pool", "cumsum", "top2_router", "adamw"]
+SHARE = [
+    "add_rms_norm",
+    "linear_cross_entropy",
+    "quantize_rows",
+    "avg_pool",
+    "cumsum",
+    "top2_router",
+    "adamw",
+]
 
 
 @pytest.mark.parametrize("name", ENTRIES)
@@ -36,3 +44,9 @@ def test_a_default_check_catches_both_faults(name):
 def test_another_algorithm_need_not_share_a_lucky_cancellation(name, case):
     _, other = ENTRIES[name].sound.values()
     kernvet.assert_kernel(ENTRIES[name].op, other, case=f"{name} {case}")
+
+
+@pytest.mark.parametrize("form", ["softmax", "sdpa", "by_hand", "divided_last"])
+def test_flash_attention_may_read_its_rounded_output(form):
+    case = f"attention dtype=f16 H=8 Sq=13 D=9 Sk=160 backward=true values=uniform form={form}"
+    kernvet.assert_kernel(ENTRIES["attention"].op, ENTRIES["attention"].sound["flash"], case=case)

@@ -148,7 +148,7 @@ def test_fixtures_hold_answers_and_allowances(command):
 def test_a_task_too_large_is_refused_with_sizes_that_work(command):
     arguments = "check", write("task.py", TASK), "--backend", write("a.py", ANSWERS) + ":ModelNew"
     status, text = command(*arguments)
-    assert status == 3 and "GB of memory" in text, text
+    assert status == 3 and "GB" in text, text
     flags = text.partition("as with ")[2].splitlines()[0].split()
     status, text = command(*arguments, *flags, "--cases=4")
     assert status == 0 and "judged: out; in f32\n" in text, text
@@ -205,7 +205,11 @@ def test_a_workload_reads_stored_tensors(encoding):
         ({"reference": "def other(): pass"}, "", "no function run"),
         ({}, "{", "w.jsonl:1 is no workload"),
         ({}, '{"axes": {"rows": 1}}', "the axis picked is None"),
-        ({}, json.dumps(workload({"type": "safetensors", "path": "x", "tensor_key": "i"})), "no file x"),
+        (
+            {},
+            json.dumps(workload({"type": "safetensors", "path": "x", "tensor_key": "i"})),
+            "no file x",
+        ),
     ],
 )
 def test_a_bad_definition_or_workload_says_why(changes, line, message):

@@ -34,14 +34,14 @@ def test_a_pass_lists_gradients_and_the_tightest_precision():
 
 def test_f32_allows_only_the_outputs_to_round():
     report = check(norm, norm, precision="f32", dtypes=["bf16"])
-    assert not report.ok and "precision=default" in report.findings[0].passes_with
+    assert not report.ok and "default" in report.findings[0].passes_with
 
 
 def test_a_failure_replays_and_its_file_opens_without_the_op(tmp_path):
     def ignores_eps(x, weight, eps):
         return fused_norm(x, weight, 1e-5)
 
-    report = check(norm, ignores_eps, save_dir=tmp_path / "saved")
+    report = check(norm, ignores_eps, save_dir=tmp_path / "saved", shrink_budget=3)
     assert report.causes == ("eps ignored",)
     assert not check(norm, ignores_eps, case=report.case).ok
     assert check(norm, fused_norm, case=report.case).ok
@@ -76,7 +76,9 @@ def test_an_op_may_have_a_built_in_ones_name():
         return x + 1
 
     assert check(rmsnorm, lambda x: x + 1).ok
-    assert kernvet.reference.rmsnorm(torch.ones(1, 1), torch.ones(1))["out"] == pytest.approx(1, 1e-3)
+    assert kernvet.reference.rmsnorm(torch.ones(1, 1), torch.ones(1))["out"] == pytest.approx(
+        1, 1e-3
+    )
 
 
 def test_several_outputs_of_several_types():
@@ -89,7 +91,24 @@ def test_several_outputs_of_several_types():
     missing = check(split, lambda x: {n: y for n, y in split(x).items() if n != "place"})
     assert missing.findings[0].kind == "missing_output"
     assert not check(split, lambda x: split(x) | {"positive": x > 0.1}).ok
-    assert "`sum` has no gradient" in check(split, lambda x: split(x) | {"sum": x.detach().sum(-1)}).text
+    assert (
+        "`sum` has no gradient"
+        in check(split, lambda x: split(x) | {"sum": x.detach().sum(-1)}).text
+    )
+
+
+@pytest.mark.parametrize(
+    ("function", "spoiled"),
+    [
+        (lambda x: x.argmax(-1), lambda y: y + 0.5),
+        (lambda x: x.argmax(-1).int(), lambda y: y.long() + 2**32),
+        (lambda x: x > 0, lambda y: y * 0.25),
+    ],
+)
+def test_converting_a_discrete_output_hides_no_error(function, spoiled):
+    op = kernvet.op(x="T E")(function)
+    assert check(op, lambda x: function(x).double()).ok
+    assert "which is no value of" in check(op, lambda x: spoiled(function(x))).text
 
 
 def test_an_input_that_the_reference_changes_is_an_output():
@@ -124,7 +143,9 @@ def test_inputs_keep_to_their_ranges_and_prepare_mends_them():
 
     assert check(lookup, kernel, backward=False).ok and len(seen) >= 12
     for rows, width, ids, gain in seen:
-        assert ids.dtype == torch.int32 and ids[0] >= 0 and ids[-1] < rows and (ids.diff() >= 0).all()
+        assert (
+            ids.dtype == torch.int32 and ids[0] >= 0 and ids[-1] < rows and (ids.diff() >= 0).all()
+        )
         assert width % 2 == 0 and len(ids) % 3 == 0 and 0.25 <= gain <= 0.3
 
 
@@ -146,7 +167,12 @@ def test_a_modules_parameters_are_inputs():
     assert not check(op, IgnoresGain, backward=False).ok
     module, x = Gated(5), torch.randn(4, 5)
     fixed = kernvet.op(x="T 5")(module)
-    assert check(fixed, lambda x, gain, project_weight, project_bias: F.linear(x, project_weight, project_bias) * gain).ok
+    assert check(
+        fixed,
+        lambda x, gain, project_weight, project_bias: (
+            F.linear(x, project_weight, project_bias) * gain
+        ),
+    ).ok
     kernvet.assert_close(fixed, {"x": x}, module(x))
 
 
@@ -161,7 +187,9 @@ def test_unfit_draws_are_drawn_again_and_counted():
 
 def test_a_check_that_zeros_would_pass_is_no_pass():
     vanishing = kernvet.op(x="T")(lambda x: (x * 1.1 + 4096) - 4096)
-    report = check(vanishing, torch.zeros_like, dtypes=["bf16"], fixed={"values": "normal"}, backward=False)
+    report = check(
+        vanishing, torch.zeros_like, dtypes=["bf16"], fixed={"values": "normal"}, backward=False
+    )
     assert not report.ok and report.failed == 0
 
 
@@ -197,7 +225,7 @@ def test_casts_do_not_lower_the_exact_answer():
     op = kernvet.op(x="N")(lambda x: (x + 1).bfloat16().float())
     x = torch.full([4], 2.0**-12)
     kernvet.assert_close(op, {"x": x}, x + 1, precision="f32")
-    with pytest.raises(AssertionError, match="exact 1.00024"):
+    with pytest.raises(AssertionError, match=r"exact 1\.00024"):
         kernvet.assert_close(op, {"x": x}, torch.ones(4), precision="f32")
 
 

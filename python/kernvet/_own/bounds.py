@@ -11,6 +11,7 @@ from kernvet._own import aten as ops
 from kernvet._own import elementwise, sums
 from kernvet._own.aten import Kind
 from kernvet._own.precision import FLUSHED_BELOW, Precision, is_narrow, roundoff_of
+from kernvet._own.row_dots import RowDots
 from kernvet._own.tape import Step, Tape, results_of
 
 # A sum's bound is six deviations, which a uniform error within this share of it has too.
@@ -91,6 +92,7 @@ class _Measurer:
         self.inexact: set[int] = set()  # storages that a kernel need not have exactly
         self.unrounded: dict[int, torch.dtype] = {}  # storages that backward may read rounded
         self.products: dict[int, float] = {}  # storages, and what an addend of theirs may suffer
+        self.row_dots = RowDots(tape)
 
     def run(self) -> Bounds:
         for step in self.tape.steps:
@@ -100,6 +102,8 @@ class _Measurer:
             else:
                 results = results_of(step.op(*arguments, **keywords))
             self.measure(step, arguments, results)
+            if step.kind is Kind.SUM and self.tape.forward_steps < len(self.tape.steps):
+                self.row_dots.see(step, arguments, results[0])
             for slot, result in zip(step.results, results, strict=True):
                 if slot is not None:
                     self.values[slot], self.dtypes[slot] = result, step.dtype
@@ -178,6 +182,8 @@ class _Measurer:
             if later is not None and is_narrow(later) and precision.operands != torch.float64:
                 self.unrounded[slot] = later
             narrow, whole = None, fine
+        if (other := self.row_dots.other_terms(step, result)) is not None:
+            whole = torch.hypot(whole, self.amplitude_of_row_dots(*other).view(whole.shape))
         is_product = step.name in ops.MATRIX_PRODUCTS or step.name in ops.CONVOLUTIONS
         self.bounds.roundings[slot] = Rounding(
             fine,
@@ -186,6 +192,15 @@ class _Measurer:
             arguments[1] if step.name in ("cumsum", "cumprod") and result.ndim > 0 else None,
             is_product and precision.truncates,
         )
+
+    def amplitude_of_row_dots(self, product: Step, terms: Tensor) -> Tensor:
+        """Of sums of [rows, columns] terms, each with a factor that was stored by `product`."""
+        precision = self.precision
+        stored = precision.narrow_type(product) or self.stored_as.get(product)
+        is_wide = stored is None or precision.operands == torch.float64
+        u = precision.roundoff if is_wide else roundoff_of(stored)
+        rounded = u * torch.hypot(terms.norm(dim=-1), _OF_A_SUM * terms.sum(-1))
+        return torch.hypot(rounded, _OF_A_SUM * sums.bound_of_rows(terms, precision))
 
     def fine_amplitude(
         self, step: Step, slot: int, arguments: list[Any], result: Tensor, size: Tensor

@@ -24,7 +24,9 @@ _NANOSECONDS_PER_COPY, _NANOSECONDS_PER_GROUP = 30, 200_000
 _WITH_BACKWARD = 3
 
 
-def nanoseconds_of_product(name: str, arguments: Sequence[Any], result: torch.Tensor) -> list[float]:
+def nanoseconds_of_product(
+    name: str, arguments: Sequence[Any], result: torch.Tensor
+) -> list[float]:
     """In parts that grow differently. Empty for an op that is no product."""
     if name not in ops.MATRIX_PRODUCTS and name != "convolution":
         return []
@@ -33,7 +35,11 @@ def nanoseconds_of_product(name: str, arguments: Sequence[Any], result: torch.Te
         return [_NANOSECONDS_PER_TERM * terms]
     groups = arguments[8]
     copies = terms * groups / max(result.shape[1], 1)
-    return [_NANOSECONDS_PER_TERM * terms, _NANOSECONDS_PER_COPY * copies, _NANOSECONDS_PER_GROUP * groups]
+    return [
+        _NANOSECONDS_PER_TERM * terms,
+        _NANOSECONDS_PER_COPY * copies,
+        _NANOSECONDS_PER_GROUP * groups,
+    ]
 
 
 class Tally:

@@ -211,6 +211,7 @@ class Description:
             "dtypes": program.dtypes,
             "dense": program.is_dense,
             "plain": f"values={families}" + (" backward=true" if self.leaves else ""),
+            "how_to_shrink": program.how_to_shrink(),
             "costs": [cost._asdict() for cost in self.costs],
             **planner.description(),
             **self._examples(planner),

@@ -16,12 +16,12 @@ _BYTES_PER_ELEMENT = 48  # of a step's result: its value and bounds, and a rerun
 _HEADROOM = 0.98  # for a kernel's own error
 
 
-def refuse_if_too_large(elements: float, advice: str = "") -> None:
+def refuse_if_too_large(elements: float) -> None:
     needed, usable = _BYTES_PER_ELEMENT * elements, _core.usable_bytes()
     if needed > usable:
         raise _core.Unsupported(
             f"the reference needs at least {needed / 1e9:,.1f} GB of memory, and "
-            f"{usable / 1e9:.1f} GB is usable{advice}"
+            f"{usable / 1e9:.1f} GB is usable"
         )
 
 

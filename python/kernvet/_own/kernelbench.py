@@ -15,7 +15,6 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kernvet import _core
 from kernvet._own import aten as ops
 from kernvet._own import costs
 from kernvet._own.fitness import refuse_if_too_large
@@ -216,7 +215,9 @@ class Task(Program):
                 for size, name, place in group:
                     old = changed.get(name, now[name])
                     is_one = isinstance(old, int)
-                    changed[name] = size // 2 if is_one else [*old[:place], size // 2, *old[place + 1 :]]
+                    changed[name] = (
+                        size // 2 if is_one else [*old[:place], size // 2, *old[place + 1 :]]
+                    )
                 yield options | changed
 
     def _shrunk(self, options: Options) -> Options:
@@ -238,8 +239,12 @@ class Task(Program):
             options = smaller
         return options
 
+    @functools.cached_property
+    def small(self) -> Options:
+        return self._shrunk(self.largest)
+
     def probes(self) -> Iterator[tuple[Sizes, Options]]:
-        yield {}, self._shrunk(self.largest)
+        yield {}, self.small
 
     def known_costs(self) -> list[Cost]:
         return [self._at(self.largest).traced[0]]
@@ -250,19 +255,17 @@ class Task(Program):
     def excuses(self, sizes: Sizes, options: Options, family: str) -> bool:
         return family != "task"
 
-    def _refuse_if_too_large(self, options: Options) -> None:
-        try:
-            refuse_if_too_large(self._at(options).traced[1])
-        except _core.Unsupported as refusal:
-            smaller = {n: x for n, x in self._shrunk(options).items() if x is not None}
-            texts = {n: str(x).replace(" ", "").strip("[]") for n, x in smaller.items()}
-            flags = " ".join(f"--option {name}={text}" for name, text in texts.items())
-            advice = f"make the task smaller, as with {flags}" if flags else "it has no size to set"
-            raise _core.Unsupported(f"{refusal}; {advice}") from refusal
+    def how_to_shrink(self) -> str:
+        flags = " ".join(
+            f"--option {name}={str(size).replace(' ', '').strip('[]')}"
+            for name, size in self.small.items()
+            if size is not None
+        )
+        return f"make the task smaller, as with {flags}" if flags else "it has no size to set"
 
     def draw(self, sizes: Sizes, options: Options, values: Values) -> Tensors:
-        self._refuse_if_too_large(options)
         sized = self._at(options)
+        refuse_if_too_large(sized.traced[1])
         with seeded(values.seed), _Redrawn(values):
             given = sized.names["get_inputs"]()
         inputs = {

@@ -96,6 +96,10 @@ class Program:
         """None if probes must find them."""
         return None
 
+    def how_to_shrink(self) -> str:
+        """Advice for when a case is too large."""
+        return ""
+
     def defaults(self) -> Options:
         return {option["name"]: option["default"] for option in self.options}
 

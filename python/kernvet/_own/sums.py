@@ -17,15 +17,21 @@ _LONGEST_SHORT_SUM = 128
 _TF32_ROUNDOFF = 2 * 2.0**-10  # of a product's two operands, each truncated
 
 
+def bound_of_rows(terms: Tensor, precision: Precision) -> Tensor:
+    """Of the sum of each row of a matrix."""
+    bounds = torch.zeros(1, len(terms), 1, dtype=torch.float64)
+    _core.bound_row_sums(terms[None].contiguous(), dtype_name(precision.operands), bounds)
+    return bounds.view(-1)
+
+
 def _row_sums(step: Step, arguments: list[Any], result: Tensor, precision: Precision) -> Tensor:
     x = arguments[0].double()
     dims = (arguments[1] if len(arguments) > 1 else None) or range(x.ndim)
     summed = sorted(dim % max(x.ndim, 1) for dim in dims)[: x.ndim]
     kept = [dim for dim in range(x.ndim) if dim not in summed]
-    terms = x.permute([*kept, *summed]).reshape(1, result.numel(), -1).contiguous()
-    bounds = torch.zeros(1, result.numel(), 1, dtype=torch.float64)
-    _core.bound_row_sums(terms, dtype_name(precision.operands), bounds)
-    return bounds.view(result.shape) / (terms.shape[-1] if step.name == "mean" else 1)
+    terms = x.permute([*kept, *summed]).reshape(result.numel(), -1)
+    bounds = bound_of_rows(terms, precision).view(result.shape)
+    return bounds / (terms.shape[-1] if step.name == "mean" else 1)
 
 
 def _matrix_product(a: Tensor, b: Tensor, result: Tensor, precision: Precision) -> Tensor:

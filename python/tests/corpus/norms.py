@@ -44,7 +44,9 @@ def eps_outside_the_root(x, weight, bias, eps):
 def add_rms_norm(x, residual, weight):
     total = x + residual
     wide = total.float()
-    return weight * (wide * (wide.square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(x.dtype), total
+    return weight * (wide * (wide.square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(
+        x.dtype
+    ), total
 
 
 @add_rms_norm.also
@@ -76,7 +78,9 @@ def _by_groups(x, weight, bias, eps=1e-5, correction=0):
     rows = x.reshape(x.shape[0], 2, -1)
     mean, variance = merged_moments(rows)
     variance = variance * (rows.shape[-1] / (rows.shape[-1] - correction))
-    return ((rows - mean) / (variance + eps).sqrt()).reshape(x.shape) * weight[:, None] + bias[:, None]
+    return ((rows - mean) / (variance + eps).sqrt()).reshape(x.shape) * weight[:, None] + bias[
+        :, None
+    ]
 
 
 @group_norm.also
