@@ -200,6 +200,7 @@ Exit search_command(const CheckArguments& arguments, std::vector<const Op*> ops,
   if (ops.empty()) throw Unsupported("the backend has no op that takes these types");
   fmt::print("backend {} ({}), seed {}{}\n", worker.info().name, worker.info().summary,
              settings.seed, arguments.shard.empty() ? "" : ", shard " + arguments.shard);
+  for (const Op* op : ops) fmt::print("{}", warning_if_slow(*op));
   const Model model = Model::read(arguments.model, arguments.options);
   for (const std::string& line : model.account) fmt::print("{}\n", line);
   for (const auto& [op, reason] : model.too_large) {

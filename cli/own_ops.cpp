@@ -1,5 +1,6 @@
 #include "cli/own_ops.h"
 
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -32,6 +33,14 @@ OwnOps::OwnOps(const OwnOpArguments& arguments) {
   if (!arguments.workloads.empty() && ops.empty())
     reject("--workload goes with a definition, as in: check definition.json --workload FILE.jsonl");
   scope_.emplace(ops);
+}
+
+std::string warning_if_slow(const Op& op) {
+  constexpr double kSlowSeconds = 10;
+  const OwnOp* own = as_own(op);
+  if (own == nullptr || own->least_seconds < kSlowSeconds) return {};
+  return fmt::format("each case of {} may take {:.0f} s or more{}{}\n", op.name, own->least_seconds,
+                     own->how_to_shrink.empty() ? "" : "; ", own->how_to_shrink);
 }
 
 std::string address_of(const Op& op) {

@@ -29,6 +29,9 @@ class OwnOps {
   std::optional<OpScope> scope_;
 };
 
+// A line, if even the smallest case of an op of the user's own is slow. Otherwise empty.
+std::string warning_if_slow(const Op& op);
+
 // The arguments that name the op, quoted for a shell, each after a space. Empty for a built-in op.
 std::string address_of(const Op& op);
 

@@ -121,6 +121,7 @@ std::shared_ptr<OwnOp> own_op_in(const json& description) {
                                            .outline = description.at("outline").dump(),
                                            .address = description.at("address"),
                                            .how_to_shrink = description.at("how_to_shrink"),
+                                           .least_seconds = description.at("least_seconds"),
                                            .domain = description.at("domain"),
                                            .usual = description.at("usual"),
                                            .dtypes = description.at("dtypes"),

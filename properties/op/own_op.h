@@ -38,6 +38,7 @@ struct OwnOp {
   std::vector<std::string> address;  // the arguments that name it on a command line
   std::vector<Cost> costs;
   std::string how_to_shrink;  // follows the refusal of a case that is too large, unless empty
+  double least_seconds = 0;   // that the smallest case takes, roughly
   // The sizes on which the function is defined. No user or kernel can widen them.
   std::map<std::string, Pin> domain;
   std::map<std::string, Pin> usual;  // pins that hold unless the user or the kernel has one

@@ -180,6 +180,20 @@ def test_a_definitions_axes_vary_and_its_workloads_run():
     assert not kernvet.check("d.json", ignores_signs, workload="w.jsonl", **QUICK).ok
 
 
+def test_a_definitions_constant_axes_change_only_on_request():
+    write("d.json", json.dumps(DEFINITION))
+    widths = set()
+
+    def kernel(table, ids, scale):
+        widths.add(table.shape[1])
+        return gather(table, ids, scale) * (table.shape[1] == 8)
+
+    assert kernvet.check("d.json", kernel, **QUICK).ok and widths == {8}
+    report = kernvet.check("d.json", kernel, fixed={"half": 3}, **QUICK)
+    assert not report.ok and widths == {8, 6} and "half=3" in report.case
+    assert kernvet.check("d.json", gather, case=report.case, save_dir=None).ok
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_workload_reads_stored_tensors(encoding):
     save_file = pytest.importorskip("safetensors.torch").save_file

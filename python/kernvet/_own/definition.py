@@ -3,7 +3,7 @@
 import json
 import linecache
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from kernvet._own.program import (
     Tensors,
     Unfit,
     require_inputs,
+    settings_in,
 )
 from kernvet._own.recorder import Refused
 from kernvet._own.runs import account_of
@@ -30,6 +31,7 @@ from kernvet._own.values import Values, seeded
 from kernvet._own.workloads import Workload, read_workloads
 
 _INTEGERS = 1024  # the range of a random one, as in both benchmarks
+_QUICK_AXIS = 512  # the most that the advice to shrink leaves of a constant axis
 _WORKLOAD = "workload"  # the option that holds a workload's number, from 1
 
 
@@ -45,7 +47,7 @@ class Definition(Program):
     judges_writes = False
     advice = "If its inputs must have a structure, as indices do, pass --workload FILE.jsonl."
 
-    def __init__(self, path: Path, workloads: str) -> None:
+    def __init__(self, path: Path, workloads: str, settings: Sequence[str]) -> None:
         try:
             given = json.loads(path.read_bytes())
             super().__init__(given["name"])
@@ -64,6 +66,7 @@ class Definition(Program):
         is_tied = any(w.kind_of(n) == "safetensors" for w in self.listed for n in self.shapes)
         self.sizes = [] if is_tied else [n for n in self.variable if n not in self.implied]
         self._add_options()
+        self._offer_constants(settings)
 
     def _read(self, given: Mapping[str, Any]) -> None:
         axes, inputs = given["axes"], given["inputs"]
@@ -133,26 +136,54 @@ class Definition(Program):
             sizes = {name: max(each.axes[name], 1) for name in self.sizes}
             self.workloads.append((sizes, {_WORKLOAD: number}))
 
+    def _offer_constants(self, settings: Sequence[str]) -> None:
+        """A kernel may rely on a constant axis, so one changes only on request."""
+        taken = (*RESERVED, _WORKLOAD, *self.positional, *self.results)
+        self.settable = [name for name in self.constant if name not in taken]
+        self.options += [
+            {"name": name, "kind": "integer", "default": self.constant[name], "implicit": True}
+            | {"least": min(self.constant[name], 1)}
+            for name in self.settable
+        ]
+        self.requested: Options = {}
+        for name, values, numbers in settings_in(settings, self.settable):
+            self.usual[name], self.requested[name] = values, max(*numbers, 1)
+
+    def _constants(self, options: Options) -> Sizes:
+        return self.constant | {n: options[n] for n in self.settable if options.get(n) is not None}
+
+    def how_to_shrink(self) -> str:
+        now = self._constants(self.requested)
+        large = {name: now[name] for name in self.settable if now[name] > _QUICK_AXIS}
+        if not large:
+            return ""
+        divisor = 2 ** math.ceil(math.log2(max(large.values()) / _QUICK_AXIS))
+        flags = " ".join(f"--option {n}={max(size // divisor, 1)}" for n, size in large.items())
+        return f"if the kernel takes other sizes, make the constant axes smaller, as with {flags}"
+
     def _workload(self, options: Options) -> Workload | None:
         number = options[_WORKLOAD] or min(1, len(self.listed))
         if number > len(self.listed):
             raise Invalid(f"workload is {number}, but --workload gives {len(self.listed)}")
         return self.listed[number - 1] if number else None
 
-    def _axes(self, sizes: Sizes, workload: Workload | None) -> Sizes:
-        axes = self.constant | (sizes if self.sizes or workload is None else workload.axes)
+    def _axes(self, sizes: Sizes, workload: Workload | None, options: Options) -> Sizes:
+        axes = (sizes if self.sizes or workload is None else workload.axes) | self._constants(
+            options
+        )
         for name, axis in (*reversed(self.implied.items()), *self.derived.items()):
             axes.setdefault(name, axis.value(axes))
         return axes
 
     def probes(self) -> Iterator[tuple[Sizes, Options]]:
         if self.sizes or not self.listed:
-            yield from super().probes()
+            yield from ((sizes, options | self.requested) for sizes, options in super().probes())
         by_size = sorted(
             zip(self.listed, self.workloads, strict=True),
-            key=lambda each: self._elements(self._axes(each[1][0], each[0])),
+            key=lambda each: self._elements(self._axes(each[1][0], each[0], self.requested)),
         )
-        yield from ((sizes, self.defaults() | options) for _, (sizes, options) in by_size[:1])
+        for _, (sizes, options) in by_size[:1]:
+            yield sizes, self.defaults() | options | self.requested
 
     def excuses(self, sizes: Sizes, options: Options, family: str) -> bool:
         is_listed = any(sizes == each for each, _ in self.workloads)
@@ -174,7 +205,7 @@ class Definition(Program):
 
     def draw(self, sizes: Sizes, options: Options, values: Values) -> Tensors:
         workload, defaults = self._workload(options), self.defaults()
-        axes = self._axes(sizes, workload)
+        axes = self._axes(sizes, workload, options)
         refuse_if_too_large(2 * self._elements(axes))
         usual = "random" if self.custom_inputs is None else "custom"
         kinds = {name: workload.kind_of(name) if workload else usual for name in self.positional}
@@ -197,11 +228,13 @@ class Definition(Program):
         for name, shape in self.shapes.items():
             if workload and kinds[name] == "safetensors":
                 inputs[name] = workload.stored(name)
-            elif kinds[name] == "custom":
+            elif kinds[name] == "custom" and name in custom:
                 inputs[name] = custom[name].detach().to(self.types[name])
+            elif kinds[name] == "custom" and workload:
+                raise Invalid(f"{workload.place}: custom_inputs_entrypoint returns no {name}")
             else:
                 inputs[name] = self._random(name, lengths_of(shape, axes), values)
-        self._check_constraints(axes | options | inputs)
+        self._check_constraints(options | axes | inputs)
         return inputs
 
     def _check_constraints(self, names: dict[str, Any]) -> None:
@@ -216,7 +249,7 @@ class Definition(Program):
     def call_for(self, inputs: Tensors, options: Options) -> Call:
         require_inputs(list(self.shapes), inputs)
         try:
-            sizes_of(self.shapes, inputs, self.constant)
+            sizes_of(self.shapes, inputs, self._constants(options))
         except ValueError as error:
             raise Invalid(str(error)) from error
 

@@ -212,6 +212,7 @@ class Description:
             "dense": program.is_dense,
             "plain": f"values={families}" + (" backward=true" if self.leaves else ""),
             "how_to_shrink": program.how_to_shrink(),
+            "least_seconds": planner.least / 1e9,
             "costs": [cost._asdict() for cost in self.costs],
             **planner.description(),
             **self._examples(planner),

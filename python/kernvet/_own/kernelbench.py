@@ -4,7 +4,6 @@ import ast
 import functools
 import inspect
 import math
-import re
 import sys
 import tokenize
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,6 +28,7 @@ from kernvet._own.program import (
     Sizes,
     Tensors,
     require_inputs,
+    settings_in,
 )
 from kernvet._own.runs import account_of
 from kernvet._own.values import FAMILIES, Values, rounded, seeded
@@ -172,12 +172,9 @@ class Task(Program):
     def _read_settings(self, settings: Sequence[str]) -> Options:
         """Returns the largest values that they give to the sizes."""
         largest = self.defaults()
-        for word in (word for text in settings for word in re.split(r"\s+(?=\w+=)", text)):
-            name, _, text = word.partition("=")
-            numbers = [int(each) for each in re.findall(r"-?\d+", text)]
-            if name in self.own_sizes and numbers:
-                self.usual[name] = text.split("|")
-                largest[name] = max(numbers) if isinstance(self.own_sizes[name], int) else numbers
+        for name, values, numbers in settings_in(settings, self.own_sizes):
+            self.usual[name] = values
+            largest[name] = max(numbers) if isinstance(self.own_sizes[name], int) else numbers
         return largest
 
     def _names_with(self, settings: Settings) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from kernvet._worker import names_in
 
 
 def load(address: str, settings: Sequence[str] = (), workloads: str = "") -> Program:
-    """`settings` are texts that may hold NAME=VALUE words for a task's sizes."""
+    """`settings` are texts that may hold NAME=VALUE words for a task's or a definition's sizes."""
     path, name = (address, "") if address.endswith((".py", ".json")) else address.rsplit(":", 1)
     if not Path(path).is_file():
         raise Invalid(f"there is no file {path}")
@@ -19,7 +19,7 @@ def load(address: str, settings: Sequence[str] = (), workloads: str = "") -> Pro
         raise Invalid("--workload goes with a definition.json")
     program: Program
     if path.endswith(".json"):
-        program = Definition(Path(path), workloads)
+        program = Definition(Path(path), workloads, settings)
     elif not name:
         program = Task(Path(path), settings)
     else:

@@ -1,7 +1,8 @@
 """What each way to define an op provides: its inputs, and the call that is its reference."""
 
+import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -137,6 +138,18 @@ class Program:
         words = [each if kind == "word" else to_json(each) for each in dict.fromkeys(choices)]
         self.options.append({"name": name, "kind": kind, "default": choices[0], "words": words})
         self.usual[name] = words
+
+
+def settings_in(
+    texts: Sequence[str], names: Collection[str]
+) -> Iterator[tuple[str, list[str], list[int]]]:
+    """Each of `names` that NAME=VALUE words set: its values, and the numbers of the largest."""
+    words = [word.partition("=") for text in texts for word in re.split(r"\s+(?=\w+=)", text)]
+    for name in names:
+        values = [each for key, _, text in words if key == name for each in text.split("|")]
+        numbers = [[int(x) for x in re.findall(r"-?\d+", each)] for each in values]
+        if any(numbers):
+            yield name, list(dict.fromkeys(values)), max(filter(None, numbers), key=math.prod)
 
 
 def require_inputs(names: Sequence[str], inputs: Mapping[str, Any]) -> None:
