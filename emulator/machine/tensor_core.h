@@ -1,4 +1,4 @@
-// Where mma.sync and ldmatrix keep each element, and how the tensor cores round.
+// Where mma.sync and ldmatrix keep each element, and a warp's product of fragments.
 #pragma once
 
 #include <array>
@@ -37,6 +37,6 @@ struct MmaOperands {
   const Word* a;
   Word b[2];
 };
-void multiply_fragments(const LaneOperands& lanes);
+void multiply_fragments(int arch, const LaneOperands& lanes);
 
 }  // namespace kernvet::cuda::emulated

@@ -159,7 +159,9 @@ void mma(DType a_type, DType b_type, float (&c)[4], const Word (&a)[4], Word b0,
     ++running->emulator.counts.tensor_core_steps;
   }
   MmaOperands own{a_type, b_type, c, a, {b0, b1}};
-  running->scheduler.meet_warp(&own, multiply_fragments);
+  running->scheduler.meet_warp(&own, [](const Scheduler::Operands& lanes) {
+    multiply_fragments(running->emulator.gpu().arch, lanes);
+  });
 }
 
 void sin_cos_turns(double turns, double& sine, double& cosine) {

@@ -143,6 +143,16 @@ TEST(Emulator, TruncatesTensorCoreSums) {
             "");
 }
 
+TEST(Emulator, WidensFp8ProductsOnHopper) {
+  Emulator(gpu_named("sm_90")).run({{"test"}, 1, kWarp}, [] {
+    const Word code = 0x01010101;  // 2^-9
+    float c[4] = {2.5F, 2048 + 0x1p-12F, 0, 0};
+    mma<DType::e4m3, DType::e4m3>(c, {code, code, code, code}, code, code);
+    EXPECT_EQ(c[0], 2.5F + 0x1p-13F);
+    EXPECT_EQ(c[1], 2048 + 0x1p-11F);  // a tie, which the last addition rounds to even
+  });
+}
+
 TEST(Probe, NamesThePrimitivesThatDiffer) {
   const auto on = [](const char* gpu) {
     Emulator emulator(gpu_named(gpu));

@@ -1,0 +1,33 @@
+// How tensor cores add, to the bit (Khattak and Mikaitis, "Accurate Models of NVIDIA Tensor
+// Cores"). A block of exact products and the accumulator are aligned to the largest exponent among
+// them, where a product's is the sum of its factors'. Each is truncated, all are added exactly, and
+// the total is truncated again.
+#pragma once
+
+#include "reference/spec/dtype.h"
+
+namespace kernvet::cuda::emulated {
+
+struct SumRule {
+  int block;         // products in one sum
+  int aligned_bits;  // fraction bits that a term keeps below the largest exponent
+  int kept_bits;     // fraction bits of the total
+};
+
+// f32 stands for tf32. On sm_90, FP8's rule is that of wgmma.
+SumRule sum_rule(int arch, DType operands);
+
+// One operand of a product.
+template <int kRows>
+struct Factors {
+  static constexpr int kMostDepth = 32;
+
+  DType type;                       // it decides which values are subnormal
+  float values[kMostDepth][kRows];  // [k][row]
+};
+
+// c[m][n] += Σ a[k][m] b[k][n], for k below `depth`, which is a multiple of the rule's block.
+void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b,
+                float (&c)[16][8]);
+
+}  // namespace kernvet::cuda::emulated

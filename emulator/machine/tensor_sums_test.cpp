@@ -1,0 +1,95 @@
+#include "emulator/machine/tensor_sums.h"
+
+#include <cmath>
+#include <limits>
+
+#include "fixtures/io/tensor_file.h"
+#include "optimized/cuda/runtime/minifloat.h"
+#include "testing/helpers.h"
+
+namespace kernvet::cuda::emulated {
+namespace {
+
+// The products go to every cell, which must all agree.
+float tensor_sum(int arch, DType type, std::vector<float> a_row, std::vector<float> b_row,
+                 float c) {
+  const SumRule rule = sum_rule(arch, type);
+  const int depth = std::max(rule.block, static_cast<int>(a_row.size()));
+  a_row.resize(depth);
+  b_row.resize(depth);
+  Factors<16> a{type, {}};
+  Factors<8> b{type, {}};
+  float sums[16][8];
+  for (int k = 0; k < depth; ++k) {
+    std::ranges::fill(a.values[k], a_row[k]);
+    std::ranges::fill(b.values[k], b_row[k]);
+  }
+  for (auto& row : sums) std::ranges::fill(row, c);
+  accumulate(rule, depth, a, b, sums);
+  EXPECT_EQ(bits_of(sums[0][0]), bits_of(sums[15][7]));
+  return sums[0][0];
+}
+
+// Khattak and Mikaitis recorded these on GPUs. They are kept beside the checkout.
+TEST(TensorSums, EqualThoseOfRealGpusToTheBit) {
+  const std::filesystem::path folder = KERNVET_SOURCE_DIR "/../shared/tensor_cores";
+  if (!exists(folder)) GTEST_SKIP() << folder << " is not here";
+  Index compared = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() != ".safetensors") continue;
+    const std::string name = entry.path().stem(), gpu = name.substr(0, 4), word = name.substr(5);
+    const int arch = gpu == "A100" ? 80 : gpu == "L40S" ? 89 : 90;
+    const DType type = word == "tf32" ? DType::f32 : dtype_named(word).value();
+    const TensorMap tensors = io::read_tensors(entry.path(), "").tensors;
+    const auto floats = [&](const char* key) { return static_cast<float*>(tensors.at(key).data); };
+    const Index rows = tensors.at("a").shape[0], depth = tensors.at("a").shape[1];
+    const auto row_of = [&](const char* key, Index row) {
+      return std::vector(floats(key) + row * depth, floats(key) + (row + 1) * depth);
+    };
+    const bool started_from_zero = arch == 90 && is_fp8(type);
+    for (Index row = 0; row < rows; ++row, ++compared) {
+      const float sum = tensor_sum(arch, type, row_of("a", row), row_of("b", row),
+                                   started_from_zero ? 0 : floats("c")[row]);
+      ASSERT_EQ(bits_of(sum), bits_of(floats("d")[row])) << name << ", row " << row;
+    }
+  }
+  EXPECT_EQ(compared, 13000);
+}
+
+TEST(TensorSums, KeepOneBitMoreOnHopper) {
+  const std::vector<float> a(4, 0x1p-12F), b(4, 0x1p-13F);
+  EXPECT_EQ(tensor_sum(80, DType::f16, a, b, 1), 1);
+  EXPECT_EQ(tensor_sum(90, DType::f16, a, b, 1), 1 + 0x1p-23F);
+}
+
+TEST(TensorSums, AlignToProductsThatAreNotNormalized) {
+  // 1.5 × 1.5 counts as 2.25 × 2^0, and 1 × 2.25 as 1.125 × 2^1.
+  const auto after = [](float x, float y) {
+    return tensor_sum(80, DType::f16, {x, -x, 0x1p-12F}, {y, y, 0x1p-12F}, 0);
+  };
+  EXPECT_EQ(after(1.5F, 1.5F), 0x1p-24F);
+  EXPECT_EQ(after(1, 2.25F), 0);
+}
+
+TEST(TensorSums, DoNotAlignToAZeroProduct) {
+  EXPECT_EQ(tensor_sum(80, DType::bf16, {0, 0x1p-60F}, {0x1p120F, 0x1p-60F}, 0), 0x1p-120F);
+}
+
+TEST(TensorSums, HoldTheLargestTerms) {
+  const std::vector<float> most(16, 2 - 0x1p-10F);
+  EXPECT_EQ(tensor_sum(90, DType::f16, most, most, 1.5F), 65.5F - 0x1p-4F + 0x1p-16F);
+}
+
+TEST(TensorSums, ReachBothEndsOfF32) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  EXPECT_EQ(tensor_sum(80, DType::bf16, {0x1.Cp-75F}, {0x1p-74F}, 0), 0x1p-149F);
+  EXPECT_EQ(tensor_sum(80, DType::bf16, {0x1p127F, -0x1p127F}, {0x1p127F, 0x1p127F}, 0), 0);
+  EXPECT_EQ(tensor_sum(80, DType::bf16, {0x1p127F}, {-2}, 0), -kInfinity);
+  EXPECT_EQ(tensor_sum(80, DType::f16, {kInfinity, 1}, {-1, 1}, 1), -kInfinity);
+  EXPECT_EQ(tensor_sum(80, DType::f16, {1}, {1}, kInfinity), kInfinity);
+  EXPECT_TRUE(std::isnan(tensor_sum(80, DType::f16, {kInfinity}, {0}, 1)));
+  EXPECT_TRUE(std::isnan(tensor_sum(80, DType::f16, {kInfinity}, {1}, -kInfinity)));
+}
+
+}  // namespace
+}  // namespace kernvet::cuda::emulated
