@@ -54,6 +54,7 @@ def test_examples_run(page, python, monkeypatch):
     for name in ("run", "kernvet"):
         Path(name).symlink_to(ROOT / "build/bin/kernvet")
     monkeypatch.setenv("PATH", str(Path.cwd()), prepend=":")
+    monkeypatch.setenv("KERNVET_PYTHON", sys.executable)
     assert python("-c", READERS_PYTHON)[0] == 0
     for language, code in blocks_of(page):
         if language == "py":  # it needs a package that the tests lack, or ends its process
