@@ -40,8 +40,8 @@ struct Abandoned {
   std::exception_ptr error;
 };
 
-// `kernel(op, tensors, options)` writes the outputs, and returns (status, message, names written,
-// notes).
+// `kernel(op, tensors, options, memory)` writes the outputs, and returns (status, message, names
+// written, notes).
 void serve_python(int socket, const std::string& declaration, const nb::callable& kernel,
                   const std::vector<const Op*>& own) {
   const OpScope scope(own);
@@ -51,10 +51,14 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
     const OpScope built_in({});  // the kernel may call ours of the same name
     Returned tensors;
     for (const auto& [name, tensor] : call.tensors) add(name, tensor, tensors);
+    const SharedMemory& memory = memory_of(call);
+    const nb::ndarray<nb::numpy, std::uint8_t> bytes(memory.data(),
+                                                     {static_cast<std::size_t>(memory.bytes())},
+                                                     keeping(call.tensors.begin()->second));
     std::tuple<std::string, nb::bytes, std::vector<std::string>, std::vector<std::string>> reply;
     try {
       reply = nb::cast<decltype(reply)>(
-          kernel(call.op->name, tensors, with_defaults_resolved(call).options.to_json()));
+          kernel(call.op->name, tensors, with_defaults_resolved(call).options.to_json(), bytes));
     } catch (const nb::python_error&) {
       throw Abandoned{std::current_exception()};
     }
@@ -63,6 +67,7 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
     last_notes = notes;
     if (status == "unsupported") throw Unsupported(message);
     if (status == "hang") throw Overdue(message);
+    if (status == "crash") throw Spoiled(message);
     if (status == "error") throw std::runtime_error(message);
     for (const std::string_view name : call.stored_outputs()) {
       if (!contains({written.begin(), written.end()}, name)) call.tensors.erase(std::string(name));

@@ -38,14 +38,17 @@ inline TensorMap borrowed(const Given& given) {
   return tensors;
 }
 
+// Keeps the tensor's memory alive.
+inline nb::capsule keeping(const Tensor& tensor) {
+  return {new std::shared_ptr<void>(tensor.owner),
+          [](void* held) noexcept { delete static_cast<std::shared_ptr<void>*>(held); }};
+}
+
 inline void add(const std::string& name, const Tensor& tensor, Returned& to) {
-  const nb::capsule owner(new std::shared_ptr<void>(tensor.owner), [](void* held) noexcept {
-    delete static_cast<std::shared_ptr<void>*>(held);
-  });
   const std::vector<std::size_t> shape(tensor.shape.begin(), tensor.shape.end());
   const nb::dlpack::dtype bits{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Int),
                                static_cast<std::uint8_t>(8 * size_of(tensor.dtype)), 1};
-  to[name] = {nb::ndarray<nb::numpy>(tensor.data, shape.size(), shape.data(), owner,
+  to[name] = {nb::ndarray<nb::numpy>(tensor.data, shape.size(), shape.data(), keeping(tensor),
                                      tensor.strides.begin(), bits),
               name_of(tensor.dtype)};
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks and times the CUDA kernels, from inside gpu_bundle.sh's archive: gpu_check.sh [OUT_FOLDER]
-# Exit status: 0 all passed; 1 a step failed; 3 a step could not run. The limits add up to 470 s.
+# Exit status: 0 all passed; 1 a step failed; 3 a step could not run. The limits add up to 548 s.
 set -uo pipefail
 bundle=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 out=${1:-kernvet-gpu-results}
@@ -8,8 +8,11 @@ mkdir -p "$out" || exit 2
 kernvet=$bundle/bin/kernvet
 python=${PYTHON:-python3}
 
+# A host without the CUDA toolkit may still have cuBLASLt, in the wheels that PyTorch needs.
+wheels=$("$python" -c 'import nvidia, pathlib
+print(*(f":{lib}" for root in nvidia.__path__ for lib in pathlib.Path(root).glob("*/lib")), sep="")' 2>/dev/null)
 # The host's own libstdc++ is preferred: ours may need a newer glibc than it has.
-libraries=$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+libraries=$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}$wheels
 LD_LIBRARY_PATH=$libraries "$kernvet" --version &>/dev/null || libraries=$bundle/compiler-lib:$libraries
 ours=(env "LD_LIBRARY_PATH=$libraries")
 "${ours[@]}" "$kernvet" --version || exit 3
@@ -21,28 +24,49 @@ not_run() {
   [ "$status" = 1 ] || status=3
 }
 
-# step NAME SECONDS COMMAND...
-step() {
-  echo "== $1"
-  timeout --kill-after=1 "$2" "${@:3}" 2>&1 | tee -a "$out/log.txt"
-  case ${PIPESTATUS[0]} in
+fail() { verdicts+=("FAIL $1") status=1; }
+
+# logged NAME SECONDS COMMAND... leaves what it printed in $printed.
+printed=$(mktemp)
+trap 'rm -f "$printed"' EXIT
+logged() {
+  echo "== $1" | tee -a "$out/log.txt"
+  timeout --kill-after=1 "$2" "${@:3}" 2>&1 | tee "$printed" | tee -a "$out/log.txt"
+  return "${PIPESTATUS[0]}"
+}
+
+conclude() { # NAME STATUS
+  case $2 in
     0) verdicts+=("PASS $1") ;;
     3) not_run "$1" "nothing was checked" ;;
-    124 | 137) not_run "$1" "it did not end in $2 s" ;;
-    *) verdicts+=("FAIL $1") status=1 ;;
+    124 | 137) not_run "$1" "it did not end in time" ;;
+    *) fail "$1" ;;
   esac
 }
 
-check() { # BACKEND SEED BUDGET
-  step "check $1" $(($3 + 20)) "${ours[@]}" "$kernvet" check --backend "$1" --seed "$2" \
-    --budget "$3s" --shrink-budget 3s --save-dir "$out/failures"
+step() { # NAME SECONDS COMMAND...
+  logged "$@"
+  conclude "$1" $?
 }
 
+# A call times out well before its step does, so that a hang is a failure with a case.
+checking=(check --timeout 10s --shrink-budget 3s --save-dir "$out/failures")
+check() { # NAME BUDGET ARGUMENTS...
+  step "$1" $(($2 + 25)) "${ours[@]}" "$kernvet" "${checking[@]}" --budget "$2s" "${@:3}"
+}
+
+sanitized() { # NAME SECONDS TOOL ARGUMENTS...
+  logged "$1" "$2" "${ours[@]}" "$(command -v compute-sanitizer || echo "$bundle/sanitizer/compute-sanitizer")" \
+    --tool "$3" --target-processes all --error-exitcode 1 "$kernvet" "${checking[@]}" "${@:4}"
+}
+
+# The worker is killed at the end, so the sanitizer's exit status may not tell of its reports.
+has_reported() { grep -Eq '^========= (Invalid __|.*Race reported|Barrier error)' "$printed"; }
+
 sanitize() { # TOOL SEED
-  step "compute-sanitizer $1" 35 "${ours[@]}" \
-    "$(command -v compute-sanitizer || echo "$bundle/sanitizer/compute-sanitizer")" --tool "$1" \
-    --target-processes all --error-exitcode 1 \
-    "$kernvet" check --backend cuda:own --seed "$2" --small --budget 12s --shrink-budget 0s --save-dir "$out/failures"
+  sanitized "compute-sanitizer $1" 35 "$1" --backend cuda:own --seed "$2" --small --budget 10s
+  local ended=$?
+  if has_reported; then fail "compute-sanitizer $1"; else conclude "compute-sanitizer $1" $ended; fi
 }
 
 attention="attention Hq=16 Hkv=16 Sq=8192 Sk=8192 D=128 Dv=128 dtype=bf16"
@@ -60,11 +84,19 @@ if [[ ${verdicts[0]} == NOT* ]]; then
   echo "${verdicts[0]}"
   exit 3
 fi
-check cuda 1 35
-check cuda:own 2 25
-sanitize memcheck 3
-sanitize racecheck 4
-sanitize synccheck 5
+check "check cuda" 30 --backend cuda --seed 1
+check "check cuda:own" 20 --backend cuda:own --seed 2
+check "products" 5 linear scaled_matmul --backend cuda --seed 6 --small
+grep -q "cuBLASLt took" "$printed" || not_run cuBLASLt "it took no product; is libcublasLt on LD_LIBRARY_PATH?"
+check "tiny scales" 3 scaled_matmul --backend cuda --seed 7 --small --option scales=tiny --dtype f32 --dtype bf16
+sanitized "a planted overrun" 20 memcheck --backend cuda:overrun --case "rmsnorm T=1 E=8" --no-save
+if has_reported; then
+  sanitize memcheck 3
+  sanitize racecheck 4
+  sanitize synccheck 5
+else
+  not_run compute-sanitizer "it did not report a planted overrun"
+fi
 step timing 200 "${ours[@]}" "$kernvet" report -o "$out" --backend cuda --backend cuda:own \
   --cases 5 --budget 160s --case "${cases//$'\n'/}"
 if "$python" -c 'import importlib.util as u; exit(not u.find_spec("torch"))' && [ -f "$out/report.json" ]; then
@@ -73,4 +105,5 @@ else
   not_run "beside PyTorch" "it needs the timing step's report, and torch in $python (set PYTHON)"
 fi
 printf '%s\n' "" "${verdicts[@]}" | tee -a "$out/log.txt"
+tar -czf "${out%/}.tar.gz" -C "$(dirname "$out")" "$(basename "$out")" && echo "wrote ${out%/}.tar.gz"
 exit "$status"

@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstddef>
 #include <cstring>
 
 #include "emulator/source/emulator.h"
 #include "lists/cuda_passes.h"
+#include "optimized/cuda/blocks/probe.h"
 #include "optimized/cuda/native/gpu_device.h"
 #include "properties/backends/cuda_passes.h"
 #include "properties/backends/device_copy.h"
@@ -38,6 +40,13 @@ void run_emulated(cuda::Device& device, Binder bind, const Case& call) {
     throw cuda::DeviceError("a kernel wrote past its workspace");
 }
 
+// For compute-sanitizer to report: the probe's last word lies beyond its memory.
+void overrun(cuda::Device& device) {
+  const DeviceMemory memory(offsetof(cuda::Probe, largest));
+  run_probe(reinterpret_cast<cuda::Probe*>(memory.data()), Queue(device, nullptr, {}));
+  DeviceMemory::synchronize();
+}
+
 // Returns the seconds from the first launch to the end of the last.
 double run_on_gpu(cuda::Device& device, Binder bind, const Case& call, Index count) {
   const DeviceCopy copy(call);
@@ -45,13 +54,12 @@ double run_on_gpu(cuda::Device& device, Binder bind, const Case& call, Index cou
   for (auto& [name, tensor] : on_device.tensors) tensor.data = copy.pointer_to(tensor.data);
   const Launches launches = bind(call, on_device);
   const DeviceMemory workspace(Queue::workspace_bytes(device, launches));
-  const double seconds = time_calls(
-      count,
-      [&] {
-        launches(Queue(device, nullptr, {workspace.data(), workspace.bytes()}));
-      },
-      DeviceMemory::synchronize);
-  copy.copy_back();
+  const Queue queue(device, nullptr, {workspace.data(), workspace.bytes()});
+  double seconds = 0;
+  copy.run([&] {
+    seconds = time_calls(
+        count, [&] { launches(queue); }, DeviceMemory::synchronize);
+  });
   return seconds;
 }
 
@@ -60,8 +68,8 @@ double run_on_gpu(cuda::Device& device, Binder bind, const Case& call, Index cou
 Backend cuda_backend(std::string_view name) {
   const Names parts = split(name, ":");
   const bool emulated = parts[0] == "cuda-emulated";
-  if (!emulated && name != "cuda" && name != "cuda:own")
-    reject_unknown("backend", name, {"cuda", "cuda:own"});
+  if (!emulated && name != "cuda" && name != "cuda:own" && name != "cuda:overrun")
+    reject_unknown("backend", name, {"cuda", "cuda:own", "cuda:overrun"});
   const std::shared_ptr<cuda::Device> device =
       emulated
           ? std::make_unique<cuda::Emulator>(cuda::gpu_named(parts.size() > 1 ? parts[1] : "sm_90"))
@@ -79,10 +87,18 @@ Backend cuda_backend(std::string_view name) {
                    .on_gpu = !emulated,
                    .has_deterministic_mode = true,
                    .emulated = emulated}};
+  const auto products_before = std::make_shared<Index>();
+  backend.notes = [=]() -> std::vector<std::string> {
+    if (device->library_products() == *products_before) return {};
+    return {"cuBLASLt took some of the products"};
+  };
+  const bool overruns = name == "cuda:overrun";
   for (const auto& [op, binder] : kBinders) {
     backend.add(op, [=, bind = binder](const Case& call) {
       refuse_other_conventions(call);
       if (emulated) return run_emulated(*device, bind, call);
+      if (overruns) overrun(*device);
+      *products_before = device->library_products();
       run_on_gpu(*device, bind, call, 1);
     });
     backend.timers[std::string(op)] = [=, bind = binder](const Case& call, Index count) {

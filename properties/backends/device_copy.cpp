@@ -3,8 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
-#include <cstdlib>
-
+#include "properties/worker/protocol.h"
 #include "support/error.h"
 
 namespace kernvet {
@@ -27,9 +26,7 @@ void require(const char* name, Args... args) {
 }
 
 void end_on_error(int status) {
-  if (status == 0) return;
-  fmt::print(stderr, "kernvet: the kernel ended with CUDA error {}\n", status);
-  std::_Exit(1);
+  if (status != 0) throw Spoiled(fmt::format("CUDA error {}", status));
 }
 
 Index size_without_far_strides(const SharedMemory& memory) {
@@ -75,9 +72,18 @@ void DeviceCopy::require_device() {
 }
 
 DeviceCopy::DeviceCopy(const Case& placed)
-    : host_(*static_cast<const SharedMemory*>(placed.tensors.begin()->second.owner.get())),
-      device_(size_without_far_strides(host_)) {
+    : host_(memory_of(placed)), device_(size_without_far_strides(host_)) {
   device_.upload(host_.data());
+}
+
+void DeviceCopy::run(const std::function<void()>& kernel) const {
+  try {
+    kernel();
+  } catch (const std::exception&) {
+    DeviceMemory::synchronize();
+    throw;
+  }
+  device_.download(host_.data());
 }
 
 void* DeviceCopy::pointer_to(const void* on_host) const {

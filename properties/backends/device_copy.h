@@ -2,13 +2,15 @@
 // to start.
 #pragma once
 
+#include <functional>
+
 #include "properties/worker/placement.h"
 
 namespace kernvet {
 
 class DeviceMemory {
  public:
-  // Waits for the device. A CUDA error spoils the context, so it ends the process.
+  // Waits for the device. A CUDA error spoils the context, so it throws Spoiled.
   static void synchronize();
 
   explicit DeviceMemory(Index bytes);  // every byte starts as 0xFF
@@ -34,7 +36,8 @@ class DeviceCopy {
   explicit DeviceCopy(const Case& placed);  // as a worker receives it
 
   void* pointer_to(const void* on_host) const;
-  void copy_back() const { device_.download(host_.data()); }
+  // Copies the memory back afterwards. If the kernel throws, a spoiled context comes first.
+  void run(const std::function<void()>& kernel) const;
 
  private:
   const SharedMemory& host_;

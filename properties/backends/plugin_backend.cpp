@@ -79,11 +79,14 @@ void run(const kernvet_kernel& kernel, bool on_device, const Case& given) {
     std::ranges::copy(tensor.shape, view.shape);
     std::ranges::copy(tensor.strides, view.strides);
   }
-  const int status = kernel.run(&own);
-  if (!own.mistake.empty()) throw std::runtime_error(own.mistake);
-  if (status == KERNVET_UNSUPPORTED) throw Unsupported("the plug-in returned KERNVET_UNSUPPORTED");
-  if (status != KERNVET_OK) throw std::runtime_error(fmt::format("status {}", status));
-  if (device) device->copy_back();
+  const auto call_kernel = [&] {
+    const int status = kernel.run(&own);
+    if (!own.mistake.empty()) throw std::runtime_error(own.mistake);
+    if (status == KERNVET_UNSUPPORTED)
+      throw Unsupported("the plug-in returned KERNVET_UNSUPPORTED");
+    if (status != KERNVET_OK) throw std::runtime_error(fmt::format("status {}", status));
+  };
+  device ? device->run(call_kernel) : call_kernel();
 }
 
 Support support_of(const kernvet_kernel& kernel) {

@@ -183,6 +183,7 @@ class Hunt {
       const std::optional<Drawn> failed = search_.next_failure(first);
       if (!failed) break;
       investigate(*failed);
+      if (worker_.is_spent()) return;
       if (!settings_.keep_going || !steer_round_last()) break;
       if (failures == kMostFailures) {
         result_.findings.back().steering += fmt::format("; it stopped after {} failures", failures);
@@ -223,6 +224,12 @@ class Hunt {
                                                              .first_case = failed.descriptor,
                                                              .first_trial = failed.trial});
     if (failed.earlier) finding.replay.insert(finding.replay.begin(), *failed.earlier);
+    if (worker_.is_spent()) {
+      finding.steering =
+          "the run stopped, since this process can no longer use the device\n"
+          "the command line's check starts new processes, and can shrink this case";
+      return;
+    }
     if (observer_.shrinking) observer_.shrinking();
     minimize(
         finding, worker_, failed.call, [&](Index i) { return search_.call(i); },

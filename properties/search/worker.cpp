@@ -122,7 +122,14 @@ Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Ind
     if (reply.text != kImporting && reply.text != kImported) break;
     importing = reply.text == kImporting;
   }
-  if (reply.state == Channel::State::received) return decode_reply(reply.text);
+  if (reply.state == Channel::State::received) {
+    Outcome outcome = decode_reply(reply.text);
+    if (outcome.kind == Outcome::Kind::crash) {
+      is_spent_ = is_caller_;
+      stop();
+    }
+    return outcome;
+  }
   if (is_caller_) throw CallerLost();
   return {reply.state == Channel::State::closed ? Outcome::Kind::crash : Outcome::Kind::hang,
           std::exchange(process_, nullptr)

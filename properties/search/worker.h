@@ -29,6 +29,8 @@ class Worker {
   std::string in_flight;  // the descriptor being run, for whoever reports a lost caller
   // Starts a new process first if the last one is gone. Throws Interrupted.
   Outcome call(const PlacedCase& placed, Seconds timeout, int threads = 0, Index timed_calls = 0);
+  // The caller's kernel has left its process unfit for another call, and no new one can be had.
+  bool is_spent() const { return is_spent_; }
   // Ends the process, and with it any state that the kernel kept. Returns its wait status.
   int stop();
 
@@ -38,6 +40,7 @@ class Worker {
   std::string backend_;
   BackendInfo info_;
   bool is_caller_;
+  bool is_spent_ = false;
   std::unique_ptr<Process> process_;
 };
 

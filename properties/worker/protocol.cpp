@@ -58,6 +58,8 @@ Outcome run_kernel(const Backend& backend, Case call, Index timed_calls) {
     return {Outcome::Kind::unsupported, reason.what()};
   } catch (const Overdue& overdue) {
     return {Outcome::Kind::hang, overdue.what()};
+  } catch (const Spoiled& spoiled) {
+    return {Outcome::Kind::crash, spoiled.what()};
   } catch (const std::exception& error) {
     return {Outcome::Kind::error, error.what()};
   }
@@ -144,6 +146,10 @@ BackendInfo decode_greeting(const std::string& text) {
       support.accepts = own.at("accepts").get<std::vector<std::string>>();
   }
   return info;
+}
+
+const SharedMemory& memory_of(const Case& received) {
+  return *static_cast<const SharedMemory*>(received.tensors.begin()->second.owner.get());
 }
 
 void serve(const Channel& channel, const std::function<Backend()>& load,

@@ -27,12 +27,22 @@ class Overdue : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// From a kernel after which its process can run no other, as after an illegal address on a GPU.
+// It counts as a crash.
+class Spoiled : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 // The driver's side. `threads` of 0 leaves the count to the backend.
 // With `timed_calls`, the kernel runs that many times, for their speed.
 std::string encode_request(const PlacedCase& placed, int threads, Index timed_calls = 0);
 Outcome decode_reply(const std::string& text);
 // Rethrows the InvalidInput or Unsupported that kept the backend from loading.
 BackendInfo decode_greeting(const std::string& text);
+
+// All of a case's memory, as a worker's kernel gets it.
+const SharedMemory& memory_of(const Case& received);
 
 // The worker's side. Returns when the driver closes the channel.
 // `while_idle` runs a few times a second.

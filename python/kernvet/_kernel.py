@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernvet import _core, _results
-from kernvet._arrays import TORCH_STATE, Bits, as_numpy, as_torch, dtype_name, is_torch, to_json
+from kernvet._arrays import TORCH_STATE, Bits, as_numpy, as_torch, dtype_name, to_json
+from kernvet._device import DeviceCopy, is_spoiled
 from kernvet._parameters import Binding
 from kernvet._schema import Schema, schema_of
 from kernvet._settings import Settings
@@ -68,6 +69,7 @@ class PythonKernel:
         self.name = getattr(function, "__name__", type(function).__name__)
         self.settings = Settings.of({**getattr(function, "kernvet_settings", {}), **settings})
         self.timeout: float | None = None  # of a call, where no driver can end this process
+        self.has_spoiled_device = False
         self.functions: dict[str, Callable[..., Any]] = {}
         self.bindings: dict[str, Binding] = {}
         with contextlib.suppress(ValueError) if own else contextlib.nullcontext():
@@ -178,14 +180,19 @@ class PythonKernel:
         )
 
     def __call__(
-        self, op: str, tensors: Mapping[str, Bits], options: str
+        self, op: str, tensors: Mapping[str, Bits], options: str, memory: Any
     ) -> tuple[str, bytes, list[str], list[str]]:
-        """Returns the status, its message, the outputs that were written, and notes."""
+        """Returns the status, its message, the outputs that were written, and notes.
+
+        `memory` holds the bytes of all the tensors, and of their guards.
+        """
+        if self.has_spoiled_device:
+            return "unsupported", b"an earlier call left the device unusable", [], []
         # The reference of a user's own op may be at work on another thread.
         turn = TORCH_STATE if self.settings.arrays == "torch" else contextlib.nullcontext()
         try:
             with turn, _ended_after(self.timeout), self._torch_modes():
-                return "done", b"", *self._run(op, tensors, json.loads(options))
+                return "done", b"", *self._run(op, tensors, json.loads(options), memory)
         except _core.Unsupported as reason:
             status, message = "unsupported", str(reason) or "it raised kernvet.Unsupported"
         except SystemExit as request:  # which would end the caller's tests as if they had passed
@@ -196,15 +203,19 @@ class PythonKernel:
             optional = self.bindings[op].schema.optional
             absent = [n for n in self.bindings[op].own if n in optional and n not in tensors]
             status, message = "error", _account_of(error, absent).rstrip()
+        if self._is_on_device() and is_spoiled(self.settings.device):
+            self.has_spoiled_device, status = True, "crash"
         return status, message.encode(errors="backslashreplace"), [], []
 
     def _run(
-        self, op: str, bits: Mapping[str, Bits], options: dict[str, Any]
+        self, op: str, bits: Mapping[str, Bits], options: dict[str, Any], memory: Any
     ) -> tuple[list[str], list[str]]:
         binding, schema = self.bindings[op], self.bindings[op].schema
         with_torch = self.settings.arrays == "torch"
         shared = {name: (as_torch if with_torch else as_numpy)(each) for name, each in bits.items()}
-        inputs = {name: self._on_device(shared[name]) for name in schema.inputs if name in shared}
+        device = DeviceCopy(memory, self.settings.device) if self._is_on_device() else None
+        placed = device.views_of(shared) if device else shared
+        inputs = {name: placed[name] for name in schema.inputs if name in shared}
         upstream = {out: inputs[name] for out, name in schema.upstream.items() if name in inputs}
         by_autograd = with_torch and upstream and not binding.takes_upstream()
         gradients = schema.gradients if by_autograd else {}
@@ -218,7 +229,7 @@ class PythonKernel:
             leaf = (tensor.clone() if in_place else tensor.detach()).requires_grad_()
             inputs[name] = tensor.detach().copy_(leaf) if in_place else leaf
             leaves[gradients[name]] = leaf
-        buffers = {n: self._on_device(shared[n]) for n in binding.buffers if n in shared}
+        buffers = {name: placed[name] for name in binding.buffers if name in shared}
         values = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in options.items()
@@ -237,6 +248,8 @@ class PythonKernel:
             # A declared output that is missing is a finding of its own kind.
             if leaves and all(name in results or name not in declared for name in upstream):
                 results = _results.gradients(results, upstream, leaves) | results
+        if device:
+            device.copy_back()
         stored = {name: result for name, result in results.items() if name in shared}
         if not stored and not any(name in shared for name in declared):
             raise TypeError(f"it returned none of {', '.join(schema.outputs)}")
@@ -265,15 +278,8 @@ class PythonKernel:
         with torch.inference_mode(False), torch.enable_grad():
             yield
 
-    def _on_device(self, tensor: Any) -> Any:
-        """The same strides, over a copy of the memory that they span."""
-        if self.settings.device == "cpu" or not is_torch(tensor):
-            return tensor
-        span = 1 + sum(
-            (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
-        )
-        memory = tensor.as_strided([span if tensor.numel() else 0], [1]).to(self.settings.device)
-        return memory.as_strided(tensor.shape, tensor.stride())
+    def _is_on_device(self) -> bool:
+        return self.settings.arrays == "torch" and self.settings.device != "cpu"
 
     @contextlib.contextmanager
     def _seeded(self, seed: int) -> Iterator[None]:

@@ -70,8 +70,10 @@ int cuInit(unsigned flags) { return getenv("NO_DEVICE") ? 100 : 0; }
 int cuDeviceGet(int* device, int ordinal) { return *device = 0; }
 int cuDevicePrimaryCtxRetain(void** context, int device) { return 0; }
 int cuCtxSetCurrent(void* context) { return 0; }
-int cuCtxSynchronize(void) { return 0; }
-int cuMemAlloc_v2(void** memory, size_t size) { return !(*memory = calloc(size, 1)); }
+int cuCtxSynchronize(void) { return getenv("SPOILED") ? 700 : 0; }
+int cuMemAlloc_v2(void** memory, size_t size) {
+  return getenv("SPOILED") ? 700 : !(*memory = calloc(size, 1));
+}
 int cuMemsetD8_v2(void* to, unsigned char byte, size_t size) { return !memset(to, byte, size); }
 int cuMemFree_v2(void* memory) { free(memory); return 0; }
 int cuMemcpyHtoD_v2(void* to, const void* from, size_t size) { return !memcpy(to, from, size); }
@@ -87,3 +89,16 @@ def test_cuda_pointers_on_a_mock_driver(check, monkeypatch, tmp_path):
     monkeypatch.setenv("NO_DEVICE", "1")
     status, output = check("KERNVET_DETERMINISTIC", "KERNVET_CUDA_POINTERS")
     assert status == 3 and "cuInit failed with CUDA error 100" in output
+
+
+@pytest.mark.parametrize("status", ["KERNVET_OK", "KERNVET_UNSUPPORTED", "7"])
+def test_an_illegal_address_gets_a_new_worker(root, command, monkeypatch, tmp_path, status):
+    compile_library(MOCK_DRIVER, "libcuda.so.1")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=":")
+    spoil = f'if (width > 8) return setenv("SPOILED", "1", 1) + {status};\n{LAST_LINE}'
+    source = (root / "examples/rmsnorm_plugin.c").read_text().replace(LAST_LINE, spoil)
+    source = source.replace("KERNVET_DETERMINISTIC", "KERNVET_CUDA_POINTERS")
+    compile_library("#include <stdlib.h>\n" + source, "mine.so", f"-I{root}/include")
+    ended, output = command("check", "--backend", "./mine.so", "--cases=40", "--seed=1")
+    assert ended == 1 and "crashed: CUDA error 700" in output, output
+    assert "--case 'rmsnorm dtype=f32 E=9'" in output

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "optimized/cuda/blocks/gemm_params.h"
+#include "optimized/integers.h"
 
 namespace kernvet::cuda {
 namespace {
@@ -25,9 +26,15 @@ cudaDataType type_of(DType dtype) {
   }
 }
 
+// A lone row has no stride of its own, so it gets one that BLAS accepts for any type.
+Index leading_dimension(const Matrix& matrix) {
+  return matrix.rows.size == 1 ? round_up(matrix.columns.size, kChunkBytes)
+                               : matrix.rows.strides[0];
+}
+
 // A broadcast row has a stride below its length, which BLAS cannot describe.
 bool has_blas_rows(const Matrix& matrix) {
-  return matrix.is_plain() && matrix.rows.strides[0] >= matrix.columns.size;
+  return matrix.is_plain() && leading_dimension(matrix) >= matrix.columns.size;
 }
 
 bool is_aligned(const void* pointer) {
@@ -82,7 +89,8 @@ struct CublasLt::Api {
     const Matrix matrix = has_blas_rows(given) ? given : given.transposed();
     cublasLtMatrixLayoutOpaque_t layout{};
     check(MatrixLayoutInit_internal(&layout, sizeof layout, type_of(matrix.dtype),
-                                    matrix.columns.size, matrix.rows.size, matrix.rows.strides[0]));
+                                    matrix.columns.size, matrix.rows.size,
+                                    leading_dimension(matrix)));
     return layout;
   }
 

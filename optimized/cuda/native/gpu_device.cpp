@@ -3,6 +3,8 @@
 #include <cuda_runtime_api.h>
 #include <fmt/core.h>
 
+#include <atomic>
+
 #include "optimized/cuda/kernels/table.h"
 #include "optimized/cuda/native/cublaslt.h"
 #include "support/error.h"
@@ -67,13 +69,17 @@ class GpuDevice : public Device {
 
   Index library_bytes() const override { return library_ ? CublasLt::kWorkspaceBytes : 0; }
   bool library_gemm(const GemmParams& params, Scratch scratch, void* stream) override {
-    return library_ && library_->multiply(params, scratch, stream);
+    const bool is_taken = library_ && library_->multiply(params, scratch, stream);
+    library_products_ += is_taken ? 1 : 0;
+    return is_taken;
   }
+  Index library_products() const override { return library_products_; }
 
  private:
   Gpu gpu_ = current_gpu();
   KernelTable kernels_ = native::all_kernels();
   std::unique_ptr<CublasLt> library_;
+  std::atomic<Index> library_products_ = 0;
 };
 
 }  // namespace

@@ -59,6 +59,7 @@ class Device {
   virtual Index library_bytes() const { return 0; }
   // False, with nothing done, if cuBLASLt does not take this product.
   virtual bool library_gemm(const GemmParams&, Scratch, void* /*stream*/) { return false; }
+  virtual Index library_products() const { return 0; }  // how many it has taken
 };
 
 // A stream of a device, and the caller's workspace. Ops take it by value, deal pieces out of their

@@ -6,7 +6,7 @@
 namespace kernvet {
 
 OptionSpec scales_field() {
-  return OptionSpec::word("scales", {"fit", "spread", "small", "large"})
+  return OptionSpec::word("scales", {"fit", "spread", "small", "large", "tiny"})
       .as(OptionSpec::Use::detail);
 }
 
@@ -29,10 +29,13 @@ void add_fp8_matrix(const Descriptor& descriptor, const std::string& name, const
   const Index reach = descriptor.fields.word("scales") != "spread" ? 0
                       : descriptor.dtype() == DType::f16           ? 4
                                                                    : 20;
+  // Two such scales have a product that is subnormal in f32, though the results are not.
+  const double factor = descriptor.fields.word("scales") == "tiny" ? 0x1p-68 * gain : 1;
   const Block block = block_of(descriptor.options, name + "_block");
   call.tensors[name + "_scale"] = tabulate(
       DType::f32, block.scale_shape(shape.without(-1).elements(), shape[-1]), [&](Index i) {
-        return (0.5 + scales.uniform(i)) / gain * two_to(scales.below(~i, 2 * reach + 1) - reach);
+        return factor * (0.5 + scales.uniform(i)) / gain *
+               two_to(scales.below(~i, 2 * reach + 1) - reach);
       });
 }
 

@@ -1,0 +1,50 @@
+"""A case's memory on the device that a PyTorch kernel runs on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kernvet import _core
+
+_MOST_BYTES = 1 << 32  # only far strides need more, and their memory is mostly untouched
+
+
+class DeviceCopy:
+    """All of the memory goes both ways, so that alignment, guards and changed inputs show."""
+
+    def __init__(self, memory: Any, device: str) -> None:
+        import torch
+
+        if memory.nbytes > _MOST_BYTES:
+            raise _core.Unsupported("far strides are not yet laid out in CUDA memory")
+        self.host = torch.from_numpy(memory)
+        self.copy = self.host.to(device, copy=True)
+
+    def views_of(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self._view_of(tensor) for name, tensor in tensors.items()}
+
+    def _view_of(self, tensor: Any) -> Any:
+        """On a storage of its own, or autograd would take a write to one for a write to all."""
+        storage = tensor.untyped_storage()
+        first = tensor.data_ptr() - self.host.data_ptr() if tensor.numel() else 0
+        part = self.copy.untyped_storage()[first : first + storage.nbytes()]
+        view = self.copy.new_empty(0, dtype=tensor.dtype)
+        return view.set_(part, 0, tensor.shape, tensor.stride())
+
+    def copy_back(self) -> None:
+        wait_for(self.copy.device)  # the kernel may have used another stream
+        self.host.copy_(self.copy)
+
+
+def wait_for(device: Any) -> None:
+    import torch
+
+    torch.get_device_module(device).synchronize(device)
+
+
+def is_spoiled(device: str) -> bool:
+    """After an illegal address, CUDA fails every call until the process ends."""
+    try:
+        wait_for(device)
+    except RuntimeError:
+        return True
+    return False

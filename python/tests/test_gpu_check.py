@@ -1,0 +1,64 @@
+"""The verdicts of scripts/gpu_check.sh, in a bundle whose programs are mocks."""
+
+import os
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+KERNVET = """
+[[ $* == *--timeout\\ 10s* || $1 != check ]] || exit 2
+[[ $* != *scaled_matmul* ]] || echo "$NOTE"
+"""
+SANITIZER = """
+[[ $* != *cuda:overrun* ]] || echo "$CONTROL"
+[[ $2 != racecheck ]] || echo "$RACE"
+"""
+USUAL = {
+    "NOTE": "  note: cuBLASLt took some of the products",
+    "CONTROL": "========= Invalid __global__ atomic of size 4 bytes",
+}
+
+
+@pytest.fixture
+def verdicts(root):
+    programs = {"kernvet": KERNVET, "compare_primitives": "", "compute-sanitizer": SANITIZER}
+    Path("bin").mkdir()
+    for name, body in programs.items():
+        Path("bin", name).write_text(f"#!/bin/bash\n{body}")
+        Path("bin", name).chmod(0o755)
+    shutil.copy(root / "scripts/gpu_check.sh", ".")
+
+    def run(**variables):
+        variables |= {"PATH": f"{Path('bin').resolve()}:{os.environ['PATH']}", "PYTHON": "false"}
+        done = subprocess.run(
+            ["./gpu_check.sh"], env=os.environ | USUAL | variables, capture_output=True, text=True
+        )
+        lines = done.stdout.splitlines()
+        others = [line for line in lines if line.startswith(("FAIL", "NOT RUN"))]
+        return done.returncode, [line.split(":")[0] for line in others if "PyTorch" not in line]
+
+    return run
+
+
+def test_the_results_are_packed(verdicts):
+    assert verdicts() == (3, [])  # PyTorch's step did not run
+    with tarfile.open("kernvet-gpu-results.tar.gz") as archive:
+        assert b"PASS compute-sanitizer memcheck" in (
+            archive.extractfile("kernvet-gpu-results/log.txt").read()
+        )
+
+
+def test_an_unused_cublaslt_has_not_passed(verdicts):
+    assert verdicts(NOTE="") == (3, ["NOT RUN cuBLASLt"])
+
+
+def test_a_blind_sanitizer_has_not_passed(verdicts):
+    assert verdicts(CONTROL="") == (3, ["NOT RUN compute-sanitizer"])
+
+
+def test_a_report_fails_whatever_the_exit_status(verdicts):
+    race = "========= Error: Race reported between Write access at kernel+0x70"
+    assert verdicts(RACE=race) == (1, ["FAIL compute-sanitizer racecheck"])
