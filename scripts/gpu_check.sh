@@ -88,7 +88,7 @@ check "check cuda" 30 --backend cuda --seed 1
 check "check cuda:own" 20 --backend cuda:own --seed 2
 check "products" 5 linear scaled_matmul --backend cuda --seed 6 --small
 grep -q "cuBLASLt took" "$printed" || not_run cuBLASLt "it took no product; is libcublasLt on LD_LIBRARY_PATH?"
-check "tiny scales" 3 scaled_matmul --backend cuda --seed 7 --small --option scales=tiny --dtype f32 --dtype bf16
+check "huge scales" 3 scaled_matmul --backend cuda --seed 7 --small --option scales=huge --dtype f32 --dtype bf16
 sanitized "a planted overrun" 20 memcheck --backend cuda:overrun --case "rmsnorm T=1 E=8" --no-save
 if has_reported; then
   sanitize memcheck 3

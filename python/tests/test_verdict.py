@@ -263,3 +263,16 @@ def test_verify_needs_at_most_three_times_the_file(python):
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)",
     )
     assert status == 0 and int(output.split()[-1]) * 1024 < 3 * 2 * x.nbytes + 500e6
+
+
+def test_huge_scales_show_a_kernel_that_folds_them_in_f32():
+    def check(scaled):
+        def kernel(a, b, a_scale, b_scale):
+            with np.errstate(all="ignore"):
+                return scaled(a.astype("f") @ b.astype("f").T, a_scale.item(), b_scale.item())
+
+        case = "scaled_matmul dtype=f32 M=4 K=16 N=4 scales=huge"
+        return kernvet.check("scaled_matmul", kernel, arrays="numpy", case=case)
+
+    assert check(lambda sums, a, b: sums * a * b).ok
+    assert not check(lambda sums, a, b: sums * np.float32(a * b)).ok

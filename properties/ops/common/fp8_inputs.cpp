@@ -6,13 +6,13 @@
 namespace kernvet {
 
 OptionSpec scales_field() {
-  return OptionSpec::word("scales", {"fit", "spread", "small", "large", "tiny"})
+  return OptionSpec::word("scales", {"fit", "spread", "small", "large", "huge"})
       .as(OptionSpec::Use::detail);
 }
 
 double code_gain(const Descriptor& descriptor, DType format) {
   const std::string& scales = descriptor.fields.word("scales");
-  if (scales == "large") return 2 * reference::smallest_step(format);
+  if (scales == "large" || scales == "huge") return 2 * reference::smallest_step(format);
   return reference::largest_value(format) * (scales == "small" ? 2 : 0.25);
 }
 
@@ -29,8 +29,8 @@ void add_fp8_matrix(const Descriptor& descriptor, const std::string& name, const
   const Index reach = descriptor.fields.word("scales") != "spread" ? 0
                       : descriptor.dtype() == DType::f16           ? 4
                                                                    : 20;
-  // Two such scales have a product that is subnormal in f32, though the results are not.
-  const double factor = descriptor.fields.word("scales") == "tiny" ? 0x1p-68 * gain : 1;
+  // Two such scales have a product that overflows f32, though the results do not.
+  const double factor = descriptor.fields.word("scales") == "huge" ? 0x1p57 : 1;
   const Block block = block_of(descriptor.options, name + "_block");
   call.tensors[name + "_scale"] = tabulate(
       DType::f32, block.scale_shape(shape.without(-1).elements(), shape[-1]), [&](Index i) {
