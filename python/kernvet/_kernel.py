@@ -69,7 +69,6 @@ class PythonKernel:
         self.name = getattr(function, "__name__", type(function).__name__)
         self.settings = Settings.of({**getattr(function, "kernvet_settings", {}), **settings})
         self.timeout: float | None = None  # of a call, where no driver can end this process
-        self.has_spoiled_device = False
         self.functions: dict[str, Callable[..., Any]] = {}
         self.bindings: dict[str, Binding] = {}
         with contextlib.suppress(ValueError) if own else contextlib.nullcontext():
@@ -186,7 +185,7 @@ class PythonKernel:
 
         `memory` holds the bytes of all the tensors, and of their guards.
         """
-        if self.has_spoiled_device:
+        if self._is_device_spoiled():
             return "unsupported", b"an earlier call left the device unusable", [], []
         # The reference of a user's own op may be at work on another thread.
         turn = TORCH_STATE if self.settings.arrays == "torch" else contextlib.nullcontext()
@@ -203,8 +202,8 @@ class PythonKernel:
             optional = self.bindings[op].schema.optional
             absent = [n for n in self.bindings[op].own if n in optional and n not in tensors]
             status, message = "error", _account_of(error, absent).rstrip()
-        if self._is_on_device() and is_spoiled(self.settings.device):
-            self.has_spoiled_device, status = True, "crash"
+        if self._is_device_spoiled():
+            status = "crash"
         return status, message.encode(errors="backslashreplace"), [], []
 
     def _run(
@@ -280,6 +279,9 @@ class PythonKernel:
 
     def _is_on_device(self) -> bool:
         return self.settings.arrays == "torch" and self.settings.device != "cpu"
+
+    def _is_device_spoiled(self) -> bool:
+        return self._is_on_device() and is_spoiled(self.settings.device)
 
     @contextlib.contextmanager
     def _seeded(self, seed: int) -> Iterator[None]:

@@ -87,3 +87,12 @@ def test_a_spoiled_device_is_one_finding_in_this_process(monkeypatch):
     report = check(names["kernel"], keep_going=True)
     assert [finding.kind for finding in report.findings] == ["crash"], report
     assert "illegal memory access" in str(report)
+
+
+def test_the_next_kernel_is_not_blamed_for_a_spoiled_device(monkeypatch):
+    names = {}
+    exec(SPOILING, names)
+    monkeypatch.setattr(torch.cpu, "synchronize", names["fail"])
+    report = check(swiglu)
+    assert not report.ok and not report.findings, report
+    assert "an earlier call left the device unusable" in str(report)
