@@ -35,10 +35,22 @@ class DeviceCopy:
         self.host.copy_(self.copy)
 
 
-def wait_for(device: Any) -> None:
+def _module_of(device: Any) -> Any:
+    """Such as torch.cuda, or None. torch.get_device_module needs a newer torch than we do."""
     import torch
 
-    torch.get_device_module(device).synchronize(device)
+    return getattr(torch, torch.device(device).type, None)
+
+
+def is_present(device: str) -> bool:
+    import torch
+
+    module, index = _module_of(device), torch.device(device).index or 0
+    return module is not None and module.is_available() and index < module.device_count()
+
+
+def wait_for(device: Any) -> None:
+    _module_of(device).synchronize(device)
 
 
 def is_spoiled(device: str) -> bool:

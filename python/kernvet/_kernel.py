@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from kernvet import _core, _results
 from kernvet._arrays import TORCH_STATE, Bits, as_numpy, as_torch, dtype_name, to_json
-from kernvet._device import DeviceCopy, is_spoiled
+from kernvet._device import DeviceCopy, is_present, is_spoiled
 from kernvet._parameters import Binding
 from kernvet._schema import Schema, schema_of
 from kernvet._settings import Settings
@@ -99,12 +99,12 @@ class PythonKernel:
 
     def _require_torch(self) -> None:
         try:
-            import torch
+            import torch  # noqa: F401
         except ImportError as error:
             raise ValueError(
                 "torch is not installed; install it, or pass arrays='numpy'"
             ) from error
-        if torch.device(self.settings.device).type == "cuda" and not torch.cuda.is_available():
+        if self._is_on_device() and not is_present(self.settings.device):
             raise _core.Unsupported(f"device is {self.settings.device!r}, but torch finds no GPU")
 
     def misfit(self, op: str) -> str | None:

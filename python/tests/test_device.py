@@ -96,3 +96,10 @@ def test_the_next_kernel_is_not_blamed_for_a_spoiled_device(monkeypatch):
     report = check(swiglu)
     assert not report.ok and not report.findings, report
     assert "an earlier call left the device unusable" in str(report)
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "xpu:99", "meta"])
+def test_a_device_that_is_not_there_is_refused(device, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with pytest.raises(kernvet.Unsupported, match=f"'{device}', but torch finds no GPU"):
+        kernvet.check("swiglu", swiglu, device=device, cases=1, save_dir=None)
