@@ -3,94 +3,192 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <set>
-
-#include "optimized/cuda/runtime/device.h"
+#include <cstring>
 
 namespace kernvet::cuda::emulated {
 namespace {
 
-[[noreturn]] void fail(const char* verb, Word address, const std::string& problem) {
-  throw DeviceError(fmt::format("{} shared memory at byte {}, {}", verb, address, problem));
-}
-
-[[noreturn]] void race(const char* verb, Word address, int other, const char* did) {
-  const std::string who = other < 0 ? "other threads" : fmt::format("thread {}", other);
-  fail(verb, address, fmt::format("which {} {} with no barrier since", who, did));
-}
-
-[[noreturn]] void in_flight(const char* verb, Word address, int owner) {
-  fail(verb, address, fmt::format("but thread {} has not waited for its copy to there", owner));
+[[noreturn, gnu::cold]] void refuse_shared(Fault::Kind kind, const Accessor& who, const char* verb,
+                                           Word address, const std::string& problem,
+                                           Site other = kNoSite) {
+  throw Fault(kind, fmt::format("{} shared memory at byte {}, {}", verb, address, problem),
+              who.first_thread(), other);
 }
 
 }  // namespace
 
+SharedMemory::SharedMemory(const Layout& layout, const Ordering& ordering)
+    : ordering_(ordering),
+      shift_(std::countr_zero<Word>(layout.granule)),
+      read_histories_(layout.read_histories),
+      bytes_(layout.bytes),
+      writes_((layout.bytes + layout.granule - 1) >> shift_),
+      reads_(writes_.size() * read_histories_) {
+  for (const auto& [first, last] : layout.gaps) {
+    for (Word i = (first + layout.granule - 1) >> shift_; i < last >> shift_; ++i)
+      writes_[i].time = kGap;
+  }
+}
+
 void SharedMemory::start_block() {
-  std::ranges::fill(words_, ~Word{0});
-  pass_barrier();
+  std::ranges::fill(bytes_, std::byte{0xFF});
+  block_start_ = ordering_.now();
 }
 
-inline SharedMemory::History* SharedMemory::history_of(Word address, int bytes, const char* verb) {
-  if (std::size_t{address} + bytes > 4 * words_.size()) [[unlikely]]
-    fail(verb, address, fmt::format("outside the launch's {} bytes", 4 * words_.size()));
-  if ((address & (bytes - 1)) != 0) [[unlikely]]
-    fail(verb, address, fmt::format("misaligned for {} bytes", bytes));
-  return &history_[address / 4];
+inline void SharedMemory::check_place(Word address, int bytes, const Accessor& who,
+                                      const char* verb) const {
+  if (std::size_t{address} + bytes > bytes_.size()) [[unlikely]] {
+    refuse_shared(Fault::Kind::memory, who, verb, address,
+                  fmt::format("outside the launch's {} bytes", bytes_.size()));
+  }
+  if ((address & (bytes - 1)) != 0) [[unlikely]] {
+    refuse_shared(Fault::Kind::memory, who, verb, address,
+                  fmt::format("misaligned for {} bytes", bytes));
+  }
 }
 
-const Word* SharedMemory::read(Word address, int bytes, int thread) {
-  History* word = history_of(address, bytes, "reads");
-  for (const History* end = word + bytes / 4; word != end; ++word) {
-    if (word->written_in >= epoch_) [[unlikely]] {
-      if (word->written_in == kInFlight) in_flight("reads", address, word->writer);
-      if (word->writer != thread) race("reads", address, word->writer, "wrote");
+void SharedMemory::refuse(Word granule, const Accessor& who, const char* verb, const Touch& other,
+                          const char* did) const {
+  const Word address = granule << shift_;
+  if (other.time == kGap)
+    refuse_shared(Fault::Kind::memory, who, verb, address, "outside every shared variable");
+  const std::string name =
+      std::has_single_bit(other.warps) && std::has_single_bit(other.lanes)
+          ? fmt::format("thread {}",
+                        Accessor{std::countr_zero(other.warps), other.lanes}.first_thread())
+          : "other threads";
+  refuse_shared(Fault::Kind::race, who, verb, address,
+                other.time == kInFlight
+                    ? fmt::format("but {} has not waited for its copy to there", name)
+                    : fmt::format("which {} {} with no barrier since", name, did),
+                other.site);
+}
+
+bool SharedMemory::follows_all(const Accessor& who, const Touch& touch, bool was_read) const {
+  bool follows = true;
+  for_each_bit(touch.warps, [&](int warp) {
+    follows = follows && ordering_.follows(who, warp, touch.lanes, touch.time, was_read);
+  });
+  return follows;
+}
+
+// Where several threads wrote one value, it is enough to come after one of them.
+void SharedMemory::check_read(Word granule, const Accessor& who) const {
+  const Touch& write = writes_[granule];
+  bool follows = who.is_strong && write.is_strong != 0;
+  const Word lane = (write.lanes & who.lanes) != 0 ? write.lanes & who.lanes : write.lanes;
+  for_each_bit(write.warps, [&](int warp) {
+    follows = follows || ordering_.follows(who, warp, lane & -lane, write.time, false);
+  });
+  if (!follows || write.time >= kGap) refuse(granule, who, "reads", write, "wrote");
+}
+
+bool SharedMemory::read(Word address, int bytes, const Accessor& who) {
+  check_place(address, bytes, who, "reads");
+  const Word barrier = ordering_.last_barrier(), meeting = ordering_.last_meeting(who.warp);
+  const Touch own{ordering_.now(), Word{1} << who.warp, who.lanes, who.site, who.is_strong};
+  Touch* reads = &reads_[read_histories_ > 1 ? who.warp * writes_.size() : 0];
+  bool is_defined = true;
+  for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
+    const Word written = writes_[i].time;
+    if (written >= barrier) [[unlikely]]
+      check_read(i, who);
+    is_defined = is_defined && written >= block_start_;
+    const Touch last = reads[i];
+    reads[i] = own;
+    if (last.time < barrier ||
+        (last.warps == own.warps && last.time < meeting && follows_all(who, last, true)))
+      continue;
+    reads[i].warps |= last.warps;
+    reads[i].lanes |= last.lanes;
+    reads[i].is_strong &= last.is_strong;
+  }
+  return is_defined;
+}
+
+void SharedMemory::record_write(Word address, int bytes, const Accessor& who, const void* value,
+                                Word time) {
+  check_place(address, bytes, who, "writes");
+  const Word barrier = ordering_.last_barrier();
+  const Touch own{time, Word{1} << who.warp, who.lanes, who.site, who.is_strong};
+  const auto races_with = [&](const Touch& other, bool was_read) {
+    return other.time >= barrier &&
+           (other.time >= kGap ||
+            (!(who.is_strong && other.is_strong != 0) && !follows_all(who, other, was_read)));
+  };
+  for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
+    Touch& last = writes_[i];
+    if (races_with(last, false)) [[unlikely]] {
+      const Word first = i << shift_;
+      const bool repeats =
+          value != nullptr && last.time != kGap &&
+          (last.time == kInFlight) == (time == kInFlight) &&
+          std::memcmp(at(first), static_cast<const char*>(value) + (first - address),
+                      std::size_t{1} << shift_) == 0;
+      if (!repeats) refuse(i, who, "writes", last, "wrote");
+      last.warps |= own.warps;
+      last.lanes |= own.lanes;
+      continue;
     }
-    word->reader = word->read_in == epoch_ && word->reader != thread ? kSeveral : thread;
-    word->read_in = epoch_;
+    for (int history = 0; history < read_histories_; ++history) {
+      const Touch& read = reads_[history * writes_.size() + i];
+      if (races_with(read, true)) [[unlikely]]
+        refuse(i, who, "writes", read, "read");
+    }
+    last = own;
   }
-  return &words_[address / 4];
+  if (value != nullptr) std::memcpy(&bytes_[address], value, bytes);
 }
 
-Word* SharedMemory::write(Word address, int bytes, int thread) {
-  History* word = history_of(address, bytes, "writes");
-  for (const History* end = word + bytes / 4; word != end; ++word) {
-    if (word->written_in == kInFlight) in_flight("writes", address, word->writer);
-    if (word->written_in == epoch_ && word->writer != thread)
-      race("writes", address, word->writer, "wrote");
-    if (word->read_in == epoch_ && word->reader != thread)
-      race("writes", address, word->reader, "read");
-    word->written_in = epoch_;
-    word->writer = thread;
+void SharedMemory::write(Word address, int bytes, const Accessor& who, const void* value) {
+  record_write(address, bytes, who, value, ordering_.now());
+}
+
+void* SharedMemory::write(Word address, int bytes, const Accessor& who) {
+  write(address, bytes, who, nullptr);
+  return &bytes_[address];
+}
+
+void SharedMemory::start_copy(Word address, int bytes, const Accessor& who, const void* value) {
+  record_write(address, bytes, who, value, kInFlight);
+}
+
+void SharedMemory::land_copy(Word address, int bytes, const Accessor& who) {
+  for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
+    if (writes_[i].time == kInFlight)
+      writes_[i] = {ordering_.now(), Word{1} << who.warp, who.lanes, who.site, false};
   }
-  return &words_[address / 4];
 }
 
-void SharedMemory::start_copy(Word address, int thread) {
-  write(address, 16, thread);
-  for (int i = 0; i < 4; ++i) history_[address / 4 + i].written_in = kInFlight;
+bool SharedMemory::is_any_defined(Word address, int bytes) const {
+  for (Word i = address >> shift_; i <= (address + bytes - 1) >> shift_; ++i) {
+    if (writes_[i].time >= block_start_) return true;
+  }
+  return false;
 }
 
-Word* SharedMemory::land_copy(Word address, int thread) {
-  for (int i = 0; i < 4; ++i) history_[address / 4 + i].written_in = 0;
-  return write(address, 16, thread);
+void SharedMemory::undefine(Word address, int bytes) {
+  for (Word i = address >> shift_; i < (address + bytes) >> shift_; ++i) writes_[i].time = 0;
 }
 
 // The hardware serves 128 bytes' worth of lanes at a time, and a bank one word in each pass.
-int bank_conflicts(const std::vector<Access>& accesses, int bytes) {
-  const int lanes_at_once = 128 / bytes;
+int bank_conflicts(const Word (&addresses)[kWarp], Word lanes, int bytes) {
+  const int shift = std::countr_zero<Word>(std::max(bytes, 4)), lanes_at_once = 128 >> shift;
   int conflicts = 0;
-  for (int phase = 0; phase < kWarp / lanes_at_once; ++phase) {
-    std::array<std::set<Word>, 32> banks;
-    std::size_t passes = 1;
-    for (const auto& [lane, address] : accesses) {
-      if (lane / lanes_at_once != phase) continue;
-      for (Word word = address / 4; word < (address + bytes) / 4; ++word) {
-        banks[word % 32].insert(word);
-        passes = std::max(passes, banks[word % 32].size());
+  for (int first = 0; first < kWarp; first += lanes_at_once) {
+    Word distinct[kWarp], banks = 0;
+    int count = 0, passes = 1;
+    for_each_bit(lanes >> first & kAllLanes >> (kWarp - lanes_at_once), [&](int lane) {
+      const Word unit = addresses[first + lane] >> shift, bank = unit & (lanes_at_once - 1);
+      if ((banks >> bank & 1) != 0) {
+        if (std::find(distinct, distinct + count, unit) != distinct + count) return;
+        const auto is_in_bank = [&](Word other) { return (other & (lanes_at_once - 1)) == bank; };
+        passes = std::max<int>(passes, 1 + std::count_if(distinct, distinct + count, is_in_bank));
       }
-    }
-    conflicts += static_cast<int>(passes) - 1;
+      banks |= Word{1} << bank;
+      distinct[count++] = unit;
+    });
+    conflicts += passes - 1;
   }
   return conflicts;
 }

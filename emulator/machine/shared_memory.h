@@ -1,48 +1,65 @@
-// A block's shared memory. Each word remembers who touched it since the last barrier, so a race is
-// found whichever way the warps happen to run.
+// A block's shared memory. Each granule (the kernel's smallest access) remembers who last wrote it
+// and who has read it since, and Ordering says whether the next access comes after those.
 #pragma once
 
 #include <vector>
 
-#include "optimized/cuda/runtime/minifloat.h"
+#include "emulator/machine/ordering.h"
 
 namespace kernvet::cuda::emulated {
 
 class SharedMemory {
  public:
-  static constexpr int kSeveral = -1;  // as a thread: a whole warp, or more than one reader
+  struct Layout {
+    int bytes = 0;
+    int granule = 4;
+    // More than 1 keeps each warp's reads apart, which barriers among only some warps need.
+    int read_histories = 1;
+    std::vector<std::pair<Word, Word>> gaps;  // [first, last) bytes between its variables
+  };
 
-  explicit SharedMemory(int bytes) : words_(bytes / 4), history_(bytes / 4) {}
+  SharedMemory(const Layout& layout, const Ordering& ordering);
 
-  void start_block();  // everything is NaN
-  void pass_barrier() { ++epoch_; }
+  void start_block();  // after a barrier; everything is then NaN, and undefined
+  const std::byte* at(Word address) const { return &bytes_[address]; }
 
-  // All throw DeviceError.
-  const Word* read(Word address, int bytes, int thread);
-  Word* write(Word address, int bytes, int thread);
-  // An asynchronous copy owns its 16 bytes from its start until it lands.
-  void start_copy(Word address, int thread);
-  Word* land_copy(Word address, int thread);
+  // These throw Fault. `read` returns whether all of the bytes are defined.
+  bool read(Word address, int bytes, const Accessor& who);
+  // Several threads may write the same value.
+  void write(Word address, int bytes, const Accessor& who, const void* value);
+  // For a caller that does not know the value yet.
+  void* write(Word address, int bytes, const Accessor& who);
+  // An asynchronous copy owns its bytes from its start until it lands.
+  void start_copy(Word address, int bytes, const Accessor& who, const void* value);
+  void land_copy(Word address, int bytes, const Accessor& who);
+
+  bool is_any_defined(Word address, int bytes) const;
+  void undefine(Word address, int bytes);
 
  private:
-  struct History {
-    Word written_in = 0, read_in = 0;  // epochs
-    std::int16_t writer = 0, reader = 0;
+  // Accesses that are not ordered among themselves. The time and site are those of the last.
+  struct Touch {
+    Word time = 0, warps = 0, lanes = 0;
+    Word site : 31 = 0;
+    Word is_strong : 1 = 0;
   };
-  static constexpr Word kInFlight = ~Word{0};
+  static constexpr Word kInFlight = ~Word{0}, kGap = kInFlight - 1;  // as a write's time
 
-  History* history_of(Word address, int bytes, const char* verb);
+  void check_place(Word address, int bytes, const Accessor& who, const char* verb) const;
+  void check_read(Word granule, const Accessor& who) const;
+  void record_write(Word address, int bytes, const Accessor& who, const void* value, Word time);
+  bool follows_all(const Accessor& who, const Touch& touch, bool was_read) const;
+  [[noreturn]] void refuse(Word granule, const Accessor& who, const char* verb, const Touch& other,
+                           const char* did) const;
 
-  std::vector<Word> words_;
-  std::vector<History> history_;
-  Word epoch_ = 0;
+  const Ordering& ordering_;
+  int shift_, read_histories_;
+  std::vector<std::byte> bytes_;
+  std::vector<Touch> writes_, reads_;  // reads_ is [history][granule]
+  Word block_start_ = 0;
 };
 
-// The passes beyond the fewest that a warp's accesses of one size need.
-struct Access {
-  int lane;
-  Word address;
-};
-int bank_conflicts(const std::vector<Access>& accesses, int bytes);
+// The passes beyond the fewest that these lanes need, for accesses of one size.
+int bank_conflicts(const Word (&addresses)[kWarp], Word lanes, int bytes);
 
 }  // namespace kernvet::cuda::emulated

@@ -1,5 +1,6 @@
 #include "emulator/machine/tensor_core.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "emulator/machine/tensor_sums.h"
@@ -18,55 +19,68 @@ const float* values_of(DType dtype) {
   return (dtype == DType::e4m3 ? e4m3 : dtype == DType::e5m2 ? e5m2 : f16).data();
 }
 
-const MmaOperands& operands_of(const LaneOperands& lanes, int lane) {
-  return *static_cast<const MmaOperands*>(lanes[lane]);
+// Moves a register's elements to their cells. `cell_of` is a_cell or b_cell.
+template <int kPerWord, int kRows, class CellOf>
+void deal(const Word* const* registers, int words, DType type, bool is_widened, CellOf cell_of,
+          Factors<kRows>& factors) {
+  constexpr int kBits = 32 / kPerWord;
+  constexpr Word kTf32Bits = 0xFFFFE000;
+  const float* values = values_of(type);
+  const int half_depth = words * kPerWord * (kRows == 16 ? 1 : 2);
+  factors.type = is_widened ? DType::f16 : type;
+  const auto deal_as = [&](auto value_of) {
+    for (int i = 0; i < words * kPerWord; ++i) {
+      for (int quarter = 0; quarter < 4; ++quarter) {
+        // Every fourth lane holds the next row of the same column.
+        const auto [row, k] = cell_of(quarter, i, kPerWord);
+        float* column = factors.values[is_widened ? k / 2 % 2 * half_depth + k / 4 * 2 + k % 2 : k];
+        const Word* lanes = registers[i / kPerWord] + quarter;
+#pragma GCC unroll 8
+        for (int step = 0; step < 8; ++step)
+          column[row + step] = value_of(lanes[4 * step] >> (i % kPerWord * kBits));
+      }
+    }
+  };
+  if constexpr (kPerWord == 1) {
+    deal_as([](Word bits) { return float_of(bits & kTf32Bits); });
+  } else if (type == DType::bf16) {
+    deal_as([](Word bits) { return float_of(bits << 16); });
+  } else {
+    deal_as([&](Word bits) { return values[bits & ((1 << kBits) - 1)]; });
+  }
 }
 
 // sm_90 has no FP8 mma.sync. ptxas widens the low halves of the registers to f16 for one product
 // and the high halves for a second, which start from zero, and adds c to their sum in plain f32.
 template <int kPerWord>
-void multiply(int arch, const LaneOperands& lanes) {
-  const MmaOperands& types = operands_of(lanes, 0);
+void multiply(int arch, Fragments& own) {
   const bool is_widened = kPerWord == 4 && arch >= 90;
-  const auto deal = [&](auto& factors, Cell cell, const Word* words, int i, DType type,
-                        const float* values) {
-    constexpr int kBits = 32 / kPerWord;
-    const Word code = words[i / kPerWord] >> (i % kPerWord * kBits) & ((1 << kBits) - 1);
-    const int k = cell.column;
-    factors.values[is_widened ? k / 2 % 2 * 16 + k / 4 * 2 + k % 2 : k][cell.row] =
-        type == DType::bf16 ? float_of(code << 16) : values[code];
-  };
-  const float *a_values = values_of(types.a_type), *b_values = values_of(types.b_type);
   Factors<16> a;
   Factors<8> b;
-  a.type = is_widened ? DType::f16 : types.a_type;
-  b.type = is_widened ? DType::f16 : types.b_type;
+  deal<kPerWord>(own.a, 2 * own.b_words, own.a_type, is_widened, a_cell, a);
+  deal<kPerWord>(own.b, own.b_words, own.b_type, is_widened, b_cell, b);
   float sums[16][8];
-  for (int lane = 0; lane < kWarp; ++lane) {
-    const MmaOperands& own = operands_of(lanes, lane);
-#pragma GCC unroll 16
-    for (int i = 0; i < 4 * kPerWord; ++i)
-      deal(a, a_cell(lane, i, kPerWord), own.a, i, types.a_type, a_values);
-#pragma GCC unroll 8
-    for (int i = 0; i < 2 * kPerWord; ++i)
-      deal(b, b_cell(lane, i, kPerWord), own.b, i, types.b_type, b_values);
-    for (int i = 0; i < 4; ++i)
-      sums[c_cell(lane, i).row][c_cell(lane, i).column] = is_widened ? 0 : own.c[i];
-  }
-  accumulate(sum_rule(arch, a.type), 8 * kPerWord, a, b, sums);
-  for (int lane = 0; lane < kWarp; ++lane) {
-    float* c = operands_of(lanes, lane).c;
+  const auto each_sum = [&](auto visit) {
     for (int i = 0; i < 4; ++i) {
-      const float sum = sums[c_cell(lane, i).row][c_cell(lane, i).column];
-      c[i] = is_widened ? c[i] + sum : sum;
+      // c_cell(lane, i) is 2 × lane cells after lane 0's.
+      float* first = &sums[0][0] + 8 * c_cell(0, i).row + c_cell(0, i).column;
+#pragma GCC unroll 32
+      for (int lane = 0; lane < kWarp; ++lane) visit(first[2 * lane], own.c[i][lane]);
     }
-  }
+  };
+  each_sum([&](float& sum, float c) { sum = is_widened ? 0 : c; });
+  const int depth = 4 * kPerWord * own.b_words;
+  SumRule rule = sum_rule(arch, a.type);
+  rule.block = std::min(rule.block, is_widened ? depth / 2 : depth);
+  accumulate(rule, depth, a, b, sums);
+  each_sum([&](float sum, float& c) { c = is_widened ? c + sum : sum; });
 }
 
 }  // namespace
 
-void multiply_fragments(int arch, const LaneOperands& lanes) {
-  (is_fp8(operands_of(lanes, 0).a_type) ? multiply<4> : multiply<2>)(arch, lanes);
+void multiply_fragments(int arch, Fragments& fragments) {
+  const DType type = fragments.a_type;
+  (is_fp8(type) ? multiply<4> : type == DType::f32 ? multiply<1> : multiply<2>)(arch, fragments);
 }
 
 }  // namespace kernvet::cuda::emulated

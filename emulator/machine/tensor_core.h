@@ -1,8 +1,6 @@
 // Where mma.sync and ldmatrix keep each element, and a warp's product of fragments.
 #pragma once
 
-#include <array>
-
 #include "optimized/cuda/runtime/gpu.h"
 #include "optimized/cuda/runtime/minifloat.h"
 
@@ -13,7 +11,7 @@ struct Cell {
   bool operator==(const Cell&) const = default;
 };
 
-// A lane's i-th element, with `per_word` of them to a register: 2, or 4 of FP8.
+// A lane's i-th element, with `per_word` of them to a register: 1 of tf32, 2, or 4 of FP8.
 constexpr Cell a_cell(int lane, int i, int per_word) {  // [m][k]
   const int word = i / per_word;
   return {lane / 4 + word % 2 * 8, (word / 2 * 4 + lane % 4) * per_word + i % per_word};
@@ -29,14 +27,14 @@ constexpr Cell loaded_cell(int lane, int i, bool transposed) {
   return transposed ? Cell{matrix + across, lane / 4} : Cell{matrix + lane / 4, across};
 }
 
-using LaneOperands = std::array<void*, kWarp>;  // an MmaOperands for each lane
-
-struct MmaOperands {
+// The registers of one mma.sync, each with a word for every lane. f32 stands for tf32.
+struct Fragments {
   DType a_type, b_type;
-  float* c;
-  const Word* a;
-  Word b[2];
+  int b_words;  // 1 or 2, and twice as many of a
+  const Word* a[4];
+  const Word* b[2];
+  float c[4][kWarp];  // the sums, before and after
 };
-void multiply_fragments(int arch, const LaneOperands& lanes);
+void multiply_fragments(int arch, Fragments& fragments);
 
 }  // namespace kernvet::cuda::emulated

@@ -1,8 +1,7 @@
-// The loops here have fixed lengths and no branches, so that the compiler vectorizes them.
 #include "emulator/machine/tensor_sums.h"
 
-#include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "optimized/cuda/runtime/minifloat.h"
 
@@ -18,29 +17,30 @@ namespace {
 constexpr int kF32LeastExponent = -126;
 constexpr int kZerosExponent = -400;  // so that a zero's product is below every other
 
+using Floats [[gnu::vector_size(32)]] = float;
+using Ints [[gnu::vector_size(32)]] = int;
+using Doubles [[gnu::vector_size(64)]] = double;
+using Longs [[gnu::vector_size(64)]] = std::int64_t;
+using UnsignedLongs [[gnu::vector_size(64)]] = std::uint64_t;
+
 // Values as significand × 2^exponent, with significands below 2 in size. Infinities and NaN count
 // as zeros, and are added apart.
-template <int kRows, int kColumns>
+template <int kMostVectors>
 struct Split {
-  float significands[kRows][kColumns];
-  int exponents[kRows][kColumns];
-  int non_finite = 0;
+  Floats significands[kMostVectors];
+  Ints exponents[kMostVectors];
+  Ints non_finite{};
 
-  [[gnu::always_inline]] Split(const float (*values)[kColumns], int rows, int least_exponent) {
-    int found = 0;
-    for (int row = 0; row < rows; ++row) {
-      for (int i = 0; i < kColumns; ++i) {
-        const Word bits = bits_of(values[row][i]);
-        const int stored = static_cast<int>(bits >> 23 & 0xFF) - 127;
-        const int exponent = std::min(std::max(stored, least_exponent), 127);
-        const Word is_finite = stored == 128 ? 0 : 1;
-        const float finite = float_of(bits & -is_finite);
-        significands[row][i] = finite * float_of((128 - exponent) << 23) * 0.5F;
-        exponents[row][i] = bits_of(finite) << 1 == 0 ? kZerosExponent : exponent;
-        found |= stored == 128 ? 1 : 0;
-      }
+  [[gnu::always_inline]] Split(const float* values, int vectors, int least_exponent) {
+    for (int i = 0; i < vectors; ++i) {
+      Ints bits;
+      std::memcpy(&bits, values + 8 * i, sizeof bits);
+      const Ints stored = (bits >> 23 & 0xFF) - 127, is_finite = stored != 128;
+      const Ints exponent = (stored > least_exponent ? stored : least_exponent) & is_finite;
+      significands[i] = Floats(bits & is_finite) * Floats((128 - exponent) << 23) * 0.5F;
+      exponents[i] = (bits & is_finite & 0x7FFFFFFF) == 0 ? kZerosExponent : exponent;
+      non_finite |= ~is_finite;
     }
-    non_finite = found;
   }
 };
 
@@ -49,68 +49,70 @@ int least_exponent_of(DType type) {
                                                    : 1 - Minifloat::of(type).bias;
 }
 
-// significand × 2^shift, truncated. Significands are below 4, so a shift of -2 or less gives 0.
-[[gnu::always_inline]] inline int whole_steps(float significand, int shift) {
-  return static_cast<int>(significand * float_of((std::max(shift, -2) + 127) << 23));
+// Adds significand × 2^shift, truncated. The shift comes with f32's bias. Significands are below 4,
+// so a shift of -2 or less gives 0.
+[[gnu::always_inline]] inline void add_whole_steps(const Floats& significand, const Ints& shift,
+                                                   Ints& sum) {
+  sum += __builtin_convertvector(significand * Floats((shift > 125 ? shift : 125) << 23), Ints);
 }
 
-[[gnu::always_inline]] inline double two_to(int exponent) {
-  return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
+[[gnu::cold]] void add_non_finite(int first, int last, const Factors<16>& a, const Factors<8>& b,
+                                  const float (&before)[16][8], float (&after)[16][8]) {
+  for (int m = 0; m < 16; ++m) {
+    for (int n = 0; n < 8; ++n) {
+      double sum = before[m][n];
+      for (int k = first; k < last; ++k) sum += double{a.values[k][m]} * b.values[k][n];
+      if (!std::isfinite(sum)) after[m][n] = static_cast<float>(sum);
+    }
+  }
 }
 
-// Adds the products from k = first on, as many as the rule's block.
+// Adds the products from k = first on, as many as the rule's block. A vector is a row of sums.
 KERNVET_ALSO_FOR_AVX2
 void add_block(const SumRule& rule, int first, const Factors<16>& a_values,
                const Factors<8>& b_values, float (&sums)[16][8]) {
   constexpr int kMostDepth = Factors<8>::kMostDepth;
   const int block = rule.block;
-  const Split<kMostDepth, 16> a(a_values.values + first, block, least_exponent_of(a_values.type));
-  const Split<kMostDepth, 8> b(b_values.values + first, block, least_exponent_of(b_values.type));
-  const Split<16, 8> c(sums, 16, kF32LeastExponent);
-  const std::uint64_t kept = ~std::uint64_t{0} << (52 - rule.kept_bits);
-  double totals[16][8];
+  const Split<2 * kMostDepth> a(a_values.values[first], 2 * block,
+                                least_exponent_of(a_values.type));
+  const Split<kMostDepth> b(b_values.values[first], block, least_exponent_of(b_values.type));
+  const Split<16> c(sums[0], 16, kF32LeastExponent);
+  const std::int64_t kept = std::int64_t{-1} << (52 - rule.kept_bits);
+  float totals[16][8];
   for (int m = 0; m < 16; ++m) {
-    int steps[8];  // the exponent of the last bit that is kept
-    std::ranges::copy(c.exponents[m], steps);
+    const auto exponent_of_a = [&](int k) { return a.exponents[2 * k + m / 8][m % 8]; };
+    Ints step = c.exponents[m];  // the exponent of the last bit that is kept
+#pragma GCC unroll 4
     for (int k = 0; k < block; ++k) {
-      for (int n = 0; n < 8; ++n)
-        steps[n] = std::max(steps[n], a.exponents[k][m] + b.exponents[k][n]);
+      const Ints exponent = exponent_of_a(k) + b.exponents[k];
+      step = exponent > step ? exponent : step;
     }
-    for (int& step : steps) step -= rule.aligned_bits;
+    step -= rule.aligned_bits;
     // Sixteen products below 2^27 steps fit an int, but not together with c.
-    int products[8] = {};
+    Ints products{}, c_steps{};
+    const Ints to_steps = 127 - step;
+#pragma GCC unroll 4
     for (int k = 0; k < block; ++k) {
-      for (int n = 0; n < 8; ++n) {
-        products[n] += whole_steps(a.significands[k][m] * b.significands[k][n],
-                                   a.exponents[k][m] + b.exponents[k][n] - steps[n]);
-      }
+      add_whole_steps(a.significands[2 * k + m / 8][m % 8] * b.significands[k],
+                      exponent_of_a(k) + b.exponents[k] + to_steps, products);
     }
-    for (int n = 0; n < 8; ++n) {
-      const double c_steps = whole_steps(c.significands[m][n], c.exponents[m][n] - steps[n]);
-      const double total = (products[n] + c_steps) * two_to(steps[n]);
-      totals[m][n] = std::bit_cast<double>(std::bit_cast<std::uint64_t>(total) & kept);
-    }
+    add_whole_steps(c.significands[m], c.exponents[m] + to_steps, c_steps);
+    Doubles total =
+        (__builtin_convertvector(products, Doubles) + __builtin_convertvector(c_steps, Doubles)) *
+        Doubles(__builtin_convertvector(step + 1023, Longs) << 52);
+    total = Doubles(Longs(total) & kept);
+    // A subnormal total keeps fewer bits, so converting it may round up. That is undone.
+    const Floats nearest = __builtin_convertvector(total, Floats);
+    const Longs excess = Longs(total) - Longs(__builtin_convertvector(nearest, Doubles));
+    const Ints rose = __builtin_convertvector(Longs(UnsignedLongs(excess) >> 63), Ints);
+    const Ints is_finite = (Ints(nearest) & 0x7F800000) != 0x7F800000;
+    const Ints bits = (Ints(nearest) - (rose & is_finite)) & (-1 << (23 - rule.kept_bits));
+    std::memcpy(totals[m], &bits, sizeof bits);
   }
-  if ((a.non_finite | b.non_finite | c.non_finite) != 0) {
-    for (int m = 0; m < 16; ++m) {
-      for (int n = 0; n < 8; ++n) {
-        double sum = sums[m][n];
-        for (int k = first; k < first + block; ++k)
-          sum += double{a_values.values[k][m]} * b_values.values[k][n];
-        if (!std::isfinite(sum)) totals[m][n] = sum;
-      }
-    }
-  }
-  // A subnormal total keeps fewer bits, so converting it may round up. That is undone.
-  const Word kept_of_f32 = ~Word{0} << (23 - rule.kept_bits);
-  for (int m = 0; m < 16; ++m) {
-    for (int n = 0; n < 8; ++n) {
-      const auto nearest = static_cast<float>(totals[m][n]);
-      const Word rose = std::abs(double{nearest}) > std::abs(totals[m][n]) ? 1 : 0;
-      const Word is_finite = (bits_of(nearest) & 0x7F800000) != 0x7F800000 ? 1 : 0;
-      sums[m][n] = float_of((bits_of(nearest) - (rose & is_finite)) & kept_of_f32);
-    }
-  }
+  const Ints non_finite = a.non_finite | b.non_finite | c.non_finite, none{};
+  if (std::memcmp(&non_finite, &none, sizeof none) != 0)
+    add_non_finite(first, first + block, a_values, b_values, sums, totals);
+  std::memcpy(sums, totals, sizeof totals);
 }
 
 }  // namespace

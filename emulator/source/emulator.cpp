@@ -23,6 +23,11 @@ struct Copy {
   int group;
 };
 
+struct Accesses {
+  SharedAddress addresses[kWarp];
+  Word lanes;
+};
+
 struct ThreadState {
   std::vector<Copy> copies;  // in flight, oldest first
   int committed = 0;
@@ -32,16 +37,19 @@ struct ThreadState {
 
 struct Running {
   Emulator& emulator;
+  Ordering ordering;
   SharedMemory shared;
   std::vector<ThreadState> threads;
   Scheduler scheduler;
 
   Running(Emulator& owner, const Launch& launch, std::uint64_t seed)
       : emulator(owner),
-        shared(launch.shared_bytes),
+        ordering(launch.threads / kWarp),
+        shared({launch.shared_bytes}, ordering),
         threads(launch.threads),
         scheduler(
-            seed, [this](int warp) { count_conflicts(warp); }, [this] { shared.pass_barrier(); }) {}
+            seed, [this](int warp) { count_conflicts(warp); },
+            [this] { ordering.pass_barrier(); }) {}
 
   void note(char kind, SharedAddress address, int bytes) {
     if (emulator.count_conflicts) threads[place.thread].accesses[{kind, bytes}].push_back(address);
@@ -50,16 +58,20 @@ struct Running {
   // The lanes' n-th accesses of one kind are one instruction.
   void count_conflicts(int warp) {
     if (!emulator.count_conflicts) return;
-    std::map<std::tuple<char, int, std::size_t>, std::vector<Access>> instructions;
+    std::map<std::tuple<char, int, std::size_t>, Accesses> instructions;
     for (int lane = 0; lane < kWarp; ++lane) {
       for (const auto& [kind, addresses] :
            std::exchange(threads[warp * kWarp + lane].accesses, {})) {
-        for (std::size_t n = 0; n < addresses.size(); ++n)
-          instructions[{kind.first, kind.second, n}].push_back({lane, addresses[n]});
+        for (std::size_t n = 0; n < addresses.size(); ++n) {
+          Accesses& instruction = instructions[{kind.first, kind.second, n}];
+          instruction.addresses[lane] = addresses[n];
+          instruction.lanes |= Word{1} << lane;
+        }
       }
     }
     for (const auto& [key, accesses] : instructions)
-      emulator.counts.bank_conflicts += bank_conflicts(accesses, std::get<1>(key));
+      emulator.counts.bank_conflicts +=
+          bank_conflicts(accesses.addresses, accesses.lanes, std::get<1>(key));
   }
 };
 
@@ -80,7 +92,8 @@ void deal_matrices(const Scheduler::Operands& lanes) {
   std::uint16_t rows[kWarp][8];
   for (int lane = 0; lane < kWarp; ++lane) {
     const SharedAddress row = static_cast<MatrixOperands*>(lanes[lane])->row;
-    std::memcpy(rows[lane], running->shared.read(row, 16, SharedMemory::kSeveral), 16);
+    running->shared.read(row, 16, {place.thread / kWarp, kAllLanes});
+    std::memcpy(rows[lane], running->shared.at(row), 16);
   }
   for (int lane = 0; lane < kWarp; ++lane) {
     const auto element = [&](int i) -> Word {
@@ -89,6 +102,31 @@ void deal_matrices(const Scheduler::Operands& lanes) {
     };
     Word* fragments = static_cast<MatrixOperands*>(lanes[lane])->fragments;
     for (int i = 0; i < 8; i += 2) fragments[i / 2] = element(i) | element(i + 1) << 16;
+  }
+}
+
+struct MmaOperands {
+  DType a_type, b_type;
+  float* c;
+  const Word* a;
+  Word b[2];
+};
+
+void multiply_lanes(const Scheduler::Operands& lanes) {
+  const auto operands_of = [&](int lane) { return static_cast<MmaOperands*>(lanes[lane]); };
+  Word a[4][kWarp], b[2][kWarp];
+  Fragments fragments{
+      operands_of(0)->a_type, operands_of(0)->b_type, 2, {a[0], a[1], a[2], a[3]}, {b[0], b[1]}};
+  for (int lane = 0; lane < kWarp; ++lane) {
+    for (int i = 0; i < 4; ++i) {
+      a[i][lane] = operands_of(lane)->a[i];
+      b[i / 2][lane] = operands_of(lane)->b[i / 2];
+      fragments.c[i][lane] = operands_of(lane)->c[i];
+    }
+  }
+  multiply_fragments(running->emulator.gpu().arch, fragments);
+  for (int lane = 0; lane < kWarp; ++lane) {
+    for (int i = 0; i < 4; ++i) operands_of(lane)->c[i] = fragments.c[i][lane];
   }
 }
 
@@ -111,12 +149,13 @@ Word shuffle_bits(Word value, int from_lane) {
 
 const void* read_shared(SharedAddress address, int bytes) {
   running->note('r', address, bytes);
-  return running->shared.read(address, bytes, place.thread);
+  running->shared.read(address, bytes, Accessor::of_thread(place.thread));
+  return running->shared.at(address);
 }
 
 void* write_shared(SharedAddress address, int bytes) {
   running->note('w', address, bytes);
-  return running->shared.write(address, bytes, place.thread);
+  return running->shared.write(address, bytes, Accessor::of_thread(place.thread));
 }
 
 void check_global(const void* address, int alignment) {
@@ -128,7 +167,7 @@ void copy_async(SharedAddress to, const void* from, int bytes) {
   check_global(from, 16);
   if (bytes < 0 || bytes > 16) throw DeviceError(fmt::format("copies {} bytes into 16", bytes));
   running->note('c', to, 16);
-  running->shared.start_copy(to, place.thread);
+  running->shared.start_copy(to, 16, Accessor::of_thread(place.thread), nullptr);
   ThreadState& own = running->threads[place.thread];
   own.copies.push_back({to, from, bytes, own.committed});
 }
@@ -139,7 +178,8 @@ void wait_copies(int groups_left) {
   ThreadState& own = running->threads[place.thread];
   std::erase_if(own.copies, [&](const Copy& copy) {
     if (copy.group >= own.committed - groups_left) return false;
-    Word* to = running->shared.land_copy(copy.to, place.thread);
+    running->shared.land_copy(copy.to, 16, Accessor::of_thread(place.thread));
+    void* to = running->shared.write(copy.to, 16, Accessor::of_thread(place.thread));
     std::memset(to, 0, 16);
     if (copy.bytes > 0) std::memcpy(to, copy.from, copy.bytes);
     return true;
@@ -159,9 +199,7 @@ void mma(DType a_type, DType b_type, float (&c)[4], const Word (&a)[4], Word b0,
     ++running->emulator.counts.tensor_core_steps;
   }
   MmaOperands own{a_type, b_type, c, a, {b0, b1}};
-  running->scheduler.meet_warp(&own, [](const Scheduler::Operands& lanes) {
-    multiply_fragments(running->emulator.gpu().arch, lanes);
-  });
+  running->scheduler.meet_warp(&own, multiply_lanes);
 }
 
 void sin_cos_turns(double turns, double& sine, double& cosine) {
@@ -201,6 +239,7 @@ void Emulator::run(const Launch& launch, const std::function<void()>& kernel) {
   };
   for (const int block : blocks) {
     place = {0, launch.threads, block};
+    state.ordering.pass_barrier();
     state.shared.start_block();
     try {
       state.scheduler.run_block(launch.threads, thread);

@@ -9,6 +9,7 @@
 #include <random>
 #include <utility>
 
+#include "emulator/machine/ordering.h"
 #include "emulator/source/primitives.h"
 #include "optimized/cuda/runtime/device.h"
 
@@ -17,8 +18,6 @@ namespace {
 
 using boost::context::fiber;
 using boost::context::stack_context;
-
-constexpr Word kAllLanes = ~Word{0};
 
 // Stacks outlive blocks and launches, since mapping one costs more than most threads do. Boost's
 // allocators are not position-independent in Debian, so the Python module could not link them.

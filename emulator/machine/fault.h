@@ -1,0 +1,28 @@
+// What the emulators see a kernel do wrong, and a GPU may hide.
+#pragma once
+
+#include <string>
+
+#include "optimized/cuda/runtime/device.h"
+#include "optimized/cuda/runtime/minifloat.h"
+
+namespace kernvet::cuda::emulated {
+
+// The instruction that made an access, by its place in the kernel.
+using Site = Word;
+inline constexpr Site kNoSite = (1 << 21) - 1;
+
+class Fault : public DeviceError {
+ public:
+  enum class Kind { memory, race, error, hang };
+
+  // The text continues "thread 5 ...". `other` is the second access of a race, or another cause.
+  Fault(Kind its_kind, const std::string& text, int its_thread = -1, Site its_other = kNoSite)
+      : DeviceError(text), kind(its_kind), thread(its_thread), other(its_other) {}
+
+  Kind kind;
+  int thread;  // in its block; -1 if no one thread is at fault
+  Site other;
+};
+
+}  // namespace kernvet::cuda::emulated

@@ -1,0 +1,163 @@
+#include "emulator/machine/global_memory.h"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace kernvet::cuda::emulated {
+
+struct LastWrite {
+  Word block;  // counted from 1; 0 is no write
+  Word launch_time, block_time;
+  Word site : 21, thread : 10, is_strong : 1;
+};
+
+namespace {
+
+// Zeros that cost memory only where they are touched, since a tensor may span gigabytes of gaps.
+std::shared_ptr<LastWrite> sparse_writes(std::size_t count) {
+  const std::size_t bytes = count * sizeof(LastWrite);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  return {static_cast<LastWrite*>(memory), [bytes](void* first) { munmap(first, bytes); }};
+}
+
+}  // namespace
+
+struct GlobalMemory::Region {
+  std::string name;
+  Address begin, end;
+  std::shared_ptr<LastWrite> writes;
+};
+
+GlobalMemory::GlobalMemory(std::vector<Buffer> buffers, int granule,
+                           const std::array<Word, 3>& grid, bool may_synchronize)
+    : shift_(std::countr_zero<Word>(granule)),
+      grid_(grid),
+      released_(may_synchronize ? std::size_t{grid[0]} * grid[1] * grid[2] : 0) {
+  std::ranges::stable_sort(buffers, {}, &Buffer::begin);
+  for (Buffer& buffer : buffers) {
+    const Address end = buffer.begin + buffer.bytes;
+    if (!regions_.empty() && buffer.begin < regions_.back().end) {
+      regions_.back().end = std::max(regions_.back().end, end);
+    } else {
+      regions_.push_back({std::move(buffer.name), buffer.begin, end});
+    }
+  }
+  for (Region& region : regions_)
+    region.writes = sparse_writes(((region.end - region.begin) >> shift_) + 8);
+}
+
+GlobalMemory::~GlobalMemory() = default;
+
+GlobalMemory::Region* GlobalMemory::region_of(Address first, Address last) {
+  const auto after = std::ranges::upper_bound(regions_, first, {}, &Region::begin);
+  return after != regions_.begin() && first < last && last <= after[-1].end ? &after[-1] : nullptr;
+}
+
+GlobalMemory::Region& GlobalMemory::check(Address address, int bytes, const Accessor& who,
+                                          const char* verb) {
+  Region* region = region_of(address, address + bytes);
+  // Compilers make a 16-bit atomic from the whole word that it lies in.
+  if (region == nullptr && who.is_strong && bytes == 4) {
+    region = region_of(address, address + 2);
+    if (region == nullptr) region = region_of(address + 2, address + 4);
+  }
+  if (region != nullptr && address % bytes == 0) return *region;
+
+  const auto distance = [&](const Region& other) {
+    return address < other.begin ? other.begin - address : address - std::min(address, other.end);
+  };
+  const auto nearest = std::ranges::min_element(regions_, {}, distance);
+  const std::string place =
+      nearest == regions_.end() || distance(*nearest) >= Address{1} << 36
+          ? fmt::format("address {:#x}", address)
+          : fmt::format("byte {} of {}, which has {}", static_cast<Index>(address - nearest->begin),
+                        nearest->name, nearest->end - nearest->begin);
+  throw Fault(Fault::Kind::memory,
+              fmt::format("{} {} bytes of global memory {}: at {}", verb, bytes,
+                          region == nullptr ? "out of bounds, outside every tensor"
+                                            : "from a misaligned address",
+                          place),
+              who.first_thread());
+}
+
+void GlobalMemory::Writer::start_block(Word block) {
+  block_ = block;
+  acquired_ = 0;
+}
+
+void GlobalMemory::Writer::acquire() { acquired_ = ++memory_.now_; }
+
+void GlobalMemory::Writer::release() {
+  if (!memory_.released_.empty()) memory_.released_[block_] = ++memory_.now_;
+}
+
+void GlobalMemory::Writer::hold(Address address) {
+  std::mutex& wanted = memory_.locks_[address / 4096 % memory_.locks_.size()];
+  if (lock_.mutex() == &wanted) return;
+  let_go();
+  lock_ = std::unique_lock(wanted);
+}
+
+void GlobalMemory::Writer::write(Region& region, Address address, int bytes, const Accessor& who,
+                                 const void* value) {
+  const int shift = memory_.shift_, granule = 1 << shift;
+  auto* to = reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
+  const LastWrite own{block_ + 1, memory_.now_.load(std::memory_order_relaxed), ordering_.now(),
+                      who.site,   static_cast<Word>(who.first_thread()),        who.is_strong};
+  const auto follows = [&](const LastWrite& last) {
+    if (who.is_strong && last.is_strong != 0) return true;
+    if (last.block == own.block) {
+      const Accessor other = Accessor::of_thread(last.thread);
+      return ordering_.follows(who, other.warp, other.lanes, last.block_time, false);
+    }
+    return last.launch_time < acquired_ && last.launch_time < memory_.released_[last.block - 1];
+  };
+  LastWrite* last = region.writes.get() + (address >> shift) - ((region.begin & -4) >> shift);
+  for (int first = 0; first < bytes; first += granule, ++last) {
+    const auto is_same = [&] {
+      return std::memcmp(to + first, static_cast<const char*>(value) + first, granule) == 0;
+    };
+    if (who.is_strong && is_same()) continue;  // a failed attempt at a lock writes nothing
+    if (last->block != 0 && !follows(*last) && !is_same()) [[unlikely]] {
+      const std::string other =
+          last->block == own.block
+              ? fmt::format("thread {} of the same block", Word{last->thread})
+              : fmt::format("block {}", coordinates_of(last->block - 1, memory_.grid_));
+      throw Fault(Fault::Kind::race,
+                  fmt::format("writes byte {} of {}, where {} wrote a different value: a race, "
+                              "with no {} between them",
+                              address + first - region.begin, region.name, other,
+                              last->block == own.block ? "atomic or barrier" : "atomic or lock"),
+                  who.first_thread(), last->site);
+    }
+    *last = own;
+  }
+  std::memcpy(to, value, bytes);
+}
+
+std::string coordinates_of(Word index, const std::array<Word, 3>& extent) {
+  if (extent[1] == 1 && extent[2] == 1) return std::to_string(index);
+  return fmt::format("({}, {}, {})", index % extent[0], index / extent[0] % extent[1],
+                     index / extent[0] / extent[1]);
+}
+
+int sectors_of(const Address (&addresses)[kWarp], Word lanes) {
+  Address sectors[kWarp], highest = 0;
+  int count = 0;
+  for_each_bit(lanes, [&](int lane) {
+    const Address sector = addresses[lane] / 32;
+    if (count > 0 && sector <= highest &&
+        (sector == highest || std::find(sectors, sectors + count, sector) != sectors + count))
+      return;
+    sectors[count++] = sector;
+    highest = std::max(highest, sector);
+  });
+  return count;
+}
+
+}  // namespace kernvet::cuda::emulated

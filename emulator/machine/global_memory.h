@@ -1,0 +1,77 @@
+// The memory that a launch may touch, shared by all of its blocks. Each granule (the kernel's
+// smallest store) remembers its last writer, so that two unordered writes of different values are
+// found whichever ran first.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "emulator/machine/ordering.h"
+
+namespace kernvet::cuda::emulated {
+
+using Address = std::uint64_t;
+
+// A tensor, or an allocation. Device addresses are the host's.
+struct Buffer {
+  std::string name;
+  Address begin = 0;
+  Index bytes = 0;
+};
+
+class GlobalMemory {
+ public:
+  struct Region;
+
+  // One block's writes. Blocks are ordered only by a strong write in one and a later strong read in
+  // the other, as in a lock. Which addresses those had is not compared.
+  class Writer {
+   public:
+    Writer(GlobalMemory& memory, const Ordering& ordering) : memory_(memory), ordering_(ordering) {}
+
+    void start_block(Word block);
+    void acquire();
+    void release();
+
+    // Keeps other blocks from writing near the address, until the next `hold` or `let_go`.
+    void hold(Address address);
+    void let_go() { lock_ = {}; }
+    // The address must be held. Throws Fault.
+    void write(Region& region, Address address, int bytes, const Accessor& who, const void* value);
+
+   private:
+    GlobalMemory& memory_;
+    const Ordering& ordering_;
+    std::unique_lock<std::mutex> lock_;
+    Word block_ = 0, acquired_ = 0;
+  };
+
+  // `grid` names blocks in messages. `may_synchronize`: the kernel has a strong read.
+  GlobalMemory(std::vector<Buffer> buffers, int granule, const std::array<Word, 3>& grid,
+               bool may_synchronize);
+  ~GlobalMemory();
+
+  // The region that holds all of [first, last), or null.
+  Region* region_of(Address first, Address last);
+  // Throws Fault for an access that is misaligned, or in no region.
+  Region& check(Address address, int bytes, const Accessor& who, const char* verb);
+
+ private:
+  std::vector<Region> regions_;  // sorted and apart
+  int shift_;
+  std::array<Word, 3> grid_;
+  std::atomic<Word> now_ = 1;
+  std::vector<std::atomic<Word>> released_;  // by block
+  std::array<std::mutex, 64> locks_;         // by page
+};
+
+// "(3, 0, 1)", or "3" in one dimension.
+std::string coordinates_of(Word index, const std::array<Word, 3>& extent);
+
+// The 32-byte sectors that these lanes touch.
+int sectors_of(const Address (&addresses)[kWarp], Word lanes);
+
+}  // namespace kernvet::cuda::emulated

@@ -1,0 +1,64 @@
+// One block of a launch. Its warps take turns in a random order, each until it has to wait. It
+// needs no stack of its own, so a block that waits for another can be set aside.
+#pragma once
+
+#include <deque>
+#include <random>
+
+#include "emulator/machine/global_memory.h"
+#include "emulator/ptx/barriers.h"
+#include "emulator/ptx/executor.h"
+#include "emulator/ptx/warp.h"
+
+namespace kernvet::cuda::ptx {
+
+// What the blocks of a launch share.
+struct Grid {
+  const Gpu& gpu;
+  const Kernel& kernel;
+  const KernelLaunch& launch;
+  int threads;  // in a block
+  std::vector<std::byte> parameters;
+  emulated::GlobalMemory& memory;
+  Word error_seed;  // of approximate instructions
+};
+
+class Block {
+ public:
+  explicit Block(const Grid& its_grid);
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+
+  void start(Word index, std::uint64_t seed);
+  // Gives a warp a turn, and returns false once all have ended. Throws Fault or Lacking, located.
+  bool advance();
+  [[noreturn]] void give_up(const std::string& reason);  // as a hang
+
+  Word index() const { return index_; }
+  Warp& warp(int index) { return warps_[index]; }
+  Word live_warps() const;
+  // Makes this the place that the next fault is reported at.
+  void blame(int thread, Site site);
+
+  const Grid& grid;
+  emulated::Ordering ordering;
+  emulated::SharedMemory shared;
+  emulated::GlobalMemory::Writer writer;
+  Barriers barriers;
+  emulated::Ordering::Clock fenced{};  // what the block's fences have released
+  Counts counts;                       // since its start
+  Index polls = 0;                     // loops that made a strong read
+
+ private:
+  [[noreturn]] void report(const Fault& fault) const;
+
+  std::deque<Warp> warps_;
+  Warp* current_ = nullptr;
+  Word index_ = 0;
+  std::minstd_rand random_;
+};
+
+// "rmsnorm<float>", without the parameters, and of bounded length.
+std::string short_name(const Kernel& kernel);
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,83 @@
+// One instruction on its way to steps. An opcode's decoder takes the modifiers and arguments that
+// it knows. If any is left, the instruction is lacking, so nothing is ever run with a part ignored.
+#pragma once
+
+#include <initializer_list>
+
+#include "emulator/ptx/translation.h"
+
+namespace kernvet::cuda::ptx {
+
+class Decoder {
+ public:
+  Decoder(Translation& translation, const Statement& statement, int origin);
+  void decode();  // throws NotDecoded, as do the rest
+
+  Translation& translation() { return translation_; }
+  Kernel& kernel() { return translation_.kernel(); }
+  std::string_view opcode() const { return opcode_; }
+  static void require(bool condition) {
+    if (!condition) throw NotDecoded();
+  }
+
+  bool has(std::string_view modifier) const { return contains(modifiers_, modifier); }
+  bool take(std::string_view modifier);
+  // The place in the list of the one that it has, or -1.
+  int take_one_of(std::initializer_list<std::string_view> modifiers);
+  void take_all_starting(std::string_view prefix);
+  bool is_all_taken() const { return modifiers_.empty(); }
+  Type take_type();  // the first that is left
+
+  int argument_count() const { return static_cast<int>(statement_.arguments.size()); }
+  const Argument& argument(int index);
+  Operand source(int index, const Type& type) { return source(term(index), type); }
+  Operand result(int index, const Type& type) { return result(term(index), type); }
+  Operand source(const Term& term, const Type& type);
+  Operand result(const Term& term, const Type& type);
+  // A register of any width, which ld, st and cvt allow. A literal or `_` has the type's.
+  Operand any_source(const Term& term, const Type& type);
+  Operand any_result(const Term& term, const Type& type);
+  const Term& term(int index);
+  bool is_predicate(const Term& term) {
+    return term.kind == Term::Kind::name && translation_.symbol(term.name).is_predicate;
+  }
+  // The terms of {a, b}, or a lone one.
+  const std::vector<Term>& vector(int index, int count);
+  Operand constant(Wide bits, bool is_wide = false) { return translation_.constant(bits, is_wide); }
+  Operand temporary(bool is_wide = false) { return translation_.temporary(is_wide); }
+
+  // The step carries the instruction's guard and line. It stays in place until the next is emitted.
+  Step& emit(Run run, std::vector<Operand> results, const std::vector<Operand>& sources);
+  Step& apply(Map map, const Operand& result, const std::vector<Operand>& sources);
+  // The same into a temporary, which it returns.
+  Operand compute(Map map, const std::vector<Operand>& sources, bool is_wide = false);
+  // Ends an instruction by copying, or by sending the last step's result straight there.
+  void assign(const Operand& result, const Operand& value);
+  Operand resized(const Operand& value, bool is_wide, bool is_signed);
+
+ private:
+  Translation& translation_;
+  const Statement& statement_;
+  std::string_view opcode_;
+  Names modifiers_;
+  std::vector<bool> is_taken_;  // by argument
+  Step blank_;
+  std::optional<Word> last_temporary_;
+};
+
+// Each returns false if the instruction is not of its family.
+bool decode_real(Decoder& decoder);
+bool decode_approximation(Decoder& decoder);
+bool decode_integer(Decoder& decoder);
+bool decode_bits(Decoder& decoder);
+bool decode_comparison(Decoder& decoder);
+bool decode_conversion(Decoder& decoder);
+bool decode_move(Decoder& decoder);
+bool decode_memory(Decoder& decoder);
+bool decode_atomic(Decoder& decoder);
+bool decode_copy(Decoder& decoder);
+bool decode_collective(Decoder& decoder);
+bool decode_matrix(Decoder& decoder);
+bool decode_control(Decoder& decoder);
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,125 @@
+// A kernel, decoded for running. Calls are inlined. A PTX instruction becomes one Step, or a few
+// simple ones (add.ftz.f16x2 is widening, flushing, adding and narrowing), so that each rule of the
+// ISA is written once. A register holds all 32 lanes side by side, and a step handles them
+// together.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "emulator/machine/shared_memory.h"
+#include "emulator/ptx/syntax.h"
+
+namespace kernvet::cuda::ptx {
+
+using emulated::Fault;
+using emulated::for_each_bit;
+using emulated::kAllLanes;
+using emulated::Site;
+using Wide = std::uint64_t;
+
+// A lane has a Word, or a Wide in a 64-bit register. Narrower values leave the high bits
+// unspecified, and a predicate is 0 or all ones.
+struct Operand {
+  static constexpr Word kRowBytes = kWarp * sizeof(Word);
+
+  Word row = 0;  // in its bank; a wide operand takes two. While decoding, a register's number
+  bool is_constant = false;
+  bool is_wide = false;
+};
+
+struct Warp;
+struct Step;
+using Run = void (*)(const Step& step, Warp& warp, Word lanes);
+// A function of each lane's own values. `sources` follow the step's operands.
+using Map = void (*)(const void* const* sources, void* result);
+
+struct Step {
+  enum class Flow : std::uint8_t {
+    next,
+    branch,
+    exit,
+    meeting,    // waits for the lanes that its last operand names
+    warp_sync,  // the same, at any warp_sync
+    barrier,    // see barriers.h
+  };
+  // How a step passes on values that are undefined; see undefined.h.
+  enum class Passes : std::uint8_t {
+    by_lane,
+    selected,
+    unless_false,
+    unless_true,
+    by_warp,
+    itself
+  };
+
+  Run run = nullptr;
+  Map map = nullptr;
+  std::vector<Operand> operands;  // results first
+  Operand guard;
+  Flow flow = Flow::next;
+  Passes passes = Passes::by_lane;
+  bool is_guarded = false, is_guard_negated = false;
+  bool is_first = false;  // of its instruction
+  std::uint8_t results = 0;
+
+  // Of an access to memory.
+  Space space = Space::generic;
+  std::uint8_t element_bytes = 0, elements = 0;
+  bool is_signed = false, is_strong = false, is_result_used = false;
+  Index offset = 0;  // also a branch's target
+  int mode = 0;      // what else `run` needs to know
+
+  int ptx_line = 0;
+  int origin = 0;  // in Kernel::origins
+};
+
+// Generic addresses reach these spaces through windows above all of the host's memory.
+constexpr Wide window_of(Space space) {
+  return space >= Space::shared ? static_cast<Wide>(space) << 56 : 0;
+}
+
+// The place in the user's source that some steps came from.
+struct Origin {
+  SourcePlace place;
+  int caller = 0;  // another origin; 0 is none
+};
+
+enum class Special : std::uint8_t;
+
+struct Kernel {
+  struct Parameter {
+    Index offset, bytes;
+  };
+  struct alignas(Operand::kRowBytes) Row {
+    Word lanes[kWarp];
+  };
+
+  std::string name;
+  int target = 0;
+  Index most_threads = 0, required_threads = 0;
+  std::vector<Parameter> parameters;
+  Index parameter_bytes = 0;
+
+  std::vector<Step> steps;
+  std::vector<Row> constants;
+  Word register_rows = 0;
+  std::vector<std::pair<Special, Operand>> specials;
+  std::vector<std::string> lacking;  // what each step that we cannot run is
+
+  Index local_bytes = 0;
+  Index static_shared_bytes = 0;          // as a GPU counts them
+  emulated::SharedMemory::Layout shared;  // dynamic memory follows its bytes
+  int global_granule = 4;
+  bool has_strong_reads = false, has_partial_barriers = false;
+
+  std::vector<Origin> origins{1};
+  std::map<Index, std::string> files;
+};
+
+// "mine.cu:12: total += x[i];", with the calls that led there on further lines.
+std::string describe_site(const Kernel& kernel, Site site);
+// Whether some path leads from one step to the other.
+bool leads_to(const Kernel& kernel, Site from, Site to);
+
+}  // namespace kernvet::cuda::ptx

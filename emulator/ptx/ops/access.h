@@ -1,0 +1,77 @@
+// What the instructions that touch memory share: their spaces, addresses, checks and counts.
+#pragma once
+
+#include "emulator/ptx/block.h"
+#include "emulator/ptx/decoder.h"
+
+namespace kernvet::cuda::ptx {
+
+Space take_space(Decoder& d);
+// Modifiers and operands that only guide the caches. `arguments` is how many it has without those.
+void take_cache_hints(Decoder& d, int arguments);
+
+struct AddressOperand {
+  Operand base;
+  Index offset;
+  Space space;  // a call's .param variables are in local memory
+};
+AddressOperand take_address(Decoder& d, int index, Space space);
+
+// Fills in a step that reads or writes `elements` of a type at the address.
+void describe_access(Decoder& d, Step& step, const AddressOperand& address, const Type& type,
+                     int elements, bool writes);
+
+// Some lanes' access to one space.
+class Access {
+ public:
+  // Throws Fault if an address is undefined.
+  Access(const Step& step, Warp& warp, Word lanes, const Operand& base, Index offset, int bytes);
+
+  // Calls visit(space, lanes) for each space that the addresses are in. They are then within it.
+  template <class Visit>
+  void for_each_space(Space space, Visit visit) {
+    if (space != Space::generic) return visit(space, lanes_);
+    for (const Space each : {Space::shared, Space::local, Space::param, Space::global}) {
+      if (const Word lanes = take_lanes_in(each); lanes != 0) visit(each, lanes);
+    }
+  }
+
+  emulated::Accessor by(int lane) const {
+    return {warp_.index, Word{1} << lane, warp_.site, step_.is_strong};
+  }
+  Wide address(int lane) const { return addresses_[lane]; }
+  Word shared_address(int lane) const {
+    return static_cast<Word>(std::min<Wide>(addresses_[lane], kAllLanes));
+  }
+  void count_bank_conflicts(Word lanes);
+
+  // These throw Fault. The first checks all of the lanes, and counts their sectors.
+  void check_global(Word lanes, const char* verb);
+  emulated::GlobalMemory::Region& region(int lane) const { return *regions_[lane]; }
+  std::byte* global(int lane) const {
+    return reinterpret_cast<std::byte*>(addresses_[lane]);  // NOLINT(performance-no-int-to-ptr)
+  }
+  std::byte* local(int lane, const char* verb) const;
+  const std::byte* parameter(int lane) const;
+
+ private:
+  Word take_lanes_in(Space space);
+  void check_within(int lane, Index size, const char* verb, const char* space) const;
+
+  const Step& step_;
+  Warp& warp_;
+  Word lanes_;
+  int bytes_;
+  Wide addresses_[kWarp];
+  emulated::GlobalMemory::Region* regions_[kWarp];
+};
+
+// The modes of a strong access.
+enum Semantics { kReleases = 1 };
+// Takes .relaxed, .acquire, .volatile and the like, with a scope. Empty for a weak access.
+std::optional<int> take_semantics(Decoder& d);
+// Before a strong write, and after a strong read.
+void note_release(const Step& step, Warp& warp);
+void note_acquire(const Step& step, Warp& warp);
+
+}  // namespace kernvet::cuda::ptx

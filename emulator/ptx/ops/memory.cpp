@@ -1,0 +1,135 @@
+// ld and st.
+#include "emulator/ptx/ops/access.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+constexpr int kMostElements = 8, kMostAccessBytes = 64;
+
+template <class T>
+void scatter_to_register(Warp& warp, const Operand& result, Word lanes,
+                         const std::byte* const (&sources)[kWarp], int offset) {
+  for_each_bit(lanes, [&](int lane) {
+    T value;
+    std::memcpy(&value, sources[lane] + offset, sizeof value);
+    warp.set(result, lane, static_cast<Wide>(value));  // NOLINT(bugprone-signed-char-misuse)
+  });
+}
+
+// The operands are the results and the address.
+void run_load(const Step& step, Warp& warp, Word lanes) {
+  const int size = step.element_bytes, bytes = size * step.elements;
+  Access access(step, warp, lanes, step.operands.back(), step.offset, bytes);
+  emulated::SharedMemory& shared = warp.block.shared;
+  const std::byte* sources[kWarp];
+  Word undefined[kMostElements] = {};
+  access.for_each_space(step.space, [&](Space space, Word some) {
+    if (space == Space::global) {
+      access.check_global(some, "reads");
+      for_each_bit(some, [&](int lane) { sources[lane] = access.global(lane); });
+    } else if (space == Space::shared) {
+      for_each_bit(some, [&](int lane) {
+        const Word address = access.shared_address(lane);
+        const bool is_defined = shared.read(address, bytes, access.by(lane));
+        sources[lane] = shared.at(address);
+        for (int i = 0; !is_defined && i < step.elements; ++i)
+          undefined[i] |= shared.is_any_defined(address + i * size, size) ? 0 : Word{1} << lane;
+      });
+      access.count_bank_conflicts(some);
+    } else if (space == Space::param && step.operands.back().is_constant) {
+      std::ranges::fill(sources, access.parameter(std::countr_zero(some)));
+    } else {
+      for_each_bit(some, [&](int lane) {
+        sources[lane] =
+            space == Space::local ? access.local(lane, "reads") : access.parameter(lane);
+      });
+    }
+  });
+  const auto scatter =
+      size == 8   ? scatter_to_register<Wide>
+      : size == 4 ? step.is_signed ? scatter_to_register<std::int32_t> : scatter_to_register<Word>
+      : size == 2
+          ? step.is_signed ? scatter_to_register<std::int16_t> : scatter_to_register<std::uint16_t>
+      : step.is_signed ? scatter_to_register<std::int8_t>
+                       : scatter_to_register<std::uint8_t>;
+  for (int i = 0; i < step.elements; ++i) {
+    scatter(warp, step.operands[i], lanes, sources, i * size);
+    warp.undefined.set(step.operands[i], lanes, {undefined[i], warp.site});
+  }
+  if (step.is_strong) note_acquire(step, warp);
+}
+
+// The operands are the values and the address.
+void run_store(const Step& step, Warp& warp, Word lanes) {
+  const int size = step.element_bytes, bytes = size * step.elements;
+  Access access(step, warp, lanes, step.operands.back(), step.offset, bytes);
+  Block& block = warp.block;
+  std::byte values[kWarp][kMostAccessBytes + sizeof(Wide)];
+  Undefined::Lanes undefined;
+  for (int i = 0; i < step.elements; ++i) {
+    // Each element is written as 8 bytes, and the next overwrites what is too much.
+    for_each_bit(lanes, [&](int lane) {
+      const Wide value = warp.get(step.operands[i], lane);
+      std::memcpy(values[lane] + i * size, &value, sizeof value);
+    });
+    undefined = undefined | (warp.undefined.of(step.operands[i]) & lanes);
+  }
+  if (step.is_strong) note_release(step, warp);
+  access.for_each_space(step.space, [&](Space space, Word some) {
+    if (space == Space::global) {
+      access.check_global(some, "writes");
+      Undefined::forbid(undefined & some, warp, "stores");
+      for_each_bit(some, [&](int lane) {
+        block.writer.hold(access.address(lane));
+        block.writer.write(access.region(lane), access.address(lane), bytes, access.by(lane),
+                           values[lane]);
+        warp.last_store[lane] = warp.site;
+      });
+      block.writer.let_go();
+    } else if (space == Space::shared) {
+      for_each_bit(some, [&](int lane) {
+        block.shared.write(access.shared_address(lane), bytes, access.by(lane), values[lane]);
+        warp.last_store[lane] = warp.site;
+      });
+      for (int i = 0; undefined.mask != 0 && i < step.elements; ++i) {
+        for_each_bit(some & warp.undefined.of(step.operands[i]).mask, [&](int lane) {
+          block.shared.undefine(access.shared_address(lane) + i * size, size);
+        });
+      }
+      access.count_bank_conflicts(some);
+    } else if (space == Space::local) {
+      for_each_bit(
+          some, [&](int lane) { std::memcpy(access.local(lane, "writes"), values[lane], bytes); });
+    } else {
+      throw Fault(Fault::Kind::memory, "writes a parameter", warp.thread(std::countr_zero(some)));
+    }
+  });
+}
+
+}  // namespace
+
+bool decode_memory(Decoder& decoder) {
+  Decoder& d = decoder;
+  const bool stores = d.opcode() == "st";
+  if (!stores && d.opcode() != "ld" && d.opcode() != "ldu") return false;
+  const std::optional<int> semantics = take_semantics(d);
+  take_cache_hints(d, 2);
+  d.take("nc");
+  const int elements = 1 << (d.take_one_of({"v2", "v4", "v8"}) + 1);
+  const Type type = d.take_type();
+  const AddressOperand address = take_address(d, stores ? 0 : 1, take_space(d));
+  std::vector<Operand> results, sources;
+  for (const Term& term : d.vector(stores ? 1 : 0, elements)) {
+    std::vector<Operand>& list = stores ? sources : results;
+    list.push_back(stores ? d.any_source(term, type) : d.any_result(term, type));
+    d.require(list.back().is_wide || !type.is_wide());
+  }
+  sources.push_back(address.base);
+  Step& step = d.emit(stores ? run_store : run_load, results, sources);
+  describe_access(d, step, address, type, elements, stores);
+  step.is_strong = semantics.has_value();
+  step.mode = semantics.value_or(0);
+  return true;
+}
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,54 @@
+#include "emulator/ptx/specials.h"
+
+#include "emulator/ptx/block.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+template <int kAxis>
+Word coordinate(Word index, const Extent& extent) {
+  for (int axis = 0; axis < kAxis; ++axis) index /= extent[axis];
+  return index % extent[kAxis];
+}
+
+using B = const Block&;
+constexpr std::pair<std::string_view, Word (*)(B block, Word thread)> kSpecials[] = {
+    {"%tid.x", [](B b, Word thread) { return coordinate<0>(thread, b.grid.launch.threads); }},
+    {"%tid.y", [](B b, Word thread) { return coordinate<1>(thread, b.grid.launch.threads); }},
+    {"%tid.z", [](B b, Word thread) { return coordinate<2>(thread, b.grid.launch.threads); }},
+    {"%ctaid.x", [](B b, Word) { return coordinate<0>(b.index(), b.grid.launch.blocks); }},
+    {"%ctaid.y", [](B b, Word) { return coordinate<1>(b.index(), b.grid.launch.blocks); }},
+    {"%ctaid.z", [](B b, Word) { return coordinate<2>(b.index(), b.grid.launch.blocks); }},
+    {"%ntid.x", [](B b, Word) { return b.grid.launch.threads[0]; }},
+    {"%ntid.y", [](B b, Word) { return b.grid.launch.threads[1]; }},
+    {"%ntid.z", [](B b, Word) { return b.grid.launch.threads[2]; }},
+    {"%nctaid.x", [](B b, Word) { return b.grid.launch.blocks[0]; }},
+    {"%nctaid.y", [](B b, Word) { return b.grid.launch.blocks[1]; }},
+    {"%nctaid.z", [](B b, Word) { return b.grid.launch.blocks[2]; }},
+    {"%laneid", [](B, Word thread) { return thread % kWarp; }},
+    {"%warpid", [](B, Word thread) { return thread / kWarp; }},
+    {"%lanemask_eq", [](B, Word thread) { return Word{1} << thread % kWarp; }},
+    {"%lanemask_lt", [](B, Word thread) { return (Word{1} << thread % kWarp) - 1; }},
+    {"%lanemask_le", [](B, Word thread) { return (Word{2} << thread % kWarp) - 1; }},
+    {"%lanemask_gt", [](B, Word thread) { return -(Word{2} << thread % kWarp); }},
+    {"%lanemask_ge", [](B, Word thread) { return -(Word{1} << thread % kWarp); }},
+    {"%smid", [](B b, Word) { return b.index() % b.grid.gpu.multiprocessors; }},
+    {"%nsmid", [](B b, Word) -> Word { return b.grid.gpu.multiprocessors; }},
+    {"%dynamic_smem_size", [](B b, Word) -> Word { return b.grid.launch.shared_bytes; }},
+    {kDynamicSharedStart, [](B b, Word) -> Word { return b.grid.kernel.shared.bytes; }},
+    {"WARP_SZ", [](B, Word) -> Word { return kWarp; }}};
+
+}  // namespace
+
+std::optional<Special> special_named(std::string_view name) {
+  for (std::size_t i = 0; i < std::size(kSpecials); ++i) {
+    if (kSpecials[i].first == name) return static_cast<Special>(i);
+  }
+  return std::nullopt;
+}
+
+Word value_of(Special special, const Block& block, int thread) {
+  return kSpecials[static_cast<int>(special)].second(block, thread);
+}
+
+}  // namespace kernvet::cuda::ptx
