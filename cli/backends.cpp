@@ -18,8 +18,8 @@ Exit backends_command() {
                    fmt::join(cpu::simd_targets(), ", cpu:"));
       }
       if (name == "cuda") fmt::print("{:<14} without cuBLASLt: cuda:own\n", "");
-      if (name == "cuda-emulated")
-        fmt::print("{:<14} as another GPU: cuda-emulated:sm_80, cuda-emulated:sm_89\n", "");
+      if (name.starts_with("cuda-"))
+        fmt::print("{0:<14} as another GPU: {1}:sm_80, {1}:sm_89\n", "", name);
     } catch (const Unsupported& reason) {
       fmt::print("{:<14} unavailable: {}\n", name, reason.what());
     }

@@ -104,6 +104,7 @@ void save(const Finding& finding, const CheckArguments& arguments, const Backend
 Exit print_result(const CheckResult& result, const CheckArguments& arguments,
                   const BackendInfo& backend) {
   fmt::print("{}", describe_result(result, arguments.keep_going));
+  if (arguments.counts && result.findings.empty()) fmt::print("{}", describe_counts(result));
   int number = 0;
   for (const Finding& finding : result.findings) {
     if (arguments.keep_going)
@@ -129,6 +130,7 @@ void write_files(const CheckArguments& arguments, const CheckSettings& settings,
   add("--budget ", {arguments.budget});
   add("--dtype ", arguments.dtypes);
   add("--option ", arguments.options);
+  add("--device ", {arguments.device});
   add("--model ", {arguments.model});
   add("--case ", {arguments.replay.value_or("")});
   add("", {arguments.large ? "--large" : ""});

@@ -28,6 +28,9 @@ std::string describe_reach(const Op& op, const Reach& reach) {
                         as_share(reach.sampled_elements, reach.sampled_from),
                         counted(reach.sampled_cases, "large case"));
   }
+  if (reach.variants > 1)
+    text +=
+        fmt::format("  autotune: each case ran in every configuration, up to {}\n", reach.variants);
   if (!reach.unjudged.empty())
     text += fmt::format("  never returned, so not judged: {}\n", fmt::join(reach.unjudged, ", "));
   if (!reach.unused.empty())
@@ -72,7 +75,10 @@ std::string describe_result(const CheckResult& result, bool kept_going) {
     text += fmt::format("; largest error/allowance {:.3g}", result.worst_ratio);
   if (!result.worst_output.empty()) text += fmt::format(" in {}", result.worst_output);
   text += fmt::format(" ({:.1f} s)\n", result.seconds);
-  if (result.passed > 0 && !result.conclusive()) {
+  if (!result.reach.lacking.empty()) {
+    for (const std::string_view line : split(result.reach.lacking, "\n"))
+      text += fmt::format("  {}\n", line);
+  } else if (result.passed > 0 && !result.conclusive()) {
     text += fmt::format("  every case was weak: {}\n", result.weakness);
   } else if (result.passed > 0 && !is_enough(result.passed, result.cases())) {
     text += fmt::format(
@@ -105,6 +111,16 @@ std::string describe_coverage(const CheckResult& result, const Limits& limits, b
   return text;
 }
 
+std::string describe_counts(const CheckResult& result) {
+  if (result.reach.counts.empty()) return "  counted: nothing, since no PTX was run\n";
+  const auto of = [&](const char* name) { return result.reach.counts.at(name); };
+  return fmt::format(
+      "  counted: {} launches, {} warp instructions, {} tensor-core steps, {} bank conflicts, {} "
+      "global sectors\n",
+      of("launches"), of("instructions"), of("tensor_core_steps"), of("bank_conflicts"),
+      of("global_sectors"));
+}
+
 std::string describe_finding(const Finding& finding, const CheckArguments& arguments) {
   std::string text;
   if (!finding.repeats) {
@@ -135,10 +151,12 @@ std::string describe_finding(const Finding& finding, const CheckArguments& argum
   const std::string replay = to_string(finding.replay);
   if (arguments.caller >= 0)
     return text + fmt::format("  replay: kernvet.check(..., case=\"{}\")\n", replay);
-  return text + fmt::format("  replay: {} check{} --backend {}{} --case {}\n", program_name(),
-                            address_of(*finding.replay.back().op), for_shell(arguments.backend),
-                            hang ? " --timeout " + for_shell(timeout_of(arguments)) : "",
-                            for_shell(replay));
+  return text +
+         fmt::format("  replay: {} check{} --backend {}{}{} --case {}\n", program_name(),
+                     address_of(*finding.replay.back().op), for_shell(arguments.backend),
+                     arguments.device.empty() ? "" : " --device " + for_shell(arguments.device),
+                     hang ? " --timeout " + for_shell(timeout_of(arguments)) : "",
+                     for_shell(replay));
 }
 
 }  // namespace kernvet::cli

@@ -13,6 +13,7 @@ std::string describe_result(const CheckResult& result, bool kept_going);
 std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full);
 
 // The failure, and the command that replays it.
+std::string describe_counts(const CheckResult& result);
 std::string describe_finding(const Finding& finding, const CheckArguments& arguments);
 
 }  // namespace kernvet::cli

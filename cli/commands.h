@@ -21,6 +21,7 @@ Exit worse(Exit a, Exit b);
 struct CheckArguments {
   std::vector<std::string> ops;
   std::string backend = "cpu";
+  std::string device;
   std::optional<Index> cases;
   std::string budget;
   std::string seed;
@@ -36,6 +37,7 @@ struct CheckArguments {
   bool large = false;
   bool small = false;
   bool coverage = false;
+  bool counts = false;
   bool keep_going = false;
   bool no_save = false;
   std::string timeout;

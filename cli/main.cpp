@@ -21,7 +21,8 @@
 namespace kernvet::cli {
 namespace {
 
-constexpr const char* kBackendHelp = "A name from `kernvet backends`, LIB.so, or FILE.py:FUNC";
+constexpr const char* kBackendHelp =
+    "A name from `kernvet backends`, LIB.so, FILE.cu, or FILE.py:FUNC";
 constexpr const char* kFooter =
     "Exit status: 0 all passed; 1 a wrong result, crash or hang of the kernel;\n"
     "2 bad usage or a bad file; 3 nothing could be checked.";
@@ -117,6 +118,8 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
   command->add_flag("--no-save", to.no_save, "Write no file for a failing case");
   command->add_flag("--coverage", to.coverage,
                     "List the pairs of options that were covered and missed");
+  command->add_flag("--counts", to.counts,
+                    "Show an emulated GPU's instructions, bank conflicts and memory sectors");
   command->add_option("--shrink-budget", to.shrink_budget, "Shrink a failure for this long")
       ->type_name("TIME")
       ->capture_default_str();
@@ -274,6 +277,18 @@ std::vector<std::string*> each_of(std::vector<std::string>& names) {
   return places;
 }
 
+void pass_device_to_workers(const std::string& device, const std::vector<std::string>& backends) {
+  const auto takes_device = [](const std::string& name) {
+    return name.ends_with(".cu") || name.find(".py:") != std::string::npos;
+  };
+  if (!device.empty() && std::ranges::none_of(backends, takes_device)) {
+    throw InvalidInput(
+        "--device goes with --backend FILE.py:FUNC or FILE.cu; our own kernels run from their PTX "
+        "as --backend cuda-ptx");
+  }
+  setenv(kDeviceVariable, device.c_str(), 1);
+}
+
 Exit dispatch(int argc, char** argv) {
   CLI::App app("Checks transformer kernels against a float64 reference.", "kernvet");
   app.set_version_flag("--version", "kernvet " KERNVET_VERSION);
@@ -327,6 +342,15 @@ Exit dispatch(int argc, char** argv) {
     command->add_option("--workload", workloads, "The workloads of a definition.json")
         ->type_name("FILE.jsonl");
   }
+  for (CLI::App* command : {app.get_subcommand("check"), app.get_subcommand("run"),
+                            app.get_subcommand("report"), golden.get_subcommand("verify")}) {
+    command
+        ->add_option(
+            "--device", check.device,
+            "Where FILE.py:FUNC or FILE.cu runs: cuda, or with no GPU, emulated (an sm_80), "
+            "emulated:sm_89 or emulated:sm_90")
+        ->type_name("D");
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -336,6 +360,9 @@ Exit dispatch(int argc, char** argv) {
     complaints = stdout;
     speak_python();
   }
+  std::vector backends = report.backends;
+  backends.insert(backends.end(), {check.backend, run.backend, fixtures.backend});
+  pass_device_to_workers(check.device, backends);
   for (const auto& [command, action] : commands) {
     if (command->parsed()) return action();
   }

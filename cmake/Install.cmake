@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kernvet)
-set(libraries support spec reference optimized cpu cuda machine emulator gpu io op judge registry matcher
+set(libraries support spec reference optimized cpu cuda machine ptx emulator gpu io op judge registry matcher
               worker core search)
 list(TRANSFORM libraries PREPEND kernvet_)
 install(TARGETS kernvet ${libraries} EXPORT kernvet_targets)

@@ -29,6 +29,14 @@ function(kernvet_include_all path pattern)
   kernvet_generate(lists/${path} "#pragma once\n" ${headers})
 endfunction()
 
+# kernvet_embed(PATH FILE) generates a header that is the file's text, as a string literal.
+function(kernvet_embed path file)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  set(text "R\"embedded(${text})embedded\"\n")
+  file(CONFIGURE OUTPUT ${KERNVET_GENERATED}/lists/${path} CONTENT "@text@" @ONLY)
+endfunction()
+
 # Most of a small file's compile time goes to its headers, so a target's files are compiled as one.
 # Their unnamed namespaces are then one too.
 function(kernvet_compile_as_one target)

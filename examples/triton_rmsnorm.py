@@ -1,9 +1,6 @@
-"""Checks a Triton kernel under Triton's CPU interpreter: python examples/triton_rmsnorm.py"""
+"""Checks a Triton kernel from its PTX, with no GPU: python examples/triton_rmsnorm.py"""
 
-import os
 from typing import Any
-
-os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it on import
 
 import torch
 import triton
@@ -23,8 +20,7 @@ def normalize_row(x: Any, gamma: Any, out: Any, width: Any, eps: Any, block: tl.
     tl.store(out + offsets, row * rstd * weight, mask=inside)
 
 
-# The interpreter takes milliseconds for each row.
-@kernvet.declare(backward=False, dtypes=["f32", "f16"], sizes={"T": [1, 3, 9]})
+@kernvet.declare(backward=False, device="emulated")
 def rmsnorm(x: torch.Tensor, gamma: torch.Tensor, eps: float) -> torch.Tensor:
     x, gamma, width = x.contiguous(), gamma.contiguous(), x.shape[-1]
     out = torch.empty_like(x)
@@ -33,6 +29,6 @@ def rmsnorm(x: torch.Tensor, gamma: torch.Tensor, eps: float) -> torch.Tensor:
 
 
 if __name__ == "__main__":
-    report = kernvet.check("rmsnorm", rmsnorm, cases=100, seed=1)
+    report = kernvet.check("rmsnorm", rmsnorm)
     print(report)
     raise SystemExit(0 if report.ok else 1)

@@ -31,6 +31,10 @@ kernvet_library(matcher
 target_include_directories(kernvet_matcher SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 kernvet_parts_of(matcher io op judge registry worker)
 
+# These are written out again beside a .cu plug-in, and built with it.
+kernvet_embed(plugin_h.inc ${PROJECT_SOURCE_DIR}/include/kernvet/plugin.h)
+kernvet_embed(host_h.inc ${PROJECT_SOURCE_DIR}/emulator/runtime/host.h)
+kernvet_embed(stand_in_cuh.inc ${PROJECT_SOURCE_DIR}/emulator/runtime/stand_in.cuh)
 kernvet_library(core
   SOURCES backends/*.cpp ops/*/cpu.cpp ops/*/cuda.cpp LEVEL -Og
   PUBLIC kernvet::matcher kernvet::cpu kernvet::emulator kernvet::gpu

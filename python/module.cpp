@@ -14,6 +14,7 @@
 #include "properties/op/tensor_names.h"
 #include "properties/registry/case_file.h"
 #include "properties/worker/protocol.h"
+#include "python/executor.h"
 #include "python/own_ops.h"
 #include "python/tensors.h"
 #include "support/duration.h"
@@ -40,12 +41,14 @@ struct Abandoned {
   std::exception_ptr error;
 };
 
-// `kernel(op, tensors, options, memory)` writes the outputs, and returns (status, message, names
-// written, notes).
+// `kernel(op, tensors, options, memory, variant)` writes the outputs, and returns (status, message,
+// names written, notes, CallAccount's fields).
 void serve_python(int socket, const std::string& declaration, const nb::callable& kernel,
                   const std::vector<const Op*>& own) {
   const OpScope scope(own);
   std::vector<std::string> last_notes;
+  CallAccount last_account;
+  int variant = 0;
   const Kernel call_python = [&](Case& call) {
     const nb::gil_scoped_acquire gil;
     const OpScope built_in({});  // the kernel may call ours of the same name
@@ -55,16 +58,22 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
     const nb::ndarray<nb::numpy, std::uint8_t> bytes(memory.data(),
                                                      {static_cast<std::size_t>(memory.bytes())},
                                                      keeping(call.tensors.begin()->second));
-    std::tuple<std::string, nb::bytes, std::vector<std::string>, std::vector<std::string>> reply;
+    std::tuple<std::string, nb::bytes, std::vector<std::string>, std::vector<std::string>,
+               std::tuple<std::map<std::string, Index>, int, std::string>>
+        reply;
     try {
-      reply = nb::cast<decltype(reply)>(
-          kernel(call.op->name, tensors, with_defaults_resolved(call).options.to_json(), bytes));
+      reply = nb::cast<decltype(reply)>(kernel(
+          call.op->name, tensors, with_defaults_resolved(call).options.to_json(), bytes, variant));
     } catch (const nb::python_error&) {
       throw Abandoned{std::current_exception()};
     }
-    const auto& [status, utf8, written, notes] = reply;
+    const auto& [status, utf8, written, notes, account] = reply;
     const std::string message(utf8.c_str(), utf8.size());
     last_notes = notes;
+    last_account = std::make_from_tuple<CallAccount>(account);
+    if (status == "memory") throw Stopped(Outcome::Kind::memory, message);
+    if (status == "race") throw Stopped(Outcome::Kind::race, message);
+    if (status == "lacking") throw Stopped(Outcome::Kind::lacking, message);
     if (status == "unsupported") throw Unsupported(message);
     if (status == "hang") throw Overdue(message);
     if (status == "crash") throw Spoiled(message);
@@ -75,7 +84,10 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
   };
   const auto load = [&] {
     const BackendInfo info = decode_greeting(declaration);
-    Backend backend{.info = info, .notes = [&] { return last_notes; }};
+    Backend backend{.info = info,
+                    .notes = [&] { return last_notes; },
+                    .account = [&] { return last_account; },
+                    .choose_variant = [&](int chosen) { variant = chosen; }};
     backend.info.ops.clear();
     for (const std::string& op : info.ops) backend.add(op, call_python, info.support.at(op));
     return backend;
@@ -212,4 +224,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   });
   module.def("serve", serve_python);
   define_own_ops(module);
+  define_executor(module);
 }

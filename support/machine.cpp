@@ -5,6 +5,8 @@
 #include <sched.h>
 #include <sys/mman.h>
 
+#include <cstdlib>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -57,6 +59,17 @@ void advise_huge_pages(void* memory, std::int64_t bytes) {
   if (bytes >= lead + kHugePage)
     madvise(static_cast<char*>(memory) + lead, (bytes - lead) / kHugePage * kHugePage,
             MADV_HUGEPAGE);
+}
+
+std::shared_ptr<const std::string> temporary_folder() {
+  std::string path = std::filesystem::temp_directory_path() / "kernvet-XXXXXX";
+  if (mkdtemp(path.data()) == nullptr)
+    throw std::system_error(errno, std::generic_category(), "cannot make " + path);
+  return {new std::string(path), [](const std::string* made) {
+            std::error_code ignored;
+            std::filesystem::remove_all(*made, ignored);
+            delete made;
+          }};
 }
 
 }  // namespace kernvet

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <string>
 
 namespace kernvet {
 
@@ -11,5 +13,8 @@ void set_thread_count(int count);  // throws InvalidInput
 
 // For fresh memory that is about to be filled, where page faults can cost more than the filling.
 void advise_huge_pages(void* memory, std::int64_t bytes);
+
+// The path of a new folder, which is removed with its last owner.
+std::shared_ptr<const std::string> temporary_folder();
 
 }  // namespace kernvet

@@ -18,7 +18,7 @@ namespace kernvet {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shard, index, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Reach, judged, unjudged, unused, types, largest,
                                                 notes, sampled_cases, sampled_from,
-                                                sampled_elements)
+                                                sampled_elements, counts, variants, lacking)
 }  // namespace kernvet
 
 namespace kernvet::report {

@@ -18,15 +18,6 @@ emulated::SharedMemory::Layout shared_layout_of(const Grid& grid) {
 
 }  // namespace
 
-std::string short_name(const Kernel& kernel) {
-  constexpr std::size_t kMostBytes = 160;
-  std::string name = kernel.name;
-  if (name.starts_with("void ")) name.erase(0, 5);
-  for (int depth = 0; name.ends_with(')') || (depth > 0 && !name.empty()); name.pop_back())
-    depth += name.back() == ')' ? 1 : name.back() == '(' ? -1 : 0;
-  return name.size() > kMostBytes ? name.substr(0, kMostBytes) + "..." : name;
-}
-
 Block::Block(const Grid& its_grid)
     : grid(its_grid),
       ordering(warps_of(grid)),

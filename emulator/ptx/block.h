@@ -58,7 +58,4 @@ class Block {
   std::minstd_rand random_;
 };
 
-// "rmsnorm<float>", without the parameters, and of bounded length.
-std::string short_name(const Kernel& kernel);
-
 }  // namespace kernvet::cuda::ptx

@@ -40,6 +40,10 @@ class Module {
   std::unique_ptr<Contents> contents_;
 };
 
+std::string read_ptx(const std::string& path);  // throws InvalidInput
+
+// "rmsnorm<float>", without the parameters, and of bounded length.
+std::string short_name(const Kernel& kernel);
 std::vector<Index> parameter_sizes(const Kernel& kernel);
 Index static_shared_bytes(const Kernel& kernel);
 // A C++ name as it was written; any other name as it is.

@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
+#include <sstream>
 
 #include "emulator/ptx/executor.h"
 #include "emulator/ptx/translation.h"
@@ -81,6 +83,21 @@ const Kernel& Module::kernel(const std::string& name) {
 }
 
 const std::vector<Buffer>& Module::variables() const { return contents_->variables; }
+
+std::string read_ptx(const std::string& path) {
+  std::ifstream file(path);
+  if (!file) reject("cannot read {}", path);
+  return (std::ostringstream() << file.rdbuf()).str();
+}
+
+std::string short_name(const Kernel& kernel) {
+  constexpr std::size_t kMostBytes = 160;
+  std::string name = kernel.name;
+  if (name.starts_with("void ")) name.erase(0, 5);
+  for (int depth = 0; name.ends_with(')') || (depth > 0 && !name.empty()); name.pop_back())
+    depth += name.back() == ')' ? 1 : name.back() == '(' ? -1 : 0;
+  return name.size() > kMostBytes ? name.substr(0, kMostBytes) + "..." : name;
+}
 
 std::vector<Index> parameter_sizes(const Kernel& kernel) {
   std::vector<Index> sizes;

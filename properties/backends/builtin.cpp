@@ -1,6 +1,7 @@
 // The backends that come with kernvet, by name.
 #include "optimized/cpu/runtime/runtime.h"
 #include "properties/backends/cpu_backend.h"
+#include "properties/backends/cu_backend.h"
 #include "properties/backends/cuda_backend.h"
 #include "properties/backends/plugin_backend.h"
 #include "reference/numerics/number_format.h"
@@ -40,9 +41,10 @@ void refuse_other_conventions(const Case& call) {
   }
 }
 
-Names builtin_backend_names() { return {"reference", "cpu", "cuda", "cuda-emulated"}; }
+Names builtin_backend_names() { return {"reference", "cpu", "cuda", "cuda-emulated", "cuda-ptx"}; }
 
 Backend load_builtin_backend(std::string_view name) {
+  if (name.ends_with(".cu")) return cu_backend(std::string(name));
   if (name.ends_with(".so") || name.find('/') != std::string_view::npos)
     return plugin_backend(std::string(name));
   if (name == "reference") return reference_backend();

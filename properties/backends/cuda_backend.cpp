@@ -9,9 +9,11 @@
 #include "emulator/source/emulator.h"
 #include "lists/cuda_passes.h"
 #include "optimized/cuda/blocks/probe.h"
+#include "optimized/cuda/kernels/ptx_device.h"
 #include "optimized/cuda/native/gpu_device.h"
 #include "properties/backends/cuda_passes.h"
 #include "properties/backends/device_copy.h"
+#include "properties/backends/ptx_calls.h"
 #include "support/error.h"
 
 namespace kernvet {
@@ -30,12 +32,20 @@ constexpr std::pair<std::string_view, Binder> kBinders[] = {KERNVET_EACH_CUDA_OP
 #undef KERNVET_ENTRY
 
 // The workspace starts as NaN, and ends in a guard.
-void run_emulated(cuda::Device& device, Binder bind, const Case& call) {
+void run_emulated(cuda::Device& device, Binder bind, const Case& call, PtxCalls* ptx) {
   const Launches launches = bind(call, call);
   const Index bytes = Queue::workspace_bytes(device, launches);
   const SharedMemory memory(bytes + 4096);
   std::memset(memory.data(), 0xFF, memory.bytes());
-  launches(Queue(device, nullptr, {memory.data(), bytes}));
+  const auto launch = [&] { launches(Queue(device, nullptr, {memory.data(), bytes})); };
+  if (ptx == nullptr) {
+    launch();
+  } else {
+    std::vector<cuda::ptx::Buffer> buffers = buffers_of(call);
+    buffers.push_back({"the workspace", reinterpret_cast<std::uintptr_t>(memory.data()), bytes});
+    static_cast<cuda::PtxDevice&>(device).buffers = std::move(buffers);
+    ptx->run(launch);
+  }
   if (std::count(memory.data() + bytes, memory.data() + memory.bytes(), std::byte{0xFF}) != 4096)
     throw cuda::DeviceError("a kernel wrote past its workspace");
 }
@@ -67,16 +77,21 @@ double run_on_gpu(cuda::Device& device, Binder bind, const Case& call, Index cou
 
 Backend cuda_backend(std::string_view name) {
   const Names parts = split(name, ":");
-  const bool emulated = parts[0] == "cuda-emulated";
+  const bool from_ptx = parts[0] == "cuda-ptx", emulated = from_ptx || parts[0] == "cuda-emulated";
   if (!emulated && name != "cuda" && name != "cuda:own" && name != "cuda:overrun")
     reject_unknown("backend", name, {"cuda", "cuda:own", "cuda:overrun"});
+  const auto emulated_gpu = [&] {
+    return cuda::gpu_named(parts.size() > 1 ? name.substr(parts[0].size() + 1) : "sm_90");
+  };
+  const auto ptx = from_ptx ? std::make_shared<PtxCalls>(emulated_gpu()) : nullptr;
   const std::shared_ptr<cuda::Device> device =
-      emulated
-          ? std::make_unique<cuda::Emulator>(cuda::gpu_named(parts.size() > 1 ? parts[1] : "sm_90"))
-          : cuda::open_gpu(name == "cuda");
+      from_ptx   ? std::make_unique<cuda::PtxDevice>(ptx->executor)
+      : emulated ? std::make_unique<cuda::Emulator>(emulated_gpu())
+                 : cuda::open_gpu(name == "cuda");
   const int arch = device->gpu().arch;
   const std::string summary =
-      emulated ? fmt::format("the CUDA kernels on this CPU, as an sm_{}; not a GPU", arch)
+      emulated ? fmt::format("the CUDA kernels{} on this CPU, as an sm_{}; not a GPU",
+                             from_ptx ? "' PTX" : "", arch)
                : fmt::format("sm_{}, {} cuBLASLt", arch,
                              device->library_bytes() > 0 ? "with" : "without");
   Backend backend{{.name = std::string(name),
@@ -87,6 +102,7 @@ Backend cuda_backend(std::string_view name) {
                    .on_gpu = !emulated,
                    .has_deterministic_mode = true,
                    .emulated = emulated}};
+  if (ptx) ptx->attach_to(backend);
   const auto products_before = std::make_shared<Index>();
   backend.notes = [=]() -> std::vector<std::string> {
     if (device->library_products() == *products_before) return {};
@@ -96,7 +112,7 @@ Backend cuda_backend(std::string_view name) {
   for (const auto& [op, binder] : kBinders) {
     backend.add(op, [=, bind = binder](const Case& call) {
       refuse_other_conventions(call);
-      if (emulated) return run_emulated(*device, bind, call);
+      if (emulated) return run_emulated(*device, bind, call, ptx.get());
       if (overruns) overrun(*device);
       *products_before = device->library_products();
       run_on_gpu(*device, bind, call, 1);

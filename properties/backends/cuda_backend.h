@@ -4,7 +4,8 @@
 
 namespace kernvet {
 
-// "cuda", or "cuda:own" without cuBLASLt; "cuda-emulated" as an sm_90, or "cuda-emulated:sm_80".
+// "cuda", or "cuda:own" without cuBLASLt; "cuda-emulated" as an sm_90, or "cuda-emulated:sm_80";
+// and "cuda-ptx" likewise.
 // Throws Unsupported if there is no GPU to use.
 Backend cuda_backend(std::string_view name);
 

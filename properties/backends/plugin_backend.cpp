@@ -110,12 +110,16 @@ Support support_of(const kernvet_kernel& kernel) {
 Backend plugin_backend(const std::string& path) {
   void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) reject("cannot load the plug-in: {}", dlerror());
+  return plugin_backend(path, library, nullptr);
+}
+
+Backend plugin_backend(const std::string& path, void* library, const EmulatedCall& emulate) {
   const auto entry =
       reinterpret_cast<decltype(&kernvet_plugin_v1)>(dlsym(library, "kernvet_plugin_v1"));
   const kernvet_plugin* plugin = entry == nullptr ? nullptr : entry();
   if (plugin == nullptr) reject("{} does not export kernvet_plugin_v1; see kernvet/plugin.h", path);
   const bool on_device = (plugin->flags & KERNVET_CUDA_POINTERS) != 0;
-  if (on_device) DeviceCopy::require_device();
+  if (on_device && !emulate) DeviceCopy::require_device();
 
   const OptionSpecs of_kernels = with_kernel_options({});
   Options declared(of_kernels);
@@ -133,7 +137,10 @@ Backend plugin_backend(const std::string& path) {
     const kernvet_kernel& kernel = plugin->kernels[i];
     backend.add(
         text_of(kernel.op),
-        [&kernel, on_device](const Case& call) { run(kernel, on_device, call); },
+        [&kernel, on_device, emulate](const Case& call) {
+          if (!emulate) return run(kernel, on_device, call);
+          emulate(on_device ? &call : nullptr, [&] { run(kernel, false, call); });
+        },
         support_of(kernel));
   }
   return backend;

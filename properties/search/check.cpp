@@ -1,6 +1,7 @@
 #include "properties/search/check.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
 #include "properties/judge/tightest.h"
@@ -89,7 +90,7 @@ class Search {
       Drawn drawn = run(index, descriptor);
       const bool failed = drawn.trial.failed();
       judges_.add(std::move(drawn), settings_.measures);
-      if (failed) break;
+      if (failed || !worker_.lacking.empty()) break;
     }
     while (!judges_.empty()) {
       if (auto failed = take_verdict()) return failed;
@@ -115,8 +116,8 @@ class Search {
       drawn.taken = Clock::now() - start;
 
       taken_ += drawn.trial.skipped ? 0 : 1;
-      if (!drawn.trial.skipped || attempt + 1 == kMostAttempts || pace_.is_over() ||
-          std::ssize(calls_) > 200 + 12 * taken_) {
+      if (!drawn.trial.skipped || !worker_.lacking.empty() || attempt + 1 == kMostAttempts ||
+          pace_.is_over() || std::ssize(calls_) > 200 + 12 * taken_) {
         break;
       }
       std::optional<Descriptor> next = steering_.at(schedule_, index, attempt + 1);
@@ -280,7 +281,13 @@ CheckResult empty_result(const Worker& worker, const Op& op) {
   return {.op = &op, .reach = {.unused = worker.info().support_for(op).unused}};
 }
 
-void finish(CheckResult& result, Clock::time_point start) {
+void finish(CheckResult& result, Worker& worker, Clock::time_point start) {
+  result.reach.lacking = std::exchange(worker.lacking, "");
+  result.skip_reasons.erase(result.reach.lacking);
+  const auto launches = result.reach.counts.find("launches");
+  if (worker.info().runs_ptx && result.ok() &&
+      (launches == result.reach.counts.end() || launches->second == 0))
+    result.reach.lacking = "it launched no kernel, so nothing ran on the emulated GPU";
   result.seconds = Seconds(Clock::now() - start).count();
   if (result.undecided > 0) {
     result.reach.notes.push_back(
@@ -311,7 +318,7 @@ CheckResult check(Worker& worker, const Op& op, const CheckSettings& given,
   } catch (const Interrupted&) {
     result.interrupted = true;
   }
-  finish(result, start);
+  finish(result, worker, start);
   return result;
 }
 
@@ -339,7 +346,7 @@ CheckResult check_replay(Worker& worker, const Replay& replay, const CheckSettin
       break;
     }
   }
-  finish(result, start);
+  finish(result, worker, start);
   return result;
 }
 

@@ -65,7 +65,9 @@ struct CheckResult {
   Index cases() const { return passed + skipped - replaced + std::ssize(findings); }
   // Something passed that could have failed.
   bool conclusive() const { return telling > 0 || (passed > 0 && weak == 0); }
-  bool ok() const { return findings.empty() && conclusive() && is_enough(passed, cases()); }
+  bool ok() const {
+    return findings.empty() && reach.lacking.empty() && conclusive() && is_enough(passed, cases());
+  }
 };
 
 struct Observer {

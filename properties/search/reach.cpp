@@ -20,7 +20,9 @@ void Reach::add(const Descriptor& descriptor, const Trial& passed) {
   if (has_empty_operand(passed.result)) return;
   Reach own{.unjudged = {passed.withheld.begin(), passed.withheld.end()},
             .types = {std::string(name_of(passed.result[op.operands[0]].dtype))},
-            .notes = passed.notes};
+            .notes = passed.notes,
+            .counts = passed.account.counts,
+            .variants = passed.account.variants};
   add_new(own.notes, passed.verdict.notes);
   for (const OutputVerdict& output : passed.verdict.outputs) {
     own.judged.push_back(output.name);
@@ -46,6 +48,9 @@ void Reach::add(const Reach& other) {
   std::ranges::sort(types, {}, dtype_named);
   add_new(notes, other.notes);
   for (const auto& [name, size] : other.largest) largest[name] = std::max(largest[name], size);
+  for (const auto& [name, count] : other.counts) counts[name] += count;
+  variants = std::max(variants, other.variants);
+  if (lacking.empty()) lacking = other.lacking;
   sampled_cases += other.sampled_cases;
   sampled_from += other.sampled_from;
   sampled_elements += other.sampled_elements;

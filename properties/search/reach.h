@@ -18,6 +18,9 @@ struct Reach {
   std::vector<std::string> notes;
   // The cases that were judged on a sample; their outputs' elements; and those of them judged.
   Index sampled_cases = 0, sampled_from = 0, sampled_elements = 0;
+  std::map<std::string, Index> counts;  // of an emulated GPU's work
+  int variants = 1;                     // the most that a case was run in; see CallAccount
+  std::string lacking;                  // why the emulator left the kernel unchecked, if it did
 
   void add(const Descriptor& descriptor, const Trial& passed);
   void add(const Reach& other);

@@ -46,22 +46,36 @@ Case as_declared(Case inputs, const BackendInfo& backend) {
   return inputs;
 }
 
-Trial call_once(Worker& worker, const Case& inputs, const CallSettings& settings) {
-  const std::unique_ptr<PlacedCase> placed = place(worker.info(), inputs, settings);
-  const Outcome outcome = worker.call(*placed, settings.timeout, settings.threads);
+// Of a call that did not return.
+Trial unfinished(const Case& inputs, const Outcome& outcome) {
   switch (outcome.kind) {
+    case Outcome::Kind::lacking:
     case Outcome::Kind::unsupported: return {.result = inputs, .skipped = outcome.message};
     case Outcome::Kind::error:
       return {inputs, Failure::error, "the kernel raised: " + outcome.message};
     case Outcome::Kind::crash:
       return {inputs, Failure::crash, "the kernel crashed: " + outcome.message};
     case Outcome::Kind::hang: return {inputs, Failure::hang, "the kernel hung: " + outcome.message};
-    case Outcome::Kind::done: break;
+    case Outcome::Kind::race: return {inputs, Failure::race, outcome.message};
+    default: return {inputs, Failure::damage, outcome.message};
+  }
+}
+
+Trial call_once(Worker& worker, const Case& inputs, const CallSettings& settings, int variant) {
+  const std::unique_ptr<PlacedCase> placed = place(worker.info(), inputs, settings);
+  const Outcome outcome = worker.call(*placed, settings.timeout, settings.threads, 0, variant);
+  if (outcome.kind != Outcome::Kind::done) {
+    Trial trial = unfinished(inputs, outcome);
+    trial.account = outcome.account;
+    return trial;
   }
   if (outcome.let_go) placed->allow_reuse();
   const Support& support = worker.info().support_for(*inputs.op);
   auto [result, damage] = placed->collect({support.overwritten.begin(), support.overwritten.end()});
-  Trial trial{.result = std::move(result), .seconds = outcome.seconds, .notes = outcome.notes};
+  Trial trial{.result = std::move(result),
+              .seconds = outcome.seconds,
+              .notes = outcome.notes,
+              .account = outcome.account};
   const bool asked_for_gradients = trial.result.has_gradients();
   for (const std::string_view name : trial.result.stored_outputs()) {
     if (contains({outcome.written.begin(), outcome.written.end()}, name)) continue;
@@ -84,6 +98,16 @@ Trial call_once(Worker& worker, const Case& inputs, const CallSettings& settings
     trial.problem =
         "the kernel takes d_out, but returned no gradient\n"
         "for a forward-only kernel, pass backward=False";
+  }
+  return trial;
+}
+
+Trial call_variant(Worker& worker, const Case& inputs, const CallSettings& settings, int variant) {
+  Trial trial = call_once(worker, inputs, settings, variant);
+  if (trial.returned() && !trial.failed() && draws_own_mask(inputs, worker.info())) {
+    generator_of(*inputs.op).recover_mask(trial, [&](const Case& probe) {
+      return call_once(worker, probe, settings, variant);
+    });
   }
   return trial;
 }
@@ -164,13 +188,16 @@ Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
     if (const std::string_view convention = suit(suited); !convention.empty())
       return {.result = inputs, .skipped = fmt::format("it declares conventions={}", convention)};
   }
-  Trial trial = call_once(worker, inputs, settings);
-  if (trial.returned() && !trial.failed() && draws_own_mask(inputs, worker.info())) {
-    generator_of(*inputs.op).recover_mask(trial, [&](const Case& probe) {
-      return call_once(worker, probe, settings);
-    });
+  // The first variant that fails stands for the kernel, or else the last.
+  std::map<std::string, Index> counts;
+  for (int variant = 0;; ++variant) {
+    Trial trial = call_variant(worker, inputs, settings, variant);
+    for (const auto& [name, count] : trial.account.counts) counts[name] += count;
+    trial.account.counts = counts;
+    if (trial.failed() || !trial.returned() || variant + 1 >= trial.account.variants ||
+        !judge(trial.result, settings.sampling).ok())
+      return trial;
   }
-  return trial;
 }
 
 // A larger case gets a longer look, in step with the time that it took to make.
@@ -199,8 +226,10 @@ Case inputs_for(const Descriptor& descriptor, const BackendInfo& backend) {
 }
 
 CallSettings settings_for(const Descriptor& descriptor, Seconds timeout) {
-  return {timeout, descriptor.strides,
-          descriptor.fields.flag("extras") ? descriptor.op->outputs : Names()};
+  return {.timeout = timeout,
+          .strides = descriptor.strides,
+          .extras = descriptor.fields.flag("extras") ? descriptor.op->outputs : Names(),
+          .sampling = sampling_of(descriptor)};
 }
 
 void leave_unjudged(Trial& trial, const std::vector<std::string>& outputs) {
@@ -250,6 +279,7 @@ void examine(Trial& trial, const reference::Expectations& expectations, bool mea
 std::string_view kind_of(const Trial& failed) {
   switch (failed.failure) {
     case Failure::damage: return "memory";
+    case Failure::race: return "race";
     case Failure::error: return "exception";
     case Failure::crash: return "crash";
     case Failure::hang: return "hang";
@@ -280,6 +310,8 @@ std::string describe(const Trial& trial, std::string_view indent) {
   for (const std::string_view line : split(trial.problem, "\n")) {
     text += fmt::format("{}{}\n", indent, line);
   }
+  if (!trial.account.variant.empty())
+    text += fmt::format("{}with {}\n", indent, trial.account.variant);
   return text + describe_failures(trial.verdict, indent);
 }
 

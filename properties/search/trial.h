@@ -20,7 +20,8 @@ enum class Failure {
   error,
   crash,
   hang,
-  missing_output
+  missing_output,
+  race
 };
 
 struct Trial {
@@ -39,6 +40,7 @@ struct Trial {
   Names withheld;                  // outputs that it was asked for and did not return
   std::vector<std::string> notes;  // the backend's
   bool refused = false;            // skipped by kernvet itself, as too large
+  CallAccount account;
 
   bool failed() const { return failure != Failure::none; }
   bool returned() const { return !result.stored_outputs().empty(); }
@@ -51,6 +53,7 @@ struct CallSettings {
   int threads = 0;
   std::optional<std::byte> output_fill;  // what the outputs start as, in place of NaN
   bool unlimited = false;                // call it even on a case that it has not declared
+  Sampling sampling;                     // for judging the kernel's variants
 };
 
 // Runs the kernel. What the backend declares fills the options that `inputs` leaves unset.

@@ -15,14 +15,16 @@
 #include "properties/op/own_op.h"
 #include "properties/search/process.h"
 #include "reference/spec/checks.h"
+#include "support/machine.h"
 
 namespace kernvet {
 namespace {
 
 constexpr std::string_view kWorkerFlag = "--internal-worker";
 constexpr const char* kOwnOpsVariable = "KERNVET_OWN_OPS";  // a JSON list of their descriptions
-constexpr Seconds kStartTimeout{300};  // also for all the imports within one call
-// During a call, a Python worker sends these before and after it imports a module.
+constexpr Seconds kStartTimeout{300};  // also for all the imports and compiling within one call
+// During a call, a Python worker sends these before and after it imports a module, or
+// compiles a kernel.
 constexpr std::string_view kImporting = "importing", kImported = "imported";
 
 bool is_python(const std::string& backend) { return backend.find(".py:") != std::string::npos; }
@@ -40,7 +42,8 @@ std::vector<std::string> command_for(const std::string& backend) {
 
 // Our own backends have no kernel for a user's op, even for one that is named as one of ours.
 bool may_have_own_ops(const std::string& backend) {
-  return is_python(backend) || backend.ends_with(".so") || backend.find('/') != std::string::npos;
+  return is_python(backend) || backend.ends_with(".so") || backend.ends_with(".cu") ||
+         backend.find('/') != std::string::npos;
 }
 
 std::string own_ops_variable() {
@@ -91,7 +94,12 @@ void Worker::start() {
     reject("backend {} has no kernel for your op {}; name yours with --backend FILE.py:FUNC",
            backend_, op->name);
   }
-  auto process = std::make_unique<Process>(command_for(backend_), std::vector{own_ops_variable()});
+  std::vector variables{own_ops_variable()};
+  if (backend_.ends_with(".cu")) {
+    if (!build_folder_) build_folder_ = temporary_folder();
+    variables.push_back(fmt::format("{}={}", kBuildFolderVariable, *build_folder_));
+  }
+  auto process = std::make_unique<Process>(command_for(backend_), variables);
   const Channel::Message greeting = process->await(kStartTimeout);
   if (greeting.state != Channel::State::received) {
     reject("backend {} did not start: {}{}", in_quotes(backend_),
@@ -107,9 +115,10 @@ int Worker::stop() {
   return std::exchange(process_, nullptr)->stop();
 }
 
-Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Index timed_calls) {
+Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Index timed_calls,
+                     int variant) {
   if (!process_) start();
-  process_->channel().send(encode_request(placed, threads, timed_calls),
+  process_->channel().send(encode_request(placed, threads, timed_calls, variant),
                            placed.memory().descriptor());
   Seconds for_kernel = is_caller_ ? Seconds::max() : timeout, for_imports = kStartTimeout;
   Channel::Message reply;
@@ -124,6 +133,7 @@ Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Ind
   }
   if (reply.state == Channel::State::received) {
     Outcome outcome = decode_reply(reply.text);
+    if (outcome.kind == Outcome::Kind::lacking) lacking = outcome.message;
     if (outcome.kind == Outcome::Kind::crash) {
       is_spent_ = is_caller_;
       stop();

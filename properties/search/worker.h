@@ -27,8 +27,10 @@ class Worker {
 
   const BackendInfo& info() const { return info_; }
   std::string in_flight;  // the descriptor being run, for whoever reports a lost caller
+  std::string lacking;    // why the emulator could not run a call, until this is cleared
   // Starts a new process first if the last one is gone. Throws Interrupted.
-  Outcome call(const PlacedCase& placed, Seconds timeout, int threads = 0, Index timed_calls = 0);
+  Outcome call(const PlacedCase& placed, Seconds timeout, int threads = 0, Index timed_calls = 0,
+               int variant = 0);
   // The caller's kernel has left its process unfit for another call, and no new one can be had.
   bool is_spent() const { return is_spent_; }
   // Ends the process, and with it any state that the kernel kept. Returns its wait status.
@@ -41,6 +43,7 @@ class Worker {
   BackendInfo info_;
   bool is_caller_;
   bool is_spent_ = false;
+  std::shared_ptr<const std::string> build_folder_;  // of a .cu file, for all of its processes
   std::unique_ptr<Process> process_;
 };
 

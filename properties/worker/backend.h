@@ -60,8 +60,17 @@ struct BackendInfo {
   bool has_deterministic_mode = false;  // it obeys the option, where others only declare it
   std::map<std::string, Support, std::less<>> support;
   bool emulated = false;  // too slow for large cases, unless they are asked for
+  bool runs_ptx = false;  // on the executor, so a run in which nothing was launched shows nothing
 
   const Support& support_for(const Op& op) const;
+};
+
+// More about a call, from a backend that emulates a GPU.
+struct CallAccount {
+  std::map<std::string, Index> counts;  // of launches, instructions and so on
+  // A kernel may have several forms, such as an autotuner's configurations. Each must pass.
+  int variants = 1;
+  std::string variant;  // the one that ran, in words
 };
 
 struct Backend {
@@ -71,6 +80,8 @@ struct Backend {
 
   // Optional: what a reader of the verdict should know about the last call.
   std::function<std::vector<std::string>()> notes;
+  std::function<CallAccount()> account;     // optional, of the last call
+  std::function<void(int)> choose_variant;  // optional, for the next call
 
   // Throws InvalidInput if the declaration names what the op lacks.
   void add(std::string_view op, Kernel kernel, const Support& support = {});
@@ -78,6 +89,10 @@ struct Backend {
 
 // Throws InvalidInput for an unknown name, and Unsupported for one that cannot run here.
 using BackendLoader = std::function<Backend(std::string_view name)>;
+
+// A worker's environment may have these: what --device says, and where to build a .cu file.
+inline constexpr const char* kDeviceVariable = "KERNVET_DEVICE";
+inline constexpr const char* kBuildFolderVariable = "KERNVET_BUILD_FOLDER";
 
 Names builtin_backend_names();
 // A path is a plug-in. "cpu:TARGET" is the cpu backend on one SIMD target, which it sets for the

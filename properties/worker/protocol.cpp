@@ -56,6 +56,8 @@ Outcome run_kernel(const Backend& backend, Case call, Index timed_calls) {
             .notes = backend.notes ? backend.notes() : std::vector<std::string>()};
   } catch (const Unsupported& reason) {
     return {Outcome::Kind::unsupported, reason.what()};
+  } catch (const Stopped& stopped) {
+    return {stopped.kind, stopped.what()};
   } catch (const Overdue& overdue) {
     return {Outcome::Kind::hang, overdue.what()};
   } catch (const Spoiled& spoiled) {
@@ -91,12 +93,13 @@ json greeting_of(const BackendInfo& info) {
           {"on_gpu", info.on_gpu},
           {"has_deterministic_mode", info.has_deterministic_mode},
           {"emulated", info.emulated},
+          {"runs_ptx", info.runs_ptx},
           {"support", support}};
 }
 
 }  // namespace
 
-std::string encode_request(const PlacedCase& placed, int threads, Index timed_calls) {
+std::string encode_request(const PlacedCase& placed, int threads, Index timed_calls, int variant) {
   const Case& call = placed.call();
   json tensors = json::object();
   for (const auto& [name, tensor] : call.tensors) {
@@ -110,13 +113,19 @@ std::string encode_request(const PlacedCase& placed, int threads, Index timed_ca
                   {"tensors", tensors},
                   {"bytes", placed.memory().bytes()},
                   {"threads", threads},
-                  {"timed_calls", timed_calls}});
+                  {"timed_calls", timed_calls},
+                  {"variant", variant}});
 }
 
 Outcome decode_reply(const std::string& text) {
   const json reply = json::parse(text);
-  return {reply.at("kind"),    reply.at("message"), reply.at("seconds"),
-          reply.at("written"), reply.at("notes"),   reply.value("let_go", false)};
+  return {reply.at("kind"),
+          reply.at("message"),
+          reply.at("seconds"),
+          reply.at("written"),
+          reply.at("notes"),
+          reply.value("let_go", false),
+          {reply.at("counts"), reply.at("variants"), reply.at("variant")}};
 }
 
 BackendInfo decode_greeting(const std::string& text) {
@@ -135,6 +144,7 @@ BackendInfo decode_greeting(const std::string& text) {
                    greeting.value("on_gpu", false),
                    greeting.value("has_deterministic_mode", false)};
   info.emulated = greeting.value("emulated", false);
+  info.runs_ptx = greeting.value("runs_ptx", false);
   for (const auto& item : greeting.at("support").items()) {
     const json& own = item.value();
     Support& support = info.support[item.key()] = {
@@ -176,13 +186,18 @@ void serve(const Channel& channel, const std::function<Backend()>& load,
     set_thread_count(threads > 0 ? threads : usual_threads);
     const auto memory = std::make_shared<SharedMemory>(message.descriptor, request.at("bytes"));
     memory->map_ahead();
+    if (backend.choose_variant) backend.choose_variant(request.at("variant"));
     const Outcome outcome =
         run_kernel(backend, decode_case(request, memory), request.at("timed_calls"));
+    const CallAccount account = backend.account ? backend.account() : CallAccount();
     connected = channel.send(text_of({{"kind", outcome.kind},
                                       {"message", outcome.message},
                                       {"seconds", outcome.seconds},
                                       {"written", outcome.written},
                                       {"notes", outcome.notes},
+                                      {"counts", account.counts},
+                                      {"variants", account.variants},
+                                      {"variant", account.variant},
                                       {"let_go", memory.use_count() == 1}}));
   }
 }

@@ -12,13 +12,23 @@
 namespace kernvet {
 
 struct Outcome {
-  enum class Kind { done, unsupported, error, crash, hang };
+  // `lacking`: the emulator cannot run the kernel, which is not the kernel's choice or fault.
+  enum class Kind { done, unsupported, error, crash, hang, memory, race, lacking };
   Kind kind = Kind::done;
   std::string message;
   double seconds = 0;                // inside the kernel
   std::vector<std::string> written;  // the outputs
   std::vector<std::string> notes;
   bool let_go = false;  // the kernel kept no reference to its tensors
+  CallAccount account;
+};
+
+// From an emulator that stopped a kernel.
+class Stopped : public std::runtime_error {
+ public:
+  Stopped(Outcome::Kind its_kind, const std::string& message)
+      : std::runtime_error(message), kind(its_kind) {}
+  Outcome::Kind kind;
 };
 
 // From a kernel that ended its own call, since the driver cannot end the process that it runs in.
@@ -36,7 +46,8 @@ class Spoiled : public std::runtime_error {
 
 // The driver's side. `threads` of 0 leaves the count to the backend.
 // With `timed_calls`, the kernel runs that many times, for their speed.
-std::string encode_request(const PlacedCase& placed, int threads, Index timed_calls = 0);
+std::string encode_request(const PlacedCase& placed, int threads, Index timed_calls = 0,
+                           int variant = 0);
 Outcome decode_reply(const std::string& text);
 // Rethrows the InvalidInput or Unsupported that kept the backend from loading.
 BackendInfo decode_greeting(const std::string& text);

@@ -1,12 +1,14 @@
 """Checks transformer kernels against a float64 reference, with no tolerance to pick."""
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernvet import reference
 from kernvet._cases import Case, assert_close, load_case, save_case
 from kernvet._check import Finding, Report, assert_kernel, check
 from kernvet._core import Unsupported
+from kernvet._emulated import KernelFault, emulate
 from kernvet._settings import declare
 
 if TYPE_CHECKING:
@@ -16,17 +18,25 @@ __all__ = [
     "Case",
     "Finding",
     "Input",
+    "KernelFault",
     "Report",
     "Unsupported",
     "assert_close",
     "assert_kernel",
     "check",
     "declare",
+    "emulate",
+    "get_include",
     "load_case",
     "op",
     "reference",
     "save_case",
 ]
+
+
+def get_include() -> str:
+    """The folder that holds kernvet/plugin.h, for a compiler's -I."""
+    return str(Path(__file__).parent / "include")
 
 
 def __getattr__(name: str) -> Any:

@@ -51,6 +51,7 @@ class Report:
     judged: tuple[str, ...] = ()  # the outputs
     unused: tuple[str, ...] = ()  # the function's parameters that were never passed
     findings: tuple[Finding, ...] = ()
+    counts: dict[str, int] = field(default_factory=dict, hash=False)  # of an emulated GPU's work
 
     def __bool__(self) -> bool:
         return self.ok
@@ -152,6 +153,7 @@ def _report_of(result: dict[str, Any], ok: bool, text: str) -> Report:
         judged=tuple(result["judged"]),
         unused=tuple(result["unused"]),
         findings=findings,
+        counts=result["counts"],
     )
 
 
@@ -186,6 +188,7 @@ def check(
     large: bool = False,
     small: bool = False,
     keep_going: bool = False,
+    counts: bool = False,
     save_dir: str | os.PathLike[str] | None = "kernvet-failures",
     timeout: float | str | None = None,
     shrink_budget: float | str | None = None,
@@ -198,7 +201,8 @@ def check(
     returns `out`, or a dict of outputs; gradients come by autograd. `case` replays a descriptor.
     `small` leaves out the real sizes, for a slow function. `keep_going` finds every distinct fault.
     `op` is a built-in op's name, a function under `kernvet.op`, a KernelBench task's file, or a
-    definition's, with its `workload` file.
+    definition's, with its `workload` file. With device="emulated", Triton kernels run from their
+    PTX with no GPU, and `counts` shows their instructions and bank conflicts.
 
     Settings: dtypes, fixed, sizes, head_dims, requires, outputs, overwrites, backward, strides,
     arrays, device, precision, conventions, deterministic, philox_dropout.
@@ -224,7 +228,7 @@ def check(
         "shrink-budget": shrink_budget,
         "save-dir": save_dir and os.fspath(save_dir),
     }
-    switches = {"large": large, "small": small, "no-save": save_dir is None}
+    switches = {"large": large, "small": small, "no-save": save_dir is None, "counts": counts}
     switches["keep-going"] = keep_going and case is None
     with tempfile.TemporaryDirectory() as folder:
         summary, printed = Path(folder, "report.json"), Path(folder, "report.txt")

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from kernvet import _core, _results
 from kernvet._arrays import TORCH_STATE, Bits, as_numpy, as_torch, dtype_name, to_json
 from kernvet._device import DeviceCopy, is_present, is_spoiled
+from kernvet._emulated import Emulation, KernelFault, Lacking
 from kernvet._parameters import Binding
 from kernvet._schema import Schema, schema_of
 from kernvet._settings import Settings
@@ -78,6 +79,7 @@ class PythonKernel:
             self._bind(*each)
         if self.settings.arrays == "torch":
             self._require_torch()
+        self.emulation = Emulation(self.settings.device) if self.settings.is_emulated() else None
 
     def _bind(self, schema: Schema, function: Callable[..., Any]) -> None:
         try:
@@ -163,35 +165,53 @@ class PythonKernel:
             "deterministic": settings.deterministic,
         }
         interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+        place = self.emulation.summary() if self.emulation else settings.device
+        untimed = "it is emulated" if self.emulation else "each call copies to the GPU"
         return to_json(
             {
                 "name": self.name,
-                "summary": f"Python, {settings.arrays} on {settings.device}"
+                "summary": f"Python, {settings.arrays} on {place}"
                 + ("; no real sizes under TRITON_INTERPRET" if interpreted else ""),
-                "emulated": interpreted,
+                "emulated": interpreted or self.emulation is not None,
+                "runs_ptx": self.emulation is not None,
                 "ops": ops,
                 "options": to_json({name: value for name, value in options.items() if value}),
                 "writes_f64": False,
                 "own_dropout": not settings.philox_dropout,
-                "untimed": "" if settings.device == "cpu" else "each call copies to the GPU",
+                "untimed": "" if settings.device == "cpu" else untimed,
                 "support": support,
             }
         )
 
     def __call__(
+        self, op: str, tensors: Mapping[str, Bits], options: str, memory: Any, variant: int
+    ) -> tuple[str, bytes, list[str], list[str], tuple[dict[str, int], int, str]]:
+        """Returns the status, its message, the outputs that were written, notes, and an account.
+
+        `memory` holds the bytes of all the tensors, and of their guards. `variant` picks among an
+        autotuner's configurations.
+        """
+        if self.emulation is None:
+            return *self._answer(op, tensors, options, memory), ({}, 1, "")
+        self.emulation.prepare_call(variant)
+        status, message, written, notes = self._answer(op, tensors, options, memory)
+        return status, message, written, notes + self.emulation.notes, self.emulation.account()
+
+    def _answer(
         self, op: str, tensors: Mapping[str, Bits], options: str, memory: Any
     ) -> tuple[str, bytes, list[str], list[str]]:
-        """Returns the status, its message, the outputs that were written, and notes.
-
-        `memory` holds the bytes of all the tensors, and of their guards.
-        """
         if self._is_device_spoiled():
             return "unsupported", b"an earlier call left the device unusable", [], []
         # The reference of a user's own op may be at work on another thread.
         turn = TORCH_STATE if self.settings.arrays == "torch" else contextlib.nullcontext()
+        gpu = self.emulation or contextlib.nullcontext()
         try:
-            with turn, _ended_after(self.timeout), self._torch_modes():
+            with turn, gpu, _ended_after(self.timeout), self._torch_modes():
                 return "done", b"", *self._run(op, tensors, json.loads(options), memory)
+        except KernelFault as fault:
+            status, message = fault.kind.replace("exception", "error"), str(fault)
+        except Lacking as reason:
+            status, message = "lacking", str(reason)
         except _core.Unsupported as reason:
             status, message = "unsupported", str(reason) or "it raised kernvet.Unsupported"
         except SystemExit as request:  # which would end the caller's tests as if they had passed
@@ -278,7 +298,7 @@ class PythonKernel:
             yield
 
     def _is_on_device(self) -> bool:
-        return self.settings.arrays == "torch" and self.settings.device != "cpu"
+        return self.settings.arrays == "torch" and self.settings.torch_device() != "cpu"
 
     def _is_device_spoiled(self) -> bool:
         return self._is_on_device() and is_spoiled(self.settings.device)
@@ -291,7 +311,7 @@ class PythonKernel:
             return
         import torch
 
-        on_cpu = self.settings.device == "cpu"
+        on_cpu = self.settings.torch_device() == "cpu"
         with torch.random.fork_rng([] if on_cpu else None):
             (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
             yield

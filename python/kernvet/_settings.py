@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
+from kernvet import _core
 from kernvet._arrays import to_json
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Sizes = int | str | range | Iterable[int | str | range]
 
 # These belong to a run, not to the kernel, so `check` takes them and `declare` does not.
-_OF_A_RUN = "cases seed budget case small large keep_going save_dir timeout shrink_budget"
+_OF_A_RUN = "cases seed budget case small large keep_going save_dir timeout shrink_budget counts"
 
 
 def pin_words(name: str, sizes: Sizes) -> list[str]:
@@ -69,9 +70,19 @@ class Settings:
                 raise TypeError(f"{name} is {getattr(self, name)!r}, expected a dict by name")
         if self.arrays not in ("torch", "numpy"):
             raise ValueError(f"arrays is {self.arrays!r}, expected 'torch' or 'numpy'")
+        if self.is_emulated():
+            _core.Executor(self.device, 0)  # refuses an unknown GPU
+            if self.arrays != "torch":
+                raise ValueError(f"device is {self.device!r}, which needs arrays='torch'")
         named = [name for name in self.outputs if name]
         if len(set(named)) < len(named):
             raise ValueError(f"outputs is {list(self.outputs)}, which names one of them twice")
+
+    def is_emulated(self) -> bool:
+        return str(self.device).startswith("emulate")
+
+    def torch_device(self) -> str:
+        return "cpu" if self.is_emulated() else self.device
 
     def pins(self) -> dict[str, list[str]]:
         sizes = {"D": self.head_dims, **self.sizes}

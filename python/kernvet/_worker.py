@@ -17,7 +17,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from kernvet import _core
+from kernvet._emulated import Emulation
 from kernvet._kernel import OwnKernel, PythonKernel
+from kernvet._settings import Settings
 
 DRIVER_SOCKET = 3
 PR_SET_PDEATHSIG = 1
@@ -41,9 +43,26 @@ def end_with_driver() -> None:
         sys.exit(1)
 
 
+_OFF_THE_CLOCK = threading.Lock()
+
+
+@contextlib.contextmanager
+def off_the_clock() -> Iterator[None]:
+    """Tells the driver that this time does not count towards the timeout."""
+    if not _OFF_THE_CLOCK.acquire(blocking=False):
+        yield
+        return
+    send("importing")
+    try:
+        yield
+    finally:
+        send("imported")
+        _OFF_THE_CLOCK.release()
+
+
 @contextlib.contextmanager
 def imports_announced() -> Iterator[None]:
-    """Tells the driver when a module is being imported, which does not count towards the timeout.
+    """Takes the time in which a module is being imported off the clock.
 
     torch imports seconds' worth of modules on first use, and so may a kernel. Python has no public
     hook for the end of an import, but every import goes through this one function.
@@ -51,19 +70,12 @@ def imports_announced() -> Iterator[None]:
     machinery: Any = sys.modules["importlib._bootstrap"]
     find_and_load = machinery._find_and_load
     kernel_thread = threading.get_native_id()  # which a forked child does not share
-    importing = False
 
     def announced(name: str, *arguments: Any, **keywords: Any) -> Any:
-        nonlocal importing
-        if importing or name in sys.modules or threading.get_native_id() != kernel_thread:
+        if name in sys.modules or threading.get_native_id() != kernel_thread:
             return find_and_load(name, *arguments, **keywords)
-        importing = True
-        send("importing")
-        try:
+        with off_the_clock():
             return find_and_load(name, *arguments, **keywords)
-        finally:
-            send("imported")
-            importing = False
 
     machinery._find_and_load = announced
     try:
@@ -92,10 +104,20 @@ def own_kernel(function: Any, description: dict[str, Any]) -> OwnKernel:
 def load(backend: str, own: list[dict[str, Any]]) -> tuple[PythonKernel, list[str]]:
     """`own` describes the user's own ops that the command line names."""
     path, _, name = backend.rpartition(":")
-    names = names_in(path)
+    device = os.environ.get("KERNVET_DEVICE")  # of --device
+    given = {"device": device} if device else {}
+    # A module may ask Triton for its device while it is imported.
+    with (
+        Emulation(device)
+        if device and Settings(device=device).is_emulated()
+        else contextlib.nullcontext()
+    ):
+        names = names_in(path)
     if not callable(names.get(name)):
         raise ValueError(f"{path} has no function {name!r}")
-    kernel = PythonKernel(names[name], [own_kernel(names[name], each) for each in own])
+    kernel = PythonKernel(names[name], [own_kernel(names[name], each) for each in own], **given)
+    if kernel.emulation:
+        kernel.emulation.while_compiling = off_the_clock
     for description in own:
         if misfit := kernel.misfit(description["name"]):
             raise ValueError(misfit)

@@ -5,13 +5,14 @@ list(REMOVE_ITEM names table)
 kernvet_list(cuda_files.h KERNVET_EACH_CUDA_FILE ${names})
 
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
-kernvet_library(emulator SOURCES *.cpp *.cu LEVEL -O1 PUBLIC kernvet::machine)
+kernvet_library(emulator SOURCES *.cpp *.cu LEVEL -O1 PUBLIC kernvet::ptx)
 target_compile_options(kernvet_emulator PRIVATE -Wno-unknown-pragmas)
 
 add_subdirectory(../native ${PROJECT_BINARY_DIR}/optimized/cuda/native)
 
 kernvet_test(cuda
-  SOURCES ../*/*_test.cpp ${PROJECT_SOURCE_DIR}/emulator/*/*_test.cpp LINK kernvet::emulator kernvet::matcher)
+  SOURCES ../*/*_test.cpp ${PROJECT_SOURCE_DIR}/emulator/*/*_test.cpp
+  LINK kernvet::emulator kernvet::matcher)
 if(KERNVET_TESTS)
   set_target_properties(cuda_test PROPERTIES UNITY_BUILD OFF)  # CuTe's names meet the emulator's
   target_compile_options(cuda_test PRIVATE -Wno-unknown-pragmas)

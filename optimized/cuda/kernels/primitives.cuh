@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <typeinfo>
 
 #include "optimized/cuda/runtime/device.h"
 #include "optimized/cuda/runtime/views.h"
@@ -46,8 +47,10 @@ void entry(const void* params) {
 
 template <class Kernel>
 void add_kernel(KernelTable& table, std::string_view name, int variant = 0) {
-  table.push_back(
-      {{name, variant}, Kernel::kThreads, reinterpret_cast<const void*>(&entry<Kernel>)});
+  table.push_back({{name, variant},
+                   Kernel::kThreads,
+                   reinterpret_cast<const void*>(&entry<Kernel>),
+                   typeid(Kernel).name()});
 }
 
 template <int kCount>

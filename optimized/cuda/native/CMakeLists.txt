@@ -1,3 +1,24 @@
+# Without contraction, a GPU rounds as the emulator does.
+set(nvcc_options --expt-relaxed-constexpr -fmad=false)
+
+# The same code as PTX, for the backend cuda-ptx, which finds it from the command's own place.
+if(KERNVET_PTX)
+  set(ptx_folder ${PROJECT_BINARY_DIR}/share/kernvet/ptx)
+  file(MAKE_DIRECTORY ${ptx_folder})
+  foreach(name ${names})
+    set(source ${PROJECT_SOURCE_DIR}/optimized/cuda/kernels/${name}.cu)
+    string(REGEX MATCH "_fp8$" is_fp8 ${name})
+    add_custom_command(
+      OUTPUT ${ptx_folder}/${name}.ptx DEPENDS ${source} DEPFILE ${name}.d VERBATIM
+      COMMAND ${KERNVET_NVCC} -ptx -lineinfo -std=c++20 -O3 -DNDEBUG ${nvcc_options}
+              -arch=compute_$<IF:$<BOOL:${is_fp8}>,89,80> -I${PROJECT_SOURCE_DIR} -MD -MF ${name}.d
+              ${source} -o ${ptx_folder}/${name}.ptx)
+    list(APPEND ptx_files ${ptx_folder}/${name}.ptx)
+  endforeach()
+  add_custom_target(ptx_of_kernels ALL DEPENDS ${ptx_files})
+  install(FILES ${ptx_files} DESTINATION $<$<BOOL:${SKBUILD}>:kernvet/>share/kernvet/ptx OPTIONAL)
+endif()
+
 if(NOT KERNVET_WITH_CUDA)
   kernvet_library(gpu SOURCES no_gpu_device.cpp LEVEL -Og PUBLIC kernvet::cuda PRIVATE ${CMAKE_DL_LIBS})
   return()
@@ -9,9 +30,8 @@ function(kernvet_device_code name sources virtual real)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR} ${KERNVET_GENERATED})
   # The linters read the host's build of the same files.
   set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES OFF EXPORT_COMPILE_COMMANDS OFF)
-  # Without contraction, a GPU rounds as the emulator does.
   target_compile_options(${name} PRIVATE
-    --expt-relaxed-constexpr -fmad=false -Xptxas=--warn-on-spills
+    ${nvcc_options} -Xptxas=--warn-on-spills
     $<$<BOOL:${KERNVET_WERROR}>:-Werror=all-warnings>
     "--generate-code=arch=${virtual},code=[${real},${virtual}]")
 endfunction()

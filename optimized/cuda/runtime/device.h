@@ -39,6 +39,7 @@ struct KernelEntry {
   KernelId id;
   int most_threads;
   const void* function;
+  const char* type_name = nullptr;  // the kernel's struct, mangled
 };
 using KernelTable = std::vector<KernelEntry>;
 const KernelEntry& find_kernel(const KernelTable& table, const KernelId& id);

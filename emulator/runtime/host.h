@@ -1,0 +1,20 @@
+// What the stand-in for the CUDA runtime (stand_in.cuh) asks of the emulator (runtime.h). The two
+// are built apart, the first with the user's own CUDA headers.
+#pragma once
+
+#include <cstddef>
+
+struct kernvet_host {
+  int arch, multiprocessors, shared_per_block, shared_per_multiprocessor;
+
+  void* (*allocate)(std::size_t bytes, const char* name);  // null if there is no room
+  bool (*release)(void* memory);                           // false if it was not allocated
+  // False, and a finding, unless all of it is device memory.
+  bool (*check_range)(const void* memory, std::size_t bytes, const char* call);
+  void (*lack)(const char* what);  // the call is then not checked
+  void* (*variable)(const char* name);
+  std::size_t (*static_shared_bytes)(const char* kernel);
+  // `opted_in` is the most dynamic shared memory that was asked for it, or -1.
+  void (*launch)(const char* kernel, const unsigned* blocks, const unsigned* threads,
+                 std::size_t shared_bytes, int opted_in, void** arguments);
+};

@@ -1,0 +1,46 @@
+#include "properties/backends/ptx_calls.h"
+
+#include "reference/spec/checks.h"
+
+namespace kernvet {
+
+std::vector<cuda::ptx::Buffer> buffers_of(const Case& call) {
+  std::vector<cuda::ptx::Buffer> buffers;
+  for (const auto& [name, tensor] : call.tensors) {
+    Index span = tensor.elements() > 0 ? 1 : 0;
+    for (int axis = 0; span > 0 && axis < tensor.rank(); ++axis)
+      span += (tensor.shape[axis] - 1) * tensor.strides[axis];
+    buffers.push_back(
+        {name, reinterpret_cast<std::uintptr_t>(tensor.data), span * size_of(tensor.dtype)});
+  }
+  return buffers;
+}
+
+cuda::Gpu emulated_gpu_named(std::string_view device) {
+  constexpr std::string_view kPrefix = "emulated:";
+  if (device == "emulated") return cuda::gpu_named("sm_80");
+  if (device.starts_with(kPrefix)) return cuda::gpu_named(device.substr(kPrefix.size()));
+  reject_unknown("device", device, {"cuda", "emulated", "emulated:sm_89", "emulated:sm_90"});
+}
+
+Outcome::Kind outcome_of(cuda::emulated::Fault::Kind kind) {
+  using enum Outcome::Kind;
+  return std::array{memory, race, error, hang}[static_cast<int>(kind)];
+}
+
+void PtxCalls::attach_to(Backend& backend) {
+  backend.info.emulated = backend.info.runs_ptx = true;
+  backend.info.untimed = "it is emulated";
+  backend.account = [this] { return CallAccount{executor.counts.by_name()}; };
+}
+
+void PtxCalls::run(const std::function<void()>& launches) try {
+  executor.counts = {};
+  launches();
+} catch (const cuda::emulated::Fault& fault) {
+  throw Stopped(outcome_of(fault.kind), fault.what());
+} catch (const cuda::ptx::Lacking& lacking) {
+  throw Stopped(Outcome::Kind::lacking, lacking.what());
+}
+
+}  // namespace kernvet

@@ -1,0 +1,70 @@
+#include "python/executor.h"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "properties/backends/ptx_calls.h"
+
+namespace kernvet {
+namespace {
+
+namespace nb = nanobind;
+using cuda::emulated::Fault;
+using cuda::ptx::Executor;
+using cuda::ptx::Module;
+
+// Returns a finding's kind and text, if there is one.
+std::optional<std::pair<std::string, nb::bytes>> launch(
+    Executor& executor, Module& module, const std::string& kernel, const cuda::ptx::Extent& blocks,
+    cuda::Word threads, Index shared_bytes, const std::vector<nb::bytes>& arguments,
+    const std::vector<std::tuple<std::string, std::uintptr_t, Index>>& buffers) {
+  cuda::ptx::KernelLaunch request{blocks, {threads, 1, 1}, shared_bytes};
+  if (!std::ranges::equal(arguments, parameter_sizes(module.kernel(kernel)), {},
+                          [](const nb::bytes& each) { return static_cast<Index>(each.size()); }))
+    throw cuda::ptx::Lacking("the emulator cannot pass these arguments to " + kernel);
+  for (const nb::bytes& argument : arguments) request.arguments.push_back(argument.c_str());
+  for (const auto& [name, begin, bytes] : buffers) request.buffers.push_back({name, begin, bytes});
+  executor.while_running = [] {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+  try {
+    const nb::gil_scoped_release released;
+    executor.launch(module, kernel, request);
+  } catch (const Fault& fault) {
+    return std::pair(
+        std::array{"memory", "race", "exception", "hang"}[static_cast<int>(fault.kind)],
+        nb::bytes(fault.what()));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void define_executor(nb::module_& module) {
+  const nb::exception<cuda::ptx::Lacking> lacking(module, "Lacking", module.attr("Unsupported"));
+  nb::class_<Module>(module, "PtxModule").def(nb::init<std::string>());
+  nb::class_<Executor>(module, "Executor")
+      .def("__init__",
+           [](Executor* self, const std::string& device, std::uint64_t seed) {
+             new (self) Executor(emulated_gpu_named(device), seed);
+           })
+      .def_prop_ro("arch", [](const Executor& self) { return self.gpu().arch; })
+      .def_prop_ro("multiprocessors",
+                   [](const Executor& self) { return self.gpu().multiprocessors; })
+      .def_prop_ro("shared_per_block",
+                   [](const Executor& self) { return self.gpu().shared_per_block; })
+      .def("counts", [](const Executor& self) { return self.counts.by_name(); })
+      .def("clear_counts", [](Executor& self) { self.counts = {}; })
+      .def("launch", launch);
+}
+
+}  // namespace kernvet

@@ -1,0 +1,81 @@
+"""A Triton launch's arguments as the bytes of a kernel's parameters, and the memory they name."""
+
+import gc
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from triton.backends import driver
+
+_INTEGER_BYTES = {"1": 1, "8": 1, "16": 2, "32": 4, "64": 8}
+_REALS = {
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+    "fp32": torch.float32,
+    "f32": torch.float32,
+    "fp64": torch.float64,
+}
+_LEAST_ADDRESS, _MOST_ADDRESS = 1 << 22, 1 << 47
+_MOST_POINTERS = 4096  # a longer tensor of int64 is not taken for a table of pointers
+
+
+def _extent_of(tensor: Any) -> tuple[int, int]:
+    """A kernel may reach all of a tensor's storage, as it may on a GPU."""
+    storage = tensor.untyped_storage()
+    return storage.data_ptr(), storage.nbytes()
+
+
+class Arguments:
+    def __init__(self, signature: Mapping[str, Any], values: Sequence[Any]) -> None:
+        self.packed: list[bytes] = []
+        self._tensors: list[tuple[str, Any]] = []
+        self._addresses: list[int] = []  # numbers that may point to other tensors
+        for (name, kind), value in zip(signature.items(), values, strict=True):
+            self._add(name, kind, value)
+
+    def add_scratch(self, size: int) -> None:
+        self._add("scratch", "*i8", torch.zeros(size, dtype=torch.int8) if size else None)
+
+    def _add(self, name: str, kind: Any, value: Any) -> None:
+        if isinstance(kind, tuple):
+            for each_kind, each in zip(kind, value, strict=True):
+                self._add(name, each_kind, each)
+        elif kind.startswith("tensordesc"):
+            kinds = tuple(driver.expand_signature([kind], None, ""))
+            self._add(name, kinds, driver.decompose_descriptor(value))
+        elif kind.startswith("*"):
+            self._add_pointer(name, value)
+        elif kind in _REALS:
+            real = torch.tensor([value], dtype=torch.float64).to(_REALS[kind])
+            self.packed.append(real.view(torch.uint8).numpy().tobytes())
+        elif kind != "constexpr":
+            size = _INTEGER_BYTES[kind[1:]]
+            self.packed.append((int(value) % 256**size).to_bytes(size, "little"))
+            self._addresses += [int(value)] if size == 8 else []
+
+    def _add_pointer(self, name: str, value: Any) -> None:
+        tensor = getattr(value, "base", value)  # of triton.reinterpret
+        if not isinstance(tensor, torch.Tensor):
+            address = value.data_ptr() if hasattr(value, "data_ptr") else value or 0
+            return self._add(name, "u64", address)
+        if tensor.device.type != "cpu":
+            raise ValueError(f"{name} is on {tensor.device}; an emulated GPU takes CPU tensors")
+        self.packed.append(tensor.data_ptr().to_bytes(8, "little"))
+        self._tensors.append((name, tensor))
+        if tensor.dtype in (torch.int64, torch.uint64) and tensor.numel() <= _MOST_POINTERS:
+            self._addresses += tensor.flatten().tolist()
+
+    def buffers(self) -> list[tuple[str, int, int]]:
+        """The name, address and size of all that the kernel may touch."""
+        found = [(name, *_extent_of(tensor)) for name, tensor in self._tensors]
+        addresses = [each for each in self._addresses if _LEAST_ADDRESS <= each < _MOST_ADDRESS]
+        for each in gc.get_objects() if addresses else ():
+            if type(each) in (torch.Tensor, torch.nn.Parameter) and _has_memory(each):
+                first, size = _extent_of(each)
+                if any(first <= address < first + size for address in addresses):
+                    found.append(("a tensor that an argument points to", first, size))
+        return found
+
+
+def _has_memory(tensor: Any) -> bool:
+    return bool(tensor.is_cpu and torch._C._has_storage(tensor))
