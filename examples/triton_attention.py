@@ -3,8 +3,6 @@
 kernvet check --backend examples/triton_attention.py:attention --device emulated
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -17,14 +15,14 @@ LOG2_E = tl.constexpr(1.4426950408889634)
 
 @triton.jit(do_not_specialize=["queries", "keys", "group"])  # type: ignore[untyped-decorator]
 def attend(
-    q: Any,  # [heads, queries, width], as is out
-    k: Any,  # [heads / group, keys, width], as is v
-    v: Any,
-    out: Any,
-    queries: Any,
-    keys: Any,
-    group: Any,
-    scale: Any,
+    q: tl.tensor,  # [heads, queries, width], as is out
+    k: tl.tensor,  # [heads / group, keys, width], as is v
+    v: tl.tensor,
+    out: tl.tensor,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    group: tl.tensor,
+    scale: tl.tensor,
     width: tl.constexpr,
     causal: tl.constexpr,
 ) -> None:

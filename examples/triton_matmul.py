@@ -3,8 +3,6 @@
 kernvet check --backend examples/triton_matmul.py:linear --device emulated
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -20,12 +18,12 @@ CONFIGS = [
 @triton.autotune(CONFIGS, key=["m", "n", "k"])  # type: ignore[untyped-decorator]
 @triton.jit(do_not_specialize=["m"])  # type: ignore[untyped-decorator]
 def multiply(
-    x: Any,  # [m, k]
-    weight: Any,  # [n, k]
-    out: Any,  # [m, n]
-    m: Any,
-    n: Any,
-    k: Any,
+    x: tl.tensor,  # [m, k]
+    weight: tl.tensor,  # [n, k]
+    out: tl.tensor,  # [m, n]
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
     tile_m: tl.constexpr,
     tile_n: tl.constexpr,
     tile_k: tl.constexpr,

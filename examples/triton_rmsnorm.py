@@ -1,7 +1,5 @@
 """Checks a Triton kernel from its PTX, with no GPU: python examples/triton_rmsnorm.py"""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -10,7 +8,14 @@ import kernvet
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def normalize_row(x: Any, gamma: Any, out: Any, width: Any, eps: Any, block: tl.constexpr) -> None:
+def normalize_row(
+    x: tl.tensor,
+    gamma: tl.tensor,
+    out: tl.tensor,
+    width: tl.tensor,
+    eps: tl.tensor,
+    block: tl.constexpr,
+) -> None:
     columns = tl.arange(0, block)
     inside = columns < width
     offsets = tl.program_id(0).to(tl.int64) * width + columns

@@ -27,6 +27,7 @@ std::optional<std::pair<std::string, nb::bytes>> launch(
     cuda::Word threads, Index shared_bytes, const std::vector<nb::bytes>& arguments,
     const std::vector<std::tuple<std::string, std::uintptr_t, Index>>& buffers) {
   cuda::ptx::KernelLaunch request{blocks, {threads, 1, 1}, shared_bytes};
+  request.is_from_triton = true;
   if (!std::ranges::equal(arguments, parameter_sizes(module.kernel(kernel)), {},
                           [](const nb::bytes& each) { return static_cast<Index>(each.size()); }))
     throw cuda::ptx::Lacking("the emulator cannot pass these arguments to " + kernel);

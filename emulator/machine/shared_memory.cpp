@@ -21,6 +21,7 @@ SharedMemory::SharedMemory(const Layout& layout, const Ordering& ordering)
     : ordering_(ordering),
       shift_(std::countr_zero<Word>(layout.granule)),
       read_histories_(layout.read_histories),
+      has_rough_copies_(layout.has_rough_copies),
       bytes_(layout.bytes),
       writes_((layout.bytes + layout.granule - 1) >> shift_),
       reads_(writes_.size() * read_histories_) {
@@ -75,7 +76,7 @@ bool SharedMemory::follows_all(const Accessor& who, const Touch& touch, bool was
 // Where several threads wrote one value, it is enough to come after one of them.
 void SharedMemory::check_read(Word granule, const Accessor& who) const {
   const Touch& write = writes_[granule];
-  bool follows = who.is_strong && write.is_strong != 0;
+  bool follows = who.is_strong && write.is_strong;
   const Word lane = (write.lanes & who.lanes) != 0 ? write.lanes & who.lanes : write.lanes;
   for_each_bit(write.warps, [&](int warp) {
     follows = follows || ordering_.follows(who, warp, lane & -lane, write.time, false);
@@ -86,7 +87,8 @@ void SharedMemory::check_read(Word granule, const Accessor& who) const {
 bool SharedMemory::read(Word address, int bytes, const Accessor& who) {
   check_place(address, bytes, who, "reads");
   const Word barrier = ordering_.last_barrier(), meeting = ordering_.last_meeting(who.warp);
-  const Touch own{ordering_.now(), Word{1} << who.warp, who.lanes, who.site, who.is_strong};
+  const Word now = ordering_.now(), warp = Word{1} << who.warp, lanes = who.lanes, site = who.site;
+  const bool is_strong = who.is_strong;
   Touch* reads = &reads_[read_histories_ > 1 ? who.warp * writes_.size() : 0];
   bool is_defined = true;
   for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
@@ -95,13 +97,10 @@ bool SharedMemory::read(Word address, int bytes, const Accessor& who) {
       check_read(i, who);
     is_defined = is_defined && written >= block_start_;
     const Touch last = reads[i];
-    reads[i] = own;
-    if (last.time < barrier ||
-        (last.warps == own.warps && last.time < meeting && follows_all(who, last, true)))
-      continue;
-    reads[i].warps |= last.warps;
-    reads[i].lanes |= last.lanes;
-    reads[i].is_strong &= last.is_strong;
+    const bool replaces = last.time < barrier || (last.warps == warp && last.time < meeting &&
+                                                  follows_all(who, reads[i], true));
+    reads[i] = {now, warp | (replaces ? 0 : last.warps), lanes | (replaces ? 0 : last.lanes), site,
+                is_strong && (replaces || last.is_strong)};
   }
   return is_defined;
 }
@@ -112,9 +111,8 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
   const Word barrier = ordering_.last_barrier();
   const Touch own{time, Word{1} << who.warp, who.lanes, who.site, who.is_strong};
   const auto races_with = [&](const Touch& other, bool was_read) {
-    return other.time >= barrier &&
-           (other.time >= kGap ||
-            (!(who.is_strong && other.is_strong != 0) && !follows_all(who, other, was_read)));
+    return other.time >= barrier && (other.time >= kGap || (!(who.is_strong && other.is_strong) &&
+                                                            !follows_all(who, other, was_read)));
   };
   for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
     Touch& last = writes_[i];
@@ -123,8 +121,9 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
       const bool repeats =
           value != nullptr && last.time != kGap &&
           (last.time == kInFlight) == (time == kInFlight) &&
-          std::memcmp(at(first), static_cast<const char*>(value) + (first - address),
-                      std::size_t{1} << shift_) == 0;
+          ((has_rough_copies_ && last.site == who.site) ||
+           std::memcmp(at(first), static_cast<const char*>(value) + (first - address),
+                       std::size_t{1} << shift_) == 0);
       if (!repeats) refuse(i, who, "writes", last, "wrote");
       last.warps |= own.warps;
       last.lanes |= own.lanes;

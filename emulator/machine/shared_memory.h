@@ -16,6 +16,7 @@ class SharedMemory {
     // More than 1 keeps each warp's reads apart, which barriers among only some warps need.
     int read_histories = 1;
     std::vector<std::pair<Word, Word>> gaps;  // [first, last) bytes between its variables
+    bool has_rough_copies = false;  // threads at one instruction may write different values
   };
 
   SharedMemory(const Layout& layout, const Ordering& ordering);
@@ -40,8 +41,8 @@ class SharedMemory {
   // Accesses that are not ordered among themselves. The time and site are those of the last.
   struct Touch {
     Word time = 0, warps = 0, lanes = 0;
-    Word site : 31 = 0;
-    Word is_strong : 1 = 0;
+    Site site = 0;
+    bool is_strong = false;
   };
   static constexpr Word kInFlight = ~Word{0}, kGap = kInFlight - 1;  // as a write's time
 
@@ -54,6 +55,7 @@ class SharedMemory {
 
   const Ordering& ordering_;
   int shift_, read_histories_;
+  bool has_rough_copies_;
   std::vector<std::byte> bytes_;
   std::vector<Touch> writes_, reads_;  // reads_ is [history][granule]
   Word block_start_ = 0;

@@ -19,9 +19,9 @@ const float* values_of(DType dtype) {
   return (dtype == DType::e4m3 ? e4m3 : dtype == DType::e5m2 ? e5m2 : f16).data();
 }
 
-// Moves a register's elements to their cells. `cell_of` is a_cell or b_cell.
-template <int kPerWord, int kRows, class CellOf>
-void deal(const Word* const* registers, int words, DType type, bool is_widened, CellOf cell_of,
+// Moves the elements of a's registers, or b's, to their cells.
+template <int kPerWord, int kRows>
+void deal(const Word* const* registers, int words, DType type, bool is_widened,
           Factors<kRows>& factors) {
   constexpr int kBits = 32 / kPerWord;
   constexpr Word kTf32Bits = 0xFFFFE000;
@@ -32,7 +32,7 @@ void deal(const Word* const* registers, int words, DType type, bool is_widened, 
     for (int i = 0; i < words * kPerWord; ++i) {
       for (int quarter = 0; quarter < 4; ++quarter) {
         // Every fourth lane holds the next row of the same column.
-        const auto [row, k] = cell_of(quarter, i, kPerWord);
+        const auto [row, k] = (kRows == 16 ? a_cell : b_cell)(quarter, i, kPerWord);
         float* column = factors.values[is_widened ? k / 2 % 2 * half_depth + k / 4 * 2 + k % 2 : k];
         const Word* lanes = registers[i / kPerWord] + quarter;
 #pragma GCC unroll 8
@@ -57,8 +57,8 @@ void multiply(int arch, Fragments& own) {
   const bool is_widened = kPerWord == 4 && arch >= 90;
   Factors<16> a;
   Factors<8> b;
-  deal<kPerWord>(own.a, 2 * own.b_words, own.a_type, is_widened, a_cell, a);
-  deal<kPerWord>(own.b, own.b_words, own.b_type, is_widened, b_cell, b);
+  deal<kPerWord>(own.a, 2 * own.b_words, own.a_type, is_widened, a);
+  deal<kPerWord>(own.b, own.b_words, own.b_type, is_widened, b);
   float sums[16][8];
   const auto each_sum = [&](auto visit) {
     for (int i = 0; i < 4; ++i) {

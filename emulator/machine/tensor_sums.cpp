@@ -115,6 +115,81 @@ void add_block(const SumRule& rule, int first, const Factors<16>& a_values,
   std::memcpy(sums, totals, sizeof totals);
 }
 
+// 2^exponent of each value, and 0 for a zero. Marks the lanes that are not zero, and not within
+// 2^±most.
+[[gnu::always_inline]] inline void take_powers(const float* values, int vectors, int least_exponent,
+                                               int most, Floats* powers, Ints& is_extreme) {
+  const int least = (least_exponent + 127) << 23;
+  for (int i = 0; i < vectors; ++i) {
+    Ints bits;
+    std::memcpy(&bits, values + 8 * i, sizeof bits);
+    const Ints power = bits & 0x7F800000, is_nonzero = (bits & 0x7FFFFFFF) > 0;
+    is_extreme |= (power > (127 + most) << 23) | (is_nonzero & (power < (127 - most) << 23));
+    powers[i] = Floats((power > least ? power : least) & is_nonzero);
+  }
+}
+
+// The same as add_block, at three times its speed. Where values are of moderate size, f32 holds
+// products and their scaled forms exactly. Otherwise it returns false, and has changed nothing.
+KERNVET_ALSO_FOR_AVX2
+bool add_moderate_block(const SumRule& rule, int first, const Factors<16>& a, const Factors<8>& b,
+                        float (&sums)[16][8]) {
+  constexpr int kMostDepth = Factors<8>::kMostDepth, kMostExponent = 49, kMostSteps = 0x78000000;
+  constexpr float kLeastPower = 0x1p-98F;
+  const int block = rule.block;
+  Floats a_powers[2 * kMostDepth], b_powers[kMostDepth], c_powers[16], b_values[kMostDepth],
+      totals[16];
+  Ints is_extreme{};
+  take_powers(a.values[first], 2 * block, least_exponent_of(a.type), kMostExponent, a_powers,
+              is_extreme);
+  take_powers(b.values[first], block, least_exponent_of(b.type), kMostExponent, b_powers,
+              is_extreme);
+  take_powers(sums[0], 16, kF32LeastExponent, 2 * kMostExponent, c_powers, is_extreme);
+  const Ints none{};
+  if (std::memcmp(&is_extreme, &none, sizeof none) != 0) return false;
+  std::memcpy(b_values, b.values[first], block * sizeof(Floats));
+  std::memcpy(totals, sums, sizeof totals);
+  constexpr int kRows = 4;  // at a time, since each row's steps wait for one another
+  for (int top = 0; top < 16; top += kRows) {
+    Floats largest[kRows], to_steps[kRows];
+    Ints products[kRows] = {};
+#pragma GCC unroll 4
+    for (int m = 0; m < kRows; ++m)
+      largest[m] = c_powers[top + m] > kLeastPower ? c_powers[top + m] : kLeastPower;
+    for (int k = 0; k < block; ++k) {
+#pragma GCC unroll 4
+      for (int m = 0; m < kRows; ++m) {
+        const Ints power = Ints(a_powers[2 * k + top / 8][top % 8 + m] * b_powers[k]);
+        largest[m] = Floats(power > Ints(largest[m]) ? power : Ints(largest[m]));
+      }
+    }
+#pragma GCC unroll 4
+    for (int m = 0; m < kRows; ++m)
+      to_steps[m] = Floats((254 + rule.aligned_bits - (Ints(largest[m]) >> 23)) << 23);
+    for (int k = 0; k < block; ++k) {
+#pragma GCC unroll 4
+      for (int m = 0; m < kRows; ++m)
+        products[m] +=
+            __builtin_convertvector(a.values[first + k][top + m] * b_values[k] * to_steps[m], Ints);
+    }
+#pragma GCC unroll 4
+    for (int m = 0; m < kRows; ++m) {
+      const Ints is_too_many = (products[m] >= kMostSteps) | (products[m] <= -kMostSteps);
+      is_extreme |= is_too_many;
+      const Ints total = (products[m] & ~is_too_many) +
+                         __builtin_convertvector(totals[top + m] * to_steps[m], Ints);
+      const Floats nearest = __builtin_convertvector(total, Floats);
+      const Ints back = __builtin_convertvector(nearest, Ints),
+                 rose = total < 0 ? back < total : back > total;
+      totals[top + m] = Floats((Ints(nearest) + rose) & (-1 << (23 - rule.kept_bits))) *
+                        Floats(Ints(largest[m]) - (rule.aligned_bits << 23));
+    }
+  }
+  if (std::memcmp(&is_extreme, &none, sizeof none) != 0) return false;
+  std::memcpy(sums, totals, sizeof totals);
+  return true;
+}
+
 }  // namespace
 
 SumRule sum_rule(int arch, DType operands) {
@@ -125,7 +200,9 @@ SumRule sum_rule(int arch, DType operands) {
 
 void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b,
                 float (&c)[16][8]) {
-  for (int first = 0; first < depth; first += rule.block) add_block(rule, first, a, b, c);
+  for (int first = 0; first < depth; first += rule.block) {
+    if (!add_moderate_block(rule, first, a, b, c)) add_block(rule, first, a, b, c);
+  }
 }
 
 }  // namespace kernvet::cuda::emulated

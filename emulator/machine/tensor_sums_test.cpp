@@ -1,6 +1,8 @@
 #include "emulator/machine/tensor_sums.h"
 
 #include <cmath>
+#include <cstring>
+#include <random>
 #include <limits>
 
 #include "fixtures/io/tensor_file.h"
@@ -54,6 +56,36 @@ TEST(TensorSums, EqualThoseOfRealGpusToTheBit) {
     }
   }
   EXPECT_EQ(compared, 13000);
+}
+
+// One huge value, in a row of its own, sends a block down the general path.
+TEST(TensorSums, AreTheSameOnTheFastPath) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 600; ++trial) {
+    const int spread = std::array{1, 12, 48}[trial % 3];
+    const auto draw = [&](int bits) {
+      const auto significand =
+          static_cast<float>(static_cast<int>(random() % (2 << bits)) - (1 << bits));
+      return std::ldexp(random() % 8 == 0 ? 0 : significand,
+                        static_cast<int>(random() % (2 * spread)) - spread - bits + 1);
+    };
+    const SumRule rule =
+        sum_rule(trial % 2 == 0 ? 80 : 90, trial % 5 == 0 ? DType::e4m3 : DType::bf16);
+    Factors<16> a{DType::bf16, {}};
+    Factors<8> b{DType::bf16, {}};
+    float fast[16][8], general[16][8];
+    for (int k = 0; k < 32; ++k) {
+      std::ranges::generate(a.values[k], [&] { return draw(8); });
+      std::ranges::generate(b.values[k], [&] { return draw(8); });
+    }
+    for (auto& row : fast) std::ranges::generate(row, [&] { return draw(24); });
+    std::memcpy(general, fast, sizeof fast);
+    accumulate(rule, 32, a, b, fast);
+    general[15][0] = 0x1p120F;
+    accumulate(rule, 32, a, b, general);
+    for (int i = 0; i < 15 * 8; ++i)
+      ASSERT_EQ(bits_of(fast[i / 8][i % 8]), bits_of(general[i / 8][i % 8])) << trial;
+  }
 }
 
 TEST(TensorSums, KeepOneBitMoreOnHopper) {

@@ -13,6 +13,7 @@ emulated::SharedMemory::Layout shared_layout_of(const Grid& grid) {
   emulated::SharedMemory::Layout layout = grid.kernel.shared;
   layout.bytes += static_cast<int>(grid.launch.shared_bytes);
   layout.read_histories = grid.kernel.has_partial_barriers ? warps_of(grid) : 1;
+  layout.has_rough_copies = grid.launch.is_from_triton;
   return layout;
 }
 

@@ -54,6 +54,9 @@ struct KernelLaunch {
   Index shared_bytes = 0;  // dynamic
   std::vector<const void*> arguments;
   std::vector<Buffer> buffers;  // all that it may touch, beside the module's variables
+  // Triton has all lanes store a reduction's result in one place of shared memory, though FMAs make
+  // their copies differ in the last bits. Any of them will do, so that is no race.
+  bool is_from_triton = false;
 };
 
 struct Counts {
