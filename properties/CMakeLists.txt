@@ -48,6 +48,7 @@ kernvet_library(faults
   SOURCES faults/*.cpp ops/*/faults*.cpp LEVEL -O1 PUBLIC kernvet::search kernvet::core)
 
 kernvet_test(io SOURCES ../fixtures/io/*_test.cpp LINK kernvet::matcher)
+kernvet_test(ptx SOURCES ../emulator/ptx/*_test.cpp LINK kernvet::ptx kernvet::reference)
 kernvet_test(core
   SOURCES op/*_test.cpp judge/*_test.cpp diagnosis/*_test.cpp ops/*/*_test.cpp registry/*_test.cpp
           worker/*_test.cpp backends/*_test.cpp
@@ -55,8 +56,10 @@ kernvet_test(core
 kernvet_test(search OWN_MAIN SOURCES search/*_test.cpp search/test_main.cpp LINK kernvet::search kernvet::core)
 kernvet_test(faults OWN_MAIN SOURCES faults/*_test.cpp faults/test_main.cpp LINK kernvet::faults)
 
-# Compiled here so that it keeps building; scripts/fuzz.sh links it with libFuzzer.
+# Compiled here so that they keep building; scripts/fuzz.sh and fuzz_ptx.sh link them with libFuzzer.
 if(KERNVET_TESTS)
   add_library(fuzz_case_file OBJECT registry/fuzz_case_file.cpp)
   target_link_libraries(fuzz_case_file PRIVATE kernvet::matcher)
+  add_library(fuzz_ptx OBJECT ../emulator/ptx/fuzz_ptx.cpp)
+  target_link_libraries(fuzz_ptx PRIVATE kernvet::ptx)
 endif()

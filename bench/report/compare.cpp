@@ -24,6 +24,7 @@ void add(OpResult& total, const OpResult& part) {
   total.left_out += part.left_out;
   total.refused.insert(total.refused.end(), part.refused.begin(), part.refused.end());
   total.reach.add(part.reach);
+  total.ok = total.ok && total.reach.lacking.empty();
   total.worst_ratio = std::max(total.worst_ratio, part.worst_ratio);
   total.seconds += part.seconds;
   // Shards meet the same faults, so those of the one that found most stand for all.

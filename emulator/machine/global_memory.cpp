@@ -135,7 +135,8 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
                               last->block == own.block ? "atomic or barrier" : "atomic or lock"),
                   who.first_thread(), last->site);
     }
-    *last = own;
+    // Other blocks' atomics must still come after the plain write that this one follows.
+    if (!who.is_strong || last->is_strong != 0 || last->block != own.block) *last = own;
   }
   std::memcpy(to, value, bytes);
 }

@@ -17,6 +17,7 @@ struct Accessor {
   Word lanes = 0;
   Site site = kNoSite;
   bool is_strong = false;  // atomic, volatile or relaxed: two such accesses never race
+  bool is_swap = false;    // a compare-and-swap, which validates the plain read before it
 
   static Accessor of_thread(int thread) { return {thread / kWarp, Word{1} << thread % kWarp}; }
   int first_thread() const { return warp * kWarp + std::countr_zero(lanes); }

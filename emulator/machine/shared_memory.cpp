@@ -76,7 +76,7 @@ bool SharedMemory::follows_all(const Accessor& who, const Touch& touch, bool was
 // Where several threads wrote one value, it is enough to come after one of them.
 void SharedMemory::check_read(Word granule, const Accessor& who) const {
   const Touch& write = writes_[granule];
-  bool follows = who.is_strong && write.is_strong;
+  bool follows = (who.is_strong && write.is_strong) || write.is_swap;
   const Word lane = (write.lanes & who.lanes) != 0 ? write.lanes & who.lanes : write.lanes;
   for_each_bit(write.warps, [&](int warp) {
     follows = follows || ordering_.follows(who, warp, lane & -lane, write.time, false);
@@ -109,7 +109,7 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
                                 Word time) {
   check_place(address, bytes, who, "writes");
   const Word barrier = ordering_.last_barrier();
-  const Touch own{time, Word{1} << who.warp, who.lanes, who.site, who.is_strong};
+  const Touch own{time, Word{1} << who.warp, who.lanes, who.site, who.is_strong, who.is_swap};
   const auto races_with = [&](const Touch& other, bool was_read) {
     return other.time >= barrier && (other.time >= kGap || (!(who.is_strong && other.is_strong) &&
                                                             !follows_all(who, other, was_read)));
@@ -129,12 +129,13 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
       last.lanes |= own.lanes;
       continue;
     }
-    for (int history = 0; history < read_histories_; ++history) {
+    for (int history = 0; history < read_histories_ && !who.is_swap; ++history) {
       const Touch& read = reads_[history * writes_.size() + i];
       if (races_with(read, true)) [[unlikely]]
         refuse(i, who, "writes", read, "read");
     }
-    last = own;
+    // Other threads' atomics must still come after the plain write that this one follows.
+    if (!who.is_strong || last.is_strong || last.time < barrier) last = own;
   }
   if (value != nullptr) std::memcpy(&bytes_[address], value, bytes);
 }
@@ -167,7 +168,8 @@ bool SharedMemory::is_any_defined(Word address, int bytes) const {
 }
 
 void SharedMemory::undefine(Word address, int bytes) {
-  for (Word i = address >> shift_; i < (address + bytes) >> shift_; ++i) writes_[i].time = 0;
+  for (Word i = (address + (1 << shift_) - 1) >> shift_; i < (address + bytes) >> shift_; ++i)
+    writes_[i].time = 0;
 }
 
 // The hardware serves 128 bytes' worth of lanes at a time, and a bank one word in each pass.

@@ -42,7 +42,7 @@ class SharedMemory {
   struct Touch {
     Word time = 0, warps = 0, lanes = 0;
     Site site = 0;
-    bool is_strong = false;
+    bool is_strong = false, is_swap = false;
   };
   static constexpr Word kInFlight = ~Word{0}, kGap = kInFlight - 1;  // as a write's time
 

@@ -13,13 +13,13 @@ constexpr const char* kAtAnother = "waits at a divergent barrier, while thread {
 
 void step_past_barrier(Warp& warp) {
   for (Warp::Path& path : warp.paths) path = {path.site + 1, path.lanes};
-  std::ranges::fill(warp.last_store, 0);
+  std::ranges::fill(warp.last_access, 0);
   warp.is_at_barrier = false;
 }
 
 }  // namespace
 
-void Barriers::reset() { stores_before_exit_.clear(); }
+void Barriers::reset() { accesses_before_exit_.clear(); }
 
 void Barriers::arrive(Warp& warp) {
   const Warp::Path first = warp.paths[0];
@@ -28,13 +28,25 @@ void Barriers::arrive(Warp& warp) {
   const Step& step = block_.grid.kernel.steps[first.site];
   const Word number = warp.in(step.operands[step.results])[lane];
   const Word threads = warp.in(step.operands[step.results + 1])[lane];
-  if (number >= barriers_.size() || threads % kWarp != 0) {
-    throw Fault(Fault::Kind::error,
-                fmt::format("uses barrier {} for {} threads; there are 16, for whole warps", number,
-                            threads),
-                thread);
+  if (number >= barriers_.size() || threads % kWarp != 0 ||
+      threads >= static_cast<Word>(block_.grid.threads + kWarp)) {
+    throw Fault(
+        Fault::Kind::error,
+        fmt::format("uses barrier {} for {} threads; there are 16, for whole warps of the block",
+                    number, threads),
+        thread);
   }
   Barrier& barrier = barriers_[number];
+  const auto count_of = [&](Word stated) {
+    return stated != 0 ? stated : static_cast<Word>(block_.grid.threads);
+  };
+  if (barrier.arrived != 0 && count_of(threads) != count_of(barrier.threads)) {
+    throw Fault(
+        Fault::Kind::race,
+        fmt::format("uses barrier {} for {} threads, while thread {} uses it for {}", number,
+                    count_of(threads), barrier.first_thread, count_of(barrier.threads)),
+        thread, barrier.site);
+  }
   for (const Warp::Path& path : warp.paths) {
     const Step& own = block_.grid.kernel.steps[path.site];
     const int own_lane = std::countr_zero(path.lanes);
@@ -76,12 +88,12 @@ bool Barriers::is_complete(const Barrier& barrier) const {
 void Barriers::complete(Barrier& barrier) {
   const Kernel& kernel = block_.grid.kernel;
   if (barrier.threads == 0) {
-    for (const auto& [store, thread] : std::exchange(stores_before_exit_, {})) {
-      if (store < barrier.site || !leads_to(kernel, barrier.site, store)) continue;
+    for (const auto& [access, thread] : std::exchange(accesses_before_exit_, {})) {
+      if (access < barrier.site || !leads_to(kernel, barrier.site, access)) continue;
       block_.blame(barrier.first_thread, barrier.site);
       throw Fault(Fault::Kind::race,
                   fmt::format("waits at a divergent barrier, which thread {} went round", thread),
-                  barrier.first_thread, store);
+                  barrier.first_thread, access);
     }
     block_.ordering.pass_barrier();
   }

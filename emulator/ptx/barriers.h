@@ -25,8 +25,8 @@ class Barriers {
   // No warp can run: lets go of those that wait only for threads that have ended.
   void resolve();
 
-  void note_exit(int thread, Site last_store) {
-    stores_before_exit_.try_emplace(last_store, thread);
+  void note_exit(int thread, Site last_access) {
+    accesses_before_exit_.try_emplace(last_access, thread);
   }
 
  private:
@@ -43,7 +43,7 @@ class Barriers {
 
   Block& block_;
   std::array<Barrier, 16> barriers_;
-  std::map<Site, int> stores_before_exit_;  // since the last barrier, and a thread that made each
+  std::map<Site, int> accesses_before_exit_;  // since the last barrier, and a thread that made each
 };
 
 }  // namespace kernvet::cuda::ptx

@@ -46,6 +46,7 @@ struct Step {
   // How a step passes on values that are undefined; see undefined.h.
   enum class Passes : std::uint8_t {
     by_lane,
+    if_both,
     selected,
     unless_false,
     unless_true,

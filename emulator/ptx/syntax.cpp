@@ -250,7 +250,10 @@ std::vector<Statement> parse_body(const Function& function) {
     if (tokens.peek() == "{" || tokens.peek() == "}") {
       statement.kind = tokens.take_any() == "{" ? open : close;
     } else if (tokens.take_if(".loc")) {
+      // There, LLVM counts the lines of the assembly as if they were the source's.
+      const bool misleads = tokens.is_in_inline_asm();
       parse_location(tokens, statement);
+      if (misleads) continue;
     } else if (contains({".pragma", ".callprototype", ".calltargets", ".branchtargets"},
                         tokens.peek())) {
       statement.name = tokens.take_any();

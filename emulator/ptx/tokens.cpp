@@ -25,6 +25,8 @@ bool read_whole(std::string_view text, T& value, Base... base) {
 bool Tokens::skip_comment() {
   const bool is_block = rest_.starts_with("/*");
   if (!is_block && !rest_.starts_with("//")) return false;
+  if (rest_.starts_with("// begin inline asm")) is_in_inline_asm_ = true;
+  if (rest_.starts_with("// end inline asm")) is_in_inline_asm_ = false;
   const std::size_t end = std::min(rest_.find(is_block ? "*/" : "\n", 2), rest_.size());
   line_ += std::ranges::count(rest_.substr(0, end), '\n');
   rest_.remove_prefix(std::min(end + (is_block ? 2 : 0), rest_.size()));

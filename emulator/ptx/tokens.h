@@ -15,6 +15,7 @@ class Tokens {
   Kind kind() const { return kind_; }
   std::string_view peek() const { return token_; }
   int line() const { return line_; }
+  bool is_in_inline_asm() const { return is_in_inline_asm_; }  // as LLVM's comments say
 
   // These throw InvalidInput if the text has something else.
   std::string_view take(Kind kind, const char* what);
@@ -34,6 +35,7 @@ class Tokens {
   std::string_view rest_, token_;
   Kind kind_ = Kind::end;
   int line_;
+  bool is_in_inline_asm_ = false;
 };
 
 }  // namespace kernvet::cuda::ptx

@@ -114,17 +114,21 @@ void Translation::declare(const Variable& variable, Scope& scope) {
     // It follows every static variable, and some of those may not have been met yet.
     symbol = {Space::shared, module_symbol(kDynamicSharedStart).operand, 0, true};
     has_dynamic_shared_ = true;
+  } else if (shared_addresses_.contains(&variable)) {  // of a function that is inlined again
+    symbol.address = shared_addresses_[&variable];
   } else if (variable.space == Space::shared) {
     Index& counted = kernel_.static_shared_bytes;
-    counted = round_up(counted, variable.alignment) + variable.bytes();
-    const Index end = kernel_.shared.bytes;
-    const Index first =
-        end == 0 ? 0 : round_up(end + kSharedGap, std::max(kSharedGap, variable.alignment));
+    const Index packed = round_up(counted, variable.alignment), end = kernel_.shared.bytes;
+    counted = packed + variable.bytes();
+    // It is as well aligned as it would be without the gap, and no better.
+    const Index first = end == 0 ? 0
+                                 : packed + round_up(end + kSharedGap - packed,
+                                                     std::max(kSharedGap, variable.alignment));
     if (first + variable.bytes() > 16 << 20)
       reject("{} declares {} bytes of shared memory, or more", kernel_.name, counted);
     kernel_.shared.gaps.emplace_back(end, first);
     kernel_.shared.bytes = static_cast<int>(first + variable.bytes());
-    symbol.address = first;
+    symbol.address = shared_addresses_[&variable] = first;
   } else if (variable.space == Space::local || variable.space == Space::param) {
     symbol = {
         Space::local, {}, static_cast<Wide>(round_up(kernel_.local_bytes, variable.alignment))};

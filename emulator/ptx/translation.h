@@ -86,6 +86,7 @@ class Translation {
   std::vector<Frame> frames_;
   Scope module_scope_;
   std::map<const Function*, std::vector<Statement>> bodies_;
+  std::map<const Variable*, Wide> shared_addresses_;
   std::vector<Index> label_steps_;
   std::vector<bool> is_temporary_;  // by register
   std::map<std::pair<Wide, bool>, Operand> constants_;

@@ -33,7 +33,9 @@ void Undefined::pass_on(const Step& step, const Warp& warp, Word active, Word la
   Lanes all;
   for (std::size_t i = step.results; i < step.operands.size(); ++i)
     all = all | (of(step.operands[i]) & lanes);
-  if (step.passes == selected) {
+  if (step.passes == if_both) {
+    all = of(sources[0]) & of(sources[1]).mask;
+  } else if (step.passes == selected) {
     const Word first = warp.true_lanes(sources[2]);
     all = (of(sources[0]) & first) | (of(sources[1]) & ~first) | of(sources[2]);
   } else if (step.passes == unless_false || step.passes == unless_true) {

@@ -47,7 +47,7 @@ void Warp::start() {
   is_at_barrier = has_polled = false;
   std::ranges::fill(local_memory, std::byte{0xFF});
   std::ranges::fill(committed_groups, 0);
-  std::ranges::fill(last_store, 0);
+  std::ranges::fill(last_access, 0);
   undefined.forget();
   for (const auto& [special, operand] : kernel_->specials) {
     for (int lane = 0; lane < kWarp; ++lane)
@@ -63,6 +63,11 @@ void Warp::set_lanes(const Operand& operand, const void* values, Word lanes) {
   } else {
     blend(out(operand), static_cast<const Word*>(values), lanes);
   }
+}
+
+void Warp::note_access(Word lanes) {
+  for (int lane = 0; lane < kWarp; ++lane)
+    last_access[lane] = (lanes & kLaneBits[lane]) != 0 ? site : last_access[lane];
 }
 
 Word Warp::true_lanes(const Operand& predicate) const {
@@ -111,7 +116,7 @@ bool Warp::can_meet(const Step& step, Word lanes) const {
 void Warp::note_exit(Word lanes) {
   live &= ~lanes;
   for_each_bit(lanes, [&](int lane) {
-    if (last_store[lane] != 0) block.barriers.note_exit(thread(lane), last_store[lane]);
+    if (last_access[lane] != 0) block.barriers.note_exit(thread(lane), last_access[lane]);
   });
   for (Path& path : paths) {
     if (path.state == State::waiting) path.state = State::ready;

@@ -56,6 +56,7 @@ struct Warp {
   }
   // `values` has one for every lane, of the operand's width.
   void set_lanes(const Operand& operand, const void* values, Word lanes);
+  void note_access(Word lanes);
   Word true_lanes(const Operand& predicate) const;
   // With the lanes that have ended, if these are all the others.
   Word as_whole(Word lanes) const { return lanes == live ? kAllLanes : lanes; }
@@ -71,7 +72,9 @@ struct Warp {
   std::vector<std::byte> local_memory;  // [lane][byte]
   std::vector<Copies> copies;           // in flight
   Word committed_groups[kWarp] = {};
-  Site last_store[kWarp] = {};  // since the last barrier; 0 if none
+  // Since the last barrier; 0 if none. A global store does not count: compilers merge that of an
+  // early return with one behind the barrier.
+  Site last_access[kWarp] = {};
   Undefined undefined;
 
  private:

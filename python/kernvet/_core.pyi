@@ -31,7 +31,7 @@ def run_cpu(
 def serve(
     socket: int,
     declaration: str,
-    kernel: Callable[[str, _Tensors, str, Any], tuple[str, bytes, list[str], list[str]]],
+    kernel: Callable[[str, _Tensors, str, Any, int], tuple[str, bytes, list[str], list[str], Any]],
     own: list[OwnOp],
     /,
 ) -> None: ...

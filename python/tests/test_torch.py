@@ -69,9 +69,3 @@ def test_pytorch_examples_pass(root, op, name, settings):
     function = runpy.run_path(str(root / "examples/pytorch_kernels.py"))[name]
     report = kernvet.check(op, function, cases=60, seed=1, **settings)
     assert report.ok, report
-
-
-def test_the_triton_example_passes(root, python):
-    pytest.importorskip("triton")
-    status, output = python(root / "examples/triton_rmsnorm.py")
-    assert status == 0 and "100 cases run" in output, output

@@ -67,6 +67,13 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
   const int bytes = step.element_bytes;
   Access access(step, warp, lanes, step.operands[3], step.offset, bytes);
   Block& block = warp.block;
+  if (step.elements > 1) {  // this is the first of a vector, which must be aligned as a whole
+    Access(step, warp, lanes, step.operands[3], step.offset, bytes * step.elements)
+        .check_global(lanes, "updates");
+  }
+  const auto is = [&](Update update) {
+    return static_cast<Update>(step.mode >> kUpdateShift) == update;
+  };
   Undefined::forbid(
       (warp.undefined.of(step.operands[1]) | warp.undefined.of(step.operands[2])) & lanes, warp,
       "updates memory with");
@@ -76,7 +83,6 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
     const Wide value = updated(step, old, warp.get(step.operands[1], lane),
                                warp.get(step.operands[2], lane), is_global);
     warp.set(step.operands[0], lane, old);
-    warp.last_store[lane] = warp.site;
     return value;
   };
   Word undefined = 0;
@@ -96,13 +102,15 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
         const Word address = access.shared_address(lane);
         const bool is_defined = block.shared.read(address, bytes, access.by(lane));
         const Wide value = update(lane, block.shared.at(address), false);
-        block.shared.write(address, bytes, access.by(lane), &value);
+        emulated::Accessor who = access.by(lane);
+        who.is_swap = is(Update::swap_if_equal);
+        block.shared.write(address, bytes, who, &value);
         if (is_defined) return;
         undefined |= Word{1} << lane;
-        if (static_cast<Update>(step.mode >> kUpdateShift) != Update::exchange)
-          block.shared.undefine(address, bytes);
+        if (!is(Update::exchange)) block.shared.undefine(address, bytes);
       });
       access.count_bank_conflicts(some);
+      warp.note_access(some);
     } else {
       throw Fault(Fault::Kind::memory, "uses an atomic outside global and shared memory",
                   warp.thread(std::countr_zero(some)));
@@ -142,6 +150,7 @@ bool decode_atomic(Decoder& decoder) {
         first == 1 ? d.result(d.vector(0, elements)[i], type) : d.temporary(type.is_wide());
     Step& step = d.emit(run_atomic, {old}, {b, c, address.base});
     describe_access(d, step, address, type, 1, true);
+    step.elements = static_cast<std::uint8_t>(i == 0 ? elements : 1);
     step.is_strong = true;
     step.mode = semantics | static_cast<int>(update) << kUpdateShift;
   }

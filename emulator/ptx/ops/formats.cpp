@@ -129,11 +129,14 @@ Operand narrowed(Decoder& d, const Operand& value, const Type& type, Rounding ro
 }
 
 Operand packed(Decoder& d, const Operand& low, const Operand& high, int bits_each) {
-  return d.compute(bits_each == 8 ? lanewise([](Word a, Word b) { return (a & 0xFF) | b << 8; })
-                   : bits_each == 16
-                       ? lanewise([](Word a, Word b) { return (a & 0xFFFF) | b << 16; })
-                       : lanewise([](Word a, Word b) { return a | Wide{b} << 32; }),
-                   {low, high}, bits_each == 32);
+  const Operand result =
+      d.compute(bits_each == 8    ? lanewise([](Word a, Word b) { return (a & 0xFF) | b << 8; })
+                : bits_each == 16 ? lanewise([](Word a, Word b) { return (a & 0xFFFF) | b << 16; })
+                                  : lanewise([](Word a, Word b) { return a | Wide{b} << 32; }),
+                {low, high}, bits_each == 32);
+  d.kernel().steps.back().passes =
+      Step::Passes::if_both;  // the undefined half may be dropped later
+  return result;
 }
 
 Operand flushed(Decoder& d, const Operand& value, bool is_wanted, DType format) {

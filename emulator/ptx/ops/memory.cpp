@@ -23,19 +23,22 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
   emulated::SharedMemory& shared = warp.block.shared;
   const std::byte* sources[kWarp];
   Word undefined[kMostElements] = {};
+  const bool may_be_padding = size == 1 && step.elements > 1;  // as nvcc copies a struct's
   access.for_each_space(step.space, [&](Space space, Word some) {
     if (space == Space::global) {
       access.check_global(some, "reads");
+      warp.note_access(some);
       for_each_bit(some, [&](int lane) { sources[lane] = access.global(lane); });
     } else if (space == Space::shared) {
       for_each_bit(some, [&](int lane) {
         const Word address = access.shared_address(lane);
         const bool is_defined = shared.read(address, bytes, access.by(lane));
         sources[lane] = shared.at(address);
-        for (int i = 0; !is_defined && i < step.elements; ++i)
+        for (int i = 0; !is_defined && !may_be_padding && i < step.elements; ++i)
           undefined[i] |= shared.is_any_defined(address + i * size, size) ? 0 : Word{1} << lane;
       });
       access.count_bank_conflicts(some);
+      warp.note_access(some);
     } else if (space == Space::param && step.operands.back().is_constant) {
       std::ranges::fill(sources, access.parameter(std::countr_zero(some)));
     } else {
@@ -83,13 +86,11 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
         block.writer.hold(access.address(lane));
         block.writer.write(access.region(lane), access.address(lane), bytes, access.by(lane),
                            values[lane]);
-        warp.last_store[lane] = warp.site;
       });
       block.writer.let_go();
     } else if (space == Space::shared) {
       for_each_bit(some, [&](int lane) {
         block.shared.write(access.shared_address(lane), bytes, access.by(lane), values[lane]);
-        warp.last_store[lane] = warp.site;
       });
       for (int i = 0; undefined.mask != 0 && i < step.elements; ++i) {
         for_each_bit(some & warp.undefined.of(step.operands[i]).mask, [&](int lane) {
@@ -97,6 +98,7 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
         });
       }
       access.count_bank_conflicts(some);
+      warp.note_access(some);
     } else if (space == Space::local) {
       for_each_bit(
           some, [&](int lane) { std::memcpy(access.local(lane, "writes"), values[lane], bytes); });

@@ -11,7 +11,7 @@ target_compile_options(kernvet_emulator PRIVATE -Wno-unknown-pragmas)
 add_subdirectory(../native ${PROJECT_BINARY_DIR}/optimized/cuda/native)
 
 kernvet_test(cuda
-  SOURCES ../*/*_test.cpp ${PROJECT_SOURCE_DIR}/emulator/*/*_test.cpp
+  SOURCES ../*/*_test.cpp ${PROJECT_SOURCE_DIR}/emulator/machine/*_test.cpp
   LINK kernvet::emulator kernvet::matcher)
 if(KERNVET_TESTS)
   set_target_properties(cuda_test PROPERTIES UNITY_BUILD OFF)  # CuTe's names meet the emulator's

@@ -1,0 +1,143 @@
+"""A .cu plug-in on the emulated GPU, and our own kernels from their PTX."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = (ROOT / "examples/rmsnorm.cu").read_text()
+STORE = "out[c] = x[c] * rstd * gamma[c];"
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("nvcc") or Path("/usr/local/cuda/bin/nvcc").exists()), reason="needs nvcc"
+)
+
+
+@pytest.fixture
+def check(command):
+    """Checks the example with some of its text replaced. Returns the status, output and result."""
+
+    def run(*replacements, flags=("--cases", 30), name="my kernel.cu"):
+        text = EXAMPLE
+        for old, new in replacements:
+            assert old in text
+            text = text.replace(old, new)
+        Path(name).write_text(text)
+        status, output = command(
+            "check",
+            "--backend",
+            name,
+            "--device",
+            "emulated",
+            "--seed",
+            1,
+            "--json",
+            "r.json",
+            *flags,
+        )
+        result = json.loads(Path("r.json").read_text())["ops"][0] if status in (0, 1) else None
+        return status, output, result
+
+    return run
+
+
+def place_of(text):
+    lines = Path("my kernel.cu").read_text().splitlines()
+    return f"my kernel.cu:{1 + next(i for i, line in enumerate(lines) if text in line)}:"
+
+
+def test_the_example_passes_and_is_counted(check):
+    assert len(EXAMPLE.splitlines()) < 60
+    status, output, result = check(flags=("--cases", 30, "--counts"))
+    assert status == 0, output
+    assert "not a GPU" in output
+    assert f"counted: {result['counts']['launches']} launches" in output
+    assert result["counts"]["global_sectors"] > 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind", "words", "line"),
+    [
+        ("  __syncthreads();\n", "", "race", "no barrier", "of_warp[threadIdx.x / 32] = squares"),
+        (
+            "c < width; c += kThreads) sq",
+            "c <= width; c += kThreads) sq",
+            "memory",
+            "of x",
+            "c <= width",
+        ),
+        (
+            "  const float rstd",
+            "  if (threadIdx.x < 40) __syncthreads();\n  const float rstd",
+            "race",
+            "divergent barrier",
+            "threadIdx.x < 40",
+        ),
+        ("threadIdx.x % 32 == 0", "threadIdx.x == 0", "memory", "uninitialized", "total += part"),
+        (
+            "rows, kThreads>>>",
+            "rows, kThreads, 50000>>>",
+            "exception",
+            "cudaFuncSetAttribute",
+            None,
+        ),
+    ],
+    ids=["no_barrier", "overrun", "divergent_barrier", "uninitialized", "too_much_shared"],
+)
+def test_a_fault_is_traced_to_its_line(check, old, new, kind, words, line):
+    status, output, result = check((old, new))
+    assert status == 1, output
+    assert result["failure"]["kind"] == kind
+    assert words in result["failure"]["message"]
+    assert "normalize_rows" in result["failure"]["message"]
+    assert line is None or place_of(line) in result["failure"]["message"]
+    assert "--device emulated" in output
+
+
+def test_an_instruction_that_we_lack_leaves_the_kernel_unchecked(check):
+    """Even though the narrow cases never reach it."""
+    lacking = 'if (width > 50) asm volatile("{.reg .b32 t; mov.u32 t, %clock;}");'
+    status, output, _ = check(("  float total = 0;", f"  {lacking}\n  float total = 0;"))
+    assert status == 3, output
+    assert "NOT CHECKED rmsnorm" in output
+    assert "'mov.u32' with the operand '%clock'" in output
+    assert place_of("%clock") in output
+
+
+def test_a_compiler_error_and_a_missing_call_are_named(check):
+    status, output, _ = check((STORE, "out[c] = nothing;"))
+    assert status == 2
+    assert '"nothing" is undefined' in output
+    status, output, _ = check(
+        ("  if (rows == 0)", "  cudaGraphDestroy(nullptr);\n  if (rows == 0)")
+    )
+    assert status == 3
+    assert "cudaGraphDestroy" in output
+
+
+def test_the_device_must_fit_the_backend(command):
+    status, output = command("check", "--backend", "cpu", "--device", "emulated")
+    assert (status, "cuda-ptx" in output) == (2, True)
+    status, output = command(
+        "check", "--backend", ROOT / "examples/rmsnorm.cu", "--device", "emulated:sm_70"
+    )
+    assert (status, "sm_80, sm_89 or sm_90" in output) == (2, True)
+
+
+def test_cub_cooperative_groups_and_libdevice_agree_with_the_host(command):
+    plugin = ROOT / "python/tests/cuda/libraries.cu"
+    status, output = command(
+        "check", "--backend", plugin, "--device", "emulated", "--case", "swiglu dtype=f32"
+    )
+    assert status == 0, output
+
+
+@pytest.mark.parametrize("gpu", ["sm_80", "sm_89", "sm_90"])
+def test_our_kernels_pass_from_their_ptx(command, gpu):
+    status, output = command(
+        "check", "--backend", f"cuda-ptx:{gpu}", "--cases", 15, "--seed", gpu[3:]
+    )
+    assert status == 0, output
+    assert output.count("PASS") >= 9
