@@ -16,9 +16,13 @@ echo "clang-tidy"
 tidy=$(command -v clang-tidy-22 || echo clang-tidy)
 # libstdc++ 12's stable_sort calls what it has itself deprecated.
 # Highway's sources are the same text for every SIMD target, so one target is enough.
-# Plug-ins in CUDA C++ are for nvcc alone: clang cannot read the toolkit's newest headers.
 files '*.cpp' 'optimized/*.cu' | xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" \
   "$tidy" -p build-lint --quiet --extra-arg=-Wno-unknown-warning-option \
   --extra-arg=-Wno-deprecated-declarations --extra-arg=-idirafter"$(c++ -print-file-name=include)" \
   --extra-arg=-DHWY_COMPILE_ONLY_STATIC 2>&1 | { grep --line-buffered -v 'warnings\? generated\.$' || true; }
+if nvcc=$(command -v nvcc) && [ "$tidy" != clang-tidy ]; then # an older clang cannot read the toolkit
+  cuda=$(dirname "$(readlink -f "$nvcc")")/..
+  files 'examples/*.cu' 'python/*.cu' | xargs -0 -I {} "$tidy" --quiet {} -- -std=c++20 -Iinclude \
+    --cuda-host-only --cuda-path="$cuda" -isystem "$cuda/include/cccl" -Wno-unknown-cuda-version
+fi
 files '*.c' | xargs -0 -I {} "$tidy" --quiet {} -- -Iinclude

@@ -8,13 +8,9 @@
 
 namespace kernvet::cuda::emulated {
 
-struct LastWrite {
-  Word block;  // counted from 1; 0 is no write
-  Word launch_time, block_time;
-  Word site : 21, thread : 10, is_strong : 1;
-};
-
 namespace {
+
+using LastWrite = GlobalMemory::LastWrite;
 
 // Zeros that cost memory only where they are touched, since a tensor may span gigabytes of gaps.
 std::shared_ptr<LastWrite> sparse_writes(std::size_t count) {
@@ -27,12 +23,6 @@ std::shared_ptr<LastWrite> sparse_writes(std::size_t count) {
 
 }  // namespace
 
-struct GlobalMemory::Region {
-  std::string name;
-  Address begin, end;
-  std::shared_ptr<LastWrite> writes;
-};
-
 GlobalMemory::GlobalMemory(std::vector<Buffer> buffers, int granule,
                            const std::array<Word, 3>& grid, bool may_synchronize)
     : shift_(std::countr_zero<Word>(granule)),
@@ -44,14 +34,15 @@ GlobalMemory::GlobalMemory(std::vector<Buffer> buffers, int granule,
     if (!regions_.empty() && buffer.begin < regions_.back().end) {
       regions_.back().end = std::max(regions_.back().end, end);
     } else {
-      regions_.push_back({std::move(buffer.name), buffer.begin, end});
+      Region& region = regions_.emplace_back();
+      region.name = std::move(buffer.name);
+      region.begin = buffer.begin;
+      region.end = end;
     }
   }
   for (Region& region : regions_)
     region.writes = sparse_writes(((region.end - region.begin) >> shift_) + 8);
 }
-
-GlobalMemory::~GlobalMemory() = default;
 
 GlobalMemory::Region* GlobalMemory::region_of(Address first, Address last) {
   const auto after = std::ranges::upper_bound(regions_, first, {}, &Region::begin);
@@ -74,7 +65,7 @@ GlobalMemory::Region& GlobalMemory::check(Address address, int bytes, const Acce
   const auto nearest = std::ranges::min_element(regions_, {}, distance);
   const std::string place =
       nearest == regions_.end() || distance(*nearest) >= Address{1} << 36
-          ? fmt::format("address {:#x}", address)
+          ? fmt::format("address {:#x}, which is null, freed, or the host's", address)
           : fmt::format("byte {} of {}, which has {}", static_cast<Index>(address - nearest->begin),
                         nearest->name, nearest->end - nearest->begin);
   throw Fault(Fault::Kind::memory,
@@ -103,42 +94,64 @@ void GlobalMemory::Writer::hold(Address address) {
   lock_ = std::unique_lock(wanted);
 }
 
+LastWrite* GlobalMemory::Writer::last_write(const Region& region, Address address) const {
+  return region.writes.get() + (address >> memory_.shift_) -
+         ((region.begin & -4) >> memory_.shift_);
+}
+
+bool GlobalMemory::Writer::follows(const Accessor& who, const LastWrite& last) const {
+  if (last.block == 0 || (who.is_strong && last.is_strong != 0)) return true;
+  if (last.block == block_ + 1) {
+    const Accessor other = Accessor::of_thread(last.thread);
+    return ordering_.follows(who, other.warp, other.lanes, last.block_time, false);
+  }
+  return last.launch_time < acquired_ && last.launch_time < memory_.released_[last.block - 1];
+}
+
+Fault GlobalMemory::Writer::race(const Region& region, Address address, const Accessor& who,
+                                 const LastWrite& last, bool writes) const {
+  const bool is_near = last.block == block_ + 1;
+  const std::string other =
+      is_near ? fmt::format("thread {} of the same block", Word{last.thread})
+              : fmt::format("block {}", coordinates_of(last.block - 1, memory_.grid_));
+  return {
+      Fault::Kind::race,
+      fmt::format("{} byte {} of {}, where {} wrote{}: a race, with no atomic or {} between them",
+                  writes ? "writes" : "reads", address - region.begin, region.name, other,
+                  writes ? " a different value" : "", is_near ? "barrier" : "lock"),
+      who.first_thread(), last.site};
+}
+
 void GlobalMemory::Writer::write(Region& region, Address address, int bytes, const Accessor& who,
                                  const void* value) {
-  const int shift = memory_.shift_, granule = 1 << shift;
+  const int granule = 1 << memory_.shift_;
   auto* to = reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
-  const LastWrite own{block_ + 1, memory_.now_.load(std::memory_order_relaxed), ordering_.now(),
-                      who.site,   static_cast<Word>(who.first_thread()),        who.is_strong};
-  const auto follows = [&](const LastWrite& last) {
-    if (who.is_strong && last.is_strong != 0) return true;
-    if (last.block == own.block) {
-      const Accessor other = Accessor::of_thread(last.thread);
-      return ordering_.follows(who, other.warp, other.lanes, last.block_time, false);
-    }
-    return last.launch_time < acquired_ && last.launch_time < memory_.released_[last.block - 1];
-  };
-  LastWrite* last = region.writes.get() + (address >> shift) - ((region.begin & -4) >> shift);
+  LastWrite own{block_ + 1,      0,        memory_.now_.load(std::memory_order_relaxed),
+                ordering_.now(), who.site, static_cast<Word>(who.first_thread()),
+                who.is_strong};
+  if (!region.is_written.load(std::memory_order_relaxed)) region.is_written = true;
+  LastWrite* last = last_write(region, address);
   for (int first = 0; first < bytes; first += granule, ++last) {
     const auto is_same = [&] {
       return std::memcmp(to + first, static_cast<const char*>(value) + first, granule) == 0;
     };
     if (who.is_strong && is_same()) continue;  // a failed attempt at a lock writes nothing
-    if (last->block != 0 && !follows(*last) && !is_same()) [[unlikely]] {
-      const std::string other =
-          last->block == own.block
-              ? fmt::format("thread {} of the same block", Word{last->thread})
-              : fmt::format("block {}", coordinates_of(last->block - 1, memory_.grid_));
-      throw Fault(Fault::Kind::race,
-                  fmt::format("writes byte {} of {}, where {} wrote a different value: a race, "
-                              "with no {} between them",
-                              address + first - region.begin, region.name, other,
-                              last->block == own.block ? "atomic or barrier" : "atomic or lock"),
-                  who.first_thread(), last->site);
-    }
+    own.is_repeated = follows(who, *last) ? 0 : 1;
+    if (own.is_repeated != 0 && !is_same()) throw race(region, address + first, who, *last, true);
     // Other blocks' atomics must still come after the plain write that this one follows.
     if (!who.is_strong || last->is_strong != 0 || last->block != own.block) *last = own;
   }
   std::memcpy(to, value, bytes);
+}
+
+std::optional<Fault> GlobalMemory::Writer::race_of_read(const Region& region, Address address,
+                                                        int bytes, const Accessor& who) const {
+  for (int first = 0; first < bytes; first += 1 << memory_.shift_) {
+    const LastWrite& last = *last_write(region, address + first);
+    if (last.is_strong == 0 && last.is_repeated == 0 && !follows(who, last))
+      return race(region, address + first, who, last, false);
+  }
+  return std::nullopt;
 }
 
 std::string coordinates_of(Word index, const std::array<Word, 3>& extent) {

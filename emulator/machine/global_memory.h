@@ -1,11 +1,13 @@
 // The memory that a launch may touch, shared by all of its blocks. Each granule (the kernel's
 // smallest store) remembers its last writer, so that two unordered writes of different values are
-// found whichever ran first.
+// found whichever ran first. A read is compared only with the writes that came before it.
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,7 +26,18 @@ struct Buffer {
 
 class GlobalMemory {
  public:
-  struct Region;
+  struct LastWrite {
+    Word block : 31;       // counted from 1; 0 is no write
+    Word is_repeated : 1;  // an unordered write before it had the same value
+    Word launch_time, block_time;
+    Word site : 21, thread : 10, is_strong : 1;
+  };
+  struct Region {
+    std::string name;
+    Address begin, end;
+    std::shared_ptr<LastWrite> writes;
+    std::atomic<bool> is_written = false;
+  };
 
   // One block's writes. Blocks are ordered only by a strong write in one and a later strong read in
   // the other, as in a lock. Which addresses those had is not compared.
@@ -41,8 +54,16 @@ class GlobalMemory {
     void let_go() { lock_ = {}; }
     // The address must be held. Throws Fault.
     void write(Region& region, Address address, int bytes, const Accessor& who, const void* value);
+    // The same for a plain read, which may race with a plain write.
+    std::optional<Fault> race_of_read(const Region& region, Address address, int bytes,
+                                      const Accessor& who) const;
 
    private:
+    LastWrite* last_write(const Region& region, Address address) const;
+    bool follows(const Accessor& who, const LastWrite& last) const;
+    Fault race(const Region& region, Address address, const Accessor& who, const LastWrite& last,
+               bool writes) const;
+
     GlobalMemory& memory_;
     const Ordering& ordering_;
     std::unique_lock<std::mutex> lock_;
@@ -52,7 +73,6 @@ class GlobalMemory {
   // `grid` names blocks in messages. `may_synchronize`: the kernel has a strong read.
   GlobalMemory(std::vector<Buffer> buffers, int granule, const std::array<Word, 3>& grid,
                bool may_synchronize);
-  ~GlobalMemory();
 
   // The region that holds all of [first, last), or null.
   Region* region_of(Address first, Address last);
@@ -60,7 +80,7 @@ class GlobalMemory {
   Region& check(Address address, int bytes, const Accessor& who, const char* verb);
 
  private:
-  std::vector<Region> regions_;  // sorted and apart
+  std::deque<Region> regions_;  // sorted and apart
   int shift_;
   std::array<Word, 3> grid_;
   std::atomic<Word> now_ = 1;

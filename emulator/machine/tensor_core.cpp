@@ -76,10 +76,33 @@ void multiply(int arch, Fragments& own) {
   each_sum([&](float sum, float& c) { c = is_widened ? c + sum : sum; });
 }
 
+void multiply_integers(Fragments& own) {
+  int a[16][32], b[8][32];
+  for (int lane = 0; lane < kWarp; ++lane) {
+    const auto element = [&](const Word* const* registers, int i, DType type) -> int {
+      const Word bits = registers[i / 4][lane] >> i % 4 * 8 & 0xFF;
+      return static_cast<int>(bits) - (type == DType::i8 && bits >= 128 ? 256 : 0);
+    };
+    for (int i = 0; i < 8 * own.b_words; ++i)
+      a[a_cell(lane, i, 4).row][a_cell(lane, i, 4).column] = element(own.a, i, own.a_type);
+    for (int i = 0; i < 4 * own.b_words; ++i)
+      b[b_cell(lane, i, 4).row][b_cell(lane, i, 4).column] = element(own.b, i, own.b_type);
+  }
+  for (int lane = 0; lane < kWarp; ++lane) {
+    for (int i = 0; i < 4; ++i) {
+      const auto [m, n] = c_cell(lane, i);
+      Index sum = std::bit_cast<int>(own.c[i][lane]);
+      for (int k = 0; k < 16 * own.b_words; ++k) sum += a[m][k] * b[n][k];
+      own.c[i][lane] = float_of(own.saturates ? std::clamp<Index>(sum, INT32_MIN, INT32_MAX) : sum);
+    }
+  }
+}
+
 }  // namespace
 
 void multiply_fragments(int arch, Fragments& fragments) {
   const DType type = fragments.a_type;
+  if (is_integer(type)) return multiply_integers(fragments);
   (is_fp8(type) ? multiply<4> : type == DType::f32 ? multiply<1> : multiply<2>)(arch, fragments);
 }
 

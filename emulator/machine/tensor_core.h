@@ -33,7 +33,8 @@ struct Fragments {
   int b_words;  // 1 or 2, and twice as many of a
   const Word* a[4];
   const Word* b[2];
-  float c[4][kWarp];  // the sums, before and after
+  float c[4][kWarp];       // the sums, before and after; for i8 and u8, the bits of integers
+  bool saturates = false;  // integer sums
 };
 void multiply_fragments(int arch, Fragments& fragments);
 

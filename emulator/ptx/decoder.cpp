@@ -39,8 +39,8 @@ void Decoder::decode() {
           decode_conversion(*this) || decode_control(*this) ||
           (is_real ? decode_approximation(*this) || decode_real(*this)
                    : decode_integer(*this) || decode_bits(*this)) ||
-          decode_matrix(*this) || decode_collective(*this) || decode_copy(*this) ||
-          decode_atomic(*this));
+          decode_matrix(*this) || decode_wmma(*this) || decode_collective(*this) ||
+          decode_copy(*this) || decode_atomic(*this));
   require(is_all_taken());
   if (std::ranges::count(is_taken_, false) > 0) throw NotDecoded{"with so many operands"};
 }

@@ -78,6 +78,7 @@ bool decode_atomic(Decoder& decoder);
 bool decode_copy(Decoder& decoder);
 bool decode_collective(Decoder& decoder);
 bool decode_matrix(Decoder& decoder);
+bool decode_wmma(Decoder& decoder);
 bool decode_control(Decoder& decoder);
 
 }  // namespace kernvet::cuda::ptx

@@ -20,6 +20,8 @@ constexpr Index kMostBlocks = Index{1} << 26;
 constexpr Index kMostParameterBytes = 32764, kMostStaticShared = 48 << 10;
 // A block that has polled so often is taken to be waiting for another.
 constexpr Index kPollsBeforeParking = 64;
+// A longer turn is work. An instruction of polling takes as long as so many others.
+constexpr Index kMostInPollingTurn = 64, kCostOfPolling = 16;
 // Time is counted in 32 bits, so a Block is replaced long before they run out.
 constexpr Word kLastStartTime = Word{1} << 30;
 
@@ -121,12 +123,17 @@ class Dispatch {
   // Returns false if it should be set aside.
   bool finish(Block& block, bool is_caller) {
     const Index most = executor_.most_instructions, before = block.counts.instructions;
-    for (block.polls = 0; !has_failed_ && block.advance();) {
+    block.polls = 0;
+    for (Index counted = before; !has_failed_ && block.advance();) {
       if (is_caller) look_up();
       if (block.counts.instructions > most)
         block.give_up(fmt::format("is still running after {} instructions of its block", most));
+      const Index turn =
+          block.counts.instructions - std::exchange(counted, block.counts.instructions);
+      if (turn > kMostInPollingTurn && idle_ > 0) idle_ = 0;
       if (block.polls < kPollsBeforeParking) continue;
-      if ((idle_ += block.counts.instructions - before) > most * omp_get_num_threads())
+      if ((idle_ += block.counts.instructions - before) >
+          most / kCostOfPolling * omp_get_num_threads())
         block.give_up("is still waiting for a value that no block writes");
       return false;
     }
@@ -148,7 +155,7 @@ class Dispatch {
   std::uint64_t seed_;
   Index count_, first_ = 0, stride_ = 1;
   std::atomic<Index> started_ = 0, running_ = 0;
-  std::atomic<Index> idle_ = 0;  // instructions of polling since a block last ended
+  std::atomic<Index> idle_ = 0;  // instructions of polling since a block last worked or ended
   std::atomic<bool> has_failed_ = false;
   std::mutex mutex_;
   std::exception_ptr failure_;

@@ -137,6 +137,17 @@ TEST(PtxFindings, BlocksWriteOneAddressOnlyAtomicallyOrAlike) {
   EXPECT_EQ(sum.memory[0], 32000);
 }
 
+TEST(PtxFindings, AGlobalReadRacesWithAWriteIfItIsUsed) {
+  const auto exchange = [](const std::string& between, const std::string& after) {
+    return objection_to("st.global.u32 [%own], %t;" + between +
+                        "xor.b64 %d0, %own, 4; ld.global.u32 %r0, [%d0];" + after);
+  };
+  const std::string use = "st.global.u32 [%own+512], %r0;";
+  EXPECT_THAT(exchange("", use), AllOf(StartsWith("race"), HasSubstr("reads byte")));
+  EXPECT_EQ(exchange("bar.sync 0;", use), "");
+  EXPECT_EQ(exchange("", ""), "");
+}
+
 TEST(PtxFindings, AnAtomicDoesNotHideThePlainWriteBeforeIt) {
   EXPECT_THAT(objection_to("setp.eq.u32 %p0, %t, 0; @%p0 st.shared.u32 [tile], 0; "
                            "atom.shared.add.u32 %r0, [tile], 1; st.global.u32 [%own], %t;",

@@ -14,8 +14,13 @@ void Undefined::set(const Operand& operand, Word written, const Lanes& undefined
   rows_[operand.row] = (undefined & written) | (rows_[operand.row] & ~written);
 }
 
-void Undefined::forbid(const Lanes& undefined, const Warp& warp, const char* use) {
+void Undefined::forbid(const Lanes& undefined, Warp& warp, const char* use) {
   if (undefined.mask == 0) return;
+  if (const auto race = warp.undefined.races_.find(undefined.source);
+      race != warp.undefined.races_.end()) {
+    warp.site = undefined.source;
+    throw Fault(race->second);
+  }
   const bool is_loaded = warp.kernel().steps[undefined.source].element_bytes > 0;
   throw Fault(Fault::Kind::memory,
               fmt::format("{} a value that comes from {}", use,
@@ -24,7 +29,7 @@ void Undefined::forbid(const Lanes& undefined, const Warp& warp, const char* use
               warp.thread(std::countr_zero(undefined.mask)), undefined.source);
 }
 
-void Undefined::pass_on(const Step& step, const Warp& warp, Word active, Word lanes) {
+void Undefined::pass_on(const Step& step, Warp& warp, Word active, Word lanes) {
   using enum Step::Passes;
   const Lanes guard = step.is_guarded ? of(step.guard) & active : Lanes();
   if (step.map == nullptr) forbid(guard, warp, "branches on");

@@ -146,6 +146,10 @@ cudaError_t cudaFree(void* memory) {
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t) { return cudaFree(memory); }
 cudaError_t cudaFreeHost(void* memory) { return cudaFree(memory); }
 
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  return give(free, *total = size_t{16} << 30);
+}
+
 cudaError_t cudaMemset(void* to, int value, size_t bytes) {
   if (host.check_range(to, bytes, "cudaMemset") && bytes > 0) std::memset(to, value, bytes);
   return cudaSuccess;

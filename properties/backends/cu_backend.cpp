@@ -85,7 +85,8 @@ void* open_library(const fs::path& library, int scope) {
   const std::size_t at = reason.find(kUndefined);
   if (at == std::string_view::npos) reject("cannot load the plug-in: {}", reason);
   throw Unsupported(
-      fmt::format("the plug-in calls {}, which neither it nor the runtime here has",
+      fmt::format("NOT CHECKED: the plug-in calls {}, which is not linked in; the emulator has "
+                  "only the common calls of the CUDA runtime",
                   cuda::ptx::demangled(std::string(reason.substr(at + kUndefined.size())))));
 }
 

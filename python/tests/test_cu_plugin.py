@@ -126,7 +126,7 @@ def test_the_device_must_fit_the_backend(command):
     assert (status, "sm_80, sm_89 or sm_90" in output) == (2, True)
 
 
-def test_cub_cooperative_groups_and_libdevice_agree_with_the_host(command):
+def test_cub_wmma_cooperative_groups_and_libdevice_agree_with_the_host(command):
     plugin = ROOT / "python/tests/cuda/libraries.cu"
     status, output = command(
         "check", "--backend", plugin, "--device", "emulated", "--case", "swiglu dtype=f32"

@@ -165,6 +165,7 @@ def product(a, b, out, precision: tl.constexpr):
     [
         ("sm_80", "float32", "float32"),
         ("sm_80", "float16", "float16"),
+        ("sm_80", "int8", "int32"),
         ("sm_89", "float8_e4m3fn", "float32"),
         ("sm_89", "float8_e5m2", "float32"),
     ],

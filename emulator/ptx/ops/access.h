@@ -21,6 +21,10 @@ AddressOperand take_address(Decoder& d, int index, Space space);
 void describe_access(Decoder& d, Step& step, const AddressOperand& address, const Type& type,
                      int elements, bool writes);
 
+// A weak ld into these registers, or a weak st of them.
+Step& emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address, const Type& type,
+                         const std::vector<Operand>& values);
+
 // Some lanes' access to one space.
 class Access {
  public:
@@ -66,8 +70,8 @@ class Access {
   emulated::GlobalMemory::Region* regions_[kWarp];
 };
 
-// The modes of a strong access.
-enum Semantics { kReleases = 1 };
+// The modes of an access. Older code uses ld.cg to read what other blocks are writing.
+enum Semantics { kReleases = 1, kSkipsCache = 2 };
 // Takes .relaxed, .acquire, .volatile and the like, with a scope. Empty for a weak access.
 std::optional<int> take_semantics(Decoder& d);
 // Before a strong write, and after a strong read.

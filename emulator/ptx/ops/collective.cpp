@@ -118,6 +118,7 @@ void run_warp_sync(const Step& step, Warp& warp, Word lanes) {
 
 void run_fence(const Step& /*step*/, Warp& warp, Word /*lanes*/) {
   warp.block.ordering.release(warp.index, warp.block.fenced);
+  warp.block.writer.release();
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 

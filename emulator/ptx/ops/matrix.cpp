@@ -1,4 +1,6 @@
 // ldmatrix, stmatrix and mma.sync. A whole warp runs each, so the last operand is a full mask.
+#include "emulator/ptx/ops/matrix.h"
+
 #include "emulator/machine/tensor_core.h"
 #include "emulator/ptx/ops/access.h"
 #include "emulator/ptx/ops/formats.h"
@@ -106,12 +108,14 @@ void pass_on_undefined(const Step& step, Warp& warp, int b_words) {
   for (int i = 0; i < 4; ++i) warp.undefined.set(step.operands[i], kAllLanes, results[i]);
 }
 
-// The operands are four of d, four of c, a and b. The mode has the two DTypes.
+// The operands are four of d, four of c, a and b. The mode has the two DTypes, and
+// `is_signed` stands for .satfinite.
 void run_product(const Step& step, Warp& warp, Word lanes) {
   require_whole_warp(warp, lanes);
   emulated::Fragments fragments;
   fragments.a_type = static_cast<DType>(step.mode >> 8);
   fragments.b_type = static_cast<DType>(step.mode & 0xFF);
+  fragments.saturates = step.is_signed;
   const int words = fragments.b_words = step.elements;
   for (int i = 0; i < 4; ++i)
     std::memcpy(fragments.c[i], warp.in(step.operands[4 + i]), Operand::kRowBytes);
@@ -122,16 +126,6 @@ void run_product(const Step& step, Warp& warp, Word lanes) {
   for (int i = 0; i < 4; ++i)
     std::memcpy(warp.out(step.operands[i]), fragments.c[i], Operand::kRowBytes);
   ++warp.block.counts.tensor_core_steps;
-}
-
-Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& results,
-                          std::vector<Operand> sources) {
-  d.require(d.take("sync") && d.take("aligned"));
-  sources.push_back(d.constant(kAllLanes));
-  Step& step = d.emit(run, results, sources);
-  step.flow = Step::Flow::meeting;
-  step.passes = Step::Passes::itself;
-  return step;
 }
 
 void decode_matrix_access(Decoder& d) {
@@ -153,48 +147,70 @@ void decode_matrix_product(Decoder& d) {
   const int shape = d.take_one_of({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32"});
   d.require(shape >= 0 && d.take("row") && d.take("col"));
   const Type sums = d.take_type(), a = d.take_type(), b = d.take_type();
-  const int words = (4 << shape) * a.bits / 128;
-  d.require(d.take_type() == sums && (sums == kF32 || sums.name == "f16") &&
-            (words == 1 || words == 2) &&
-            (is_fp8(a.format) ? is_fp8(b.format) : a == b && (a.is_half() || a == kTf32)));
-  // Sums in f16 are made in f32, and then rounded.
-  const Type& held = sums == kF32 ? sums : *type_named("f16x2");
-  const int registers = 4 / held.packed;
-  std::vector<Operand> results, sources;
-  for (int i = 0; i < 4; ++i) {
-    results.push_back(sums == kF32 ? d.result(d.vector(0, 4)[i], kF32) : d.temporary());
-    sources.push_back(
-        widened(d, d.source(d.vector(3, registers)[i / held.packed], held), held, i % 2));
-  }
-  for (const Term& term : d.vector(1, 2 * words)) sources.push_back(d.source(term, kB32));
-  for (const Term& term : d.vector(2, words)) sources.push_back(d.source(term, kB32));
-  Step& step = emit_for_whole_warp(d, run_product, results, sources);
-  step.elements = static_cast<std::uint8_t>(words);
-  step.mode = static_cast<int>(a.format) << 8 | static_cast<int>(b.format);
-  for (int i = 0; sums != kF32 && i < 2; ++i) {
-    const auto half = [&](int which) {
-      return narrowed(d, results[2 * i + which], held, Rounding::nearest);
-    };
-    const Operand low = half(0), high = half(1);
-    d.assign(d.result(d.vector(0, 2)[i], held), packed(d, low, high, 16));
-  }
+  const int words = (4 << shape) * a.bits / 128, of_sums = sums.bits / 8;
+  d.require(d.take_type() == sums && (words == 1 || words == 2));
+  const bool saturates = sums.is_integer() && d.take("satfinite");
+  emit_matrix_product(d, sums, a, b, d.vector(0, of_sums), d.vector(1, 2 * words),
+                      d.vector(2, words), d.vector(3, of_sums));
+  d.kernel().steps.back().is_signed = saturates;
 }
 
 }  // namespace
 
+Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& results,
+                          std::vector<Operand> sources) {
+  sources.push_back(d.constant(kAllLanes));
+  Step& step = d.emit(run, results, sources);
+  step.flow = Step::Flow::meeting;
+  step.passes = Step::Passes::itself;
+  return step;
+}
+
+void emit_matrix_product(Decoder& d, const Type& sums, const Type& a_type, const Type& b_type,
+                         std::span<const Term> results, std::span<const Term> a,
+                         std::span<const Term> b, std::span<const Term> c) {
+  const auto is_byte = [](const Type& type) { return type.name == "s8" || type.name == "u8"; };
+  const auto dtype_of = [&](const Type& type) {
+    return !is_byte(type) ? type.format : type.is_signed() ? DType::i8 : DType::u8;
+  };
+  d.require(is_byte(a_type) ? is_byte(b_type) && sums.name == "s32"
+                            : (sums == kF32 || sums.name == "f16") &&
+                                  (is_fp8(a_type.format) ? is_fp8(b_type.format)
+                                                         : a_type == b_type && (a_type.is_half() ||
+                                                                                a_type == kTf32)));
+  // Sums in f16 are made in f32, and then rounded.
+  const Type& pair = *type_named("f16x2");
+  std::vector<Operand> sums_after, sources;
+  for (int i = 0; i < 4; ++i) {
+    sums_after.push_back(sums.is_half() ? d.temporary() : d.result(results[i], sums));
+    sources.push_back(sums.is_half() ? widened(d, d.source(c[i / 2], pair), pair, i % 2)
+                                     : d.source(c[i], sums));
+  }
+  for (const Term& term : a) sources.push_back(d.source(term, kB32));
+  for (const Term& term : b) sources.push_back(d.source(term, kB32));
+  Step& step = emit_for_whole_warp(d, run_product, sums_after, sources);
+  step.elements = static_cast<std::uint8_t>(b.size());
+  step.mode = static_cast<int>(dtype_of(a_type)) << 8 | static_cast<int>(dtype_of(b_type));
+  for (int i = 0; sums.is_half() && i < 2; ++i) {
+    const Operand low = narrowed(d, sums_after[2 * i], pair, Rounding::nearest);
+    const Operand high = narrowed(d, sums_after[2 * i + 1], pair, Rounding::nearest);
+    d.assign(d.result(results[i], pair), packed(d, low, high, 16));
+  }
+}
+
 bool decode_matrix(Decoder& decoder) {
   const std::string_view op = decoder.opcode();
+  if (!contains({"mma", "ldmatrix", "stmatrix", "movmatrix"}, op)) return false;
+  decoder.require(decoder.take("sync") && decoder.take("aligned"));
   if (op == "mma") {
     decode_matrix_product(decoder);
   } else if (op == "ldmatrix" || op == "stmatrix") {
     decode_matrix_access(decoder);
-  } else if (op == "movmatrix" && decoder.take("m8n8") && decoder.take("trans") &&
-             decoder.take("b16")) {
+  } else {
+    decoder.require(decoder.take("m8n8") && decoder.take("trans") && decoder.take("b16"));
     emit_for_whole_warp(decoder, run_transpose, {decoder.result(0, kB32)},
                         {decoder.source(1, kB32)})
         .passes = Step::Passes::by_warp;
-  } else {
-    return false;
   }
   return true;
 }

@@ -16,6 +16,24 @@ void scatter_to_register(Warp& warp, const Operand& result, Word lanes,
   });
 }
 
+// Such a value counts as undefined. Triton has threads load copies of an element that is being
+// changed in place, and drops them.
+Word racing_reads(const Access& access, Warp& warp, Word lanes, int bytes) {
+  emulated::GlobalMemory::Writer& writer = warp.block.writer;
+  Word racing = 0;
+  for_each_bit(lanes, [&](int lane) {
+    if (!access.region(lane).is_written.load(std::memory_order_relaxed)) return;
+    writer.hold(access.address(lane));
+    const std::optional<Fault> race =
+        writer.race_of_read(access.region(lane), access.address(lane), bytes, access.by(lane));
+    if (!race) return;
+    racing |= Word{1} << lane;
+    warp.undefined.explain(warp.site, *race);
+  });
+  writer.let_go();
+  return racing;
+}
+
 // The operands are the results and the address.
 void run_load(const Step& step, Warp& warp, Word lanes) {
   const int size = step.element_bytes, bytes = size * step.elements;
@@ -29,6 +47,9 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
       access.check_global(some, "reads");
       warp.note_access(some);
       for_each_bit(some, [&](int lane) { sources[lane] = access.global(lane); });
+      if (step.is_strong || (step.mode & kSkipsCache) != 0) return;
+      const Word racing = racing_reads(access, warp, some, bytes);
+      for (Word& of_element : undefined) of_element |= racing;
     } else if (space == Space::shared) {
       for_each_bit(some, [&](int lane) {
         const Word address = access.shared_address(lane);
@@ -110,27 +131,33 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
 
 }  // namespace
 
+Step& emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address, const Type& type,
+                         const std::vector<Operand>& values) {
+  Step& step = stores ? d.emit(run_store, {}, values) : d.emit(run_load, values, {});
+  step.operands.push_back(address.base);
+  describe_access(d, step, address, type, static_cast<int>(values.size()), stores);
+  return step;
+}
+
 bool decode_memory(Decoder& decoder) {
   Decoder& d = decoder;
   const bool stores = d.opcode() == "st";
   if (!stores && d.opcode() != "ld" && d.opcode() != "ldu") return false;
   const std::optional<int> semantics = take_semantics(d);
+  const bool skips_cache = d.has("cg") || d.has("cv");
   take_cache_hints(d, 2);
   d.take("nc");
   const int elements = 1 << (d.take_one_of({"v2", "v4", "v8"}) + 1);
   const Type type = d.take_type();
   const AddressOperand address = take_address(d, stores ? 0 : 1, take_space(d));
-  std::vector<Operand> results, sources;
+  std::vector<Operand> values;
   for (const Term& term : d.vector(stores ? 1 : 0, elements)) {
-    std::vector<Operand>& list = stores ? sources : results;
-    list.push_back(stores ? d.any_source(term, type) : d.any_result(term, type));
-    d.require(list.back().is_wide || !type.is_wide());
+    values.push_back(stores ? d.any_source(term, type) : d.any_result(term, type));
+    d.require(values.back().is_wide || !type.is_wide());
   }
-  sources.push_back(address.base);
-  Step& step = d.emit(stores ? run_store : run_load, results, sources);
-  describe_access(d, step, address, type, elements, stores);
+  Step& step = emit_load_or_store(d, stores, address, type, values);
   step.is_strong = semantics.has_value();
-  step.mode = semantics.value_or(0);
+  step.mode = semantics.value_or(0) | (skips_cache ? int{kSkipsCache} : 0);
   return true;
 }
 

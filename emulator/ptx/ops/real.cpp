@@ -65,7 +65,7 @@ bool decode_real(Decoder& decoder) {
     const Operand result = compute_rounded(decoder, rounding, map, values, type.is_wide());
     if (!keeps_nan) return result;
     return decoder.compute(lanewise([](float a, float b, Word chosen) {
-                             return (a != a) | (b != b) ? 0x7FFFFFFF : chosen;
+                             return a != a || b != b ? 0x7FFFFFFF : chosen;
                            }),
                            {values[0], values[1], result});
   });

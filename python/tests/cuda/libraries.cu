@@ -4,6 +4,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <kernvet/plugin.h>
+#include <mma.h>
 
 #include <cmath>
 #include <cstdio>
@@ -71,6 +72,41 @@ __global__ void sum_tiles(const int* values, int* sums) {
   if (tile.thread_rank() == 0) sums[threadIdx.x / 8] = sum;
 }
 
+namespace wmma = nvcuda::wmma;
+
+// c[16, 16] += a[16, depth] b[depth, 16], in rows of 24.
+template <class Factor, class Stored, class Sum, int kDepth, class ALayout, class BLayout>
+__global__ void multiply(const Stored* a, const Stored* b, Sum* c, wmma::layout_t c_layout) {
+  wmma::fragment<wmma::matrix_a, 16, 16, kDepth, Factor, ALayout> a_part;
+  wmma::fragment<wmma::matrix_b, 16, 16, kDepth, Factor, BLayout> b_part;
+  wmma::fragment<wmma::accumulator, 16, 16, kDepth, Sum> sums;
+  wmma::load_matrix_sync(a_part, a, 24);
+  wmma::load_matrix_sync(b_part, b, 24);
+  wmma::load_matrix_sync(sums, c, 24, wmma::mem_row_major);
+  wmma::mma_sync(sums, a_part, b_part, sums);
+  wmma::store_matrix_sync(c, sums, 24, c_layout);
+}
+
+template <class Factor, class Stored, class Sum, int kDepth, bool kByRows>
+void try_wmma() {
+  using Layout = std::conditional_t<kByRows, wmma::row_major, wmma::col_major>;
+  const auto at = [](int row, int column) {
+    return kByRows ? row * 24 + column : column * 24 + row;
+  };
+  Stored *a = managed<Stored>(384), *b = managed<Stored>(384);
+  Sum* c = managed<Sum>(384);
+  for (int i = 0; i < 384; ++i) a[i] = float(i % 7 - 3), b[i] = float(i % 11 - 5), c[i] = float(i);
+  multiply<Factor, Stored, Sum, kDepth, Layout, Layout>
+      <<<1, 32>>>(a, b, c, kByRows ? wmma::mem_row_major : wmma::mem_col_major);
+  for (int m = 0; m < 16; ++m) {
+    for (int n = 0; n < 16; ++n) {
+      float sum = float(m * 24 + n);
+      for (int k = 0; k < kDepth; ++k) sum += float(a[at(m, k)]) * float(b[at(k, n)]);
+      EXPECT(float(c[at(m, n)]) == sum);
+    }
+  }
+}
+
 constexpr int kFunctions = 12;
 template <class T>
 __host__ __device__ void evaluate(T x, T* y) {
@@ -123,6 +159,10 @@ static int run(const kernvet_call* call) {
   for (int i = 0; i < 8; ++i)
     EXPECT(sums[i] == std::accumulate(values + 8 * i, values + 8 * i + 8, 0));
   try_math();
+  try_wmma<__half, __half, float, 16, true>();
+  try_wmma<__half, __half, __half, 16, false>();
+  try_wmma<__nv_bfloat16, __nv_bfloat16, float, 16, false>();
+  try_wmma<wmma::precision::tf32, float, float, 8, true>();
   const auto first = [&](const char* name) -> float& {
     return *(float*)call->tensor(call, name)->data;
   };
