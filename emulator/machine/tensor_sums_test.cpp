@@ -2,8 +2,8 @@
 
 #include <cmath>
 #include <cstring>
-#include <random>
 #include <limits>
+#include <random>
 
 #include "fixtures/io/tensor_file.h"
 #include "optimized/cuda/runtime/minifloat.h"

@@ -228,7 +228,7 @@ def test_the_command_line_takes_the_device(command):
         ("layernorm", {"E": 1000}),
         ("swiglu", {"F": [96, 1000]}),
         ("rope", {"D": 64, "H": 3}),
-        ("cross_entropy", {"V": 1000}),
+        ("cross_entropy", {"V": [1, 20, 1000]}),
     ],
 )
 def test_ligers_kernels_pass(name, sizes):
