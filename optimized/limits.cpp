@@ -19,6 +19,17 @@ void refuse_f64(const LinearArgs& args) {
               &args.d_out_scale, &args.out, &args.d_x, &args.d_weight, &args.d_bias});
 }
 
+void refuse_f64(const GroupedMatmulArgs& args) {
+  refuse_f64("grouped_matmul",
+             {&args.x, &args.weight, &args.d_out, &args.x_scale, &args.weight_scale,
+              &args.d_out_scale, &args.out, &args.d_x, &args.d_weight});
+}
+
+void refuse_softcap_beyond_f32(std::string_view op, double softcap) {
+  if (softcap != 0 && !(softcap > 0x1p-100 && softcap < 0x1p100))
+    throw Unsupported(std::string(op) + ": the kernels need softcap within 2^-100 to 2^100");
+}
+
 void refuse_f64(const LayerArgs& args) {
   refuse_f64("layer", {&args.input, &args.rope_cos, &args.rope_sin, &args.d_out, &args.out,
                        &args.d_input, &args.ln1_rstd, &args.ln2_rstd});

@@ -52,11 +52,15 @@ enum class ModelSize : std::uint8_t {
   kv_width,  // kv_heads · head
   mlp_width,
   rope_head,
-  // An op is checked even if the config lacks those from here on.
+  // An op is checked even if the config lacks the next four.
   rotary_dim,
   rope_pairs,
   eps,
   theta,
+  // An op is left out if the config lacks these, since many models have none.
+  vocabulary,
+  experts,
+  expert_width,
 };
 
 struct PythonNames {

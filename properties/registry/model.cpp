@@ -82,6 +82,9 @@ std::vector<std::string> account_of(const ModelSizes& sizes) {
   if (sizes.rotary_dim) tell("rotary_dim", sizes.rotary_dim);
   tell("eps", sizes.eps, ", so it is not pinned");
   tell("theta", sizes.theta, ", so it is not pinned");
+  if (sizes.vocabulary) tell("V", sizes.vocabulary);
+  if (sizes.experts) tell("G", sizes.experts);
+  if (sizes.expert_width) tell("an expert's N", sizes.expert_width);
   for (const std::string& note : sizes.ignored) lines.push_back("model: " + note);
   return lines;
 }
@@ -99,6 +102,9 @@ ModelValue value_of(ModelSize size, const ModelSizes& sizes) {
     case ModelSize::rotary_dim: return sizes.rotary_dim;
     case ModelSize::eps: return sizes.eps;
     case ModelSize::theta: return sizes.theta;
+    case ModelSize::vocabulary: return sizes.vocabulary;
+    case ModelSize::experts: return sizes.experts;
+    case ModelSize::expert_width: return sizes.expert_width;
     case ModelSize::kv_width:
       if (sizes.kv_heads && sizes.head)
         derived.values = {sizes.kv_heads.values[0] * sizes.head.values[0]};
@@ -117,7 +123,8 @@ std::map<std::string, ByName> settings_of(const ModelSizes& sizes) {
   for (const Op* op : all_ops()) {
     for (const auto& [name, size] : definition_of(*op).model_sizes) {
       const ModelValue value = value_of(size, sizes);
-      if (value || size < ModelSize::rotary_dim) ops[std::string(op->name)][name] = value;
+      if (value || size < ModelSize::rotary_dim || size >= ModelSize::vocabulary)
+        ops[std::string(op->name)][name] = value;
     }
   }
   return ops;
@@ -166,6 +173,9 @@ Model Model::read(const std::filesystem::path& path, const std::vector<std::stri
       model.incomplete[op] =
           fmt::format("the model's config does not give {}; supply --option {}=N", join(missing),
                       join(missing, "=N --option "));
+      const auto is_rare = [](const auto& each) { return each.second >= ModelSize::vocabulary; };
+      if (std::ranges::any_of(definition_of(op_named(op)).model_sizes, is_rare))
+        model.too_large[op] = model.incomplete[op];
     }
   }
   if (const double weights = layer_weights(sizes); weights > kMostLayerWeights) {

@@ -16,7 +16,7 @@ struct Model {
   using Settings = std::map<std::string, std::vector<std::string>>;
 
   std::map<std::string, Settings, std::less<>> settings;  // by op
-  // By op: why its cases would be too large to run unless they are asked for by name.
+  // By op: why it is left out unless it is named. It is too large, or the model has no such part.
   std::map<std::string, std::string, std::less<>> too_large;
   // By op: the sizes that it lacks, and how to give them.
   std::map<std::string, std::string, std::less<>> incomplete;

@@ -145,6 +145,16 @@ ModelSizes sizes_in(const ModelConfig& config, const std::map<std::string, Model
                                    "layer_norm_eps", "layernorm_epsilon"});
   if (!sizes.eps) sizes.eps.source = "the file has no rms_norm_eps or the like";
   sizes.theta = theta_in(config);
+  sizes.vocabulary = config.first(kSize, {"vocab_size", "padded_vocab_size"});
+  for (const char* key : {"num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts",
+                          "ffn_config.moe_num_experts"}) {
+    // A dense model of a family that can have experts may say 0.
+    if (!sizes.experts && config[key].is_number_unsigned() && config[key] > 0)
+      sizes.experts = config.first(kSize, {key});
+  }
+  if (sizes.experts)
+    sizes.expert_width = config.first(
+        kSize, {"moe_intermediate_size", "intermediate_size", "ffn_config.ffn_hidden_size"});
   sizes.ignored = ignored_in(config);
   return sizes;
 }

@@ -20,10 +20,10 @@ struct Blocking {
   Index rows = 0, columns = 0;
   Index row_blocks, column_blocks;
 
-  Blocking(Index m, Index n, Index k)
+  Blocking(Index m, Index n, Index k, Index threads)
       : row_blocks(ceil_div(m, kMostRows)), column_blocks(ceil_div(n, kMostColumns)) {
     const bool worth_sharing = static_cast<double>(m) * static_cast<double>(n * k) > 2e5;
-    const Index workers = worth_sharing ? threads() : 1;
+    const Index workers = worth_sharing ? threads : 1;
     while (true) {
       rows = round_up(ceil_div(m, row_blocks), kMicroRows);
       columns = round_up(ceil_div(n, column_blocks), kPanel);
@@ -46,10 +46,10 @@ class BlockWorker {
         sums_(scratch.take(blocking.rows * blocking.columns)),
         loading_(scratch.take(MatrixView::kLoadScratch)) {}
 
-  void run(const Gemm& product, Range rows, Range columns) {
-    const Index k = product.a.columns();
+  void run(const Gemm& product, Range rows, Range columns, Range all_depth) {
+    const Index k = all_depth.count;
     for (Index first = 0; first == 0 || first < k; first += kDepth) {
-      const Range depth{first, std::min(kDepth, k - first)};
+      const Range depth{all_depth.first + first, std::min(kDepth, k - first)};
       product.a.load(rows, depth, a_, kAStride, loading_);
       for (Index column = 0; column < columns.count; column += kPanel) {
         const Range panel{columns.first + column, std::min(kPanel, columns.count - column)};
@@ -112,7 +112,7 @@ void gemm(Gemm product, Workspace& workspace) {
   const Index m = product.c.rows(), n = product.c.columns();
   if (m == 0 || n == 0) return;
   product.alpha *= product.a.take_uniform_scale() * product.b.take_uniform_scale();
-  const Blocking blocking(m, n, product.a.columns());
+  const Blocking blocking(m, n, product.a.columns(), threads());
   const PerWorker<BlockWorker, Blocking> workers(blocking, blocking.tasks());
   float* scratch = workspace.reserve(workers.floats());
   parallel_for(blocking.tasks(), [&](Index task, int worker) {
@@ -120,7 +120,45 @@ void gemm(Gemm product, Workspace& workspace) {
     const Index column = task % blocking.column_blocks * blocking.columns;
     workers.make(scratch, worker)
         .run(product, {row, std::min(blocking.rows, m - row)},
-             {column, std::min(blocking.columns, n - column)});
+             {column, std::min(blocking.columns, n - column)}, {0, product.a.columns()});
+  });
+}
+
+void gemm_parts(std::vector<GemmPart> parts, Workspace& workspace) {
+  struct Task {
+    const GemmPart* part;
+    Range rows, columns;
+    double work() const { return 1.0 * rows.count * columns.count * (part->depth.count + 1); }
+  };
+  std::erase_if(parts, [](const GemmPart& part) { return part.rows.count == 0; });
+  double total = 0;
+  for (const GemmPart& part : parts)
+    total += Task{&part, part.rows, {0, part.product.c.columns()}}.work();
+  std::vector<Task> tasks;
+  Blocking largest(1, 1, 1, 1);
+  for (GemmPart& part : parts) {
+    Gemm& product = part.product;
+    product.alpha *= product.a.take_uniform_scale() * product.b.take_uniform_scale();
+    const Index m = part.rows.count, n = product.c.columns();
+    // Only a part that is much of a thread's share is cut up further than the caches need.
+    const bool is_large = Task{&part, part.rows, {0, n}}.work() * 4 * threads() > total;
+    const Blocking blocking(m, n, part.depth.count, is_large ? threads() : 1);
+    largest.rows = std::max(largest.rows, blocking.rows);
+    largest.columns = std::max(largest.columns, blocking.columns);
+    for (Index row = 0; row < m; row += blocking.rows) {
+      for (Index column = 0; column < n; column += blocking.columns) {
+        tasks.push_back({&part,
+                         {part.rows.first + row, std::min(blocking.rows, m - row)},
+                         {column, std::min(blocking.columns, n - column)}});
+      }
+    }
+  }
+  std::ranges::sort(tasks, std::greater(), &Task::work);
+  const PerWorker<BlockWorker, Blocking> workers(largest, std::ssize(tasks));
+  float* scratch = workspace.reserve(workers.floats());
+  parallel_for(std::ssize(tasks), [&](Index index, int worker) {
+    const auto& [part, rows, columns] = tasks[index];
+    workers.make(scratch, worker).run(part->product, rows, columns, part->depth);
   });
 }
 

@@ -2,6 +2,8 @@
 // dequantizes, so the f32 micro-kernel serves every type.
 #pragma once
 
+#include <vector>
+
 #include "optimized/cpu/blocks/matrix_view.h"
 #include "optimized/cpu/runtime/runtime.h"
 
@@ -18,6 +20,15 @@ struct Gemm {
 };
 
 void gemm(Gemm product, Workspace& workspace);
+
+// Some rows of a product, summed over some of its depth.
+struct GemmPart {
+  Gemm product;
+  Range rows, depth;
+};
+
+// Parts of any sizes that write different elements, balanced over the threads together.
+void gemm_parts(std::vector<GemmPart> parts, Workspace& workspace);
 
 // The three products of a linear map's backward pass. Each output is optional.
 struct LinearGradients {

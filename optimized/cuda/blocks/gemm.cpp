@@ -46,23 +46,44 @@ GemmVariant variant_for(const GemmParams& params, const Gpu& gpu) {
   return {type, type, b_transposed && by_columns(params.a.matrix), b_transposed};
 }
 
+// Whole chunks can be moved only where every group's start is aligned.
+void mark_unaligned_groups(GemmParams& params) {
+  const GemmGroups& groups = params.groups;
+  Matrix& stacked = groups.split_depth ? params.c : params.b.matrix;
+  if (groups.stride * bytes_of(stacked.dtype) % kChunkBytes != 0) {
+    stacked.chunked = false;
+    params.b.plain_columns = params.b.plain_columns && groups.split_depth;
+  }
+  if (groups.split_depth) params.a.matrix.chunked = params.b.matrix.chunked = false;
+  if (groups.count > 0 && !groups.split_depth) params.a.plain_columns = false;
+}
+
+// The host does not know the groups' sizes, so it allows each of them one partial tile of rows.
+Index blocks_of(const GemmParams& params) {
+  const GemmGroups& groups = params.groups;
+  const Index row_tiles = ceil_div(params.c.rows.size, GemmTile::kSide);
+  return ceil_div(params.c.columns.size, GemmTile::kSide) *
+         (groups.split_depth
+              ? row_tiles * groups.count
+              : std::min<Index>(row_tiles + std::max(groups.count - 1, 0), params.c.rows.size));
+}
+
 }  // namespace
 
 GemmPath gemm(GemmParams params, Queue queue) {
   const Index m = params.c.rows.size, n = params.c.columns.size;
   if (!params.c || m == 0 || n == 0) return GemmPath::none;
   params.uniform_scales[0] = take_uniform_scale(params.a);
-  params.uniform_scales[1] = take_uniform_scale(params.b);
+  if (params.groups.scale_stride == 0) params.uniform_scales[1] = take_uniform_scale(params.b);
   for (ScaledMatrix* operand : {&params.a, &params.b})
     operand->plain_columns = operand->matrix.transposed().is_plain();
-  if (queue.library_gemm(params)) return GemmPath::cublaslt;
-  params.promote_every = promotion_interval(params);
+  if (params.groups.count == 0 && queue.library_gemm(params)) return GemmPath::cublaslt;
+  mark_unaligned_groups(params);
+  // A group may start anywhere in a block of scales.
+  params.promote_every = params.groups.split_depth ? 1 : promotion_interval(params);
   const int variant =
       std::ranges::find(kGemmVariants, variant_for(params, queue.gpu())) - kGemmVariants.begin();
-  queue.launch({{"gemm", variant},
-                ceil_div(m, GemmTile::kSide) * ceil_div(n, GemmTile::kSide),
-                GemmTile::kThreads,
-                GemmTile::kSharedBytes},
+  queue.launch({{"gemm", variant}, blocks_of(params), GemmTile::kThreads, GemmTile::kSharedBytes},
                params);
   return GemmPath::own;
 }

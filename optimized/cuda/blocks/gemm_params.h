@@ -7,6 +7,14 @@
 
 namespace kernvet::cuda {
 
+// The groups split M, and each has its own b. Or they split K, and each has its own c.
+struct GemmGroups {
+  Strided offsets;  // [count + 1]
+  int count = 0;    // 0: one plain product
+  bool split_depth = false;
+  Index stride = 0, scale_stride = 0;  // from one group's b, or c, to the next
+};
+
 // c = alpha · a bᵀ + bias + addend
 struct GemmParams {
   ScaledMatrix a;  // [M,K]
@@ -15,6 +23,7 @@ struct GemmParams {
   Matrix bias;     // [1,N]; optional
   Matrix addend;   // [M,N]; optional, and may be c
   double alpha = 1;
+  GemmGroups groups;
 
   // Set by gemm().
   const float* uniform_scales[2] = {};  // taken from a and b, where one serves the whole matrix

@@ -10,6 +10,43 @@
 
 namespace kernvet::cuda::KERNVET_TARGET {
 
+// A block's tile of c, and the part of the depth that it sums.
+struct GemmPlace {
+  int first_row, row_end, first_column, first_k, k_end;
+  int b_group, c_group;
+
+  static KERNVET_DEVICE GemmPlace of_block(const GemmParams& p) {
+    constexpr int kSide = GemmTile::kSide;
+    const int rows = p.c.rows.size, depth = p.a.matrix.columns.size;
+    const int row_tiles = (rows + kSide - 1) / kSide,
+              column_tiles = (p.c.columns.size + kSide - 1) / kSide;
+    if (p.groups.count == 0) {
+      // In bands of 8 row tiles, so that blocks that run together share their operands in L2.
+      const int band = block_index() / (8 * column_tiles) * 8,
+                within = block_index() % (8 * column_tiles);
+      const int height = smaller(row_tiles - band, 8);
+      return {(band + within % height) * kSide, rows, within / height * kSide, 0, depth, 0, 0};
+    }
+    const auto start = [&](int group) {
+      return static_cast<int>(load_integer(p.groups.offsets, p.groups.offsets.offset(group)));
+    };
+    const int first_column = block_index() % column_tiles * kSide;
+    int tile = block_index() / column_tiles;
+    if (p.groups.split_depth) {
+      const int group = tile / row_tiles;
+      return {tile % row_tiles * kSide, rows, first_column, start(group),
+              start(group + 1),         0,    group};
+    }
+    for (int group = 0, first = 0; group < p.groups.count; ++group) {
+      const int end = start(group + 1), tiles = (end - first + kSide - 1) / kSide;
+      if (tile < tiles) return {first + tile * kSide, end, first_column, 0, depth, group, 0};
+      tile -= tiles;
+      first = end;
+    }
+    return {};
+  }
+};
+
 template <int kVariant>
 class Gemm : public GemmTile {
   static constexpr GemmVariant kKind = kGemmVariants[kVariant];
@@ -23,12 +60,8 @@ class Gemm : public GemmTile {
   static constexpr int kLeastBlocks = kCodes || kA == DType::f32 ? 1 : 2;
 
   static KERNVET_DEVICE void run(const Params& p) {
-    // In bands of 8 row tiles, so that blocks that run together share their operands in L2.
-    const int row_tiles = (p.c.rows.size + kSide - 1) / kSide;
-    const int band_blocks = 8 * ((p.c.columns.size + kSide - 1) / kSide);
-    const int band = block_index() / band_blocks * 8, within = block_index() % band_blocks;
-    const int height = smaller(row_tiles - band, 8);
-    Gemm(p, (band + within % height) * kSide, within / height * kSide).multiply();
+    const GemmPlace place = GemmPlace::of_block(p);
+    if (place.first_row < place.row_end) Gemm(p, place).multiply();
   }
 
  private:
@@ -38,11 +71,8 @@ class Gemm : public GemmTile {
   using A = Input<kA, kATransposed>;
   using B = Input<kB, kBTransposed>;
 
-  KERNVET_DEVICE Gemm(const Params& p, int first_row, int first_column)
-      : p_(p),
-        first_row_(first_row),
-        first_column_(first_column),
-        sums_{(warp_index() & 1) * 64, (warp_index() >> 1) * 32} {}
+  KERNVET_DEVICE Gemm(const Params& p, const GemmPlace& place)
+      : p_(p), at_(place), sums_{(warp_index() & 1) * 64, (warp_index() >> 1) * 32} {}
 
   static KERNVET_DEVICE A a_tile(int stage) {
     return {{static_cast<Word>(2 * stage * kOperandBytes)}};
@@ -50,34 +80,36 @@ class Gemm : public GemmTile {
   static KERNVET_DEVICE B b_tile(int stage) { return {{a_tile(stage).tile.base + kOperandBytes}}; }
 
   template <DType kType, bool kTransposed>
-  static KERNVET_DEVICE void read(Input<kType, kTransposed> to, const ScaledMatrix& from, int first,
-                                  int k) {
+  KERNVET_DEVICE void read(Input<kType, kTransposed> to, const ScaledMatrix& from, int first,
+                           int end, int group, int k) const {
     constexpr int kRows = kTransposed ? kDepth : kSide;
     const Matrix& matrix = from.matrix;
-    const int rows = matrix.rows.size - first, depth = matrix.columns.size - k;
+    const int rows = end - first, depth = at_.k_end - k;
+    const Index shift = group * p_.groups.stride;
     const Extent extent = kTransposed ? Extent{depth, rows} : Extent{rows, depth};
     if (matrix.dtype == kType && (kTransposed ? from.plain_columns : matrix.is_plain())) {
       const Index stride = (kTransposed ? matrix.columns : matrix.rows).strides[0];
-      const Index corner = kTransposed ? k * stride + first : first * stride + k;
+      const Index corner = shift + (kTransposed ? k * stride + first : first * stride + k);
       return copy_rows<kRows, kThreads>(to.tile, matrix.data, extent,
                                         [&](int row) { return corner + row * stride; });
     }
     gather_rows<kRows, kThreads>(to.tile, extent, [&](int r, int c) {
       const int row = first + (kTransposed ? c : r), column = k + (kTransposed ? r : c);
       if constexpr (is_fp8(kType)) {
-        return load_byte(matrix, matrix.offset(row, column));
+        return load_byte(matrix, shift + matrix.offset(row, column));
       } else if constexpr (kCodes) {
-        return load_real_or_code(matrix, matrix.offset(row, column));
+        return load_real_or_code(matrix, shift + matrix.offset(row, column));
       } else {
-        return load_dequantized(from, row, column);
+        return load_real_or_code(matrix, shift + matrix.offset(row, column)) *
+               load_scale(from, row, column, group * p_.groups.scale_stride);
       }
     });
   }
 
   KERNVET_DEVICE void multiply() {
-    const int depth = p_.a.matrix.columns.size;
-    const bool has_work = first_row_ + sums_.first_row < p_.c.rows.size &&
-                          first_column_ + sums_.first_column < p_.c.columns.size;
+    const int depth = at_.k_end - at_.first_k;
+    const bool has_work = at_.first_row + sums_.first_row < at_.row_end &&
+                          at_.first_column + sums_.first_column < p_.c.columns.size;
     Sums partial{sums_.first_row, sums_.first_column};
     // The first rounds only fill the ring.
     int stage = 1;
@@ -88,8 +120,10 @@ class Gemm : public GemmTile {
       sync_block();
       if (const int ahead = k + (kStages - 1) * kDepth; ahead < depth) {
         const int vacant = stage == 0 ? kStages - 1 : stage - 1;
-        read<kA, kATransposed>(a_tile(vacant), p_.a, first_row_, ahead);
-        read<kB, kBTransposed>(b_tile(vacant), p_.b, first_column_, ahead);
+        read<kA, kATransposed>(a_tile(vacant), p_.a, at_.first_row, at_.row_end, 0,
+                               at_.first_k + ahead);
+        read<kB, kBTransposed>(b_tile(vacant), p_.b, at_.first_column, p_.c.columns.size,
+                               at_.b_group, at_.first_k + ahead);
       }
       commit_copies();
       if (k < 0 || !has_work) continue;
@@ -109,17 +143,18 @@ class Gemm : public GemmTile {
   }
 
   KERNVET_DEVICE void promote(Sums& partial, int k) {
-    const auto scale = [&](const ScaledMatrix& of, int row) {
-      return load_scale(of, smaller(row, of.matrix.rows.size - 1), k);
+    const auto scale = [&](const ScaledMatrix& of, int row, int group) {
+      return load_scale(of, smaller(row, of.matrix.rows.size - 1), k,
+                        group * p_.groups.scale_stride);
     };
     const int column = sums_.first_column + fragment_column(unhoisted_lane_index());
     float b_scales[8];
 #pragma unroll
     for (int i = 0; i < 8; ++i)
-      b_scales[i] = scale(p_.b, first_column_ + column + i / 2 * 8 + i % 2);
+      b_scales[i] = scale(p_.b, at_.first_column + column + i / 2 * 8 + i % 2, at_.b_group);
 #pragma unroll
     for (int slot = 0; slot < Sums::kSlots; ++slot) {
-      const float a_scale = scale(p_.a, first_row_ + sums_.row(slot));
+      const float a_scale = scale(p_.a, at_.first_row + sums_.row(slot), 0);
       int i = 0;
       sums_.each_pair(slot, partial, [&](int, float* sum, float* part) {
 #pragma unroll
@@ -155,9 +190,9 @@ class Gemm : public GemmTile {
     sync_block();
     const Matrix& c = p_.c;
     drain_rows<kSide, kThreads>(
-        result, {c.rows.size - first_row_, c.columns.size - first_column_},
+        result, {at_.row_end - at_.first_row, c.columns.size - at_.first_column},
         [&](int r, int at, Values<4> run) {
-          const int row = first_row_ + r, column = first_column_ + at;
+          const int row = at_.first_row + r, column = at_.first_column + at;
           const Values<4> bias = p_.bias ? load_run(p_.bias, 0, column) : Values<4>{};
           const Values<4> addend =
               p_.addend ? Values<4>::load(p_.addend, row, column) : Values<4>{};
@@ -165,16 +200,19 @@ class Gemm : public GemmTile {
           for (int i = 0; i < 4; ++i)
             run.at[i] = (fits ? run.at[i] : static_cast<float>(alpha * run.at[i])) + bias.at[i] +
                         addend.at[i];
-          if (c.columns.splits == 0) return run.store(c, row, column);
+          Run place = Values<4>::run_of(c, row, column);
+          place.row += at_.c_group * p_.groups.stride;
+          if (c.columns.splits == 0) return run.store(c, place);
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
-            if (column + i < c.columns.size) store_real(c, c.offset(row, column + i), run.at[i]);
+            if (column + i < c.columns.size)
+              store_real(c, place.row + c.columns.offset(column + i), run.at[i]);
           }
         });
   }
 
   const Params& p_;
-  int first_row_, first_column_;
+  GemmPlace at_;
   Sums sums_;
 };
 

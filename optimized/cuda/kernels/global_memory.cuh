@@ -30,9 +30,10 @@ KERNVET_DEVICE float load_real_or_code(const Elements& from, Index offset) {
                             : load_real(from, offset);
 }
 
-KERNVET_DEVICE float load_scale(const ScaledMatrix& of, int row, int column) {
+// `shift` leads to the scales of another matrix like it.
+KERNVET_DEVICE float load_scale(const ScaledMatrix& of, int row, int column, Index shift = 0) {
   if (of.scales == nullptr) return 1;
-  return load_global<float>(of.scales + of.block_rows.quotient(row) * of.scale_strides[0] +
+  return load_global<float>(of.scales + shift + of.block_rows.quotient(row) * of.scale_strides[0] +
                             of.block_columns.quotient(column) * of.scale_strides[1]);
 }
 KERNVET_DEVICE float load_dequantized(const ScaledMatrix& from, int row, int column) {

@@ -17,7 +17,7 @@ double code_gain(const Descriptor& descriptor, DType format) {
 }
 
 void add_fp8_matrix(const Descriptor& descriptor, const std::string& name, const Shape& shape,
-                    Case& call) {
+                    Case& call, bool is_stacked) {
   const DType format = dtype_of(descriptor.options, name + "_format");
   const double gain = code_gain(descriptor, format);
   const Distribution distribution = common_family(descriptor.family());
@@ -32,11 +32,12 @@ void add_fp8_matrix(const Descriptor& descriptor, const std::string& name, const
   // Two such scales have a product that overflows f32, though the results do not.
   const double factor = descriptor.fields.word("scales") == "huge" ? 0x1p57 : 1;
   const Block block = block_of(descriptor.options, name + "_block");
-  call.tensors[name + "_scale"] = tabulate(
-      DType::f32, block.scale_shape(shape.without(-1).elements(), shape[-1]), [&](Index i) {
-        return factor * (0.5 + scales.uniform(i)) / gain *
-               two_to(scales.below(~i, 2 * reach + 1) - reach);
-      });
+  const Shape of_scales = is_stacked ? block.scale_shape(shape[1], shape[2]).inserted(0, shape[0])
+                                     : block.scale_shape(shape.without(-1).elements(), shape[-1]);
+  call.tensors[name + "_scale"] = tabulate(DType::f32, of_scales, [&](Index i) {
+    return factor * (0.5 + scales.uniform(i)) / gain *
+           two_to(scales.below(~i, 2 * reach + 1) - reach);
+  });
 }
 
 }  // namespace kernvet

@@ -13,8 +13,9 @@ OptionSpec scales_field();
 // What values of about 1 are multiplied by to give codes.
 double code_gain(const Descriptor& descriptor, DType format);
 
-// Adds `name` and its `_scale`, by the options `name`_format and `name`_block.
+// Adds `name` and its `_scale`, by the options `name`_format and `name`_block. If it
+// `is_stacked`, each matrix along the first axis has scales of its own.
 void add_fp8_matrix(const Descriptor& descriptor, const std::string& name, const Shape& shape,
-                    Case& call);
+                    Case& call, bool is_stacked = false);
 
 }  // namespace kernvet
