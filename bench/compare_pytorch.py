@@ -83,6 +83,33 @@ def rmsnorm() -> Work:
     return Work(partial(ours.rmsnorm, x, gamma), {"PyTorch": peer}, (x, gamma))
 
 
+def layernorm() -> Work:
+    x, gamma, beta = inputs = leaves((4096, 4096), (4096,), (4096,))
+    peer = partial(functional.layer_norm, x, (4096,), gamma, beta)
+    return Work(partial(ours.layernorm, *inputs), {"PyTorch": peer}, inputs)
+
+
+def cross_entropy(rows: int, vocabulary: int) -> Work:
+    inputs = *leaves((rows, vocabulary)), torch.randint(vocabulary, (rows,))
+    peer = partial(functional.cross_entropy, *inputs)
+    return Work(partial(ours.cross_entropy, *inputs), {"PyTorch": peer}, inputs[:1])
+
+
+def grouped_matmul() -> Work:
+    """64 experts of uneven sizes. The loop's weights are tensors apart, as a model's experts are."""
+    groups, rows, depth, width = 64, 4096, 512, 384
+    x, weight, *experts = leaves((rows, depth), (groups, width, depth), *groups * [(width, depth)])
+    cuts = torch.randint(rows, (groups - 1,), generator=torch.Generator().manual_seed(1))
+    offsets = torch.cat([torch.tensor([0]), cuts.sort().values, torch.tensor([rows])])
+    sizes = offsets.diff().tolist()
+
+    def loop() -> Tensor:
+        return torch.cat(list(map(functional.linear, x.split(sizes), experts)))
+
+    ours_whole = partial(ours.grouped_matmul, x, weight, offsets)
+    return Work(ours_whole, {"a loop of linear": loop}, (x, weight, *experts))
+
+
 def rope() -> Work:
     inputs = *leaves((1, 32, 4096, 128)), *pytorch_ops.rope_tables(4096, 128)
     peer = partial(pytorch_ops.rope, *inputs)
@@ -139,6 +166,10 @@ def table(compiled: bool) -> dict[str, Callable[[], Work]]:
         **{f"decode {name}, forward": partial(decode, types[name]) for name in ("f32", "bf16")},
         **{name: partial(linear, *sizes) for name, sizes in LINEAR_SIZES.items()},
         "rmsnorm 4096x4096": rmsnorm,
+        "layernorm 4096x4096": layernorm,
+        "cross_entropy 512x32000": partial(cross_entropy, 512, 32000),
+        "cross_entropy 64x262144": partial(cross_entropy, 64, 262144),
+        "grouped_matmul 64x4096x512x384": grouped_matmul,
         "rope 4096x4096": rope,
         "swiglu 4096x4096": swiglu,
         "quantize 4096x4096, forward": quantize,
@@ -169,7 +200,9 @@ def compare(name: str, work: Work, rounds: int) -> None:
     d_out = torch.randn_like(out) if work.inputs else None
 
     def passes(function: Function) -> object:
-        return torch.autograd.grad(function(), work.inputs, d_out) if work.inputs else function()
+        if not work.inputs:
+            return function()
+        return torch.autograd.grad(function(), work.inputs, d_out, allow_unused=True)
 
     sides: dict[str, Callable[[], object]] = {
         side: partial(passes, each) for side, each in {"ours": work.ours, **work.peers}.items()

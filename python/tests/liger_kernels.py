@@ -2,7 +2,6 @@
 
 import torch
 import torch.distributed.tensor  # Liger uses it without importing it
-import torch.nn.functional as F
 from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
 from liger_kernel.ops.layer_norm import LigerLayerNormFunction
 from liger_kernel.ops.rms_norm import LigerRMSNormFunction
@@ -35,11 +34,9 @@ def rope(x, cos, sin):
     return LigerRopeFunction.apply(x.clone(), x.detach().clone(), cos, sin)[0]
 
 
-@kernvet.op(logits="T V", target=kernvet.Input("T", dtype="i64", below="V"))
-def loss(logits, target):
-    return F.cross_entropy(logits, target)
-
-
-@kernvet.declare(**SETTINGS, overwrites=["logits"], strides=False)
-def cross_entropy(logits, target):
-    return LigerCrossEntropyFunction.apply(logits, target, None)[0]
+@kernvet.declare(**SETTINGS, overwrites=["logits"], strides=False, sizes={"T": range(1, 2**20)})
+def cross_entropy(logits, target, ignore_index, z_loss, label_smoothing, reduction, softcap):
+    options = ignore_index, z_loss, label_smoothing, reduction, softcap or None
+    rows = logits.flatten(0, -2), target.flatten()
+    loss = LigerCrossEntropyFunction.apply(*rows, None, *options)[0]
+    return loss.view(target.shape) if reduction == "none" else loss

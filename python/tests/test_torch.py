@@ -69,3 +69,39 @@ def test_pytorch_examples_pass(root, op, name, settings):
     function = runpy.run_path(str(root / "examples/pytorch_kernels.py"))[name]
     report = kernvet.check(op, function, cases=60, seed=1, **settings)
     assert report.ok, report
+
+
+def loss_in_f32(logits, target, ignore_index, label_smoothing, reduction, softcap, z_loss):
+    z = softcap * torch.tanh(logits.float() / softcap) if softcap else logits.float()
+    kept = target != ignore_index
+    options = {"ignore_index": ignore_index, "label_smoothing": label_smoothing}
+    rows = torch.nn.functional.cross_entropy(
+        z.flatten(0, -2), target.flatten(), reduction="none", **options
+    )
+    rows = rows.view(target.shape) + z_loss * z.logsumexp(-1).square() * kept
+    if reduction == "none":
+        return rows
+    return rows.sum() / (kept.sum().clamp(min=1) if reduction == "mean" else 1)
+
+
+def loop_of_linear(x, weight, offsets):
+    parts = x.split(offsets.diff().tolist())
+    return torch.cat(list(map(torch.nn.functional.linear, parts, weight.unbind())))
+
+
+@pytest.mark.parametrize(
+    ("op", "function"), [("cross_entropy", loss_in_f32), ("grouped_matmul", loop_of_linear)]
+)
+def test_the_reference_agrees_with_pytorch(op, function, one_torch_thread):
+    kernvet.assert_kernel(op, function, dtypes=["f32"], cases=100, small=True, seed=1)
+
+
+def test_pytorchs_own_loss_needs_its_convention_and_preset(one_torch_thread):
+    def loss(input, target):
+        return torch.nn.functional.cross_entropy(input, target)
+
+    def remedies(case):
+        return kernvet.check("cross_entropy", loss, case=case).findings[0].passes_with
+
+    assert remedies("cross_entropy T=3 V=4 ignored=all") == ("empty_nan",)
+    assert "eager" in remedies("cross_entropy dtype=bf16 V=2 values=confident")

@@ -234,6 +234,5 @@ def test_the_command_line_takes_the_device(command):
 def test_ligers_kernels_pass(name, sizes):
     pytest.importorskip("liger_kernel")
     liger = runpy.run_path(str(ROOT / "python/tests/liger_kernels.py"))
-    op = liger["loss"] if name == "cross_entropy" else name
-    report = kernvet.assert_kernel(op, liger[name], sizes=sizes, cases=12, seed=1)
+    report = kernvet.assert_kernel(name, liger[name], sizes=sizes, cases=12, seed=1)
     assert any(output.startswith("d_") for output in report.judged)

@@ -98,6 +98,10 @@ Softmax softmax_of(const Problem& problem, const Indices& rows, const Precision&
   const Column of_log = precision.exp_error * log_sum.max(1) + 2 * u * log_sum;
   row.lse_error = of_terms + of_exp + row_sum_error(row.p, precision.of_plain_sums()) + of_log +
                   2 * u * row.lse.abs();
+  // An eager kernel rounds each difference, each exponential, their sum and its logarithm.
+  row.lse_error +=
+      precision.step_roundoff() *
+      (row_sums(row.p * finite_size(row.z.colwise() - largest)) + 2 + log_sum + row.lse.abs());
   for (Index r = 0; r < row.lse.size(); ++r) row.lse_error(r) += of_exp * rescalings(row, r);
   return row;
 }
@@ -162,6 +166,17 @@ Bounded losses(const Problem& problem, const Indices& rows, const Softmax& row,
   return loss;
 }
 
+// A kernel may round d_out to the operand type, and then its quotient. Every element shares those
+// two roundings, so they are taken as they fall, and count towards a bias.
+double error_of_weight(double weight, double divisor, const Precision& precision) {
+  const double d_out = round_to(precision.intermediate, weight * divisor);
+  double error = 0;
+  for (const double quotient : {d_out / divisor, weight})
+    error = std::max({error, std::abs(quotient - weight),
+                      std::abs(round_to(precision.intermediate, quotient) - weight)});
+  return error + kTwoUlp * precision.roundoff() * std::abs(weight);
+}
+
 Bounded gradients(const Problem& problem, const Indices& rows, const Softmax& row,
                   const Precision& precision) {
   const CrossEntropyOptions& options = problem.args.options;
@@ -180,11 +195,15 @@ Bounded gradients(const Problem& problem, const Indices& rows, const Softmax& ro
     p = p + p * across(option(2 * options.z_loss, lse) * lse, width);
   }
   Matrix wanted = Matrix::Constant(p.value.rows(), width, smoothing / static_cast<double>(width));
-  Column weight(p.value.rows());
+  Column weight(p.value.rows()), weight_error = weight;
   for (Index r = 0; r < weight.size(); ++r) {
     wanted(r, problem.target(rows[r])) += 1 - smoothing;
     weight(r) = problem.weight(rows[r]);
+    weight_error(r) = error_of_weight(weight(r), problem.divisor(), precision);
   }
+  // Autograd multiplies p by the sum of these, which is 1 but for its roundings.
+  if (smoothing > 0 && !precision.values_only)
+    p.absolute += row.p.colwise() * row_sum_error(wanted, precision.of_plain_sums());
   // Each term may be weighted before they are subtracted.
   Bounded d_z =
       with_more_steps(p, 1) -
@@ -195,8 +214,7 @@ Bounded gradients(const Problem& problem, const Indices& rows, const Softmax& ro
     d_z = d_z * within(1 - row.tanh.square(), error, precision);
   }
   // A fused kernel stores the gradient in its forward pass, and scales it by d_out later.
-  Bounded result = may_round(d_z) *
-                   across(may_round(column(weight, kTwoUlp * u * weight.abs(), precision)), width);
+  Bounded result = may_round(d_z) * across(column(weight, weight_error, precision), width);
   result.absolute += (result.value.abs().min(
       across(precision.underflow() * (weight * problem.divisor()).abs(), width)));
   clear_ignored(problem, rows, result);
@@ -212,7 +230,7 @@ Expected expect_lse(const Problem& problem, const Indices& rows, const Softmax& 
     if (problem.is_kept(rows[r])) continue;
     lse.drift.as<double>()[r] = kInfinity;
     lse.alternative.as<double>()[r] = kNaN;
-    if (!std::isfinite(row.lse(r))) lse.value.as<double>()[r] = 0;
+    lse.value.as<double>()[r] = 0;
   }
   return lse;
 }

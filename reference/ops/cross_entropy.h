@@ -7,8 +7,8 @@
 
 namespace kernvet::reference {
 
-// Returns `out` and `lse`, and `d_logits` if `d_out` is given. An ignored row's `lse` may be
-// anything.
+// Returns `out` and `lse`, and `d_logits` if `d_out` is given. An ignored row's `lse` is 0, and may
+// be anything.
 Expectations cross_entropy(const CrossEntropyArgs& args,
                            const Precision& precision = float64_precision());
 

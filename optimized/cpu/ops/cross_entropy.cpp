@@ -61,7 +61,7 @@ void cross_entropy_forward(const CrossEntropyArgs& args, Workspace& workspace) {
   float* losses = scratch + rows.scratch_floats();
   rows.run(scratch, [&](Index r, float* buffer) {
     const Index target = rows.target(r);
-    RunningSoftmax row;
+    LogitSums row;
     double chosen = 0;
     for (Index first = 0; first < width && rows.is_kept(r); first += kLogitsInAPiece) {
       const Index n = std::min(kLogitsInAPiece, width - first);

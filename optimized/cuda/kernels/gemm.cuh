@@ -60,8 +60,8 @@ class Gemm : public GemmTile {
   static constexpr int kLeastBlocks = kCodes || kA == DType::f32 ? 1 : 2;
 
   static KERNVET_DEVICE void run(const Params& p) {
-    const GemmPlace place = GemmPlace::of_block(p);
-    if (place.first_row < place.row_end) Gemm(p, place).multiply();
+    const GemmPlace part = GemmPlace::of_block(p);
+    if (part.first_row < part.row_end) Gemm(p, part).multiply();
   }
 
  private:
@@ -71,8 +71,8 @@ class Gemm : public GemmTile {
   using A = Input<kA, kATransposed>;
   using B = Input<kB, kBTransposed>;
 
-  KERNVET_DEVICE Gemm(const Params& p, const GemmPlace& place)
-      : p_(p), at_(place), sums_{(warp_index() & 1) * 64, (warp_index() >> 1) * 32} {}
+  KERNVET_DEVICE Gemm(const Params& p, const GemmPlace& part)
+      : p_(p), at_(part), sums_{(warp_index() & 1) * 64, (warp_index() >> 1) * 32} {}
 
   static KERNVET_DEVICE A a_tile(int stage) {
     return {{static_cast<Word>(2 * stage * kOperandBytes)}};
@@ -200,13 +200,13 @@ class Gemm : public GemmTile {
           for (int i = 0; i < 4; ++i)
             run.at[i] = (fits ? run.at[i] : static_cast<float>(alpha * run.at[i])) + bias.at[i] +
                         addend.at[i];
-          Run place = Values<4>::run_of(c, row, column);
-          place.row += at_.c_group * p_.groups.stride;
-          if (c.columns.splits == 0) return run.store(c, place);
+          Run part = Values<4>::run_of(c, row, column);
+          part.row += at_.c_group * p_.groups.stride;
+          if (c.columns.splits == 0) return run.store(c, part);
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
             if (column + i < c.columns.size)
-              store_real(c, place.row + c.columns.offset(column + i), run.at[i]);
+              store_real(c, part.row + c.columns.offset(column + i), run.at[i]);
           }
         });
   }

@@ -53,7 +53,7 @@ void cross_entropy(const Case& call, const Variant& variant) {
       if (softcap > 0) tanh[c] = step(std::tanh(step(z[c] / softcap)));
       if (softcap > 0) z[c] = step(softcap * tanh[c]);
     }
-    lse[r] = log_sum_exp(z, variant);
+    lse[r] = step(log_sum_exp(z, variant));
     const Index target = is_kept ? static_cast<Index>(targets[r]) : -1;
     if (is_kept) loss[r] = (1 - smoothing) * rounded(lse[r] - z[target]) + z_loss * lse[r] * lse[r];
     if (is_kept && smoothing > 0)

@@ -13,15 +13,16 @@ Grid rows_between(const Grid& grid, Index first, Index end) {
 }
 
 void grouped_matmul(const Case& call, const Variant& variant) {
-  constexpr Index kTile = 16, kMostGroups = 64, kMostRowsOfAGroup = 1024;
+  constexpr Index kRowsOfATile = 16, kMostGroups = 64, kMostRowsOfAGroup = 1024;
   const GroupedMatmulArgs args = grouped_matmul_args(call);
   const GroupedMatmulProblem problem = validate(args);
   const Grid x = dequantized(args.x, problem.x, variant),
              d_out = args.d_out ? dequantized(args.d_out, problem.d_out, variant) : Grid();
   const auto start = [&](Index g) {
     const Index row = group_start(args, g);
-    return variant.is("tile_straddles_groups") ? std::min((row + kTile - 1) / kTile * kTile, x.rows)
-                                               : row;
+    return variant.is("tile_straddles_groups")
+               ? std::min((row + kRowsOfATile - 1) / kRowsOfATile * kRowsOfATile, x.rows)
+               : row;
   };
   for (Index g = 0; g < args.weight.shape[0]; ++g) {
     const Index first = start(g), end = start(g + 1),

@@ -8,9 +8,9 @@ constexpr double kMostExpertWeights = 1.5e5;  // in a small case
 void draw_grouped_matmul(Draw& draw) {
   draw_matmul_sizes(draw, "T");
   draw.set("G", draw.percent(75) ? draw.between(1, 9) : draw.awkward(10, 130));
-  draw.fit({"N", "K"}, kMostExpertWeights, [&] {
-    return product_of(draw.descriptor(), {"G", "N", "K"});
-  });
+  const auto weights = [&] { return product_of(draw.descriptor(), {"G", "N", "K"}); };
+  draw.fit({"N", "K"}, kMostExpertWeights, weights);
+  draw.fit({"G"}, 8 * kMostExpertWeights, weights);  // the others may be pinned
   draw.set("groups", draw.word({"even", "random", "random", "skewed", "sparse", "sparse"}));
   draw.set("backward", draw.percent(80));
   draw.set("fp8", draw.fp8_operands(25));

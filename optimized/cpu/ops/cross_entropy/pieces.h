@@ -9,12 +9,12 @@ namespace kernvet::cpu {
 
 const float* soft_capped(const float* logits, float softcap, Index n, float* z);  // returns z
 
-struct RunningSoftmax {
+struct LogitSums {
   float largest = -std::numeric_limits<float>::infinity();
   double sum = 0;    // of exp(z - largest)
   double total = 0;  // of z
 };
-void add_logits(const float* z, Index n, RunningSoftmax& row);
+void add_logits(const float* z, Index n, LogitSums& row);
 
 // d_z = (of_p · exp(z - lse) - uniform - of_target · onehot) · weight
 struct LossSlope {

@@ -27,7 +27,7 @@ void soft_capped_simd(const float* logits, float softcap, Index n, float* z) {
   });
 }
 
-void add_logits_simd(const float* z, Index n, RunningSoftmax& row) {
+void add_logits_simd(const float* z, Index n, LogitSums& row) {
   Floats highest = splat(row.largest);
   row.total += sum_over(n, [&](auto v, Floats sum) HWY_ATTR {
     highest = hn::Max(logits_at(v, z), highest);
@@ -81,7 +81,7 @@ const float* soft_capped(const float* logits, float softcap, Index n, float* z) 
   return z;
 }
 
-void add_logits(const float* z, Index n, RunningSoftmax& row) {
+void add_logits(const float* z, Index n, LogitSums& row) {
   HWY_DYNAMIC_DISPATCH(add_logits_simd)(z, n, row);
 }
 
