@@ -38,11 +38,11 @@ class Filter {
   bool passes(const Descriptor& descriptor) const {
     if (!ops_.empty() && !names(descriptor.op)) return false;
     if (limits_.allows(descriptor.dtype())) return true;
-    if (std::ranges::none_of(limits_.dtypes, is_fp8)) return false;
+    if (std::ranges::none_of(limits_.dtypes, is_code)) return false;
     Case call = generate(descriptor);
     add_outputs(call, {});
     return std::ranges::any_of(call.tensors, [&](const auto& each) {
-      return is_fp8(call[each.first].dtype) && limits_.allows(call[each.first].dtype);
+      return is_code(call[each.first].dtype) && limits_.allows(call[each.first].dtype);
     });
   }
 

@@ -52,9 +52,9 @@ std::vector<DType> parse_dtypes(const std::vector<std::string>& names) {
   std::vector<DType> dtypes;
   for (const std::string& name : names) {
     const std::optional<DType> dtype = dtype_named(name);
-    if (!dtype || !is_float(*dtype))
+    if (!dtype || !(is_float(*dtype) || is_code(*dtype)))
       reject_unknown("dtype", name,
-                     {"f32", "f16", "bf16", "f64", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"});
+                     {"f32", "f16", "bf16", "f64", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e2m1"});
     dtypes.push_back(*dtype);
   }
   return dtypes;

@@ -29,7 +29,7 @@ Case case_of(const std::string& op, const Given& given, const std::string& optio
   const OpScope scope(own);
   io::TensorFile file{.metadata = {{"op", op}, {"options", options}}, .tensors = borrowed(given)};
   const CaseFile result = to_case(std::move(file));
-  if (!result.warnings.empty()) {
+  if (!result.others.tensors.empty()) {
     const auto& [name, tensor] = *result.others.tensors.begin();
     reject_unknown("tensor", name, tensor_names(*result.contents.op));
   }
@@ -153,15 +153,19 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   module.def("schema", [](Text name) {
     const OpDefinition& op = definition_of(op_named(name));
     std::map<std::string, std::string> gradients;
-    Names optional, upstream, saved;
+    Names optional, upstream, saved, added;
     for (const TensorSpec& tensor : op.schema) {
       if (tensor.role == Role::gradient) gradients[tensor.gradient_of] = tensor.name;
       if (tensor.is_optional) optional.push_back(tensor.name);
       if (tensor.role == Role::upstream_gradient) upstream.push_back(tensor.name);
       if (tensor.role == Role::output && tensor.backward_reads) saved.push_back(tensor.name);
+      if (tensor.is_added) added.push_back(tensor.name);
+    }
+    for (const OptionSpec& option : op.options) {
+      if (!option.added_for.empty()) added.push_back(option.name);
     }
     return std::tuple(gradients, optional, upstream, saved, op.python.positional, op.python.usual,
-                      op.python.guessed_first);
+                      op.python.guessed_first, added);
   });
   module.def("plan", [](Text op, const Given& tensors, Text options) {
     const Case call = case_of(op, tensors, options);
@@ -198,19 +202,22 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   module.def("load", [](Text path) {
     // Copies, since the file's own memory is read-only.
     Returned tensors;
+    std::vector<std::string> ignored;
     if (const std::optional<StoredOwnCase> own = read_if_own(path)) {
       for (const auto& [name, tensor] : own->tensors)
         add(name, Tensor::dense_copy(tensor), tensors);
-      return std::tuple(own->op, own->options, tensors, own->outline);
+      return std::tuple(own->op, own->options, tensors, own->outline, ignored);
     }
     const CaseFile file = read_case(path);
-    for (const auto& [name, tensor] : file.others.tensors)
+    for (const auto& [name, tensor] : file.others.tensors) {
       add(name, Tensor::dense_copy(tensor), tensors);
+      ignored.push_back(name);
+    }
     for (const auto& [name, tensor] : file.derived) add(name, Tensor::dense_copy(tensor), tensors);
     for (const auto& [name, tensor] : file.contents.tensors)
       add(name, Tensor::dense_copy(file.contents[name]), tensors);
     return std::tuple(std::string(file.contents.op->name), file.contents.options.to_json(), tensors,
-                      std::string());
+                      std::string(), ignored);
   });
   module.def("seconds", [](Text setting, Text text) { return duration_in(setting, text).count(); });
   module.def("run_cpu", [](Text op, const Given& tensors, Text options, bool backward,

@@ -50,7 +50,7 @@ inline void add(const std::string& name, const Tensor& tensor, Returned& to) {
                                static_cast<std::uint8_t>(8 * size_of(tensor.dtype)), 1};
   to[name] = {nb::ndarray<nb::numpy>(tensor.data, shape.size(), shape.data(), keeping(tensor),
                                      tensor.strides.begin(), bits),
-              name_of(tensor.dtype)};
+              name_of(tensor.dtype == DType::e2m1 ? DType::u8 : tensor.dtype)};
 }
 
 }  // namespace kernvet

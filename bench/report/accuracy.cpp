@@ -29,11 +29,13 @@ void add_samples(const Descriptor& descriptor, const Trial& trial, std::vector<S
   for (const Accuracy& output : trial.accuracy) {
     const double ratio =
         std::ranges::find(trial.verdict.outputs, output.output, &OutputVerdict::name)->ratio;
-    const std::string type =
-        output.dtype == operands
-            ? std::string(name_of(operands))
-            : fmt::format("{} to {}", is_fp8(operands) ? "FP8" : name_of(operands),
-                          name_of(output.dtype));
+    const std::string type = output.dtype == operands
+                                 ? std::string(name_of(operands))
+                                 : fmt::format("{} to {}",
+                                               is_fp8(operands)          ? "FP8"
+                                               : operands == DType::e2m1 ? "FP4"
+                                                                         : name_of(operands),
+                                               name_of(output.dtype));
     samples.push_back({key, output, ratio, type});
   }
 }

@@ -25,7 +25,7 @@ Backend reference_backend() {
                    .summary = "float64, the specification",
                    .declared_options = R"({"deterministic":true})",
                    .writes_f64 = true}};
-  for (const Op* op : all_ops()) backend.add(op->name, reference_kernel);
+  for (const Op* op : all_ops()) backend.add(op->name, reference_kernel, {.additions = true});
   return backend;
 }
 

@@ -65,7 +65,7 @@ Backend cpu_backend(std::string_view name, std::string_view simd_target) {
                    .declared_options = R"({"precision":"f32+f64_angles","deterministic":true})"}};
   for (const Op* op : all_ops()) {
     if (!cpu_kernels().contains(op->name)) continue;
-    backend.add(op->name, both_passes);
+    backend.add(op->name, both_passes, {.additions = true});
     backend.timers[std::string(op->name)] = time_passes;
   }
   return backend;

@@ -110,13 +110,14 @@ Backend cuda_backend(std::string_view name) {
   };
   const bool overruns = name == "cuda:overrun";
   for (const auto& [op, binder] : kBinders) {
-    backend.add(op, [=, bind = binder](const Case& call) {
+    const Kernel kernel = [=, bind = binder](const Case& call) {
       refuse_other_conventions(call);
       if (emulated) return run_emulated(*device, bind, call, ptx.get());
       if (overruns) overrun(*device);
       *products_before = device->library_products();
       run_on_gpu(*device, bind, call, 1);
-    });
+    };
+    backend.add(op, kernel, {.additions = true});
     backend.timers[std::string(op)] = [=, bind = binder](const Case& call, Index count) {
       return run_on_gpu(*device, bind, call, count);
     };

@@ -31,13 +31,14 @@ Backend small_backend(std::string_view name, const Control& control, std::string
            fmt::format(R"({{"precision":"{}","deterministic":true}})", control.precision)}};
   for (const Op* op : all_ops()) {
     if (!small_kernels().contains(op->name) || (only != nullptr && only != op)) continue;
-    backend.add(op->name, [run = small_kernels().at(op->name).run,
+    const Kernel kernel = [run = small_kernels().at(op->name).run,
                            variant = Variant{control.style, fault}](const Case& call) {
       const auto is_f64 = [](const auto& named) { return named.second.dtype == DType::f64; };
       if (std::ranges::any_of(call.tensors, is_f64))
         throw Unsupported("the small kernels sum in f32");
       run(call, variant);
-    });
+    };
+    backend.add(op->name, kernel, {.additions = true});
   }
   return backend;
 }

@@ -9,7 +9,8 @@ bool applies(const Fault& fault, DType dtype) {
 
 CheckSettings hunt_settings(const Fault& fault, DType dtype, std::uint64_t seed) {
   const Limits limits{.pinned = {{"dtype", {std::string(name_of(dtype))}}},
-                      .large = fault.needs == Fault::Needs::large};
+                      .large = fault.needs == Fault::Needs::large,
+                      .additions = true};
   return {.seed = seed, .cases = default_cases(fault.op(), limits), .limits = limits};
 }
 

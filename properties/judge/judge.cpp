@@ -36,7 +36,7 @@ std::vector<double> ratios_of(const std::vector<double>& got, DType stored,
   const double largest = expected.exact ? 0 : reference::largest_value(stored);
   for (std::size_t i = 0; i < got.size(); ++i) {
     if (!expected.exact) {
-      if (expected.alternative && same_value(got[i], other[i])) continue;
+      if (expected.alternative && (got[i] == other[i] || same_value(got[i], other[i]))) continue;
       ratios[i] = ratio_of(got[i], exact[i], allowance.as<double>()[i], largest);
     } else if (!same_value(got[i], exact[i]) && !same_value(got[i], other[i])) {
       ratios[i] = kWrong;
@@ -254,8 +254,11 @@ reference::Precision precision_of(const Case& call) {
   if (!stored.empty() && std::ranges::all_of(stored, is_f64)) return reference::float64_precision();
   DType operands = DType::f64;
   for (const std::string_view name : call.op->operands) {
-    operands = reference::coarser(operands, call[name].dtype);
+    const DType type = call[name].dtype;
+    operands = reference::coarser(operands, type == DType::e2m1 ? DType::e4m3 : type);
   }
+  if (const auto& own = definition_of(*call.op).working_type; own && own(call) != DType::none)
+    operands = own(call);
   return reference::precision_of(call.options.word("precision"), operands, call["out"].dtype);
 }
 

@@ -110,7 +110,10 @@ ErrorStatistics statistics_of(const TensorView& got, const reference::Expected& 
     const double exact = expected.value.as<double>()[i], drift = expected.drift.as<double>()[i];
     const bool ordinary =
         std::abs(exact) >= std::max(least, reference::kFlushedBelow) && std::abs(exact) < largest;
-    if (!ordinary || !std::isfinite(value + drift) || !seen.insert(exact)) continue;
+    const bool has_two_answers =
+        expected.alternative && expected.alternative.as<double>()[i] != exact;
+    if (!ordinary || has_two_answers || !std::isfinite(value + drift) || !seen.insert(exact))
+      continue;
     const double ulp = reference::spacing_at(got.dtype, exact);
     const double error = (exact < 0 ? exact - value : value - exact) / ulp;
     const double lined_up =

@@ -22,7 +22,9 @@ struct OwnedDefinition {
     for (OptionSpec& spec : specs) {
       keep(spec.name);
       keep(spec.pinned_with);
+      keep(spec.added_for);
       std::ranges::for_each(spec.choices, keep);
+      std::ranges::for_each(spec.added_choices, keep);
     }
   }
 };

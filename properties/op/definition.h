@@ -129,6 +129,8 @@ struct OpDefinition {
   std::function<std::vector<std::string>(const Case&)> guess_conventions;
 
   std::shared_ptr<const OwnOp> own;  // set by make_own_op
+  // The type that a kernel works in, where that is not the coarsest operand's; else `none`.
+  std::function<DType(const Case&)> working_type;
 };
 
 // Fills in the defaults, and copies every string, so the op depends on nothing of the caller's.

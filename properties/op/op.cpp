@@ -78,12 +78,13 @@ OptionSpecs with_kernel_options(OptionSpecs own) {
   Names presets;
   for (const auto& preset : reference::precision_presets()) presets.push_back(preset.name);
   own.push_back(OptionSpec::words("precision", presets).implicit());
-  own.push_back(
-      OptionSpec::words("conventions",
-                        {"top_left", "lse_base_2", "empty_lse_inf", "empty_lse_zero",
-                         "inverse_scale", "no_saturate", "empty_nan", "finite_padding",
-                         "scores_fit", "finite_input", "amax_floor:NUMBER", "zero_scale:NUMBER"})
-          .implicit());
+  own.push_back(OptionSpec::words(
+                    "conventions",
+                    {"top_left", "lse_base_2", "empty_lse_inf", "empty_lse_zero", "inverse_scale",
+                     "no_saturate", "empty_nan", "finite_padding", "scores_fit", "finite_input",
+                     "amax_floor:NUMBER", "zero_scale:NUMBER", "scale_floor:NUMBER", "scale_even",
+                     "scale_ceil", "ties_away", "ties_to_zero", "inverse_global_scale"})
+                    .implicit());
   own.push_back(OptionSpec::flag("deterministic").implicit());
   return own;
 }

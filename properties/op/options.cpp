@@ -177,6 +177,19 @@ OptionSpec OptionSpec::following(std::string_view field) const {
   return changed;
 }
 
+OptionSpec OptionSpec::added(std::string_view for_input) const {
+  OptionSpec changed = *this;
+  changed.added_for = for_input.empty() ? name : for_input;
+  return changed;
+}
+
+OptionSpec OptionSpec::with_added_choices(const Names& more) const {
+  OptionSpec changed = *this;
+  changed.choices.insert(changed.choices.end(), more.begin(), more.end());
+  changed.added_choices = more;
+  return changed;
+}
+
 Names Options::names() const {
   Names result;
   for (const OptionSpec& each : *specs_) result.push_back(each.name);

@@ -39,12 +39,17 @@ struct OptionSpec {
   bool is_implicit = false;      // it describes the kernel, or the tensors already say it
   bool is_on_request = false;    // an outside kernel gets it only by pinning it
   std::string_view pinned_with;  // a pin of that field holds for this one too
+  // See additions.h. The added input or option that a kernel must take for this to be drawn.
+  std::string_view added_for;
+  Names added_choices;
 
   // Each returns a changed copy.
   OptionSpec as(Use new_use) const;
   OptionSpec implicit() const;
   OptionSpec on_request() const;
   OptionSpec following(std::string_view field) const;
+  OptionSpec added(std::string_view for_input = {}) const;
+  OptionSpec with_added_choices(const Names& more) const;
 
   static OptionSpec flag(std::string_view name, bool fallback = false);
   static OptionSpec integer(std::string_view name, OptionValue fallback, Index least);

@@ -32,6 +32,8 @@ std::string plain_name(const Names& known, std::string_view name, DType dtype) {
       {"position_ids", "positions"},
       {"cache_seqlens", "seqlens_k"},
       {"seqused_k", "seqlens_k"},
+      {"block_tables", "block_table"},
+      {"page_table", "block_table"},
       {"dropout_mask", "keep"}};
   if (name == "attn_mask") name = is_float(dtype) ? "bias" : "mask";  // as PyTorch reads it
   if (contains(known, name)) return std::string(name);

@@ -3,15 +3,16 @@
 #include <algorithm>
 
 #include "fixtures/io/safetensors.h"
+#include "properties/op/additions.h"
 #include "properties/op/definition.h"
 #include "properties/op/own_op.h"
 #include "properties/op/tensor_names.h"
+#include "properties/registry/narrow_types.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
 namespace {
 
-constexpr std::string_view kFormatVersion = "1";
 // Its value is OwnOp::outline. A file that has it is never read as a built-in op's.
 constexpr const char* kOwnOpKey = "own_op";
 constexpr std::string_view kAllowancePrefix = "allowance_";
@@ -32,13 +33,15 @@ const Op& choose_op(const std::string& stored, const std::string& given) {
   return op_named(stored.empty() ? given : stored);
 }
 
-void take_version(io::TensorFile& file) {
+// Empty if the file has none. Version 2 only adds the tensors that joined a released op.
+std::string take_version(io::TensorFile& file) {
   const bool versioned = file.metadata.contains("kernvet");
-  const std::string version = take(file, "kernvet");
-  if (versioned && version != kFormatVersion) {
-    reject("the file has format version {}, and this kernvet reads version {}", in_quotes(version),
-           kFormatVersion);
+  std::string version = take(file, "kernvet");
+  if (versioned && version != "1" && version != "2") {
+    reject("the file has format version {}, and this kernvet reads versions 1 and 2",
+           in_quotes(version));
   }
+  return version;
 }
 
 void require_own_op(const std::string& name) {
@@ -59,6 +62,26 @@ bool is_derived(const Op& op, std::string_view spelling) {
 std::string ignoring(const Op& op, std::string_view spelling) {
   return fmt::format("unknown tensor {} is ignored; the nearest name is '{}'", in_quotes(spelling),
                      nearest_name(spelling, tensor_names(op)));
+}
+
+// In version 1 such a name was a user's own, so the tensor stays out of the case.
+void sort_out_added_tensors(const std::string& version, io::TensorFile& file, CaseFile& result) {
+  const Op& op = *result.contents.op;
+  const auto sort_out = [&](auto& from, auto& aside, const auto& type_of) {
+    std::erase_if(from, [&](const auto& named) {
+      const std::string name = canonical_name(op, named.first, type_of(named.second));
+      if (version == "2" || !is_added(op, name)) return false;
+      result.warnings.push_back(
+          version.empty()
+              ? fmt::format("tensor {} is used as {}'s {}", in_quotes(named.first), op.name, name)
+              : fmt::format("tensor {} is ignored, since {} has no {} in format 1; to use it, set "
+                            "the metadata kernvet to \"2\"",
+                            in_quotes(named.first), op.name, name));
+      return !version.empty() && aside.insert(named).second;
+    });
+  };
+  sort_out(file.tensors, result.others.tensors, [](const Tensor& each) { return each.dtype; });
+  sort_out(file.foreign, result.others.foreign, [](const auto&) { return DType::none; });
 }
 
 void set_foreign_tensors_aside(const io::TensorFile& file, CaseFile& result) {
@@ -109,8 +132,14 @@ std::set<std::string> adopt_tensors(const io::TensorFile& file, CaseFile& result
 
 bool holds_floats(const Op& op, std::string_view name) {
   if (as_own(op) != nullptr) return !schema_of(op).at(name).holds_integers;
-  return !contains({"mask", "keep", "keep_out", "positions"}, name) &&
+  return !contains({"mask", "keep", "keep_out", "positions", "block_table"}, name) &&
          name.find("seqlens") == std::string_view::npos;
+}
+
+bool is_mx_scale(const Case& call, const std::string& name) {
+  const std::string& of = schema_of(*call.op).at(name).scale_of;
+  const std::string block = call.options.knows("block") ? "block" : of + "_block";
+  return !of.empty() && call.options.knows(block) && call.options.integers(block)[1] == 32;
 }
 
 void declare_types(const std::vector<std::string>& declarations, std::set<std::string> untyped,
@@ -119,9 +148,10 @@ void declare_types(const std::vector<std::string>& declarations, std::set<std::s
     const std::size_t equals = declaration.find('=');
     const bool named = equals != std::string_view::npos;
     const std::string_view type = declaration.substr(named ? equals + 1 : 0);
-    const Names known{"bf16", "f16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"};
+    const Names known{"bf16", "f16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e2m1", "e8m0"};
     if (!contains(known, type)) reject_unknown("--dtype", type, known);
-    const DType dtype = dtype_named(type).value();
+    const bool is_e8m0 = type == "e8m0";
+    const DType dtype = dtype_named(type).value_or(DType::u8);
     const std::string only =
         named ? canonical_name(*call.op, declaration.substr(0, equals), dtype) : "";
     if (named && !call.has(only))
@@ -135,7 +165,10 @@ void declare_types(const std::vector<std::string>& declarations, std::set<std::s
                name_of(tensor.dtype));
       }
       if (!fits || (named && name != only)) continue;
-      tensor.dtype = dtype;
+      // With no name, the types of scales and of FP4 codes each go to their own kind of tensor.
+      const bool is_scale = !schema_of(*call.op).at(name).scale_of.empty();
+      if (!named && (is_e8m0 ? !is_scale : dtype == DType::e2m1 && is_scale)) continue;
+      tensor = is_e8m0 ? from_e8m0(tensor) : tensor.viewed_as(tensor.retyped(dtype));
       untyped.erase(name);
     }
   }
@@ -148,7 +181,9 @@ void declare_types(const std::vector<std::string>& declarations, std::set<std::s
           "{0} is stored as {1}; if those are the bits of a float, say which with --dtype {0}={2}, "
           "or --dtype {2} for all such",
           name, untyped.contains(name) ? "raw bytes" : name_of(tensor.dtype),
-          size_of(tensor.dtype) == 2 ? "bf16" : "e4m3");
+          size_of(tensor.dtype) == 2 ? "bf16"
+          : is_mx_scale(call, name)  ? "e8m0"
+                                     : "e4m3");
     }
   }
 }
@@ -172,7 +207,7 @@ void apply_option(Options& options, std::string_view assignment) {
 }
 
 CaseFile to_case(io::TensorFile file, const CaseOverrides& overrides) {
-  take_version(file);
+  const std::string version = take_version(file);
   const std::string stored_op = take(file, "op");
   if (!take(file, kOwnOpKey).empty() && (overrides.op.empty() || overrides.op == stored_op))
     require_own_op(stored_op);
@@ -184,9 +219,12 @@ CaseFile to_case(io::TensorFile file, const CaseOverrides& overrides) {
   for (const std::string& option : overrides.options) apply_option(result.contents.options, option);
 
   result.others.metadata = std::move(file.metadata);
+  sort_out_added_tensors(version, file, result);
+  read_narrow_types(op, file);
   set_foreign_tensors_aside(file, result);
   const std::set<std::string> untyped = adopt_tensors(file, result);
   declare_types(overrides.dtypes, untyped, result.contents);
+  widen_e4m3_scales(result.contents);
   try {
     op.plan(result.contents);
   } catch (const InvalidInput& error) {
@@ -239,14 +277,21 @@ CaseFile read_loose_case(const std::vector<std::string>& arguments,
 }
 
 void write_case(const std::filesystem::path& path, const Case& contents, io::TensorFile others) {
-  others.metadata["kernvet"] = kFormatVersion;
+  const auto is_an_addition = [&](const auto& named) {
+    return is_added(*contents.op, named.first);
+  };
+  others.metadata["kernvet"] = std::ranges::any_of(contents.tensors, is_an_addition) ? "2" : "1";
   others.metadata["op"] = contents.op->name;
   if (const OwnOp* own = as_own(*contents.op)) others.metadata[kOwnOpKey] = own->outline;
   Options options = contents.options;
   for (const auto& [tensor, format] : contents.op->formats) {
-    const DType dtype = contents[tensor].dtype;  // FNUZ is stored as U8
-    if (dtype == DType::e4m3fnuz || dtype == DType::e5m2fnuz)
+    const DType dtype = contents[tensor].dtype;  // these are stored as U8
+    if (dtype == DType::e4m3fnuz || dtype == DType::e5m2fnuz || dtype == DType::e2m1)
       options.set(format, std::string(name_of(dtype)));
+  }
+  // So that a program which passes a file's options on meets none that is new to it.
+  for (const std::string_view name : options.names()) {
+    if (is_added(*contents.op, name) && options.is_default(name)) options.reset(name);
   }
   others.metadata["options"] = options.to_json();
   for (const auto& [name, tensor] : contents.tensors) others.tensors[name] = tensor;

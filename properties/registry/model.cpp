@@ -7,7 +7,9 @@
 
 #include "fixtures/io/json.h"
 #include "properties/op/definition.h"
+#include "properties/op/pins.h"
 #include "properties/registry/model_sizes.h"
+#include "properties/registry/model_variants.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
@@ -139,11 +141,13 @@ double layer_weights(const ModelSizes& sizes) {
           3 * largest(sizes.mlp_width));
 }
 
-ModelSizes read_sizes(const std::filesystem::path& path, const ByName& given) {
+std::pair<ModelSizes, ModelVariants> read_config(const std::filesystem::path& path,
+                                                 const ByName& given) {
   std::error_code ignored;
   const std::filesystem::path file = is_directory(path, ignored) ? path / "config.json" : path;
   try {
-    return sizes_in(ModelConfig(io::read_python_json(file)), given);
+    const ModelConfig config(io::read_python_json(file));
+    return {sizes_in(config, given), variants_in(config)};
   } catch (const InvalidInput& error) {
     reject("--model {}: {}", file.string(), error.what());
   }
@@ -154,8 +158,9 @@ ModelSizes read_sizes(const std::filesystem::path& path, const ByName& given) {
 Model Model::read(const std::filesystem::path& path, const std::vector<std::string>& options) {
   if (path.empty()) return {};
   const Settings pinned = parse_options(options);
-  const ModelSizes sizes = read_sizes(path, sizes_among(pinned));
+  const auto [sizes, variants] = read_config(path, sizes_among(pinned));
   Model model{.account = account_of(sizes)};
+  for (const std::string& line : variants.account) model.account.push_back("model: " + line);
   for (const auto& [name, values] : pinned)
     model.account.push_back(
         fmt::format("model: --option pins {}={}", name, fmt::join(values, ",")));
@@ -164,6 +169,12 @@ Model Model::read(const std::filesystem::path& path, const std::vector<std::stri
     for (const auto& [name, texts] : pinned) {
       if (contains(names_known_to(op_named(op)), name)) own[name] = texts;
     }
+    if (setting_named(op_named(op), "activation") != nullptr)
+      own.insert(variants.activation.begin(), variants.activation.end());
+    // Tables take the place of the frequencies.
+    const bool has_tables = own.contains("tables") && own["tables"] != Pin{"none"};
+    if (setting_named(op_named(op), "inv_freq") != nullptr && !has_tables)
+      own.insert(variants.scaling.begin(), variants.scaling.end());
     Names missing;
     for (const auto& [name, value] : values) {
       if (value) own.try_emplace(name, texts_of(value));

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "fixtures/io/json.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
@@ -48,16 +47,6 @@ ModelValue mlp_width_in(const ModelConfig& config, const ModelValue& hidden) {
   return {.source = "the file has no intermediate_size, moe_intermediate_size or the like"};
 }
 
-// rope_parameters is one set of parameters, or holds a set for each type of layer.
-std::vector<std::string> rope_groups_in(const ModelConfig& config) {
-  std::vector<std::string> groups;
-  for (const auto& item : config["rope_parameters"].items()) {
-    if (item.value().is_object()) groups.push_back("rope_parameters." + item.key());
-  }
-  if (groups.empty()) groups.emplace_back("rope_parameters");
-  return groups;
-}
-
 ModelValue theta_in(const ModelConfig& config) {
   ModelValue theta{.source = "the file has no rope_theta"};
   for (const std::string& group : rope_groups_in(config)) {
@@ -91,18 +80,7 @@ ModelValue rotary_dim_in(const ModelConfig& config, double head) {
 }
 
 std::vector<std::string> ignored_in(const ModelConfig& config) {
-  std::vector<std::string> notes, groups = rope_groups_in(config);
-  groups.emplace_back("rope_scaling");
-  for (const std::string& group : groups) {
-    const char* key = config.mentions(group + ".rope_type") ? ".rope_type" : ".type";
-    const nlohmann::json& type = config[group + key];
-    const bool scales = type.is_null() ? config.mentions(group + ".factor") : type != "default";
-    if (scales) {
-      notes.push_back(
-          fmt::format("the scaling in {}{} is ignored: rope's cases use unscaled frequencies",
-                      config.path_of(group), type.is_null() ? "" : " (" + io::excerpt(type) + ")"));
-    }
-  }
+  std::vector<std::string> notes;
   for (const char* key : {"global_head_dim", "swa_head_dim"}) {
     if (const ModelValue head = config.all(kSize, {key}))
       notes.push_back(fmt::format("{} is ignored: check those layers with --option D={}",
@@ -112,6 +90,15 @@ std::vector<std::string> ignored_in(const ModelConfig& config) {
 }
 
 }  // namespace
+
+std::vector<std::string> rope_groups_in(const ModelConfig& config) {
+  std::vector<std::string> groups;
+  for (const auto& item : config["rope_parameters"].items()) {
+    if (item.value().is_object()) groups.push_back("rope_parameters." + item.key());
+  }
+  if (groups.empty()) groups.emplace_back("rope_parameters");
+  return groups;
+}
 
 ModelSizes sizes_in(const ModelConfig& config, const std::map<std::string, ModelValue>& given) {
   const auto or_given = [&](const char* name, const ModelValue& found) {

@@ -17,6 +17,9 @@ struct ModelSizes {
   std::vector<std::string> ignored;  // a sentence for each key that no case follows
 };
 
+// rope_parameters is one set of parameters, or holds a set for each type of layer.
+std::vector<std::string> rope_groups_in(const ModelConfig& config);
+
 // `given` holds the user's sizes by name (E, Hq, Hkv, D, F), for those that the config lacks.
 ModelSizes sizes_in(const ModelConfig& config, const std::map<std::string, ModelValue>& given);
 

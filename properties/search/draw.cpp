@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include <utility>
+#include "properties/op/additions.h"
 #include "properties/op/definition.h"
 #include "properties/op/values.h"
 #include "support/error.h"
@@ -48,7 +49,9 @@ Draw::Draw(const Op& op, const Limits& limits, const Key& key) : limits_(&limits
                                         RandomSource({key.seed, key.content, 1, key.attempt})});
   for (const auto& [name, pin] : limits.pinned) {
     if (setting_named(op, name) == nullptr) continue;
-    const std::string& word = pin[between(0, std::ssize(pin) - 1)];
+    // A withheld addition uses no random number, so a seed gives the cases that it gave without it.
+    const bool is_chosen = pin.size() == 1 && is_added(op, name);
+    const std::string& word = pin[is_chosen ? 0 : between(0, std::ssize(pin) - 1)];
     chosen_.pinned[name] = {word};
     if (!is_integer_setting(op, name) || (!range_in(word) && !is_tie(op, name, word)))
       descriptor_.set_text(name, word);
@@ -137,6 +140,10 @@ void Draw::reset(std::string_view name) {
     (descriptor_.fields.knows(name) ? descriptor_.fields : descriptor_.options).reset(name);
 }
 
+bool Draw::sometimes(std::string_view name, int chance) {
+  return !is_pinned(name) && percent(chance);
+}
+
 void Draw::family() {
   Names families = descriptor_.fields.spec("values").choices;
   std::erase_if(families, is_bulk);
@@ -146,6 +153,11 @@ void Draw::family() {
 bool Draw::fp8_operands(int chance) {
   if (limits_->dtypes.empty()) return percent(chance);
   return !limits_->fp8_types().empty() && (limits_->working_types().empty() || percent(50));
+}
+
+bool Draw::fp4_operands(int chance) {
+  if (limits_->dtypes.empty()) return limits_->additions.value_or(false) && percent(chance);
+  return limits_->allows(DType::e2m1) && (limits_->fp8_types().empty() || percent(50));
 }
 
 std::string Draw::fp8_format() {

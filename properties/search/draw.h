@@ -50,11 +50,14 @@ class Draw {
   void reconcile() { kernvet::reconcile(descriptor_, *limits_); }
   Index size(std::string_view field) const { return descriptor_.size(field); }
   bool flag(std::string_view field) const { return descriptor_.fields.flag(field); }
+  // Whether to set an addition. If it is pinned, no random number is used.
+  bool sometimes(std::string_view name, int chance);
   // A value family; `normal` for two cases in five.
   void family();
   // Whether an op that can do without them gets FP8 operands, and in which format.
   bool fp8_operands(int chance);
   std::string fp8_format();
+  bool fp4_operands(int chance);
   // Halves the named sizes, each in turn down to 1, until `cost` is within the budget.
   void fit(const Names& sizes, double budget, const std::function<double()>& cost);
   // Strides for one tensor. An input may get stride 0 along the listed axes.

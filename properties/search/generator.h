@@ -84,6 +84,10 @@ struct Generator {
   // and adds it to the trial; `call` runs the kernel, and recovers no mask in its turn.
   bool (*has_unknown_mask)(const Case& inputs, const BackendInfo& backend) = nullptr;
   void (*recover_mask)(Trial& trial, const std::function<Trial(const Case&)>& call) = nullptr;
+  // By input: another flag that brings it in, for a kernel that cannot take what its switch brings.
+  std::map<std::string_view, std::string> second_switches;
+  // Makes a finished draw valid, where a recipe's size does not suit what else was drawn.
+  void (*mend)(Draw&) = nullptr;
 };
 
 // NAME_generator() from the op's generator.cpp, or else the default.

@@ -131,7 +131,7 @@ std::vector<DType> Limits::fp8_types() const {
 
 std::vector<DType> Limits::working_types() const {
   std::vector<DType> types = dtypes;
-  std::erase_if(types, is_fp8);
+  std::erase_if(types, is_code);
   return types;
 }
 
@@ -214,6 +214,18 @@ bool restrict(Limits& limits, const Op& op, std::string_view name, const Pin& pi
   return !both.empty();
 }
 
+void withhold_additions(Limits& limits, const Op& op,
+                        const std::function<bool(std::string_view)>& is_taken) {
+  for (const OptionSpecs* specs : {&op.fields, &op.options}) {
+    for (const OptionSpec& spec : *specs) {
+      if (spec.added_for.empty() || is_taken(spec.added_for)) continue;
+      const std::string name(spec.name);
+      if (std::erase(limits.from_model, name) > 0) limits.pinned.erase(name);
+      limits.pinned.try_emplace(name, 1, Options(*specs).text(name));
+    }
+  }
+}
+
 void refuse_contradictions(const Op& op, const Limits& limits) {
   Descriptor descriptor(op);
   conform(descriptor, limits);
@@ -229,7 +241,11 @@ void refuse_contradictions(const Op& op, const Limits& limits) {
 }
 
 bool can_draw(const Op& op, const Limits& limits) {
-  return limits.dtypes.empty() || !limits.working_types().empty() || !op.formats.empty();
+  if (limits.dtypes.empty() || !limits.working_types().empty()) return true;
+  return std::ranges::any_of(op.formats, [&](const auto& format) {
+    return !limits.fp8_types().empty() ||
+           contains(setting_named(op, format.second)->choices, "e2m1");
+  });
 }
 
 }  // namespace kernvet

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "properties/op/pins.h"
@@ -9,7 +10,8 @@
 namespace kernvet {
 
 struct Limits {
-  std::vector<DType> dtypes;  // none: all. An FP8 type selects cases with operands of that type.
+  std::vector<DType>
+      dtypes;  // none: all. An FP8 or FP4 type selects cases with operands of that type.
   std::map<std::string, Pin, std::less<>> pinned;  // by field or option
 
   bool dense = false;
@@ -22,6 +24,9 @@ struct Limits {
   std::vector<std::string> required;    // fields that never have their default
   std::vector<std::string> from_model;  // pins that say nothing of what the kernel can take
   std::vector<std::string> unjudged;    // outputs that are already known to be wrong
+  // Whether the added choices are drawn; see op/additions.h. While it is unset, so that no kernel
+  // has had its say, no addition of any kind is.
+  std::optional<bool> additions;
 
   // An unpinned setting is tied to the one that it follows, if that is pinned. Empty: anything.
   Pin pin_of(const OptionSpec& spec) const;
@@ -52,6 +57,11 @@ void conform(Descriptor& descriptor, const Limits& limits);
 
 // Narrows one setting further. Returns false, and changes nothing, if no value would be left.
 bool restrict(Limits& limits, const Op& op, std::string_view name, const Pin& pin);
+
+// Pins each added setting to its default, unless `is_taken` holds of what it was added for. A
+// user's own pin stands; a model's does not.
+void withhold_additions(Limits& limits, const Op& op,
+                        const std::function<bool(std::string_view)>& is_taken);
 
 // Throws InvalidInput, naming the limits that contradict each other, if no case can be drawn.
 void refuse_contradictions(const Op& op, const Limits& limits);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <utility>
+#include "properties/op/additions.h"
 #include "properties/op/definition.h"
 #include "properties/op/own_op.h"
 #include "properties/search/generator.h"
@@ -34,6 +35,7 @@ void narrow_pins(const Op& op, const Support& support, Limits& limits) {
       return is_tie(op, own, word) ||
              (is_integer_setting(op, own) && word.find(':') != std::string::npos);
     });
+    if (is_added(op, name) && std::erase(limits.from_model, name) > 0) limits.pinned.erase(name);
     const auto [own, is_new] = limits.pinned.try_emplace(name, pin);
     if (is_new || !binds || own->second == pin) continue;
     asked.emplace_back(name, std::exchange(own->second, pin));
@@ -63,6 +65,12 @@ void require_input(const Op& op, const TensorSpec& input, Limits& limits) {
   }
   if (input.role == Role::upstream_gradient) pin("backward", {"true"});
   if (is_pinned || input.switch_field.empty()) return;
+  const auto& others = generator_of(op).second_switches;
+  if (const auto other = others.find(input.name); other != others.end()) {
+    if (restrict(limits, op, input.switch_field, {"true"}) ||
+        restrict(limits, op, other->second, {"true"}))
+      return;
+  }
   const OptionSpec& field = *setting_named(op, input.switch_field);
   if (field.kind == OptionSpec::Kind::flag) return pin(input.switch_field, {"true"});
   if (!field.choices.empty())
@@ -92,6 +100,11 @@ void narrow_to_own_op(const Op& op, const OwnOp& own, Limits& limits) {
 
 Limits narrowed_to_kernel(Limits limits, const Op& op, const BackendInfo& backend) {
   const Support& support = backend.support_for(op);
+  // A value that the kernel has fixed counts as asked for, and goes before a model's.
+  withhold_additions(limits, op, [&](std::string_view name) {
+    return support.takes(op, name) || support.fixed.contains(name);
+  });
+  limits.additions = limits.additions.value_or(true) && support.additions;
   narrow_pins(op, support, limits);
   limits.dense = limits.dense || !support.strides;
   limits.small = limits.small || backend.emulated;

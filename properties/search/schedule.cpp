@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "properties/op/additions.h"
 #include "properties/search/fitting.h"
 #include "properties/search/recipe.h"
 #include "reference/spec/checks.h"
@@ -66,6 +67,16 @@ Recipes class_recipes(const Op& op, const Limits& limits) {
     all_short = extended(all_short, axis.classes);
   }
   return all_short + one_long + generator_of(op).aimed;
+}
+
+// Leaves out those that open with an added setting at a value that the limits rule out.
+Recipes without_withheld(Recipes recipes, const Op& op, const Limits& limits) {
+  std::erase_if(recipes, [&](const std::string& recipe) {
+    const auto pin = limits.pinned.find(name_in(recipe));
+    return pin != limits.pinned.end() && is_added(op, pin->first) && pin->second.size() == 1 &&
+           matches(Descriptor(op), pin->first, pin->second[0]);
+  });
+  return recipes;
 }
 
 Recipes shuffled(Recipes recipes, const Stream& random) {
@@ -140,6 +151,7 @@ Limits without_sizes(const Op& op, Limits limits) {
 
 Schedule::Schedule(const Op& op, Limits limits, std::uint64_t seed)
     : op_(op), limits_(std::move(limits)), seed_(seed) {
+  if (!limits_.additions) withhold_additions(limits_, op, [](std::string_view) { return false; });
   refuse_contradictions(op, limits_);
   const Generator& generator = generator_of(op);
   const Stream random(seed, "schedule");
@@ -157,18 +169,21 @@ Schedule::Schedule(const Op& op, Limits limits, std::uint64_t seed)
     }
     return slots;
   };
+  const auto taken = [&](const Recipes& recipes) { return without_withheld(recipes, op, limits_); };
   // The costliest come last, so that a fault of any size is first met in a small case.
-  const Recipes real = shuffled(generator.real, random) + generator.landmarks;
+  const Recipes real = shuffled(taken(generator.real), random) + taken(generator.landmarks);
   const std::vector<Slot> random_cases(limits_.large || limits_.brief ? kFewRandomCases
                                                                       : generator.random_cases);
   if (limits_.random_only) {
     mix({random_cases});
   } else if (limits_.large) {
     mix({random_cases});
-    for (const Slot& slot : in_types(real + generator.largest, true, true)) slots_.push_back(slot);
+    for (const Slot& slot : in_types(real + taken(generator.largest), true, true))
+      slots_.push_back(slot);
   } else {
     const bool gets_real = !limits_.small && !generator.real_only_on_request;
-    mix({random_cases, in_types(shuffled(class_recipes(op, limits_), random), false, limits_.brief),
+    mix({random_cases,
+         in_types(shuffled(taken(class_recipes(op, limits_)), random), false, limits_.brief),
          in_types(gets_real ? real : Recipes(), true, limits_.brief)});
   }
 }
@@ -225,6 +240,7 @@ Descriptor Schedule::drawn(const Slot& slot, const Draw::Key& key, const Limits&
     draw.reconcile();
     keep_relation_within(limits, draw);
     finish(draw);
+    if (const auto mend = generator_of(op_).mend) mend(draw);
     return draw.descriptor();
   };
   return draw_within(given, [&](Draw& draw) {

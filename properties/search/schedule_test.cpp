@@ -29,7 +29,7 @@ Index size_or_1(const Descriptor& d, std::string_view name) {
 TEST(Schedule, TakesEachAxisPastEveryPowerOfTwoInEachType) {
   for (const Op* op : all_ops()) {
     if (generator_of(*op).real_only_on_request) continue;
-    const std::vector<Descriptor> cases = round_of(op->name);
+    const std::vector<Descriptor> cases = round_of(op->name, {.additions = true});
     for (const OptionSpec& field : op->fields) {
       if (!is_size(*op, field.name)) continue;
       std::set<std::pair<DType, int>> octaves;

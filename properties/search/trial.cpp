@@ -212,8 +212,9 @@ Case inputs_for(const Descriptor& descriptor, const BackendInfo& backend) {
   // An option that the kernel does not take is left for its conventions to decide.
   const Support& support = backend.support_for(*descriptor.op);
   for (const std::string_view name : inputs.options.names()) {
-    if (!support.takes(name) && !support.fixed.contains(name) && !is_implicit(*inputs.op, name) &&
-        descriptor.options.is_default(name) && inputs.options.is_default(name))
+    if (!support.takes(*inputs.op, name) && !support.fixed.contains(name) &&
+        !is_implicit(*inputs.op, name) && descriptor.options.is_default(name) &&
+        inputs.options.is_default(name))
       inputs.options.reset(name);
   }
   if (backend.has_deterministic_mode && descriptor.fields.word("relation") == "repeat" &&

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "properties/op/additions.h"
 #include "properties/op/definition.h"
 #include "properties/op/descriptor.h"
 #include "properties/op/pins.h"
@@ -20,7 +21,7 @@ void check_declaration(const Op& op, const Support& support) {
   for (const std::string& name : support.outputs) {
     if (!contains(op.outputs, name)) reject_unknown("output", name, op.outputs);
   }
-  const Names types{"f32", "f16", "bf16", "f64", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"};
+  const Names types{"f32", "f16", "bf16", "f64", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e2m1"};
   for (const std::string& name : support.dtypes) {
     if (!contains(types, name)) reject_unknown("dtype", name, types);
   }
@@ -29,7 +30,7 @@ void check_declaration(const Op& op, const Support& support) {
   }
   for (const std::string& name : support.required) {
     if (!contains(takeable, name)) reject_unknown("input or option to require", name, takeable);
-    if (!support.takes(name)) reject("{} is required, but the kernel does not take it", name);
+    if (!support.takes(op, name)) reject("{} is required, but the kernel does not take it", name);
   }
   for (const std::string& name : support.owed) {
     if (!contains(op.outputs, name)) reject_unknown("output", name, op.outputs);
@@ -37,6 +38,19 @@ void check_declaration(const Op& op, const Support& support) {
   for (const std::string& name : support.overwritten) {
     if (!contains(op.inputs, name)) reject_unknown("input to overwrite", name, op.inputs);
   }
+}
+
+// A kernel whose only codes are FP4 need not take the option that says so.
+Support with_format_implied(const Op& op, Support support) {
+  const auto names_fp8 = [](const std::string& name) { return is_fp8(dtype_named(name).value()); };
+  if (std::ranges::count(support.dtypes, "e2m1") == 0 ||
+      std::ranges::any_of(support.dtypes, names_fp8))
+    return support;
+  for (const auto& [tensor, format] : op.formats) {
+    if (contains(setting_named(op, format)->choices, "e2m1"))
+      support.fixed.try_emplace(std::string(format), 1, "e2m1");
+  }
+  return support;
 }
 
 }  // namespace
@@ -54,9 +68,18 @@ bool Support::takes(std::string_view name) const {
   return !accepts || std::ranges::count(*accepts, name) > 0;
 }
 
+bool Support::takes(const Op& op, std::string_view name) const {
+  return takes(name) && (accepts || additions || !is_added(op, name));
+}
+
 std::optional<std::string> Support::objection(const Case& inputs) const {
+  const bool takes_fp4 = additions || std::ranges::count(dtypes, "e2m1") > 0 ||
+                         std::ranges::any_of(fixed, [](const auto& pin) {
+                           return std::ranges::count(pin.second, "e2m1") > 0;
+                         });
   for (const auto& [name, tensor] : inputs.tensors) {
-    if (!takes(name)) return "it does not take " + name;
+    if (!takes(*inputs.op, name)) return "it does not take " + name;
+    if (tensor.dtype == DType::e2m1 && !takes_fp4) return "it does not take e2m1";
   }
   for (const std::string& name : required) {
     if (contains(inputs.op->inputs, name) && !inputs.has(name)) return "it needs " + name;
@@ -74,9 +97,11 @@ std::optional<std::string> Support::objection(const Case& inputs) const {
              (!inputs.options.is_set(name) &&
               chosen.value(name) == with_defaults_resolved(inputs).options.value(name));
     };
-    const bool allowed = choices != fixed.end() ? std::ranges::any_of(choices->second, is_chosen)
-                                                : takes(name) || is_implicit(*inputs.op, name) ||
-                                                      inputs.options.is_default(name);
+    const bool is_taken =
+        takes(*inputs.op, name) || is_implicit(*inputs.op, name) || inputs.options.is_default(name);
+    const bool allowed = choices != fixed.end()
+                             ? std::ranges::any_of(choices->second, is_chosen)
+                             : is_taken && (takes_fp4 || !has_added_choice(inputs.options, name));
     if (!allowed) return fmt::format("it does not take {}={}", name, inputs.options.text(name));
   }
   const auto is_given = [&](const std::string& name) {
@@ -86,9 +111,9 @@ std::optional<std::string> Support::objection(const Case& inputs) const {
     return "it takes only one of " + join({exclusive.begin(), exclusive.end()});
   const DType first = inputs[inputs.op->operands[0]].dtype;
   const bool lists_its_kind = std::ranges::any_of(dtypes, [&](const std::string& name) {
-    return is_fp8(dtype_named(name).value()) == is_fp8(first);
+    return is_code(dtype_named(name).value()) == is_code(first);
   });
-  const bool all_fp8 = inputs.op->formats.contains("codes") || is_fp8(first);
+  const bool all_fp8 = inputs.op->formats.contains("codes") || is_code(first);
   if (!dtypes.empty() && (lists_its_kind || !all_fp8) &&
       std::ranges::count(dtypes, name_of(first)) == 0) {
     return fmt::format("it does not take {}", name_of(first));
@@ -105,7 +130,7 @@ const Support& BackendInfo::support_for(const Op& op) const {
 void Backend::add(std::string_view op, Kernel kernel, const Support& support) {
   check_declaration(op_named(op), support);
   Options(op_named(op).options).merge_json(info.declared_options);
-  info.support[std::string(op)] = support;
+  info.support[std::string(op)] = with_format_implied(op_named(op), support);
   if (kernels.insert_or_assign(std::string(op), std::move(kernel)).second)
     info.ops.emplace_back(op);
 }

@@ -24,7 +24,7 @@ double time_calls(Index count, const std::function<void()>& call,
 // For our own kernels. Throws Unsupported.
 void refuse_other_conventions(const Case& call);
 
-// What one kernel can do. By default, everything.
+// What one kernel can do. By default, everything but the additions to released ops.
 struct Support {
   std::optional<std::vector<std::string>> accepts;                     // inputs and options
   std::vector<std::string> outputs;                                    // empty: all
@@ -38,8 +38,10 @@ struct Support {
   std::vector<std::string> required;     // optional inputs that every case must have
   std::vector<std::string> owed;         // outputs that it must return, where the case has them
   std::vector<std::string> overwritten;  // inputs that it may change
+  bool additions = false;                // it takes them all; see op/additions.h
 
   bool takes(std::string_view name) const;
+  bool takes(const Op& op, std::string_view name) const;  // which may be an addition
   // Why the kernel cannot run this case, if the declaration says so.
   std::optional<std::string> objection(const Case& inputs) const;
 };

@@ -81,7 +81,8 @@ json greeting_of(const BackendInfo& info) {
                    {"only_when_named", own.only_when_named},
                    {"required", own.required},
                    {"owed", own.owed},
-                   {"overwritten", own.overwritten}};
+                   {"overwritten", own.overwritten},
+                   {"additions", own.additions}};
   }
   return {{"name", info.name},
           {"summary", info.summary},
@@ -147,11 +148,19 @@ BackendInfo decode_greeting(const std::string& text) {
   info.runs_ptx = greeting.value("runs_ptx", false);
   for (const auto& item : greeting.at("support").items()) {
     const json& own = item.value();
-    Support& support = info.support[item.key()] = {
-        std::nullopt,       own.at("outputs"),        own.at("dtypes"),
-        own.at("fixed"),    own.at("strides"),        own.at("exclusive"),
-        own.at("unused"),   own.at("owes_gradients"), own.at("only_when_named"),
-        own.at("required"), own.at("owed"),           own.at("overwritten")};
+    Support& support = info.support[item.key()] = {std::nullopt,
+                                                   own.at("outputs"),
+                                                   own.at("dtypes"),
+                                                   own.at("fixed"),
+                                                   own.at("strides"),
+                                                   own.at("exclusive"),
+                                                   own.at("unused"),
+                                                   own.at("owes_gradients"),
+                                                   own.at("only_when_named"),
+                                                   own.at("required"),
+                                                   own.at("owed"),
+                                                   own.at("overwritten"),
+                                                   own.value("additions", false)};
     if (!own.at("accepts").is_null())
       support.accepts = own.at("accepts").get<std::vector<std::string>>();
   }

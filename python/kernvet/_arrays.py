@@ -26,6 +26,7 @@ LIBRARY_NAMES = {
     "e5m2": "float8_e5m2",
     "e4m3fnuz": "float8_e4m3fnuz",
     "e5m2fnuz": "float8_e5m2fnuz",
+    "e2m1": "float4_e2m1fn_x2",  # torch's alone; it comes back as uint8
     "bool": "bool",
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -85,6 +86,8 @@ def dtype_name(dtype: object) -> str:
 
 
 def to_bits(value: Any) -> Bits:
+    if "e8m0" in str(getattr(value, "dtype", "")):  # scales are f32
+        value = value.float() if is_torch(value) else np.asarray(value, np.float32)
     if is_torch(value):
         integers = getattr(sys.modules["torch"], f"int{8 * value.element_size()}")
         return value.detach().resolve_neg().cpu().view(integers), dtype_name(value.dtype)

@@ -51,22 +51,24 @@ class Case(dict[str, Any]):
         options: dict[str, Any],
         tensors: Mapping[str, Any],
         outline: Mapping[str, Sequence[str]] | None = None,
+        ignored: Sequence[str] = (),
     ) -> None:
-        """`outline` names the inputs and outputs of a user's own op."""
+        """`outline` names the inputs and outputs of a user's own op. `ignored` are neither."""
         super().__init__(tensors)
         self.op, self.options = op, options
         inputs, outputs = (
             (outline["inputs"], outline["outputs"]) if outline else _core.describe(op)[:2]
         )
-        self.inputs = {name: self[name] for name in inputs if name in self}
-        self.outputs = {name: self[name] for name in outputs if name in self}
+        used = set(self) - set(ignored)
+        self.inputs = {name: self[name] for name in inputs if name in used}
+        self.outputs = {name: self[name] for name in outputs if name in used}
 
 
 def load_case(path: str | os.PathLike[str], arrays: str = "numpy") -> Case:
     """Reads a case file or a fixture, bf16 and FP8 included. A bad file raises ValueError."""
     if arrays not in ("torch", "numpy"):
         raise ValueError(f"arrays is {arrays!r}, expected 'torch' or 'numpy'")
-    op, options, tensors, outline = _core.load(os.fspath(path))
+    op, options, tensors, outline, ignored = _core.load(os.fspath(path))
     convert = as_torch if arrays == "torch" else as_numpy
     converted = {name: convert(bits) for name, bits in tensors.items()}
-    return Case(op, json.loads(options), converted, json.loads(outline or "null"))
+    return Case(op, json.loads(options), converted, json.loads(outline or "null"), ignored)

@@ -123,7 +123,7 @@ class PythonKernel:
             name in binding.buffers for name in binding.schema.upstream
         )
         if settings.backward and (by_autograd or binding.takes_upstream()):
-            accepts += binding.upstream
+            accepts += binding.drawn_upstream(self._declared(op))
         implied = {name: [value] for name, value in binding.implied().items()}
         return {
             "accepts": accepts,
@@ -151,6 +151,7 @@ class PythonKernel:
         # A function (x, weight) is a linear by its own names, and an RMSNorm only if asked for.
         guessed = [op for op in ops if not self.bindings[op].buffers] or list(ops)
         guessed = [op for op in guessed if self.bindings[op].schema.guessed_first] or guessed
+        guessed = [op for op in guessed if not self.bindings[op].needs_additions()] or guessed
         plain = [op for op in guessed if not self.bindings[op].needs_usual_names()] or guessed
         plain += [op for op in ops if self.bindings[op].schema.returned]
         support = {op: self._support(op, op not in plain) for op in ops}
@@ -254,16 +255,23 @@ class PythonKernel:
             for name, value in options.items()
         }
         declared = self._declared(op)
+        # Messages suggest the first outputs, so an added one that this case lacks goes last.
+        known = sorted(schema.outputs, key=lambda name: name in schema.added and name not in shared)
         with self._seeded(0 if schema.returned else options.get("seed", 0)):
             returned = self.functions[op](**binding.arguments(values | inputs | buffers))
+            changed = [
+                name
+                for name in overwritten
+                if name in (*schema.overwritten, *schema.added) and f"{name}_out" in schema.outputs
+            ]
             if returned is None and "out" not in buffers:
-                returned = self._result_in_place(op, inputs, shared)
+                others = [name for name in overwritten if name not in changed or schema.returned]
+                returned = _results.in_place(others, inputs, shared)
             if isinstance(returned, Mapping):
                 returned = schema.named(returned)
-            changed = [name for name in schema.overwritten if f"{name}_out" in schema.outputs]
-            results = {f"{name}_out": inputs[name] for name in changed}
+            results = {f"{name}_out": inputs[name] for name in changed if name in inputs}
             if returned is not None or not results:
-                results |= _results.by_name(returned, schema.outputs, declared, buffers)
+                results |= _results.by_name(returned, known, declared, buffers)
             # A declared output that is missing is a finding of its own kind.
             if leaves and all(name in results or name not in declared for name in upstream):
                 results = _results.gradients(results, upstream, leaves) | results
@@ -276,15 +284,6 @@ class PythonKernel:
             _results.store(name, result, shared[name])
         notes = (_results.type_note(name, each, shared[name]) for name, each in stored.items())
         return list(results), [note for note in notes if note]
-
-    def _result_in_place(
-        self, op: str, inputs: Mapping[str, Any], shared: Mapping[str, Any]
-    ) -> dict[str, Any] | None:
-        """A kernel that returns nothing leaves `out` in the first such input that it overwrites."""
-        names = self._overwritten(op)
-        shape = getattr(shared.get("out"), "shape", None)
-        fitting = (inputs[name] for name in names if name in inputs and inputs[name].shape == shape)
-        return next(({"out": each} for each in fitting), None)
 
     @contextlib.contextmanager
     def _torch_modes(self) -> Iterator[None]:

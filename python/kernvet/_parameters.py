@@ -25,13 +25,19 @@ class Binding:
     ) -> None:
         """`asked` holds the names in `requires` and `fixed`."""
         self.schema, self.parameters = schema, parameters
-        self.offered = schema.inputs + schema.options
+        # What was added to a released op goes only to a function that asks for it.
+        wanted = {*asked, *(name for name, each in parameters.items() if _is_required(each))}
+        wanted |= {
+            own for name, meanings in schema.usual_names if name in wanted for own in meanings
+        }
+        withheld = set(schema.added) - wanted
+        self.offered = [name for name in schema.inputs + schema.options if name not in withheld]
         self.upstream = list(schema.upstream.values())
         self.usual: dict[str, tuple[str, ...]] = {}
         of_gradient = [(name, self.upstream[:1]) for name in _GRADIENT_NAMES if self.upstream]
         for name, meanings in (*schema.usual_names, *of_gradient):
             taken = {*parameters, *(own for each in self.usual.values() for own in each)}
-            free = tuple(own for own in meanings if own not in taken)
+            free = tuple(own for own in meanings if own not in taken | withheld)
             # A window that is one number means different things in different libraries.
             if name in parameters and (free or not meanings) and not self._is_one_number(name):
                 self.usual[name] = free
@@ -45,8 +51,8 @@ class Binding:
         self.to_kwargs: list[str] = []
         if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             required = [self.usual[name] for name in self.usual if _is_required(parameters[name])]
-            withheld = {*self.own, *(own for each in required for own in each)}
-            self.to_kwargs = [name for name in self.offered if name not in withheld]
+            placed = {*self.own, *(own for each in required for own in each)}
+            self.to_kwargs = [name for name in self.offered if name not in placed]
         carried = {*self.own, *self.to_kwargs, *(o for each in self.usual.values() for o in each)}
         self.taken = [name for name in self.offered if name in carried]
 
@@ -77,6 +83,23 @@ class Binding:
         return any(_is_required(self.parameters[name]) for name in self.usual) or any(
             name not in self.own + self.to_kwargs for name in self.schema.operands
         )
+
+    def needs_additions(self) -> bool:
+        return any(name in self.schema.added for name in self.taken)
+
+    def drawn_upstream(self, declared: Collection[str | None]) -> list[str]:
+        """The upstream gradients that a case may have. `declared` are the outputs, if known."""
+
+        def is_drawn(output: str, name: str) -> bool:
+            if self.takes_upstream():
+                return name in self.taken
+            return self.needs_additions() and (not declared or output in declared)
+
+        return [
+            name
+            for output, name in self.schema.upstream.items()
+            if name not in self.schema.added or is_drawn(output, name)
+        ]
 
     def takes_upstream(self) -> bool:
         return any(name in self.taken for name in self.upstream)

@@ -7,6 +7,8 @@ import numpy as np
 
 from kernvet._arrays import is_torch
 
+_BYTES = ("uint8", "float4_e2m1fn_x2")
+
 
 def by_name(
     returned: Any, known: Sequence[str], declared: Sequence[str | None], buffers: Mapping[str, Any]
@@ -46,6 +48,15 @@ def by_name(
     return {**buffers, **{name: value for name, value in named.items() if value is not None}}
 
 
+def in_place(
+    overwritten: Sequence[str], inputs: Mapping[str, Any], shared: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """A kernel that returns nothing leaves `out` in the first such input that it overwrites."""
+    shape = getattr(shared.get("out"), "shape", None)
+    fitting = (name for name in overwritten if name in inputs and inputs[name].shape == shape)
+    return next(({"out": inputs[name]} for name in fitting), None)
+
+
 def gradients(
     results: Mapping[str, Any], upstream: Mapping[str, Any], leaves: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -54,6 +65,8 @@ def gradients(
 
     followed = [name for name in upstream if getattr(results.get(name), "requires_grad", False)]
     for name, gradient in upstream.items():
+        if name not in results and followed:
+            raise TypeError(f"it returned no `{name}`; return that too, or pass outputs={followed}")
         if name not in followed and gradient.numel() > 0:
             remedy = (
                 "the reference's has, so detach it there if none is meant"
@@ -74,7 +87,7 @@ def gradients(
 
 def type_note(name: str, result: Any, target: Any) -> str | None:
     got, wanted = (str(each.dtype).removeprefix("torch.") for each in (result, target))
-    if got == wanted or (name == "codes" and got == "uint8"):
+    if got == wanted or (name == "codes" and got in _BYTES):
         return None
     return f"{name} came back as {got} where the op gives {wanted}; it was converted, then judged"
 
@@ -86,11 +99,16 @@ def store(name: str, result: Any, target: Any) -> None:
         raise TypeError(f"{name} is of type {type(result).__name__}, expected a tensor")
     # One scale may come in any shape.
     if tuple(result.shape) != tuple(target.shape) and not (
-        name == "scale" and np.prod(result.shape) == np.prod(target.shape) == 1
+        name.endswith("scale") and np.prod(result.shape) == np.prod(target.shape) == 1
     ):
         raise TypeError(f"{name} has shape {list(result.shape)}, expected {list(target.shape)}")
-    if name == "codes" and "uint8" in str(result.dtype):
+    given_type = str(result.dtype).removeprefix("torch.")
+    if name == "codes" and given_type in _BYTES:
         result = result.view(target.dtype)
+    if name == "scale" and given_type == "uint8" and "float" in str(target.dtype):
+        raise TypeError(
+            "scale is uint8; view it as float8_e8m0fnu or float8_e4m3fn, whichever it is"
+        )
     if is_torch(target):
         import torch
 

@@ -26,6 +26,7 @@ class Schema(NamedTuple):
     # Of a user's own op: what its function returns, in order, and the inputs that it changes.
     returned: Sequence[str] = ()
     overwritten: Sequence[str] = ()
+    added: Sequence[str] = ()  # what joined the op after its release
 
     def named(self, results: Mapping[str, Any]) -> dict[str, Any]:
         """A result that has an input's name is the output NAME_out."""
@@ -35,11 +36,12 @@ class Schema(NamedTuple):
 
 @cache
 def schema_of(op: str) -> Schema:
-    gradients, optional, upstream, saved, positional, usual, first = _core.schema(op)
+    gradients, optional, upstream, saved, positional, usual, first, added = _core.schema(op)
     by_output = {name.removeprefix("d_"): name for name in upstream}
-    return Schema(
+    schema = Schema(
         op, *_core.describe(op), gradients, by_output, optional, saved, positional, usual, first
     )
+    return schema._replace(added=added)
 
 
 def function_for(op: str, module: str, run: Callable[..., Result]) -> Callable[..., Result]:

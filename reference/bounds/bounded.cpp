@@ -1,6 +1,11 @@
 #include "reference/bounds/bounded.h"
 
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
 #include "reference/bounds/long_sums.h"
+#include "reference/numerics/number_format.h"
 
 namespace kernvet::reference {
 namespace {
@@ -47,6 +52,25 @@ Bounded sum_of(const Bounded& a, const Bounded& b, double sign) {
   return sum;
 }
 
+Bounded held_beside(const Bounded& a, double option) {
+  Bounded held = given(Matrix::Constant(a.value.rows(), a.value.cols(), option), *a.precision);
+  add_rounding(held, a.precision->roundoff());
+  return held;
+}
+
+// Half of tanh's error reaches the sigmoid, however small that is. |tanh(x/2)| is at most 1.
+Matrix error_through_tanh(const Sigmoid& s) {
+  const Precision& precision = *s.value.precision;
+  const double of_tanh = precision.tanh_error + precision.step_roundoff();
+  return (of_tanh * (s.value.value - s.complement.value).abs() + kTwoUlp * precision.roundoff()) /
+         2;
+}
+
+void add_error(Sigmoid& s, const Matrix& error) {
+  s.value.absolute += error;
+  s.complement.absolute += error;
+}
+
 }  // namespace
 
 Matrix Bounded::bound() const {
@@ -90,15 +114,23 @@ Bounded operator+(const Bounded& a, const Bounded& b) { return sum_of(a, b, 1); 
 
 Bounded operator-(const Bounded& a, const Bounded& b) { return sum_of(a, b, -1); }
 
-Bounded operator+(const Bounded& a, double option) {
-  Bounded held = given(Matrix::Constant(a.value.rows(), a.value.cols(), option), *a.precision);
-  add_rounding(held, a.precision->roundoff());
-  return a + held;
-}
+Bounded operator+(const Bounded& a, double option) { return a + held_beside(a, option); }
+Bounded operator*(const Bounded& a, double option) { return a * held_beside(a, option); }
 
 Bounded may_round(Bounded a) {
   add_rounding(a, a.precision->intermediate_roundoff());
   a.absolute += a.value.abs().min(a.precision->underflow());
+  a.is_step = false;
+  return a;
+}
+
+Bounded may_store_as(DType stored, Bounded a) {
+  const Precision& precision = *a.precision;
+  if (precision.accumulator == DType::f64 ||
+      coarser(precision.intermediate, stored) == precision.intermediate)
+    return may_round(std::move(a));
+  if (!precision.systematic_only) add_rounding(a, unit_roundoff(stored));
+  a.absolute += a.value.abs().min(std::max(smallest_step(stored) / 2, precision.underflow()));
   a.is_step = false;
   return a;
 }
@@ -141,15 +173,53 @@ Sigmoid sigmoid(const Matrix& x, const Precision& precision) {
       precision.rounds_scores ? precision.underflow() : precision.accumulator_underflow();
   const Matrix exp_error = (kScalingToBase2 * u * x.abs() + precision.exp_error).min(1);
   result.value.absolute = value * complement * exp_error + value.min(underflow);
-  if (precision.sigmoid_by_tanh) {
-    // Half of tanh's error reaches the result, however small that is. |tanh(x/2)| is at most 1.
-    const double of_tanh = precision.tanh_error + precision.step_roundoff();
-    result.value.absolute += (of_tanh * (value - complement).abs() + kTwoUlp * u) / 2;
-  }
+  if (precision.sigmoid_by_tanh) result.value.absolute += error_through_tanh(result);
   add_rounding(result.value, kAdditionThenDivision * u);
   // Most kernels subtract, which leaves the sigmoid's whole error however small the complement.
   result.complement.absolute = operand_error(result.value);
   add_rounding(result.complement, u);
+  return result;
+}
+
+// The slope is sigmoid · complement, which changes by at most the factor e^h over a step of h.
+Sigmoid sigmoid(const Bounded& x) {
+  Sigmoid result = sigmoid(x.value, *x.precision);
+  const Matrix growth = operand_error(x).min(64).unaryExpr([](double h) { return std::expm1(h); });
+  add_error(result, (result.value.value * result.complement.value * growth).min(1));
+  return result;
+}
+
+// Far from zero every tanh is ±1, so the smaller of the two is at worst lost.
+Sigmoid sigmoid_from_tanh(const Bounded& x) {
+  constexpr double kSaturated = 50;
+  Sigmoid result = sigmoid(x);
+  if (x.precision->sigmoid_by_tanh) return result;
+  const Matrix smaller = result.value.value.min(result.complement.value);
+  add_error(result, (x.value.abs() < kSaturated).select(error_through_tanh(result), smaller));
+  return result;
+}
+
+// Kernels form (1 + erf(x/√2)) / 2, which keeps erf's absolute error however small the result,
+// until erf is ±1. The usual polynomial for erf errs by 2.5 unit roundoffs before any rounding.
+Normal normal(const Bounded& x) {
+  constexpr double kErfError = 12, kSaturated = 9;
+  const Precision& precision = *x.precision;
+  const double u = precision.roundoff(), step = precision.step_roundoff();
+  const auto below = [](double z) { return std::erfc(-z / std::numbers::sqrt2) / 2; };
+  const double peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  Normal result{step_result(x.value.unaryExpr(below), precision),
+                step_result(peak * exp_of(-x.value.square() / 2), precision)};
+  if (precision.values_only) return result;
+
+  // Of the argument, which is also scaled by a rounded constant.
+  const Matrix shift = operand_error(x) + (2 * u + step) * x.value.abs();
+  const Matrix &density = result.density.value, tail = (-x.value.abs()).unaryExpr(below);
+  const Matrix of_erf = (kErfError * u + step * (1 - 2 * tail)) / 2;
+  result.cumulative.absolute = density * shift + (x.value.abs() < kSaturated).select(of_erf, tail);
+  add_rounding(result.cumulative, u);
+  result.density.absolute = density * (2 * x.value.abs() * shift + precision.exp_error).min(1) +
+                            density.min(precision.underflow());
+  add_rounding(result.density, 2 * u + step);
   return result;
 }
 

@@ -41,9 +41,12 @@ Bounded operator*(const Bounded& a, const Bounded& b);
 Bounded operator+(const Bounded& a, const Bounded& b);
 Bounded operator-(const Bounded& a, const Bounded& b);
 Bounded operator+(const Bounded& a, double option);  // which the kernel holds in f32
+Bounded operator*(const Bounded& a, double option);
 
 // The kernel may round this to the operand type before it goes on.
 Bounded may_round(Bounded a);
+// The same, for a value that it also stores in this type, and may read back.
+Bounded may_store_as(DType stored, Bounded a);
 // An output that later steps read, so an `eager` kernel has rounded it as it does those.
 Bounded as_used(Bounded a);
 // The kernel may reach this by a route of `count` more steps.
@@ -54,6 +57,15 @@ struct Sigmoid {
   Bounded value, complement;  // the second is 1 minus the first
 };
 Sigmoid sigmoid(const Matrix& x, const Precision& precision);  // of an input
+Sigmoid sigmoid(const Bounded& x);
+// The same where the definition itself is (1 + tanh(x/2)) / 2.
+Sigmoid sigmoid_from_tanh(const Bounded& x);
+
+// Of the standard normal distribution.
+struct Normal {
+  Bounded cumulative, density;
+};
+Normal normal(const Bounded& x);
 
 Bounded row_mean(const Bounded& a);                  // [rows, 1]
 Bounded across(const Bounded& column, Index width);  // each row's value, repeated

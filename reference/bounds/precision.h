@@ -40,6 +40,7 @@ struct Precision {
   bool values_only = false;
   bool rounds_d_p = false;       // attention's dP is rounded to `intermediate`
   bool sigmoid_by_tanh = false;  // sigmoid(x) = (1 + tanh(x/2)) / 2
+  bool rounds_cache = false;     // attention's dequantized k and v are rounded to `intermediate`
 
   double saved_roundoff() const;
   double roundoff() const;               // of one operation in the accumulator

@@ -44,6 +44,7 @@ Format format_of(DType dtype) {
     case DType::e5m2: return {5, 2, 15, Specials::ieee, 57344};
     case DType::e4m3fnuz: return {4, 3, 8, Specials::fnuz, 240};
     case DType::e5m2fnuz: return {5, 2, 16, Specials::fnuz, 57344};
+    case DType::e2m1: return {2, 1, 1, Specials::fn, 6};  // for its sizes; fp4.h has its codes
     default: reject("{} is not a floating-point type", name_of(dtype));
   }
 }

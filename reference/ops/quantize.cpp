@@ -3,67 +3,15 @@
 
 #include <algorithm>
 #include <cmath>
-#include <span>
+#include <limits>
 
 #include "reference/bounds/rounding_model.h"
 #include "reference/numerics/number_format.h"
 #include "reference/numerics/scaling.h"
+#include "reference/ops/quantize/scales.h"
 
 namespace kernvet::reference {
 namespace {
-
-// A multiplier and its product are rounded, in place of one quotient; or the multiplier is itself
-// format_max / amax.
-constexpr double kReciprocalError = 4 * 0x1p-24;
-
-double finite_amax(std::span<const double> values) {
-  double amax = 0;
-  for (const double value : values) {
-    if (std::isfinite(static_cast<float>(value))) amax = std::max(amax, std::abs(value));
-  }
-  return amax;
-}
-
-// scale = max(amax / format_max, 2^-126), and 1 for an all-zero block.
-float scale_for(float amax, const QuantizeOptions& options, const ScaleConventions& conventions) {
-  amax = std::max(amax, conventions.amax_floor);
-  if (amax == 0) return conventions.zero_scale;
-  const float scale = std::max(amax / static_cast<float>(largest_value(options.format)), 0x1p-126F);
-  if (options.scale_rule == ScaleRule::amax) return scale;
-  const float below = std::ldexp(1.0F, std::ilogb(scale));
-  return below == scale ? scale : 2 * below;
-}
-
-// Of each block, a row of x at a time.
-Matrix amax_of_blocks(const TensorView& x, const QuantizeProblem& problem) {
-  Matrix amax = Matrix::Zero(problem.scale_shape[0], problem.scale_shape[1]);
-  const Indices columns = indices_below(x.shape[1]);
-  for (Index r = 0; r < x.shape[0]; ++r) {
-    const Matrix row = load(x, {r}, columns);
-    for (Index j = 0; j < amax.cols(); ++j) {
-      const Index first = j * problem.block.columns;
-      double& own = amax(r / problem.block.rows, j);
-      own = std::max(
-          own, finite_amax(
-                   {&row(first), &row(0) + std::min(first + problem.block.columns, row.cols())}));
-    }
-  }
-  return amax;
-}
-
-Matrix scales_of(const QuantizeArgs& args, const QuantizeProblem& problem,
-                 const ScaleConventions& conventions) {
-  if (args.given_scale) return load(problem.given_scale);
-  const auto delayed = [&] {
-    const double amax = finite_amax(read_all(args.amax_history));
-    return Matrix::Constant(problem.scale_shape[0], problem.scale_shape[1],
-                            std::ldexp(amax, static_cast<int>(args.options.margin)));
-  };
-  const Matrix amax = args.amax_history ? delayed() : amax_of_blocks(args.x, problem);
-  return amax.unaryExpr([&](double each) -> double {
-    return scale_for(static_cast<float>(each), args.options, conventions);
-  });
-}
 
 Expected exactly(const Matrix& values) {
   return Expected::exactly(tensor_of({values.rows(), values.cols()}, values));
@@ -82,11 +30,52 @@ Expected codes_of(const Matrix& x, const Matrix& scale, const QuantizeOptions& o
         static_cast<float>(x(i)) / static_cast<float>(scale(i) == 0 ? 1 : scale(i));
     codes(i) = rounded(quotient);
     if (!precision.fp8_by_reciprocal) continue;
-    const double smaller = rounded(quotient * (1 - kReciprocalError));
-    neighbours(i) = smaller != codes(i) ? smaller : rounded(quotient * (1 + kReciprocalError));
+    const double smaller = rounded(quotient * (1 - reciprocal_error(options)));
+    neighbours(i) =
+        smaller != codes(i) ? smaller : rounded(quotient * (1 + reciprocal_error(options)));
   }
   Expected expected = exactly(codes);
   if (precision.fp8_by_reciprocal) expected.alternative = exactly(neighbours).value;
+  return expected;
+}
+
+// A byte holds the codes of two neighbours, the first in its low half. Where a code has a second
+// right answer, the byte's alternative takes it if `stored` does; `stored` may be empty.
+Expected fp4_codes_of(const Matrix& x, const Matrix& scale, float global_gain, const Matrix& stored,
+                      const QuantizeOptions& options, const Precision& precision, Ties ties) {
+  const double error = precision.fp8_by_reciprocal ? reciprocal_error(options) : 0;
+  Matrix bytes = Matrix::Zero(x.rows(), x.cols() / 2), others = bytes;
+  for (Index i = 0; i < x.size(); ++i) {
+    const auto value = static_cast<float>(x(i)), own = static_cast<float>(scale(i));
+    // NVFP4 multiplies, as TransformerEngine does.
+    const float quotient =
+        options.scale_rule == ScaleRule::nvfp4
+            ? value * std::min(1 / (own * (1 / global_gain)), std::numeric_limits<float>::max())
+            : value / (own == 0 ? 1 : own);
+    const unsigned code = encode_fp4(quotient, ties), place = i % 2 == 0 ? 1 : 16;
+    const unsigned got =
+        stored.size() > 0 ? static_cast<unsigned>(stored(i / 2)) / place % 16 : code;
+    const bool is_right =
+        got == encode_fp4(quotient * (1 - error), ties) ||
+        got == encode_fp4(quotient * (1 + error), ties) ||
+        (own == 0 && got % kFp4Sign == 0);  // under a scale of 0, any code stands for 0
+    bytes(i / 2) += place * code;
+    others(i / 2) += place * (is_right ? got : code);
+  }
+  Expected expected = exactly(bytes);
+  expected.alternative = exactly(others).value;
+  return expected;
+}
+
+// For an all-zero tensor, 1 serves as well as 0.
+Expected global_scale_of(const BlockScales& scales, const QuantizeOptions& options,
+                         const Precision& precision, bool is_inverse) {
+  const Matrix value =
+      Matrix::Constant(1, 1, is_inverse ? scales.global_gain : scales.global_scale);
+  Expected expected = precision.fp8_by_reciprocal
+                          ? expect(value, Error::drift_only(reciprocal_error(options) * value))
+                          : exactly(value);
+  if (scales.global_scale == 0) expected.alternative = exactly(Matrix::Ones(1, 1)).value;
   return expected;
 }
 
@@ -99,21 +88,55 @@ std::vector<Sheet> quantize_sheets(const QuantizeArgs& args, const Precision& pr
 std::vector<Sheet> quantize_sheets(const QuantizeArgs& args, const Precision& precision,
                                    const ScaleConventions& conventions) {
   const QuantizeProblem problem = validate(args);
-  const Tensor scales = tensor_of(problem.scale_shape, scales_of(args, problem, conventions));
+  const BlockScales found = scales_of(args, problem, conventions);
+  const bool is_nvfp4 = args.options.scale_rule == ScaleRule::nvfp4;
+  const Tensor scales = tensor_of(problem.scale_shape, found.scale);
+  // The codes follow from the scale that the kernel stored, if that is the other right answer.
+  Tensor in_use = scales;
+  if (is_nvfp4 && precision.fp8_by_reciprocal && args.scale)
+    in_use =
+        tensor_of(scales.shape,
+                  (load(problem.scale) == found.neighbour).select(found.neighbour, found.scale));
+
   const auto scale = [=](const Indices& rows, const Indices& columns) {
     const Matrix own = load(scales, rows, columns);
-    return Expectations{{"scale", precision.fp8_by_reciprocal
-                                      ? expect(own, Error::drift_only(kReciprocalError * own))
-                                      : exactly(own)}};
+    const bool is_rounded = args.options.scale_rule >= ScaleRule::mx && !args.given_scale;
+    Expected expected = precision.fp8_by_reciprocal && !is_rounded
+                            ? expect(own, Error::drift_only(reciprocal_error(args.options) * own))
+                            : exactly(own);
+    if (is_nvfp4) expected.alternative = exactly(load(in_use, rows, columns)).value;
+    return Expectations{{"scale", expected}};
   };
-  const auto codes = [=](const Indices& rows, const Indices& columns) {
-    const Matrix by_element = scales_at({scales, problem.block}, rows, columns);
+  const auto codes = [=, gain = found.global_gain](const Indices& rows, const Indices& columns) {
+    if (args.options.format != DType::e2m1) {
+      const Matrix by_element = scales_at({scales, problem.block}, rows, columns);
+      return Expectations{
+          {"codes", codes_of(load(args.x, rows, columns), by_element, args.options, precision)}};
+    }
+    Indices of_x;
+    for (const Index column : columns) of_x.insert(of_x.end(), {2 * column, 2 * column + 1});
+    const Matrix stored = args.codes ? load(args.codes, rows, columns) : Matrix();
     return Expectations{
-        {"codes", codes_of(load(args.x, rows, columns), by_element, args.options, precision)}};
+        {"codes",
+         fp4_codes_of(load(args.x, rows, of_x), scales_at({in_use, problem.block}, rows, of_x),
+                      gain, stored, args.options, precision, conventions.fp4_ties)}};
   };
-  const Shape& shape = args.x.shape;
-  return {{{{"scale", scales.shape}}, scales.shape[0], scales.shape[1], false, 0, scale},
-          {{{"codes", shape}}, shape[0], shape[1], false, 0, codes}};
+  const Shape& shape = problem.codes_shape;
+  std::vector<Sheet> sheets{
+      {{{"scale", scales.shape}}, scales.shape[0], scales.shape[1], false, 0, scale},
+      {{{"codes", shape}}, shape[0], shape[1], false, 0, codes}};
+  if (!is_nvfp4) return sheets;
+  const Expected global =
+      global_scale_of(found, args.options, precision, conventions.inverse_global_scale);
+  sheets.push_back({{{"global_scale", args.global_scale.shape}},
+                    1,
+                    1,
+                    false,
+                    0,
+                    [=](const Indices&, const Indices&) {
+                      return Expectations{{"global_scale", global}};
+                    }});
+  return sheets;
 }
 
 Expectations quantize(const QuantizeArgs& args, const Precision& precision) {

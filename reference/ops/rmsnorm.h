@@ -7,7 +7,8 @@
 
 namespace kernvet::reference {
 
-// Returns `out` and `rstd`, and `d_x` and `d_gamma` if `d_out` is given.
+// Returns `out` and `rstd`, and `d_x` and `d_gamma` if `d_out` is given. With a `residual`, also
+// `residual_out` and `d_residual`.
 Expectations rmsnorm(const RmsNormArgs& args, const Precision& precision = float64_precision());
 
 // The same, for any rows and columns.

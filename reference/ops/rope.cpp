@@ -29,23 +29,36 @@ double angle_roundoff(double theta, double exponent, const Precision& precision)
   return sides * (kRoundings + from_exponent) * unit_roundoff(precision.rope_angles);
 }
 
-// angle = position · theta^(-2i/R), or a row of the tables.
+// The same for a given frequency. It and the position are rounded, and so is their product, which
+// may then be scaled to turns.
+double product_roundoff(const Precision& precision) {
+  constexpr double kRoundings = 5 * kOneRounding;
+  return (precision.rope_angles == DType::f64 ? 2 : 1) * kRoundings *
+         unit_roundoff(precision.rope_angles);
+}
+
+// angle = position · theta^(-2i/R), or position · inv_freq[i], or a row of the tables.
 Rotation rotation_of(const RopeProblem& problem, const Indices& rows, const Precision& precision) {
   const RopeArgs& args = problem.args;
   Indices positions;
   for (const Index row : rows) positions.push_back(position_of(problem, row));
   Matrix angle = Matrix::Zero(std::ssize(rows), problem.pairs), error = angle;
   const auto held = [&](Matrix value) {
-    return may_round(within(std::move(value), error, precision));
+    const Bounded plain = within(std::move(value), error, precision);
+    return may_round(args.options.mscale == 1 ? plain : plain * args.options.mscale);
   };
   if (args.cos) return {held(load(args.cos, positions)), held(load(args.sin, positions))};
 
+  const std::vector<double> listed =
+      args.inv_freq ? read_all(args.inv_freq) : std::vector<double>();
   for (Index i = 0; i < problem.pairs; ++i) {
     const double exponent = static_cast<double>(-i) / static_cast<double>(problem.pairs);
-    const double frequency = std::pow(args.options.theta, exponent);
+    const double frequency = args.inv_freq ? listed[i] : std::pow(args.options.theta, exponent);
     for (Index r = 0; r < angle.rows(); ++r)
       angle(r, i) = static_cast<double>(positions[r]) * frequency;
-    error.col(i) = angle_roundoff(args.options.theta, exponent, precision) * angle.col(i).abs();
+    const double roundoff = args.inv_freq ? product_roundoff(precision)
+                                          : angle_roundoff(args.options.theta, exponent, precision);
+    error.col(i) = roundoff * angle.col(i).abs();
   }
   constexpr double kRangeOfCos = 2;
   error = error.min(kRangeOfCos) + kTwoUlp * precision.roundoff();

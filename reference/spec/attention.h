@@ -44,6 +44,11 @@ struct AttentionArgs {
   TensorView d_q, d_k, d_v, d_bias, d_sinks;
 
   AttentionOptions options;
+
+  // [B,pages], with seqlens_k, and forward only. k and v are then pools, [pool,Hkv,page,D] (bshd
+  // and thd: [pool,page,Hkv,D]), and key j of sequence b is slot j % page of page block_table[b, j
+  // / page].
+  TensorView block_table;
 };
 
 // Where one sequence lies along the row axes of an AttentionProblem's views.
@@ -62,7 +67,10 @@ struct AttentionProblem {
   Index query_rows = 0, key_rows = 0;  // Sq and Sk; thd: Tq and Tk
   Index longest_queries = 0, longest_keys = 0;
   double scale = 0;
+  Index page =
+      0;  // slots of a page, or 0. With pages, key_rows is all that a row of the table holds.
 
+  bool paged() const { return page > 0; }
   bool packed() const { return args.options.layout == Layout::thd; }
   Index group() const { return query_heads / kv_heads; }
   Sequence sequence(Index b) const;
@@ -72,8 +80,10 @@ struct AttentionProblem {
   Shape scores_shape() const;
 
   TensorView by_head(const TensorView& like_q_or_k) const;  // [B,H,rows,width]
-  TensorView by_row(const TensorView& like_lse) const;      // [B,Hq,query_rows]
-  TensorView by_score(const TensorView& like_bias) const;   // [B,Hq,query_rows,longest_keys]
+  TensorView by_page(const TensorView& like_k) const;       // [pool,Hkv,page,width]
+  Index page_of(Index b, Index key) const;
+  TensorView by_row(const TensorView& like_lse) const;     // [B,Hq,query_rows]
+  TensorView by_score(const TensorView& like_bias) const;  // [B,Hq,query_rows,longest_keys]
 };
 
 // Throws InvalidInput. The result refers to `args`.

@@ -26,6 +26,7 @@ void Checks::holds(std::string_view name, const TensorView& view, Holds kind) co
     case Holds::wide_floats: return expect(type == DType::f32 || type == DType::f64, "f32");
     case Holds::floats_or_fp8: return expect(is_float(type), "a floating-point type");
     case Holds::fp8: return expect(is_fp8(type), "FP8 codes");
+    case Holds::codes: return expect(is_code(type), "FP8 codes, or FP4 codes with the format e2m1");
     case Holds::integers: return expect(is_integer(type), "an integer type");
     case Holds::flags: return expect(type == DType::boolean || type == DType::u8, "bool or u8");
   }
@@ -87,14 +88,23 @@ void Checks::gradient(std::string_view name, const TensorView& view, const Tenso
 }
 
 void Checks::scales(std::string_view name, const TensorView& view) const {
+  scales_from(false, name, view);
+}
+
+void Checks::scales_or_zeros(std::string_view name, const TensorView& view) const {
+  scales_from(true, name, view);
+}
+
+void Checks::scales_from(bool zero, std::string_view name, const TensorView& view) const {
   if (!view) return;
   holds(name, view, Holds::wide_floats);
   if (memory_ == Memory::device) return;
   for (Index i = 0, count = view.elements(); i < count; ++i) {
     const Shape position = view.shape.position_of(i);
     const double value = read_real(view, position);
-    if (!(value > 0 && std::isfinite(value))) {
-      fail("{}{} is {}, but a scale must be positive and finite", name, to_string(position), value);
+    if (!((value > 0 || (zero && value == 0)) && std::isfinite(value))) {
+      fail("{}{} is {}, but a scale must be {} and finite", name, to_string(position), value,
+           zero ? "0 or more" : "positive");
     }
   }
 }

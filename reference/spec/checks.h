@@ -16,7 +16,7 @@ template <class... Args>
   throw InvalidInput(fmt::format(format, std::forward<Args>(args)...));
 }
 
-enum class Holds { floats, wide_floats, floats_or_fp8, fp8, integers, flags };
+enum class Holds { floats, wide_floats, floats_or_fp8, fp8, integers, flags, codes };
 
 // Checks on one op's arguments; messages open with the op's name. Absent tensors pass every check
 // but `present`. `axes` spells the expected shape for the message, as in "[B,Hq,Sq,D]".
@@ -48,6 +48,7 @@ class Checks {
                 const TensorView& d_out) const;
   // Every element is an f32 (or f64) that is positive and finite.
   void scales(std::string_view name, const TensorView& view) const;
+  void scales_or_zeros(std::string_view name, const TensorView& view) const;  // NVFP4's may be 0
   // An FP8 operand comes with `scale`, and no other does.
   void scaled_if_fp8(std::string_view name, const TensorView& view, std::string_view scale_name,
                      const TensorView& scale) const;
@@ -55,6 +56,8 @@ class Checks {
   void not_negative(std::string_view option, double value) const;
 
  private:
+  void scales_from(bool zero, std::string_view name, const TensorView& view) const;
+
   std::string_view op_;
   Memory memory_;
 };

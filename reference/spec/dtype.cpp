@@ -11,7 +11,7 @@ struct TypeInfo {
 };
 
 // In the order of DType.
-constexpr std::array<TypeInfo, 18> kTypes{{{"none", 0},
+constexpr std::array<TypeInfo, 19> kTypes{{{"none", 0},
                                            {"f64", 64},
                                            {"f32", 32},
                                            {"f16", 16},
@@ -28,7 +28,8 @@ constexpr std::array<TypeInfo, 18> kTypes{{{"none", 0},
                                            {"u32", 32},
                                            {"i32", 32},
                                            {"u64", 64},
-                                           {"i64", 64}}};
+                                           {"i64", 64},
+                                           {"e2m1", 8}}};
 
 }  // namespace
 

@@ -29,6 +29,7 @@ enum class DType : std::uint8_t {
   i32,
   u64,
   i64,
+  e2m1,  // a byte that holds two FP4 codes, the first in its low half
 };
 
 std::string_view name_of(DType dtype);
@@ -38,6 +39,8 @@ Index size_of(DType dtype);  // in whole bytes
 
 constexpr bool is_fp8(DType dtype) { return dtype >= DType::e4m3 && dtype <= DType::e5m2fnuz; }
 constexpr bool is_float(DType dtype) { return dtype >= DType::f64 && dtype <= DType::e5m2fnuz; }
-constexpr bool is_integer(DType dtype) { return dtype >= DType::u8; }
+constexpr bool is_integer(DType dtype) { return dtype >= DType::u8 && dtype <= DType::i64; }
+// Its values come with scales.
+constexpr bool is_code(DType dtype) { return is_fp8(dtype) || dtype == DType::e2m1; }
 
 }  // namespace kernvet

@@ -11,6 +11,11 @@ enum class Layout { bhsd, bshd, thd };
 
 constexpr int rank_of(Layout layout) { return layout == Layout::thd ? 3 : 4; }
 
+// Of a pool of pages, in which a page takes the place of a sequence.
+constexpr Layout pool_layout(Layout layout) {
+  return layout == Layout::thd ? Layout::bshd : layout;
+}
+
 // A view as [B,H,S,D]. Packed tensors become [batch,H,T,D], with all T rows in every batch entry.
 inline TensorView as_bhsd(const TensorView& view, Layout layout, Index batch = 1) {
   if (layout == Layout::bhsd) return view;

@@ -16,6 +16,14 @@ void validate(const RmsNormArgs& args) {
   check.shape("rstd", args.rstd, args.x.shape.without(-1), "[...]");
   check.gradient("d_x", args.d_x, args.x, args.d_out);
   check.gradient("d_gamma", args.d_gamma, args.gamma, args.d_out);
+
+  check.shape("residual", args.residual, args.x.shape, "[...,E]");
+  check.shape("residual_out", args.residual_out, args.x.shape, "[...,E]");
+  check.shape("d_residual_out", args.d_residual_out, args.x.shape, "[...,E]");
+  check.needs("residual_out", args.residual_out, "residual", args.residual);
+  check.needs("d_residual_out", args.d_residual_out, "residual", args.residual);
+  check.needs("d_residual_out", args.d_residual_out, "d_out", args.d_out);
+  check.gradient("d_residual", args.d_residual, args.residual, args.d_out);
 }
 
 }  // namespace kernvet

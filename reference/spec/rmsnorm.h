@@ -19,6 +19,11 @@ struct RmsNormArgs {
   TensorView d_x, d_gamma;
 
   RmsNormOptions options;
+
+  // Optional, and shaped as x. The sum x + residual is normalized, and goes to residual_out.
+  // Backward forms it again, so residual_out must not have overwritten either term.
+  TensorView residual, d_residual_out;
+  TensorView residual_out, d_residual;
 };
 
 void validate(const RmsNormArgs& args);  // throws InvalidInput

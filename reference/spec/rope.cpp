@@ -18,14 +18,27 @@ Index rotary_size(const RopeArgs& args) {
   check_rope.rank("cos", args.cos, 2, "[P,R/2]");
   check_rope.positive("cos", args.cos, 1, "width");
   check_rope.shape("sin", args.sin, args.cos.shape, "[P,R/2]");
+  check_rope.holds("inv_freq", args.inv_freq, Holds::floats);
+  check_rope.rank("inv_freq", args.inv_freq, 1, "[R/2]");
+  check_rope.finite("mscale", args.options.mscale);
+  if (args.cos && args.inv_freq)
+    check_rope.fail("inv_freq and the cos and sin tables are both given; give one or the other");
+  if (args.cos && args.options.mscale != 1)
+    check_rope.fail("option mscale is {}, but the tables are used as they are; multiply them by it",
+                    args.options.mscale);
+
   const Index head_dim = args.x.shape[-1];
   const std::optional<Index>& given = args.options.rotary_dim;
-  const Index size = args.cos ? 2 * args.cos.shape[1] : given.value_or(head_dim);
-  const std::string_view source = args.cos ? "twice the width of cos"
-                                  : given  ? "option rotary_dim"
-                                           : "the head size, since rotary_dim is not set";
+  const Index size = args.cos        ? 2 * args.cos.shape[1]
+                     : args.inv_freq ? 2 * args.inv_freq.shape[0]
+                                     : given.value_or(head_dim);
+  const std::string_view source = args.cos        ? "twice the width of cos"
+                                  : args.inv_freq ? "twice the length of inv_freq"
+                                  : given         ? "option rotary_dim"
+                                                  : "the head size, since rotary_dim is not set";
   if (given && *given != size) {
-    check_rope.fail("option rotary_dim is {}, but the tables cover {} channels", *given, size);
+    check_rope.fail("option rotary_dim is {}, but {} {} channels", *given,
+                    args.cos ? "the tables cover" : "inv_freq covers", size);
   }
   if (size % 2 != 0)
     check_rope.fail("the rotary size {} ({}) is odd; channels rotate in pairs", size, source);

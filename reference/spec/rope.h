@@ -12,6 +12,7 @@ struct RopeOptions {
   bool interleaved = false;
   double theta = 10000;             // without tables
   std::optional<Index> rotary_dim;  // D, or what the tables cover, if absent
+  double mscale = 1;                // multiplies cos and sin; without tables
 };
 
 struct RopeArgs {
@@ -24,6 +25,8 @@ struct RopeArgs {
   TensorView d_x;
 
   RopeOptions options;
+
+  TensorView inv_freq;  // [R/2], in place of theta's powers; optional, and without tables
 };
 
 struct RopeProblem {

@@ -40,6 +40,12 @@ TensorSpec TensorSpec::as_extra() const {
   return changed;
 }
 
+TensorSpec TensorSpec::added() const {
+  TensorSpec changed = *this;
+  changed.is_added = true;
+  return changed;
+}
+
 TensorSpec TensorSpec::optional(std::string field) const {
   TensorSpec changed = *this;
   changed.is_optional = true;

@@ -37,12 +37,14 @@ struct TensorSpec {
   bool is_extra = false;      // an output that is produced only on request
   bool backward_reads = true;
   bool holds_integers = false;  // of a user's own op: its integers are never the bits of floats
+  bool is_added = false;        // it joined a released op; see properties/op/additions.h
 
   bool is_input() const { return role == Role::input || role == Role::upstream_gradient; }
 
   // Each returns a changed copy.
   TensorSpec as_operand() const;
   TensorSpec as_extra() const;
+  TensorSpec added() const;
   TensorSpec optional(std::string field = "") const;
   TensorSpec scaling(std::string tensor) const;
   TensorSpec fp8_by(std::string option) const;

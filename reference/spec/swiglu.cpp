@@ -6,6 +6,9 @@ namespace kernvet {
 
 void validate(const SwiGluArgs& args) {
   const Checks check("swiglu");
+  check.finite("alpha", args.options.alpha);
+  check.not_negative("limit", args.options.limit);
+  check.finite("up_offset", args.options.up_offset);
   check.rows("gate", args.gate);
   check.present("up", args.up);
   check.shape("up", args.up, args.gate.shape, "that of gate");

@@ -209,6 +209,7 @@ Index read_integer(const TensorView& view, Index element_offset) {
   const std::byte* address = view.address(element_offset);
   switch (view.dtype) {
     case DType::boolean:
+    case DType::e2m1:
     case DType::u8: return read_as<std::uint8_t>(address);
     case DType::i8: return read_as<std::int8_t>(address);
     case DType::u16: return read_as<std::uint16_t>(address);

@@ -13,18 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace kernvet::cpu::HWY_NAMESPACE {
 namespace {
 
-struct Sigmoid {
-  Floats value, complement;
-};
-
-// From exp(-|x|), which cannot overflow; neither result comes from a subtraction.
-HWY_INLINE Sigmoid sigmoid(Floats x) {
-  const Floats e = exp(hn::Neg(hn::Abs(x)));
-  const Floats larger = splat(1) / (splat(1) + e), smaller = e * larger;
-  const auto negative = x < splat(0);
-  return {hn::IfThenElse(negative, smaller, larger), hn::IfThenElse(negative, larger, smaller)};
-}
-
 // Taylor series, within 1 ulp on |r| <= π/4. The angle is r + quadrant · π/2, quadrant in -2..2.
 HWY_INLINE void cos_and_sin_of(Floats r, Floats quadrant, Floats& cos, Floats& sin) {
   const Floats z = r * r;
@@ -66,24 +54,6 @@ void rmsnorm_row_gradient_simd(const float* x, const float* weight, const float*
     const Floats normed = v.read(x) * splat(rstd), gradient = v.read(d_out);
     v.write(hn::MulAdd(gradient, normed, v.read(d_gamma)), d_gamma);
     v.write(hn::NegMulAdd(normed, splat(projection), gradient * v.read(weight)) * splat(rstd), d_x);
-  });
-}
-
-void swiglu_row_simd(const float* gate, const float* up, Index n, float* out) {
-  each_vector(0, n, [=](auto v) HWY_ATTR {
-    const Floats g = v.read(gate);
-    v.write(g * sigmoid(g).value * v.read(up), out);
-  });
-}
-
-void swiglu_row_gradient_simd(const float* gate, const float* up, const float* d_out, Index n,
-                              float* d_gate, float* d_up) {
-  each_vector(0, n, [=](auto v) HWY_ATTR {
-    const Floats g = v.read(gate), gradient = v.read(d_out);
-    const Sigmoid s = sigmoid(g);
-    const Floats silu = g * s.value;
-    v.write(gradient * v.read(up) * hn::MulAdd(silu, s.complement, s.value), d_gate);
-    v.write(gradient * silu, d_up);
   });
 }
 
@@ -148,6 +118,14 @@ void divide_blocks_simd(const float* x, Index n, Index block, const float* scale
   }
 }
 
+void multiply_blocks_simd(const float* x, Index n, Index block, const float* factors, float* out) {
+  for (Index first = 0; first < n; first += block, ++factors) {
+    const float factor = *factors;
+    each_vector(first, std::min(first + block, n),
+                [=](auto v) HWY_ATTR { v.write(v.read(x) * splat(factor), out); });
+  }
+}
+
 }  // namespace kernvet::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -158,13 +136,12 @@ HWY_EXPORT(dot_simd);
 HWY_EXPORT(add_simd);
 HWY_EXPORT(rmsnorm_row_simd);
 HWY_EXPORT(rmsnorm_row_gradient_simd);
-HWY_EXPORT(swiglu_row_simd);
-HWY_EXPORT(swiglu_row_gradient_simd);
 HWY_EXPORT(cos_and_sin_simd);
 HWY_EXPORT(rotate_halves_simd);
 HWY_EXPORT(rotate_neighbours_simd);
 HWY_EXPORT(raise_amax_simd);
 HWY_EXPORT(divide_blocks_simd);
+HWY_EXPORT(multiply_blocks_simd);
 
 float dot(const float* a, const float* b, Index n) {
   return HWY_DYNAMIC_DISPATCH(dot_simd)(a, b, n);
@@ -181,15 +158,6 @@ void rmsnorm_row(const float* x, const float* weight, float rstd, Index n, float
 void rmsnorm_row_gradient(const float* x, const float* weight, const float* d_out, float rstd,
                           Index n, float* d_x, float* d_gamma) {
   HWY_DYNAMIC_DISPATCH(rmsnorm_row_gradient_simd)(x, weight, d_out, rstd, n, d_x, d_gamma);
-}
-
-void swiglu_row(const float* gate, const float* up, Index n, float* out) {
-  HWY_DYNAMIC_DISPATCH(swiglu_row_simd)(gate, up, n, out);
-}
-
-void swiglu_row_gradient(const float* gate, const float* up, const float* d_out, Index n,
-                         float* d_gate, float* d_up) {
-  HWY_DYNAMIC_DISPATCH(swiglu_row_gradient_simd)(gate, up, d_out, n, d_gate, d_up);
 }
 
 void cos_and_sin(double position, const double* turns, Index n, float* cos, float* sin) {
@@ -211,6 +179,9 @@ void raise_amax(const float* x, Index n, Index block, float* amax) {
 
 void divide_blocks(const float* x, Index n, Index block, const float* scales, float* out) {
   HWY_DYNAMIC_DISPATCH(divide_blocks_simd)(x, n, block, scales, out);
+}
+void multiply_blocks(const float* x, Index n, Index block, const float* factors, float* out) {
+  HWY_DYNAMIC_DISPATCH(multiply_blocks_simd)(x, n, block, factors, out);
 }
 
 }  // namespace kernvet::cpu

@@ -14,10 +14,6 @@ void rmsnorm_row(const float* x, const float* weight, float rstd, Index n, float
 void rmsnorm_row_gradient(const float* x, const float* weight, const float* d_out, float rstd,
                           Index n, float* d_x, float* d_gamma);
 
-void swiglu_row(const float* gate, const float* up, Index n, float* out);
-void swiglu_row_gradient(const float* gate, const float* up, const float* d_out, Index n,
-                         float* d_gate, float* d_up);
-
 // Of 2π · position · turns[i]. The angle is reduced in float64.
 void cos_and_sin(double position, const double* turns, Index n, float* cos, float* sin);
 // (a, b) becomes (a·cos - b·sin, a·sin + b·cos), for a row that holds all of a and then all of b.
@@ -27,5 +23,6 @@ void rotate_neighbours(const float* x, const float* cos, const float* sin, Index
 // Raises amax[i] to the largest finite magnitude in the row's i-th run of `block` elements.
 void raise_amax(const float* x, Index n, Index block, float* amax);
 void divide_blocks(const float* x, Index n, Index block, const float* scales, float* out);
+void multiply_blocks(const float* x, Index n, Index block, const float* factors, float* out);
 
 }  // namespace kernvet::cpu

@@ -4,21 +4,30 @@
 
 #include <bit>
 #include <cmath>
+#include <limits>
 
 #include "optimized/cpu/blocks/row_math.h"
 #include "optimized/cpu/blocks/row_tasks.h"
+#include "optimized/cpu/ops/quantize/fp4.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet::cpu {
 namespace {
 
 constexpr Index kBandRows = 128;
+constexpr float kLargestFloat = std::numeric_limits<float>::max();
 
 float scale_of(float amax, const QuantizeOptions& options) {
-  if (amax == 0) return 1;
   const float largest = options.format == DType::e4m3       ? 448
                         : options.format == DType::e4m3fnuz ? 240
+                        : options.format == DType::e2m1     ? 6
                                                             : 57344;
+  const auto power_below = [](float value) {
+    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) & 0x7F800000);
+  };
+  if (options.scale_rule == ScaleRule::mx)
+    return std::max(power_below(amax) / power_below(largest), 0x1p-127F);
+  if (amax == 0) return 1;
   const float scale = std::max(amax / largest, 0x1p-126F);
   if (options.scale_rule == ScaleRule::amax) return scale;
   // Any fraction bit carries into the exponent.
@@ -35,16 +44,30 @@ float delayed_amax(const QuantizeArgs& args) {
   return std::ldexp(amax, static_cast<int>(args.options.margin));
 }
 
+float tensor_amax(const TensorView& x, Workspace& workspace) {
+  const Index width = x.shape[1];
+  const RowTasks tasks(x.shape[0], width, 1);
+  float* buffers = workspace.reserve(tasks.floats() + tasks.count() + 1);
+  float* of_runs = buffers + tasks.floats();
+  std::fill_n(of_runs, tasks.count() + 1, 0.0F);
+  tasks.run(buffers, [&](Index r, float* buffer) {
+    raise_amax(read_row(Rows(x).at(r), width, buffer), width, width, of_runs + tasks.run_of(r));
+  });
+  return *std::max_element(of_runs, of_runs + tasks.count() + 1);
+}
+
 class Quantizer {
  public:
-  Quantizer(const QuantizeArgs& args, const QuantizeProblem& problem)
+  // `gain` is NVFP4's 2688 / amax, and 0 under any other rule.
+  Quantizer(const QuantizeArgs& args, const QuantizeProblem& problem, float gain)
       : args_(args),
         problem_(problem),
         width_(args.x.shape[1]),
         scales_per_row_(problem.scale_shape[1]),
         bands_per_block_(ceil_div(problem.block.rows, kBandRows)),
         delayed_(args.amax_history ? delayed_amax(args) : 0),
-        measures_(!args.given_scale && !args.amax_history),
+        gain_(gain),
+        measures_(gain > 0 || (!args.given_scale && !args.amax_history)),
         bands_(problem.scale_shape[0] * bands_per_block_,
                width_ * std::min(problem.block.rows, kBandRows), 0) {}
 
@@ -70,7 +93,7 @@ class Quantizer {
       } else {
         std::fill_n(scales, scales_per_row_, delayed_);
       }
-      to_scales(band, scales);
+      to_scales(band, scales, buffer);
       encode(band, scales, buffer);
     });
   }
@@ -104,16 +127,24 @@ class Quantizer {
     }
   }
 
-  void to_scales(Index band, float* values) const {
+  // For NVFP4, `values` ends as the multipliers.
+  void to_scales(Index band, float* values, float* buffer) const {
     const Index block_row = band / bands_per_block_;
     if (args_.given_scale) {
       widen(Rows(problem_.given_scale).at(block_row), 1, scales_per_row_, values);
+    } else if (gain_ > 0) {
+      for (Index i = 0; i < scales_per_row_; ++i) values[i] = values[i] / 6 * gain_;
+      const Rows rounded(TensorView::dense(buffer, DType::e4m3, {scales_per_row_}));
+      narrow(values, 0, 1, scales_per_row_, rounded, {.saturate = true});
+      widen(rounded, 1, scales_per_row_, values);
     } else {
       for (Index i = 0; i < scales_per_row_; ++i) values[i] = scale_of(values[i], args_.options);
     }
     if (args_.scale && band % bands_per_block_ == 0) {
       narrow(values, 0, 1, scales_per_row_, Rows(problem_.scale).at(block_row));
     }
+    for (Index i = 0; gain_ > 0 && i < scales_per_row_; ++i)
+      values[i] = std::min(1 / (values[i] * (1 / gain_)), kLargestFloat);
   }
 
   void encode(Index band, const float* scales, float* buffer) const {
@@ -121,6 +152,12 @@ class Quantizer {
     const Rows x(args_.x), codes(args_.codes);
     for (Index r = first; r < first + count; ++r) {
       const float* row = read_row(x.at(r), width_, buffer);
+      if (args_.options.format == DType::e2m1) {
+        (gain_ > 0 ? multiply_blocks : divide_blocks)(row, width_, problem_.block.columns, scales,
+                                                      buffer);
+        pack_fp4(buffer, width_ / 2, codes.at(r));
+        continue;
+      }
       const bool one_scale = scales_per_row_ == 1;
       if (!one_scale) divide_blocks(row, width_, problem_.block.columns, scales, buffer);
       narrow(one_scale ? row : buffer, 0, 1, width_, codes.at(r),
@@ -133,7 +170,7 @@ class Quantizer {
   const QuantizeArgs& args_;
   const QuantizeProblem& problem_;
   Index width_, scales_per_row_, bands_per_block_;
-  float delayed_;
+  float delayed_, gain_;
   bool measures_;
   RowTasks bands_;
 };
@@ -143,8 +180,16 @@ class Quantizer {
 void quantize(const QuantizeArgs& args, Workspace& workspace) {
   const QuantizeProblem problem = validate(args);
   Checks("quantize").present("codes", args.codes);
-  refuse_f64("quantize", {&args.x, &args.given_scale, &args.amax_history, &args.scale});
-  Quantizer(args, problem).run(workspace);
+  refuse_f64("quantize",
+             {&args.x, &args.given_scale, &args.amax_history, &args.scale, &args.global_scale});
+  float gain = 0;
+  if (args.options.scale_rule == ScaleRule::nvfp4) {
+    constexpr float kRange = 448 * 6;
+    const float amax = args.amax_history ? delayed_amax(args) : tensor_amax(args.x, workspace);
+    gain = amax == 0 ? 1 : std::min(kRange / amax, kLargestFloat);
+    if (args.global_scale) *static_cast<float*>(args.global_scale.data) = amax / kRange;
+  }
+  Quantizer(args, problem, gain).run(workspace);
 }
 
 }  // namespace kernvet::cpu

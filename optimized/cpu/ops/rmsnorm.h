@@ -7,7 +7,7 @@
 
 namespace kernvet::cpu {
 
-// Writes `out`, and `rstd` if it is given.
+// Writes `out`, and `rstd` and `residual_out` if they are given.
 void rmsnorm_forward(const RmsNormArgs& args, Workspace& workspace = thread_workspace());
 
 // Reads `rstd` and `d_out`, and overwrites each gradient that is given.

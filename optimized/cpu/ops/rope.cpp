@@ -34,7 +34,11 @@ class RopeWorker {
                     sin_ + t * pairs);
       }
     }
-    for (Index i = 0; inverse && i < tokens.count * pairs; ++i) sin_[i] = -sin_[i];
+    const auto gain = static_cast<float>(args.options.mscale);
+    for (Index i = 0; (inverse || gain != 1) && i < tokens.count * pairs; ++i) {
+      cos_[i] *= gain;
+      sin_[i] *= inverse ? -gain : gain;
+    }
   }
 
   // `from` and `to` are [heads,tokens,D]. Rows go a few at a time, in the order that the output
@@ -74,7 +78,8 @@ class RopeWorker {
 
 void rotate(const RopeArgs& args, bool inverse, Workspace& workspace) {
   const RopeProblem problem = validate(args);
-  refuse_f64("rope", {&args.x, &args.cos, &args.sin, &args.d_out, &args.out, &args.d_x});
+  refuse_f64("rope",
+             {&args.x, &args.cos, &args.sin, &args.d_out, &args.out, &args.d_x, &args.inv_freq});
   Checks("rope").present(inverse ? "d_x" : "out", inverse ? args.d_x : args.out);
   const TensorView from = as_bhsd(inverse ? args.d_out : args.x, args.options.layout);
   const TensorView to = as_bhsd(inverse ? args.d_x : args.out, args.options.layout);
@@ -85,7 +90,8 @@ void rotate(const RopeArgs& args, bool inverse, Workspace& workspace) {
   auto* turns = reinterpret_cast<double*>(scratch + workers.floats());  // per position
   for (Index i = 0; !args.cos && i < problem.pairs; ++i) {
     const double exponent = static_cast<double>(i) / static_cast<double>(problem.pairs);
-    turns[i] = 1 / (2 * std::numbers::pi * std::pow(args.options.theta, exponent));
+    turns[i] = args.inv_freq ? widen_one(Rows(args.inv_freq).at(0, i)) / (2 * std::numbers::pi)
+                             : 1 / (2 * std::numbers::pi * std::pow(args.options.theta, exponent));
   }
   parallel_for(tasks, [&](Index task, int thread) {
     const Index b = task / blocks, first = task % blocks * kTokens;

@@ -1,7 +1,7 @@
 #include "optimized/cpu/ops/swiglu.h"
 
-#include "optimized/cpu/blocks/row_math.h"
 #include "optimized/cpu/blocks/row_tasks.h"
+#include "optimized/cpu/ops/swiglu/rows.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet::cpu {
@@ -23,7 +23,7 @@ void swiglu_forward(const SwiGluArgs& args, Workspace& workspace) {
   const RowTasks tasks(gate.rows(), width, 2);
   tasks.run(workspace.reserve(tasks.floats()), [&](Index r, float* buffers) {
     float* result = out.start(r, buffers);
-    swiglu_row(read_row(gate.row(r), width, buffers),
+    swiglu_row(args.options, read_row(gate.row(r), width, buffers),
                read_row(up.row(r), width, buffers + tasks.stride()), width, result);
     out.finish(r, result, {&gate, &up});
   });
@@ -40,9 +40,9 @@ void swiglu_backward(const SwiGluArgs& args, Workspace& workspace) {
     float* second = first + tasks.stride();
     float* for_gate = d_gate.start(r, first);
     float* for_up = d_up.start(r, second);
-    swiglu_row_gradient(read_row(gate.row(r), width, first), read_row(up.row(r), width, second),
-                        read_row(d_out.row(r), width, second + tasks.stride()), width, for_gate,
-                        for_up);
+    swiglu_row_gradient(
+        args.options, read_row(gate.row(r), width, first), read_row(up.row(r), width, second),
+        read_row(d_out.row(r), width, second + tasks.stride()), width, for_gate, for_up);
     d_gate.finish(r, for_gate, {&gate, &up});
     d_up.finish(r, for_up, {&d_out});
   });

@@ -1,4 +1,4 @@
-// SwiGLU on the CPU, in f32, f16 or bf16.
+// SwiGLU and its relatives on the CPU, in f32, f16 or bf16.
 // Each throws InvalidInput or Unsupported before it writes anything.
 #pragma once
 

@@ -48,6 +48,9 @@ struct AttentionParams {
   int sum_copies;     // of d_q
   Strided bias_sums;  // f32, as bias
   int bias_sizes[4];  // 1 where it broadcasts
+
+  Strided block_table;  // with it, k and v are [pool,Hkv,page,width]
+  Divisor page;
 };
 
 }  // namespace kernvet::cuda

@@ -20,12 +20,14 @@ struct ColumnSumParams {
 
 struct SwiGluParams {
   Matrix gate, up, d_out, out, d_gate, d_up;
+  float alpha, limit, up_offset;  // the limit may be infinite
 };
 
 struct RmsNormParams {
   static constexpr int kSlab = 8192;  // columns whose d_gamma one block sums in shared memory
 
   Matrix x, gamma, d_out, out, rstd, d_x;
+  Matrix residual, d_residual_out, residual_out, d_residual;
   Matrix d_gamma_parts;  // f32 [parts][E]
   float eps, gamma_offset;
   int team;  // threads to a row, in forward
@@ -38,10 +40,12 @@ struct RopeParams {
   Index pos_offset;
   double theta;
   bool interleaved, inverse;
+  Strided inv_freq;  // [R/2]
+  float mscale;
 };
 
 struct QuantizeParams {
-  enum class Step { measure, encode, both };
+  enum class Step { measure, encode, both, global_scale };
 
   Matrix x, codes, given_scale, scale;
   Word* amax;  // the bits of each block's, or of the history's
@@ -54,6 +58,18 @@ struct QuantizeParams {
   int team;   // threads that share a part of a block
   int parts;  // of each block
   Step step;
+  bool mx;
+  Word* tensor_amax;  // NVFP4 alone, where `margin` is for this one
+  float* global_scale;
+};
+
+// FP4 bytes [rows][pairs] become E4M3 [rows][2 · pairs], or scales are multiplied by a global one.
+struct WidenParams {
+  Strided from;
+  char* to;  // dense
+  const float* global_scale;
+  Index rows;
+  int columns;
 };
 
 }  // namespace kernvet::cuda

@@ -91,9 +91,12 @@ class AttentionForward {
     return {static_cast<SharedAddress>((kRows + slot * kKeys) * Tile::kRowBytes)};
   }
   KERNVET_DEVICE void request(bool values, int key, int slot) const {
-    if (key < keys_.end) {
-      read_keys<kKeys, kThreads>(ring(slot), unit_, values ? p_.v : p_.k,
-                                 values ? p_.value_dim : p_.head_dim, key);
+    const Strided& from = values ? p_.v : p_.k;
+    const int width = values ? p_.value_dim : p_.head_dim;
+    if (key < keys_.end && p_.block_table) {
+      read_paged_keys<kKeys, kThreads>(ring(slot), unit_, from, width, key);
+    } else if (key < keys_.end) {
+      read_keys<kKeys, kThreads>(ring(slot), unit_, from, width, key);
     }
     commit_copies();
   }

@@ -28,6 +28,8 @@ struct Unit {
     if (p.cu_seqlens_q) {
       first_query = entry(p.cu_seqlens_q, b);
       queries = entry(p.cu_seqlens_q, b + 1) - first_query;
+    }
+    if (p.cu_seqlens_k) {
       first_key = entry(p.cu_seqlens_k, b);
       keys = entry(p.cu_seqlens_k, b + 1) - first_key;
     }
@@ -109,6 +111,18 @@ KERNVET_DEVICE void read_keys(Tile tile, const Unit& unit, const Strided& like_k
   const Index base = unit.key_offset(like_k, first);
   read_tile<kRows, kThreads>(tile, like_k, {unit.used_keys - first, width},
                              [&](int key) { return base + key * like_k.strides[2]; });
+}
+
+// Each key is looked up in the table, so a page may have any size.
+template <int kRows, int kThreads, class Tile>
+KERNVET_DEVICE void read_paged_keys(Tile tile, const Unit& unit, const Strided& like_k, int width,
+                                    int first) {
+  const AttentionParams& p = unit.p;
+  read_tile<kRows, kThreads>(tile, like_k, {unit.used_keys - first, width}, [&](int key) {
+    const Index entry = p.block_table.offset(unhoisted(unit.b), p.page.quotient(first + key));
+    return like_k.offset(load_integer(p.block_table, entry), unit.kv_head,
+                         p.page.remainder(first + key));
+  });
 }
 
 }  // namespace kernvet::cuda::KERNVET_TARGET

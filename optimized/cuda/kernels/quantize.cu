@@ -11,6 +11,10 @@ class Quantize {
   static constexpr int kThreads = kRowThreads;
 
   static KERNVET_DEVICE void run(const Params& p) {
+    if (p.step == Params::Step::global_scale) {
+      if (thread_index() == 0) store_global(p.global_scale, tensor_amax(p) / kNvfp4Range);
+      return;
+    }
     const Quantize own(p);
     float amax = 0;
     if (p.step != Params::Step::encode) amax = reduce(own.measure(), p.team, Max());
@@ -21,17 +25,27 @@ class Quantize {
       return;
     }
     if (p.amax != nullptr)
-      amax = ldexpf(load_global<float>(p.amax + (p.one_amax ? 0 : own.block_)), p.margin);
+      amax = p.one_amax ? ldexpf(load_global<float>(p.amax), p.margin)
+                        : load_global<float>(p.amax + own.block_);
     const float scale = p.given_scale
                             ? load_real(p.given_scale, p.given_scale.offset(own.down_, own.across_))
                             : own.scale_of(amax);
     if (p.scale && own.member_ == 0)
       store_real(p.scale, p.scale.offset(own.down_, own.across_), scale);
-    own.encode(scale);
+    p.codes.dtype == DType::e2m1 ? own.encode_pairs(scale) : own.encode(scale);
   }
 
  private:
   using Row = Values<kRun>;
+  static constexpr float kNvfp4Range = 448 * 6, kLargestFloat = 0x1.FFFFFEp127F;
+
+  static KERNVET_DEVICE float tensor_amax(const Params& p) {
+    return ldexpf(load_global<float>(p.tensor_amax), p.margin);
+  }
+  KERNVET_DEVICE float gain() const {
+    const float amax = tensor_amax(p_);
+    return amax == 0 ? 1 : fminf(kNvfp4Range / amax, kLargestFloat);
+  }
 
   explicit KERNVET_DEVICE Quantize(const Params& p)
       : p_(p),
@@ -69,6 +83,14 @@ class Quantize {
   }
 
   KERNVET_DEVICE float scale_of(float amax) const {
+    if (p_.tensor_amax != nullptr) {
+      const Minifloat e4m3 = Minifloat::of(DType::e4m3);
+      return e4m3.decode(e4m3.encode(amax / 6 * gain(), true));
+    }
+    if (p_.mx)
+      return fmaxf(
+          float_of(bits_of(amax) & 0x7F800000) / float_of(bits_of(p_.largest) & 0x7F800000),
+          0x1p-127F);
     if (amax == 0) return 1;
     const float scale = fmaxf(amax / p_.largest, 0x1p-126F);
     // Any fraction bit carries into the exponent.
@@ -90,6 +112,24 @@ class Quantize {
         const auto code = static_cast<std::uint8_t>(codes.words[i / 4] >> (i % 4 * 8));
         if (run.first + i < run.end) store_global(to + i * p_.codes.columns.strides[0], code);
       }
+    });
+  }
+
+  // A run starts at an even column, so no two threads share a byte.
+  KERNVET_DEVICE void encode_pairs(float scale) const {
+    const bool multiplies = p_.tensor_amax != nullptr;
+    const float multiplier = multiplies ? fminf(1 / (scale * (1 / gain())), kLargestFloat) : 0;
+    each_run([&](int row, const Run& run) {
+      const Row x = Row::load(p_.x, run);
+      Word codes = 0;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i)
+        codes |= encode_fp4(multiplies ? x.at[i] * multiplier : x.at[i] / scale) << 4 * i;
+      char* to = p_.codes.data + p_.codes.offset(row, run.first / 2);
+      if (Row::is_whole(p_.codes, run)) return store_global(to, codes);
+      for (int i = 0; i < kRun / 2 && run.first + 2 * i < run.end; ++i)
+        store_global(to + i * p_.codes.columns.strides[0],
+                     static_cast<std::uint8_t>(codes >> 8 * i));
     });
   }
 

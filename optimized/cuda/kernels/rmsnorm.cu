@@ -1,5 +1,6 @@
 // rstd = 1/√(mean x² + eps)       n = x · rstd       out = n · w, where w = gamma + gamma_offset
 // d_x = (d_out · w - n · mean(d_out · w · n)) · rstd       d_gamma = Σ_rows d_out · n
+// With a residual, x + residual takes the place of x.
 // Each row is read twice, the second time from the cache.
 #include "optimized/cuda/blocks/row_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
@@ -18,8 +19,22 @@ struct RmsNorm {
     for (float& value : weight.at) value += p.gamma_offset;
     return weight;
   }
+
+  static KERNVET_DEVICE void add(const Matrix& from, int row, int column, Row& sum) {
+    const Row term = Row::load(from, row, column);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) sum.at[i] += term.at[i];
+  }
+
+  template <bool kResidual>
+  static KERNVET_DEVICE Row load_input(const Params& p, int row, int column) {
+    Row x = Row::load(p.x, row, column);
+    if (kResidual) add(p.residual, row, column, x);
+    return x;
+  }
 };
 
+template <bool kResidual>
 struct RmsNormForward : RmsNorm {
   static KERNVET_DEVICE void run(const Params& p) {
     const int row = block_index() * (block_threads() / p.team) + thread_index() / p.team;
@@ -27,13 +42,14 @@ struct RmsNormForward : RmsNorm {
     const int first = (thread_index() & (p.team - 1)) * kRun, step = p.team * kRun;
     float squares = 0;
     for (int column = first; column < width; column += step) {
-      const Row x = Row::load(p.x, row, column);
+      const Row x = load_input<kResidual>(p, row, column);
 #pragma unroll
       for (const float value : x.at) squares = multiply_add(value, value, squares);
     }
     const float rstd = 1 / sqrtf(reduce(squares, p.team, Sum()) / p.x.columns.size + p.eps);
     for (int column = first; column < width; column += step) {
-      Row x = Row::load(p.x, row, column);
+      Row x = load_input<kResidual>(p, row, column);
+      if (kResidual && p.residual_out) x.store(p.residual_out, row, column);
       const Row weight = load_weight(p, column);
 #pragma unroll
       for (int i = 0; i < kRun; ++i) x.at[i] = x.at[i] * rstd * weight.at[i];
@@ -45,8 +61,9 @@ struct RmsNormForward : RmsNorm {
 
 // A block takes a slab of the columns through a part of the rows. Each thread keeps the d_gamma of
 // its own columns in shared memory, so the order of every sum is fixed.
+template <bool kResidual>
 struct RmsNormBackward : RmsNorm {
-  static constexpr int kLeastBlocks = 3;
+  static constexpr int kLeastBlocks = kResidual ? 2 : 3;
 
   static KERNVET_DEVICE SharedAddress sum_address(int round, int i) {
     return 4 * (kWarp + (round * kRun + i) * block_threads() + thread_index());
@@ -56,7 +73,7 @@ struct RmsNormBackward : RmsNorm {
     float total = 0;
     for (int column = thread_index() * kRun; column < p.x.columns.size;
          column += block_threads() * kRun) {
-      const Row x = Row::load(p.x, row, column), d_out = Row::load(p.d_out, row, column);
+      const Row x = load_input<kResidual>(p, row, column), d_out = Row::load(p.d_out, row, column);
       const Row weight = load_weight(p, column);
 #pragma unroll
       for (int i = 0; i < kRun; ++i)
@@ -78,7 +95,7 @@ struct RmsNormBackward : RmsNorm {
       const float rstd = load_real(p.rstd, p.rstd.rows.offset(row)),
                   mean = projection(p, row, rstd);
       for (int column = first, round = 0; column < end; column += step, ++round) {
-        Row x = Row::load(p.x, row, column);
+        Row x = load_input<kResidual>(p, row, column);
         const Row d_out = Row::load(p.d_out, row, column), weight = load_weight(p, column);
 #pragma unroll
         for (int i = 0; i < kRun; ++i) {
@@ -87,7 +104,9 @@ struct RmsNormBackward : RmsNorm {
           store_shared(sum, multiply_add(d_out.at[i], normed, load_shared<float>(sum)));
           x.at[i] = multiply_add(-normed, mean, d_out.at[i] * weight.at[i]) * rstd;
         }
+        if (kResidual && p.d_residual_out) add(p.d_residual_out, row, column, x);
         if (p.d_x) x.store(p.d_x, row, column);
+        if (kResidual && p.d_residual) x.store(p.d_residual, row, column);
       }
     }
     for (int column = first, round = 0; column < end; column += step, ++round) {
@@ -100,8 +119,10 @@ struct RmsNormBackward : RmsNorm {
 };
 
 void add_rmsnorm(KernelTable& table) {
-  add_kernel<RmsNormForward>(table, "rmsnorm_forward");
-  add_kernel<RmsNormBackward>(table, "rmsnorm_backward");
+  add_kernel<RmsNormForward<false>>(table, "rmsnorm_forward");
+  add_kernel<RmsNormForward<true>>(table, "rmsnorm_forward", 1);
+  add_kernel<RmsNormBackward<false>>(table, "rmsnorm_backward");
+  add_kernel<RmsNormBackward<true>>(table, "rmsnorm_backward", 1);
 }
 
 }  // namespace kernvet::cuda::KERNVET_TARGET

@@ -21,10 +21,12 @@ struct Rope {
     if (p.cos)
       return {load_real(p.cos, p.cos.offset(position, pair)),
               load_real(p.sin, p.sin.offset(position, pair))};
-    const double period = 6.283185307179586477 * pow(p.theta, static_cast<double>(pair) / p.pairs);
+    constexpr double kTurn = 6.283185307179586477;
+    const double period = p.inv_freq ? kTurn / load_real(p.inv_freq, p.inv_freq.offset(pair))
+                                     : kTurn * pow(p.theta, static_cast<double>(pair) / p.pairs);
     double sine, cosine;
     sin_cos_turns(static_cast<double>(position) / period, sine, cosine);
-    return {static_cast<float>(cosine), static_cast<float>(sine)};
+    return {static_cast<float>(cosine) * p.mscale, static_cast<float>(sine) * p.mscale};
   }
 
   static KERNVET_DEVICE void turn(float& a, float& b, SharedAddress angle) {

@@ -19,6 +19,9 @@ AttentionParams params_of(const AttentionProblem& problem, const AttentionSettin
   const AttentionArgs& args = problem.args;
   const AttentionOptions& options = args.options;
   const auto by_head = [&](const TensorView& view) { return Strided::of(problem.by_head(view)); };
+  const auto by_key = [&](const TensorView& view) {
+    return problem.paged() ? Strided::of(problem.by_page(view)) : by_head(view);
+  };
   const auto by_score = [&](const TensorView& view) { return Strided::of(problem.by_score(view)); };
   const auto per_head = [&](const TensorView& view, Index heads) {
     return Strided::of(view.broadcast_to({problem.batch, heads}));
@@ -29,8 +32,8 @@ AttentionParams params_of(const AttentionProblem& problem, const AttentionSettin
   small_size(problem.batch * problem.query_heads, "batch × heads");
   const Index all_queries = problem.query_rows * (problem.packed() ? 1 : problem.batch);
   return {.q = by_head(args.q),
-          .k = by_head(args.k),
-          .v = by_head(args.v),
+          .k = by_key(args.k),
+          .v = by_key(args.v),
           .out = by_head(args.out),
           .d_out = by_head(args.d_out),
           .d_q = by_head(args.d_q),
@@ -49,7 +52,7 @@ AttentionParams params_of(const AttentionProblem& problem, const AttentionSettin
           .d_sinks = Strided::of(args.d_sinks),
           .seqlens_k = Strided::of(args.seqlens_k),
           .cu_seqlens_q = Strided::of(args.cu_seqlens_q),
-          .cu_seqlens_k = Strided::of(args.cu_seqlens_k),
+          .cu_seqlens_k = problem.paged() ? Strided() : Strided::of(args.cu_seqlens_k),
           .batch = static_cast<int>(problem.batch),
           .kv_heads = static_cast<int>(problem.kv_heads),
           .head_dim = small_size(problem.head_dim, "D"),
@@ -69,7 +72,9 @@ AttentionParams params_of(const AttentionProblem& problem, const AttentionSettin
           .kept = static_cast<float>(1 / (1 - options.dropout_p)),
           .seed = {options.seed, settings.seed},
           .offset = {options.offset, settings.offset},
-          .rows_per_head = round_up(all_queries * problem.group(), 16) + 16 * problem.batch};
+          .rows_per_head = round_up(all_queries * problem.group(), 16) + 16 * problem.batch,
+          .block_table = Strided::of(args.block_table),
+          .page = Divisor::of(std::max<Index>(problem.page, 1))};
 }
 
 struct Call {

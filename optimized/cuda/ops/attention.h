@@ -2,7 +2,8 @@
 // f32 or mixed ones by FMA.
 //
 // As for every op here, tensors are in device memory, so only their shapes and types are checked:
-// lengths, positions and scales must be valid. InvalidInput and Unsupported come before any launch.
+// lengths, pages, positions and scales must be valid. InvalidInput and Unsupported come before any
+// launch.
 #pragma once
 
 #include "optimized/cuda/blocks/tile_plan.h"

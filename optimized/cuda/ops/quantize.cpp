@@ -47,7 +47,8 @@ Word* measure(QuantizeParams params, Queue& queue) {
 void quantize(const QuantizeArgs& args, Queue queue) {
   const QuantizeProblem problem = validate(args, Memory::device);
   Checks("quantize").present("codes", args.codes);
-  refuse_f64("quantize", {&args.x, &args.given_scale, &args.amax_history, &args.scale});
+  refuse_f64("quantize",
+             {&args.x, &args.given_scale, &args.amax_history, &args.scale, &args.global_scale});
   const Minifloat format = Minifloat::of(args.options.format);
   QuantizeParams params = divided(Matrix::of(args.x), problem.block, problem.scale_shape);
   params.codes = Matrix::of(args.codes);
@@ -55,18 +56,27 @@ void quantize(const QuantizeArgs& args, Queue queue) {
   params.scale = Matrix::of(problem.scale);
   params.saturate = args.options.saturate;
   params.power_of_two = args.options.scale_rule != ScaleRule::amax;
-  params.largest = format.decode(format.largest_code);
+  params.mx = args.options.scale_rule == ScaleRule::mx;
+  params.largest = args.options.format == DType::e2m1 ? 6 : format.decode(format.largest_code);
   if (args.given_scale) return launch(params, Step::encode, queue);
-  if (args.amax_history) {
-    const Matrix history = Matrix::of(args.amax_history);
-    params.amax =
-        measure(divided(history, {history.rows.size, history.columns.size}, {1, 1}), queue);
-    params.one_amax = true;
-    params.margin = static_cast<int>(args.options.margin);
-  } else if (params.parts > 1) {
-    params.amax = measure(params, queue);
-  }
-  launch(params, params.amax == nullptr ? Step::both : Step::encode, queue);
+  const bool is_nvfp4 = args.options.scale_rule == ScaleRule::nvfp4;
+  params.one_amax = args.amax_history && !is_nvfp4;
+  params.margin = args.amax_history ? static_cast<int>(args.options.margin) : 0;
+  params.global_scale = static_cast<float*>(args.global_scale.data);
+  const auto steps = [&](Queue on) {
+    QuantizeParams own = params;
+    if (!own.one_amax && own.parts > 1) own.amax = measure(own, on);
+    if (own.one_amax || is_nvfp4) {
+      const Matrix whole = Matrix::of(args.amax_history ? args.amax_history : args.x);
+      (is_nvfp4 ? own.tensor_amax : own.amax) = measure(
+          divided(whole, Block().resolved(whole.rows.size, whole.columns.size), {1, 1}), on);
+    }
+    launch(own, own.amax == nullptr ? Step::both : Step::encode, on);
+    own.blocks = own.parts = own.team = 1;
+    if (args.global_scale) launch(own, Step::global_scale, on);
+  };
+  queue.rehearse(steps);
+  steps(queue);
 }
 
 }  // namespace kernvet::cuda

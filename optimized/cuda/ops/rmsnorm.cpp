@@ -13,13 +13,18 @@ constexpr Index kMostGammaParts = 1024;
 RmsNormParams params_of(const RmsNormArgs& args) {
   validate(args);
   refuse_f64("rmsnorm",
-             {&args.x, &args.gamma, &args.d_out, &args.out, &args.rstd, &args.d_x, &args.d_gamma});
+             {&args.x, &args.gamma, &args.d_out, &args.out, &args.rstd, &args.d_x, &args.d_gamma,
+              &args.residual, &args.d_residual_out, &args.residual_out, &args.d_residual});
   return {.x = Matrix::of(args.x),
           .gamma = Matrix::of(args.gamma),
           .d_out = Matrix::of(args.d_out),
           .out = Matrix::of(args.out),
           .rstd = Matrix::of(args.rstd, 0),
           .d_x = Matrix::of(args.d_x),
+          .residual = Matrix::of(args.residual),
+          .d_residual_out = Matrix::of(args.d_residual_out),
+          .residual_out = Matrix::of(args.residual_out),
+          .d_residual = Matrix::of(args.d_residual),
           .eps = static_cast<float>(args.options.eps),
           .gamma_offset = static_cast<float>(args.options.gamma_offset),
           .team = team_for(ceil_div(args.x.shape[-1], 2 * kRun))};
@@ -30,7 +35,7 @@ RmsNormParams params_of(const RmsNormArgs& args) {
 void rmsnorm_forward(const RmsNormArgs& args, Queue queue) {
   const RmsNormParams params = params_of(args);
   Checks("rmsnorm").present("out", args.out);
-  queue.launch({{"rmsnorm_forward"},
+  queue.launch({{"rmsnorm_forward", args.residual ? 1 : 0},
                 ceil_div(params.x.rows.size, kRowThreads / params.team),
                 kRowThreads,
                 4 * kWarp},
@@ -47,7 +52,7 @@ void rmsnorm_backward(const RmsNormArgs& args, Queue queue) {
   const int sums = round_up(std::min<Index>(width, RmsNormParams::kSlab), threads * kRun);
   params.d_gamma_parts =
       Matrix::of(TensorView::dense(queue.take_floats(parts * width), DType::f32, {parts, width}));
-  queue.launch({{"rmsnorm_backward"},
+  queue.launch({{"rmsnorm_backward", args.residual ? 1 : 0},
                 parts * ceil_div(width, RmsNormParams::kSlab),
                 threads,
                 4 * (kWarp + sums)},

@@ -5,7 +5,7 @@
 
 namespace kernvet::cuda {
 
-// Writes `out`, and `rstd` if it is given.
+// Writes `out`, and `rstd` and `residual_out` if they are given.
 void rmsnorm_forward(const RmsNormArgs& args, Queue queue);
 
 // Reads `rstd` and `d_out`. d_gamma is the same to the bit from run to run.

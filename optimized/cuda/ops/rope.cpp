@@ -10,7 +10,8 @@ namespace {
 
 void rotate(const RopeArgs& args, const Queue& queue, bool inverse) {
   const RopeProblem problem = validate(args, Memory::device);
-  refuse_f64("rope", {&args.x, &args.cos, &args.sin, &args.d_out, &args.out, &args.d_x});
+  refuse_f64("rope",
+             {&args.x, &args.cos, &args.sin, &args.d_out, &args.out, &args.d_x, &args.inv_freq});
   Checks("rope").present(inverse ? "d_x" : "out", inverse ? args.d_x : args.out);
   const Index angle_bytes = 8 * round_up(problem.pairs, kRun);
   if (angle_bytes > queue.gpu().shared_per_block)
@@ -30,7 +31,9 @@ void rotate(const RopeArgs& args, const Queue& queue, bool inverse) {
       .pos_offset = args.options.pos_offset,
       .theta = args.options.theta,
       .interleaved = args.options.interleaved,
-      .inverse = inverse};
+      .inverse = inverse,
+      .inv_freq = Strided::of(args.inv_freq),
+      .mscale = static_cast<float>(args.options.mscale)};
   queue.launch({{"rope"},
                 problem.batch * problem.tokens,
                 std::max(team_for(ceil_div(channels, 2 * kRun)), kWarp),

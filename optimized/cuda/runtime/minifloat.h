@@ -60,4 +60,20 @@ struct Minifloat {
   }
 };
 
+// An E2M1 code counts the midpoints that its magnitude has passed. At a tie, the odd codes move on.
+// NaN becomes +6.
+constexpr Word encode_fp4(float value) {
+  const float size = float_of(bits_of(value) & 0x7FFFFFFF);
+  if (bits_of(size) > 0x7F800000) return 7;
+  const Word below_2 =
+      Word{size > 0.25F} + Word{size >= 0.75F} + Word{size > 1.25F} + Word{size >= 1.75F};
+  return below_2 + Word{size > 2.5F} + Word{size >= 3.5F} + Word{size > 5} +
+         (bits_of(value) >> 31 << 3);
+}
+
+// The E4M3 code of the same value.
+constexpr Word fp4_as_e4m3(Word code) {
+  return static_cast<Word>(0x4C4844403C383000ULL >> (code & 7) * 8 & 0xFF) | (code & 8) << 4;
+}
+
 }  // namespace kernvet::cuda

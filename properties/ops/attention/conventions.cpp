@@ -6,6 +6,7 @@
 
 #include "properties/op/values.h"
 #include "properties/ops/attention/op.h"
+#include "properties/ops/attention/pages.h"
 #include "reference/numerics/number_format.h"
 
 namespace kernvet {
@@ -127,8 +128,9 @@ void AttentionConventions::apply(reference::Piece& piece) const {
 }
 
 std::string_view suit_attention_conventions(Case& call) {
-  const bool padded = call.has_convention("finite_padding") && call.holds("seqlens_k") &&
-                      ops::attention::make_padding_finite(call);
+  const bool needs_padding = call.has_convention("finite_padding") && call.holds("seqlens_k");
+  const bool repointed = needs_padding && make_entries_valid(call);
+  const bool padded = (needs_padding && ops::attention::make_padding_finite(call)) || repointed;
   const bool scaled = call.has_convention("scores_fit") && ops::attention::make_scores_fit(call);
   return padded ? "finite_padding" : scaled ? "scores_fit" : "";
 }

@@ -116,7 +116,8 @@ float forward_row(const Head& head, Index i, float* out) {
        ++j) {
     add_scaled(1 / static_cast<float>(head.v.rows), head.v[j], width, out);
   }
-  if (variant.is("padding_times_zero") && head.sequence.used_keys < head.sequence.keys) {
+  if (variant.is("padding_times_zero") && !head.problem.paged() &&
+      head.sequence.used_keys < head.sequence.keys) {
     add_scaled(0, read(head.own_keys(head.problem.args.v).at(0, head.sequence.used_keys)).data(),
                width, out);
   }
@@ -358,6 +359,12 @@ SmallKernel attention_small_kernel() {
            {"Rounding", "attention.long_cache_in_f16", "", Fault::Needs::f32},
            {"Approximations", "attention.coarse_exp"},
            {"FP8 scales", "attention.v_scale_inverted", "inverse scale"},
+           {"Pages", "attention.pages_taken_as_consecutive", "pages taken as consecutive",
+            Fault::Needs::nothing, true},
+           {"Pages", "attention.first_row_of_the_table", "batch stride ignored",
+            Fault::Needs::nothing, true},
+           {"Pages", "attention.page_looked_up_once_a_tile"},
+           {"Pages", "attention.page_size_taken_as_2n"},
            {"Races", "attention.d_q_order_varies"},
            {"Real sizes", "attention.keys_past_16384_dropped", "dropped tail"},
            {"Real sizes", "attention.grid_stops_at_65535_heads", "output not overwritten"},

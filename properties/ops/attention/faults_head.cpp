@@ -47,9 +47,8 @@ Head::Head(const AttentionProblem& of, const Variant& as, Index sequence_index, 
     q = Grid(own_rows(TensorView::dense(wrapped.data(), DType::f32, all.shape)),
              head_value(args.q_scale, heads, b, h, 1));
   }
-  k = Grid(own_keys(args.k).slice(0, 0, used), head_value(args.k_scale, kv_heads, b, kv_head, 1));
-  v = Grid(own_keys(args.v).slice(0, 0, used),
-           variant.is("v_scale_inverted") ? 1 / v_scale : v_scale);
+  k = Grid(used_keys(args.k), head_value(args.k_scale, kv_heads, b, kv_head, 1));
+  v = Grid(used_keys(args.v), variant.is("v_scale_inverted") ? 1 / v_scale : v_scale);
   if (variant.is("long_cache_in_f16") && used > 8192) {
     for (Grid* grid : {&k, &v}) {
       for (float& value : grid->values) value = round_as(DType::f16, value);
@@ -67,6 +66,21 @@ TensorView Head::own_keys(const TensorView& like_k) const {
       .at(0, b)
       .at(0, kv_head)
       .slice(0, sequence.first_key, sequence.keys);
+}
+
+Tensor Head::used_keys(const TensorView& like_k) const {
+  if (!problem.paged()) return {own_keys(like_k).slice(0, 0, sequence.used_keys)};
+  const TensorView pool = problem.by_page(like_k).at(1, kv_head);
+  const Index page = problem.page, count = pool.shape[0];
+  Tensor keys = Tensor::zeros(pool.dtype, {sequence.used_keys, pool.shape[2]});
+  for (Index j = 0; j < sequence.used_keys; ++j) {
+    Index entry = problem.page_of(variant.is("first_row_of_the_table") ? 0 : b, j), slot = j % page;
+    if (variant.is("pages_taken_as_consecutive")) entry = problem.page_of(b, 0) + j / page;
+    if (variant.is("page_looked_up_once_a_tile")) entry = problem.page_of(b, j / 16 * 16);
+    if (variant.is("page_size_taken_as_2n")) slot = j & (page - 1);
+    copy_elements(pool.at(0, std::clamp<Index>(entry, 0, count - 1)).at(0, slot), keys.at(0, j));
+  }
+  return keys;
 }
 
 // The coarse one fits a parabola to the fraction of the power of two, and is up to 3% off.

@@ -21,6 +21,7 @@ class Head {
 
   TensorView own_rows(const TensorView& by_head) const;
   TensorView own_keys(const TensorView& like_k) const;  // all of them, padding too
+  Tensor used_keys(const TensorView& like_k) const;     // from their pages, if they have any
 
   const AttentionProblem& problem;
   const Variant& variant;

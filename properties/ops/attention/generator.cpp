@@ -24,6 +24,7 @@ Footprint footprint(const Descriptor& d) {
   const bool backward = d.fields.flag("backward");
   double elements =
       (product_of(d, {"B", "Hq", "Sq"}) + product_of(d, {"B", "Hkv", "Sk"})) * channels;
+  if (d.fields.flag("paged")) elements += 2 * product_of(d, {"B", "Hkv", "page"}) * channels;
   for (const char* name : {"mask", "bias", "keep"})
     elements += elements_along(d, d.fields.word(name));
   // The work on each score is worth about 100 channels.
@@ -88,6 +89,17 @@ Generator attention_generator() {
             fmt::format("Sq={} Sk={} D={} mask= bias={}", queries, keys, width, every_key));
     }
   }
+  const std::string paged = "paged=true backward=false mask= bias= ";
+  for (const char* page : {"1", "16", "16", "64", "256", "3:47:2"}) {
+    for (const char* queries : {"1", "17:70"})
+      aimed.push_back(fmt::format("{}page={} Sq={} Sk=257:700 B=2:3 Hq=4 Hkv=2 D=64|128{}", paged,
+                                  page, queries, every_key));
+  }
+  // Serving's sizes, and a table of more entries than a block has threads.
+  heads.push_back(paged + "page=16 Sq=1 Sk=1025:1300 B=3 Hq=32 Hkv=8 D=128" + every_key);
+  heads.push_back(paged + "page=1|4 Sq=1 Sk=8193:9000 Hq=2 Hkv=1 D=64" + every_key);
+  Recipes large_pages = ladder("page", 9, 16, "Sq=1 Sk=page D=2|4" + one_head + every_key);
+  for (std::string& each : large_pages) each.insert(0, paged);
   return {.draw = draw_attention,
           .footprint = footprint,
           .halvable = {{"B"}, {"Hq", "Hkv"}, {"Sq"}, {"Sk"}, {"D", "Dv", 64}, {"Dv", "", 64}},
@@ -102,7 +114,7 @@ Generator attention_generator() {
                   ladder("D", 9, 11, "Sq=2:3 Sk=2:5" + one_head) +
                   ladder("D", 12, 16, "Sq=1 Sk=2 backward=false" + one_head) +
                   ladder("Hq", 5, 16, "Hkv=Hq" + few_rows) +
-                  ladder("B", 3, 16, one_head + few_rows),
+                  ladder("B", 3, 16, one_head + few_rows) + large_pages,
           .landmarks = {"Sq=1089:1281 Sk=Sq Hq=2 Hkv=1 D=128", "Sq=2177:2561 Sk=Sq D=64" + one_head,
                         "Sq=1 Sk=32768 Hq=2 Hkv=1 D=64 backward=false" + every_key,
                         "Sq=4096 Sk=4096 D=64 causal=true" + one_head,
@@ -112,7 +124,7 @@ Generator attention_generator() {
                       "Sq=8192 Sk=8192 Hq=4 Hkv=1 D=128", "Sq=16385 Sk=16385 D=128" + one_head,
                       "Sq=1 Sk=131072 Hq=64 Hkv=8 D=128 backward=false" + every_key,
                       "B=256 Sq=1 Sk=1024 Hq=32 Hkv=8 D=128 backward=false"},
-          .plain = "B=1 seqlens_k= backward=true",
+          .plain = "B=1 seqlens_k= backward=true paged=false",
           .with_fp8 = "fp8=true backward=false",
           .changes = {"causal=false|true", "scale=1|0.125", "window=2,0|-1,-1", "softcap=0.5|0",
                       "align=top_left|bottom_right", "dropout_p=0.5|0.1", "mask=K|QK", "bias=K|QK",
@@ -125,11 +137,17 @@ Generator attention_generator() {
           .changed_by_relation = {{"decode", {"Sq"}},
                                   {"halves", {"Sk"}},
                                   {"gqa", {"Hkv"}},
-                                  {"packed", {"Sq", "Sk"}}},
-          .pins_without = {{"cu_seqlens_q", "layout", {"bhsd", "bshd"}}},
-          .pins_with = {{"cu_seqlens_q", "layout", {"thd"}}, {"cu_seqlens_k", "layout", {"thd"}}},
+                                  {"packed", {"Sq", "Sk"}},
+                                  {"paged", {"paged"}}},
+          .pins_without = {{"cu_seqlens_q", "layout", {"bhsd", "bshd"}},
+                           {"k_scale", "fp8_cache", {"false"}}},
+          .pins_with = {{"cu_seqlens_q", "layout", {"thd"}},
+                        {"cu_seqlens_k", "layout", {"thd"}},
+                        {"block_table", "paged", {"true"}},
+                        {"block_table", "backward", {"false"}}},
           .has_unknown_mask = has_unknown_mask,
-          .recover_mask = recover_mask};
+          .recover_mask = recover_mask,
+          .second_switches = {{"k_scale", "fp8_cache"}, {"v_scale", "fp8_cache"}}};
 }
 
 }  // namespace kernvet

@@ -177,6 +177,14 @@ void draw_dropout(Draw& draw) {
   draw.set("extras", draw.percent(30));
 }
 
+void draw_fp8(Draw& draw, const Names& formats) {
+  const std::string format = draw.fp8_format();
+  for (const std::string_view option : formats) draw.set(option, format);
+  draw.set("head_scales", draw.percent(50));
+  draw_scales(draw);
+  draw.layout("k_scale");
+}
+
 // One of the properties that speak of the case as drawn.
 void draw_relation(Draw& draw) {
   const Options &fields = draw.descriptor().fields, &options = draw.descriptor().options;
@@ -222,9 +230,10 @@ void draw_long(Draw& draw) {
 void draw_strides(Draw& draw) {
   const Options& fields = draw.descriptor().fields;
   const std::string layout = draw.descriptor().options.word("layout");
-  const int head_axis = layout == "bshd" ? 2 : 1;
+  const bool paged = draw.flag("paged");
   const bool backward = draw.flag("backward");
   for (const std::string tensor : {"q", "k", "v"}) {
+    const int head_axis = layout == "bshd" || (layout == "thd" && paged && tensor != "q") ? 2 : 1;
     draw.layout(tensor, {head_axis});  // only heads: padding differs between sequences
     if (backward) draw.layout("d_" + tensor);
   }
@@ -238,8 +247,26 @@ void draw_strides(Draw& draw) {
     if (!fields.is_default(tensor)) draw.layouts_with_gradients({tensor});
   }
   if (!fields.is_default("alibi")) draw.layout("alibi_slopes");
-  if (layout == "thd") draw.layout("cu_seqlens_k");
+  if (layout == "thd") draw.layout(paged ? "cu_seqlens_q" : "cu_seqlens_k");
+  if (paged) draw.layout("block_table");
   if (draw.flag("extras")) draw.layout("keep_out");
+}
+
+// Decoding and chunked prefill: few queries against sequences of unequal lengths, forward only.
+void draw_pages(Draw& draw) {
+  for (const char* name : {"backward", "dropout_p", "seed", "offset", "keep", "extras", "relation"})
+    draw.reset(name);
+  if (draw.percent(60)) draw.set("Sq", std::min(draw.size("Sq"), draw.pick<Index>({1, 1, 5, 33})));
+  if (draw.percent(60)) draw.set("seqlens_k", ragged(draw, draw.size("Sk")));
+  draw.set("page", draw.percent(80) ? Index{1} << draw.pick({0, 1, 2, 3, 4, 4, 4, 5, 6, 7, 8})
+                                    : draw.awkward(2, 100));
+  draw.fit({"page"}, 1e6, [&] { return product_of(draw.descriptor(), {"B", "Hkv", "page", "D"}); });
+  draw.set("shared_pages", draw.size("B") > 1 && draw.percent(35));
+  if (!draw.flag("fp8") && draw.fp8_operands(20)) draw.set("fp8_cache", true);
+  if (draw.flag("fp8_cache")) draw_fp8(draw, {"k_format", "v_format"});
+  if (draw.percent(25)) draw.set("relation", "paged");
+  draw.make_dense();
+  draw_strides(draw);
 }
 
 }  // namespace
@@ -258,16 +285,15 @@ void draw_attention(Draw& draw) {
   }
   draw.set("fp8", draw.fp8_operands(8));
   draw.set("backward", draw.percent(85) && !draw.flag("fp8"));
-  if (draw.flag("fp8")) {
-    const std::string format = draw.fp8_format();
-    for (const char* option : {"q_format", "k_format", "v_format"}) draw.set(option, format);
-    draw.set("head_scales", draw.percent(50));
-    draw_scales(draw);
-    draw.layout("k_scale");
-  }
+  if (draw.flag("fp8")) draw_fp8(draw, {"q_format", "k_format", "v_format"});
   draw.family();
   if (draw.percent(25)) draw_relation(draw);
   draw_strides(draw);
+
+  const bool must_go_backward = draw.is_pinned("backward") && draw.flag("backward");
+  if (!must_go_backward && draw.sometimes("paged", 15)) draw.set("paged", true);
+  if (draw.flag("paged")) draw_pages(draw);
+  if (draw.flag("fp8_cache")) draw.reset("backward");
 }
 
 }  // namespace kernvet

@@ -28,12 +28,14 @@ Case probe_for(Case probe, const AttentionProblem& problem, Index first_key) {
         Tensor::zeros(DType::f32, probe["v_scale"].shape);
     std::fill_n(scale.as<float>(), scale.elements(), 1);
   }
-  const TensorView v = problem.by_head(probe["v"]);
+  const TensorView v = problem.paged() ? problem.by_page(probe["v"]) : problem.by_head(probe["v"]);
   for (Index b = 0; b < problem.batch; ++b) {
     const Sequence s = problem.sequence(b);
-    for (Index j = first_key; j < std::min(first_key + problem.value_dim, s.keys); ++j) {
+    for (Index j = first_key; j < std::min(first_key + problem.value_dim, s.used_keys); ++j) {
+      const Index outer = problem.paged() ? problem.page_of(b, j) : b;
+      const Index row = problem.paged() ? j % problem.page : s.first_key + j;
       for (Index h = 0; h < problem.kv_heads; ++h) {
-        reference::write_element(v.dtype, v.address({b, h, s.first_key + j, j - first_key}), 1);
+        reference::write_element(v.dtype, v.address({outer, h, row, j - first_key}), 1);
       }
     }
   }

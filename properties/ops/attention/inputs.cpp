@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "properties/ops/attention/op.h"
+#include "properties/ops/attention/pages.h"
 #include "properties/ops/common/binding.h"
 #include "properties/ops/common/fp8_inputs.h"
 #include "reference/numerics/number_format.h"
@@ -22,6 +23,10 @@ struct Sizes {
   Index query_rows, key_rows, longest_keys;
   Integers query_starts{0}, key_starts{0};  // packed only
   Integers used_keys;
+  Index page = 0;
+
+  // Keys are drawn with a batch axis, and moved to their pages last.
+  Layout key_layout() const { return page > 0 ? pool_layout(layout) : layout; }
 
   bool packed() const { return layout == Layout::thd; }
 };
@@ -50,6 +55,11 @@ Sizes sizes_of(const Descriptor& d) {
     sizes.query_rows = sizes.query_starts.back();
     sizes.key_rows = sizes.key_starts.back();
     sizes.longest_keys = longest;
+  }
+  sizes.page = page_size(d);
+  if (sizes.page > 0) {
+    sizes.key_rows = d.size("Sk");
+    sizes.longest_keys = (sizes.key_rows + sizes.page - 1) / sizes.page * sizes.page;
   }
   return sizes;
 }
@@ -116,11 +126,11 @@ void add_operands(const Descriptor& d, const Sizes& s, DType dtype, TensorMap& t
   const Operands from = distributions_of(d.family());
   const Steering steering(d);
   const bool steered = steering.active(), one_hot = d.family() == "one_hot";
-  const Coordinates of_k{s.head_dim, s.kv_heads, s.key_rows, s.layout};
-  const Coordinates of_v{s.value_dim, s.kv_heads, s.key_rows, s.layout};
+  const Coordinates of_k{s.head_dim, s.kv_heads, s.key_rows, s.key_layout()};
+  const Coordinates of_v{s.value_dim, s.kv_heads, s.key_rows, s.key_layout()};
   const Stream q(d, "q"), k(d, "k"), v(d, "v");
   const Shape q_shape = shape_in(s.layout, s.batch, s.query_heads, s.query_rows, s.head_dim);
-  const Shape k_shape = shape_in(s.layout, s.batch, s.kv_heads, s.key_rows, s.head_dim);
+  const Shape k_shape = shape_in(s.key_layout(), s.batch, s.kv_heads, s.key_rows, s.head_dim);
   tensors["q"] = fill(d, "q", dtype, q_shape, [&](Index i) {
     return steered && i % s.head_dim == 0 ? steering.query(i) : from.q(q, i);
   });
@@ -131,7 +141,7 @@ void add_operands(const Descriptor& d, const Sizes& s, DType dtype, TensorMap& t
     if (!one_hot) return from.v(v, i);
     return of_v.row(i) % s.value_dim == of_v.channel(i) ? 1.0 : 0.0;
   });
-  if (!d.fields.flag("backward")) return;
+  if (!d.fields.flag("backward") || s.page > 0) return;
 
   // Zero outside the sampled rows, so that those alone make up d_k and d_v.
   const Tensor d_out = tensors["d_out"] =
@@ -148,16 +158,21 @@ void add_operands(const Descriptor& d, const Sizes& s, DType dtype, TensorMap& t
 void quantize_operands(const Descriptor& d, const Sizes& s, TensorMap& tensors) {
   const Stream common(d, "scales");
   const bool spread = d.fields.word("scales") == "spread", by_head = d.fields.flag("head_scales");
-  const Index shift = spread ? common.below(0, 41) - 20 : 0;
+  const bool keeps_q = !d.fields.flag("fp8");
+  const Index shift = spread && !keeps_q ? common.below(0, 41) - 20 : 0;
   for (const std::string name : {"q", "k", "v"}) {
+    if (name == "q" && keeps_q) {
+      tensors[name] = reference::converted(tensors[name], d.dtype());
+      continue;
+    }
     const DType format = dtype_of(d.options, name + "_format");
     const double gain = code_gain(d, format);
     const Tensor values = tensors[name];
     tensors[name] =
         tabulate(format, values.shape, [&](Index i) { return gain * values.as<double>()[i]; });
     const Stream stream(d, name + "_scale");
-    const Shape shape =
-        by_head ? Shape{s.batch, name == "q" ? s.query_heads : s.kv_heads} : Shape{1};
+    const Shape of_keys = s.page > 0 ? Shape{s.kv_heads} : Shape{s.batch, s.kv_heads};
+    const Shape shape = !by_head ? Shape{1} : name == "q" ? Shape{s.batch, s.query_heads} : of_keys;
     tensors[name + "_scale"] = tabulate(DType::f32, shape, [&](Index i) {
       const Index exponent = name == "q"   ? shift
                              : name == "k" ? -shift
@@ -295,14 +310,18 @@ OptionSpecs attention_fields() {
        OptionSpec::flag("sinks"),
        OptionSpec::flag("fp8"),
        scales_field(),
-       OptionSpec::flag("head_scales").as(kDetail)},
+       OptionSpec::flag("head_scales").as(kDetail),
+       OptionSpec::flag("paged").added("block_table"),
+       OptionSpec::integer("page", {}, 1).as(OptionSpec::Use::size),
+       OptionSpec::flag("shared_pages").as(kDetail).added("block_table"),
+       OptionSpec::flag("fp8_cache").added("block_table")},
       {"normal", "peaked", "offset", "negative", "flat", "outliers", "small", "constant", "one_hot",
        "shifted", "extreme", "rising", "falling"});
 }
 
 void attention_inputs(const Descriptor& descriptor, Case& call) {
   const Sizes sizes = sizes_of(descriptor);
-  const bool fp8 = descriptor.fields.flag("fp8");
+  const bool fp8 = descriptor.fields.flag("fp8") || descriptor.fields.flag("fp8_cache");
   TensorMap& tensors = call.tensors;
   add_operands(descriptor, sizes, fp8 ? DType::f64 : descriptor.dtype(), tensors);
   if (fp8) {
@@ -311,10 +330,12 @@ void attention_inputs(const Descriptor& descriptor, Case& call) {
   }
   add_score_inputs(descriptor, sizes, tensors);
   add_head_inputs(descriptor, sizes, tensors);
-  if (sizes.packed()) {
-    tensors["cu_seqlens_q"] = integer_tensor(sizes.query_starts);
-    tensors["cu_seqlens_k"] = integer_tensor(sizes.key_starts);
+  if (sizes.packed()) tensors["cu_seqlens_q"] = integer_tensor(sizes.query_starts);
+  if (sizes.page > 0) {
+    tensors["seqlens_k"] = integer_tensor(sizes.used_keys);
+    return move_to_pages(descriptor, tensors);
   }
+  if (sizes.packed()) tensors["cu_seqlens_k"] = integer_tensor(sizes.key_starts);
   if (!descriptor.fields.is_default("seqlens_k")) {
     tensors["seqlens_k"] = integer_tensor(sizes.used_keys);
     poison_padding(sizes, tensors["k"]);

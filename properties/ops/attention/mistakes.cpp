@@ -5,6 +5,7 @@
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/op/values.h"
 #include "properties/ops/attention/op.h"
+#include "reference/numerics/number_format.h"
 
 namespace kernvet {
 namespace {
@@ -67,6 +68,33 @@ void add_first_batch_mistakes(const Case& call, std::vector<Mistake>& mistakes) 
   if (differs) mistakes.push_back(mistake);
 }
 
+// Only where the mistaken table is valid and meets no NaN, since any other fault may give NaN too.
+void add_page_mistakes(const Case& call, const AttentionProblem& problem,
+                       std::vector<Mistake>& mistakes) {
+  const TensorView& table = problem.args.block_table;
+  const Index pages = table.shape[1];
+  const auto add = [&](const char* name, const char* what,
+                       const std::function<Index(Index b, Index p)>& entry) {
+    for (Index b = 0; b < problem.batch; ++b) {
+      for (Index key = 0, keys = problem.sequence(b).used_keys; key < keys; key += problem.page) {
+        const Index page = entry(b, key / problem.page),
+                    last = std::min(keys - key, problem.page) - 1;
+        if (page < 0 || page >= problem.args.v.shape[0]) return;
+        const TensorView v = problem.by_page(problem.args.v);
+        if (std::isnan(reference::read_element(v.dtype, v.address({page, 0, last, 0})))) return;
+      }
+    }
+    mistakes.push_back({name, what, call});
+    mistakes.back().instead.tensors["block_table"] =
+        tabulate(DType::i64, table.shape,
+                 [&](Index i) { return static_cast<double>(entry(i / pages, i % pages)); });
+  };
+  add("pages taken as consecutive", "only a sequence's first page is looked up",
+      [&](Index b, Index p) { return problem.page_of(b, 0) + p; });
+  add("batch stride ignored", "every sequence gets the first one's pages",
+      [&](Index, Index p) { return problem.page_of(0, p * problem.page); });
+}
+
 void add_dropped_channels(const Case& call, std::vector<Mistake>& mistakes) {
   const TensorView q = call.tensor("q");
   const Index width = q.shape[-1];
@@ -123,6 +151,7 @@ std::vector<Mistake> attention_mistakes(const Case& call) {
                                    "seed", args.options.seed & 0xFFFFFFFF));
   }
   add_first_batch_mistakes(call, mistakes);
+  if (problem.paged()) add_page_mistakes(call, problem, mistakes);
   add_dropped_channels(call, mistakes);
   for (Mistake& each : softmax_mistakes(call)) mistakes.push_back(std::move(each));
   return mistakes;

@@ -32,6 +32,7 @@ Schema schema() {
           input("k_scale", "B Hkv").scaling("k").optional("fp8"),
           input("v_scale", "B Hkv").scaling("v").optional("fp8"),
           upstream_gradient("d_out", "out"),
+          input("block_table", "B pages").optional("paged").added(),
           output("keep_out", scores).as_extra(),
           output("out", "B Hq Sq Dv").read_by_backward(true),
           statistic("lse", "B Hq Sq"),
@@ -58,6 +59,8 @@ PythonNames python_names() {
                     {"logit_cap", {"softcap"}},
                     {"logits_soft_cap", {"softcap"}},
                     {"cache_seqlens", {"seqlens_k"}},
+                    {"block_tables", {"block_table"}},
+                    {"page_table", {"block_table"}},
                     {"enable_gqa", {}}},  // always True
           .guessed_first = true};
 }
@@ -94,9 +97,21 @@ double flops(const Case& call, bool backward) {
   return 2 * scores * problem.query_heads * channels;
 }
 
+// A kernel with 16-bit or f32 queries dequantizes FP8 pages to the queries' type.
+DType working_type(const Case& call) {
+  const bool has_fp8_pages =
+      call.holds("block_table") && (call.holds("k_scale") || call.holds("v_scale"));
+  return has_fp8_pages && !call.holds("q_scale") ? call.tensor("q").dtype : DType::none;
+}
+
+reference::Precision for_cache(const Case& call, reference::Precision precision) {
+  precision.rounds_cache = working_type(call) != DType::none;
+  return precision;
+}
+
 reference::Expectations expect(const Case& call, const reference::Precision& precision) {
-  reference::Expectations expectations =
-      reference::attention(attention_args(call), precision, call.options.integer("sample_rows"));
+  reference::Expectations expectations = reference::attention(
+      attention_args(call), for_cache(call, precision), call.options.integer("sample_rows"));
   const AttentionConventions conventions(call);
   for (auto& [name, expected] : expectations) {
     reference::Piece piece = reference::Piece::whole(name, expected);
@@ -111,7 +126,8 @@ void pieces(const Case& call, const reference::Precision& precision, const Sampl
   const AttentionArgs args = attention_args(call);
   const AttentionProblem problem = validate(args);
   const AttentionConventions conventions(call);
-  reference::attention_pieces(problem, precision, attention_selection(call, problem, sampling),
+  reference::attention_pieces(problem, for_cache(call, precision),
+                              attention_selection(call, problem, sampling),
                               [&](reference::Piece piece) {
                                 conventions.apply(piece);
                                 visit(std::move(piece));
@@ -170,7 +186,8 @@ AttentionArgs attention_args(const Case& call) {
                       .softcap = options.real("softcap"),
                       .dropout_p = options.real("dropout_p"),
                       .seed = options.unsigned64("seed"),
-                      .offset = options.unsigned64("offset")}};
+                      .offset = options.unsigned64("offset")},
+          .block_table = call.tensor("block_table")};
 }
 
 OpDefinition attention_definition() {
@@ -223,7 +240,8 @@ OpDefinition attention_definition() {
                           {"D", ModelSize::head},
                           {"Dv", ModelSize::value_head}},
           .python = python_names(),
-          .suit_conventions = suit_attention_conventions};
+          .suit_conventions = suit_attention_conventions,
+          .working_type = working_type};
 }
 
 }  // namespace kernvet

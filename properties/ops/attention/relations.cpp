@@ -5,6 +5,7 @@
 #include "properties/judge/relations.h"
 #include "properties/op/values.h"
 #include "properties/ops/attention/op.h"
+#include "properties/ops/attention/pages.h"
 #include "reference/numerics/number_format.h"
 #include "reference/spec/checks.h"
 
@@ -33,8 +34,9 @@ void require(bool condition, std::string_view relation, std::string_view what) {
 // All of these lay out per-score inputs, or draw dropout, by position.
 void require_plain(const Case& call, std::string_view relation) {
   const bool plain = !call.holds("bias") && !call.holds("mask") && !call.holds("keep") &&
-                     !call.holds("q_scale") && call.options.real("dropout_p") == 0;
-  require(plain, relation, "a case without bias, mask, dropout or FP8");
+                     !call.holds("q_scale") && !call.holds("block_table") &&
+                     call.options.real("dropout_p") == 0;
+  require(plain, relation, "a case without bias, mask, dropout, pages or FP8");
   require(call.tensor("q").elements() > 0 && call.tensor("k").elements() > 0, relation,
           "at least one query and one key");
   require((call.options.word("layout") == "thd") == (relation == "packed"), relation,
@@ -174,6 +176,11 @@ std::vector<Case> with_repeated_heads(const Case& inputs) {
   return {with_kv_heads(inputs, false)};
 }
 
+std::vector<Case> as_contiguous(const Case& inputs) {
+  require(inputs.has("block_table"), "paged", "paged=true");
+  return {without_pages(inputs)};
+}
+
 Estimates same_rows(const Case& /*original*/, const std::vector<Estimates>& results) {
   Estimates predicted = results[0];
   std::erase_if(predicted, [](const auto& named) {
@@ -241,9 +248,12 @@ Case with_kv_heads(const Case& call, bool by_modulo) {
   for (const std::string name : {"k", "v", "k_scale", "v_scale"}) {
     if (!call.holds(name)) continue;
     const bool scale = name.size() > 1;
+    const bool paged = view.problem.paged();
     const TensorView from =
-        scale ? call.tensor(name).broadcast_to({view.problem.batch, kv_heads}) : call.tensor(name);
-    const int axis = !scale && view.args.options.layout == Layout::bshd ? 2 : 1;
+        scale ? call.tensor(name).broadcast_to({paged ? 1 : view.problem.batch, kv_heads})
+              : call.tensor(name);
+    const Layout layout = view.args.options.layout;
+    const int axis = !scale && (paged ? pool_layout(layout) : layout) == Layout::bshd ? 2 : 1;
     const Tensor to = repeated.tensors[name] =
         Tensor::zeros(from.dtype, from.shape.with(axis, heads));
     for (Index h = 0; h < heads; ++h) {
@@ -263,7 +273,8 @@ std::vector<Relation> attention_relations() {
           {"packed", "packed sequences equal a padded batch", as_padded_batch, unpadded_rows},
           {"gqa", "GQA equals repeated KV heads", with_repeated_heads, same_rows},
           {"halves", "two halves of the keys, merged by lse, equal the whole", two_halves,
-           merged_by_lse}};
+           merged_by_lse},
+          {"paged", "paged equals contiguous", as_contiguous, same_rows}};
 }
 
 }  // namespace kernvet

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <numeric>
@@ -23,9 +24,13 @@ struct Method {
 Predictor predictor_of(const Case& call, bool centred, double gamma_offset, const Method& method) {
   return [=](std::string_view output, const Shape& position, double) -> Prediction {
     if (output != "out" && output != "rstd") return {};
-    TensorView row = call.tensor("x");
-    for (int axis = 0; row.rank() > 1; ++axis) row = row.at(0, position[axis]);
-    const std::vector<double> x = reference::read_all(row);
+    const auto row_of = [&](TensorView view) {
+      for (int axis = 0; view.rank() > 1; ++axis) view = view.at(0, position[axis]);
+      return reference::read_all(view);
+    };
+    std::vector<double> x = row_of(call.tensor("x"));
+    if (call.has("residual"))
+      std::ranges::transform(x, row_of(call["residual"]), x.begin(), std::plus());
     const auto end = x.begin() + method.summed;
     const double mean = centred ? std::accumulate(x.begin(), end, 0.0) / std::ssize(x) : 0;
     double squares = method.padding * mean * mean;

@@ -47,6 +47,7 @@ Generator grouped_matmul_generator() {
           .random_cases = 200,
           .axes = {{"T"}, {"K"}, {"N"}},
           .real = ladder("G", 7, 11, "T=1000:3000 K=8|9:17 N=8|9:17") +
+                  ladder("G", 12, 16, "T=1000:3000 K=2:3 N=2:3") +
                   ladder("T", 11, 16, "G=2:9 K=8|9:17 N=8|9:17") +
                   ladder("K", 11, 16, "G=2:3 T=2:9 N=8|9:17") +
                   ladder("N", 11, 16, "G=2:3 T=2:9 K=8|9:17") +

@@ -7,6 +7,8 @@ namespace kernvet {
 
 OpDefinition quantize_definition();
 Examples quantize_examples();
+void quantize_inputs(const Descriptor& descriptor, Case& call);
+std::vector<Mistake> quantize_mistakes(const Case& call);
 QuantizeArgs quantize_args(const Case& call);
 
 }  // namespace kernvet

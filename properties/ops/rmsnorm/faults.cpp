@@ -27,13 +27,25 @@ float sum_over_rows(Floats terms, const Variant& variant, bool reversed) {
   return sum;
 }
 
+// Writes residual_out, and returns what is normalized.
+Floats with_residual(Floats x, const RmsNormArgs& args, const Variant& variant) {
+  if (!args.residual) return x;
+  Floats sum =
+      read(variant.is("residual_assumed_dense") ? assumed_dense(args.residual) : args.residual);
+  std::ranges::transform(sum, x, sum.begin(), std::plus());
+  write(args.residual_out, sum, variant.is("residual_out_truncated"));
+  for (float& value : sum) value = variant.intermediate(value, args.residual.dtype);
+  return variant.is("normalized_before_the_sum") ? x : sum;
+}
+
 void rmsnorm(const Case& call, const Variant& variant) {
   RmsNormArgs args = rmsnorm_args(call);
   if (variant.is("eps_cached_by_shape") && args.x.elements() > 4096) {
     static std::map<std::string, double> plans;
     args.options.eps = plans.try_emplace(to_string(args.x.shape), args.options.eps).first->second;
   }
-  const Floats x = variant.is("x_offset_in_int32") ? read_wrapped(args.x, true) : read(args.x);
+  const Floats x = with_residual(
+      variant.is("x_offset_in_int32") ? read_wrapped(args.x, true) : read(args.x), args, variant);
   const Floats d_out = read(args.d_out);
   const Index width = args.x.shape[-1], rows = std::ssize(x) / width;
   const auto rounded = [&](float value) { return variant.intermediate(value, args.x.dtype); };
@@ -55,7 +67,11 @@ void rmsnorm(const Case& call, const Variant& variant) {
   }
   write(args.out, out, variant.is("out_truncated"));
   write(args.rstd, rstd);
+  const Floats passed_on =
+      variant.is("d_residual_out_dropped") ? Floats() : read(args.d_residual_out);
+  for (std::size_t i = 0; i < passed_on.size(); ++i) d_x[i] = rounded(d_x[i]) + passed_on[i];
   write(args.d_x, d_x);
+  write(args.d_residual, d_x);
   if (!args.d_gamma) return;
   const bool reversed = variant.is("d_gamma_order_varies") && scheduled_in_reverse();
   Floats d_gamma(width);
@@ -80,6 +96,10 @@ SmallKernel rmsnorm_small_kernel() {
            {"RMSNorm", "rmsnorm.square_in_f16"},
            {"RMSNorm", "rmsnorm.eps_outside_root", "eps outside the root"},
            {"RMSNorm", "rmsnorm.one_plus_gamma", "1 + gamma"},
+           {"RMSNorm", "rmsnorm.normalized_before_the_sum", "normalized before the sum"},
+           {"RMSNorm", "rmsnorm.d_residual_out_dropped", "d_residual_out ignored"},
+           {"Strides, state", "rmsnorm.residual_assumed_dense", "strides mishandled"},
+           {"Rounding", "rmsnorm.residual_out_truncated", "truncation", Fault::Needs::sixteen_bits},
            {"Races", "rmsnorm.d_gamma_order_varies"},
            {"Real sizes", "rmsnorm.width_4096_reads_one_warp_short", "dropped tail"}}};
 }

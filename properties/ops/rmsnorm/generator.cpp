@@ -14,6 +14,14 @@ void draw_rmsnorm(Draw& draw) {
   draw.layouts_with_gradients({"x", "gamma"});
   draw.layout("rstd");
   draw_out_layouts(draw);
+
+  if (draw.sometimes("residual", 35)) draw.set("residual", true);
+  if (!draw.flag("residual")) return;
+  draw.set("f32_residual", draw.percent(25));
+  draw.set("d_residual_out", draw.flag("backward") && draw.percent(70));
+  draw.layouts_with_gradients({"residual"});
+  draw.layout("residual_out");
+  if (draw.flag("d_residual_out")) draw.layout("d_residual_out", {0, 1, 2});
 }
 
 }  // namespace
@@ -23,7 +31,7 @@ Generator rmsnorm_generator() {
       .draw = draw_rmsnorm,
       .footprint =
           [](const Descriptor& d) {
-            return rows_footprint(d, {"B", "T", "E"}, 2);
+            return rows_footprint(d, {"B", "T", "E"}, d.fields.flag("residual") ? 4 : 2);
           },
       .halvable = {{"B"}, {"T"}, {"E"}},
       .axes = {{"T"}, {"E"}},
@@ -32,10 +40,13 @@ Generator rmsnorm_generator() {
       .landmarks = {"T=2049 E=4096 backward=false", "B=2 T=512 E=4096"},
       .largest = {"T=8192 E=16384", "T=131073 E=1024", "B=8 T=2048 E=7168"},
       .plain = "B=null backward=true",
-      .changes = {"eps=0.1|1e-6", "gamma_offset=0|1", "f32_gamma=false|true"},
+      .changes = {"eps=0.1|1e-6", "gamma_offset=0|1", "f32_gamma=false|true",
+                  "residual=false|true"},
       .yields = {{"backward", {"values"}}},
       .is_fair =
-          [](const Descriptor& d) { return d.family() != "huge" || !d.fields.flag("backward"); }};
+          [](const Descriptor& d) { return d.family() != "huge" || !d.fields.flag("backward"); },
+      .pins_with = {{"d_residual_out", "residual", {"true"}},
+                    {"d_residual_out", "d_residual_out", {"true"}}}};
 }
 
 }  // namespace kernvet

@@ -16,14 +16,19 @@ Angles angles_of(const RopeProblem& problem, Index b, Index t, const Variant& va
   Angles angles{read(args.cos.at(0, position)), read(args.sin.at(0, position))};
   const auto size = static_cast<float>(
       variant.is("frequencies_over_whole_head") ? problem.head_dim : 2 * problem.pairs);
+  const Floats listed = variant.is("inv_freq_ignored") ? Floats() : read(args.inv_freq);
+  const auto gain = static_cast<float>(args.options.mscale);
   for (Index i = 0; !args.cos && i < problem.pairs; ++i) {
     const float frequency =
-        1 / std::pow(static_cast<float>(args.options.theta), static_cast<float>(2 * i) / size);
+        !listed.empty()
+            ? round_as(variant.is("inv_freq_in_bf16") ? DType::bf16 : DType::f32, listed[i])
+            : 1 / std::pow(static_cast<float>(args.options.theta),
+                           static_cast<float>(2 * i) / size);
     const auto place = static_cast<float>(position);
     const float angle =
         (variant.is("position_in_bf16") ? round_as(DType::bf16, place) : place) * frequency;
-    angles.cos.push_back(std::cos(angle));
-    angles.sin.push_back(std::sin(angle));
+    angles.cos.push_back(std::cos(angle) * gain);
+    angles.sin.push_back(std::sin(angle) * (variant.is("mscale_on_cos_alone") ? 1 : gain));
   }
   return angles;
 }
@@ -70,6 +75,9 @@ SmallKernel rope_small_kernel() {
            {"RoPE", "rope.other_pairing", "RoPE pairing"},
            {"RoPE", "rope.one_table_for_the_batch", "one table for the batch"},
            {"RoPE", "rope.frequencies_over_whole_head", "frequencies over the whole head"},
+           {"RoPE", "rope.inv_freq_ignored", "inv_freq ignored"},
+           {"RoPE", "rope.inv_freq_in_bf16", "16-bit frequencies"},
+           {"RoPE", "rope.mscale_on_cos_alone"},
            {"RoPE", "rope.backward_rotates_forward"}}};
 }
 

@@ -3,6 +3,15 @@
 namespace kernvet {
 namespace {
 
+void draw_scaling(Draw& draw) {
+  if (draw.sometimes("inv_freq", 45))
+    draw.set("inv_freq", draw.word({"random", "linear", "llama3", "yarn"}));
+  if (draw.sometimes("mscale", 30)) draw.set("mscale", draw.pick({1.1386, 1.3466, 0.707}));
+  if (draw.descriptor().is_default("inv_freq")) return;
+  draw.set("factor", draw.pick({2.0, 8.0, 40.0}));
+  draw.layout("inv_freq");
+}
+
 void draw_rope(Draw& draw) {
   draw.set("layout", draw.word({"bhsd", "bshd", "thd"}));
   draw.set("B", draw.percent(2) ? 0 : draw.between(1, 3));
@@ -19,7 +28,9 @@ void draw_rope(Draw& draw) {
     draw.set("rotary_dim", 2 * draw.between(1, std::max<Index>(draw.size("D") / 2, 1)));
   }
   draw.set("interleaved", draw.percent(40));
-  if (draw.percent(40)) draw.set("tables", draw.word({"f32", "dtype"}));
+  const bool is_scaled =
+      !draw.descriptor().is_default("inv_freq") || !draw.descriptor().is_default("mscale");
+  if (draw.percent(40) && !is_scaled) draw.set("tables", draw.word({"f32", "dtype"}));
   const bool tables = !draw.descriptor().fields.is_default("tables");
   const auto distance = [&] {
     return draw.between(1, tables ? 100 : draw.pick<Index>({100, 5000, 100'000, 1'000'000}));
@@ -34,6 +45,7 @@ void draw_rope(Draw& draw) {
   if (tables) draw.layout("sin");
   if (draw.size("positions") > 0) draw.layout("positions");
   draw_out_layouts(draw);
+  if (!tables) draw_scaling(draw);
 }
 
 }  // namespace

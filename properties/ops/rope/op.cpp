@@ -7,6 +7,7 @@
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/ops/common/binding.h"
 #include "properties/ops/common/common_inputs.h"
+#include "properties/ops/rope/frequencies.h"
 #include "reference/numerics/number_format.h"
 #include "reference/ops/rope.h"
 
@@ -36,11 +37,14 @@ void generate_inputs(const Descriptor& d, Case& call) {
         DType::i64, packed ? Shape{tokens} : Shape{batch, length},
         [&](Index i) { return static_cast<double>(starts.below(i / length, reach) + i % length); });
   }
+  const Index rotary = optional_integer(d.options, "rotary_dim").value_or(d.size("D"));
+  if (!d.fields.is_default("inv_freq")) {
+    call.tensors["inv_freq"] = draw_frequencies(d, rotary / 2);
+    call.options.reset("theta");  // it has done its work
+  }
   if (!d.fields.is_default("tables")) {
     const Index rows = std::max<Index>(d.options.integer("pos_offset"), 0) +
                        (reach > 0 ? reach - 1 + length : tokens);
-    const Index rotary =
-        d.options.is_set("rotary_dim") ? d.options.integer("rotary_dim") : d.size("D");
     add_rope_tables(d, d.fields.word("tables") == "f32" ? DType::f32 : d.dtype(),
                     {rows, rotary / 2}, "", call);
   }
@@ -81,13 +85,35 @@ std::vector<Mistake> mistakes(const Case& call) {
                                                 std::min(position, reference::largest_value(type)));
                    });
   }
-  if (2 * problem.pairs < problem.head_dim) {
+  for (const DType type : {DType::bf16, DType::f16}) {
+    if (!args.inv_freq) break;
+    all.push_back(
+        {"16-bit frequencies", fmt::format("inv_freq is rounded to {}", name_of(type)), call});
+    all.back().instead.tensors["inv_freq"] = reference::converted(args.inv_freq, type);
+  }
+  if (args.options.mscale != 1) {
+    all.push_back(with_option(call, "mscale applied twice",
+                              "cos and sin are multiplied by mscale squared", "mscale",
+                              args.options.mscale * args.options.mscale));
+  }
+  if (!args.inv_freq && 2 * problem.pairs < problem.head_dim) {
     const double share = 2.0 * problem.pairs / problem.head_dim;
     all.push_back(with_option(call, "frequencies over the whole head",
                               "theta's exponent is divided by D, not by rotary_dim", "theta",
                               std::pow(args.options.theta, share)));
   }
   return all;
+}
+
+OptionSpecs fields() {
+  OptionSpecs own{count_field("B"),
+                  width_field("H"),
+                  count_field("S"),
+                  OptionSpec::integer("D", Index{2}, 1).as(OptionSpec::Use::size),
+                  OptionSpec::integer("positions", Index{0}, 0),
+                  OptionSpec::word("tables", {"none", "f32", "dtype"})};
+  for (const OptionSpec& each : frequency_fields()) own.push_back(each);
+  return with_common_fields(own, with_common_families({}));
 }
 
 std::vector<Axis> axes(const Case& call, std::string_view /*output*/) {
@@ -113,7 +139,9 @@ RopeArgs rope_args(const Case& call) {
                       .pos_offset = options.integer("pos_offset"),
                       .interleaved = options.flag("interleaved"),
                       .theta = options.real("theta"),
-                      .rotary_dim = optional_integer(options, "rotary_dim")}};
+                      .rotary_dim = optional_integer(options, "rotary_dim"),
+                      .mscale = options.real("mscale")},
+          .inv_freq = call.tensor("inv_freq")};
 }
 
 OpDefinition rope_definition() {
@@ -124,14 +152,12 @@ OpDefinition rope_definition() {
       .schema = {input("x", "B H S D").as_operand().read_by_backward(false),
                  input("cos", "P R/2").optional("tables"), input("sin", "P R/2").optional("tables"),
                  input("positions", "B S").optional("positions"), upstream_gradient("d_out", "out"),
-                 output("out", "B H S D"), gradient("d_x", "x")},
+                 input("inv_freq", "R/2").optional("inv_freq").added(), output("out", "B H S D"),
+                 gradient("d_x", "x")},
       .options = {layout_option(), signed_option("pos_offset"), OptionSpec::flag("interleaved"),
-                  OptionSpec::real("theta", 10000.0), OptionSpec::integer("rotary_dim", {}, 1)},
-      .fields = with_common_fields({count_field("B"), width_field("H"), count_field("S"),
-                                    OptionSpec::integer("D", Index{2}, 1).as(OptionSpec::Use::size),
-                                    OptionSpec::integer("positions", Index{0}, 0),
-                                    OptionSpec::word("tables", {"none", "f32", "dtype"})},
-                                   with_common_families({})),
+                  OptionSpec::real("theta", 10000.0), OptionSpec::integer("rotary_dim", {}, 1),
+                  OptionSpec::real("mscale", 1.0).added()},
+      .fields = fields(),
       .sheets =
           [](const Case& call, const reference::Precision& precision) {
             return reference::rope_sheets(rope_args(call), precision);
@@ -150,8 +176,10 @@ OpDefinition rope_definition() {
                       {"D", ModelSize::rope_head},
                       {"rotary_dim", ModelSize::rotary_dim},
                       {"theta", ModelSize::theta}},
-      .python = {.usual = {{"position_ids", {"positions"}},
+      .python = {.positional = 4,
+                 .usual = {{"position_ids", {"positions"}},
                            {"base", {"theta"}},
+                           {"attention_scaling", {"mscale"}},
                            {"rope_theta", {"theta"}}},
                  .guessed_first = true}};
 }

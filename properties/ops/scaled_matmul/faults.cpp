@@ -1,6 +1,7 @@
 
 #include "properties/ops/common/faults_grid.h"
 #include "properties/ops/scaled_matmul/op.h"
+#include "reference/numerics/fp4.h"
 
 namespace kernvet::faults {
 namespace {
@@ -9,10 +10,20 @@ void scaled_matmul(const Case& call, const Variant& variant) {
   const ScaledMatmulArgs args = scaled_matmul_args(call);
   const ScaledMatmulProblem problem = validate(args);
   const bool as_fn = variant.is("fnuz_read_as_fn") && args.a.dtype == DType::e4m3fnuz;
-  Floats out =
-      product(dequantized(as_fn ? args.a.retyped(DType::e4m3) : args.a, problem.a, variant),
-              dequantized(args.b, problem.b, variant).transposed(), variant);
-  for (float& value : out) value *= static_cast<float>(args.options.alpha);
+  const Tensor a = reference::unpacked(as_fn ? args.a.retyped(DType::e4m3) : args.a),
+               b = reference::unpacked(args.b);
+  for (Index i = 0;
+       variant.is("fp4_halves_swapped") && args.b.dtype == DType::e2m1 && i < b.elements(); i += 2)
+    std::swap(b.as<std::byte>()[i], b.as<std::byte>()[i + 1]);
+  Floats out = product(dequantized(a, problem.a, variant),
+                       dequantized(b, problem.b, variant).transposed(), variant);
+  auto alpha = static_cast<float>(args.options.alpha);
+  for (const TensorView& global :
+       {args.a_global_scale,
+        variant.is("b_global_scale_ignored") ? TensorView() : args.b_global_scale}) {
+    if (global) alpha *= variant.is("global_scales_divide") ? 1 / read(global)[0] : read(global)[0];
+  }
+  for (float& value : out) value *= alpha;
   write(args.out, out);
 }
 
@@ -23,7 +34,10 @@ SmallKernel scaled_matmul_small_kernel() {
           {{"Accumulation", "scaled_matmul.summed_in_bf16", "16-bit accumulator"},
            {"FP8 casts", "scaled_matmul.fnuz_read_as_fn", "FNUZ read as OCP"},
            {"FP8 scales", "scaled_matmul.inverse_scales", "inverse scale"},
-           {"FP8 scales", "scaled_matmul.partial_block_scale_skipped"}}};
+           {"FP8 scales", "scaled_matmul.partial_block_scale_skipped"},
+           {"FP4", "scaled_matmul.fp4_halves_swapped", "FP4 halves swapped"},
+           {"FP4", "scaled_matmul.b_global_scale_ignored", "b_global_scale ignored"},
+           {"FP4", "scaled_matmul.global_scales_divide", "inverse global scale"}}};
 }
 
 }  // namespace kernvet::faults

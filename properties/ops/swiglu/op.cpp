@@ -1,5 +1,6 @@
 #include "properties/ops/swiglu/op.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -19,9 +20,13 @@ Tensor draw_gate(const Descriptor& d, const Shape& shape) {
   const Stream stream(d, "gate");
   if (d.family() == "sweep") {
     const DType swept = d.dtype() == DType::f16 ? DType::f16 : DType::bf16;
+    // A sound kernel may form g², g³ or alpha · g, so those stay in range.
+    const bool is_linear =
+        d.is_default("alpha") && contains({"silu", "gelu"}, d.options.word("activation"));
+    const double bound = is_linear ? HUGE_VAL : swept == DType::f16 ? 0x1p7 : 0x1p40;
     return tabulate(d.dtype(), shape, [&](Index i) {
       const double value = reference::decode(swept, (stream.bits(0) + 40503 * i) % 65536);
-      return std::isfinite(value) ? value : 0;
+      return std::abs(value) < bound ? value : 0;
     });
   }
   if (d.family() == "edges") {
@@ -50,35 +55,63 @@ std::vector<Mistake> mistakes(const Case& call) {
   std::swap(tensors["gate"], tensors["up"]);
   std::swap(tensors["d_gate"], tensors["d_up"]);
   std::erase_if(tensors, [](const auto& named) { return !named.second; });
-  return {swapped};
+  std::vector<Mistake> all{swapped};
+  // The default one is among every op's mistakes.
+  for (const char* other : {"gelu", "gelu_tanh", "relu2"}) {
+    if (call.options.word("activation") != other)
+      all.push_back(declarable(call, "another activation",
+                               std::string("the activation is ") + other, "activation",
+                               std::string(other)));
+  }
+  if (const double limit = call.options.real("limit"); limit > 0) {
+    const std::vector<double> gate = reference::read_all(call.tensor("gate"));
+    all.push_back({"gate clamped from below", "gate is held to -limit too, as up is", call});
+    all.back().instead.tensors["gate"] =
+        tabulate(call.tensor("gate").dtype, call.tensor("gate").shape,
+                 [&](Index i) { return std::max(gate[i], -limit); });
+  }
+  return all;
 }
 
 }  // namespace
 }  // namespace ops::swiglu
 
 SwiGluArgs swiglu_args(const Case& call) {
-  return {call.tensor("gate"), call.tensor("up"),     call.tensor("d_out"),
-          call.tensor("out"),  call.tensor("d_gate"), call.tensor("d_up")};
+  const Options& options = call.options;
+  const Names& activations = options.spec("activation").choices;
+  const auto chosen = std::ranges::find(activations, options.word("activation"));
+  return {.gate = call.tensor("gate"),
+          .up = call.tensor("up"),
+          .d_out = call.tensor("d_out"),
+          .out = call.tensor("out"),
+          .d_gate = call.tensor("d_gate"),
+          .d_up = call.tensor("d_up"),
+          .options = {static_cast<Activation>(chosen - activations.begin()), options.real("alpha"),
+                      options.real("limit"), options.real("up_offset")}};
 }
 
 OpDefinition swiglu_definition() {
   using namespace ops::swiglu;
-  return {.name = "swiglu",
-          .schema = {input("gate", "... F").as_operand(), input("up", "... F").as_operand(),
-                     upstream_gradient("d_out", "out"), output("out", "... F"),
-                     gradient("d_gate", "gate"), gradient("d_up", "up")},
-          .fields = with_common_fields({batch_field(), count_field("T"), width_field("F")},
-                                       with_common_families({"wide", "edges", "sweep"})),
-          .sheets =
-              [](const Case& call, const reference::Precision& precision) {
-                return reference::swiglu_sheets(swiglu_args(call), precision);
-              },
-          .validate = [](const Case& call) { validate(swiglu_args(call)); },
-          .generate = generate_inputs,
-          .mistakes = mistakes,
-          .examples = swiglu_examples(),
-          .model_sizes = {{"F", ModelSize::mlp_width}},
-          .python = {.guessed_first = true}};
+  return {
+      .name = "swiglu",
+      .schema = {input("gate", "... F").as_operand(), input("up", "... F").as_operand(),
+                 upstream_gradient("d_out", "out"), output("out", "... F"),
+                 gradient("d_gate", "gate"), gradient("d_up", "up")},
+      .options = {OptionSpec::word("activation", {"silu", "gelu", "gelu_tanh", "relu2"}).added(),
+                  OptionSpec::real("alpha", 1.0).added(), OptionSpec::real("limit", 0.0).added(),
+                  OptionSpec::real("up_offset", 0.0).added()},
+      .fields = with_common_fields({batch_field(), count_field("T"), width_field("F")},
+                                   with_common_families({"wide", "edges", "sweep"})),
+      .sheets =
+          [](const Case& call, const reference::Precision& precision) {
+            return reference::swiglu_sheets(swiglu_args(call), precision);
+          },
+      .validate = [](const Case& call) { validate(swiglu_args(call)); },
+      .generate = generate_inputs,
+      .mistakes = mistakes,
+      .examples = swiglu_examples(),
+      .model_sizes = {{"F", ModelSize::mlp_width}},
+      .python = {.guessed_first = true}};
 }
 
 }  // namespace kernvet

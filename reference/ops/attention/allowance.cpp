@@ -40,9 +40,10 @@ Share exact_share(const Matrix& total) {
           .lined_up = none.drift};
 }
 
-// The relative rounding of P and dS as they enter a product.
+// The relative rounding of P and dS as they enter a product, with that of a dequantized v.
 double weight_roundoff(const Precision& precision) {
-  return precision.intermediate_roundoff() + precision.operand_roundoff();
+  return (precision.rounds_cache ? 2 : 1) * precision.intermediate_roundoff() +
+         precision.operand_roundoff();
 }
 
 // How far p = exp(log_p) moves when its exponent is off by `error`.
@@ -60,6 +61,10 @@ Matrix scaled_dots_error(const AttentionBlock& x, const AttentionForward& f, con
     error += term_rounding(precision.intermediate_roundoff(), f.dots, squares).bound();
     error += down(row_sums(x.k.abs()).transpose(), x.q.rows()) *
              (precision.underflow() / std::max(std::abs(x.scale), kFlushedBelow));
+  }
+  if (precision.rounds_cache) {
+    error += term_rounding(precision.intermediate_roundoff(), f.dots, squares).bound();
+    error += across(Column(row_sums(x.q.abs())), x.k.rows()) * precision.underflow();
   }
   // The scale is rounded, and so is its product with the sum.
   error += kScaling * (precision.roundoff() + precision.step_roundoff()) * f.dots.abs();

@@ -19,6 +19,19 @@ bool in_window(const AttentionOptions& options, Index diagonal, Index j) {
 
 }  // namespace
 
+Matrix Place::load_keys(const TensorView& like_k) const {
+  if (!problem.paged()) {
+    const TensorView head = problem.by_head(like_k).at(0, b).at(0, kv_head());
+    return load(head.slice(0, sequence.first_key + first_key, keys));
+  }
+  // A row for each slot of the pool.
+  const TensorView slots = problem.by_page(like_k).at(1, kv_head());
+  Indices chosen;
+  for (Index j = first_key; j < first_key + keys; ++j)
+    chosen.push_back(problem.page_of(b, j) * problem.page + j % problem.page);
+  return load(slots, chosen);
+}
+
 // Windows move one key a row, so the nearest row decides.
 Place with_keys(Place place) {
   const auto in_some_window = [&](Index j) {
@@ -85,8 +98,8 @@ AttentionBlock load_block(const Place& place) {
   AttentionBlock x{.scale = problem.scale, .softcap = args.options.softcap};
   x.q = load(place.of_queries(args.q), place.rows) *
         place.of_head(args.q_scale, problem.query_heads, place.h, 1);
-  x.k = load(place.of_keys(args.k));
-  x.v = load(place.of_keys(args.v));
+  x.k = place.load_keys(args.k);
+  x.v = place.load_keys(args.v);
   if (args.k_scale) x.k *= place.of_head(args.k_scale, problem.kv_heads, kv_head, 1);
   if (args.v_scale) x.v *= place.of_head(args.v_scale, problem.kv_heads, kv_head, 1);
   if (args.d_out) x.d_out = load(place.of_queries(args.d_out), place.rows);

@@ -26,10 +26,7 @@ struct Place {
   TensorView of_scores(const TensorView& like_bias) const {
     return own_rows(problem.by_score(like_bias)).slice(1, first_key, keys);
   }
-  TensorView of_keys(const TensorView& like_k) const {
-    const TensorView head = problem.by_head(like_k).at(0, b).at(0, kv_head());
-    return head.slice(0, sequence.first_key + first_key, keys);
-  }
+  Matrix load_keys(const TensorView& like_k) const;  // [keys, width]
   // From a tensor that broadcasts to [B, heads].
   double of_head(const TensorView& view, Index heads, Index head, double absent) const {
     if (!view) return absent;

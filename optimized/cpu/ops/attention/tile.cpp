@@ -29,14 +29,6 @@ KeyRange window_of(const AttentionOptions& options, const Sequence& sequence, In
           std::clamp<Index>(end, 0, sequence.used_keys)};
 }
 
-FloatRows widened(const Rows& source, const TileExtent& extent, Index width, float* buffer) {
-  const Rows first = source.at(extent.first_key);
-  // Widely spaced rows would collide in the cache, so only dense ones are used in place.
-  if (first.is_f32_run() && first.row_stride == width) return {first.floats(), width};
-  widen(first, extent.keys, width, buffer, width);
-  return {buffer, width};
-}
-
 }  // namespace
 
 AttentionProblem accept(const AttentionArgs& args) {
@@ -93,8 +85,12 @@ void QueryTile::load(const RowSpan& span) {
   const Sequence& sequence = span.sequence;
   const Index kv_head = span.first_head / problem_.group(), width = problem_.head_dim;
   span_ = span;
-  k_ = HeadRows(problem_.by_head(args.k), span.b, sequence.first_key).at(kv_head, 0);
-  v_ = HeadRows(problem_.by_head(args.v), span.b, sequence.first_key).at(kv_head, 0);
+  const auto first_key = [&](const TensorView& like_k) {
+    if (problem_.paged()) return HeadRows(problem_.by_page(like_k), 0, 0).at(kv_head, 0);
+    return HeadRows(problem_.by_head(like_k), span.b, sequence.first_key).at(kv_head, 0);
+  };
+  k_ = first_key(args.k);
+  v_ = first_key(args.v);
   if (args.bias) bias_ = {problem_.by_score(args.bias), span.b, sequence.first_query};
   if (args.mask) mask_ = {problem_.by_score(args.mask), span.b, sequence.first_query};
   if (args.keep) keep_ = {problem_.by_score(args.keep), span.b, sequence.first_query};
@@ -184,8 +180,28 @@ void QueryTile::scatter_scores(const float* tile, const TileExtent& extent,
   }
 }
 
+FloatRows QueryTile::widened(const Rows& source, Index page_stride, const TileExtent& extent,
+                             Index width, float* buffer) const {
+  const auto at = [&](Index key) {
+    if (!problem_.paged()) return source.at(key);
+    return source.moved(problem_.page_of(span_.b, key) * page_stride).at(key % problem_.page);
+  };
+  const Index end = extent.first_key + extent.keys;
+  for (Index key = extent.first_key; key < end;) {
+    const Index count =
+        problem_.paged() ? std::min(problem_.page - key % problem_.page, end - key) : extent.keys;
+    const Rows first = at(key);
+    // Widely spaced rows would collide in the cache, so only dense ones are used in place.
+    if (count == extent.keys && first.is_f32_run() && first.row_stride == width)
+      return {first.floats(), width};
+    widen(first, count, width, buffer + (key - extent.first_key) * width, width);
+    key += count;
+  }
+  return {buffer, width};
+}
+
 FloatRows QueryTile::values(const TileExtent& extent) {
-  return widened(v_, extent, problem_.value_dim, value_buffer_);
+  return widened(v_, problem_.args.v.strides[0], extent, problem_.value_dim, value_buffer_);
 }
 
 void QueryTile::stage(const HeadRows& source, const TileExtent& extent, float* staged) const {
@@ -238,7 +254,7 @@ const float* QueryTile::compute_dropout(const TileExtent& extent) {
 bool QueryTile::compute_scores(const TileExtent& extent, float* cap_slope) {
   const bool has_bias = bias_ || mask_;
   if (has_bias && !load_bias(extent)) return false;
-  keys_ = widened(k_, extent, problem_.head_dim, key_buffer_);
+  keys_ = widened(k_, problem_.args.k.strides[0], extent, problem_.head_dim, key_buffer_);
   const bool few = has_few_rows();
   (few ? multiply_few : multiply)({.a = keys_.data,
                                    .a_row_stride = keys_.stride,

@@ -90,6 +90,9 @@ class QueryTile {
   void describe_lanes();
   void stage(const HeadRows& source, const TileExtent& extent, float* staged) const;
   bool load_bias(const TileExtent& extent);
+  // `source` is the head's first key, in the sequence or else in page 0 of the pool.
+  FloatRows widened(const Rows& source, Index page_stride, const TileExtent& extent, Index width,
+                    float* buffer) const;
 
   const AttentionProblem& problem_;
   const bool has_dropout_;

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace kernvet {
+
+enum class Activation { silu, gelu, gelu_tanh, relu2 };
+
+}  // namespace kernvet
