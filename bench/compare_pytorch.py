@@ -64,6 +64,23 @@ def decode(dtype: torch.dtype) -> Work:
     return Work(partial(ours.attention, q, k, v), {"PyTorch": peer})
 
 
+def paged_decode(dtype: torch.dtype, page: int) -> Work:
+    """Four sequences of 4,096 keys in shuffled pages, beside our own kernel on contiguous keys."""
+    batch, keys = 4, 4096
+    q = torch.randn(batch, 32, 1, 128, dtype=dtype)
+    k, v = torch.randn(2, batch, 8, keys, 128, dtype=dtype)
+    order = torch.randperm(batch * keys // page)
+    pools = [x.unflatten(2, (-1, page)).transpose(1, 2).flatten(0, 1)[order] for x in (k, v)]
+    table = {
+        "block_table": order.argsort().view(batch, -1),
+        "seqlens_k": torch.full((batch,), keys),
+    }
+    return Work(
+        partial(ours.attention, q, *pools, **table),
+        {"contiguous": partial(ours.attention, q, k, v)},
+    )
+
+
 def linear(rows: int, depth: int, width: int) -> Work:
     x, weight = leaves((rows, depth), (width, depth))
     peer = partial(functional.linear, x, weight)
@@ -81,6 +98,12 @@ def rmsnorm() -> Work:
     x, gamma = leaves((4096, 4096), (4096,))
     peer = partial(functional.rms_norm, x, (4096,), gamma, 1e-6)
     return Work(partial(ours.rmsnorm, x, gamma), {"PyTorch": peer}, (x, gamma))
+
+
+def residual_rmsnorm() -> Work:
+    x, gamma, residual = inputs = leaves((4096, 4096), (4096,), (4096, 4096))
+    peers = {"PyTorch": lambda: functional.rms_norm(x + residual, (4096,), gamma, 1e-6)}
+    return Work(lambda: ours.rmsnorm(x, gamma, residual=residual)[0], peers, inputs)
 
 
 def layernorm() -> Work:
@@ -116,10 +139,12 @@ def rope() -> Work:
     return Work(partial(ours.rope, *inputs), {"PyTorch": peer}, inputs[:1])
 
 
-def swiglu() -> Work:
+def swiglu(activation: str) -> Work:
     gate, up = leaves((4096, 4096), (4096, 4096))
-    peer = partial(pytorch_ops.swiglu, gate, up)
-    return Work(partial(ours.swiglu, gate, up), {"PyTorch": peer}, (gate, up))
+    peer = partial(pytorch_ops.swiglu, gate, up, activation)
+    return Work(
+        partial(ours.swiglu, gate, up, activation=activation), {"PyTorch": peer}, (gate, up)
+    )
 
 
 def quantize() -> Work:
@@ -164,14 +189,20 @@ def table(compiled: bool) -> dict[str, Callable[[], Work]]:
         "dropout 0.1 12x1024x64": partial(attention, 12, 12, 1024, 64, dropout_p=0.1),
         "window 256 8x4096x64": partial(attention, 8, 8, 4096, 64, window=256),
         **{f"decode {name}, forward": partial(decode, types[name]) for name in ("f32", "bf16")},
+        **{
+            f"paged {page} {name}, forward": partial(paged_decode, types[name], page)
+            for name in ("f32", "bf16")
+            for page in (16, 256)
+        },
         **{name: partial(linear, *sizes) for name, sizes in LINEAR_SIZES.items()},
         "rmsnorm 4096x4096": rmsnorm,
+        "rmsnorm with a residual": residual_rmsnorm,
         "layernorm 4096x4096": layernorm,
         "cross_entropy 512x32000": partial(cross_entropy, 512, 32000),
         "cross_entropy 64x262144": partial(cross_entropy, 64, 262144),
         "grouped_matmul 64x4096x512x384": grouped_matmul,
         "rope 4096x4096": rope,
-        "swiglu 4096x4096": swiglu,
+        **{f"swiglu {name} 4096x4096": partial(swiglu, name) for name in pytorch_ops.ACTIVATIONS},
         "quantize 4096x4096, forward": quantize,
         "layer 1024x576": partial(layer, compiled),
         "scaled_matmul 2048^3, forward": scaled_matmul,

@@ -1,6 +1,7 @@
 """The ops that PyTorch has no single function for, as people write them in eager mode."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,8 +18,16 @@ def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.cat((a * cos - b * sin, a * sin + b * cos), -1)
 
 
-def swiglu(gate: Tensor, up: Tensor) -> Tensor:
-    return functional.silu(gate) * up
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "relu2": lambda gate: functional.relu(gate).square(),
+}
+
+
+def swiglu(gate: Tensor, up: Tensor, activation: str = "silu") -> Tensor:
+    return ACTIVATIONS[activation](gate) * up
 
 
 def quantize(x: Tensor) -> Tensor:

@@ -137,9 +137,9 @@ TEST_F(Cli, VerifyTakesAFileWithoutMetadata) {
 }
 
 TEST_F(Cli, VerifyRefusesALaterFormat) {
-  io::write_safetensors(folder / "a", {{{"kernvet", "2"}, {"op", "attention"}}, {}});
+  io::write_safetensors(folder / "a", {{{"kernvet", "3"}, {"op", "attention"}}, {}});
   EXPECT_EQ(kernvet("verify a"), 2);
-  EXPECT_THAT(output, HasSubstr("format version '2'"));
+  EXPECT_THAT(output, HasSubstr("format version '3'"));
 }
 
 TEST_F(Cli, BackendsSaysWhatCannotRun) {

@@ -77,6 +77,18 @@ TEST(Sound, ASumFromTheBackMayMeetItsLargeTermsFirst) {
   EXPECT_TRUE(check_replay(worker, replay, {}).ok());
 }
 
+TEST(Sound, ADequantizedCacheMayRoundOneWayThroughout) {
+  Worker worker("sound:tensor_core");
+  for (int data = 0; data < 8; ++data) {
+    const Replay replay = parse_descriptors(
+        "attention dtype=bf16 B=2 Hq=4 Hkv=2 Sk=32 D=64 Dv=64 scales=small paged=true "
+        "fp8_cache=true "
+        "scale=-0.2 data=" +
+        std::to_string(data));
+    EXPECT_TRUE(check_replay(worker, replay, {}).ok()) << data;
+  }
+}
+
 TEST(Sound, ALayersFewRerunsMayUnderestimateItsSpread) {
   Worker worker("sound:split_keys");
   const Replay replay = parse_descriptors(

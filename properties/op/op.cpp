@@ -50,7 +50,8 @@ Case Case::inputs_only() const {
 
 Tensor reciprocal_of(const TensorView& scales) {
   Tensor result = reference::converted(scales, DType::f64);
-  for (double& scale : std::span(result.as<double>(), result.elements())) scale = 1 / scale;
+  for (double& scale : std::span(result.as<double>(), result.elements()))
+    scale = scale == 0 ? 0 : 1 / scale;
   return result;
 }
 

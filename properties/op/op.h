@@ -97,7 +97,7 @@ struct Case {
   Case inputs_only() const;
 };
 
-Tensor reciprocal_of(const TensorView& scales);  // in float64
+Tensor reciprocal_of(const TensorView& scales);  // in float64; 0 stays 0
 
 // With every option set, for an outside kernel.
 Case with_defaults_resolved(Case call);

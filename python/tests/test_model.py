@@ -112,8 +112,20 @@ FAMILIES = {
         ["E=3072 from", "F is not found", "theta is not found"],
     ),
     "old scaling": (
-        HEADS | {"rope_scaling": {"type": "yarn", "factor": 40}},
-        ['the scaling in rope_scaling ("yarn") is ignored'],
+        HEADS | {"rope_scaling": {"type": "yarn", "factor": 40}, "max_position_embeddings": 4096},
+        ["inv_freq=yarn factor=40 original_length=4096", "from rope_scaling"],
+    ),
+    "other scaling": (
+        HEADS | {"rope_scaling": {"type": "longrope", "factor": 40}},
+        ['the scaling in rope_scaling ("longrope") is ignored'],
+    ),
+    "clamped activation": (
+        HEADS | {"model_type": "gpt_oss", "hidden_act": "silu", "swiglu_limit": 7.0},
+        ["activation=silu alpha=1.702 limit=7 up_offset=1"],
+    ),
+    "other activation": (
+        HEADS | {"hidden_act": "relu"},
+        ['hidden_act ("relu") is ignored'],
     ),
     "new scaling": (
         HEADS | {"rope_parameters": {"rope_type": "llama3", "rope_theta": 5e5}},

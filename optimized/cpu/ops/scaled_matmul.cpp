@@ -30,7 +30,7 @@ void scaled_matmul(const ScaledMatmulArgs& args, Workspace& workspace) {
   for (const TensorView* global : {&args.a_global_scale, &args.b_global_scale}) {
     if (*global) alpha *= *static_cast<const float*>(global->data);
   }
-  Workspace for_a, for_b;
+  thread_local Workspace for_a, for_b;  // the product takes all of `workspace`
   gemm({.a = MatrixView(as_fp8(args.a, for_a), 1, problem.a),
         .b = MatrixView(as_fp8(args.b, for_b), 1, problem.b).transposed(),
         .c = MatrixView(args.out),

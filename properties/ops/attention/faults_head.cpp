@@ -54,6 +54,10 @@ Head::Head(const AttentionProblem& of, const Variant& as, Index sequence_index, 
       for (float& value : grid->values) value = round_as(DType::f16, value);
     }
   }
+  for (Grid* grid : {&k, &v}) {
+    if (!problem.paged() || !args.k_scale || args.q_scale) break;
+    for (float& value : grid->values) value = variant.intermediate(value, operands);
+  }
   k_columns_ = k.transposed();
 }
 

@@ -143,6 +143,7 @@ Generator attention_generator() {
                            {"k_scale", "fp8_cache", {"false"}}},
           .pins_with = {{"cu_seqlens_q", "layout", {"thd"}},
                         {"cu_seqlens_k", "layout", {"thd"}},
+                        {"cu_seqlens_k", "paged", {"false"}},
                         {"block_table", "paged", {"true"}},
                         {"block_table", "backward", {"false"}}},
           .has_unknown_mask = has_unknown_mask,

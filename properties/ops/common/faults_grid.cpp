@@ -32,7 +32,7 @@ Grid dequantized(const TensorView& view, const Scaling& scaling, const Variant& 
       const Index block = std::min(c, scaled - 1) / scaling.block.columns;
       const float scale =
           scales[(one_row ? 0 : r / scaling.block.rows) * scaling.scale.shape[1] + block];
-      grid[r][c] *= inverted ? 1 / scale : scale;
+      grid[r][c] *= inverted && scale != 0 ? 1 / scale : scale;
     }
   }
   return grid;

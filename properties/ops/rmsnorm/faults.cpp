@@ -99,7 +99,8 @@ SmallKernel rmsnorm_small_kernel() {
            {"RMSNorm", "rmsnorm.normalized_before_the_sum", "normalized before the sum"},
            {"RMSNorm", "rmsnorm.d_residual_out_dropped", "d_residual_out ignored"},
            {"Strides, state", "rmsnorm.residual_assumed_dense", "strides mishandled"},
-           {"Rounding", "rmsnorm.residual_out_truncated", "truncation", Fault::Needs::sixteen_bits},
+           {"Rounding", "rmsnorm.residual_out_truncated", "truncation", Fault::Needs::sixteen_bits,
+            true},
            {"Races", "rmsnorm.d_gamma_order_varies"},
            {"Real sizes", "rmsnorm.width_4096_reads_one_warp_short", "dropped tail"}}};
 }

@@ -1,5 +1,6 @@
 #include "properties/ops/scaled_matmul/op.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <span>
@@ -59,6 +60,21 @@ std::vector<reference::Sheet> sheets_of(Case call, const reference::Precision& p
       call.tensors[name] = reciprocal_of(call.tensor(name));
   }
   return reference::scaled_matmul_sheets(scaled_matmul_args(call), precision);
+}
+
+// A scale of 0 has no inverse, so it becomes 1.
+std::string_view suit_conventions(Case& call) {
+  std::string_view reason;
+  for (const char* name : {"a_scale", "b_scale"}) {
+    if (!call.has_convention("inverse_scale")) break;
+    const TensorView view = call.tensor(name);
+    const std::vector<double> scales = reference::read_all(view);
+    if (std::ranges::count(scales, 0) == 0) continue;
+    call.tensors[name] =
+        tabulate(view.dtype, view.shape, [&](Index i) { return scales[i] == 0 ? 1 : scales[i]; });
+    reason = "inverse_scale";
+  }
+  return reason;
 }
 
 void generate_inputs(const Descriptor& d, Case& call) {
@@ -176,7 +192,8 @@ OpDefinition scaled_matmul_definition() {
           },
       .examples = scaled_matmul_examples(),
       .model_sizes = {{"K", ModelSize::hidden}, {"N", ModelSize::kv_width}},
-      .python = {.positional = 4, .guessed_first = true}};
+      .python = {.positional = 4, .guessed_first = true},
+      .suit_conventions = suit_conventions};
 }
 
 }  // namespace kernvet

@@ -24,9 +24,11 @@ struct RowCounts {
     seeing += (errors.keys > 0).count();
     varied += (errors.varied > 0).count();
   }
-  // A causal mask's first few rows are never varied.
+  // A causal mask's first few rows are never varied. An FP8 cache has few values, and each always
+  // rounds alike.
   bool round_independently(const Precision& precision) const {
-    return 4 * varied >= 3 * seeing || precision.intermediate == precision.accumulator;
+    return (4 * varied >= 3 * seeing && !precision.rounds_cache) ||
+           precision.intermediate == precision.accumulator;
   }
 };
 
