@@ -119,7 +119,7 @@ def cross_entropy(rows: int, vocabulary: int) -> Work:
 
 
 def grouped_matmul() -> Work:
-    """64 experts of uneven sizes. The loop's weights are tensors apart, as a model's experts are."""
+    """64 experts of uneven sizes. The loop's weights are tensors apart, as in a model."""
     groups, rows, depth, width = 64, 4096, 512, 384
     x, weight, *experts = leaves((rows, depth), (groups, width, depth), *groups * [(width, depth)])
     cuts = torch.randint(rows, (groups - 1,), generator=torch.Generator().manual_seed(1))

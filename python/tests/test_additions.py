@@ -30,7 +30,7 @@ def test_a_default_or_kwargs_does_not_ask():
         return kernvet.reference.swiglu(gate, up)["out"]
 
     report = kernvet.check("rmsnorm", with_default, **NUMPY)
-    assert (report.ok, report.unused, report.skipped) == (True, ["residual"], 0)
+    assert (report.ok, report.unused, report.skipped) == (True, ("residual",), 0)
     kernvet.assert_kernel("swiglu", with_kwargs, **NUMPY)
     assert not seen & {"activation", "alpha", "limit", "up_offset"}
 

@@ -52,7 +52,7 @@ def test_torchaos_mxfp4_passes(mode, rule):
 
 def test_another_rounding_of_the_scale_is_named():
     report = check_quantizer(mx_quantizer("EVEN"), "mx", conventions="finite_input")
-    assert report.causes == ["the scale's rounding"], report
+    assert report.causes == ("the scale's rounding",), report
     assert "scale_even" in report.findings[0].passes_with
 
 

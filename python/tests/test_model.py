@@ -34,7 +34,7 @@ def test_sizes_come_from_the_config(command, config, sizes):
 
 
 def test_check_and_report_take_a_model(command):
-    Path("config.json").write_text(json.dumps(LLAMA))
+    Path("config.json").write_text(json.dumps(LLAMA | {"vocab_size": 99, "num_experts": 3}))
     status, output = command("check", "--model", ".", "--cases", 8, "--seed", 1)
     assert (status, output.count("PASS")) == (0, len(kernvet._core.op_names())), output
     assert command("report", "swiglu", "-o", "r", "--model", "config.json", "--cases", 4)[0] == 0
@@ -113,7 +113,7 @@ FAMILIES = {
     ),
     "old scaling": (
         HEADS | {"rope_scaling": {"type": "yarn", "factor": 40}, "max_position_embeddings": 4096},
-        ["inv_freq=yarn factor=40 original_length=4096", "from rope_scaling"],
+        ["inv_freq=yarn factor=40 original_length=4096"],
     ),
     "other scaling": (
         HEADS | {"rope_scaling": {"type": "longrope", "factor": 40}},
@@ -214,5 +214,5 @@ def test_report_and_fixtures_take_a_supplied_size(command):
     assert command("report", "-o", "r", *supplied, "--cases", 4)[0] == 0
     rows = json.loads(Path("r/report.json").read_text())["speed"]
     assert {"F=7" in row["descriptor"].split() for row in rows} == {True}
-    status, output = command("fixtures", "generate", "a", *supplied, "--option", "G=1")
-    assert status == 2 and "unknown size or option 'G'" in output
+    status, output = command("fixtures", "generate", "a", *supplied, "--option", "Z=1")
+    assert status == 2 and "unknown size or option 'Z'" in output

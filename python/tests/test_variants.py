@@ -35,7 +35,7 @@ def test_the_other_gelu_is_named():
         return functional.gelu(gate, approximate="tanh") * up
 
     report = kernvet.check("swiglu", by_tanh, fixed={"activation": "gelu"}, **SMALL)
-    assert report.causes == ["another activation"], report
+    assert report.causes == ("another activation",), report
 
 
 def test_pytorchs_fused_norm_passes():

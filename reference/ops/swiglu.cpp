@@ -55,6 +55,14 @@ Activated activated(const Bounded& g, const SwiGluOptions& options) {
   }
 }
 
+// A kernel may hold the offset in the operand type, as PyTorch does.
+Bounded with_offset(const Bounded& up, double offset) {
+  if (offset == 0) return up;
+  Bounded sum = up + offset;
+  sum.absolute += std::abs(round_to(up.precision->intermediate, offset) - offset);
+  return may_round(sum);
+}
+
 // An input whose `size`, which is its value or its magnitude, is held to the limit.
 class Clamp {
  public:
@@ -100,9 +108,8 @@ std::vector<Sheet> swiglu_sheets(const SwiGluArgs& args, const Precision& precis
     const glu::Clamp from_above(gate, args.gate.dtype, options.limit);
     const glu::Clamp both_ways(up.abs(), args.up.dtype, options.limit);
     const glu::Activated g = glu::activated(from_above.of(gate, precision), options);
-    const Bounded activation = may_round(g.value), clamped_up = both_ways.of(up, precision);
-    const Bounded factor =
-        options.up_offset == 0 ? clamped_up : may_round(clamped_up + options.up_offset);
+    const Bounded activation = may_round(g.value);
+    const Bounded factor = glu::with_offset(both_ways.of(up, precision), options.up_offset);
 
     Expectations result{{"out", expect(activation * factor)}};
     if (!args.d_out) return result;

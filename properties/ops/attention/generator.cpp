@@ -144,6 +144,7 @@ Generator attention_generator() {
           .pins_with = {{"cu_seqlens_q", "layout", {"thd"}},
                         {"cu_seqlens_k", "layout", {"thd"}},
                         {"cu_seqlens_k", "paged", {"false"}},
+                        {"d_out", "paged", {"false"}},
                         {"block_table", "paged", {"true"}},
                         {"block_table", "backward", {"false"}}},
           .has_unknown_mask = has_unknown_mask,

@@ -42,7 +42,7 @@ TEST(Pages, NameBadInput) {
 
 TEST(Pages, OfFp8AreJudgedInTheQueriesType) {
   Case call = on_cpu(inputs_of(
-      "attention dtype=f16 Hq=4 Sk=200 D=16 Dv=16 paged=true fp8_cache=true values=offset"));
+      "attention dtype=f16 Hq=4 Sk=200 D=16 Dv=16 paged=true fp8_cache=true values=flat"));
   EXPECT_TRUE(judge(call).ok());
   const std::vector<double> out = reference::read_all(call["out"]);
   call.tensors["out"] =
