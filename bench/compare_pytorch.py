@@ -121,7 +121,8 @@ def cross_entropy(rows: int, vocabulary: int) -> Work:
 def grouped_matmul() -> Work:
     """64 experts of uneven sizes. The loop's weights are tensors apart, as in a model."""
     groups, rows, depth, width = 64, 4096, 512, 384
-    x, weight, *experts = leaves((rows, depth), (groups, width, depth), *groups * [(width, depth)])
+    x, weight = leaves((rows, depth), (groups, width, depth))
+    experts = [each.detach().clone().requires_grad_() for each in weight]
     cuts = torch.randint(rows, (groups - 1,), generator=torch.Generator().manual_seed(1))
     offsets = torch.cat([torch.tensor([0]), cuts.sort().values, torch.tensor([rows])])
     sizes = offsets.diff().tolist()
@@ -223,22 +224,25 @@ def interleaved(
     return [statistics.median(samples[1:]) for samples in times]
 
 
-def compare(name: str, work: Work, rounds: int) -> None:
+def compare(name: str, work: Work, rounds: int, timed: str) -> None:
     out = work.ours()
     for peer in work.peers.values() if work.comparable else ():
         # Only a guard that both sides do the same work: `kernvet check` judges accuracy.
         assert (peer().float() - out.float()).norm() < 0.02 * out.float().norm(), name
     d_out = torch.randn_like(out) if work.inputs else None
 
-    def passes(function: Function) -> object:
-        if not work.inputs:
-            return function()
-        return torch.autograd.grad(function(), work.inputs, d_out, allow_unused=True)
+    def passes_of(function: Function) -> Callable[[], object]:
+        if not work.inputs or timed == "forward":
+            return function
+        backward = partial(
+            torch.autograd.grad, inputs=work.inputs, grad_outputs=d_out, allow_unused=True
+        )
+        if timed == "backward":
+            return partial(backward, function(), retain_graph=True)
+        return lambda: backward(function())
 
-    sides: dict[str, Callable[[], object]] = {
-        side: partial(passes, each) for side, each in {"ours": work.ours, **work.peers}.items()
-    }
-    if name in LINEAR_SIZES:
+    sides = {side: passes_of(each) for side, each in {"ours": work.ours, **work.peers}.items()}
+    if name in LINEAR_SIZES and timed == "both":
         sides["OpenBLAS"] = openblas(*LINEAR_SIZES[name])
     # OpenBLAS's idle threads spin for a while, on the cores that the next side needs.
     own, *others = interleaved(list(sides.values()), rounds, 0.15 * ("OpenBLAS" in sides))
@@ -250,6 +254,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help="only those whose name holds one of these")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--passes", choices=["both", "forward", "backward"], default="both")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--compile", action="store_true", help="also time torch.compile's layer")
     arguments = parser.parse_args()
@@ -261,7 +266,7 @@ def main() -> None:
     print(f"PyTorch {torch.__version__}, {arguments.threads} threads")
     for name, make in table(arguments.compile).items():
         if any(part in name for part in arguments.rows or [""]):
-            compare(name, make(), arguments.rounds)
+            compare(name, make(), arguments.rounds, arguments.passes)
 
 
 if __name__ == "__main__":

@@ -227,6 +227,7 @@ Exit search_command(const CheckArguments& arguments, std::vector<const Op*> ops,
     settings.budget = (budget - (Clock::now() - start)) / static_cast<double>(ops.size() - i);
     settings.limits = sized_as(model, *ops[i], limits);
     const Limits own_limits = narrowed(settings.limits, *ops[i], worker.info());
+    fmt::print("{}", describe_unfollowed(*ops[i], settings.limits, own_limits));
     if (!arguments.cases && arguments.budget.empty())
       settings.cases = default_cases(*ops[i], own_limits);
     const CheckResult& result =

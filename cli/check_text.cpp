@@ -90,6 +90,26 @@ std::string describe_result(const CheckResult& result, bool kept_going) {
          describe_gaps(result);
 }
 
+std::string describe_unfollowed(const Op& op, const Limits& of_model, const Limits& of_kernel) {
+  Names unfollowed;
+  for (const std::string& name : of_model.from_model) {
+    const OptionSpec& spec = *setting_named(op, name);
+    const auto is_followed = [&](const std::string& word) {
+      Descriptor wanted(op);
+      wanted.set_text(name, word);
+      return std::ranges::any_of(of_kernel.pin_of(spec), [&](const std::string& own) {
+        return matches(wanted, name, own);
+      });
+    };
+    if (spec.added_for == name && !std::ranges::all_of(of_model.pin_of(spec), is_followed))
+      unfollowed.push_back(name);
+  }
+  if (unfollowed.empty()) return {};
+  return fmt::format(
+      "model: {0} does not follow the model's {1}, which the kernel fixes or does not take\n",
+      op.name, join(unfollowed, " and "));
+}
+
 std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full) {
   OptionPairs missed = reachable_pairs(*result.op, limits);
   std::erase_if(missed, [&](const auto& pair) { return result.pairs.contains(pair); });

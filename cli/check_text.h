@@ -10,6 +10,9 @@ namespace kernvet::cli {
 // The line or two that sum up an op's run.
 std::string describe_result(const CheckResult& result, bool kept_going);
 
+// A line on the model's settings that the kernel does not take; else empty.
+std::string describe_unfollowed(const Op& op, const Limits& of_model, const Limits& of_kernel);
+
 std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full);
 
 // The failure, and the command that replays it.

@@ -23,6 +23,12 @@ using Doubles [[gnu::vector_size(64)]] = double;
 using Longs [[gnu::vector_size(64)]] = std::int64_t;
 using UnsignedLongs [[gnu::vector_size(64)]] = std::uint64_t;
 
+[[gnu::always_inline]] inline bool has_any(const Ints& flags) {
+  std::uint64_t words[4];
+  std::memcpy(words, &flags, sizeof words);
+  return (words[0] | words[1] | words[2] | words[3]) != 0;
+}
+
 // Values as significand × 2^exponent, with significands below 2 in size. Infinities and NaN count
 // as zeros, and are added apart.
 template <int kMostVectors>
@@ -109,9 +115,8 @@ void add_block(const SumRule& rule, int first, const Factors<16>& a_values,
     const Ints bits = (Ints(nearest) - (rose & is_finite)) & (-1 << (23 - rule.kept_bits));
     std::memcpy(totals[m], &bits, sizeof bits);
   }
-  const Ints non_finite = a.non_finite | b.non_finite | c.non_finite, none{};
-  if (std::memcmp(&non_finite, &none, sizeof none) != 0)
-    add_non_finite(first, first + block, a_values, b_values, sums, totals);
+  const Ints non_finite = a.non_finite | b.non_finite | c.non_finite;
+  if (has_any(non_finite)) add_non_finite(first, first + block, a_values, b_values, sums, totals);
   std::memcpy(sums, totals, sizeof totals);
 }
 
@@ -145,8 +150,7 @@ bool add_moderate_block(const SumRule& rule, int first, const Factors<16>& a, co
   take_powers(b.values[first], block, least_exponent_of(b.type), kMostExponent, b_powers,
               is_extreme);
   take_powers(sums[0], 16, kF32LeastExponent, 2 * kMostExponent, c_powers, is_extreme);
-  const Ints none{};
-  if (std::memcmp(&is_extreme, &none, sizeof none) != 0) return false;
+  if (has_any(is_extreme)) return false;
   std::memcpy(b_values, b.values[first], block * sizeof(Floats));
   std::memcpy(totals, sums, sizeof totals);
   constexpr int kRows = 4;  // at a time, since each row's steps wait for one another
@@ -185,7 +189,7 @@ bool add_moderate_block(const SumRule& rule, int first, const Factors<16>& a, co
                         Floats(Ints(largest[m]) - (rule.aligned_bits << 23));
     }
   }
-  if (std::memcmp(&is_extreme, &none, sizeof none) != 0) return false;
+  if (has_any(is_extreme)) return false;
   std::memcpy(sums, totals, sizeof totals);
   return true;
 }

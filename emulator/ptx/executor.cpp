@@ -132,8 +132,8 @@ class Dispatch {
           block.counts.instructions - std::exchange(counted, block.counts.instructions);
       if (turn > kMostInPollingTurn && idle_ > 0) idle_ = 0;
       if (block.polls < kPollsBeforeParking) continue;
-      if ((idle_ += block.counts.instructions - before) >
-          most / kCostOfPolling * omp_get_num_threads())
+      const Index idle = idle_ += block.counts.instructions - before;
+      if (idle > most / kCostOfPolling * omp_get_num_threads())
         block.give_up("is still waiting for a value that no block writes");
       return false;
     }

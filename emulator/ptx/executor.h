@@ -78,7 +78,7 @@ class Executor {
 
   const Gpu& gpu() const { return gpu_; }
   // Throws emulated::Fault, naming the kernel, block, thread and line; or Lacking.
-  void launch(Module& module, const std::string& kernel, const KernelLaunch& launch);
+  void launch(Module& module, const std::string& name, const KernelLaunch& launch);
 
   Counts counts;
   // A block that runs more instructions than this has hung.

@@ -1,6 +1,7 @@
 #include "emulator/ptx/syntax.h"
 
 #include <bit>
+#include <charconv>
 
 #include "emulator/ptx/tokens.h"
 #include "emulator/ptx/types.h"
@@ -206,7 +207,8 @@ ModuleSyntax parse_module(std::string_view text) {
     } else if (tokens.take_if(".target")) {
       do {
         const std::string target(tokens.take(Token::name, "a target, such as sm_80").substr(0, 6));
-        if (target.starts_with("sm_")) module.target = std::atoi(target.c_str() + 3);
+        if (target.starts_with("sm_"))
+          std::from_chars(target.data() + 3, target.data() + target.size(), module.target);
       } while (tokens.take_if(","));
     } else if (tokens.take_if(".file")) {
       const Index number = tokens.take_count();

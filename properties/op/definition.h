@@ -131,6 +131,9 @@ struct OpDefinition {
   std::shared_ptr<const OwnOp> own;  // set by make_own_op
   // The type that a kernel works in, where that is not the coarsest operand's; else `none`.
   std::function<DType(const Case&)> working_type;
+  // Adds the values that follow from those that a kernel has fixed, given what it takes.
+  using FixedValues = std::map<std::string, std::vector<std::string>, std::less<>>;
+  std::function<void(FixedValues&, const std::function<bool(std::string_view)>& takes)> imply;
 };
 
 // Fills in the defaults, and copies every string, so the op depends on nothing of the caller's.

@@ -40,16 +40,24 @@ void check_declaration(const Op& op, const Support& support) {
   }
 }
 
-// A kernel whose only codes are FP4 need not take the option that says so.
-Support with_format_implied(const Op& op, Support support) {
+// Choices lose the quotes that JSON gave them. A kernel whose only codes are FP4 need not take the
+// option that says so.
+Support with_implied_values(const Op& op, Support support) {
+  for (auto& [name, words] : support.fixed) {
+    const OptionSpec& spec = *setting_named(op, name);
+    for (std::string& word : words) {
+      if (spec.kind == OptionSpec::Kind::word && !spec.choices.empty()) std::erase(word, '"');
+    }
+  }
   const auto names_fp8 = [](const std::string& name) { return is_fp8(dtype_named(name).value()); };
-  if (std::ranges::count(support.dtypes, "e2m1") == 0 ||
-      std::ranges::any_of(support.dtypes, names_fp8))
-    return support;
+  const bool only_fp4 = std::ranges::count(support.dtypes, "e2m1") > 0 &&
+                        std::ranges::none_of(support.dtypes, names_fp8);
   for (const auto& [tensor, format] : op.formats) {
-    if (contains(setting_named(op, format)->choices, "e2m1"))
+    if (only_fp4 && contains(setting_named(op, format)->choices, "e2m1"))
       support.fixed.try_emplace(std::string(format), 1, "e2m1");
   }
+  if (const auto& imply = definition_of(op).imply)
+    imply(support.fixed, [&](std::string_view name) { return support.takes(op, name); });
   return support;
 }
 
@@ -130,7 +138,7 @@ const Support& BackendInfo::support_for(const Op& op) const {
 void Backend::add(std::string_view op, Kernel kernel, const Support& support) {
   check_declaration(op_named(op), support);
   Options(op_named(op).options).merge_json(info.declared_options);
-  info.support[std::string(op)] = with_format_implied(op_named(op), support);
+  info.support[std::string(op)] = with_implied_values(op_named(op), support);
   if (kernels.insert_or_assign(std::string(op), std::move(kernel)).second)
     info.ops.emplace_back(op);
 }

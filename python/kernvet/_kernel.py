@@ -117,6 +117,7 @@ class PythonKernel:
 
     def _support(self, op: str, only_when_named: bool) -> dict[str, Any]:
         settings, binding = self.settings, self.bindings[op]
+        binding.refuse_unasked([*self._declared(op), *self._overwritten(op)])
         accepts = [name for name in binding.taken if name not in binding.upstream]
         # Autograd cannot follow a kernel into a buffer.
         by_autograd = settings.arrays == "torch" and not any(

@@ -84,6 +84,20 @@ class Binding:
             name not in self.own + self.to_kwargs for name in self.schema.operands
         )
 
+    def refuse_unasked(self, names: Collection[str | None]) -> None:
+        """A setting that speaks of an added input would pass without judging it."""
+        for name in filter(None, names):
+            source = name.removeprefix("d_").removesuffix("_out")
+            if (
+                source in self.schema.added
+                and source in self.schema.inputs
+                and source not in self.taken
+            ):
+                raise ValueError(
+                    f"the settings name {name}, but the function is given no {source}; "
+                    f"pass requires=[{source!r}], or give that parameter no default"
+                )
+
     def needs_additions(self) -> bool:
         return any(name in self.schema.added for name in self.taken)
 

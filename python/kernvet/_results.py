@@ -31,7 +31,8 @@ def by_name(
             )
         named = {name: item for name, item in zip(declared, items, strict=False) if name}
     elif is_tuple or returned is None:
-        example = list(dict.fromkeys(["out", *known]))[: len(items)]
+        first = ["codes", "scale"] if "codes" in known else ["out"]
+        example = list(dict.fromkeys([*first, *known]))[: len(items)]
         remedy = (
             f"name its values in order, as in outputs={example}"
             if is_tuple

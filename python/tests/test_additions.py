@@ -55,6 +55,51 @@ def test_a_parameter_without_a_default_asks():
     assert "normalized before the sum" in kernvet.check("rmsnorm", forgets, **NUMPY).causes
 
 
+def test_an_output_of_an_input_that_is_not_asked_for_is_refused():
+    def kernel(x, gamma, residual=None):
+        return normalized(x, gamma)
+
+    with pytest.raises(ValueError, match="given no residual"):
+        kernvet.check("rmsnorm", kernel, outputs=["out", "residual_out"], **NUMPY)
+
+
+def values_of(codes):
+    magnitudes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    table = np.concatenate([magnitudes, -magnitudes])
+    return table[np.stack([codes & 15, codes >> 4], -1).reshape(len(codes), 2 * codes.shape[1])]
+
+
+@pytest.mark.parametrize(
+    "declared",
+    [
+        {"dtypes": ["e2m1"]},
+        {"dtypes": ["e2m1"], "fixed": {"scale_rule": "mx"}},
+        {"fixed": {"a_format": "e2m1", "b_format": "e2m1"}},
+    ],
+)
+def test_an_fp4_product_that_names_no_block_gets_those_of_mx(declared):
+    def product(block):
+        def kernel(a, b, a_scale, b_scale):
+            a, b = values_of(a), values_of(b)
+            blocks = np.arange(a.shape[1]) // block
+            return (a * a_scale[:, blocks]) @ (b * b_scale[:, blocks]).T
+
+        return kernvet.check("scaled_matmul", kernel, arrays="numpy", **SMALL, **declared)
+
+    assert product(32).ok and product(32).skipped == 0
+    assert product(2**30).findings[0].kind == "value"
+
+
+def test_one_global_scale_may_come_alone():
+    def forgets(a, b, a_scale, b_scale, b_global_scale):
+        a, b = values_of(a), values_of(b)
+        blocks = np.arange(a.shape[1]) // 16
+        return (a * a_scale[:, blocks]) @ (b * b_scale[:, blocks]).T
+
+    report = kernvet.check("scaled_matmul", forgets, arrays="numpy", dtypes=["e2m1"], **SMALL)
+    assert report.causes == ("b_global_scale ignored",), report
+
+
 def test_a_fused_norm_may_work_in_place():
     def fused(x, residual, weight):
         residual += x
@@ -81,6 +126,7 @@ def test_a_model_gives_its_activation_only_to_a_kernel_that_takes_one(command, t
             "check", "swiglu", "--backend", f"k.py:{name}", "--model", ".", "--cases", 9
         )
         assert status == 0 and " 0 skipped" in output, output
+        assert ("does not follow the model's activation" in output) == (name == "old")
 
 
 def version_of(path):

@@ -12,11 +12,14 @@ torch = pytest.importorskip("torch", reason="install requirements/peers.txt into
 @pytest.mark.parametrize("op", [op for op in kernvet._core.op_names() if schema_of(op).gradients])
 def test_our_torch_functions_pass_with_gradients_by_autograd(op):
     def ours(**arguments):
-        return getattr(kernvet.torch, op)(**arguments)
+        results = getattr(kernvet.torch, op)(**arguments)
+        if isinstance(results, tuple):
+            return dict(zip(["out", "residual_out"], results, strict=True))
+        return results
 
-    # Everything by name but d_out, so that gradients come by autograd, and FP8, which has none.
+    # Everything by name but upstream gradients, which come by autograd, and FP8, which has none.
     inputs, _, _, options = kernvet._core.describe(op)
-    names = [name for name in inputs + options if name != "d_out" and "_scale" not in name]
+    names = [name for name in inputs + options if name[:2] != "d_" and "_scale" not in name]
     ours.__signature__ = Signature([Parameter(name, Parameter.KEYWORD_ONLY) for name in names])
     report = kernvet.check(op, ours, cases=50, seed=1, philox_dropout=True)
     assert report.ok and report.skipped == 0, report
@@ -104,4 +107,4 @@ def test_pytorchs_own_loss_needs_its_convention_and_preset(one_torch_thread):
         return kernvet.check("cross_entropy", loss, case=case).findings[0].passes_with
 
     assert remedies("cross_entropy T=3 V=4 ignored=all") == ("empty_nan",)
-    assert "eager" in remedies("cross_entropy dtype=bf16 V=2 values=confident")
+    assert "eager" in remedies("cross_entropy dtype=bf16 V=315 backward=true")

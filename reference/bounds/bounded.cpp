@@ -219,6 +219,8 @@ Normal normal(const Bounded& x) {
   add_rounding(result.cumulative, u);
   result.density.absolute = density * (2 * x.value.abs() * shift + precision.exp_error).min(1) +
                             density.min(precision.underflow());
+  // Where the distribution's tail may be lost, so may its density, as in oneDNN.
+  result.density.absolute = (x.value.abs() < kSaturated).select(result.density.absolute, density);
   add_rounding(result.density, 2 * u + step);
   return result;
 }

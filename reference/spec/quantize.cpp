@@ -73,6 +73,10 @@ QuantizeProblem validate(const QuantizeArgs& args, Memory memory) {
   check_fp4(args);
   const bool is_fp4 = options.format == DType::e2m1;
   const Shape codes = args.x.shape.with(1, args.x.shape[1] / (is_fp4 ? 2 : 1));
+  if (!is_fp4 && args.codes.rank() == 2 && 2 * args.codes.shape[1] == codes[1]) {
+    check_quantize.fail("codes has shape {}, half as wide as x; for FP4, set option format to e2m1",
+                        to_string(args.codes.shape));
+  }
   check_quantize.shape("codes", args.codes, codes, is_fp4 ? "[R,C/2]" : "[R,C]", Holds::codes);
   if (args.codes && args.codes.dtype != options.format) {
     check_quantize.fail("codes is {}, but option format is {}", name_of(args.codes.dtype),

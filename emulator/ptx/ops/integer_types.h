@@ -6,6 +6,8 @@
 
 namespace kernvet::cuda::ptx {
 
+// NOLINTBEGIN(bugprone-branch-clone): the branches differ in type
+
 // `map_for` takes a value of the C++ type, and returns a Map.
 template <class MapFor>
 Map for_integer(const Type& type, MapFor map_for) {
@@ -25,6 +27,8 @@ template <class MapFor>
 Map for_width(const Type& type, MapFor map_for) {
   return type.is_wide() ? map_for(Wide()) : map_for(Word());
 }
+
+// NOLINTEND(bugprone-branch-clone)
 
 // Emits `result = map(sources...)` from the instruction's arguments, which have these types.
 void apply_to_arguments(Decoder& decoder, Map map, const Type& result,

@@ -20,7 +20,8 @@ float fma_to_odd(float a, float b, float c) {
 template <bool kIsMax, class T>
 [[gnu::always_inline]] inline Lane<T> extreme(T a, T b) {
   const Lane<T> tie = kIsMax ? to_lane(a) & to_lane(b) : to_lane(a) | to_lane(b);
-  const bool takes_b = (a != a) | (kIsMax ? a < b : b < a);
+  const bool takes_b =
+      (a != a) | (kIsMax ? a < b : b < a);  // NOLINT(misc-redundant-expression): NaN
   const Lane<T> chosen = canonical(takes_b ? b : a);
   return a == b ? tie : chosen;
 }

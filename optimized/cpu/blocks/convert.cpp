@@ -87,11 +87,11 @@ struct FlagCodec {
 // Tails and strided runs pass through a vector-sized buffer, so nothing past a row is touched.
 template <class Codec>
 void widen_with(const Codec codec, const Rows& from, Index rows, Index columns, float* to,
-                Index to_stride) {
+                Index to_stride, Index ahead) {
   using Stored = typename Codec::Stored;
   const Index stride = from.stride, whole = stride == 1 ? columns / kLanes * kLanes : 0;
   // The hardware does not follow short rows that lie far apart.
-  const Index ahead = rows > 1 ? from.row_stride * (1 + 1024 / (columns + 1)) : 1024;
+  if (ahead == 0) ahead = rows > 1 ? from.row_stride * (1 + 1024 / (columns + 1)) : 1024;
   for (Index r = 0; r < rows; ++r, to += to_stride) {
     const auto* row = reinterpret_cast<const Stored*>(from.at(r).data);
     for (Index c = 0; c < whole; c += kLanes) {
@@ -200,8 +200,9 @@ HWY_INLINE void transpose_block(Tag tag, const float* from, Index from_stride, f
 
 }  // namespace
 
-void widen_simd(const Rows& from, Index rows, Index columns, float* to, Index to_stride) {
-  widen_as(from.dtype, from, rows, columns, to, to_stride);
+void widen_simd(const Rows& from, Index rows, Index columns, float* to, Index to_stride,
+                Index ahead) {
+  widen_as(from.dtype, from, rows, columns, to, to_stride, ahead);
 }
 
 void narrow_simd(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
@@ -262,8 +263,8 @@ Rows::Rows(const TensorView& view)
       row_stride(view.rank() >= 2 ? view.strides[-2] : 0),
       stride(view.rank() >= 1 ? view.strides[-1] : 0) {}
 
-void widen(const Rows& from, Index rows, Index columns, float* to, Index to_stride) {
-  HWY_DYNAMIC_DISPATCH(widen_simd)(from, rows, columns, to, to_stride);
+void widen(const Rows& from, Index rows, Index columns, float* to, Index to_stride, Index ahead) {
+  HWY_DYNAMIC_DISPATCH(widen_simd)(from, rows, columns, to, to_stride, ahead);
 }
 
 float widen_one(const Rows& from) {

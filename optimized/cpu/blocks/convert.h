@@ -32,7 +32,9 @@ struct Rows {
 };
 
 // to[r * to_stride + c] = from[r, c]. Takes f32, f16, bf16, FP8, and flags as 0 to 255.
-void widen(const Rows& from, Index rows, Index columns, float* to, Index to_stride = 0);
+// Meanwhile it fetches what lies `ahead` elements on, or by default the rows that follow.
+void widen(const Rows& from, Index rows, Index columns, float* to, Index to_stride = 0,
+           Index ahead = 0);
 float widen_one(const Rows& from);
 
 // to[r, c] = factor * from[r * from_stride + c], rounded to nearest even.

@@ -77,6 +77,7 @@ void sweep_columns(const TileProduct& tile, Index column) {
 template <int kColumns>
 void dot_rows(const TileProduct& tile, Index column) {
   constexpr Index kRowsAhead = 16;  // A comes from memory, and is read once
+  const Index ahead = tile.a_ahead != 0 ? tile.a_ahead : kRowsAhead * tile.a_row_stride;
   for (; column + kColumns <= tile.columns; column += kColumns) {
     const float* b = tile.b + column * tile.b_stride;
     for (Index row = 0; row < tile.rows; ++row) {
@@ -84,7 +85,7 @@ void dot_rows(const TileProduct& tile, Index column) {
       Floats sums[kColumns];
       for (Floats& sum : sums) sum = splat(0);
       for (Index k = 0; k < tile.depth; k += kLanes) {
-        prefetch(a + k, kRowsAhead * tile.a_row_stride);
+        prefetch(a + k, ahead);
 #pragma GCC unroll 4
         for (int c = 0; c < kColumns; ++c)
           sums[c] = hn::MulAdd(load(a + k), load(b + c * tile.b_stride + k), sums[c]);

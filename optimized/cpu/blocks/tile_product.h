@@ -25,6 +25,7 @@ struct TileProduct {
   // product is summed from zero first, which keeps chains of roundings short.
   bool accumulate = false;
   const float* rescale = nullptr;
+  Index a_ahead = 0;  // what multiply_few fetches meanwhile, if not the rows that follow
 };
 
 void multiply(const TileProduct& tile);

@@ -29,8 +29,8 @@ Predictor predictor_of(const Case& call, bool centred, double gamma_offset, cons
       return reference::read_all(view);
     };
     std::vector<double> x = row_of(call.tensor("x"));
-    if (call.has("residual"))
-      std::ranges::transform(x, row_of(call["residual"]), x.begin(), std::plus());
+    if (!centred && call.holds("residual"))
+      std::ranges::transform(x, row_of(call.tensor("residual")), x.begin(), std::plus());
     const auto end = x.begin() + method.summed;
     const double mean = centred ? std::accumulate(x.begin(), end, 0.0) / std::ssize(x) : 0;
     double squares = method.padding * mean * mean;

@@ -40,7 +40,7 @@ Tensor draw_logits(const Descriptor& d, const Shape& shape) {
   const Distribution distribution = common_family(d.family());
   const Stream values(d, "logits"), rows(d, "rows"), words(d, "target");
   const Index size = shape[-1];
-  const std::string family(d.family());
+  const std::string& family = d.family();
   const bool is_common = !contains({"shifted", "confident", "rising", "masked"}, family);
   const bool may_mask = d.options.real("label_smoothing") == 0;
   return fill(d, "logits", d.dtype(), shape, [&](Index i) {

@@ -81,6 +81,13 @@ std::string_view suit_conventions(Case& call) {
   return "finite_input";
 }
 
+void imply(OpDefinition::FixedValues& fixed,
+           const std::function<bool(std::string_view)>& /*takes*/) {
+  if (fixed.contains("scale_rule") &&
+      contains({fixed["scale_rule"].begin(), fixed["scale_rule"].end()}, "nvfp4"))
+    fixed.try_emplace("format", 1, "e2m1");
+}
+
 // From the first scale that is not the contract's, in as few digits as may give it back.
 std::vector<std::string> guess_conventions(const Case& call) {
   if (!call.holds("scale")) return {};
@@ -162,7 +169,8 @@ OpDefinition quantize_definition() {
           .model_sizes = {{"C", ModelSize::hidden}},
           .python = {.positional = 1, .guessed_first = true},
           .suit_conventions = suit_conventions,
-          .guess_conventions = guess_conventions};
+          .guess_conventions = guess_conventions,
+          .imply = imply};
 }
 
 }  // namespace kernvet

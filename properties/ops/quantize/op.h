@@ -8,7 +8,7 @@ namespace kernvet {
 OpDefinition quantize_definition();
 Examples quantize_examples();
 void quantize_inputs(const Descriptor& descriptor, Case& call);
-std::vector<Mistake> quantize_mistakes(const Case& call);
+std::vector<Mistake> quantize_mistakes(const Case& given);
 QuantizeArgs quantize_args(const Case& call);
 
 }  // namespace kernvet

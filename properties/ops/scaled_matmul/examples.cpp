@@ -12,7 +12,7 @@ Examples scaled_matmul_examples() {
                         "K=64 a_format=e2m1 b_format=e2m1 a_block=1,32 b_block=1,32 scale_rule=mx"},
                        {"nvfp4",
                         "K=64 a_format=e2m1 b_format=e2m1 a_block=1,16 b_block=1,16 "
-                        "scale_rule=nvfp4 global_scales=true"}},
+                        "scale_rule=nvfp4 a_global_scale=true b_global_scale=true"}},
           .workload = {"M=512 K=1024 N=768"},
           .benchmarks = {{"per_tensor_2048", "M=2048 K=2048 N=2048"},
                          {"blocks_2048", "M=2048 K=2048 N=2048 a_block=1,128 b_block=128,128"},

@@ -10,8 +10,8 @@ bool has_fp4(const Draw& draw) {
 
 // One time in six, `a` stays FP8, as activations do beside FP4 weights.
 void draw_fp4(Draw& draw) {
-  const bool is_nvfp4 =
-      draw.flag("global_scales") || draw.descriptor().fields.word("scale_rule") == "nvfp4";
+  const bool is_nvfp4 = draw.flag("a_global_scale") || draw.flag("b_global_scale") ||
+                        draw.descriptor().fields.word("scale_rule") == "nvfp4";
   const bool is_pinned = has_fp4(draw) || is_nvfp4;
   if (!is_pinned && !draw.fp4_operands(30)) return;
   draw.set("b_format", "e2m1");
@@ -19,7 +19,7 @@ void draw_fp4(Draw& draw) {
   if (!has_fp4(draw)) return;
   draw.set("scale_rule", is_nvfp4 ? "nvfp4" : draw.word({"mx", "mx", "nvfp4", "nvfp4", "amax"}));
   const std::string rule = draw.descriptor().fields.word("scale_rule");
-  draw.set("global_scales", rule == "nvfp4");
+  for (const char* global : {"a_global_scale", "b_global_scale"}) draw.set(global, rule == "nvfp4");
   if (draw.percent(60)) draw.set("K", (draw.size("K") + 31) / 32 * 32);
   for (const char* block : {"a_block", "b_block"}) {
     if (rule != "amax") draw.set(block, Integers{1, rule == "mx" ? 32 : 16});

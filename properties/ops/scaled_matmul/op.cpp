@@ -39,7 +39,7 @@ void add_fp4_matrix(const Descriptor& d, const std::string& name, Index rows, Ca
 
   const std::string& rule = d.fields.word("scale_rule");
   const bool spread = d.fields.word("scales") == "spread",
-             has_global = d.fields.flag("global_scales");
+             has_global = d.fields.flag(name + "_global_scale");
   const Index reach = !spread ? 1 : d.dtype() == DType::f16 || rule == "nvfp4" ? 4 : 20;
   const Shape shape = block_of(d.options, name + "_block").scale_shape(rows, depth);
   call.tensors[name + "_scale"] = tabulate(DType::f32, shape, [&](Index i) {
@@ -60,6 +60,24 @@ std::vector<reference::Sheet> sheets_of(Case call, const reference::Precision& p
       call.tensors[name] = reciprocal_of(call.tensor(name));
   }
   return reference::scaled_matmul_sheets(scaled_matmul_args(call), precision);
+}
+
+// A rule for the scales means its own block. An FP4 kernel that names neither has the block of MX,
+// or of NVFP4 if it takes a global scale: one scale for the tensor would show nothing of it.
+void imply(OpDefinition::FixedValues& fixed, const std::function<bool(std::string_view)>& takes) {
+  const auto is = [&](const char* name, const char* word) {
+    return fixed.contains(name) && fixed[name] == std::vector<std::string>{word};
+  };
+  for (const std::string name : {"a", "b"}) {
+    if (is("scale_rule", "nvfp4")) fixed.try_emplace(name + "_format", 1, "e2m1");
+    if (is((name + "_format").c_str(), "e2m1") && !takes(name + "_block") &&
+        !fixed.contains(name + "_block"))
+      fixed.try_emplace("scale_rule", 1,
+                        takes("a_global_scale") || takes("b_global_scale") ? "nvfp4" : "mx");
+  }
+  if (!is("scale_rule", "mx") && !is("scale_rule", "nvfp4")) return;
+  for (const char* block : {"a_block", "b_block"})
+    fixed.try_emplace(block, 1, is("scale_rule", "mx") ? "1,32" : "1,16");
 }
 
 // A scale of 0 has no inverse, so it becomes 1.
@@ -83,7 +101,7 @@ void generate_inputs(const Descriptor& d, Case& call) {
     const bool is_fp4 = d.options.word(name + "_format") == "e2m1";
     is_fp4 ? add_fp4_matrix(d, name, rows, call)
            : add_fp8_matrix(d, name, {rows, d.size("K")}, call);
-    if (!d.fields.flag("global_scales")) continue;
+    if (!d.fields.flag(name + "_global_scale")) continue;
     const double global = (0.5 + Stream(d, name + "_global_scale").uniform(0)) / (is_fp4 ? 64 : 1);
     call.tensors[name + "_global_scale"] = tabulate(DType::f32, {}, [&](Index) { return global; });
   }
@@ -168,18 +186,18 @@ OpDefinition scaled_matmul_definition() {
       .schema = {input("a", "M K").as_operand().fp8_by("a_format"),
                  input("b", "N K").as_operand().fp8_by("b_format"),
                  input("a_scale", "blocks").scaling("a"), input("b_scale", "blocks").scaling("b"),
-                 input("a_global_scale", "").optional("global_scales").added(),
-                 input("b_global_scale", "").optional("global_scales").added(),
+                 input("a_global_scale", "").optional("a_global_scale").added(),
+                 input("b_global_scale", "").optional("b_global_scale").added(),
                  output("out", "M N")},
       .options = {format_option("a_format").with_added_choices({"e2m1"}),
                   format_option("b_format").with_added_choices({"e2m1"}), block_option("a_block"),
                   block_option("b_block"), OptionSpec::real("alpha", 1.0),
                   dtype_option("out_dtype")},
-      .fields =
-          with_common_fields({count_field("M"), width_field("K"), width_field("N"), scales_field(),
-                              OptionSpec::word("scale_rule", {"amax", "mx", "nvfp4"}),
-                              OptionSpec::flag("global_scales").added("a_global_scale")},
-                             with_common_families({})),
+      .fields = with_common_fields(
+          {count_field("M"), width_field("K"), width_field("N"), scales_field(),
+           OptionSpec::word("scale_rule", {"amax", "mx", "nvfp4"}),
+           OptionSpec::flag("a_global_scale").added(), OptionSpec::flag("b_global_scale").added()},
+          with_common_families({})),
       .sheets = sheets_of,
       .plan = plan,
       .generate = generate_inputs,
@@ -193,7 +211,8 @@ OpDefinition scaled_matmul_definition() {
       .examples = scaled_matmul_examples(),
       .model_sizes = {{"K", ModelSize::hidden}, {"N", ModelSize::kv_width}},
       .python = {.positional = 4, .guessed_first = true},
-      .suit_conventions = suit_conventions};
+      .suit_conventions = suit_conventions,
+      .imply = imply};
 }
 
 }  // namespace kernvet

@@ -29,6 +29,11 @@ KeyRange window_of(const AttentionOptions& options, const Sequence& sequence, In
           std::clamp<Index>(end, 0, sequence.used_keys)};
 }
 
+// Widely spaced rows would collide in the cache, so only dense ones are used in place.
+bool is_dense_f32(const Rows& rows, Index width) {
+  return rows.is_f32_run() && rows.row_stride == width;
+}
+
 }  // namespace
 
 AttentionProblem accept(const AttentionArgs& args) {
@@ -89,8 +94,8 @@ void QueryTile::load(const RowSpan& span) {
     if (problem_.paged()) return HeadRows(problem_.by_page(like_k), 0, 0).at(kv_head, 0);
     return HeadRows(problem_.by_head(like_k), span.b, sequence.first_key).at(kv_head, 0);
   };
-  k_ = first_key(args.k);
-  v_ = first_key(args.v);
+  k_ = {first_key(args.k), args.k.strides[0]};
+  v_ = {first_key(args.v), args.v.strides[0]};
   if (args.bias) bias_ = {problem_.by_score(args.bias), span.b, sequence.first_query};
   if (args.mask) mask_ = {problem_.by_score(args.mask), span.b, sequence.first_query};
   if (args.keep) keep_ = {problem_.by_score(args.keep), span.b, sequence.first_query};
@@ -180,28 +185,40 @@ void QueryTile::scatter_scores(const float* tile, const TileExtent& extent,
   }
 }
 
-FloatRows QueryTile::widened(const Rows& source, Index page_stride, const TileExtent& extent,
-                             Index width, float* buffer) const {
-  const auto at = [&](Index key) {
-    if (!problem_.paged()) return source.at(key);
-    return source.moved(problem_.page_of(span_.b, key) * page_stride).at(key % problem_.page);
+template <class Visit>
+void QueryTile::each_run(const Keys& source, const TileExtent& extent, const Visit& visit) const {
+  if (!problem_.paged()) return visit(source.first.at(extent.first_key), 0, extent.keys, 0);
+  constexpr Index kKeysAhead = 16, kLongPage = 64;
+  const Index page = problem_.page, end = extent.first_key + extent.keys;
+  const auto start_of_page = [&](Index key) {
+    return problem_.page_of(span_.b, key) * source.page_stride;
   };
-  const Index end = extent.first_key + extent.keys;
   for (Index key = extent.first_key; key < end;) {
-    const Index count =
-        problem_.paged() ? std::min(problem_.page - key % problem_.page, end - key) : extent.keys;
-    const Rows first = at(key);
-    // Widely spaced rows would collide in the cache, so only dense ones are used in place.
-    if (count == extent.keys && first.is_f32_run() && first.row_stride == width)
-      return {first.floats(), width};
-    widen(first, count, width, buffer + (key - extent.first_key) * width, width);
+    const Index count = std::min(page - key % page, end - key), start = start_of_page(key);
+    // A short page ends before the hardware sees a stream, so a later page's slots are fetched.
+    const Index later = key + round_up(kKeysAhead, page);
+    const bool fetches = page <= kLongPage && later < span_.sequence.used_keys;
+    visit(source.first.moved(start).at(key % page), key - extent.first_key, count,
+          fetches ? start_of_page(later) - start : 0);
     key += count;
   }
-  return {buffer, width};
+}
+
+FloatRows QueryTile::widened(const Keys& source, const TileExtent& extent, Index width,
+                             float* buffer) const {
+  FloatRows rows{buffer, width};
+  each_run(source, extent, [&](const Rows& first, Index offset, Index count, Index ahead) {
+    if (count == extent.keys && ahead == 0 && is_dense_f32(first, width)) {
+      rows.data = first.floats();
+    } else {
+      widen(first, count, width, buffer + offset * width, width, ahead);
+    }
+  });
+  return rows;
 }
 
 FloatRows QueryTile::values(const TileExtent& extent) {
-  return widened(v_, problem_.args.v.strides[0], extent, problem_.value_dim, value_buffer_);
+  return widened(v_, extent, problem_.value_dim, value_buffer_);
 }
 
 void QueryTile::stage(const HeadRows& source, const TileExtent& extent, float* staged) const {
@@ -254,18 +271,30 @@ const float* QueryTile::compute_dropout(const TileExtent& extent) {
 bool QueryTile::compute_scores(const TileExtent& extent, float* cap_slope) {
   const bool has_bias = bias_ || mask_;
   if (has_bias && !load_bias(extent)) return false;
-  keys_ = widened(k_, problem_.args.k.strides[0], extent, problem_.head_dim, key_buffer_);
+  const Index width = problem_.head_dim;
   const bool few = has_few_rows();
-  (few ? multiply_few : multiply)({.a = keys_.data,
-                                   .a_row_stride = keys_.stride,
-                                   .a_depth_stride = 1,
-                                   .b = scaled_queries_,
-                                   .b_stride = few ? problem_.head_dim : kTileRows,
-                                   .c = scores_,
-                                   .c_stride = kTileRows,
-                                   .rows = extent.keys,
-                                   .columns = few ? span_.rows : extent.lanes,
-                                   .depth = problem_.head_dim});
+  const auto score = [&](const float* keys, Index offset, Index count, Index ahead) {
+    (few ? multiply_few : multiply)({.a = keys,
+                                     .a_row_stride = width,
+                                     .a_depth_stride = 1,
+                                     .b = scaled_queries_,
+                                     .b_stride = few ? width : kTileRows,
+                                     .c = scores_ + offset * kTileRows,
+                                     .c_stride = kTileRows,
+                                     .rows = count,
+                                     .columns = few ? span_.rows : extent.lanes,
+                                     .depth = width,
+                                     .a_ahead = ahead});
+  };
+  if (few && problem_.paged() && is_dense_f32(k_.first, width)) {
+    each_run(k_, extent, [&](const Rows& first, Index offset, Index count, Index ahead) {
+      score(first.floats(), offset, count, ahead);
+    });
+  } else {
+    keys_ = widened(k_, extent, width, key_buffer_);
+    score(keys_.data, 0, extent.keys, 0);
+  }
+
   const ScoreSteps steps{.softcap = static_cast<float>(problem_.args.options.softcap),
                          .cap_slope = cap_slope,
                          .bias = has_bias ? bias_tile_ : nullptr,

@@ -82,24 +82,31 @@ class QueryTile {
   void scatter_scores(const float* tile, const TileExtent& extent, const TensorView& like_bias);
 
   const float* queries() const { return queries_; }  // as gather leaves them
-  FloatRows keys() const { return keys_; }           // of the last compute_scores
+  FloatRows keys() const { return keys_; }           // of the last compute_scores, without pages
   float* scores() const { return scores_; }
   const float* dropout() const { return has_dropout_ ? dropout_ : nullptr; }
 
  private:
+  struct Keys {
+    Rows first;  // of the head: in the sequence, or else in page 0 of the pool
+    Index page_stride = 0;
+  };
+
   void describe_lanes();
   void stage(const HeadRows& source, const TileExtent& extent, float* staged) const;
   bool load_bias(const TileExtent& extent);
-  // `source` is the head's first key, in the sequence or else in page 0 of the pool.
-  FloatRows widened(const Rows& source, Index page_stride, const TileExtent& extent, Index width,
-                    float* buffer) const;
+  // Calls visit(first row, its place in the tile, count, widen's `ahead`) for each run of keys that
+  // lie together.
+  template <class Visit>
+  void each_run(const Keys& source, const TileExtent& extent, const Visit& visit) const;
+  FloatRows widened(const Keys& source, const TileExtent& extent, Index width, float* buffer) const;
 
   const AttentionProblem& problem_;
   const bool has_dropout_;
   RowSpan span_;
   QueryLanes lanes_{};
   KeyRange common_keys_;  // in every row's window
-  Rows k_, v_;
+  Keys k_, v_;
   HeadRows bias_, mask_, keep_;
   FloatRows keys_{};
   float* queries_;         // [lane][D]

@@ -23,6 +23,9 @@ HWY_INLINE Floats centered(PartialVector v, const float* x, float mean) {
   return load(lanes);
 }
 
+// A pass over a cached row leaves memory idle. If rows are not dense, the fetch is only wasted.
+HWY_INLINE void fetch_next_row(const float* at, Index n) { __builtin_prefetch(at + n, 0, 2); }
+
 }  // namespace
 
 RowMoments layernorm_row_simd(const float* x, const float* gamma, const float* beta, double eps,
@@ -31,6 +34,7 @@ RowMoments layernorm_row_simd(const float* x, const float* gamma, const float* b
   const float mean =
       sum_over(n, [=](auto v, Floats sum) HWY_ATTR { return sum + v.read(x); }) / width;
   const float squares = sum_over(n, [=](auto v, Floats sum) HWY_ATTR {
+    fetch_next_row(x + v.at, n);
     const Floats distance = centered(v, x, mean);
     return hn::MulAdd(distance, distance, sum);
   });
@@ -57,6 +61,8 @@ void layernorm_row_gradient_simd(const float* x, const float* gamma, const float
                    HWY_ATTR { return hn::MulAdd(v.read(d_out) * v.read(gamma), normed(v), sum); }) /
       width;
   each_vector(0, n, [=](auto v) HWY_ATTR {
+    fetch_next_row(x + v.at, n);
+    fetch_next_row(d_out + v.at, n);
     const Floats own = normed(v), gradient = v.read(d_out);
     v.write(hn::MulAdd(gradient, own, v.read(d_gamma)), d_gamma);
     v.write(gradient + v.read(d_beta), d_beta);
