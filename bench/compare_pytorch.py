@@ -193,7 +193,7 @@ def table(compiled: bool) -> dict[str, Callable[[], Work]]:
         **{
             f"paged {page} {name}, forward": partial(paged_decode, types[name], page)
             for name in ("f32", "bf16")
-            for page in (16, 256)
+            for page in (16, 64, 256)
         },
         **{name: partial(linear, *sizes) for name, sizes in LINEAR_SIZES.items()},
         "rmsnorm 4096x4096": rmsnorm,
