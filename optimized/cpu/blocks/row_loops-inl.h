@@ -17,6 +17,10 @@ struct WholeVector {
   Index at;
   Floats read(const float* row) const { return load(row + at); }
   void write(Floats values, float* row) const { store(values, row + at); }
+  // With `around_cache`, the row is aligned, and the caller is a task of parallel_for.
+  void write(Floats values, float* row, bool around_cache) const {
+    around_cache ? hn::Stream(values, kFloat, row + at) : write(values, row);
+  }
 };
 
 // Highway 1.0 has no LoadN. The missing lanes read as 0.
@@ -27,7 +31,7 @@ struct PartialVector {
     std::memcpy(lanes, row + at, count * sizeof(float));
     return load(lanes);
   }
-  void write(Floats values, float* row) const {
+  void write(Floats values, float* row, bool /*around_cache*/ = false) const {
     float lanes[kLanes];
     store(values, lanes);
     std::memcpy(row + at, lanes, count * sizeof(float));

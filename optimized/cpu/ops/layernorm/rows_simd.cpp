@@ -29,25 +29,26 @@ HWY_INLINE void fetch_next_row(const float* at, Index n) { __builtin_prefetch(at
 }  // namespace
 
 RowMoments layernorm_row_simd(const float* x, const float* gamma, const float* beta, double eps,
-                              Index n, float* out) {
+                              Index n, float* out, bool streams) {
   const auto width = static_cast<float>(n);
   const float mean =
       sum_over(n, [=](auto v, Floats sum) HWY_ATTR { return sum + v.read(x); }) / width;
   const float squares = sum_over(n, [=](auto v, Floats sum) HWY_ATTR {
-    fetch_next_row(x + v.at, n);
     const Floats distance = centered(v, x, mean);
     return hn::MulAdd(distance, distance, sum);
   });
   const auto rstd = static_cast<float>(1 / std::sqrt(static_cast<double>(squares / width) + eps));
   each_vector(0, n, [=](auto v) HWY_ATTR {
-    v.write(hn::MulAdd(centered(v, x, mean) * splat(rstd), v.read(gamma), v.read(beta)), out);
+    fetch_next_row(x + v.at, n);
+    v.write(hn::MulAdd(centered(v, x, mean) * splat(rstd), v.read(gamma), v.read(beta)), out,
+            streams);
   });
   return {mean, rstd};
 }
 
 void layernorm_row_gradient_simd(const float* x, const float* gamma, const float* d_out,
                                  RowMoments moments, Index n, float* d_x, float* d_gamma,
-                                 float* d_beta) {
+                                 float* d_beta, bool streams) {
   const auto width = static_cast<float>(n);
   const auto normed = [=](auto v)
                           HWY_ATTR { return centered(v, x, moments.mean) * splat(moments.rstd); };
@@ -67,7 +68,7 @@ void layernorm_row_gradient_simd(const float* x, const float* gamma, const float
     v.write(hn::MulAdd(gradient, own, v.read(d_gamma)), d_gamma);
     v.write(gradient + v.read(d_beta), d_beta);
     const Floats shifted = hn::MulSub(gradient, v.read(gamma), splat(shift));
-    v.write(hn::NegMulAdd(own, splat(projection), shifted) * splat(moments.rstd), d_x);
+    v.write(hn::NegMulAdd(own, splat(projection), shifted) * splat(moments.rstd), d_x, streams);
   });
 }
 
@@ -81,15 +82,15 @@ HWY_EXPORT(layernorm_row_simd);
 HWY_EXPORT(layernorm_row_gradient_simd);
 
 RowMoments layernorm_row(const float* x, const float* gamma, const float* beta, double eps, Index n,
-                         float* out) {
-  return HWY_DYNAMIC_DISPATCH(layernorm_row_simd)(x, gamma, beta, eps, n, out);
+                         float* out, bool streams) {
+  return HWY_DYNAMIC_DISPATCH(layernorm_row_simd)(x, gamma, beta, eps, n, out, streams);
 }
 
 void layernorm_row_gradient(const float* x, const float* gamma, const float* d_out,
-                            RowMoments moments, Index n, float* d_x, float* d_gamma,
-                            float* d_beta) {
+                            RowMoments moments, Index n, float* d_x, float* d_gamma, float* d_beta,
+                            bool streams) {
   HWY_DYNAMIC_DISPATCH(layernorm_row_gradient_simd)
-  (x, gamma, d_out, moments, n, d_x, d_gamma, d_beta);
+  (x, gamma, d_out, moments, n, d_x, d_gamma, d_beta, streams);
 }
 
 }  // namespace kernvet::cpu
