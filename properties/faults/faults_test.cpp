@@ -89,6 +89,15 @@ TEST(Sound, ADequantizedCacheMayRoundOneWayThroughout) {
   }
 }
 
+TEST(Sound, AConstantThatManyElementsShareMayRoundOneWay) {
+  Worker worker("sound:split_keys");
+  for (const char* text :
+       {"swiglu dtype=bf16 T=9 F=79 values=edges activation=gelu_tanh limit=2.3",
+        "swiglu dtype=bf16 T=64 F=64 values=wide limit=1 up_offset=0.0039 backward=true",
+        "rope dtype=bf16 H=32 S=2 D=128 theta=1000000 mscale=1.0039"})
+    EXPECT_TRUE(check_replay(worker, parse_descriptors(text), {}).ok()) << text;
+}
+
 TEST(Sound, ALayersFewRerunsMayUnderestimateItsSpread) {
   Worker worker("sound:split_keys");
   const Replay replay = parse_descriptors(

@@ -135,6 +135,14 @@ Bounded may_store_as(DType stored, Bounded a) {
   return a;
 }
 
+// Only the pass that looks for what can bias an output leaves that rounding out.
+Bounded with_shared_rounding(Bounded a, const Matrix& is_shared) {
+  const Precision& precision = *a.precision;
+  if (precision.systematic_only)
+    a.absolute += is_shared * unit_roundoff(precision.intermediate) * a.value.abs();
+  return a;
+}
+
 Bounded as_used(Bounded a) {
   if (a.is_step) add_rounding(a, a.precision->step_roundoff());
   a.is_step = false;

@@ -47,6 +47,8 @@ Bounded operator*(const Bounded& a, double option);
 Bounded may_round(Bounded a);
 // The same, for a value that it also stores in this type, and may read back.
 Bounded may_store_as(DType stored, Bounded a);
+// Where `is_shared` is 1, many elements have one value, so `may_round` can bias a whole output.
+Bounded with_shared_rounding(Bounded a, const Matrix& is_shared);
 // An output that later steps read, so an `eager` kernel has rounded it as it does those.
 Bounded as_used(Bounded a);
 // The kernel may reach this by a route of `count` more steps.

@@ -45,7 +45,10 @@ Rotation rotation_of(const RopeProblem& problem, const Indices& rows, const Prec
   Matrix angle = Matrix::Zero(std::ssize(rows), problem.pairs), error = angle;
   const auto held = [&](Matrix value) {
     const Bounded plain = within(std::move(value), error, precision);
-    return may_round(args.options.mscale == 1 ? plain : plain * args.options.mscale);
+    if (args.options.mscale == 1) return may_round(plain);
+    // Every small angle has a cos of mscale itself.
+    return with_shared_rounding(may_round(plain * args.options.mscale),
+                                (plain.value > 0.99).cast<double>());
   };
   if (args.cos) return {held(load(args.cos, positions)), held(load(args.sin, positions))};
 

@@ -78,6 +78,11 @@ class Clamp {
     return result;
   }
 
+  // Every element at the limit gives the same value, which then rounds alike.
+  Bounded shared(const Bounded& result) const {
+    return limit_ == 0 ? result : with_shared_rounding(result, (size_ >= limit_).cast<double>());
+  }
+
   // Nothing flows past the limit. Exactly at it, either answer is right.
   Expected gradient(const Bounded& unclamped) const {
     Expected result = expect(unclamped);
@@ -108,8 +113,9 @@ std::vector<Sheet> swiglu_sheets(const SwiGluArgs& args, const Precision& precis
     const glu::Clamp from_above(gate, args.gate.dtype, options.limit);
     const glu::Clamp both_ways(up.abs(), args.up.dtype, options.limit);
     const glu::Activated g = glu::activated(from_above.of(gate, precision), options);
-    const Bounded activation = may_round(g.value);
-    const Bounded factor = glu::with_offset(both_ways.of(up, precision), options.up_offset);
+    const Bounded activation = from_above.shared(may_round(g.value));
+    const Bounded factor =
+        both_ways.shared(glu::with_offset(both_ways.of(up, precision), options.up_offset));
 
     Expectations result{{"out", expect(activation * factor)}};
     if (!args.d_out) return result;
