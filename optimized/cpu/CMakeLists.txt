@@ -3,8 +3,8 @@ find_package(hwy REQUIRED)
 # Highway includes a file of vector loops again for each SIMD target, so those are compiled alone.
 kernvet_library(cpu
   SOURCES runtime/*.cpp blocks/*.cpp ops/*.cpp ops/*/*.cpp
-  APART blocks/convert.cpp blocks/row_math.cpp blocks/tile_product.cpp ops/attention/score_tile.cpp
-        ops/*/*_simd.cpp
+  APART blocks/convert.cpp blocks/row_math.cpp blocks/*_product.cpp
+        ops/attention/score_tile.cpp ops/*/*_simd.cpp
   PUBLIC kernvet::optimized
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 # Sizeless SVE and RVV vectors cannot fill the micro-kernels' arrays, so Arm runs NEON. SSSE3 would

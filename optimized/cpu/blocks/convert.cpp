@@ -8,81 +8,11 @@
 #define HWY_TARGET_INCLUDE "optimized/cpu/blocks/convert.cpp"
 #include <hwy/foreach_target.h>
 
-#include "optimized/cpu/blocks/minifloat-inl.h"
+#include "optimized/cpu/blocks/codecs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kernvet::cpu::HWY_NAMESPACE {
 namespace {
-
-template <class T>
-using Narrow = hn::Rebind<T, FloatTag>;
-
-// Each codec moves one vector between f32 lanes and `Stored` elements.
-struct F32Codec {
-  using Stored = float;
-  static Floats read(const Stored* from) { return load(from); }
-  static void write(Floats values, Stored* to) { store(values, to); }
-};
-
-struct Bf16Codec {
-  using Stored = std::uint16_t;
-  static Floats read(const Stored* from) {
-    const Bits codes = hn::PromoteTo(kBits, hn::LoadU(Narrow<Stored>(), from));
-    return hn::BitCast(kFloat, hn::ShiftLeft<16>(codes));
-  }
-  // Highway 1.0's DemoteTo truncates.
-  static void write(Floats values, Stored* to) {
-    const Bits bits = hn::BitCast(kBits, values);
-    const Bits odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kBits, 1));
-    const Bits rounded = hn::ShiftRight<16>(bits + odd + hn::Set(kBits, 0x7FFF));
-    const Ints codes = hn::IfThenElse(hn::RebindMask(kInt, hn::IsNaN(values)), ints(0x7FFF),
-                                      hn::BitCast(kInt, rounded));
-    hn::StoreU(hn::DemoteTo(Narrow<Stored>(), codes), Narrow<Stored>(), to);
-  }
-};
-
-template <class T>
-struct MinifloatCodec {
-  using Stored = T;
-  Minifloat format;
-  bool saturate;
-  Floats read(const Stored* from) const {
-    return decode(format, hn::PromoteTo(kInt, hn::LoadU(Narrow<Stored>(), from)));
-  }
-  void write(Floats values, Stored* to) const {
-    const Ints codes = encode(format, values, saturate);
-    hn::StoreU(hn::DemoteTo(Narrow<Stored>(), codes), Narrow<Stored>(), to);
-  }
-};
-
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-struct F16Codec {
-  using Stored = std::uint16_t;
-  static Floats read(const Stored* from) {
-    const auto codes = hn::LoadU(Narrow<Stored>(), from);
-    return hn::PromoteTo(kFloat, hn::BitCast(Narrow<hwy::float16_t>(), codes));
-  }
-  static void write(Floats values, Stored* to) {
-    const auto halves = hn::DemoteTo(Narrow<hwy::float16_t>(), values);
-    hn::StoreU(hn::BitCast(Narrow<Stored>(), halves), Narrow<Stored>(), to);
-  }
-};
-#else
-struct F16Codec : MinifloatCodec<std::uint16_t> {
-  F16Codec() : MinifloatCodec{minifloat_of(DType::f16), false} {}
-};
-#endif
-
-struct FlagCodec {
-  using Stored = std::uint8_t;
-  static Floats read(const Stored* from) {
-    return hn::ConvertTo(kFloat, hn::PromoteTo(kInt, hn::LoadU(Narrow<Stored>(), from)));
-  }
-  static void write(Floats values, Stored* to) {
-    const Ints flags = hn::IfThenZeroElse(hn::RebindMask(kInt, values == splat(0)), ints(1));
-    hn::StoreU(hn::DemoteTo(Narrow<Stored>(), flags), Narrow<Stored>(), to);
-  }
-};
 
 // Tails and strided runs pass through a vector-sized buffer, so nothing past a row is touched.
 template <class Codec>
@@ -167,6 +97,8 @@ void widen_as(DType dtype, const Args&... args) {
   if (dtype == DType::f32) return widen_with(F32Codec{}, args...);
   if (dtype == DType::bf16) return widen_with(Bf16Codec{}, args...);
   if (dtype == DType::f16) return widen_with(F16Codec{}, args...);
+  if (dtype == DType::e4m3) return widen_with(E4m3Reader{}, args...);
+  if (dtype == DType::e5m2) return widen_with(E5m2Reader{}, args...);
   if (!is_fp8(dtype)) return widen_with(FlagCodec{}, args...);
   widen_with(MinifloatCodec<std::uint8_t>{minifloat_of(dtype), false}, args...);
 }
@@ -181,14 +113,26 @@ void narrow_as(DType dtype, bool saturate, const Args&... args) {
 }
 
 #if HWY_TARGET != HWY_SCALAR
-constexpr Index kBlock = 4;
+// A block is as tall as a vector of up to 8, and 4 wide. Shuffles then stay within 128 bits.
+using BlockTag = hn::CappedTag<float, 8>;
+constexpr Index kBlockRows = hn::MaxLanes(BlockTag()), kBlockColumns = 4;
 
 template <class Tag>
-HWY_INLINE void transpose_block(Tag tag, const float* from, Index from_stride, float* to,
-                                Index to_stride) {
-  const auto r0 = hn::LoadU(tag, from), r1 = hn::LoadU(tag, from + from_stride);
-  const auto r2 = hn::LoadU(tag, from + 2 * from_stride);
-  const auto r3 = hn::LoadU(tag, from + 3 * from_stride);
+HWY_INLINE auto four_of_every_fourth_row(Tag tag, const float* from, Index stride) {
+  if constexpr (hn::MaxLanes(Tag()) == 4) {
+    return hn::LoadU(tag, from);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, hn::LoadU(half, from + 4 * stride), hn::LoadU(half, from));
+  }
+}
+
+HWY_INLINE void transpose_block(const float* from, Index from_stride, float* to, Index to_stride) {
+  const BlockTag tag;
+  const auto r0 = four_of_every_fourth_row(tag, from, from_stride);
+  const auto r1 = four_of_every_fourth_row(tag, from + from_stride, from_stride);
+  const auto r2 = four_of_every_fourth_row(tag, from + 2 * from_stride, from_stride);
+  const auto r3 = four_of_every_fourth_row(tag, from + 3 * from_stride, from_stride);
   const auto low02 = hn::InterleaveLower(tag, r0, r2), high02 = hn::InterleaveUpper(tag, r0, r2);
   const auto low13 = hn::InterleaveLower(tag, r1, r3), high13 = hn::InterleaveUpper(tag, r1, r3);
   hn::StoreU(hn::InterleaveLower(tag, low02, low13), tag, to);
@@ -229,16 +173,14 @@ void transpose_simd(const float* from, Index from_stride, Index rows, Index colu
                     Index to_stride) {
   Index whole_rows = 0, whole_columns = 0;
 #if HWY_TARGET != HWY_SCALAR
-  whole_rows = rows / kBlock * kBlock;
-  whole_columns = columns / kBlock * kBlock;
-  for (Index r = 0; r < whole_rows; r += kBlock) {
-    for (Index c = 0; c < whole_columns; c += kBlock) {
-      transpose_block(hn::FixedTag<float, kBlock>(), from + r * from_stride + c, from_stride,
-                      to + c * to_stride + r, to_stride);
-    }
+  whole_rows = rows / kBlockRows * kBlockRows;
+  whole_columns = columns / kBlockColumns * kBlockColumns;
+  for (Index r = 0; r < whole_rows; r += kBlockRows) {
+    for (Index c = 0; c < whole_columns; c += kBlockColumns)
+      transpose_block(from + r * from_stride + c, from_stride, to + c * to_stride + r, to_stride);
   }
 #endif
-  for (Index r = 0; r < rows; ++r) {
+  for (Index r = whole_columns == columns ? whole_rows : 0; r < rows; ++r) {
     for (Index c = r < whole_rows ? whole_columns : 0; c < columns; ++c) {
       to[c * to_stride + r] = from[r * from_stride + c];
     }

@@ -1,5 +1,5 @@
-// The only code that knows a tensor's type and strides. Kernels widen a tile to f32 scratch, work
-// there, and narrow the result, so each is written once for every type and layout.
+// Between any type and strides, and f32. Kernels widen a tile to scratch, work there, and narrow
+// the result, so each is written once for every type and layout.
 #pragma once
 
 #include <array>

@@ -1,5 +1,5 @@
-// The packed matrix product under linear, scaled_matmul and the layer. Packing also converts and
-// dequantizes, so the f32 micro-kernel serves every type.
+// The matrix product under linear, scaled_matmul, grouped_matmul and the layer. Loading converts
+// and dequantizes, so the f32 arithmetic serves every type. gemm_plan.h says how it is cut up.
 #pragma once
 
 #include <vector>

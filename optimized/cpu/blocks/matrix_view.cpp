@@ -85,7 +85,7 @@ void MatrixView::load_rows(Range rows, Range columns, float* to, Index stride) c
 }
 
 void MatrixView::load(Range rows, Range columns, float* to, Index stride, float* scratch) const {
-  if (base_.stride == 1 || base_.row_stride != 1) return load_rows(rows, columns, to, stride);
+  if (!lies_by_column() || rows.count == 1) return load_rows(rows, columns, to, stride);
   // The columns are contiguous: read along them, and transpose in cache.
   constexpr Index kColumns = 64, kRows = 256, kStride = kLoadScratch / kColumns;
   const MatrixView across = transposed();

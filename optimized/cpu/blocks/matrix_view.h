@@ -17,6 +17,7 @@ class FlatAxis {
   Index stride() const { return strides_[-1]; }  // within a run
   Index run_from(Index i) const { return sizes_[-1] - i % sizes_[-1]; }
   Index offset(Index i) const;
+  bool is_one_run() const { return sizes_.rank() == 1; }
 
  private:
   Shape sizes_{1}, strides_{0};
@@ -43,8 +44,13 @@ class MatrixView {
 
   // For a view with one column axis.
   Rows row(Index r) const;
+  // The stored elements, if one stride each way reaches them all; else absent.
+  Rows stored() const { return rows_.is_one_run() && columns_.is_one_run() ? base_ : Rows(); }
+  bool is_scaled() const { return static_cast<bool>(scale_); }
+  // Whether neighbours in memory lie along a column, so that loading must transpose.
+  bool lies_by_column() const { return base_.stride != 1 && base_.row_stride == 1; }
 
-  // To and from f32 [row][stride]. `load` needs kLoadScratch floats.
+  // To and from f32 [row][stride]. For more than one row, `load` needs kLoadScratch floats.
   static constexpr Index kLoadScratch = 64 * 272;
   void load(Range rows, Range columns, float* to, Index stride, float* scratch) const;
   void store(Range rows, Range columns, const float* from, Index stride) const;

@@ -17,31 +17,60 @@ namespace {
 // kMicroRows rows of this many vectors, a row of B and one broadcast fill the register file.
 constexpr int kMicroVectors = (HWY_ARCH_X86 && kLanes < 16) ? 2 : 4;
 
-template <int kRows, int kVectors>
-HWY_INLINE void micro_kernel(const TileProduct& tile, Index row, Index column) {
+constexpr Index kStrip = std::max(kLanePad, kMicroVectors * kLanes);
+constexpr Index kFetchEvery = 16;  // steps of the depth
+
+// Walks along the next kMicroRows rows of A, at a pace that ends with the panel. Sizes are bytes.
+struct NextRows {
+  const std::byte* first;
+  Index stride, step;
+
+  HWY_INLINE void fetch() {
+#pragma GCC unroll 8
+    for (int r = 0; r < kMicroRows; ++r) __builtin_prefetch(first + r * stride, 0, 2);
+    first += step;
+  }
+};
+
+template <int kRows, int kVectors, bool kFetches = false>
+HWY_INLINE void micro_kernel(const TileProduct& tile, Index row, Index column,
+                             NextRows* next = nullptr) {
   const Index row_stride = tile.a_row_stride, depth_stride = tile.a_depth_stride;
   const Index b_stride = tile.b_stride, c_stride = tile.c_stride;
   const float* a = tile.a + row * row_stride;
   const float* b = tile.b + column;
+  float* c = tile.c + row * c_stride + column;
   Floats sums[kRows][kVectors];
 #pragma GCC unroll 8
   for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = splat(0);
-  }
-#pragma GCC unroll 2
-  for (Index k = tile.depth; k > 0; --k, a += depth_stride, b += b_stride) {
-    Floats b_row[kVectors];
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) b_row[v] = load(b + v * kLanes);
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
-      const Floats a_element = splat(a[r * row_stride]);
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(a_element, b_row[v], sums[r][v]);
+    for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = splat(0);
+      if constexpr (kFetches) prefetch(c, r * c_stride + v * kLanes);
     }
   }
-  float* c = tile.c + row * c_stride + column;
+  const auto add_steps = [&](Index steps) HWY_ATTR __attribute__((always_inline)) {
+#pragma GCC unroll 4
+    for (; steps > 0; --steps, a += depth_stride, b += b_stride) {
+      Floats b_row[kVectors];
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) b_row[v] = load(b + v * kLanes);
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+        const Floats a_element = splat(a[r * row_stride]);
+#pragma GCC unroll 8
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(a_element, b_row[v], sums[r][v]);
+      }
+    }
+  };
+  Index left = tile.depth;
+  if constexpr (kFetches) {
+    for (; left >= kFetchEvery; left -= kFetchEvery) {
+      next->fetch();
+      add_steps(kFetchEvery);
+    }
+  }
+  add_steps(left);
   const bool accumulate = tile.accumulate;
   const float* rescale = tile.rescale;
 #pragma GCC unroll 8
@@ -74,36 +103,47 @@ void sweep_columns(const TileProduct& tile, Index column) {
   }
 }
 
-template <int kColumns>
-void dot_rows(const TileProduct& tile, Index column) {
-  constexpr Index kRowsAhead = 16;  // A comes from memory, and is read once
-  const Index ahead = tile.a_ahead != 0 ? tile.a_ahead : kRowsAhead * tile.a_row_stride;
-  for (; column + kColumns <= tile.columns; column += kColumns) {
-    const float* b = tile.b + column * tile.b_stride;
-    for (Index row = 0; row < tile.rows; ++row) {
-      const float* a = tile.a + row * tile.a_row_stride;
-      Floats sums[kColumns];
-      for (Floats& sum : sums) sum = splat(0);
-      for (Index k = 0; k < tile.depth; k += kLanes) {
-        prefetch(a + k, ahead);
-#pragma GCC unroll 4
-        for (int c = 0; c < kColumns; ++c)
-          sums[c] = hn::MulAdd(load(a + k), load(b + c * tile.b_stride + k), sums[c]);
-      }
-#pragma GCC unroll 4
-      for (int c = 0; c < kColumns; ++c) tile.c[row * tile.c_stride + column + c] = sum_of(sums[c]);
+template <int kRows, int kVectors>
+HWY_INLINE void sweep_strip(const TileProduct& tile, NextRows& next) {
+  if constexpr (kVectors > 1) {
+    if (tile.columns <= (kVectors - 1) * kLanes) return sweep_strip<kRows, kVectors - 1>(tile, next);
+  }
+  micro_kernel<kRows, kVectors, true>(tile, 0, 0, &next);
+}
+
+// Rows outside, so that A stays in L1 while the strips of B stream past it.
+template <int kRows>
+HWY_NOINLINE void sweep_panel(const PanelProduct& panel) {
+  if constexpr (kRows > 1) {
+    if (panel.rows < kRows) return sweep_panel<kRows - 1>(panel);
+  }
+  const Index strips = ceil_div(panel.columns, kMicroVectors * kLanes);
+  NextRows next{panel.upcoming.data, panel.upcoming.row_stride * panel.upcoming.element_size,
+                ceil_div(kFetchEvery * panel.upcoming.element_size, strips)};
+  for (Index first = 0; first == 0 || first < panel.depth; first += kSumDepth) {
+    for (Index column = 0; column < panel.columns; column += kMicroVectors * kLanes) {
+      const Index within = column % kStrip;
+      sweep_strip<kRows, kMicroVectors>(
+          {.a = panel.a + first,
+           .a_row_stride = panel.a_stride,
+           .a_depth_stride = 1,
+           .b = panel.b + (column - within) * panel.depth + first * kStrip + within,
+           .b_stride = kStrip,
+           .c = panel.c + column,
+           .c_stride = panel.c_stride,
+           .columns = panel.columns - column,
+           .depth = std::min(kSumDepth, panel.depth - first),
+           .accumulate = panel.accumulate || first > 0},
+          next);
     }
   }
-  if constexpr (kColumns > 1) dot_rows<kColumns / 2>(tile, column);
 }
 
 }  // namespace
 
-void multiply_few_simd(const TileProduct& tile) {
-  for (Index row = 0; row < tile.rows; ++row)
-    std::fill_n(tile.c + row * tile.c_stride, kLanePad, 0.0F);
-  dot_rows<4>(tile, 0);
-}
+Index strip_width_simd() { return kStrip; }
+
+void multiply_panel_simd(const PanelProduct& panel) { sweep_panel<kMicroRows>(panel); }
 
 void multiply_simd(const TileProduct& tile) { sweep_columns<kMicroVectors>(tile, 0); }
 
@@ -128,12 +168,15 @@ HWY_AFTER_NAMESPACE();
 namespace kernvet::cpu {
 
 HWY_EXPORT(multiply_simd);
-HWY_EXPORT(multiply_few_simd);
+HWY_EXPORT(multiply_panel_simd);
+HWY_EXPORT(strip_width_simd);
 HWY_EXPORT(fma_burst_simd);
 
 void multiply(const TileProduct& tile) { HWY_DYNAMIC_DISPATCH(multiply_simd)(tile); }
 
-void multiply_few(const TileProduct& tile) { HWY_DYNAMIC_DISPATCH(multiply_few_simd)(tile); }
+void multiply_panel(const PanelProduct& panel) { HWY_DYNAMIC_DISPATCH(multiply_panel_simd)(panel); }
+
+Index strip_width() { return HWY_DYNAMIC_DISPATCH(strip_width_simd)(); }
 
 double fma_burst(Index rounds) { return HWY_DYNAMIC_DISPATCH(fma_burst_simd)(rounds); }
 

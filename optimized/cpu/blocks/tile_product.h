@@ -2,7 +2,7 @@
 // may have any strides and needs neither packing nor transposing; B and C are read as vectors.
 #pragma once
 
-#include "reference/spec/dtype.h"
+#include "optimized/cpu/blocks/convert.h"
 
 namespace kernvet::cpu {
 
@@ -25,15 +25,29 @@ struct TileProduct {
   // product is summed from zero first, which keeps chains of roundings short.
   bool accumulate = false;
   const float* rescale = nullptr;
-  Index a_ahead = 0;  // what multiply_few fetches meanwhile, if not the rows that follow
 };
 
 void multiply(const TileProduct& tile);
 
-// The same for a few columns, which would leave most lanes idle: B is given as its transpose, and
-// vectors run along the depth, a multiple of kLanePad. Writes zeros up to kLanePad columns.
-inline constexpr Index kFewColumns = 8;
-void multiply_few(const TileProduct& tile);
+// A panel's sums start from zero after this much depth, wherever its caller cuts the depth.
+inline constexpr Index kSumDepth = 256;
+
+// A panel is B packed as [strip][depth][strip_width()], with zeros up to a multiple of kLanePad.
+Index strip_width();
+
+// Up to kMicroRows rows of A times a panel. Rows of C are written up to a multiple of kLanePad.
+struct PanelProduct {
+  const float* a;
+  Index a_stride;
+  const float* b;
+  float* c;
+  Index c_stride;
+  Index rows, columns, depth;
+  bool accumulate;
+  Rows upcoming;  // where the next rows of A come from; they are fetched meanwhile
+};
+
+void multiply_panel(const PanelProduct& panel);
 
 // Does `rounds` times a fixed number of independent FMAs in registers, and returns their FLOPs:
 // the peak that kernels are measured against.

@@ -45,7 +45,6 @@ void layernorm_forward(const LayerNormArgs& args, Workspace& workspace) {
 
 // Each run of rows has its own sums for d_gamma and then d_beta, which are added in order.
 void layernorm_backward(const LayerNormArgs& args, Workspace& workspace) {
-  constexpr Index kMostRuns = 64;
   accept(args);
   const Checks check("layernorm backward");
   check.present("d_out", args.d_out);
@@ -54,7 +53,7 @@ void layernorm_backward(const LayerNormArgs& args, Workspace& workspace) {
   const MatrixView x(args.x), d_out(args.d_out), means(args.mean, 0), rstds(args.rstd, 0);
   const RowWriter d_x(args.d_x);
   const Index width = x.columns();
-  const RowTasks tasks(x.rows(), width, 2, kMostRuns);
+  const RowTasks tasks(x.rows(), width, 2, kWantedTasks);
   const Index stride = tasks.stride(), sum_floats = std::max<Index>(tasks.count(), 1) * 2 * stride;
   float* gamma = workspace.reserve(stride + sum_floats + tasks.floats());
   float* sums = gamma + stride;

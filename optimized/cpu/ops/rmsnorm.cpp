@@ -9,8 +9,6 @@
 namespace kernvet::cpu {
 namespace {
 
-constexpr Index kMostPartialSums = 64;
-
 void accept(const RmsNormArgs& args) {
   validate(args);
   refuse_f64("rmsnorm",
@@ -65,7 +63,7 @@ void rmsnorm_backward(const RmsNormArgs& args, Workspace& workspace) {
   const MatrixView residual(args.residual), d_residual_out(args.d_residual_out);
   const RowWriter d_x(args.d_x), d_residual(args.d_residual);
   const Index width = x.columns();
-  const RowTasks tasks(x.rows(), width, 2, kMostPartialSums);
+  const RowTasks tasks(x.rows(), width, 2, kWantedTasks);
   const Index stride = tasks.stride(), sum_floats = std::max<Index>(tasks.count(), 1) * stride;
   float* weight = workspace.reserve(stride + sum_floats + tasks.floats());
   float* sums = weight + stride;

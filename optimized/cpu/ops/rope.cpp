@@ -93,7 +93,7 @@ void rotate(const RopeArgs& args, bool inverse, Workspace& workspace) {
     turns[i] = args.inv_freq ? widen_one(Rows(args.inv_freq).at(0, i)) / (2 * std::numbers::pi)
                              : 1 / (2 * std::numbers::pi * std::pow(args.options.theta, exponent));
   }
-  parallel_for(tasks, [&](Index task, int thread) {
+  parallel_for(tasks, 5.0 * to.elements(), [&](Index task, int thread) {
     const Index b = task / blocks, first = task % blocks * kTokens;
     const Index count = std::min(kTokens, problem.tokens - first);
     RopeWorker worker = workers.make(scratch, thread);

@@ -9,18 +9,39 @@ namespace kernvet::cpu {
 // Scratch rows are padded to this many floats: whole vectors on every target.
 inline constexpr Index kLanePad = 16;
 
+// Where a cut shows in the result's bits, large work is cut into this many tasks on any machine.
+inline constexpr Index kWantedTasks = 64;
+
 // How many threads parallel_for uses for this many tasks.
 int workers_for(Index tasks);
 
-void run_tasks(Index tasks, const void* context, void (*run)(const void*, Index, int));
+// Work of fewer multiply-adds stays on the calling thread: sharing it would cost more than it saves.
+inline constexpr double kLeastSharedWork = 1.5e5;
 
-// Calls work(task, worker), handing tasks out in order. `work` must not throw.
+void run_tasks(Index tasks, bool shared, const void* context,
+               void (*run)(const void*, Index, int));
+
+// Calls work(task, worker), handing tasks out in order. `work` must not throw. `total` is the work
+// of all tasks, in multiply-adds.
+template <class Work>
+void parallel_for(Index tasks, double total, const Work& work) {
+  run_tasks(tasks, total >= kLeastSharedWork, &work,
+            [](const void* context, Index task, int worker) {
+              (*static_cast<const Work*>(context))(task, worker);
+            });
+}
+
+// For tasks that are each worth a thread.
 template <class Work>
 void parallel_for(Index tasks, const Work& work) {
-  run_tasks(tasks, &work, [](const void* context, Index task, int worker) {
-    (*static_cast<const Work*>(context))(task, worker);
-  });
+  parallel_for(tasks, kLeastSharedWork, work);
 }
+
+// Called on its own thread with the task count of each parallel_for, or 1 if that is not shared.
+extern thread_local void (*task_observer)(Index tasks);
+
+// The bytes of one core's second-level cache.
+Index second_cache_bytes();
 
 // Deals aligned pieces out of one block of scratch. Without a block, it only counts.
 class Carver {

@@ -4,8 +4,10 @@
 #include <hwy/cache_control.h>
 #include <hwy/targets.h>
 #include <omp.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cctype>
 #include <cstdlib>
 #include <cstring>
@@ -79,17 +81,32 @@ Workspace& thread_workspace() {
 
 int workers_for(Index tasks) { return static_cast<int>(std::clamp<Index>(tasks, 1, threads())); }
 
-void run_tasks(Index tasks, const void* context, void (*run)(const void*, Index, int)) {
-  if (workers_for(tasks) == 1) {
+thread_local void (*task_observer)(Index) = nullptr;
+
+void run_tasks(Index tasks, bool shared, const void* context,
+               void (*run)(const void*, Index, int)) {
+  if (task_observer != nullptr && tasks > 0) task_observer(shared ? tasks : 1);
+  if (!shared || tasks <= 1 || threads() == 1) {
     for (Index task = 0; task < tasks; ++task) run(context, task, 0);
     hwy::FlushStream();
     return;
   }
-#pragma omp parallel for schedule(dynamic) num_threads(workers_for(tasks))
-  for (Index task = 0; task < tasks; ++task) {
-    run(context, task, omp_get_thread_num());
+  // Always the whole team, since libgomp ends the threads that a smaller one leaves out. A thread's
+  // first task is fixed, so a repeated small call finds its data in that core's cache.
+  std::atomic<Index> later = 0;
+#pragma omp parallel num_threads(threads())
+  {
+    const int worker = omp_get_thread_num(), team = omp_get_num_threads();
+    for (Index task = worker; task < tasks; task = tasks <= team ? tasks : team + later++)
+      run(context, task, worker);
     hwy::FlushStream();  // stores that bypass the cache are not ordered with others
   }
+}
+
+Index second_cache_bytes() {
+  // Some systems report 0.
+  static const Index bytes = std::clamp<Index>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10, 2 << 20);
+  return bytes;
 }
 
 }  // namespace kernvet::cpu

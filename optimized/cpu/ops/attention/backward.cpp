@@ -5,7 +5,7 @@
 //   3. sum the partial results in order, and convert them.
 // Composable Kernel's tasks own keys and leave d_q partial. Here they own queries, whose tiles are
 // the ones that need packing, so d_q is complete after stage 2 and d_k and d_v are partial. The
-// rows of a KV head are split into a few parts chosen from the shape, each with its own f32 sums.
+// rows of a KV head are split into parts chosen from the shape; parts.h says how they share sums.
 #include <algorithm>
 #include <cmath>
 
@@ -14,43 +14,18 @@
 #include "optimized/cpu/blocks/tile_product.h"
 #include "optimized/cpu/ops/attention.h"
 #include "optimized/cpu/ops/attention/gradient_tile.h"
+#include "optimized/cpu/ops/attention/parts.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet::cpu {
 namespace {
 
-constexpr Index kWantedBackwardTasks = 16;
-constexpr Index kLeastTilesPerPart = 8;  // fewer would not pay for clearing and summing a part
-
-struct Parts {
-  const AttentionProblem& problem;
-  Index units = problem.batch * problem.kv_heads;
-  Index tiles = ceil_div(problem.longest_queries * problem.group(), kTileRows);
-  Index count = std::clamp<Index>(tiles / kLeastTilesPerPart, 1,
-                                  ceil_div(kWantedBackwardTasks, std::max<Index>(units, 1)));
-  Index tiles_each = ceil_div(tiles, count);
-  Index k_stride = round_up(problem.head_dim, kLanePad);
-  Index v_stride = round_up(problem.value_dim, kLanePad);
-
-  Index tasks() const { return units * count; }
-  // A part's sums: d_k [key][k_stride], then d_v [key][v_stride].
-  Index floats_each() const { return problem.longest_keys * (k_stride + v_stride); }
-  Index v_offset() const { return problem.longest_keys * k_stride; }
-  RowSpan tile_span(Index unit, Index first, Index tile_count) const {
-    const Index group = problem.group();
-    return RowSpan::of_tiles(problem, unit / problem.kv_heads, unit % problem.kv_heads * group,
-                             group, first, tile_count);
-  }
-  RowSpan span(Index unit, Index part) const {
-    return tile_span(unit, part * tiles_each, tiles_each);
-  }
-};
-
 void compute_delta(const AttentionProblem& problem, const TensorView& delta) {
   constexpr Index kChunk = 256;
   const AttentionArgs& args = problem.args;
   const Index blocks = ceil_div(problem.longest_queries, 4 * kTileRows);
-  parallel_for(problem.batch * problem.query_heads * blocks, [&](Index task, int) {
+  const auto work = static_cast<double>(4 * args.out.elements());
+  parallel_for(problem.batch * problem.query_heads * blocks, work, [&](Index task, int) {
     const Index unit = task / blocks, b = unit / problem.query_heads,
                 h = unit % problem.query_heads;
     const RowSpan span = RowSpan::of_tiles(problem, b, h, 1, task % blocks * 4, 4);
@@ -72,7 +47,7 @@ void compute_delta(const AttentionProblem& problem, const TensorView& delta) {
 
 void compute_d_sinks(const AttentionProblem& problem, const TensorView& delta) {
   const AttentionArgs& args = problem.args;
-  parallel_for(problem.query_heads, [&](Index h, int) {
+  parallel_for(problem.query_heads, 100.0 * args.lse.elements(), [&](Index h, int) {
     const double sink = widen_one(Rows(args.sinks).at(0, h));
     double total = 0;
     for (Index b = 0; b < problem.batch && !std::isinf(sink); ++b) {
@@ -90,27 +65,34 @@ void compute_d_sinks(const AttentionProblem& problem, const TensorView& delta) {
 
 class BackwardWorker {
  public:
-  BackwardWorker(const AttentionProblem& problem, Carver& scratch)
-      : parts_{problem},
-        args_(problem.args),
-        tile_(problem, scratch),
-        d_q_(scratch.take(problem.head_dim * kTileRows)),
+  BackwardWorker(const Parts& parts, Carver& scratch)
+      : parts_(parts),
+        args_(parts.problem.args),
+        tile_(parts.problem, scratch),
+        d_q_(scratch.take(parts.problem.head_dim * kTileRows)),
+        d_q_rows_(scratch.take(kTileRows * parts.problem.head_dim)),
         row_(scratch.take(std::max(parts_.k_stride, parts_.v_stride))) {}
 
-  // Stage 2.
-  void sum_part(Index unit, Index part, const TensorView& delta, float* sums) {
-    const KeyRange keys = parts_.span(unit, part).keys(parts_.problem);
-    float* d_k = sums;
-    float* d_v = sums + parts_.v_offset();
-    std::fill(d_k + keys.first * parts_.k_stride, d_k + keys.end * parts_.k_stride, 0.0F);
-    std::fill(d_v + keys.first * parts_.v_stride, d_v + keys.end * parts_.v_stride, 0.0F);
-    for (Index tile = 0; tile < parts_.tiles_each; ++tile) {
-      const RowSpan span = parts_.tile_span(unit, part * parts_.tiles_each + tile, 1);
-      if (span.rows > 0) add_queries(span, delta, d_k, d_v);
+  // Stage 2. With several rounds, `d_q` keeps the unit's tiles of that gradient between them.
+  void sum_part(Index unit, Index part, Index round, const TensorView& delta, float* set,
+                float* d_q) {
+    const KeyRange held = parts_.keys_of_set(unit, part / parts_.rounds);
+    const Sums sums{set, set + parts_.v_offset(), held.first};
+    if (round == 0) parts_.each_block(held, part, round, [&](KeyRange keys) { clear(sums, keys); });
+    const Index tile_floats = parts_.problem.head_dim * kTileRows;
+    for (Index tile = part * parts_.tiles_each; tile < (part + 1) * parts_.tiles_each; ++tile) {
+      const RowSpan span = parts_.tile_span(unit, tile, 1);
+      if (span.rows == 0) return;
+      float* own = parts_.rounds > 1 ? d_q + tile * tile_floats : d_q_;
+      if (round == 0) std::fill_n(own, tile_floats, 0.0F);
+      tile_.load(span, delta);
+      parts_.each_block(span.keys(parts_.problem), part, round,
+                        [&](KeyRange keys) { add_keys(span, keys, sums, own); });
+      if (round + 1 == parts_.rounds && args_.d_q) write_queries(span, own);
     }
   }
 
-  // Stage 3, for keys [first, end) of a unit whose parts' sums lie end to end.
+  // Stage 3, for keys [first, end) of a unit whose sets lie end to end.
   void write_keys(Index unit, const float* sums, Index first, Index end) {
     const auto scale = static_cast<float>(parts_.problem.scale);
     if (args_.d_k) reduce(unit, sums, parts_.k_stride, {first, end}, scale, args_.d_k);
@@ -119,37 +101,54 @@ class BackwardWorker {
   }
 
  private:
-  void add_queries(const RowSpan& span, const TensorView& delta, float* d_k, float* d_v) {
+  struct Sums {
+    float *d_k, *d_v;
+    Index first_key;
+  };
+
+  void clear(const Sums& sums, KeyRange keys) const {
+    const Index first = keys.first - sums.first_key, count = keys.end - keys.first;
+    std::fill_n(sums.d_k + first * parts_.k_stride, count * parts_.k_stride, 0.0F);
+    std::fill_n(sums.d_v + first * parts_.v_stride, count * parts_.v_stride, 0.0F);
+  }
+
+  void write_queries(const RowSpan& span, float* d_q) {
+    const Index width = parts_.problem.head_dim;
+    PerLane<float> scales;
+    scales.fill(static_cast<float>(parts_.problem.scale));
+    scale_lanes(d_q, width, tile_.queries().lanes(), scales);
+    transpose(d_q, kTileRows, width, span.rows, d_q_rows_, width);
+    tile_.queries().scatter(d_q_rows_, args_.d_q);
+  }
+
+  void add_keys(const RowSpan& span, KeyRange keys, const Sums& sums, float* d_q) {
     const AttentionProblem& problem = parts_.problem;
-    tile_.load(span, delta);
-    std::fill_n(d_q_, problem.head_dim * kTileRows, 0.0F);
-    const KeyRange keys = span.keys(problem);
     for (Index key = keys.first; key < keys.end; key += kTileKeys) {
       const TileExtent extent = tile_.queries().extent(key, keys.end);
       if (!tile_.compute(extent, true)) continue;
-      if (args_.d_v)
-        add_to_keys(tile_.weights(), tile_.d_out(), parts_.v_stride, extent, span, d_v);
+      const Index at = key - sums.first_key;
+      if (args_.d_v) {
+        add_to_keys(tile_.weights(), tile_.d_out(), parts_.v_stride, extent, span,
+                    sums.d_v + at * parts_.v_stride);
+      }
       if (args_.d_k) {
         add_to_keys(tile_.d_scores(), tile_.queries().queries(), parts_.k_stride, extent, span,
-                    d_k);
+                    sums.d_k + at * parts_.k_stride);
       }
       if (!args_.d_q) continue;
-      const FloatRows k = tile_.queries().keys();
+      const FloatRows k = tile_.queries().keys(extent);
       multiply({.a = k.data,
                 .a_row_stride = 1,
                 .a_depth_stride = k.stride,
                 .b = tile_.d_scores(),
                 .b_stride = kTileRows,
-                .c = d_q_,
+                .c = d_q,
                 .c_stride = kTileRows,
                 .rows = problem.head_dim,
                 .columns = extent.lanes,
                 .depth = extent.keys,
                 .accumulate = true});
     }
-    PerLane<float> scales;
-    scales.fill(static_cast<float>(problem.scale));
-    if (args_.d_q) tile_.queries().scatter(d_q_, scales, args_.d_q);
   }
 
   // sums[key][:] += Σ_lane tile[key][lane] · rows[lane][:]
@@ -160,7 +159,7 @@ class BackwardWorker {
               .a_depth_stride = 1,
               .b = rows,
               .b_stride = stride,
-              .c = sums + extent.first_key * stride,
+              .c = sums,
               .c_stride = stride,
               .rows = extent.keys,
               .columns = stride,
@@ -174,53 +173,60 @@ class BackwardWorker {
     const Index b = unit / problem.kv_heads;
     const Sequence sequence = problem.sequence(b);
     const HeadRows target(problem.by_head(gradient), b, sequence.first_key);
-    std::array<KeyRange, kWantedBackwardTasks> touched;
-    for (Index part = 0; part < parts_.count; ++part) {
-      touched[part] = parts_.span(unit, part).keys(problem);
-    }
+    std::array<KeyRange, kWantedTasks> held;
+    for (Index set = 0; set < parts_.sets; ++set) held[set] = parts_.keys_of_set(unit, set);
     for (Index key = keys.first; key < std::min(keys.end, sequence.keys); ++key) {
       std::fill_n(row_, stride, 0.0F);
-      for (Index part = 0; part < parts_.count; ++part) {
-        if (key < touched[part].first || key >= touched[part].end) continue;
-        const float* share = sums + part * parts_.floats_each() + key * stride;
-        for (Index c = 0; c < stride; ++c) row_[c] += share[c];
+      for (Index set = 0; set < parts_.sets; ++set) {
+        if (key < held[set].first || key >= held[set].end) continue;
+        add(row_, sums + set * parts_.set_floats() + (key - held[set].first) * stride, stride, row_);
       }
       narrow(row_, 0, 1, gradient.shape[-1], target.at(unit % problem.kv_heads, key), factor);
     }
   }
 
-  Parts parts_;
+  const Parts& parts_;
   const AttentionArgs& args_;
   GradientTile tile_;
   float* d_q_;  // [D][lane]
+  float* d_q_rows_;
   float* row_;
 };
 
 // A unit of one part is finished by the thread that summed it, so its sums are that thread's.
 Index sum_floats(const Parts& parts) {
-  return parts.floats_each() * (parts.count == 1 ? workers_for(parts.tasks()) : parts.tasks());
+  return parts.set_floats() *
+         (parts.count == 1 ? workers_for(parts.tasks()) : parts.units * parts.sets);
 }
 
-void compute_gradients(const Parts& parts,
-                       const PerWorker<BackwardWorker, AttentionProblem>& workers,
+Index d_q_floats_of_unit(const Parts& parts) {
+  return parts.rounds > 1 ? parts.tiles * parts.problem.head_dim * kTileRows : 0;
+}
+
+void compute_gradients(const Parts& parts, const PerWorker<BackwardWorker, Parts>& workers,
                        const TensorView& delta, float* scratch) {
   const Index keys = parts.problem.longest_keys;
   float* sums = scratch + workers.floats();
-  parallel_for(parts.tasks(), [&](Index task, int thread) {
-    // Late queries first: under a causal mask they have the most work.
-    const Index unit = task % parts.units, part = parts.count - 1 - task / parts.units;
-    float* own =
-        sums + (parts.count == 1 ? thread : unit * parts.count + part) * parts.floats_each();
-    BackwardWorker worker = workers.make(scratch, thread);
-    worker.sum_part(unit, part, delta, own);
-    if (parts.count == 1) worker.write_keys(unit, own, 0, keys);
-  });
+  float* d_q = sums + sum_floats(parts);
+  // Every key's gradient is written, however few are seen.
+  const double work = 3 * work_of(parts.problem) + parts.problem.args.k.elements();
+  for (Index round = 0; round < parts.rounds; ++round) {
+    parallel_for(parts.tasks(), work, [&](Index task, int thread) {
+      // Late queries first: under a causal mask they have the most work.
+      const Index unit = task % parts.units, part = parts.count - 1 - task / parts.units;
+      const Index set = parts.count == 1 ? thread : unit * parts.sets + part / parts.rounds;
+      float* own = sums + set * parts.set_floats();
+      BackwardWorker worker = workers.make(scratch, thread);
+      worker.sum_part(unit, part, round, delta, own, d_q + unit * d_q_floats_of_unit(parts));
+      if (parts.count == 1) worker.write_keys(unit, own, 0, keys);
+    });
+  }
   if (parts.count == 1) return;
   const Index step = ceil_div(keys, parts.count);
   parallel_for(parts.tasks(), [&](Index task, int thread) {
     const Index unit = task / parts.count, first = task % parts.count * step;
     workers.make(scratch, thread)
-        .write_keys(unit, sums + unit * parts.count * parts.floats_each(), first, first + step);
+        .write_keys(unit, sums + unit * parts.sets * parts.set_floats(), first, first + step);
   });
 }
 
@@ -234,9 +240,9 @@ void attention_backward(const AttentionArgs& args, Workspace& workspace) {
   check.present("lse", args.lse);
 
   const Parts parts{problem};
-  const PerWorker<BackwardWorker, AttentionProblem> workers(problem, parts.tasks());
+  const PerWorker<BackwardWorker, Parts> workers(parts, parts.tasks());
   const Index delta_floats = round_up(args.lse.elements(), kLanePad);
-  const Index stage_floats = std::max(workers.floats() + sum_floats(parts),
+  const Index stage_floats = std::max(workers.floats() + sum_floats(parts) + parts.units * d_q_floats_of_unit(parts),
                                       args.d_bias ? bias_gradient_floats(problem) : 0);
   float* scratch = workspace.reserve(delta_floats + stage_floats);
   const TensorView delta = TensorView::dense(scratch, DType::f32, args.lse.shape);

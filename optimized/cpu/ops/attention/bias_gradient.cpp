@@ -104,7 +104,7 @@ Index bias_gradient_floats(const AttentionProblem& problem) {
 void bias_gradient(const AttentionProblem& problem, const TensorView& delta, float* scratch) {
   const Index tasks = BiasAxes(problem).tasks();
   const PerWorker<BiasWorker, AttentionProblem> workers(problem, tasks);
-  parallel_for(tasks,
+  parallel_for(tasks, 2 * work_of(problem) + problem.args.d_bias.elements(),
                [&](Index task, int worker) { workers.make(scratch, worker).run(task, delta); });
 }
 

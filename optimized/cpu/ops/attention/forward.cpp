@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "optimized/cpu/blocks/row_math.h"
 #include "optimized/cpu/blocks/tile_product.h"
 #include "optimized/cpu/ops/attention.h"
 #include "optimized/cpu/ops/attention/tile.h"
@@ -15,54 +16,59 @@ namespace kernvet::cpu {
 namespace {
 
 constexpr float kNothing = -std::numeric_limits<float>::infinity();
-constexpr Index kWantedForwardTasks = 16;
 constexpr Index kLeastKeysPerPart = 1024;
 
-// What a part of the keys leaves: top and total by lane, then sums as [Dv][lane].
-Index part_floats(const AttentionProblem& problem) { return (2 + problem.value_dim) * kTileRows; }
+// What a part of the keys leaves for each row: top, total, and then the sums.
+Index saved_width(const AttentionProblem& problem) { return 2 + problem.value_dim; }
 
 class ForwardWorker {
  public:
   ForwardWorker(const AttentionProblem& problem, Carver& scratch)
       : problem_(problem),
         args_(problem.args),
+        width_(problem.value_dim),
         tile_(problem, scratch),
-        sums_(scratch.take(problem.value_dim * kTileRows)),
-        row_sums_(scratch.take(kFewColumns * problem.value_dim)) {}
+        sums_(scratch.take(kTileRows * width_)),
+        lane_sums_(scratch.take(width_ * kTileRows)) {}
 
   void sum_keys(const RowSpan& span, Index part, Index parts) {
-    const Index width = problem_.value_dim;
     tile_.load(span);
     start(span, part == 0);
-    std::fill_n(row_sums_, kFewColumns * width, 0.0F);
     const KeyRange keys = span.keys(problem_);
     const Index each = round_up(ceil_div(keys.end - keys.first, parts), kTileKeys);
     const Index first = keys.first + part * each, end = std::min(first + each, keys.end);
-    for (Index key = first; key < end; key += kTileKeys)
-      add_keys(tile_.extent(key, end), span.rows);
-    if (tile_.has_few_rows()) transpose(row_sums_, width, span.rows, width, sums_, kTileRows);
+    if (tile_.has_few_rows()) {
+      std::fill_n(sums_, span.rows * width_, 0.0F);
+      for (Index key = first; key < end;) key += add_to_rows(key, end, span.rows);
+      return;
+    }
+    std::fill_n(lane_sums_, width_ * kTileRows, 0.0F);
+    for (Index key = first; key < end; key += kTileKeys) add_to_lanes(tile_.extent(key, end));
+    transpose(lane_sums_, kTileRows, width_, span.rows, sums_, width_);
   }
 
-  void save(float* part) const {
-    std::ranges::copy(running_.top, part);
-    std::ranges::copy(running_.total, part + kTileRows);
-    std::copy_n(sums_, problem_.value_dim * kTileRows, part + 2 * kTileRows);
+  void save(Index rows, float* part) const {
+    for (Index row = 0; row < rows; ++row, part += saved_width(problem_)) {
+      part[0] = running_.top[row];
+      part[1] = running_.total[row];
+      std::copy_n(sums_ + row * width_, width_, part + 2);
+    }
   }
 
   // In order, each part counting with exp(its top - the largest top).
-  void merge(const RowSpan& span, const float* saved, Index parts) {
-    const Index stride = part_floats(problem_);
+  void merge(const RowSpan& span, const float* saved, Index parts, Index stride) {
     tile_.load(span);
     start(span, false);
-    for (Index row = 0; row < span.rows; ++row) {
+    std::fill_n(sums_, span.rows * width_, 0.0F);
+    for (Index row = 0; row < span.rows; ++row, saved += saved_width(problem_)) {
       float& top = running_.top[row];
-      for (Index part = 0; part < parts; ++part) top = std::max(top, saved[part * stride + row]);
+      float* sums = sums_ + row * width_;
+      for (Index part = 0; part < parts; ++part) top = std::max(top, saved[part * stride]);
       for (Index part = 0; part < parts && top != kNothing; ++part) {
-        const float* own = saved + part * stride + row;
+        const float* own = saved + part * stride;
         const float weight = std::exp(own[0] - top);
-        running_.total[row] += weight * own[kTileRows];
-        for (Index c = 0; c < problem_.value_dim; ++c)
-          sums_[c * kTileRows + row] += weight * own[(2 + c) * kTileRows];
+        running_.total[row] += weight * own[1];
+        for (Index c = 0; c < width_; ++c) sums[c] += weight * own[2 + c];
       }
     }
   }
@@ -83,44 +89,41 @@ class ForwardWorker {
       running_.top[row] = widen_one(Rows(args_.sinks).at(0, span.head(row)));
       running_.total[row] = running_.top[row] == kNothing ? 0 : 1;
     }
-    std::fill_n(sums_, problem_.value_dim * kTileRows, 0.0F);
   }
 
-  void add_keys(const TileExtent& extent, Index rows) {
+  void add_to_lanes(const TileExtent& extent) {
     if (!tile_.compute_scores(extent)) return;
     softmax_step(tile_.scores(), extent, tile_.dropout(), running_);
     const FloatRows values = tile_.values(extent);
-    if (tile_.has_few_rows()) return add_to_rows(values, extent.keys, rows);
     multiply({.a = values.data,
               .a_row_stride = 1,
               .a_depth_stride = values.stride,
               .b = tile_.scores(),
               .b_stride = kTileRows,
-              .c = sums_,
+              .c = lane_sums_,
               .c_stride = kTileRows,
-              .rows = problem_.value_dim,
+              .rows = width_,
               .columns = extent.lanes,
               .depth = extent.keys,
               .accumulate = true,
               .rescale = running_.rescale.data()});
   }
 
-  void add_to_rows(const FloatRows& values, Index keys, Index rows) {
-    const Index width = problem_.value_dim;
-    for (Index row = 0; row < rows; ++row) {
-      for (Index c = 0; c < width; ++c) row_sums_[row * width + c] *= running_.rescale[row];
+  // Returns how many keys it took. Only those that need more than q·k go through a tile.
+  Index add_to_rows(Index key, Index end, Index rows) {
+    TileExtent extent{key, std::min(kRowKeys, end - key), kLanePad};
+    const bool is_plain = tile_.is_plain(extent);
+    float* weights = is_plain ? tile_.row_products(extent) : tile_.scores();
+    if (is_plain) {
+      softmax_row_step(weights, rows, extent.keys, running_);
+    } else {
+      extent = tile_.extent(key, end);
+      if (!tile_.compute_scores(extent)) return extent.keys;
+      softmax_step(weights, extent, tile_.dropout(), running_);
     }
-    multiply({.a = tile_.scores(),
-              .a_row_stride = 1,
-              .a_depth_stride = kTileRows,
-              .b = values.data,
-              .b_stride = values.stride,
-              .c = row_sums_,
-              .c_stride = width,
-              .rows = rows,
-              .columns = width,
-              .depth = keys,
-              .accumulate = true});
+    multiply_blocks(sums_, rows * width_, width_, running_.rescale.data(), sums_);
+    tile_.add_values(weights, is_plain ? kRowStride : 1, is_plain ? 1 : kTileRows, extent, sums_);
+    return extent.keys;
   }
 
   void finish(const RowSpan& span) {
@@ -131,18 +134,21 @@ class ForwardWorker {
     for (Index row = 0; row < span.rows; ++row) {
       const float total = running_.total[row];
       factors[row] = total == 0 ? 0 : v_scale / total;
+      if (!lse_rows) continue;
       const float lse = running_.top[row] + std::log(total);
-      if (lse_rows) narrow(&lse, 0, 1, 1, lse_rows.at(span.head(row), span.query(row)));
+      narrow(&lse, 0, 1, 1, lse_rows.at(span.head(row), span.query(row)));
     }
-    tile_.scatter(sums_, factors, args_.out);
+    multiply_blocks(sums_, span.rows * width_, width_, factors.data(), sums_);
+    tile_.scatter(sums_, args_.out);
   }
 
   const AttentionProblem& problem_;
   const AttentionArgs& args_;
+  const Index width_;  // Dv
   QueryTile tile_;
-  RunningSoftmax running_{};
-  float* sums_;      // [Dv][lane]
-  float* row_sums_;  // with few rows, [lane][Dv] until the end
+  RunningSoftmax running_;  // set by start
+  float* sums_;       // [row][Dv]
+  float* lane_sums_;  // with many rows, [Dv][lane] until the last key
 };
 
 }  // namespace
@@ -154,10 +160,10 @@ void attention_forward(const AttentionArgs& args, Workspace& workspace) {
   const Index tiles = ceil_div(problem.longest_queries * group, kTileRows);
   const Index tasks = problem.batch * problem.kv_heads * tiles;
   // A few tiles of rows against many keys would leave threads idle.
-  const Index parts = std::clamp<Index>(problem.longest_keys / kLeastKeysPerPart, 1,
-                                        ceil_div(kWantedForwardTasks, std::max<Index>(tasks, 1)));
+  const Index parts = std::clamp<Index>(reach_of(problem) / kLeastKeysPerPart, 1,
+                                        ceil_div(kWantedTasks, std::max<Index>(tasks, 1)));
   const PerWorker<ForwardWorker, AttentionProblem> workers(problem, tasks * parts);
-  const Index stride = part_floats(problem);
+  const Index stride = std::min(problem.longest_queries * group, kTileRows) * saved_width(problem);
   float* scratch = workspace.reserve(workers.floats() + (parts > 1 ? tasks * parts * stride : 0));
   float* saved = scratch + workers.floats();
   const auto span_of = [&](Index task) {
@@ -166,18 +172,22 @@ void attention_forward(const AttentionArgs& args, Workspace& workspace) {
     return RowSpan::of_tiles(problem, unit / problem.kv_heads, unit % problem.kv_heads * group,
                              group, tile);
   };
-  parallel_for(tasks * parts, [&](Index index, int thread) {
+  // Each row of keep_out is written whole, however few keys it sees.
+  const double work = work_of(problem) + (args.keep_out ? args.keep_out.elements() : 0);
+  parallel_for(tasks * parts, work, [&](Index index, int thread) {
     const RowSpan span = span_of(index / parts);
     if (span.rows == 0) return;
     ForwardWorker worker = workers.make(scratch, thread);
     worker.sum_keys(span, index % parts, parts);
-    parts == 1 ? worker.write(span) : worker.save(saved + index * stride);
+    parts == 1 ? worker.write(span) : worker.save(span.rows, saved + index * stride);
   });
-  parallel_for(parts == 1 ? 0 : tasks, [&](Index task, int thread) {
+  if (parts == 1) return;
+  // Merging costs some ten multiply-adds for each saved element.
+  parallel_for(tasks, 10.0 * tasks * parts * stride, [&](Index task, int thread) {
     const RowSpan span = span_of(task);
     if (span.rows == 0) return;
     ForwardWorker worker = workers.make(scratch, thread);
-    worker.merge(span, saved + task * parts * stride, parts);
+    worker.merge(span, saved + task * parts * stride, parts, stride);
     worker.write(span);
   });
 }

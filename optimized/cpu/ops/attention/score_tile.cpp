@@ -103,6 +103,33 @@ void softmax_step_simd(float* scores, const TileExtent& extent, const float* dro
   }
 }
 
+void softmax_row_step_simd(float* scores, Index rows, Index keys, RunningSoftmax& running) {
+  for (Index row = 0; row < rows; ++row, scores += kRowStride) {
+    store(splat(-kInfinity), scores + keys);
+    const Floats old_top = splat(running.top[row]);
+    Floats top = old_top;
+    for (Index at = 0; at < keys; at += kLanes) top = hn::Max(top, load(scores + at));
+    top = hn::MaxOfLanes(kFloat, top);
+    const Floats base = hn::IfThenZeroElse(top == splat(-kInfinity), top);
+    Floats total = splat(0);
+    for (Index at = 0; at < keys; at += kLanes) {
+      const Floats weight = exp(load(scores + at) - base);
+      total += weight;
+      store(weight, scores + at);
+    }
+    running.top[row] = hn::GetLane(top);
+    running.rescale[row] = hn::GetLane(exp(old_top - base));
+    running.total[row] = running.total[row] * running.rescale[row] + sum_of(total);
+  }
+}
+
+void scale_lanes_simd(float* tile, Index count, Index lanes, const PerLane<float>& factors) {
+  for (float* row = tile; row < tile + count * kTileRows; row += kTileRows) {
+    for (Index lane = 0; lane < lanes; lane += kLanes)
+      store(load(row + lane) * load(&factors[lane]), row + lane);
+  }
+}
+
 void softmax_gradient_simd(float* scores, float* d_weights, const TileExtent& extent,
                            const SoftmaxGradient& given_inputs) {
   const SoftmaxGradient inputs = given_inputs;
@@ -154,6 +181,8 @@ namespace kernvet::cpu {
 
 HWY_EXPORT(finish_scores_simd);
 HWY_EXPORT(softmax_step_simd);
+HWY_EXPORT(softmax_row_step_simd);
+HWY_EXPORT(scale_lanes_simd);
 HWY_EXPORT(softmax_gradient_simd);
 HWY_EXPORT(draw_dropout_simd);
 
@@ -165,6 +194,14 @@ void finish_scores(float* scores, const TileExtent& extent, const QueryLanes& la
 void softmax_step(float* scores, const TileExtent& extent, const float* dropout,
                   RunningSoftmax& running) {
   HWY_DYNAMIC_DISPATCH(softmax_step_simd)(scores, extent, dropout, running);
+}
+
+void softmax_row_step(float* scores, Index rows, Index keys, RunningSoftmax& running) {
+  HWY_DYNAMIC_DISPATCH(softmax_row_step_simd)(scores, rows, keys, running);
+}
+
+void scale_lanes(float* tile, Index count, Index lanes, const PerLane<float>& factors) {
+  HWY_DYNAMIC_DISPATCH(scale_lanes_simd)(tile, count, lanes, factors);
 }
 
 void softmax_gradient(float* scores, float* d_weights, const TileExtent& extent,

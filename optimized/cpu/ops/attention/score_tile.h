@@ -14,6 +14,11 @@ namespace kernvet::cpu {
 inline constexpr Index kTileRows = 64;  // lanes, and the stride of every tile
 inline constexpr Index kTileKeys = 72;  // a multiple of kMicroRows and of Philox's 8 keys
 
+// As in decoding, so few queries would leave most lanes idle. Vectors then run along the channels
+// and the keys, and a step takes more keys.
+inline constexpr Index kFewRows = 8;
+inline constexpr Index kRowKeys = 256, kRowStride = kRowKeys + 16;
+
 template <class T>
 using PerLane = std::array<T, kTileRows>;
 
@@ -55,6 +60,12 @@ struct RunningSoftmax {
 // Turns scores into exp(score - top), times `dropout` if that is given.
 void softmax_step(float* scores, const TileExtent& extent, const float* dropout,
                   RunningSoftmax& running);
+
+// The same for a few queries, whose scores lie as [row][kRowStride], without dropout.
+void softmax_row_step(float* scores, Index rows, Index keys, RunningSoftmax& running);
+
+// Multiplies `count` rows of a tile by a factor for each lane.
+void scale_lanes(float* tile, Index count, Index lanes, const PerLane<float>& factors);
 
 struct SoftmaxGradient {
   const float* lse;    // per lane; finite

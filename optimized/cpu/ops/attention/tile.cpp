@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "optimized/cpu/blocks/row_math.h"
+#include "optimized/cpu/blocks/thin_product.h"
 #include "optimized/cpu/blocks/tile_product.h"
 #include "support/error.h"
 
@@ -43,6 +45,20 @@ AttentionProblem accept(const AttentionArgs& args) {
     throw Unsupported("attention: the CPU kernel takes sequences of under 2^30 tokens");
   }
   return problem;
+}
+
+Index reach_of(const AttentionProblem& problem) {
+  const AttentionOptions& options = problem.args.options;
+  const Index keys = problem.longest_keys;
+  const auto side = [&](Index size) { return size < 0 ? keys : std::min(size, keys); };
+  return std::min(keys,
+                  side(options.window_left) + 1 + (options.causal ? 0 : side(options.window_right)));
+}
+
+double work_of(const AttentionProblem& problem) {
+  return static_cast<double>(problem.batch * problem.kv_heads) *
+         static_cast<double>(problem.longest_queries * problem.group() + 2) *
+         static_cast<double>((reach_of(problem) + 1) * (problem.head_dim + problem.value_dim));
 }
 
 float head_value(const AttentionProblem& problem, const TensorView& view, Index heads, Index b,
@@ -112,15 +128,11 @@ void QueryTile::load(const RowSpan& span) {
   }
   gather(args.q, queries_);
   if (has_few_rows()) {
-    for (Index at = 0; at < span.rows * width; ++at)
-      scaled_queries_[at] = queries_[at] * factors[at / width];
+    multiply_blocks(queries_, span.rows * width, width, factors.data(), scaled_queries_);
     return;
   }
   transpose(queries_, round_up(width, kLanePad), lanes(), width, scaled_queries_, kTileRows);
-  for (Index c = 0, count = lanes(); c < width; ++c) {
-    for (Index lane = 0; lane < count; ++lane)
-      scaled_queries_[c * kTileRows + lane] *= factors[lane];
-  }
+  scale_lanes(scaled_queries_, width, lanes(), factors);
 }
 
 void QueryTile::describe_lanes() {
@@ -146,7 +158,7 @@ void QueryTile::describe_lanes() {
 }
 
 bool QueryTile::has_few_rows() const {
-  return span_.rows <= kFewColumns && problem_.head_dim % kLanePad == 0 &&
+  return span_.rows <= kFewRows && problem_.head_dim % kLanePad == 0 &&
          problem_.value_dim % kLanePad == 0;
 }
 
@@ -157,21 +169,21 @@ TileExtent QueryTile::extent(Index first_key, Index end_key) const {
 void QueryTile::gather(const TensorView& like_q, float* rows) const {
   const Index width = like_q.shape[-1], stride = round_up(width, kLanePad);
   const HeadRows source(problem_.by_head(like_q), span_.b, span_.sequence.first_query);
-  for (Index row = 0; row < span_.rows; ++row) {
-    widen(source.at(span_.head(row), span_.query(row)), 1, width, rows + row * stride);
-    std::fill(rows + row * stride + width, rows + (row + 1) * stride, 0.0F);
+  if (stride > width) std::fill_n(rows, span_.rows * stride, 0.0F);
+  // A head's rows are every `heads`-th of the span.
+  for (Index row = 0; row < std::min(span_.heads, span_.rows); ++row) {
+    widen(source.at(span_.head(row), span_.query(row)), ceil_div(span_.rows - row, span_.heads),
+          width, rows + row * stride, span_.heads * stride);
   }
   std::fill(rows + span_.rows * stride, rows + lanes() * stride, 0.0F);
 }
 
-void QueryTile::scatter(const float* columns, const PerLane<float>& factors,
-                        const TensorView& like_q) {
+void QueryTile::scatter(const float* rows, const TensorView& like_q) const {
   const Index width = like_q.shape[-1];
   const HeadRows target(problem_.by_head(like_q), span_.b, span_.sequence.first_query);
-  transpose(columns, kTileRows, width, span_.rows, staging_, width);
-  for (Index row = 0; row < span_.rows; ++row) {
-    narrow(staging_ + row * width, 0, 1, width, target.at(span_.head(row), span_.query(row)),
-           factors[row]);
+  for (Index row = 0; row < std::min(span_.heads, span_.rows); ++row) {
+    narrow(rows + row * width, span_.heads * width, ceil_div(span_.rows - row, span_.heads), width,
+           target.at(span_.head(row), span_.query(row)));
   }
 }
 
@@ -215,6 +227,69 @@ FloatRows QueryTile::widened(const Keys& source, const TileExtent& extent, Index
     }
   });
   return rows;
+}
+
+template <class Visit>
+void QueryTile::each_streamable_run(const Keys& source, const TileExtent& extent, Index width,
+                                    float* buffer, const Visit& visit) const {
+  if (is_streamable(source.first)) return each_run(source, extent, visit);
+  const Rows wide(TensorView::dense(buffer, DType::f32, {kTileKeys, width}));
+  each_run(source, extent, [&](const Rows& first, Index offset, Index count, Index ahead) {
+    for (Index done = 0; done < count; done += kTileKeys) {
+      const Index some = std::min(kTileKeys, count - done);
+      widen(first.at(done), some, width, buffer, width, ahead);
+      visit(wide, offset + done, some, 0);
+    }
+  });
+}
+
+bool QueryTile::crosses_a_window(const TileExtent& extent) const {
+  return extent.first_key < common_keys_.first || extent.first_key + extent.keys > common_keys_.end;
+}
+
+bool QueryTile::is_plain(const TileExtent& extent) const {
+  return !bias_ && !mask_ && !has_dropout_ && !problem_.args.alibi_slopes &&
+         problem_.args.options.softcap == 0 && !crosses_a_window(extent);
+}
+
+float* QueryTile::row_products(const TileExtent& extent) {
+  static_assert(kFewRows * kRowStride <= kTileSize);
+  const Index width = problem_.head_dim;
+  each_streamable_run(k_, extent, width, key_buffer_,
+                      [&](const Rows& keys, Index offset, Index count, Index ahead) {
+                        dot_rows({.few = scaled_queries_,
+                                  .few_rows = span_.rows,
+                                  .few_stride = width,
+                                  .matrix = keys,
+                                  .matrix_rows = count,
+                                  .width = width,
+                                  .result = staging_ + offset,
+                                  .result_stride = kRowStride,
+                                  .ahead = ahead});
+                      });
+  return staging_;
+}
+
+void QueryTile::add_values(const float* weights, Index row_stride, Index key_stride,
+                           const TileExtent& extent, float* sums) {
+  const Index width = problem_.value_dim;
+  each_streamable_run(v_, extent, width, value_buffer_,
+                      [&](const Rows& values, Index offset, Index count, Index ahead) {
+                        mix_rows({.few = weights + offset * key_stride,
+                                  .few_rows = span_.rows,
+                                  .few_stride = row_stride,
+                                  .few_step = key_stride,
+                                  .matrix = values,
+                                  .matrix_rows = count,
+                                  .width = width,
+                                  .result = sums,
+                                  .result_stride = width,
+                                  .ahead = ahead});
+                      });
+}
+
+FloatRows QueryTile::keys(const TileExtent& extent) {
+  return has_few_rows() ? widened(k_, extent, problem_.head_dim, key_buffer_) : keys_;
 }
 
 FloatRows QueryTile::values(const TileExtent& extent) {
@@ -272,35 +347,29 @@ bool QueryTile::compute_scores(const TileExtent& extent, float* cap_slope) {
   const bool has_bias = bias_ || mask_;
   if (has_bias && !load_bias(extent)) return false;
   const Index width = problem_.head_dim;
-  const bool few = has_few_rows();
-  const auto score = [&](const float* keys, Index offset, Index count, Index ahead) {
-    (few ? multiply_few : multiply)({.a = keys,
-                                     .a_row_stride = width,
-                                     .a_depth_stride = 1,
-                                     .b = scaled_queries_,
-                                     .b_stride = few ? width : kTileRows,
-                                     .c = scores_ + offset * kTileRows,
-                                     .c_stride = kTileRows,
-                                     .rows = count,
-                                     .columns = few ? span_.rows : extent.lanes,
-                                     .depth = width,
-                                     .a_ahead = ahead});
-  };
-  if (few && problem_.paged() && is_dense_f32(k_.first, width)) {
-    each_run(k_, extent, [&](const Rows& first, Index offset, Index count, Index ahead) {
-      score(first.floats(), offset, count, ahead);
-    });
+  if (has_few_rows()) {
+    for (Index key = 0; key < extent.keys; ++key)
+      std::fill_n(scores_ + key * kTileRows, kLanePad, 0.0F);
+    transpose(row_products(extent), kRowStride, span_.rows, extent.keys, scores_, kTileRows);
   } else {
     keys_ = widened(k_, extent, width, key_buffer_);
-    score(keys_.data, 0, extent.keys, 0);
+    multiply({.a = keys_.data,
+              .a_row_stride = keys_.stride,
+              .a_depth_stride = 1,
+              .b = scaled_queries_,
+              .b_stride = kTileRows,
+              .c = scores_,
+              .c_stride = kTileRows,
+              .rows = extent.keys,
+              .columns = extent.lanes,
+              .depth = width});
   }
 
   const ScoreSteps steps{.softcap = static_cast<float>(problem_.args.options.softcap),
                          .cap_slope = cap_slope,
                          .bias = has_bias ? bias_tile_ : nullptr,
                          .alibi = static_cast<bool>(problem_.args.alibi_slopes),
-                         .window = extent.first_key < common_keys_.first ||
-                                   extent.first_key + extent.keys > common_keys_.end};
+                         .window = crosses_a_window(extent)};
   if (steps.softcap > 0 || has_bias || steps.alibi || steps.window) {
     finish_scores(scores_, extent, lanes_, steps);
   }

@@ -64,25 +64,32 @@ class QueryTile {
   // Loads the queries of a span of at most kTileRows rows.
   void load(const RowSpan& span);
   Index lanes() const { return round_up(span_.rows, kLanePad); }
-  // As in decoding. Vectors then run along the channels, and not across the queries.
-  bool has_few_rows() const;
+  bool has_few_rows() const;  // see kFewRows
   TileExtent extent(Index first_key, Index end_key) const;
 
   // The span's rows of a tensor laid out as q, as [lane][width rounded up], zero-padded.
   void gather(const TensorView& like_q, float* rows) const;
-  // Writes [width][lane] to the span's rows of a tensor laid out as q, each times its factor.
-  void scatter(const float* columns, const PerLane<float>& factors, const TensorView& like_q);
+  // Writes [row][width] to the span's rows of a tensor laid out as q.
+  void scatter(const float* rows, const TensorView& like_q) const;
 
   // Fills `scores` and `dropout`, and `cap_slope` if that is given. False if the mask or the bias
   // hides the whole tile, which then holds nothing.
   bool compute_scores(const TileExtent& extent, float* cap_slope = nullptr);
   const float* compute_dropout(const TileExtent& extent);
+  FloatRows keys(const TileExtent& extent);  // after compute_scores
   FloatRows values(const TileExtent& extent);
+
+  // With few rows: whether the scores of these keys are q·k and no more; those products, as
+  // [row][kRowStride]; and sums[row][:] += Σ_key weights[row, key] · v[key][:].
+  bool is_plain(const TileExtent& extent) const;
+  float* row_products(const TileExtent& extent);
+  void add_values(const float* weights, Index row_stride, Index key_stride,
+                  const TileExtent& extent, float* sums);
+
   // Writes a [key][lane] tile to the span's rows of a tensor laid out as bias.
   void scatter_scores(const float* tile, const TileExtent& extent, const TensorView& like_bias);
 
   const float* queries() const { return queries_; }  // as gather leaves them
-  FloatRows keys() const { return keys_; }           // of the last compute_scores, without pages
   float* scores() const { return scores_; }
   const float* dropout() const { return has_dropout_ ? dropout_ : nullptr; }
 
@@ -99,12 +106,17 @@ class QueryTile {
   // lie together.
   template <class Visit>
   void each_run(const Keys& source, const TileExtent& extent, const Visit& visit) const;
+  // The same, but a run that thin products cannot read is widened into `buffer` first.
+  template <class Visit>
+  void each_streamable_run(const Keys& source, const TileExtent& extent, Index width, float* buffer,
+                           const Visit& visit) const;
+  bool crosses_a_window(const TileExtent& extent) const;
   FloatRows widened(const Keys& source, const TileExtent& extent, Index width, float* buffer) const;
 
   const AttentionProblem& problem_;
   const bool has_dropout_;
   RowSpan span_;
-  QueryLanes lanes_{};
+  QueryLanes lanes_;  // set by load
   KeyRange common_keys_;  // in every row's window
   Keys k_, v_;
   HeadRows bias_, mask_, keep_;
@@ -118,6 +130,11 @@ class QueryTile {
   float* dropout_;
   float* staging_;  // [lane][any width], on the way to or from a transpose
 };
+
+// The most keys that one query sees.
+Index reach_of(const AttentionProblem& problem);
+// Of forward, in multiply-adds. Reading a key takes about as long as two more queries.
+double work_of(const AttentionProblem& problem);
 
 // Element [b, head] of a tensor that broadcasts to [B, heads].
 float head_value(const AttentionProblem& problem, const TensorView& view, Index heads, Index b,

@@ -1,0 +1,36 @@
+// Products of a few rows with a large matrix, as in decoding. Memory bounds them, so the matrix is
+// read once, where it lies and in its own type.
+#pragma once
+
+#include "optimized/cpu/blocks/convert.h"
+
+namespace kernvet::cpu {
+
+// Whether these functions can read such a matrix.
+inline bool is_streamable(const Rows& matrix) {
+  return matrix.stride == 1 && (matrix.dtype == DType::f32 || matrix.dtype == DType::bf16 ||
+                                matrix.dtype == DType::f16 || matrix.dtype == DType::e4m3);
+}
+
+struct ThinProduct {
+  const float* few;
+  Index few_rows;
+  Index few_stride;
+  Index few_step = 1;  // between a row's elements; dot_rows needs 1
+  Rows matrix;
+  Index matrix_rows;
+  Index width;  // of the matrix
+  float* result;
+  Index result_stride;
+  // Meanwhile it fetches what lies this many elements on, or by default the rows that follow.
+  Index ahead = 0;
+};
+
+// result[i][j] = few[i] · matrix[j]. The rows of `few` have zeros up to a multiple of kLanePad, and
+// those of `result` are written up to a multiple of 4.
+void dot_rows(const ThinProduct& product);
+
+// result[i] += Σ_j few[i][j] · matrix[j]. The width is a multiple of kLanePad.
+void mix_rows(const ThinProduct& product);
+
+}  // namespace kernvet::cpu
