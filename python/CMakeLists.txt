@@ -6,7 +6,7 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 
 # nanobind's own sources are not held to our warnings.
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp own_ops.cpp executor.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp cpu_call.cpp own_ops.cpp executor.cpp)
 target_link_libraries(_core PRIVATE kernvet::core Eigen3::Eigen)
 
 if(SKBUILD)
@@ -20,7 +20,8 @@ else()
   file(MAKE_DIRECTORY ${package})
   file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)
-  file(GLOB sources kernvet/*.py kernvet/_own kernvet/_emulated)  # after adding one, configure again
+  # After adding a file, configure again.
+  file(GLOB sources kernvet/*.py kernvet/_own kernvet/_emulated kernvet/_torch)
   foreach(source ${sources})
     get_filename_component(name ${source} NAME)
     file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)

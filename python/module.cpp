@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "optimized/cpu/ops/layer.h"
-#include "properties/backends/cpu_backend.h"
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/judge/effort.h"
 #include "properties/judge/verdict_text.h"
@@ -14,6 +12,7 @@
 #include "properties/op/tensor_names.h"
 #include "properties/registry/case_file.h"
 #include "properties/worker/protocol.h"
+#include "python/cpu_call.h"
 #include "python/executor.h"
 #include "python/own_ops.h"
 #include "python/tensors.h"
@@ -139,7 +138,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   // PyTorch leaves live autograd graphs unfreed at exit, and each holds a workspace.
   nb::set_leak_warnings(false);
   const nb::exception<Unsupported> unsupported(module, "Unsupported");
-  nb::class_<cpu::LayerWorkspace>(module, "LayerWorkspace").def(nb::init<>());
 
   module.def("op_names", [] {
     Names names;
@@ -166,15 +164,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
     }
     return std::tuple(gradients, optional, upstream, saved, op.python.positional, op.python.usual,
                       op.python.guessed_first, added);
-  });
-  module.def("plan", [](Text op, const Given& tensors, Text options) {
-    const Case call = case_of(op, tensors, options);
-    std::map<std::string, std::pair<std::string_view, Integers>> slots;
-    for (const OutputSlot& slot : call.op->plan(call)) {
-      if (!slot.extra)
-        slots[slot.name] = {name_of(slot.dtype), {slot.shape.begin(), slot.shape.end()}};
-    }
-    return slots;
   });
   module.def("reference", [](Text op, const Given& tensors, Text options) {
     Case inputs = case_of(op, tensors, options).inputs_only();
@@ -220,16 +209,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
                       std::string(), ignored);
   });
   module.def("seconds", [](Text setting, Text text) { return duration_in(setting, text).count(); });
-  module.def("run_cpu", [](Text op, const Given& tensors, Text options, bool backward,
-                           cpu::LayerWorkspace& saved, int threads) {
-    const Case call = case_of(op, tensors, options);
-    const nb::gil_scoped_release released;
-    cpu::set_threads(threads);
-    for (const std::string_view name : call.stored_outputs())
-      cpu::prefer_huge_pages(call[name].data, call[name].elements() * size_of(call[name].dtype));
-    run_cpu_pass(call, backward, saved);
-  });
   module.def("serve", serve_python);
+  define_cpu_call(module);
   define_own_ops(module);
   define_executor(module);
 }

@@ -47,14 +47,19 @@ double time_passes(const Case& call, Index count) {
 
 }  // namespace
 
-void run_cpu_pass(const Case& call, bool backward, cpu::LayerWorkspace& saved) {
+const CpuPass& cpu_pass_for(const Case& call, bool backward) {
   refuse_other_conventions(call);
   if (!cpu_kernels().contains(call.op->name))
     throw Unsupported(fmt::format("{} has no CPU kernel", call.op->name));
   const CpuPasses& passes = cpu_kernels().at(call.op->name);
-  if (backward && passes.backward == nullptr)
+  if (backward && passes.backward.run == nullptr)
     throw Unsupported(fmt::format("{} has no backward pass", call.op->name));
-  (backward ? passes.backward : passes.forward)(call, saved);
+  return backward ? passes.backward : passes.forward;
+}
+
+void run_cpu_pass(const Case& call, bool backward, cpu::LayerWorkspace& saved) {
+  const CpuPass& pass = cpu_pass_for(call, backward);
+  pass.run(pass.bind(call).data(), saved);
 }
 
 Backend cpu_backend(std::string_view name, std::string_view simd_target) {

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 _Tensors = Mapping[str, tuple[Any, str]]
@@ -6,6 +6,20 @@ _Answer = Callable[[str, _Tensors], tuple[str, _Tensors]]
 
 class Unsupported(Exception): ...
 class LayerWorkspace: ...
+
+class CpuCall:
+    outputs: list[tuple[str, str, list[int]]]
+    is_reusable: bool
+    def __init__(
+        self,
+        op: str,
+        inputs: Sequence[tuple[str, int, str, Sequence[int], Sequence[int]]],
+        options: str,
+        wanted: Sequence[str],
+        backward: bool,
+        /,
+    ) -> None: ...
+    def run(self, addresses: list[int], threads: int, saved: LayerWorkspace | None, /) -> None: ...
 
 class OwnOp:
     def __init__(self, description: str, answer: _Answer, /) -> None: ...
@@ -24,7 +38,6 @@ def schema(
     bool,
     list[str],
 ]: ...
-def plan(op: str, tensors: _Tensors, options: str, /) -> dict[str, tuple[str, list[int]]]: ...
 def reference(op: str, tensors: _Tensors, options: str, /) -> dict[str, tuple[Any, str]]: ...
 def complaint(
     op: str, tensors: _Tensors, options: str, nones: list[str], sample: bool, own: list[OwnOp], /
@@ -32,9 +45,8 @@ def complaint(
 def save(path: str, op: str, tensors: _Tensors, options: str, own: list[OwnOp], /) -> None: ...
 def load(path: str, /) -> tuple[str, str, dict[str, tuple[Any, str]], str, list[str]]: ...
 def seconds(setting: str, text: str, /) -> float: ...
-def run_cpu(
-    op: str, tensors: _Tensors, options: str, backward: bool, saved: LayerWorkspace, threads: int, /
-) -> None: ...
+def prefer_huge_pages(address: int, size: int, /) -> None: ...
+def option_kinds(op: str, /) -> list[tuple[str, str]]: ...
 def serve(
     socket: int,
     declaration: str,

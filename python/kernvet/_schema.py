@@ -44,8 +44,7 @@ def schema_of(op: str) -> Schema:
     return schema._replace(added=added)
 
 
-def function_for(op: str, module: str, run: Callable[..., Result]) -> Callable[..., Result]:
-    """`run(op, **arguments)` as a function that takes the op's first inputs by position too."""
+def signature_of(op: str) -> Signature:
     schema = schema_of(op)
     inputs = [
         Parameter(
@@ -55,7 +54,12 @@ def function_for(op: str, module: str, run: Callable[..., Result]) -> Callable[.
         )
         for name in schema.inputs[: schema.positional]
     ]
-    signature = Signature([*inputs, Parameter("more", Parameter.VAR_KEYWORD)])
+    return Signature([*inputs, Parameter("more", Parameter.VAR_KEYWORD)])
+
+
+def function_for(op: str, module: str, run: Callable[..., Result]) -> Callable[..., Result]:
+    """`run(op, **arguments)` as a function that takes the op's first inputs by position too."""
+    signature = signature_of(op)
 
     def function(*arguments: Any, **named: Any) -> Result:
         bound = signature.bind(*arguments, **named).arguments

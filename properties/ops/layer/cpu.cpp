@@ -5,12 +5,7 @@
 namespace kernvet {
 
 CpuPasses layer_cpu_passes() {
-  return {[](const Case& call, cpu::LayerWorkspace& saved) {
-            cpu::layer_forward(layer_args(call), saved);
-          },
-          [](const Case& call, cpu::LayerWorkspace& saved) {
-            cpu::layer_backward(layer_args(call), saved);
-          }};
+  return {cpu_pass<layer_args, cpu::layer_forward>, cpu_pass<layer_args, cpu::layer_backward>};
 }
 
 }  // namespace kernvet

@@ -1,0 +1,10 @@
+// _core.CpuCall, which kernvet.torch keeps for each kind of call.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace kernvet {
+
+void define_cpu_call(nanobind::module_& module);
+
+}  // namespace kernvet

@@ -1,0 +1,1 @@
+"""What kernvet.torch is made of."""

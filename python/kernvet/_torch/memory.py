@@ -1,0 +1,59 @@
+"""Outputs. The memory of a large one is used again once nothing refers to it.
+
+Fresh pages would cost more than a row op's arithmetic, and the allocator returns large blocks to
+the system.
+"""
+
+import math
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from kernvet import _core
+
+LEAST_POOLED_BYTES = 1 << 20
+MOST_POOLED_BYTES = 256 << 20
+
+_pool: list[UntypedStorage] = []  # the latest used comes last
+_pool_lock = threading.Lock()
+
+
+def _holders(storages: list[UntypedStorage], at: int) -> tuple[int, int]:
+    return torch._C._storage_Use_Count(storages[at]._cdata), sys.getrefcount(storages[at])
+
+
+_POOL_ALONE = _holders([UntypedStorage(1, device="cpu")], 0)
+
+
+def _unused(size: int) -> UntypedStorage | None:
+    for at in reversed(range(len(_pool))):
+        if _pool[at].nbytes() == size and _holders(_pool, at) == _POOL_ALONE:
+            # Another process may still read what was shared, and NumPy's view fixed the size.
+            storage = _pool.pop(at)
+            return storage if storage.resizable() and not storage.is_shared() else None
+    return None
+
+
+def _large(shape: Sequence[int], dtype: torch.dtype, size: int) -> Tensor:
+    with _pool_lock:
+        storage = _unused(size)
+        if storage is None:
+            storage = UntypedStorage(size, device="cpu")
+            _core.prefer_huge_pages(storage.data_ptr(), size)
+        if size <= MOST_POOLED_BYTES:
+            _pool.append(storage)
+        while sum(each.nbytes() for each in _pool) > MOST_POOLED_BYTES:
+            del _pool[0]
+        return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape)
+
+
+def allocator(shape: Sequence[int], dtype: torch.dtype) -> Callable[[], Tensor]:
+    size = math.prod(shape) * dtype.itemsize
+    if size >= LEAST_POOLED_BYTES:
+        return partial(_large, shape, dtype, size)
+    # The cheapest call that makes a tensor. An expanded model gives a dense one.
+    return partial(torch.empty_like, torch.empty((), dtype=dtype, device="cpu").expand(shape))
