@@ -104,12 +104,12 @@ void widen_as(DType dtype, const Args&... args) {
 }
 
 template <class... Args>
-void narrow_as(DType dtype, bool saturate, const Args&... args) {
+void narrow_as(DType dtype, const Args&... args) {
   if (dtype == DType::f32) return narrow_with(F32Codec{}, args...);
   if (dtype == DType::bf16) return narrow_with(Bf16Codec{}, args...);
   if (dtype == DType::f16) return narrow_with(F16Codec{}, args...);
   if (!is_fp8(dtype)) return narrow_with(FlagCodec{}, args...);
-  narrow_with(MinifloatCodec<std::uint8_t>{minifloat_of(dtype), saturate}, args...);
+  narrow_with(MinifloatCodec<std::uint8_t>{minifloat_of(dtype), false}, args...);
 }
 
 #if HWY_TARGET != HWY_SCALAR
@@ -151,22 +151,22 @@ void widen_simd(const Rows& from, Index rows, Index columns, float* to, Index to
 
 void narrow_simd(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
                  float factor) {
-  narrow_as(to.dtype, /*saturate=*/false, from, from_stride, rows, columns, to,
+  narrow_as(to.dtype, from, from_stride, rows, columns, to,
             [factor](Floats values) HWY_ATTR { return values * splat(factor); });
 }
 
 void narrow_streaming_simd(const float* from, Index from_stride, Index rows, Index columns,
                            const Rows& to, const Streaming& how) {
-  if (how.bypass_cache && how.divisor == 1 && to.is_f32_run() && columns % kLanes == 0 &&
+  if (how.bypass_cache && to.is_f32_run() && columns % kLanes == 0 &&
       to.row_stride % 4 == 0 && reinterpret_cast<std::uintptr_t>(to.data) % 16 == 0) {
     return stream_rows(from, from_stride, rows, columns, to, Fetcher(how));
   }
   Fetcher fetch(how);
-  const auto prepare = [&fetch, divisor = how.divisor](Floats values) HWY_ATTR {
+  const auto prepare = [&fetch](Floats values) HWY_ATTR {
     fetch();
-    return divisor == 1 ? values : values / splat(divisor);
+    return values;
   };
-  narrow_as(to.dtype, how.saturate, from, from_stride, rows, columns, to, prepare);
+  narrow_as(to.dtype, from, from_stride, rows, columns, to, prepare);
 }
 
 void transpose_simd(const float* from, Index from_stride, Index rows, Index columns, float* to,

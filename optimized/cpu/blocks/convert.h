@@ -41,13 +41,18 @@ float widen_one(const Rows& from);
 void narrow(const float* from, Index from_stride, Index rows, Index columns, const Rows& to,
             float factor = 1);
 
+// Where a row is computed. With `streams` it is aligned and goes around the cache, and the writer
+// is a task of parallel_for.
+struct RowTarget {
+  float* floats;
+  bool streams = false;
+};
+
 // For the ops that memory bounds. While they write, the rows that come next are fetched, and an f32
 // result too large for the cache goes around it, which spares reading it first.
 struct Streaming {
   std::array<Rows, 3> upcoming;
   bool bypass_cache = false;
-  bool saturate = false;
-  float divisor = 1;
 
   static bool is_worthwhile(const TensorView& result) {
     return result.elements() * size_of(result.dtype) >= Index{24} << 20;

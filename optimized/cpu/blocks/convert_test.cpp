@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "optimized/cpu/ops/quantize/blocks.h"
 #include "optimized/cpu/runtime/runtime.h"
 #include "reference/numerics/number_format.h"
 #include "testing/cast_inputs.h"
@@ -40,9 +41,8 @@ TEST_P(Convert, WidensEveryCode) {
 TEST_P(Convert, NarrowsToNearestEven) {
   for (const DType dtype : kTypes) {
     const std::vector<float> inputs = hard_cast_inputs(dtype);
-    const auto expect_nearest = [&](bool saturate, const auto& how) {
-      const Tensor codes = Tensor::zeros(dtype, {std::ssize(inputs)});
-      cpu::narrow(inputs.data(), 0, 1, codes.elements(), cpu::Rows(codes), how);
+    const Tensor codes = Tensor::zeros(dtype, {std::ssize(inputs)});
+    const auto expect_nearest = [&](bool saturate) {
       const std::vector<double> got = reference::read_all(codes);
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         ASSERT_TRUE(
@@ -50,9 +50,17 @@ TEST_P(Convert, NarrowsToNearestEven) {
             << name_of(dtype) << " of " << inputs[i] << " gave " << got[i];
       }
     };
-    expect_nearest(false, 1.0F);
-    for (const bool saturate : {false, is_fp8(dtype)})
-      expect_nearest(saturate, cpu::Streaming{.saturate = saturate});
+    cpu::narrow(inputs.data(), 0, 1, codes.elements(), cpu::Rows(codes), 1.0F);
+    expect_nearest(false);
+    cpu::narrow(inputs.data(), 0, 1, codes.elements(), cpu::Rows(codes), cpu::Streaming{});
+    expect_nearest(false);
+    if (!is_fp8(dtype)) continue;
+    const cpu::Rows row(TensorView::dense(inputs.data(), DType::f32, codes.shape));
+    const float one = 1;
+    for (const bool saturate : {false, true}) {
+      cpu::encode_fp8({row, codes.elements(), codes.elements()}, &one, saturate, cpu::Rows(codes));
+      expect_nearest(saturate);
+    }
   }
 }
 

@@ -41,13 +41,9 @@ MatrixView shared_copy(const MatrixView& a, float* copy, Index stride, float* sc
   return MatrixView(TensorView{copy, DType::f32, {a.rows(), a.columns()}, {stride, 1}});
 }
 
-}  // namespace
-
-void gemm(Gemm product, Workspace& workspace) {
+void run_whole(const Gemm& product, std::atomic<bool>* met_subnormal, Workspace& workspace) {
   const Index m = product.c.rows(), n = product.c.columns(), k = product.a.columns();
-  if (m == 0 || n == 0) return;
-  fold_scales(product);
-  GemmPart whole{product, {0, m}, {0, k}};
+  GemmPart whole{product, {0, m}, {0, k}, met_subnormal};
   const GemmPlan plan(whole, threads());
   const PerWorker<GemmTask, GemmPlan> workers(plan, plan.tasks());
   const Index stride = shared_stride(product, plan), count = workers_for(plan.tasks());
@@ -58,6 +54,37 @@ void gemm(Gemm product, Workspace& workspace) {
   }
   parallel_for(plan.tasks(), work_of(m, n, k),
                [&](Index task, int worker) { workers.make(scratch, worker).run(whole, task); });
+}
+
+// Rows of bf16 as f32 rows of half the length; absent if they do not lie so.
+MatrixView as_pairs(const MatrixView& matrix) {
+  const Rows rows = matrix.stored();
+  if (rows.dtype != DType::bf16 || rows.stride != 1 || matrix.is_scaled()) return {};
+  if (matrix.columns() % 2 != 0 || rows.row_stride % 2 != 0 ||
+      reinterpret_cast<std::uintptr_t>(rows.data) % sizeof(float) != 0)
+    return {};
+  return MatrixView(TensorView{
+      rows.data, DType::f32, {matrix.rows(), matrix.columns() / 2}, {rows.row_stride / 2, 1}});
+}
+
+// False if the product is still to be done. Products of bf16 are exact in f32, so without
+// subnormal operands the dot instruction is as precise as widening.
+bool run_in_pairs(Gemm product, Workspace& workspace) {
+  if (product.c.rows() <= kMostThinRows || product.addend || !multiplies_pairs()) return false;
+  product.a = as_pairs(product.a);
+  product.b = as_pairs(product.b.transposed()).transposed();
+  if (!product.a || !product.b || product.a.columns() < kLanePad) return false;
+  std::atomic<bool> met_subnormal = false;
+  run_whole(product, &met_subnormal, workspace);
+  return !met_subnormal;
+}
+
+}  // namespace
+
+void gemm(Gemm product, Workspace& workspace) {
+  if (product.c.rows() == 0 || product.c.columns() == 0) return;
+  fold_scales(product);
+  if (!run_in_pairs(product, workspace)) run_whole(product, nullptr, workspace);
 }
 
 void gemm_parts(std::vector<GemmPart> parts, Workspace& workspace) {

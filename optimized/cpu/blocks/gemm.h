@@ -2,6 +2,7 @@
 // and dequantizes, so the f32 arithmetic serves every type. gemm_plan.h says how it is cut up.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "optimized/cpu/blocks/matrix_view.h"
@@ -25,6 +26,8 @@ void gemm(Gemm product, Workspace& workspace);
 struct GemmPart {
   Gemm product;
   Range rows, depth;
+  // If set, a and b hold pairs of bf16 as their f32 elements, and a subnormal among them raises it.
+  std::atomic<bool>* met_subnormal = nullptr;
 };
 
 // Parts of any sizes that write different elements, balanced over the threads together.

@@ -8,7 +8,7 @@
 namespace kernvet::cpu {
 namespace {
 
-constexpr Index kMostThinRows = 12, kMostPackedRows = 256;
+constexpr Index kMostPackedRows = 256;
 constexpr Index kMostStreamed = 2048;  // bounds a task's sums
 constexpr Index kMostPackedDepth = 4 * kSumDepth;
 

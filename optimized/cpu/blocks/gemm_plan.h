@@ -12,6 +12,8 @@ enum class GemmMethod {
   pack_b,  // B is packed, and A streams past it
 };
 
+inline constexpr Index kMostThinRows = 12;
+
 // A task finishes this many streamed rows at a time, while their sums are in cache.
 inline constexpr Index kGemmGroup = 48;
 

@@ -81,10 +81,16 @@ void GemmTask::run_packed(const GemmPart& part, Range rows, Range columns) {
   // Transposing pays only for many rows at a time. Converting a few keeps them in L1.
   const Index loaded_rows = streamed.lies_by_column() ? kGemmGroup : kMicroRows;
   const Index k = part.depth.count;
+  const bool in_pairs = part.met_subnormal != nullptr;
+  const auto watch = [&](const float* pairs, Index stride, Index height, Index width) {
+    if (holds_subnormal_bf16(pairs, stride, height, width)) *part.met_subnormal = true;
+  };
   for (Index first = 0; first == 0 || first < k; first += plan_.depth) {
     const Range depth{part.depth.first + first, std::min(plan_.depth, k - first)};
     const Rows source = streamed.stored().at(rows.first, depth.first);
     pack(packed, depth, columns);
+    for (Index c = 0; in_pairs && c < columns.count; c += strip_)
+      watch(packed_ + c * depth.count, strip_, depth.count, std::min(strip_, columns.count - c));
     for (Index row = 0; row < rows.count; row += kMicroRows) {
       if (!in_place && row % loaded_rows == 0) {
         streamed.load({rows.first + row, std::min(loaded_rows, rows.count - row)}, depth, streamed_,
@@ -102,7 +108,9 @@ void GemmTask::run_packed(const GemmPart& part, Range rows, Range columns) {
            .columns = columns.count,
            .depth = depth.count,
            .accumulate = first > 0,
+           .in_pairs = in_pairs,
            .upcoming = source.stride == 1 && source.data != nullptr ? source.at(end) : Rows()});
+      if (in_pairs) watch(source.at(row).floats(), source.row_stride, end - row, depth.count);
       if (first + plan_.depth < k || (end % kGemmGroup != 0 && end < rows.count)) continue;
       const Index start = row / kGemmGroup * kGemmGroup;
       const Range group{rows.first + start, end - start};

@@ -76,15 +76,11 @@ class RowWriter {
       : rows_(result), large_(Streaming::is_worthwhile(result)) {}
 
   // The tensor's own memory, if that is best, or `buffer`.
-  float* start(Index r, float* buffer) const {
-    const Rows row = rows_.row(r);
-    return row.is_f32_run() && !large_ ? row.floats() : buffer;
-  }
-  // The tensor's own memory if the row can be streamed there as it is computed; else null.
-  float* stream_target(Index r) const {
+  RowTarget target(Index r, float* buffer) const {
     const Rows row = rows_.row(r);
     const bool is_aligned = reinterpret_cast<std::uintptr_t>(row.data) % 64 == 0;
-    return large_ && row.is_f32_run() && is_aligned ? row.floats() : nullptr;
+    if (!row.is_f32_run() || (large_ && !is_aligned)) return {buffer};
+    return {row.floats(), large_};
   }
   // Does nothing for an absent tensor. Meanwhile it fetches the next row of each input.
   void finish(Index r, const float* values, std::initializer_list<const MatrixView*> inputs) const;

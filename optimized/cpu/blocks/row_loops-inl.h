@@ -8,6 +8,7 @@
 
 #include <cstring>
 
+#include "optimized/cpu/blocks/convert.h"
 #include "optimized/cpu/blocks/simd_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,9 +18,8 @@ struct WholeVector {
   Index at;
   Floats read(const float* row) const { return load(row + at); }
   void write(Floats values, float* row) const { store(values, row + at); }
-  // With `around_cache`, the row is aligned, and the caller is a task of parallel_for.
-  void write(Floats values, float* row, bool around_cache) const {
-    around_cache ? hn::Stream(values, kFloat, row + at) : write(values, row);
+  void write(Floats values, RowTarget row) const {
+    row.streams ? hn::Stream(values, kFloat, row.floats + at) : write(values, row.floats);
   }
 };
 
@@ -31,12 +31,16 @@ struct PartialVector {
     std::memcpy(lanes, row + at, count * sizeof(float));
     return load(lanes);
   }
-  void write(Floats values, float* row, bool /*around_cache*/ = false) const {
+  void write(Floats values, RowTarget row) const { write(values, row.floats); }
+  void write(Floats values, float* row) const {
     float lanes[kLanes];
     store(values, lanes);
     std::memcpy(row + at, lanes, count * sizeof(float));
   }
 };
+
+// A pass over a cached row leaves memory idle. If rows are not dense, the fetch is only wasted.
+HWY_INLINE void fetch_next_row(const float* at, Index n) { __builtin_prefetch(at + n, 0, 2); }
 
 template <class Step>
 HWY_INLINE void each_vector(Index first, Index end, const Step& step) {

@@ -39,18 +39,22 @@ void add_simd(const float* a, const float* b, Index n, float* sum) {
   each_vector(0, n, [=](auto v) HWY_ATTR { v.write(v.read(a) + v.read(b), sum); });
 }
 
-void rmsnorm_row_simd(const float* x, const float* weight, float rstd, Index n, float* out) {
+void rmsnorm_row_simd(const float* x, const float* weight, float rstd, Index n, RowTarget out) {
   each_vector(0, n,
-              [=](auto v) HWY_ATTR { v.write(v.read(x) * splat(rstd) * v.read(weight), out); });
+              [=](auto v) HWY_ATTR {
+ fetch_next_row(x + v.at, n);
+ v.write(v.read(x) * splat(rstd) * v.read(weight), out); });
 }
 
 void rmsnorm_row_gradient_simd(const float* x, const float* weight, const float* d_out, float rstd,
-                               Index n, float* d_x, float* d_gamma) {
+                               Index n, RowTarget d_x, float* d_gamma) {
   const float total = sum_over(n, [=](auto v, Floats sum) HWY_ATTR {
     return hn::MulAdd(v.read(d_out) * v.read(weight), v.read(x) * splat(rstd), sum);
   });
   const float projection = total / static_cast<float>(n);
   each_vector(0, n, [=](auto v) HWY_ATTR {
+    fetch_next_row(x + v.at, n);
+    fetch_next_row(d_out + v.at, n);
     const Floats normed = v.read(x) * splat(rstd), gradient = v.read(d_out);
     v.write(hn::MulAdd(gradient, normed, v.read(d_gamma)), d_gamma);
     v.write(hn::NegMulAdd(normed, splat(projection), gradient * v.read(weight)) * splat(rstd), d_x);
@@ -99,25 +103,6 @@ void rotate_neighbours_simd(const float* x, const float* cos, const float* sin, 
   }
 }
 
-void raise_amax_simd(const float* x, Index n, Index block, float* amax) {
-  for (Index first = 0; first < n; first += block, ++amax) {
-    Floats largest = splat(*amax);
-    each_vector(first, std::min(first + block, n), [&](auto v) HWY_ATTR {
-      const Floats magnitude = hn::Abs(v.read(x));
-      largest = hn::Max(largest, hn::IfThenElseZero(magnitude < splat(kInfinity), magnitude));
-    });
-    *amax = hn::GetLane(hn::MaxOfLanes(kFloat, largest));
-  }
-}
-
-void divide_blocks_simd(const float* x, Index n, Index block, const float* scales, float* out) {
-  for (Index first = 0; first < n; first += block, ++scales) {
-    const float scale = *scales;
-    each_vector(first, std::min(first + block, n),
-                [=](auto v) HWY_ATTR { v.write(v.read(x) / splat(scale), out); });
-  }
-}
-
 void multiply_blocks_simd(const float* x, Index n, Index block, const float* factors, float* out) {
   for (Index first = 0; first < n; first += block, ++factors) {
     const float factor = *factors;
@@ -139,8 +124,6 @@ HWY_EXPORT(rmsnorm_row_gradient_simd);
 HWY_EXPORT(cos_and_sin_simd);
 HWY_EXPORT(rotate_halves_simd);
 HWY_EXPORT(rotate_neighbours_simd);
-HWY_EXPORT(raise_amax_simd);
-HWY_EXPORT(divide_blocks_simd);
 HWY_EXPORT(multiply_blocks_simd);
 
 float dot(const float* a, const float* b, Index n) {
@@ -151,12 +134,12 @@ void add(const float* a, const float* b, Index n, float* sum) {
   HWY_DYNAMIC_DISPATCH(add_simd)(a, b, n, sum);
 }
 
-void rmsnorm_row(const float* x, const float* weight, float rstd, Index n, float* out) {
+void rmsnorm_row(const float* x, const float* weight, float rstd, Index n, RowTarget out) {
   HWY_DYNAMIC_DISPATCH(rmsnorm_row_simd)(x, weight, rstd, n, out);
 }
 
 void rmsnorm_row_gradient(const float* x, const float* weight, const float* d_out, float rstd,
-                          Index n, float* d_x, float* d_gamma) {
+                          Index n, RowTarget d_x, float* d_gamma) {
   HWY_DYNAMIC_DISPATCH(rmsnorm_row_gradient_simd)(x, weight, d_out, rstd, n, d_x, d_gamma);
 }
 
@@ -173,13 +156,6 @@ void rotate_neighbours(const float* x, const float* cos, const float* sin, Index
   HWY_DYNAMIC_DISPATCH(rotate_neighbours_simd)(x, cos, sin, pairs, out);
 }
 
-void raise_amax(const float* x, Index n, Index block, float* amax) {
-  HWY_DYNAMIC_DISPATCH(raise_amax_simd)(x, n, block, amax);
-}
-
-void divide_blocks(const float* x, Index n, Index block, const float* scales, float* out) {
-  HWY_DYNAMIC_DISPATCH(divide_blocks_simd)(x, n, block, scales, out);
-}
 void multiply_blocks(const float* x, Index n, Index block, const float* factors, float* out) {
   HWY_DYNAMIC_DISPATCH(multiply_blocks_simd)(x, n, block, factors, out);
 }

@@ -2,17 +2,17 @@
 // end is touched, and an output may be one of the inputs.
 #pragma once
 
-#include "reference/spec/dtype.h"
+#include "optimized/cpu/blocks/convert.h"
 
 namespace kernvet::cpu {
 
 float dot(const float* a, const float* b, Index n);
 void add(const float* a, const float* b, Index n, float* sum);
 
-void rmsnorm_row(const float* x, const float* weight, float rstd, Index n, float* out);
+void rmsnorm_row(const float* x, const float* weight, float rstd, Index n, RowTarget out);
 // Adds the row's terms to `d_gamma`.
 void rmsnorm_row_gradient(const float* x, const float* weight, const float* d_out, float rstd,
-                          Index n, float* d_x, float* d_gamma);
+                          Index n, RowTarget d_x, float* d_gamma);
 
 // Of 2π · position · turns[i]. The angle is reduced in float64.
 void cos_and_sin(double position, const double* turns, Index n, float* cos, float* sin);
@@ -20,9 +20,7 @@ void cos_and_sin(double position, const double* turns, Index n, float* cos, floa
 void rotate_halves(const float* x, const float* cos, const float* sin, Index pairs, float* out);
 void rotate_neighbours(const float* x, const float* cos, const float* sin, Index pairs, float* out);
 
-// Raises amax[i] to the largest finite magnitude in the row's i-th run of `block` elements.
-void raise_amax(const float* x, Index n, Index block, float* amax);
-void divide_blocks(const float* x, Index n, Index block, const float* scales, float* out);
+// Run i of `block` elements is multiplied by factors[i].
 void multiply_blocks(const float* x, Index n, Index block, const float* factors, float* out);
 
 }  // namespace kernvet::cpu

@@ -1,6 +1,7 @@
 #include "optimized/cpu/blocks/tile_product.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "optimized/cpu/runtime/parallel.h"
 
@@ -32,7 +33,21 @@ struct NextRows {
   }
 };
 
-template <int kRows, int kVectors, bool kFetches = false>
+constexpr bool kHasPairs = HWY_ARCH_X86 && kLanes == 16;
+
+template <bool kPairs>
+HWY_INLINE Floats add_product(Floats a, Floats b, Floats sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // Highway 1.0 has no target with this instruction.
+  if constexpr (kPairs) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+#endif
+  return hn::MulAdd(a, b, sum);
+}
+
+template <int kRows, int kVectors, bool kFetches = false, bool kPairs = false>
 HWY_INLINE void micro_kernel(const TileProduct& tile, Index row, Index column,
                              NextRows* next = nullptr) {
   const Index row_stride = tile.a_row_stride, depth_stride = tile.a_depth_stride;
@@ -59,7 +74,7 @@ HWY_INLINE void micro_kernel(const TileProduct& tile, Index row, Index column,
       for (int r = 0; r < kRows; ++r) {
         const Floats a_element = splat(a[r * row_stride]);
 #pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(a_element, b_row[v], sums[r][v]);
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = add_product<kPairs>(a_element, b_row[v], sums[r][v]);
       }
     }
   };
@@ -103,19 +118,19 @@ void sweep_columns(const TileProduct& tile, Index column) {
   }
 }
 
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, bool kPairs>
 HWY_INLINE void sweep_strip(const TileProduct& tile, NextRows& next) {
   if constexpr (kVectors > 1) {
-    if (tile.columns <= (kVectors - 1) * kLanes) return sweep_strip<kRows, kVectors - 1>(tile, next);
+    if (tile.columns <= (kVectors - 1) * kLanes) return sweep_strip<kRows, kVectors - 1, kPairs>(tile, next);
   }
-  micro_kernel<kRows, kVectors, true>(tile, 0, 0, &next);
+  micro_kernel<kRows, kVectors, true, kPairs>(tile, 0, 0, &next);
 }
 
 // Rows outside, so that A stays in L1 while the strips of B stream past it.
-template <int kRows>
+template <int kRows, bool kPairs>
 HWY_NOINLINE void sweep_panel(const PanelProduct& panel) {
   if constexpr (kRows > 1) {
-    if (panel.rows < kRows) return sweep_panel<kRows - 1>(panel);
+    if (panel.rows < kRows) return sweep_panel<kRows - 1, kPairs>(panel);
   }
   const Index strips = ceil_div(panel.columns, kMicroVectors * kLanes);
   NextRows next{panel.upcoming.data, panel.upcoming.row_stride * panel.upcoming.element_size,
@@ -123,7 +138,7 @@ HWY_NOINLINE void sweep_panel(const PanelProduct& panel) {
   for (Index first = 0; first == 0 || first < panel.depth; first += kSumDepth) {
     for (Index column = 0; column < panel.columns; column += kMicroVectors * kLanes) {
       const Index within = column % kStrip;
-      sweep_strip<kRows, kMicroVectors>(
+      sweep_strip<kRows, kMicroVectors, kPairs>(
           {.a = panel.a + first,
            .a_row_stride = panel.a_stride,
            .a_depth_stride = 1,
@@ -143,7 +158,31 @@ HWY_NOINLINE void sweep_panel(const PanelProduct& panel) {
 
 Index strip_width_simd() { return kStrip; }
 
-void multiply_panel_simd(const PanelProduct& panel) { sweep_panel<kMicroRows>(panel); }
+void multiply_panel_simd(const PanelProduct& panel) {
+  panel.in_pairs ? sweep_panel<kMicroRows, kHasPairs>(panel) : sweep_panel<kMicroRows, false>(panel);
+}
+
+bool multiplies_pairs_simd() {
+#if HWY_ARCH_X86
+  return kHasPairs && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
+bool holds_subnormal_bf16_simd(const float* pairs, Index stride, Index rows, Index columns) {
+  // Without its sign, and less 1, a zero becomes the largest code and a subnormal one of the least.
+  std::uint16_t least = 0xFFFF;
+  for (Index r = 0; r < rows; ++r) {
+    const auto* codes = reinterpret_cast<const unsigned char*>(pairs + r * stride);
+    for (Index c = 0; c < 2 * columns; ++c) {
+      std::uint16_t code = 0;
+      std::memcpy(&code, codes + 2 * c, 2);
+      least = std::min<std::uint16_t>(least, 2 * code - 1);
+    }
+  }
+  return least < 0xFF;
+}
 
 void multiply_simd(const TileProduct& tile) { sweep_columns<kMicroVectors>(tile, 0); }
 
@@ -170,6 +209,8 @@ namespace kernvet::cpu {
 HWY_EXPORT(multiply_simd);
 HWY_EXPORT(multiply_panel_simd);
 HWY_EXPORT(strip_width_simd);
+HWY_EXPORT(multiplies_pairs_simd);
+HWY_EXPORT(holds_subnormal_bf16_simd);
 HWY_EXPORT(fma_burst_simd);
 
 void multiply(const TileProduct& tile) { HWY_DYNAMIC_DISPATCH(multiply_simd)(tile); }
@@ -177,6 +218,12 @@ void multiply(const TileProduct& tile) { HWY_DYNAMIC_DISPATCH(multiply_simd)(til
 void multiply_panel(const PanelProduct& panel) { HWY_DYNAMIC_DISPATCH(multiply_panel_simd)(panel); }
 
 Index strip_width() { return HWY_DYNAMIC_DISPATCH(strip_width_simd)(); }
+
+bool multiplies_pairs() { return HWY_DYNAMIC_DISPATCH(multiplies_pairs_simd)(); }
+
+bool holds_subnormal_bf16(const float* pairs, Index stride, Index rows, Index columns) {
+  return HWY_DYNAMIC_DISPATCH(holds_subnormal_bf16_simd)(pairs, stride, rows, columns);
+}
 
 double fma_burst(Index rounds) { return HWY_DYNAMIC_DISPATCH(fma_burst_simd)(rounds); }
 

@@ -44,10 +44,15 @@ struct PanelProduct {
   Index c_stride;
   Index rows, columns, depth;
   bool accumulate;
+  bool in_pairs;  // each word of A and B holds two bf16, neighbours in depth
   Rows upcoming;  // where the next rows of A come from; they are fetched meanwhile
 };
 
 void multiply_panel(const PanelProduct& panel);
+
+// Whether this target has the bf16 dot product that `in_pairs` needs. It reads a subnormal as 0.
+bool multiplies_pairs();
+bool holds_subnormal_bf16(const float* pairs, Index stride, Index rows, Index columns);
 
 // Does `rounds` times a fixed number of independent FMAs in registers, and returns their FLOPs:
 // the peak that kernels are measured against.

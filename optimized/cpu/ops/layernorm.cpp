@@ -33,11 +33,10 @@ void layernorm_forward(const LayerNormArgs& args, Workspace& workspace) {
   load_or_fill(args.gamma, 1, width, gamma);
   load_or_fill(args.beta, 0, width, beta);
   tasks.run(beta + tasks.stride(), [&](Index r, float* buffer) {
-    float* target = out.stream_target(r);
-    float* result = target != nullptr ? target : out.start(r, buffer);
+    const RowTarget result = out.target(r, buffer);
     const RowMoments moments = layernorm_row(read_row(x.row(r), width, buffer), gamma, beta,
-                                             args.options.eps, width, result, target != nullptr);
-    out.finish(r, result, {&x});
+                                             args.options.eps, width, result);
+    out.finish(r, result.floats, {&x});
     if (means) narrow(&moments.mean, 0, 1, 1, means.row(r));
     if (rstds) narrow(&moments.rstd, 0, 1, 1, rstds.row(r));
   });
@@ -60,14 +59,13 @@ void layernorm_backward(const LayerNormArgs& args, Workspace& workspace) {
   load_or_fill(args.gamma, 1, width, gamma);
   std::fill_n(sums, sum_floats, 0.0F);
   tasks.run(sums + sum_floats, [&](Index r, float* buffers) {
-    float* target = d_x.stream_target(r);
-    float* result = target != nullptr ? target : d_x.start(r, buffers);
+    const RowTarget result = d_x.target(r, buffers);
     float* own_sums = sums + tasks.run_of(r) * 2 * stride;
     layernorm_row_gradient(read_row(x.row(r), width, buffers), gamma,
                            read_row(d_out.row(r), width, buffers + stride),
                            {widen_one(means.row(r)), widen_one(rstds.row(r))}, width, result,
-                           own_sums, own_sums + stride, target != nullptr);
-    d_x.finish(r, result, {&x, &d_out});
+                           own_sums, own_sums + stride);
+    d_x.finish(r, result.floats, {&x, &d_out});
   });
   for (Index task = 1; task < tasks.count(); ++task)
     add(sums, sums + task * 2 * stride, 2 * stride, sums);

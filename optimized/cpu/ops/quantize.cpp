@@ -2,12 +2,11 @@
 // in cache. A taller one is measured band by band in a pass of its own.
 #include "optimized/cpu/ops/quantize.h"
 
-#include <bit>
 #include <cmath>
 #include <limits>
 
-#include "optimized/cpu/blocks/row_math.h"
 #include "optimized/cpu/blocks/row_tasks.h"
+#include "optimized/cpu/ops/quantize/blocks.h"
 #include "optimized/cpu/ops/quantize/fp4.h"
 #include "reference/spec/checks.h"
 
@@ -16,22 +15,15 @@ namespace {
 
 constexpr Index kBandRows = 128;
 constexpr float kLargestFloat = std::numeric_limits<float>::max();
+constexpr Index kAhead = 2048;  // elements, for a pass that reads from memory
 
-float scale_of(float amax, const QuantizeOptions& options) {
-  const float largest = options.format == DType::e4m3       ? 448
-                        : options.format == DType::e4m3fnuz ? 240
-                        : options.format == DType::e2m1     ? 6
-                                                            : 57344;
-  const auto power_below = [](float value) {
-    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) & 0x7F800000);
-  };
-  if (options.scale_rule == ScaleRule::mx)
-    return std::max(power_below(amax) / power_below(largest), 0x1p-127F);
-  if (amax == 0) return 1;
-  const float scale = std::max(amax / largest, 0x1p-126F);
-  if (options.scale_rule == ScaleRule::amax) return scale;
-  // Any fraction bit carries into the exponent.
-  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(scale) + 0x7FFFFF) & 0xFF800000);
+// Row r where it lies, or else widened into `buffer`.
+BlockedRow blocked_row(const TensorView& x, Index r, Index block, Index ahead, float* buffer) {
+  const Index width = x.shape[1];
+  const Rows row = Rows(x).at(r);
+  if (row.stride == 1) return {row, width, block, ahead};
+  widen(row, 1, width, buffer);
+  return {Rows(TensorView::dense(buffer, DType::f32, {width})), width, block};
 }
 
 float delayed_amax(const QuantizeArgs& args) {
@@ -51,7 +43,7 @@ float tensor_amax(const TensorView& x, Workspace& workspace) {
   float* of_runs = buffers + tasks.floats();
   std::fill_n(of_runs, tasks.count() + 1, 0.0F);
   tasks.run(buffers, [&](Index r, float* buffer) {
-    raise_amax(read_row(Rows(x).at(r), width, buffer), width, width, of_runs + tasks.run_of(r));
+    raise_amax(blocked_row(x, r, width, kAhead, buffer), of_runs + tasks.run_of(r));
   });
   return *std::max_element(of_runs, of_runs + tasks.count() + 1);
 }
@@ -83,7 +75,9 @@ class Quantizer {
         measure(band, scratch + worker * per_worker, band_amax + band * scales_per_row_);
       });
     }
-    bands_.run_by_worker([&](Index band, int worker) {
+    bands_.run_by_worker([&](Index step, int worker) {
+      // A second pass begins with the rows that the first left in cache.
+      const Index band = two_passes ? band_count() - 1 - step : step;
       float* buffer = scratch + worker * per_worker;
       float* scales = buffer + round_up(width_, kLanePad);
       if (two_passes) {
@@ -111,11 +105,9 @@ class Quantizer {
 
   void measure(Index band, float* buffer, float* amax) const {
     const auto [first, count] = rows_of(band);
-    const Rows x(args_.x);
     std::fill_n(amax, scales_per_row_, 0.0F);
-    for (Index r = first; r < first + count; ++r) {
-      raise_amax(read_row(x.at(r), width_, buffer), width_, problem_.block.columns, amax);
-    }
+    for (Index r = first; r < first + count; ++r)
+      raise_amax(blocked_row(args_.x, r, problem_.block.columns, kAhead, buffer), amax);
   }
 
   void combine(Index block_row, const float* band_amax, float* amax) const {
@@ -135,10 +127,12 @@ class Quantizer {
     } else if (gain_ > 0) {
       for (Index i = 0; i < scales_per_row_; ++i) values[i] = values[i] / 6 * gain_;
       const Rows rounded(TensorView::dense(buffer, DType::e4m3, {scales_per_row_}));
-      narrow(values, 0, 1, scales_per_row_, rounded, {.saturate = true});
+      const Rows exact(TensorView::dense(values, DType::f32, {scales_per_row_}));
+      const float one = 1;
+      encode_fp8({exact, scales_per_row_, scales_per_row_}, &one, /*saturate=*/true, rounded);
       widen(rounded, 1, scales_per_row_, values);
     } else {
-      for (Index i = 0; i < scales_per_row_; ++i) values[i] = scale_of(values[i], args_.options);
+      scales_from_amax(args_.options, scales_per_row_, values);
     }
     if (args_.scale && band % bands_per_block_ == 0) {
       narrow(values, 0, 1, scales_per_row_, Rows(problem_.scale).at(block_row));
@@ -149,21 +143,22 @@ class Quantizer {
 
   void encode(Index band, const float* scales, float* buffer) const {
     const auto [first, count] = rows_of(band);
-    const Rows x(args_.x), codes(args_.codes);
+    // A band that was just measured is in cache, so the next one is fetched.
+    const bool is_cached = measures_ && bands_per_block_ == 1;
+    const Index ahead = is_cached ? count * args_.x.strides[0] : kAhead;
     for (Index r = first; r < first + count; ++r) {
-      const float* row = read_row(x.at(r), width_, buffer);
+      const BlockedRow row = blocked_row(args_.x, r, problem_.block.columns, ahead, buffer);
+      const Rows codes = Rows(args_.codes).at(r);
       if (args_.options.format == DType::e2m1) {
-        (gain_ > 0 ? multiply_blocks : divide_blocks)(row, width_, problem_.block.columns, scales,
-                                                      buffer);
-        pack_fp4(buffer, width_ / 2, codes.at(r));
-        continue;
+        apply_scales(row, scales, gain_ > 0, buffer);
+        pack_fp4(buffer, width_ / 2, codes);
+      } else if (codes.stride == 1) {
+        encode_fp8(row, scales, args_.options.saturate, codes);
+      } else {
+        const TensorView dense = TensorView::dense(buffer, codes.dtype, {width_});
+        encode_fp8(row, scales, args_.options.saturate, Rows(dense));
+        copy_elements(dense, args_.codes.at(0, r));
       }
-      const bool one_scale = scales_per_row_ == 1;
-      if (!one_scale) divide_blocks(row, width_, problem_.block.columns, scales, buffer);
-      narrow(one_scale ? row : buffer, 0, 1, width_, codes.at(r),
-             {.upcoming = {x.at(r + 1)},
-              .saturate = args_.options.saturate,
-              .divisor = one_scale ? scales[0] : 1});
     }
   }
 

@@ -16,10 +16,13 @@ void accept(const RmsNormArgs& args) {
               &args.residual, &args.d_residual_out, &args.residual_out, &args.d_residual});
 }
 
-void load_weight(const RmsNormArgs& args, float* weight) {
+const float* weight_of(const RmsNormArgs& args, float* buffer) {
   const Index width = args.gamma.shape[0];
-  widen(Rows(args.gamma), 1, width, weight);
-  for (Index c = 0; c < width; ++c) weight[c] += static_cast<float>(args.options.gamma_offset);
+  const float* gamma = read_row(Rows(args.gamma), width, buffer);
+  const auto offset = static_cast<float>(args.options.gamma_offset);
+  if (offset == 0) return gamma;
+  for (Index c = 0; c < width; ++c) buffer[c] = gamma[c] + offset;
+  return buffer;
 }
 
 // Row r of x + residual, in `buffer` unless it is x's own memory. `spare` is overwritten.
@@ -40,16 +43,16 @@ void rmsnorm_forward(const RmsNormArgs& args, Workspace& workspace) {
   const RowWriter out(args.out), residual_out(args.residual_out);
   const Index width = x.columns();
   const RowTasks tasks(x.rows(), width, 2);
-  float* weight = workspace.reserve(tasks.stride() + tasks.floats());
-  load_weight(args, weight);
-  tasks.run(weight + tasks.stride(), [&](Index r, float* buffer) {
+  float* scratch = workspace.reserve(tasks.stride() + tasks.floats());
+  const float* weight = weight_of(args, scratch);
+  tasks.run(scratch + tasks.stride(), [&](Index r, float* buffer) {
     const float* row = input_row(x, residual, r, buffer, buffer + tasks.stride());
     if (residual) residual_out.finish(r, row, {&residual});
     const double mean_square = dot(row, row, width) / static_cast<double>(width);
     const auto rstd = static_cast<float>(1 / std::sqrt(mean_square + args.options.eps));
-    float* result = out.start(r, buffer);
+    const RowTarget result = out.target(r, buffer);
     rmsnorm_row(row, weight, rstd, width, result);
-    out.finish(r, result, {&x});
+    out.finish(r, result.floats, {&x});
     if (rstds) narrow(&rstd, 0, 1, 1, rstds.row(r));
   });
 }
@@ -65,15 +68,17 @@ void rmsnorm_backward(const RmsNormArgs& args, Workspace& workspace) {
   const Index width = x.columns();
   const RowTasks tasks(x.rows(), width, 2, kWantedTasks);
   const Index stride = tasks.stride(), sum_floats = std::max<Index>(tasks.count(), 1) * stride;
-  float* weight = workspace.reserve(stride + sum_floats + tasks.floats());
-  float* sums = weight + stride;
-  load_weight(args, weight);
+  float* scratch = workspace.reserve(stride + sum_floats + tasks.floats());
+  float* sums = scratch + stride;
+  const float* weight = weight_of(args, scratch);
   std::fill_n(sums, sum_floats, 0.0F);
   tasks.run(sums + sum_floats, [&](Index r, float* buffers) {
-    float *result = residual ? buffers : d_x.start(r, buffers), *spare = buffers + stride;
+    // With a residual, the row is read again.
+    const RowTarget target = residual ? RowTarget{buffers} : d_x.target(r, buffers);
+    float *result = target.floats, *spare = buffers + stride;
     const float* row = input_row(x, residual, r, buffers, spare);
     rmsnorm_row_gradient(row, weight, read_row(d_out.row(r), width, spare), widen_one(rstds.row(r)),
-                         width, result, sums + tasks.run_of(r) * stride);
+                         width, target, sums + tasks.run_of(r) * stride);
     if (d_residual_out) add(result, read_row(d_residual_out.row(r), width, spare), width, result);
     d_x.finish(r, result, {&x, &d_out});
     if (residual) d_residual.finish(r, result, {&residual});

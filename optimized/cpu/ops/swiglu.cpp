@@ -22,10 +22,10 @@ void swiglu_forward(const SwiGluArgs& args, Workspace& workspace) {
   const Index width = gate.columns();
   const RowTasks tasks(gate.rows(), width, 2);
   tasks.run(workspace.reserve(tasks.floats()), [&](Index r, float* buffers) {
-    float* result = out.start(r, buffers);
+    const RowTarget result = out.target(r, buffers);
     swiglu_row(args.options, read_row(gate.row(r), width, buffers),
                read_row(up.row(r), width, buffers + tasks.stride()), width, result);
-    out.finish(r, result, {&gate, &up});
+    out.finish(r, result.floats, {&gate, &up});
   });
 }
 
@@ -38,13 +38,12 @@ void swiglu_backward(const SwiGluArgs& args, Workspace& workspace) {
   const RowTasks tasks(gate.rows(), width, 3);
   tasks.run(workspace.reserve(tasks.floats()), [&](Index r, float* first) {
     float* second = first + tasks.stride();
-    float* for_gate = d_gate.start(r, first);
-    float* for_up = d_up.start(r, second);
+    const RowTarget for_gate = d_gate.target(r, first), for_up = d_up.target(r, second);
     swiglu_row_gradient(
         args.options, read_row(gate.row(r), width, first), read_row(up.row(r), width, second),
         read_row(d_out.row(r), width, second + tasks.stride()), width, for_gate, for_up);
-    d_gate.finish(r, for_gate, {&gate, &up});
-    d_up.finish(r, for_up, {&d_out});
+    d_gate.finish(r, for_gate.floats, {&gate, &up});
+    d_up.finish(r, for_up.floats, {&d_out});
   });
 }
 

@@ -23,13 +23,10 @@ HWY_INLINE Floats centered(PartialVector v, const float* x, float mean) {
   return load(lanes);
 }
 
-// A pass over a cached row leaves memory idle. If rows are not dense, the fetch is only wasted.
-HWY_INLINE void fetch_next_row(const float* at, Index n) { __builtin_prefetch(at + n, 0, 2); }
-
 }  // namespace
 
 RowMoments layernorm_row_simd(const float* x, const float* gamma, const float* beta, double eps,
-                              Index n, float* out, bool streams) {
+                              Index n, RowTarget out) {
   const auto width = static_cast<float>(n);
   const float mean =
       sum_over(n, [=](auto v, Floats sum) HWY_ATTR { return sum + v.read(x); }) / width;
@@ -40,15 +37,14 @@ RowMoments layernorm_row_simd(const float* x, const float* gamma, const float* b
   const auto rstd = static_cast<float>(1 / std::sqrt(static_cast<double>(squares / width) + eps));
   each_vector(0, n, [=](auto v) HWY_ATTR {
     fetch_next_row(x + v.at, n);
-    v.write(hn::MulAdd(centered(v, x, mean) * splat(rstd), v.read(gamma), v.read(beta)), out,
-            streams);
+    v.write(hn::MulAdd(centered(v, x, mean) * splat(rstd), v.read(gamma), v.read(beta)), out);
   });
   return {mean, rstd};
 }
 
 void layernorm_row_gradient_simd(const float* x, const float* gamma, const float* d_out,
-                                 RowMoments moments, Index n, float* d_x, float* d_gamma,
-                                 float* d_beta, bool streams) {
+                                 RowMoments moments, Index n, RowTarget d_x, float* d_gamma,
+                                 float* d_beta) {
   const auto width = static_cast<float>(n);
   const auto normed = [=](auto v)
                           HWY_ATTR { return centered(v, x, moments.mean) * splat(moments.rstd); };
@@ -68,7 +64,7 @@ void layernorm_row_gradient_simd(const float* x, const float* gamma, const float
     v.write(hn::MulAdd(gradient, own, v.read(d_gamma)), d_gamma);
     v.write(gradient + v.read(d_beta), d_beta);
     const Floats shifted = hn::MulSub(gradient, v.read(gamma), splat(shift));
-    v.write(hn::NegMulAdd(own, splat(projection), shifted) * splat(moments.rstd), d_x, streams);
+    v.write(hn::NegMulAdd(own, splat(projection), shifted) * splat(moments.rstd), d_x);
   });
 }
 
@@ -82,15 +78,14 @@ HWY_EXPORT(layernorm_row_simd);
 HWY_EXPORT(layernorm_row_gradient_simd);
 
 RowMoments layernorm_row(const float* x, const float* gamma, const float* beta, double eps, Index n,
-                         float* out, bool streams) {
-  return HWY_DYNAMIC_DISPATCH(layernorm_row_simd)(x, gamma, beta, eps, n, out, streams);
+                         RowTarget out) {
+  return HWY_DYNAMIC_DISPATCH(layernorm_row_simd)(x, gamma, beta, eps, n, out);
 }
 
 void layernorm_row_gradient(const float* x, const float* gamma, const float* d_out,
-                            RowMoments moments, Index n, float* d_x, float* d_gamma, float* d_beta,
-                            bool streams) {
+                            RowMoments moments, Index n, RowTarget d_x, float* d_gamma, float* d_beta) {
   HWY_DYNAMIC_DISPATCH(layernorm_row_gradient_simd)
-  (x, gamma, d_out, moments, n, d_x, d_gamma, d_beta, streams);
+  (x, gamma, d_out, moments, n, d_x, d_gamma, d_beta);
 }
 
 }  // namespace kernvet::cpu

@@ -52,6 +52,8 @@ HWY_INLINE Activated activated(Floats g, float alpha) {
   }
 }
 
+constexpr Index kAhead = 512;  // elements
+
 // Calls step(vector, activation, factor, where gate is past the limit, where up is).
 template <Activation kKind, class Step>
 HWY_INLINE void each_pair(const SwiGluOptions& options, const float* gate, const float* up, Index n,
@@ -60,6 +62,8 @@ HWY_INLINE void each_pair(const SwiGluOptions& options, const float* gate, const
   const auto alpha = static_cast<float>(options.alpha),
              offset = static_cast<float>(options.up_offset);
   each_vector(0, n, [=](auto v) HWY_ATTR {
+    prefetch(gate + v.at, kAhead);
+    prefetch(up + v.at, kAhead);
     const Floats g = v.read(gate), u = v.read(up);
     const auto gate_is_past = g > splat(limit), up_is_past = hn::Abs(u) > splat(limit);
     step(v, activated<kKind>(hn::IfThenElse(gate_is_past, splat(limit), g), alpha),
@@ -82,18 +86,19 @@ HWY_INLINE void each_pair(const SwiGluOptions& options, const float* gate, const
 }  // namespace
 
 void swiglu_row_simd(const SwiGluOptions& options, const float* gate, const float* up, Index n,
-                     float* out) {
+                     RowTarget out) {
   each_pair(options, gate, up, n,
             [=](auto v, const Activated& g, Floats factor, auto, auto)
                 HWY_ATTR { v.write(g.value * factor, out); });
 }
 
 void swiglu_row_gradient_simd(const SwiGluOptions& options, const float* gate, const float* up,
-                              const float* d_out, Index n, float* d_gate, float* d_up) {
+                              const float* d_out, Index n, RowTarget d_gate, RowTarget d_up) {
   each_pair(options, gate, up, n,
             [=](auto v, const Activated& g, Floats factor, auto gate_is_past, auto up_is_past)
                 HWY_ATTR {
-                  const Floats gradient = v.read(d_out);
+prefetch(d_out + v.at, kAhead);
+ const Floats gradient = v.read(d_out);
                   v.write(hn::IfThenZeroElse(gate_is_past, gradient * factor * g.slope), d_gate);
                   v.write(hn::IfThenZeroElse(up_is_past, gradient * g.value), d_up);
                 });
@@ -109,12 +114,12 @@ HWY_EXPORT(swiglu_row_simd);
 HWY_EXPORT(swiglu_row_gradient_simd);
 
 void swiglu_row(const SwiGluOptions& options, const float* gate, const float* up, Index n,
-                float* out) {
+                RowTarget out) {
   HWY_DYNAMIC_DISPATCH(swiglu_row_simd)(options, gate, up, n, out);
 }
 
 void swiglu_row_gradient(const SwiGluOptions& options, const float* gate, const float* up,
-                         const float* d_out, Index n, float* d_gate, float* d_up) {
+                         const float* d_out, Index n, RowTarget d_gate, RowTarget d_up) {
   HWY_DYNAMIC_DISPATCH(swiglu_row_gradient_simd)(options, gate, up, d_out, n, d_gate, d_up);
 }
 
