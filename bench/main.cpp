@@ -6,7 +6,7 @@
 
 #include "bench/peaks.h"
 #include "optimized/cpu/ops/layer.h"
-#include "properties/backends/cpu_backend.h"
+#include "properties/backends/cpu_passes.h"
 #include "properties/judge/judge.h"
 #include "properties/judge/verdict_text.h"
 #include "properties/op/cost.h"
@@ -70,7 +70,22 @@ void add(std::string_view name, const std::string& descriptor) {
   }
 }
 
+// What a call costs before any work: the checks of its arguments, and a few elements.
+void time_call(benchmark::State& state, const char* descriptor) {
+  Prepared& prepared = prepare(descriptor);
+  if (!prepared.failure.empty()) return state.SkipWithError(prepared.failure.c_str());
+  const CpuPass& pass = cpu_pass_for(prepared.call, false);
+  const std::vector<std::uintptr_t> arguments = pass.bind(prepared.call);
+  for ([[maybe_unused]] auto iteration : state) pass.run(arguments.data(), prepared.saved);
+}
+
 void add_all() {
+  for (const char* descriptor :
+       {"attention Hq=1 Sq=1 Sk=1 D=16 Dv=16", "linear T=1 K=16 N=4", "rmsnorm T=1 E=16",
+        "layernorm T=1 E=16", "swiglu T=1 F=16", "rope H=1 S=1 D=32", "quantize R=1 C=16"}) {
+    const std::string title = fmt::format("call/{}", parse_descriptor(descriptor).op->name);
+    benchmark::RegisterBenchmark(title.c_str(), time_call, descriptor);
+  }
   for (const std::string& op : load_builtin_backend("cpu").info.ops) {
     for (const Examples::Named& each : definition_of(op_named(op)).examples.benchmarks)
       add(each.name, op + " " + each.fields);

@@ -1,7 +1,11 @@
 // What the CPU kernels promise beyond being within their allowances.
 #include "optimized/cpu/ops/attention.h"
+#include "optimized/cpu/ops/layer.h"
+#include "optimized/cpu/runtime/parallel.h"
+#include "properties/backends/cpu_backend.h"
 #include "properties/judge/judge.h"
 #include "properties/ops/attention/op.h"
+#include "reference/numerics/number_format.h"
 #include "testing/cases.h"
 
 namespace kernvet::testing {
@@ -50,6 +54,18 @@ INSTANTIATE_TEST_SUITE_P(
         "attention Hq=3 Sq=3 Sk=4100 D=24 Dv=8 mask=QK hide=tiles dropout_p=0.3 dtype=bf16",
         "attention Hq=2 Sk=3000 D=16 Dv=16 window=40,0 values=extreme"));
 
+// Each way to cut a product, with ragged ends; and attention's backward in several rounds.
+INSTANTIATE_TEST_SUITE_P(
+    Inference, Threads,
+    ::testing::Values("linear T=1 K=2100 N=1101 bias=true", "linear T=7 K=1031 N=515 dtype=f16",
+                      "linear T=4 K=700 N=900 dtype=bf16", "linear T=45 K=1300 N=2203 bias=true",
+                      "linear T=45 K=2600 N=403 dtype=bf16", "linear T=301 K=600 N=333 dtype=bf16",
+                      "linear T=700 K=500 N=600 backward=true dtype=bf16",
+                      "scaled_matmul M=3 K=640 N=700 b_block=128,128",
+                      "quantize R=300 C=1100 block=1,32 scale_rule=e8m0 dtype=bf16",
+                      "attention Hq=9 Hkv=3 Sk=2300 D=64 Dv=64 dtype=f16",
+                      "attention Hq=1 Sq=2200 Sk=2200 D=16 Dv=16 causal=true backward=true"));
+
 // Outputs of 24 MiB are written around the cache, where their rows are aligned.
 INSTANTIATE_TEST_SUITE_P(Streamed, Threads,
                          ::testing::Values("rmsnorm T=3072 E=2048 backward=true",
@@ -67,6 +83,65 @@ TEST(AttentionScratch, IsLinearInSequenceLength) {
     return workspace.bytes();
   };
   EXPECT_LE(bytes_at("50000"), 10 * bytes_at("5000"));
+}
+
+class ManyCores : public ::testing::TestWithParam<const char*> {};
+
+// The few stages that are not shared are small ones, such as a bias's gradient.
+TEST_P(ManyCores, AllHaveWork) {
+  static std::vector<Index> stages;
+  Case call = inputs_of(GetParam());
+  add_outputs(call, {});
+  const int threads = cpu::threads();
+  cpu::set_threads(64);
+  cpu::task_observer = [](Index tasks) { stages.push_back(tasks); };
+  cpu::LayerWorkspace saved;
+  for (const bool backward : {false, true}) {
+    if (backward && !is_backward(call)) break;
+    stages.clear();
+    run_cpu_pass(call, backward, saved);
+    EXPECT_FALSE(stages.empty());
+    for (const Index tasks : stages) EXPECT_TRUE(tasks == 1 || tasks >= 64) << tasks << " tasks";
+    EXPECT_GE(std::ranges::max(stages), 64) << (backward ? "backward" : "forward");
+  }
+  cpu::task_observer = nullptr;
+  cpu::set_threads(threads);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Large, ManyCores,
+    ::testing::Values("attention Hq=8 Hkv=1 Sq=4096 Sk=4096 D=16 Dv=16 causal=true backward=true",
+                      "attention Hq=8 Hkv=8 Sq=1024 Sk=1024 D=16 Dv=16 backward=true",
+                      "attention Hq=32 Hkv=8 Sk=8192 D=32 Dv=32", "linear T=1 K=1024 N=4096",
+                      "linear T=48 K=512 N=4096", "linear T=1024 K=1024 N=1024 backward=true",
+                      "scaled_matmul M=1024 K=256 N=1024", "rmsnorm T=2048 E=1024 backward=true",
+                      "layernorm T=2048 E=1024 backward=true", "swiglu T=2048 F=1024 backward=true",
+                      "rope H=8 S=2048 D=128 backward=true", "quantize R=2048 C=1024",
+                      "quantize R=2048 C=1024 block=128,128", "cross_entropy T=64 V=32000 backward=true",
+                      "grouped_matmul G=8 T=2048 K=512 N=512 backward=true"));
+
+TEST(CpuBackend, KeepsSmallWorkOnTheCallingThread) {
+  static Index most = 0;
+  cpu::task_observer = [](Index tasks) { most = std::max(most, tasks); };
+  for (const char* small : {"rmsnorm T=1 E=3584", "linear T=1 K=128 N=128", "swiglu T=2 F=1536",
+                            "attention Hq=4 Hkv=4 Sk=32 D=64 Dv=64"})
+    on_cpu(inputs_of(small));
+  cpu::task_observer = nullptr;
+  EXPECT_EQ(most, 1);
+}
+
+// The bf16 dot instruction would read the subnormal as 0.
+TEST(CpuBackend, KeepsASubnormalBf16ThatALargeFactorMakesCount) {
+  for (const char* rows : {"20", "300"}) {
+    for (const auto& [tiny, huge] : {std::pair("x", "weight"), std::pair("weight", "x")}) {
+      const Case call = inputs_of(std::string("linear K=70 N=101 dtype=bf16 T=") + rows);
+      const Tensor &small = call.tensors.at(tiny), &large = call.tensors.at(huge);
+      std::fill_n(small.as<std::uint16_t>(), small.elements(), 0);
+      std::fill_n(large.as<std::uint16_t>(), large.elements(), 0x7E80);  // 2^126
+      small.as<std::uint16_t>()[small.elements() - 1] = 0x0040;          // 2^-127
+      EXPECT_EQ(reference::read_all(on_cpu(call)["out"]).back(), 0.5) << tiny << rows;
+    }
+  }
 }
 
 TEST(CpuBackend, TakesRowsMaskedWithTheLowestFloat) {

@@ -55,9 +55,11 @@ HWY_INLINE auto block_maxima(const Read& read, Index first, Index block) {
       largest = raised(largest, read(WholeVector{at}));
     return largest;
   } else {
+#if HWY_TARGET != HWY_SCALAR
     const auto low = block_maxima<kBlocks / 2>(read, first, block);
     const auto high = block_maxima<kBlocks / 2>(read, first + kBlocks / 2 * block, block);
     return hn::Max(hn::ConcatEven(kInt, high, low), hn::ConcatOdd(kInt, high, low));
+#endif
   }
 }
 
