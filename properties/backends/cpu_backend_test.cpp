@@ -111,7 +111,7 @@ TEST_P(ManyCores, AllHaveWork) {
 INSTANTIATE_TEST_SUITE_P(
     Large, ManyCores,
     ::testing::Values("attention Hq=8 Hkv=1 Sq=4096 Sk=4096 D=16 Dv=16 causal=true backward=true",
-                      "attention Hq=8 Hkv=8 Sq=1024 Sk=1024 D=16 Dv=16 backward=true",
+                      "attention Hq=8 Hkv=8 Sq=2048 Sk=2048 D=16 Dv=16 backward=true",
                       "attention Hq=32 Hkv=8 Sk=8192 D=32 Dv=32", "linear T=1 K=1024 N=4096",
                       "linear T=48 K=512 N=4096", "linear T=1024 K=1024 N=1024 backward=true",
                       "scaled_matmul M=1024 K=256 N=1024", "rmsnorm T=2048 E=1024 backward=true",

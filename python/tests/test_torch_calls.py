@@ -78,7 +78,8 @@ def test_a_trace_has_the_shapes_and_values_of_an_eager_call(op, one_torch_thread
         graph = graph({name: t.detach() for name, t in tensors.items()})
         (node,) = (node for node in graph.graph.nodes if "kernvet" in str(node.target))
         real = node.target(*(tensors.get(each.name) for each in node.target._schema.arguments if not each.kwarg_only), **node.kwargs)
-        assert [(t.shape, t.dtype) for t in node.meta["val"]] == [(t.shape, t.dtype) for t in real]
+        fake, true = ([(t.shape, t.dtype) for t in each] for each in (node.meta["val"], real))
+        assert fake == true
         results = graph(tensors)
         names = ["codes", "scale", "global_scale"] if op == "quantize" else ["out", "residual_out"]
         return dict(zip(names, results, strict=False)) if isinstance(results, tuple) else results

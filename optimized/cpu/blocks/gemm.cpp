@@ -26,7 +26,7 @@ Index shared_stride(const Gemm& product, const GemmPlan& plan) {
 
 MatrixView shared_copy(const MatrixView& a, float* copy, Index stride, float* scratch,
                        Index floats_each, Index workers) {
-  constexpr Index kRows = 256, kColumns = 256;
+  constexpr Index kRows = 256, kColumns = 64;
   const Index across = ceil_div(a.columns(), kColumns), blocks = ceil_div(a.rows(), kRows) * across;
   // Only `workers` threads have scratch.
   const Index tasks = workers == threads() ? blocks : std::min(blocks, workers);

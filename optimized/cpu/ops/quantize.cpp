@@ -13,7 +13,7 @@
 namespace kernvet::cpu {
 namespace {
 
-constexpr Index kBandRows = 128;
+constexpr Index kLeastBandRows = 8, kMostBandRows = 128;
 constexpr float kLargestFloat = std::numeric_limits<float>::max();
 constexpr Index kAhead = 2048;  // elements, for a pass that reads from memory
 
@@ -56,12 +56,14 @@ class Quantizer {
         problem_(problem),
         width_(args.x.shape[1]),
         scales_per_row_(problem.scale_shape[1]),
-        bands_per_block_(ceil_div(problem.block.rows, kBandRows)),
+        // A maximum is the same in any order, so the cut may follow the threads.
+        band_rows_(std::clamp(args.x.shape[0] / threads(), kLeastBandRows, kMostBandRows)),
+        bands_per_block_(ceil_div(problem.block.rows, band_rows_)),
         delayed_(args.amax_history ? delayed_amax(args) : 0),
         gain_(gain),
         measures_(gain > 0 || (!args.given_scale && !args.amax_history)),
         bands_(problem.scale_shape[0] * bands_per_block_,
-               width_ * std::min(problem.block.rows, kBandRows), 0) {}
+               width_ * std::min(problem.block.rows, band_rows_), 0) {}
 
   void run(Workspace& workspace) const {
     const bool two_passes = measures_ && bands_per_block_ > 1;
@@ -97,9 +99,9 @@ class Quantizer {
 
   Range rows_of(Index band) const {
     const Index block_start = band / bands_per_block_ * problem_.block.rows;
-    const Index first = block_start + band % bands_per_block_ * kBandRows;
+    const Index first = block_start + band % bands_per_block_ * band_rows_;
     const Index end =
-        std::min({first + kBandRows, block_start + problem_.block.rows, args_.x.shape[0]});
+        std::min({first + band_rows_, block_start + problem_.block.rows, args_.x.shape[0]});
     return {first, end - first};
   }
 
@@ -164,7 +166,7 @@ class Quantizer {
 
   const QuantizeArgs& args_;
   const QuantizeProblem& problem_;
-  Index width_, scales_per_row_, bands_per_block_;
+  Index width_, scales_per_row_, band_rows_, bands_per_block_;
   float delayed_, gain_;
   bool measures_;
   RowTasks bands_;

@@ -33,7 +33,7 @@ def output_layouts(op: str, tensors: Mapping[str, Tensor], options: Mapping[str,
     rows = first.shape[:-1]
 
     def out_type(usual: torch.dtype, of_fp8: torch.dtype = f32) -> torch.dtype:
-        if "out_dtype" in options:
+        if options.get("out_dtype", "auto") != "auto":
             return getattr(torch, LIBRARY_NAMES[options["out_dtype"]])
         return of_fp8 if usual.itemsize == 1 else usual
 
@@ -51,7 +51,8 @@ def output_layouts(op: str, tensors: Mapping[str, Tensor], options: Mapping[str,
     if op == "cross_entropy":
         losses = rows if options.get("reduction") == "none" else ()
         return {"out": (losses, out_type(f32)), "lse": (rows, f32)}
-    layouts: Layouts = {"out": (first.shape, first.dtype), "mean": (rows, f32), "rstd": (rows, f32)}
+    layouts: Layouts = dict.fromkeys(("mean", "rstd", "ln1_rstd", "ln2_rstd"), (rows, f32))
+    layouts["out"] = first.shape, first.dtype
     if "residual" in tensors:
         layouts["residual_out"] = first.shape, tensors["residual"].dtype
     return layouts

@@ -11,7 +11,7 @@
 namespace kernvet::cpu {
 
 struct Parts {
-  static constexpr Index kLeastTiles = 8;  // fewer would not pay for clearing and adding sums
+  static constexpr Index kLeastTiles = 4;  // fewer would not pay for clearing and adding sums
   static constexpr Index kLeastKeysPerRound = 1024;  // nor these for loading the queries again
   static constexpr Index kMostRounds = 8;
   static constexpr Index kBlockKeys = 2 * kTileKeys;
