@@ -6,7 +6,7 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 
 # nanobind's own sources are not held to our warnings.
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp cpu_call.cpp own_ops.cpp executor.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp call_key.cpp cpu_call.cpp own_ops.cpp executor.cpp)
 target_link_libraries(_core PRIVATE kernvet::core Eigen3::Eigen)
 
 if(SKBUILD)

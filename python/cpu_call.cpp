@@ -6,10 +6,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <unordered_map>
 
 #include "optimized/cpu/ops/layer.h"
 #include "properties/backends/bound_pass.h"
 #include "properties/registry/case_file.h"
+#include "python/call_key.h"
 #include "python/tensors.h"
 
 namespace kernvet {
@@ -82,6 +84,53 @@ class CpuCall {
   std::optional<BoundPass> pass_;
 };
 
+// The forward calls of one op that have been planned.
+class KeptCalls {
+ public:
+  // `plan_for(arguments, named)` returns a Plan of passes.py, or None for a call that has none.
+  KeptCalls(nb::handle torch, nb::object plan_for)
+      : reader_(torch), threads_(torch.attr("get_num_threads")), plan_for_(std::move(plan_for)) {}
+
+  // The op's result, or None if the call must go the general way.
+  nb::object run(const nb::tuple& arguments, const nb::dict& named) {
+    std::optional<CallKey> key = reader_.read(arguments, named);
+    if (!key) return nb::none();
+    const auto found = kept_.find(key->bytes);
+    // A copy, since another thread may empty the table meanwhile.
+    const Kept kept = found != kept_.end() ? found->second : planned(*key, arguments, named);
+    if (!kept.call.is_valid()) return nb::none();
+    nb::list results;
+    for (const nb::handle allocate : kept.allocators) {
+      const nb::object result = allocate();
+      key->addresses.push_back(reader_.address_of(result));
+      results.append(result);
+    }
+    nb::inst_ptr<CpuCall>(kept.call)->run(std::move(key->addresses), nb::cast<int>(threads_()), nullptr);
+    return results.size() == 1 ? nb::object(results[0]) : nb::tuple(results);
+  }
+
+ private:
+  static constexpr std::size_t kMostKept = 1024;  // decoding meets each length of its cache once
+
+  struct Kept {
+    nb::object call;
+    nb::list allocators;
+  };
+
+  Kept planned(const CallKey& key, const nb::tuple& arguments, const nb::dict& named) {
+    const nb::object plan = plan_for_(arguments, named);
+    if (plan.is_none()) return {};
+    Kept kept{plan.attr("call"), nb::list(plan.attr("allocators"))};
+    if (kept_.size() >= kMostKept) std::exchange(kept_, {}).clear();
+    if (nb::cast<const CpuCall&>(kept.call).is_reusable) kept_[key.bytes] = kept;
+    return kept;
+  }
+
+  KeyReader reader_;
+  nb::object threads_, plan_for_;
+  std::unordered_map<std::string, Kept> kept_;
+};
+
 }  // namespace
 
 void define_cpu_call(nb::module_& module) {
@@ -92,6 +141,9 @@ void define_cpu_call(nb::module_& module) {
       .def_ro("outputs", &CpuCall::outputs)
       .def_ro("is_reusable", &CpuCall::is_reusable)
       .def("run", &CpuCall::run, nb::arg(), nb::arg(), nb::arg().none());
+  nb::class_<KeptCalls>(module, "KeptCalls")
+      .def(nb::init<nb::handle, nb::object>())
+      .def("run", &KeptCalls::run);
   module.def("prefer_huge_pages", [](std::uintptr_t address, Index bytes) {
     cpu::prefer_huge_pages(std::bit_cast<void*>(address), bytes);
   });

@@ -1,4 +1,4 @@
-// _core.CpuCall, which kernvet.torch keeps for each kind of call.
+// How kernvet.torch reaches the CPU kernels: a CpuCall is kept for each kind of call.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -10,23 +10,26 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch._C import _is_tracing, _len_torch_dispatch_stack
-from torch.compiler import is_compiling
+from torch.autograd import forward_ad
 
 from kernvet import _core
 from kernvet._schema import signature_of
 from kernvet._torch.custom_ops import CustomOp
-from kernvet._torch.eager import eager_function
+from kernvet._torch.eager import general_function, kept_calls
 
 
 def _function(op: str) -> Callable[..., Any]:
-    eager = eager_function(op)
+    general, kept = general_function(op), kept_calls(op).run
     # PyTorch before 2.4 has no such registration, and so only eager calls.
-    recorded = CustomOp(op).record if hasattr(torch.library, "custom_op") else eager
+    record = CustomOp(op).record if hasattr(torch.library, "custom_op") else None
+    is_compiling = torch.compiler.is_compiling if record else bool
 
     def function(*arguments: Any, **named: Any) -> Any:
-        if is_compiling() or _len_torch_dispatch_stack() or _is_tracing():
-            return recorded(arguments, named)
-        return eager(arguments, named)
+        if record and (is_compiling() or _len_torch_dispatch_stack() or _is_tracing()):
+            return record(arguments, named)
+        # The general way refuses a tangent, which a kept call would drop.
+        result = kept(arguments, named) if forward_ad._current_level < 0 else None
+        return general(*arguments, **named) if result is None else result
 
     function.__name__ = function.__qualname__ = op
     function.__signature__ = signature_of(op)  # type: ignore[attr-defined]

@@ -47,8 +47,8 @@ struct MinifloatCodec {
     return decode(format, hn::PromoteTo(kInt, hn::LoadU(Narrow<Stored>(), from)));
   }
   void write(Floats values, Stored* to) const {
-    const Ints codes = encode(format, values, saturate);
-    hn::StoreU(hn::DemoteTo(Narrow<Stored>(), codes), Narrow<Stored>(), to);
+    const Bits codes = hn::BitCast(kBits, encode(format, values, saturate));
+    hn::StoreU(hn::TruncateTo(Narrow<Stored>(), codes), Narrow<Stored>(), to);
   }
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "optimized/cpu/blocks/gemm.h"
+#include "optimized/cpu/blocks/thin_product.h"
 
 namespace kernvet::cpu {
 
@@ -11,8 +12,6 @@ enum class GemmMethod {
   pack_a,  // A is the smaller: it is packed, B streams past it, and the sums are transposed
   pack_b,  // B is packed, and A streams past it
 };
-
-inline constexpr Index kMostThinRows = 12;
 
 // A task finishes this many streamed rows at a time, while their sums are in cache.
 inline constexpr Index kGemmGroup = 48;

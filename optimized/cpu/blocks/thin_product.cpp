@@ -19,6 +19,7 @@ constexpr Index kPassRows = 3, kAcross = 4;
 constexpr Index kChunk = 1024;        // this much of four rows stays in L1 between passes
 constexpr Index kMixedRows = 16;      // as do this many whole rows
 constexpr Index kBytesAhead = 4096;  // covers the latency of memory
+constexpr Index kLongRow = 384;
 
 #if HWY_TARGET == HWY_SCALAR
 HWY_INLINE void store_totals(const Floats (&sums)[kAcross], bool accumulate, float* to) {
@@ -98,32 +99,52 @@ HWY_INLINE void dot_pass(const Codec codec, FourRows<Stored>& four, const float*
 // Of the next pass: 4 rows go as 2 and 2, since a pass of 1 is slow.
 HWY_INLINE Index pass_rows(Index left) { return left == 4 ? 2 : std::min(left, kPassRows); }
 
+// Every row of `few` against one chunk. `result` has their four sums, `stride` apart.
+template <class Codec, class Stored>
+HWY_INLINE void dot_chunk(const Codec codec, const ThinProduct& product, FourRows<Stored>& four,
+                          Index first, float* result, Index stride) {
+  for (Index i = 0, count = 0; i < product.few_rows; i += count) {
+    count = pass_rows(product.few_rows - i);
+    const float* few = product.few + i * product.few_stride + first;
+    float* sums = result + i * stride;
+    if (count == 1) dot_pass<1>(codec, four, few, product.few_stride, sums, stride, first > 0);
+    if (count == 2) dot_pass<2>(codec, four, few, product.few_stride, sums, stride, first > 0);
+    if (count == 3) dot_pass<3>(codec, four, few, product.few_stride, sums, stride, first > 0);
+  }
+}
+
 template <class Codec>
 HWY_NOINLINE void dot_with(const Codec codec, const ThinProduct product) {
   using Stored = typename Codec::Stored;
   const auto* matrix = reinterpret_cast<const Stored*>(product.matrix.data);
   const Index width = product.width, stride = product.matrix.row_stride;
-  const Index rows_ahead = round_up(ceil_div(kBytesAhead, width * Index{sizeof(Stored)}), kAcross);
+  const Index rows = product.matrix_rows, passes = ceil_div(product.few_rows, kPassRows);
+  // Long rows are taken one from each quarter of the matrix, which makes four unbroken streams.
+  const bool spreads = product.ahead == 0 && width >= kLongRow;
+  const Index apart = spreads ? rows / kAcross : 0;
+  constexpr Index kAhead = kBytesAhead / sizeof(Stored);
+  const Index rows_ahead = round_up(ceil_div(kAhead, width), kAcross);
   const Index ahead = product.ahead != 0 ? product.ahead : rows_ahead * stride;
-  FourRows<Stored> four{.row_stride = stride,
-                        .fetch_step = ceil_div(kLanePad, ceil_div(product.few_rows, kPassRows))};
-  for (Index row = 0; row < product.matrix_rows; row += kAcross) {
+  FourRows<Stored> four{.fetch_step = ceil_div(kLanePad, passes)};
+  for (Index step = 0; step * kAcross < rows; ++step) {
+    const bool is_spread = step < apart;
+    const Index row = is_spread ? step : step * kAcross;
+    float spread_sums[kMostThinRows][kAcross];
+    four.row_stride = is_spread ? apart * stride : stride;
     for (Index first = 0; first < width; first += kChunk) {
       for (int j = 0; j < kAcross; ++j)
-        four.rows[j] = matrix + std::min(row + j, product.matrix_rows - 1) * stride + first;
+        four.rows[j] = matrix + std::min(row + j * (is_spread ? apart : 1), rows - 1) * stride + first;
       four.width = std::min(kChunk, width - first);
       // A long row's next chunk comes before the next rows.
       const Index later = first + kChunk;
-      four.upcoming = matrix + row * stride + (later < width ? later : ahead);
-      for (Index i = 0, count = 0; i < product.few_rows; i += count) {
-        count = pass_rows(product.few_rows - i);
-        const float* few = product.few + i * product.few_stride + first;
-        float* result = product.result + i * product.result_stride + row;
-        const Index from = product.few_stride, to = product.result_stride;
-        if (count == 1) dot_pass<1>(codec, four, few, from, result, to, first > 0);
-        if (count == 2) dot_pass<2>(codec, four, few, from, result, to, first > 0);
-        if (count == 3) dot_pass<3>(codec, four, few, from, result, to, first > 0);
-      }
+      four.upcoming = is_spread ? four.rows[0] + (passes == 1 ? kAhead / 2 : four.width)
+                                : matrix + row * stride + (later < width ? later : ahead);
+      dot_chunk(codec, product, four, first, is_spread ? spread_sums[0] : product.result + row,
+                is_spread ? kAcross : product.result_stride);
+    }
+    for (Index i = 0; is_spread && i < product.few_rows; ++i) {
+      for (int j = 0; j < kAcross; ++j)
+        product.result[i * product.result_stride + row + j * apart] = spread_sums[i][j];
     }
   }
 }

@@ -6,6 +6,8 @@
 
 namespace kernvet::cpu {
 
+inline constexpr Index kMostThinRows = 12;
+
 // Whether these functions can read such a matrix.
 inline bool is_streamable(const Rows& matrix) {
   return matrix.stride == 1 && (matrix.dtype == DType::f32 || matrix.dtype == DType::bf16 ||
@@ -14,7 +16,7 @@ inline bool is_streamable(const Rows& matrix) {
 
 struct ThinProduct {
   const float* few;
-  Index few_rows;
+  Index few_rows;  // up to kMostThinRows
   Index few_stride;
   Index few_step = 1;  // between a row's elements; dot_rows needs 1
   Rows matrix;

@@ -21,7 +21,7 @@ inline constexpr double kLeastSharedWork = 1.5e5;
 void run_tasks(Index tasks, bool shared, const void* context,
                void (*run)(const void*, Index, int));
 
-// Calls work(task, worker), handing tasks out in order. `work` must not throw. `total` is the work
+// Calls work(task, worker), in no fixed order. `work` must not throw. `total` is the work
 // of all tasks, in multiply-adds.
 template <class Work>
 void parallel_for(Index tasks, double total, const Work& work) {

@@ -91,14 +91,23 @@ void run_tasks(Index tasks, bool shared, const void* context,
     hwy::FlushStream();
     return;
   }
-  // Always the whole team, since libgomp ends the threads that a smaller one leaves out. A thread's
-  // first task is fixed, so a repeated small call finds its data in that core's cache.
-  std::atomic<Index> later = 0;
+  // Each thread starts on a run of tasks of its own, so that neighbours, and a repeated small call,
+  // find their data in its cache. It then helps with the other runs.
+  struct alignas(64) Taken {
+    std::atomic<Index> count = 0;
+  };
+  const int workers = workers_for(tasks);
+  std::vector<Taken> taken(workers);
+  // Always the whole team, since libgomp ends the threads that a smaller one leaves out.
 #pragma omp parallel num_threads(threads())
   {
-    const int worker = omp_get_thread_num(), team = omp_get_num_threads();
-    for (Index task = worker; task < tasks; task = tasks <= team ? tasks : team + later++)
-      run(context, task, worker);
+    const int worker = omp_get_thread_num();
+    for (int turn = 0; worker < workers && turn < workers; ++turn) {
+      const int owner = (worker + turn) % workers;
+      const Index first = tasks * owner / workers, end = tasks * (owner + 1) / workers;
+      for (Index task = first + taken[owner].count++; task < end; task = first + taken[owner].count++)
+        run(context, task, worker);
+    }
     hwy::FlushStream();  // stores that bypass the cache are not ordered with others
   }
 }

@@ -1,20 +1,15 @@
 """The ops outside a trace. A call that needs no gradient goes straight to its kept plan."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, get_num_threads, is_grad_enabled
-from torch.autograd import forward_ad
-from torch.nn import Parameter
+from torch import Tensor
 
 from kernvet import _core
 from kernvet._arrays import split_arguments
 from kernvet._schema import function_for, schema_of
-from kernvet._torch.passes import Plan, gradients_of, keep, returned_by, run_pass, written_by
-
-# Values that cannot change, and so can stand in a key.
-PLAIN = frozenset({bool, int, float, str, type(None), torch.dtype})
+from kernvet._torch.passes import Plan, gradients_of, returned_by, run_pass, written_by
 
 
 class _Kernel(torch.autograd.Function):  # type: ignore[misc]
@@ -49,49 +44,20 @@ def _apply(op: str, /, **arguments: Any) -> Any:
     return _Kernel.apply(op, options, list(tensors), *tensors.values())
 
 
-def eager_function(op: str) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
-    """Takes the positional and the named arguments."""
-    in_general = function_for(op, __name__, _apply)
+def general_function(op: str) -> Callable[..., Any]:
+    return function_for(op, __name__, _apply)
+
+
+def kept_calls(op: str) -> _core.KeptCalls:
     split = function_for(op, __name__, split_arguments)
-    inputs = schema_of(op).inputs
-    plans: dict[Hashable, Plan] = {}
 
     def plan_for(arguments: tuple[Any, ...], named: dict[str, Any]) -> Plan | None:
         tensors, options = split(*arguments, **named)
         # In the order of the call, which is that of its addresses.
-        given = dict(zip(inputs, arguments, strict=False)) | named
+        given = dict(zip(schema_of(op).inputs, arguments, strict=False)) | named
         in_order = {name: value for name, value in given.items() if isinstance(value, Tensor)}
         if in_order.keys() != tensors.keys() or any("e8m0" in str(t.dtype) for t in tensors.values()):
             return None
         return Plan(op, in_order, options, returned_by(op), False)
 
-    def call(arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        key: list[Hashable] = [*named]
-        addresses = []
-        for value in (*arguments, *named.values()):
-            kind = type(value)
-            if kind is Tensor or kind is Parameter:
-                if (value.requires_grad and is_grad_enabled()) or not value.is_cpu or value.is_neg():
-                    return in_general(*arguments, **named)
-                key += value.dtype, value.shape, value.stride()
-                addresses.append(value.data_ptr())
-            elif kind in PLAIN:
-                key += kind, value
-            elif (kind is tuple or kind is list) and PLAIN.issuperset(map(type, value)):
-                key += list, repr(value)
-            else:
-                return in_general(*arguments, **named)
-        plan = plans.get(tuple(key))
-        if plan is None and (plan := plan_for(arguments, named)):
-            keep(plans, tuple(key), plan)
-        # A tangent must be refused, not dropped.
-        if plan is None or forward_ad._current_level >= 0:
-            return in_general(*arguments, **named)
-        results = []
-        for allocate in plan.allocators:
-            results.append(result := allocate())
-            addresses.append(result.data_ptr())
-        plan.run(addresses, get_num_threads(), None)
-        return result if len(results) == 1 else tuple(results)
-
-    return call
+    return _core.KeptCalls(torch, plan_for)

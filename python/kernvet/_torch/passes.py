@@ -29,22 +29,12 @@ class Plan:
             (name, t.data_ptr(), dtype_name(t.dtype), t.shape, t.stride())
             for name, t in tensors.items()
         ]
-        call = _core.CpuCall(op, inputs, options, wanted, backward)
-        self.run = call.run
-        self.is_reusable = call.is_reusable
-        self.names = [name for name, _, _ in call.outputs]
+        self.call = _core.CpuCall(op, inputs, options, wanted, backward)
+        self.names = [name for name, _, _ in self.call.outputs]
         self.allocators = [
             allocator(shape, getattr(torch, LIBRARY_NAMES[dtype]))
-            for _, dtype, shape in call.outputs
+            for _, dtype, shape in self.call.outputs
         ]
-
-
-def keep(plans: dict[Hashable, Plan], key: Hashable, plan: Plan) -> None:
-    # Decoding meets each length of its cache once.
-    if len(plans) >= MOST_KEPT:
-        plans.clear()
-    if plan.is_reusable:
-        plans[key] = plan
 
 
 _plans: dict[Hashable, Plan] = {}
@@ -70,10 +60,14 @@ def run_pass(
     key = op, options, wanted, backward, *layouts
     plan = _plans.get(key)
     if plan is None:
-        keep(_plans, key, plan := Plan(op, tensors, options, wanted, backward))
+        plan = Plan(op, tensors, options, wanted, backward)
+        if len(_plans) >= MOST_KEPT:
+            _plans.clear()
+        if plan.call.is_reusable:
+            _plans[key] = plan
     results = [allocate() for allocate in plan.allocators]
     addresses = [tensor.data_ptr() for tensor in (*tensors.values(), *results)]
-    plan.run(addresses, torch.get_num_threads(), saved)
+    plan.call.run(addresses, torch.get_num_threads(), saved)
     return dict(zip(plan.names, results, strict=True))
 
 

@@ -253,7 +253,7 @@ bool QueryTile::is_plain(const TileExtent& extent) const {
 }
 
 float* QueryTile::row_products(const TileExtent& extent) {
-  static_assert(kFewRows * kRowStride <= kTileSize);
+  static_assert(kFewRows * kRowStride <= kTileSize && kFewRows <= kMostThinRows);
   const Index width = problem_.head_dim;
   each_streamable_run(k_, extent, width, key_buffer_,
                       [&](const Rows& keys, Index offset, Index count, Index ahead) {

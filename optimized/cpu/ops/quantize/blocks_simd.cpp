@@ -87,12 +87,21 @@ HWY_NOINLINE void raise_with(const Read read, Index n, Index block, float* amax)
 // Calls step(vector, its scale).
 template <class Step>
 HWY_INLINE void each_scaled(Index n, Index block, const float* scales, const Step& step) {
-  for (Index first = 0; first < n; first += block, ++scales) {
+  Index first = 0;
+  // The short blocks of MX and NVFP4 would spend their time on the general loop's ends.
+  if (block == 16 || block == 32) {
+    for (const Index shift = block == 16 ? 4 : 5; first < n / block * block; first += kLanes)
+      step(WholeVector{first}, splat(scales[first >> shift]));
+    scales += n / block;
+  }
+  for (; first < n; first += block, ++scales) {
     const Floats scale = splat(*scales);
     each_vector(first, first + std::min(block, n - first),
                 [&](auto v) HWY_ATTR __attribute__((always_inline)) { step(v, scale); });
   }
 }
+
+constexpr Index kCodesAhead = 1024;
 
 // The format is a constant, so that its shifts and limits are too.
 template <DType kFormat, class Read>
@@ -101,6 +110,7 @@ HWY_NOINLINE void encode_with(const Read read, Index n, Index block, const float
   const MinifloatCodec<std::uint8_t> codec{minifloat_of(kFormat), saturate};
   each_scaled(n, block, scales, [=](auto v, Floats scale) HWY_ATTR __attribute__((always_inline)) {
     if constexpr (std::is_same_v<decltype(v), WholeVector>) {
+      prefetch(codes + v.at, kCodesAhead);
       codec.write(read(v) / scale, codes + v.at);
     } else {
       std::uint8_t lanes[kLanes];

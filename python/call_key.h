@@ -1,0 +1,35 @@
+// What tells one kind of call from another: the names of its arguments, the types, shapes and
+// strides of its tensors, and its options' values.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace kernvet {
+
+struct CallKey {
+  std::string bytes;
+  std::vector<std::uintptr_t> addresses;  // of the tensors, in the order of the call
+};
+
+class KeyReader {
+ public:
+  explicit KeyReader(nanobind::handle torch);
+
+  // Nothing if the call needs more than a kernel: a gradient, a copy, or a subclass's own code.
+  std::optional<CallKey> read(const nanobind::tuple& arguments, const nanobind::dict& named) const;
+  std::uintptr_t address_of(nanobind::handle tensor) const;
+
+ private:
+  bool add(nanobind::handle value, CallKey& key) const;
+  bool add_tensor(nanobind::handle tensor, CallKey& key) const;
+
+  nanobind::object tensor_, parameter_, dtype_type_, is_grad_enabled_;
+  // The tensor class's own descriptors, which spare a lookup by name.
+  nanobind::object requires_grad_, is_cpu_, dtype_, shape_, is_neg_, stride_, data_ptr_;
+};
+
+}  // namespace kernvet
