@@ -57,7 +57,10 @@ class CpuCall {
                            Integers(slot->shape.begin(), slot->shape.end()));
     }
     pass_.emplace(call_, backward, moving);
-    for (const std::string& name : moving) is_empty_.push_back(call_[name].elements() == 0);
+    for (const std::string& name : moving) {
+      is_empty_.push_back(call_[name].elements() == 0);
+      is_brief_ = is_brief_ && call_[name].elements() <= kMostBriefElements;
+    }
   }
 
   // `addresses` are the inputs' and then the outputs'.
@@ -69,7 +72,8 @@ class CpuCall {
       if (addresses[i] == 0 && !is_empty_[i]) reject("{}: a tensor has no memory", call_.op->name);
     }
     thread_local cpu::LayerWorkspace unsaved;
-    const nb::gil_scoped_release released;
+    std::optional<nb::gil_scoped_release> released;
+    if (!is_brief_) released.emplace();
     cpu::set_threads(threads);
     pass_->run(addresses, saved != nullptr ? *saved : unsaved);
   }
@@ -78,7 +82,10 @@ class CpuCall {
   bool is_reusable = true;  // on other tensors of these layouts
 
  private:
+  static constexpr Index kMostBriefElements = 8192;  // too few to pay for letting Python run
+
   Case call_;
+  bool is_brief_ = true;
   std::vector<std::uintptr_t> copies_;
   std::vector<bool> is_empty_;
   std::optional<BoundPass> pass_;

@@ -10,6 +10,7 @@ namespace kernvet::cpu {
 namespace {
 
 constexpr Index kMostSharedFloats = Index{1} << 25;
+constexpr Index kLeastPairedRows = 7;  // with fewer, memory bounds the product anyway
 
 void fold_scales(Gemm& product) {
   product.alpha *= product.a.take_uniform_scale() * product.b.take_uniform_scale();
@@ -70,7 +71,7 @@ MatrixView as_pairs(const MatrixView& matrix) {
 // False if the product is still to be done. Products of bf16 are exact in f32, so without
 // subnormal operands the dot instruction is as precise as widening.
 bool run_in_pairs(Gemm product, Workspace& workspace) {
-  if (product.c.rows() <= kMostThinRows || product.addend || !multiplies_pairs()) return false;
+  if (product.c.rows() < kLeastPairedRows || product.addend || !multiplies_pairs()) return false;
   product.a = as_pairs(product.a);
   product.b = as_pairs(product.b.transposed()).transposed();
   if (!product.a || !product.b || product.a.columns() < kLanePad) return false;

@@ -12,9 +12,11 @@ constexpr Index kMostPackedRows = 256;
 constexpr Index kMostStreamed = 2048;  // bounds a task's sums
 constexpr Index kMostPackedDepth = 4 * kSumDepth;
 
-GemmMethod method_of(const Gemm& product, Index m, Index k) {
+GemmMethod method_of(const GemmPart& part) {
+  const Gemm& product = part.product;
+  const Index m = part.rows.count, k = part.depth.count;
   if (!product.b.lies_by_column() || k == 0) return GemmMethod::pack_b;
-  if (m <= kMostThinRows) return GemmMethod::thin;
+  if (m <= kMostThinRows && part.met_subnormal == nullptr) return GemmMethod::thin;
   return m <= kMostPackedRows && 4 * m <= product.c.columns() ? GemmMethod::pack_a
                                                               : GemmMethod::pack_b;
 }
@@ -30,7 +32,7 @@ struct Cut {
 }  // namespace
 
 GemmPlan::GemmPlan(const GemmPart& part, Index threads)
-    : method(method_of(part.product, part.rows.count, part.depth.count)) {
+    : method(method_of(part)) {
   const Index m = part.rows.count, n = part.product.c.columns(), k = part.depth.count;
   const Index workers = work_of(m, n, k) >= kLeastSharedWork ? threads : 1;
   if (method == GemmMethod::thin) {

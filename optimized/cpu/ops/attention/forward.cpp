@@ -32,7 +32,7 @@ class ForwardWorker {
         lane_sums_(scratch.take(width_ * kTileRows)) {}
 
   void sum_keys(const RowSpan& span, Index part, Index parts) {
-    tile_.load(span);
+    tile_.load(span, /*keeps_queries=*/false);
     start(span, part == 0);
     const KeyRange keys = span.keys(problem_);
     const Index each = round_up(ceil_div(keys.end - keys.first, parts), kTileKeys);
@@ -42,8 +42,10 @@ class ForwardWorker {
       for (Index key = first; key < end;) key += add_to_rows(key, end, span.rows);
       return;
     }
-    std::fill_n(lane_sums_, width_ * kTileRows, 0.0F);
-    for (Index key = first; key < end; key += kTileKeys) add_to_lanes(tile_.extent(key, end));
+    bool has_sums = false;
+    for (Index key = first; key < end; key += kTileKeys)
+      has_sums = add_to_lanes(tile_.extent(key, end), has_sums);
+    if (!has_sums) std::fill_n(lane_sums_, width_ * kTileRows, 0.0F);
     transpose(lane_sums_, kTileRows, width_, span.rows, sums_, width_);
   }
 
@@ -57,7 +59,7 @@ class ForwardWorker {
 
   // In order, each part counting with exp(its top - the largest top).
   void merge(const RowSpan& span, const float* saved, Index parts, Index stride) {
-    tile_.load(span);
+    tile_.load(span, /*keeps_queries=*/false);
     start(span, false);
     std::fill_n(sums_, span.rows * width_, 0.0F);
     for (Index row = 0; row < span.rows; ++row, saved += saved_width(problem_)) {
@@ -91,8 +93,9 @@ class ForwardWorker {
     }
   }
 
-  void add_to_lanes(const TileExtent& extent) {
-    if (!tile_.compute_scores(extent)) return;
+  // Returns whether `lane_sums_` holds anything yet.
+  bool add_to_lanes(const TileExtent& extent, bool has_sums) {
+    if (!tile_.compute_scores(extent)) return has_sums;
     softmax_step(tile_.scores(), extent, tile_.dropout(), running_);
     const FloatRows values = tile_.values(extent);
     multiply({.a = values.data,
@@ -105,8 +108,9 @@ class ForwardWorker {
               .rows = width_,
               .columns = extent.lanes,
               .depth = extent.keys,
-              .accumulate = true,
+              .accumulate = has_sums,
               .rescale = running_.rescale.data()});
+    return true;
   }
 
   // Returns how many keys it took. Only those that need more than q·k go through a tile.

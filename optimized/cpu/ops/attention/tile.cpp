@@ -101,7 +101,7 @@ QueryTile::QueryTile(const AttentionProblem& problem, Carver& scratch)
       staging_(scratch.take(kTileRows *
                             std::max({problem.head_dim, problem.value_dim, 2 * kTileKeys}))) {}
 
-void QueryTile::load(const RowSpan& span) {
+void QueryTile::load(const RowSpan& span, bool keeps_queries) {
   const AttentionArgs& args = problem_.args;
   const Sequence& sequence = span.sequence;
   const Index kv_head = span.first_head / problem_.group(), width = problem_.head_dim;
@@ -122,16 +122,22 @@ void QueryTile::load(const RowSpan& span) {
                         head_value(problem_, args.k_scale, problem_.kv_heads, span.b, kv_head, 1);
   PerLane<float> factors{};
   for (Index row = 0; row < span.rows; ++row) {
-    factors[row] =
-        static_cast<float>(common * head_value(problem_, args.q_scale, problem_.query_heads, span.b,
-                                               span.head(row), 1));
+    factors[row] = row >= span.heads
+                       ? factors[row - span.heads]
+                       : static_cast<float>(common * head_value(problem_, args.q_scale,
+                                                                problem_.query_heads, span.b,
+                                                                span.head(row), 1));
   }
-  gather(args.q, queries_);
-  if (has_few_rows()) {
-    multiply_blocks(queries_, span.rows * width, width, factors.data(), scaled_queries_);
-    return;
+  if (!keeps_queries && span.heads == 1 && span.rows == lanes() && Rows(args.q).is_f32_run()) {
+    const Rows q = HeadRows(problem_.by_head(args.q), span.b, sequence.first_query)
+                       .at(span.first_head, span.first_row);
+    transpose(q.floats(), q.row_stride, lanes(), width, scaled_queries_, kTileRows);
+  } else {
+    gather(args.q, queries_);
+    if (has_few_rows())
+      return multiply_blocks(queries_, span.rows * width, width, factors.data(), scaled_queries_);
+    transpose(queries_, round_up(width, kLanePad), lanes(), width, scaled_queries_, kTileRows);
   }
-  transpose(queries_, round_up(width, kLanePad), lanes(), width, scaled_queries_, kTileRows);
   scale_lanes(scaled_queries_, width, lanes(), factors);
 }
 
@@ -139,8 +145,12 @@ void QueryTile::describe_lanes() {
   const AttentionArgs& args = problem_.args;
   lanes_ = {};
   common_keys_ = {0, span_.sequence.used_keys};
-  for (Index row = 0; row < span_.rows; ++row) {
-    const Index query = span_.query(row), head = span_.head(row);
+  Index query = span_.query(0), head = span_.head(0);
+  for (Index row = 0; row < span_.rows; ++row, ++head) {
+    if (head == span_.first_head + span_.heads) {
+ head = span_.first_head;
+ ++query;
+}
     const KeyRange window = window_of(args.options, span_.sequence, query);
     common_keys_ = {std::max(common_keys_.first, window.first),
                     std::min(common_keys_.end, window.end)};

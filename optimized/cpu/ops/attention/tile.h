@@ -61,8 +61,8 @@ class QueryTile {
  public:
   QueryTile(const AttentionProblem& problem, Carver& scratch);
 
-  // Loads the queries of a span of at most kTileRows rows.
-  void load(const RowSpan& span);
+  // Loads the queries of a span of at most kTileRows rows. `queries()` needs `keeps_queries`.
+  void load(const RowSpan& span, bool keeps_queries = true);
   Index lanes() const { return round_up(span_.rows, kLanePad); }
   bool has_few_rows() const;  // see kFewRows
   TileExtent extent(Index first_key, Index end_key) const;
