@@ -18,7 +18,7 @@ TEST_P(Threads, DoNotChangeABit) {
   cpu::set_threads(1);
   const Case alone = on_cpu(inputs);
   EXPECT_TRUE(judge(alone).ok());
-  for (const int threads : {1, 2, 3, 7}) {
+  for (const int threads : {1, 2, 3, 7, 40}) {
     cpu::set_threads(threads);
     const Case shared = on_cpu(inputs);
     for (const std::string_view name : alone.stored_outputs()) {
@@ -54,7 +54,7 @@ INSTANTIATE_TEST_SUITE_P(
         "attention Hq=3 Sq=3 Sk=4100 D=24 Dv=8 mask=QK hide=tiles dropout_p=0.3 dtype=bf16",
         "attention Hq=2 Sk=3000 D=16 Dv=16 window=40,0 values=extreme"));
 
-// Each way to cut a product, with ragged ends; and attention's backward in several rounds.
+// Each way to cut a product, with ragged ends; and attention's backward as a pipeline.
 INSTANTIATE_TEST_SUITE_P(
     Inference, Threads,
     ::testing::Values("linear T=1 K=2100 N=1101 bias=true", "linear T=7 K=1031 N=515 dtype=f16",
@@ -64,7 +64,9 @@ INSTANTIATE_TEST_SUITE_P(
                       "scaled_matmul M=3 K=640 N=700 b_block=128,128",
                       "quantize R=300 C=1100 block=1,32 scale_rule=e8m0 dtype=bf16",
                       "attention Hq=9 Hkv=3 Sk=2300 D=64 Dv=64 dtype=f16",
-                      "attention Hq=1 Sq=2200 Sk=2200 D=16 Dv=16 causal=true backward=true"));
+                      "attention Hq=1 Sq=1100 Sk=1100 D=16 Dv=16 causal=true backward=true",
+"attention Hq=3 Sq=300 Sk=1500 D=8 Dv=24 window=601,50 dropout_p=0.1 backward=true",
+"attention B=2 Hq=1 Sq=400 Sk=900 D=8 Dv=8 seqlens_k=900,70 backward=true"));
 
 // Outputs of 24 MiB are written around the cache, where their rows are aligned.
 INSTANTIATE_TEST_SUITE_P(Streamed, Threads,
@@ -87,7 +89,7 @@ TEST(AttentionScratch, IsLinearInSequenceLength) {
 
 class ManyCores : public ::testing::TestWithParam<const char*> {};
 
-// The few stages that are not shared are small ones, such as a bias's gradient.
+// A pipeline has fewer tasks as it fills and drains, and small stages, such as a merge, are one.
 TEST_P(ManyCores, AllHaveWork) {
   static std::vector<Index> stages;
   Case call = inputs_of(GetParam());
@@ -100,9 +102,9 @@ TEST_P(ManyCores, AllHaveWork) {
     if (backward && !is_backward(call)) break;
     stages.clear();
     run_cpu_pass(call, backward, saved);
-    EXPECT_FALSE(stages.empty());
-    for (const Index tasks : stages) EXPECT_TRUE(tasks == 1 || tasks >= 64) << tasks << " tasks";
-    EXPECT_GE(std::ranges::max(stages), 64) << (backward ? "backward" : "forward");
+    std::erase(stages, 1);
+    const auto full = std::ranges::count_if(stages, [](Index tasks) { return tasks >= 64; });
+    EXPECT_GT(2 * full, std::ssize(stages)) << ::testing::PrintToString(stages);
   }
   cpu::task_observer = nullptr;
   cpu::set_threads(threads);

@@ -59,10 +59,12 @@ HWY_INLINE void micro_kernel(const TileProduct& tile, Index row, Index column,
 #pragma GCC unroll 8
   for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = splat(0);
-      if constexpr (kFetches) prefetch(c, r * c_stride + v * kLanes);
-    }
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = splat(0);
+  }
+  if (kFetches || tile.fetches_c) {
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kVectors; ++i)
+      prefetch(c, i / kVectors * c_stride + i % kVectors * kLanes);
   }
   const auto add_steps = [&](Index steps) HWY_ATTR __attribute__((always_inline)) {
 #pragma GCC unroll 4

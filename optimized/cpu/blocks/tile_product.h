@@ -25,6 +25,7 @@ struct TileProduct {
   // product is summed from zero first, which keeps chains of roundings short.
   bool accumulate = false;
   const float* rescale = nullptr;
+  bool fetches_c = false;  // for a C that is not in cache
 };
 
 void multiply(const TileProduct& tile);

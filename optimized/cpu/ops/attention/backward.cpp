@@ -4,8 +4,8 @@
 //        d_v += (p · dropout)ᵀ d_out       d_k += scale · d_sᵀ q       d_q += scale · d_s k
 //   3. sum the partial results in order, and convert them.
 // Composable Kernel's tasks own keys and leave d_q partial. Here they own queries, whose tiles are
-// the ones that need packing, so d_q is complete after stage 2 and d_k and d_v are partial. The
-// rows of a KV head are split into parts chosen from the shape; parts.h says how they share sums.
+// the ones that need packing, so d_q is complete after stage 2 and d_k and d_v are partial.
+// parts.h says how the work is cut.
 #include <algorithm>
 #include <cmath>
 
@@ -71,24 +71,27 @@ class BackwardWorker {
         tile_(parts.problem, scratch),
         d_q_(scratch.take(parts.problem.head_dim * kTileRows)),
         d_q_rows_(scratch.take(kTileRows * parts.problem.head_dim)),
-        row_(scratch.take(std::max(parts_.k_stride, parts_.v_stride))) {}
+        totals_(scratch.take(kReducedKeys * std::max(parts_.k_stride, parts_.v_stride))) {}
 
-  // Stage 2. With several rounds, `d_q` keeps the unit's tiles of that gradient between them.
-  void sum_part(Index unit, Index part, Index round, const TensorView& delta, float* set,
-                float* d_q) {
-    const KeyRange held = parts_.keys_of_set(unit, part / parts_.rounds);
-    const Sums sums{set, set + parts_.v_offset(), held.first};
-    if (round == 0) parts_.each_block(held, part, round, [&](KeyRange keys) { clear(sums, keys); });
+  // Stage 2. With several blocks, `d_q` keeps the unit's tiles of that gradient between them.
+  void sum_part(Index unit, Index set, Index part, Index block, const TensorView& delta,
+                float* set_sums, float* d_q) {
+    const KeyRange held = parts_.keys_of_set(unit, set), own_keys = parts_.block_of(held, block);
+    const Sums sums{set_sums, set_sums + parts_.v_offset(), held.first};
+    if (part == 0) clear(sums, own_keys);
     const Index tile_floats = parts_.problem.head_dim * kTileRows;
-    for (Index tile = part * parts_.tiles_each; tile < (part + 1) * parts_.tiles_each; ++tile) {
+    const auto first_tile = [&](Index of) {
+      return set * parts_.set_tiles + of * parts_.set_tiles / parts_.parts;
+    };
+    for (Index tile = first_tile(part); tile < first_tile(part + 1); ++tile) {
       const RowSpan span = parts_.tile_span(unit, tile, 1);
       if (span.rows == 0) return;
-      float* own = parts_.rounds > 1 ? d_q + tile * tile_floats : d_q_;
-      if (round == 0) std::fill_n(own, tile_floats, 0.0F);
+      float* own = parts_.blocks > 1 ? d_q + tile * tile_floats : d_q_;
+      if (block == 0) std::fill_n(own, tile_floats, 0.0F);
       tile_.load(span, delta);
-      parts_.each_block(span.keys(parts_.problem), part, round,
-                        [&](KeyRange keys) { add_keys(span, keys, sums, own); });
-      if (round + 1 == parts_.rounds && args_.d_q) write_queries(span, own);
+      const KeyRange seen = parts_.keys_of(span);
+      add_keys(span, {std::max(seen.first, own_keys.first), std::min(seen.end, own_keys.end)}, sums, own);
+      if (block + 1 == parts_.blocks && args_.d_q) write_queries(span, own);
     }
   }
 
@@ -164,7 +167,8 @@ class BackwardWorker {
               .rows = extent.keys,
               .columns = stride,
               .depth = span.rows,
-              .accumulate = true});
+              .accumulate = true,
+ .fetches_c = true});
   }
 
   void reduce(Index unit, const float* sums, Index stride, KeyRange keys, float factor,
@@ -173,34 +177,41 @@ class BackwardWorker {
     const Index b = unit / problem.kv_heads;
     const Sequence sequence = problem.sequence(b);
     const HeadRows target(problem.by_head(gradient), b, sequence.first_key);
-    std::array<KeyRange, kWantedTasks> held;
+    std::array<KeyRange, Parts::kWantedSets> held;
     for (Index set = 0; set < parts_.sets; ++set) held[set] = parts_.keys_of_set(unit, set);
-    for (Index key = keys.first; key < std::min(keys.end, sequence.keys); ++key) {
-      std::fill_n(row_, stride, 0.0F);
+    const Index end = std::min(keys.end, sequence.keys);
+    for (Index key = keys.first; key < end; key += kReducedKeys) {
+      const Index count = std::min(kReducedKeys, end - key);
+      std::fill_n(totals_, count * stride, 0.0F);
       for (Index set = 0; set < parts_.sets; ++set) {
-        if (key < held[set].first || key >= held[set].end) continue;
-        add(row_, sums + set * parts_.set_floats() + (key - held[set].first) * stride, stride, row_);
+        const Index first = std::max(key, held[set].first), last = std::min(key + count, held[set].end);
+        if (first >= last) continue;
+        float* total = totals_ + (first - key) * stride;
+        add(total, sums + set * parts_.set_floats() + (first - held[set].first) * stride,
+            (last - first) * stride, total);
       }
-      narrow(row_, 0, 1, gradient.shape[-1], target.at(unit % problem.kv_heads, key), factor);
+      narrow(totals_, stride, count, gradient.shape[-1], target.at(unit % problem.kv_heads, key), factor);
     }
   }
+
+  static constexpr Index kReducedKeys = 64;  // long runs are read faster
 
   const Parts& parts_;
   const AttentionArgs& args_;
   GradientTile tile_;
   float* d_q_;  // [D][lane]
   float* d_q_rows_;
-  float* row_;
+  float* totals_;
 };
 
-// A unit of one part is finished by the thread that summed it, so its sums are that thread's.
+// A unit of one task is finished by the thread that summed it, so its sums are that thread's.
 Index sum_floats(const Parts& parts) {
   return parts.set_floats() *
-         (parts.count == 1 ? workers_for(parts.tasks()) : parts.units * parts.sets);
+         (parts.is_one_task_a_unit() ? workers_for(parts.tasks()) : parts.units * parts.sets);
 }
 
 Index d_q_floats_of_unit(const Parts& parts) {
-  return parts.rounds > 1 ? parts.tiles * parts.problem.head_dim * kTileRows : 0;
+  return parts.blocks > 1 ? parts.tiles * parts.problem.head_dim * kTileRows : 0;
 }
 
 void compute_gradients(const Parts& parts, const PerWorker<BackwardWorker, Parts>& workers,
@@ -210,21 +221,24 @@ void compute_gradients(const Parts& parts, const PerWorker<BackwardWorker, Parts
   float* d_q = sums + sum_floats(parts);
   // Every key's gradient is written, however few are seen.
   const double work = 3 * work_of(parts.problem) + parts.problem.args.k.elements();
-  for (Index round = 0; round < parts.rounds; ++round) {
-    parallel_for(parts.tasks(), work, [&](Index task, int thread) {
+  const Index all_sets = parts.units * parts.sets;
+  for (Index step = 0; step < parts.parts + parts.blocks - 1; ++step) {
+    const Index first_part = std::max<Index>(step - parts.blocks + 1, 0);
+    const Index busy_parts = std::min(step + 1, parts.parts) - first_part;
+    parallel_for(all_sets * busy_parts, work, [&](Index task, int thread) {
       // Late queries first: under a causal mask they have the most work.
-      const Index unit = task % parts.units, part = parts.count - 1 - task / parts.units;
-      const Index set = parts.count == 1 ? thread : unit * parts.sets + part / parts.rounds;
-      float* own = sums + set * parts.set_floats();
+      const Index unit = task % all_sets / parts.sets, set = parts.sets - 1 - task % parts.sets;
+      const Index part = first_part + task / all_sets;
+      float* own = sums + (parts.is_one_task_a_unit() ? thread : unit * parts.sets + set) * parts.set_floats();
       BackwardWorker worker = workers.make(scratch, thread);
-      worker.sum_part(unit, part, round, delta, own, d_q + unit * d_q_floats_of_unit(parts));
-      if (parts.count == 1) worker.write_keys(unit, own, 0, keys);
+      worker.sum_part(unit, set, part, step - part, delta, own, d_q + unit * d_q_floats_of_unit(parts));
+      if (parts.is_one_task_a_unit()) worker.write_keys(unit, own, 0, keys);
     });
   }
-  if (parts.count == 1) return;
-  const Index step = ceil_div(keys, parts.count);
+  if (parts.is_one_task_a_unit()) return;
+  const Index pieces = parts.sets * parts.parts, step = ceil_div(keys, pieces);
   parallel_for(parts.tasks(), [&](Index task, int thread) {
-    const Index unit = task / parts.count, first = task % parts.count * step;
+    const Index unit = task / pieces, first = task % pieces * step;
     workers.make(scratch, thread)
         .write_keys(unit, sums + unit * parts.sets * parts.set_floats(), first, first + step);
   });
