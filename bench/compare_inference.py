@@ -13,6 +13,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -38,7 +39,9 @@ class Row(NamedTuple):
     causal: bool | None = None
 
 
-def attention(heads: int, kv_heads: int, queries: int, keys: int, width: int, causal: bool = False) -> Row:
+def attention(
+    heads: int, kv_heads: int, queries: int, keys: int, width: int, causal: bool = False
+) -> Row:
     shapes: list[tuple[int, ...]] = [(1, heads, queries, width), *[(1, kv_heads, keys, width)] * 2]
     return Row("attention", shapes, causal=causal)
 
@@ -86,7 +89,7 @@ def seconds_of(call: Callable[[], object]) -> float:
     while marks[-1] - marks[0] < TURN:
         call()
         marks.append(time.perf_counter())
-    return statistics.median(end - start for start, end in zip(marks, marks[1:], strict=False))
+    return statistics.median(end - start for start, end in pairwise(marks))
 
 
 def compare(name: str, row: Row, peers: dict[str, Any], rounds: int) -> None:
@@ -107,7 +110,9 @@ def compare(name: str, row: Row, peers: dict[str, Any], rounds: int) -> None:
             assert (got - expected).norm() < 0.02 * expected.norm(), (name, peer)
         if ways:
             sides[peer] = min(ways, key=lambda way: min(seconds_of(way), seconds_of(way)))
-    times = zip(*([seconds_of(call) for call in sides.values()] for _ in range(rounds)), strict=True)
+    times = zip(
+        *([seconds_of(call) for call in sides.values()] for _ in range(rounds)), strict=True
+    )
     medians = dict(zip(sides, map(statistics.median, times), strict=True))
     seconds = medians.pop("ours")
     ranked = sorted(medians.items(), key=lambda each: each[1])

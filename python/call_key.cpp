@@ -17,7 +17,8 @@ void append_sizes(nb::handle sizes, CallKey& key) {
 }
 
 nb::object get(nb::handle descriptor, nb::handle tensor) {
-  PyObject* value = Py_TYPE(descriptor.ptr())->tp_descr_get(descriptor.ptr(), tensor.ptr(), nullptr);
+  PyObject* value =
+      Py_TYPE(descriptor.ptr())->tp_descr_get(descriptor.ptr(), tensor.ptr(), nullptr);
   if (value == nullptr) throw nb::python_error();
   return nb::steal(value);
 }

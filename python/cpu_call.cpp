@@ -112,7 +112,8 @@ class KeptCalls {
       key->addresses.push_back(reader_.address_of(result));
       results.append(result);
     }
-    nb::inst_ptr<CpuCall>(kept.call)->run(std::move(key->addresses), nb::cast<int>(threads_()), nullptr);
+    nb::inst_ptr<CpuCall>(kept.call)->run(std::move(key->addresses), nb::cast<int>(threads_()),
+                                          nullptr);
     return results.size() == 1 ? nb::object(results[0]) : nb::tuple(results);
   }
 

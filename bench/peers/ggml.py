@@ -60,7 +60,9 @@ class Ggml:
         flash = self._op("flash_attn_ext", own_q, own_k, own_v, *scaling, c_float(0))
         weights = self._op("soft_max_ext", self._op("mul_mat", own_k, own_q), *scaling)
         in_steps = self._graph(self._op("mul_mat", own_v_by_column, weights))
-        return in_steps + self._graph(flash, lambda out: out.view(queries, heads, -1).transpose(0, 1))
+        return in_steps + self._graph(
+            flash, lambda out: out.view(queries, heads, -1).transpose(0, 1)
+        )
 
     def linear(self, x: Tensor, weight: Tensor) -> Ways:
         own_x, own_weight = self._copies(x, weight)

@@ -17,7 +17,7 @@ class Argument(ctypes.Structure):
 
 
 class OneDnn:
-    """Its matmul, with the weights packed ahead and a kept output. It uses OpenMP's thread count."""
+    """Its matmul, with the weights packed ahead and a kept output, on OpenMP's threads."""
 
     def __init__(self, threads: int) -> None:
         self.library = ctypes.CDLL("libdnnl.so")

@@ -16,7 +16,8 @@ BoundPass::BoundPass(const Case& call, bool backward, const std::vector<std::str
   arguments_ = bound_with(0);
   const std::vector<std::uintptr_t> other = bound_with(~std::uintptr_t{0});
   for (std::size_t word = 0; word < other.size(); ++word) {
-    if (arguments_[word] < moving.size() && arguments_[word] == ~other[word]) places_.push_back({word, arguments_[word]});
+    if (arguments_[word] < moving.size() && arguments_[word] == ~other[word])
+      places_.push_back({word, arguments_[word]});
   }
 }
 

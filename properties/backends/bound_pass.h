@@ -9,7 +9,8 @@ namespace kernvet {
 
 class BoundPass {
  public:
-  // Each call says where the tensors named in `moving` lie. The others stay where the case has them.
+  // Each call says where the tensors named in `moving` lie. The others stay where the case has
+  // them.
   BoundPass(const Case& call, bool backward, const std::vector<std::string>& moving);
 
   void run(std::span<const std::uintptr_t> addresses, cpu::LayerWorkspace& saved) const;

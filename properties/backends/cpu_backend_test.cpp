@@ -1,8 +1,8 @@
 // What the CPU kernels promise beyond being within their allowances.
+#include "properties/backends/cpu_backend.h"
 #include "optimized/cpu/ops/attention.h"
 #include "optimized/cpu/ops/layer.h"
 #include "optimized/cpu/runtime/parallel.h"
-#include "properties/backends/cpu_backend.h"
 #include "properties/judge/judge.h"
 #include "properties/ops/attention/op.h"
 #include "reference/numerics/number_format.h"
@@ -57,16 +57,17 @@ INSTANTIATE_TEST_SUITE_P(
 // Each way to cut a product, with ragged ends; and attention's backward as a pipeline.
 INSTANTIATE_TEST_SUITE_P(
     Inference, Threads,
-    ::testing::Values("linear T=1 K=2100 N=1101 bias=true", "linear T=7 K=1031 N=515 dtype=f16",
-                      "linear T=4 K=700 N=900 dtype=bf16", "linear T=45 K=1300 N=2203 bias=true",
-                      "linear T=45 K=2600 N=403 dtype=bf16", "linear T=301 K=600 N=333 dtype=bf16",
-                      "linear T=700 K=500 N=600 backward=true dtype=bf16",
-                      "scaled_matmul M=3 K=640 N=700 b_block=128,128",
-                      "quantize R=300 C=1100 block=1,32 scale_rule=e8m0 dtype=bf16",
-                      "attention Hq=9 Hkv=3 Sk=2300 D=64 Dv=64 dtype=f16",
-                      "attention Hq=1 Sq=1100 Sk=1100 D=16 Dv=16 causal=true backward=true",
-"attention Hq=3 Sq=300 Sk=1500 D=8 Dv=24 window=601,50 dropout_p=0.1 backward=true",
-"attention B=2 Hq=1 Sq=400 Sk=900 D=8 Dv=8 seqlens_k=900,70 backward=true"));
+    ::testing::Values(
+        "linear T=1 K=2100 N=1101 bias=true", "linear T=7 K=1031 N=515 dtype=f16",
+        "linear T=4 K=700 N=900 dtype=bf16", "linear T=45 K=1300 N=2203 bias=true",
+        "linear T=45 K=2600 N=403 dtype=bf16", "linear T=301 K=600 N=333 dtype=bf16",
+        "linear T=700 K=500 N=600 backward=true dtype=bf16",
+        "scaled_matmul M=3 K=640 N=700 b_block=128,128",
+        "quantize R=300 C=1100 block=1,32 scale_rule=e8m0 dtype=bf16",
+        "attention Hq=9 Hkv=3 Sk=2300 D=64 Dv=64 dtype=f16",
+        "attention Hq=1 Sq=1100 Sk=1100 D=16 Dv=16 causal=true backward=true",
+        "attention Hq=3 Sq=300 Sk=1500 D=8 Dv=24 window=601,50 dropout_p=0.1 backward=true",
+        "attention B=2 Hq=1 Sq=400 Sk=900 D=8 Dv=8 seqlens_k=900,70 backward=true"));
 
 // Outputs of 24 MiB are written around the cache, where their rows are aligned.
 INSTANTIATE_TEST_SUITE_P(Streamed, Threads,
@@ -119,7 +120,8 @@ INSTANTIATE_TEST_SUITE_P(
                       "scaled_matmul M=1024 K=256 N=1024", "rmsnorm T=2048 E=1024 backward=true",
                       "layernorm T=2048 E=1024 backward=true", "swiglu T=2048 F=1024 backward=true",
                       "rope H=8 S=2048 D=128 backward=true", "quantize R=2048 C=1024",
-                      "quantize R=2048 C=1024 block=128,128", "cross_entropy T=64 V=32000 backward=true",
+                      "quantize R=2048 C=1024 block=128,128",
+                      "cross_entropy T=64 V=32000 backward=true",
                       "grouped_matmul G=8 T=2048 K=512 N=512 backward=true"));
 
 TEST(CpuBackend, KeepsSmallWorkOnTheCallingThread) {

@@ -77,7 +77,14 @@ def test_a_trace_has_the_shapes_and_values_of_an_eager_call(op, one_torch_thread
         graph = make_fx(lambda given: function(**arguments | given), tracing_mode="fake")
         graph = graph({name: t.detach() for name, t in tensors.items()})
         (node,) = (node for node in graph.graph.nodes if "kernvet" in str(node.target))
-        real = node.target(*(tensors.get(each.name) for each in node.target._schema.arguments if not each.kwarg_only), **node.kwargs)
+        real = node.target(
+            *(
+                tensors.get(each.name)
+                for each in node.target._schema.arguments
+                if not each.kwarg_only
+            ),
+            **node.kwargs,
+        )
         fake, true = ([(t.shape, t.dtype) for t in each] for each in (node.meta["val"], real))
         assert fake == true
         results = graph(tensors)
@@ -101,7 +108,9 @@ class Block(torch.nn.Module):
     def forward(self, x):
         normed, total = ours.rmsnorm(x, self.gamma, residual=x, eps=1e-5)
         q = ours.rope(ours.linear(normed, self.weight, out_dtype=torch.float32))
-        out = ours.attention(q, q, total, causal=True, window=(3, -1), dropout_p=0.1, seed=2**63 + 1)
+        out = ours.attention(
+            q, q, total, causal=True, window=(3, -1), dropout_p=0.1, seed=2**63 + 1
+        )
         return ours.swiglu(out, x)
 
 

@@ -74,7 +74,8 @@ struct E5m2Reader {
   }
 };
 
-// With a 0 above its exponent, E4M3 is the f16 of 1/256 of its value. NaN alone carries into that 0.
+// With a 0 above its exponent, E4M3 is the f16 of 1/256 of its value. NaN alone carries into that
+// 0.
 struct E4m3Reader {
   using Stored = std::int8_t;
   static Floats read(const Stored* from) {

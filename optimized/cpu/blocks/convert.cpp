@@ -157,8 +157,8 @@ void narrow_simd(const float* from, Index from_stride, Index rows, Index columns
 
 void narrow_streaming_simd(const float* from, Index from_stride, Index rows, Index columns,
                            const Rows& to, const Streaming& how) {
-  if (how.bypass_cache && to.is_f32_run() && columns % kLanes == 0 &&
-      to.row_stride % 4 == 0 && reinterpret_cast<std::uintptr_t>(to.data) % 16 == 0) {
+  if (how.bypass_cache && to.is_f32_run() && columns % kLanes == 0 && to.row_stride % 4 == 0 &&
+      reinterpret_cast<std::uintptr_t>(to.data) % 16 == 0) {
     return stream_rows(from, from_stride, rows, columns, to, Fetcher(how));
   }
   Fetcher fetch(how);

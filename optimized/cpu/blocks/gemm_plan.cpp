@@ -31,8 +31,7 @@ struct Cut {
 
 }  // namespace
 
-GemmPlan::GemmPlan(const GemmPart& part, Index threads)
-    : method(method_of(part)) {
+GemmPlan::GemmPlan(const GemmPart& part, Index threads) : method(method_of(part)) {
   const Index m = part.rows.count, n = part.product.c.columns(), k = part.depth.count;
   const Index workers = work_of(m, n, k) >= kLeastSharedWork ? threads : 1;
   if (method == GemmMethod::thin) {
@@ -58,8 +57,8 @@ GemmPlan::GemmPlan(const GemmPart& part, Index threads)
     ++(can_narrow && (!can_shorten || 4 * packed.each() > streamed.each()) ? packed : streamed)
           .wanted;
   }
-  depth = std::clamp(panel_floats / packed.each() / kSumDepth * kSumDepth, kSumDepth,
-                     kMostPackedDepth);
+  depth =
+      std::clamp(panel_floats / packed.each() / kSumDepth * kSumDepth, kSumDepth, kMostPackedDepth);
   const Cut &down = swaps ? packed : streamed, &across = swaps ? streamed : packed;
   rows = down.each();
   columns = across.each();

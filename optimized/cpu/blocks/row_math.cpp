@@ -40,10 +40,10 @@ void add_simd(const float* a, const float* b, Index n, float* sum) {
 }
 
 void rmsnorm_row_simd(const float* x, const float* weight, float rstd, Index n, RowTarget out) {
-  each_vector(0, n,
-              [=](auto v) HWY_ATTR {
- fetch_next_row(x + v.at, n);
- v.write(v.read(x) * splat(rstd) * v.read(weight), out); });
+  each_vector(0, n, [=](auto v) HWY_ATTR {
+    fetch_next_row(x + v.at, n);
+    v.write(v.read(x) * splat(rstd) * v.read(weight), out);
+  });
 }
 
 void rmsnorm_row_gradient_simd(const float* x, const float* weight, const float* d_out, float rstd,

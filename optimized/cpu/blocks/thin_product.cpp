@@ -16,8 +16,8 @@ namespace {
 
 // A pass keeps up to 3 × 4 vectors of sums in registers.
 constexpr Index kPassRows = 3, kAcross = 4;
-constexpr Index kChunk = 1024;        // this much of four rows stays in L1 between passes
-constexpr Index kMixedRows = 16;      // as do this many whole rows
+constexpr Index kChunk = 1024;       // this much of four rows stays in L1 between passes
+constexpr Index kMixedRows = 16;     // as do this many whole rows
 constexpr Index kBytesAhead = 4096;  // covers the latency of memory
 constexpr Index kLongRow = 384;
 
@@ -86,7 +86,8 @@ HWY_INLINE void dot_pass(const Codec codec, FourRows<Stored>& four, const float*
   // The end of each row, with zeros after it.
   if (at < four.width) {
     Stored ends[kAcross][kLanePad] = {};
-    for (int j = 0; j < kAcross; ++j) std::copy(four.rows[j] + at, four.rows[j] + four.width, ends[j]);
+    for (int j = 0; j < kAcross; ++j)
+      std::copy(four.rows[j] + at, four.rows[j] + four.width, ends[j]);
     for (Index lane = 0; lane < kLanePad; lane += kLanes) {
       int j = 0;
       add(at + lane, [&](const Stored*) HWY_ATTR { return codec.read(ends[j++] + lane); });
@@ -133,7 +134,8 @@ HWY_NOINLINE void dot_with(const Codec codec, const ThinProduct product) {
     four.row_stride = is_spread ? apart * stride : stride;
     for (Index first = 0; first < width; first += kChunk) {
       for (int j = 0; j < kAcross; ++j)
-        four.rows[j] = matrix + std::min(row + j * (is_spread ? apart : 1), rows - 1) * stride + first;
+        four.rows[j] =
+            matrix + std::min(row + j * (is_spread ? apart : 1), rows - 1) * stride + first;
       four.width = std::min(kChunk, width - first);
       // A long row's next chunk comes before the next rows.
       const Index later = first + kChunk;

@@ -18,7 +18,7 @@ namespace {
 // kMicroRows rows of this many vectors, a row of B and one broadcast fill the register file.
 constexpr int kMicroVectors = (HWY_ARCH_X86 && kLanes < 16) ? 2 : 4;
 
-constexpr Index kStrip = std::max(kLanePad, kMicroVectors * kLanes);
+constexpr Index kStrip = std::max(kLanePad, kMicroVectors* kLanes);
 constexpr Index kFetchEvery = 16;  // steps of the depth
 
 // Walks along the next kMicroRows rows of A, at a pace that ends with the panel. Sizes are bytes.
@@ -76,7 +76,8 @@ HWY_INLINE void micro_kernel(const TileProduct& tile, Index row, Index column,
       for (int r = 0; r < kRows; ++r) {
         const Floats a_element = splat(a[r * row_stride]);
 #pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = add_product<kPairs>(a_element, b_row[v], sums[r][v]);
+        for (int v = 0; v < kVectors; ++v)
+          sums[r][v] = add_product<kPairs>(a_element, b_row[v], sums[r][v]);
       }
     }
   };
@@ -123,7 +124,8 @@ void sweep_columns(const TileProduct& tile, Index column) {
 template <int kRows, int kVectors, bool kPairs>
 HWY_INLINE void sweep_strip(const TileProduct& tile, NextRows& next) {
   if constexpr (kVectors > 1) {
-    if (tile.columns <= (kVectors - 1) * kLanes) return sweep_strip<kRows, kVectors - 1, kPairs>(tile, next);
+    if (tile.columns <= (kVectors - 1) * kLanes)
+      return sweep_strip<kRows, kVectors - 1, kPairs>(tile, next);
   }
   micro_kernel<kRows, kVectors, true, kPairs>(tile, 0, 0, &next);
 }
@@ -161,7 +163,8 @@ HWY_NOINLINE void sweep_panel(const PanelProduct& panel) {
 Index strip_width_simd() { return kStrip; }
 
 void multiply_panel_simd(const PanelProduct& panel) {
-  panel.in_pairs ? sweep_panel<kMicroRows, kHasPairs>(panel) : sweep_panel<kMicroRows, false>(panel);
+  panel.in_pairs ? sweep_panel<kMicroRows, kHasPairs>(panel)
+                 : sweep_panel<kMicroRows, false>(panel);
 }
 
 bool multiplies_pairs_simd() {

@@ -15,11 +15,11 @@ inline constexpr Index kWantedTasks = 64;
 // How many threads parallel_for uses for this many tasks.
 int workers_for(Index tasks);
 
-// Work of fewer multiply-adds stays on the calling thread: sharing it would cost more than it saves.
+// Work of fewer multiply-adds stays on the calling thread: sharing it would cost more than it
+// saves.
 inline constexpr double kLeastSharedWork = 1.5e5;
 
-void run_tasks(Index tasks, bool shared, const void* context,
-               void (*run)(const void*, Index, int));
+void run_tasks(Index tasks, bool shared, const void* context, void (*run)(const void*, Index, int));
 
 // Calls work(task, worker), in no fixed order. `work` must not throw. `total` is the work
 // of all tasks, in multiply-adds.

@@ -105,7 +105,8 @@ void run_tasks(Index tasks, bool shared, const void* context,
     for (int turn = 0; worker < workers && turn < workers; ++turn) {
       const int owner = (worker + turn) % workers;
       const Index first = tasks * owner / workers, end = tasks * (owner + 1) / workers;
-      for (Index task = first + taken[owner].count++; task < end; task = first + taken[owner].count++)
+      for (Index task = first + taken[owner].count++; task < end;
+           task = first + taken[owner].count++)
         run(context, task, worker);
     }
     hwy::FlushStream();  // stores that bypass the cache are not ordered with others

@@ -42,7 +42,9 @@ class CustomOp:
         self.returned = returned_by(op)
         self.written = written_by(op)
         tensors = ", ".join(f"Tensor? {name}=None" for name in self.inputs)
-        options = ", ".join(f"{OPTION_TYPES[kind]}? {name}=None" for name, kind in self.kinds.items())
+        options = ", ".join(
+            f"{OPTION_TYPES[kind]}? {name}=None" for name, kind in self.kinds.items()
+        )
         forward = self._define(op, f"{tensors}, *, {options}", self._forward, self._fake_forward)
         self.forward = getattr(torch.ops.kernvet, op).default
         if self.schema.gradients:
@@ -53,7 +55,9 @@ class CustomOp:
             forward.register_autograd(self._differentiate, setup_context=self._save)
 
     @staticmethod
-    def _define(name: str, arguments: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    def _define(
+        name: str, arguments: str, run: Callable[..., Any], fake: Callable[..., Any]
+    ) -> Any:
         defined = torch.library.custom_op(
             f"kernvet::{name}", run, mutates_args=(), schema=f"({arguments}) -> Tensor[]"
         )
@@ -76,7 +80,9 @@ class CustomOp:
         made = (layouts[name] for name in self.written if name in layouts)
         return [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in made]
 
-    def _backward(self, tensors: list[Tensor], names: str, wanted: str, **options: Any) -> list[Tensor]:
+    def _backward(
+        self, tensors: list[Tensor], names: str, wanted: str, **options: Any
+    ) -> list[Tensor]:
         named, text = dict(zip(names.split(), tensors, strict=True)), self._text_of(options)
         # A trace cannot hold a layer's workspace, so its stages are computed again.
         saved = _core.LayerWorkspace()
@@ -86,7 +92,9 @@ class CustomOp:
         gradients = gradients_of(self.op, wanted.split())
         return list(run_pass(self.op, named, text, gradients, True, saved).values())
 
-    def _fake_backward(self, tensors: list[Tensor], names: str, wanted: str, **_: Any) -> list[Tensor]:
+    def _fake_backward(
+        self, tensors: list[Tensor], names: str, wanted: str, **_: Any
+    ) -> list[Tensor]:
         named = dict(zip(names.split(), tensors, strict=True))
         return [named[name].new_empty(named[name].shape) for name in wanted.split()]
 
@@ -98,7 +106,9 @@ class CustomOp:
         tensors = _present(self.inputs, inputs)
         ctx.written, ctx.options = self._names_written(tensors), keyword_only_inputs
         results = dict(zip(ctx.written, output, strict=True))
-        ctx.mark_non_differentiable(*(t for name, t in results.items() if name not in self.returned))
+        ctx.mark_non_differentiable(
+            *(t for name, t in results.items() if name not in self.returned)
+        )
         tensors |= {name: t for name, t in results.items() if name in self.schema.saved}
         ctx.names = list(tensors)
         ctx.save_for_backward(*tensors.values())

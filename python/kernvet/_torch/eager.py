@@ -56,7 +56,9 @@ def kept_calls(op: str) -> _core.KeptCalls:
         # In the order of the call, which is that of its addresses.
         given = dict(zip(schema_of(op).inputs, arguments, strict=False)) | named
         in_order = {name: value for name, value in given.items() if isinstance(value, Tensor)}
-        if in_order.keys() != tensors.keys() or any("e8m0" in str(t.dtype) for t in tensors.values()):
+        if in_order.keys() != tensors.keys() or any(
+            "e8m0" in str(t.dtype) for t in tensors.values()
+        ):
             return None
         return Plan(op, in_order, options, returned_by(op), False)
 

@@ -19,7 +19,9 @@ def _quantized(x: Tensor, options: Mapping[str, Any]) -> Layouts:
     block = options.get("block", (0, 0))
     if rule in ("mx", "nvfp4") and not any(block):
         block = 1, 32 if rule == "mx" else 16
-    blocks = [(size + side - 1) // side if side else 1 for size, side in zip(x.shape, block, strict=True)]
+    blocks = [
+        (size + side - 1) // side if side else 1 for size, side in zip(x.shape, block, strict=True)
+    ]
     layouts: Layouts = {"scale": (blocks, torch.float32)}
     if rule == "nvfp4":
         layouts["global_scale"] = (), torch.float32

@@ -90,7 +90,8 @@ class BackwardWorker {
       if (block == 0) std::fill_n(own, tile_floats, 0.0F);
       tile_.load(span, delta);
       const KeyRange seen = parts_.keys_of(span);
-      add_keys(span, {std::max(seen.first, own_keys.first), std::min(seen.end, own_keys.end)}, sums, own);
+      add_keys(span, {std::max(seen.first, own_keys.first), std::min(seen.end, own_keys.end)}, sums,
+               own);
       if (block + 1 == parts_.blocks && args_.d_q) write_queries(span, own);
     }
   }
@@ -168,7 +169,7 @@ class BackwardWorker {
               .columns = stride,
               .depth = span.rows,
               .accumulate = true,
- .fetches_c = true});
+              .fetches_c = true});
   }
 
   void reduce(Index unit, const float* sums, Index stride, KeyRange keys, float factor,
@@ -184,13 +185,15 @@ class BackwardWorker {
       const Index count = std::min(kReducedKeys, end - key);
       std::fill_n(totals_, count * stride, 0.0F);
       for (Index set = 0; set < parts_.sets; ++set) {
-        const Index first = std::max(key, held[set].first), last = std::min(key + count, held[set].end);
+        const Index first = std::max(key, held[set].first),
+                    last = std::min(key + count, held[set].end);
         if (first >= last) continue;
         float* total = totals_ + (first - key) * stride;
         add(total, sums + set * parts_.set_floats() + (first - held[set].first) * stride,
             (last - first) * stride, total);
       }
-      narrow(totals_, stride, count, gradient.shape[-1], target.at(unit % problem.kv_heads, key), factor);
+      narrow(totals_, stride, count, gradient.shape[-1], target.at(unit % problem.kv_heads, key),
+             factor);
     }
   }
 
@@ -229,9 +232,11 @@ void compute_gradients(const Parts& parts, const PerWorker<BackwardWorker, Parts
       // Late queries first: under a causal mask they have the most work.
       const Index unit = task % all_sets / parts.sets, set = parts.sets - 1 - task % parts.sets;
       const Index part = first_part + task / all_sets;
-      float* own = sums + (parts.is_one_task_a_unit() ? thread : unit * parts.sets + set) * parts.set_floats();
+      float* own = sums + (parts.is_one_task_a_unit() ? thread : unit * parts.sets + set) *
+                              parts.set_floats();
       BackwardWorker worker = workers.make(scratch, thread);
-      worker.sum_part(unit, set, part, step - part, delta, own, d_q + unit * d_q_floats_of_unit(parts));
+      worker.sum_part(unit, set, part, step - part, delta, own,
+                      d_q + unit * d_q_floats_of_unit(parts));
       if (parts.is_one_task_a_unit()) worker.write_keys(unit, own, 0, keys);
     });
   }
@@ -256,8 +261,9 @@ void attention_backward(const AttentionArgs& args, Workspace& workspace) {
   const Parts parts{problem};
   const PerWorker<BackwardWorker, Parts> workers(parts, parts.tasks());
   const Index delta_floats = round_up(args.lse.elements(), kLanePad);
-  const Index stage_floats = std::max(workers.floats() + sum_floats(parts) + parts.units * d_q_floats_of_unit(parts),
-                                      args.d_bias ? bias_gradient_floats(problem) : 0);
+  const Index stage_floats =
+      std::max(workers.floats() + sum_floats(parts) + parts.units * d_q_floats_of_unit(parts),
+               args.d_bias ? bias_gradient_floats(problem) : 0);
   float* scratch = workspace.reserve(delta_floats + stage_floats);
   const TensorView delta = TensorView::dense(scratch, DType::f32, args.lse.shape);
 

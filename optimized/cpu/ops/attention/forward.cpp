@@ -151,8 +151,8 @@ class ForwardWorker {
   const Index width_;  // Dv
   QueryTile tile_;
   RunningSoftmax running_;  // set by start
-  float* sums_;       // [row][Dv]
-  float* lane_sums_;  // with many rows, [Dv][lane] until the last key
+  float* sums_;             // [row][Dv]
+  float* lane_sums_;        // with many rows, [Dv][lane] until the last key
 };
 
 }  // namespace

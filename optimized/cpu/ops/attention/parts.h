@@ -24,13 +24,15 @@ struct Parts {
   Index sets =  // of a unit
       std::clamp<Index>(tiles / kLeastTiles, 1, ceil_div(kWantedSets, std::max<Index>(units, 1)));
   Index set_tiles = ceil_div(tiles, sets);
-  Index most_blocks = std::max<Index>(std::min(reach_of(problem) / kLeastBlockKeys, 4 * set_tiles), 1);
-  Index parts = std::clamp<Index>(ceil_div(threads(), std::max<Index>(units * sets, 1)), 1,
+  Index most_blocks =
+      std::max<Index>(std::min(reach_of(problem) / kLeastBlockKeys, 4 * set_tiles), 1);
+  Index parts = std::clamp<Index>(ceil_div(threads(), std::max<Index>(units* sets, 1)), 1,
                                   std::max<Index>(std::min(set_tiles, most_blocks), 1));
   Index blocks = parts == 1 ? 1 : std::min(most_blocks, 4 * parts);
   // A set holds only the keys that its queries' windows can reach.
-  Index set_keys = std::min(problem.longest_keys,
-                            reach_of(problem) + set_tiles * kTileRows / problem.group() + kTileKeys + 1);
+  Index set_keys =
+      std::min(problem.longest_keys,
+               reach_of(problem) + set_tiles * kTileRows / problem.group() + kTileKeys + 1);
   Index k_stride = round_up(problem.head_dim, kLanePad);
   Index v_stride = round_up(problem.value_dim, kLanePad);
 

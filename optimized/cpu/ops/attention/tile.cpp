@@ -51,8 +51,8 @@ Index reach_of(const AttentionProblem& problem) {
   const AttentionOptions& options = problem.args.options;
   const Index keys = problem.longest_keys;
   const auto side = [&](Index size) { return size < 0 ? keys : std::min(size, keys); };
-  return std::min(keys,
-                  side(options.window_left) + 1 + (options.causal ? 0 : side(options.window_right)));
+  return std::min(
+      keys, side(options.window_left) + 1 + (options.causal ? 0 : side(options.window_right)));
 }
 
 double work_of(const AttentionProblem& problem) {
@@ -122,11 +122,11 @@ void QueryTile::load(const RowSpan& span, bool keeps_queries) {
                         head_value(problem_, args.k_scale, problem_.kv_heads, span.b, kv_head, 1);
   PerLane<float> factors{};
   for (Index row = 0; row < span.rows; ++row) {
-    factors[row] = row >= span.heads
-                       ? factors[row - span.heads]
-                       : static_cast<float>(common * head_value(problem_, args.q_scale,
-                                                                problem_.query_heads, span.b,
-                                                                span.head(row), 1));
+    factors[row] =
+        row >= span.heads
+            ? factors[row - span.heads]
+            : static_cast<float>(common * head_value(problem_, args.q_scale, problem_.query_heads,
+                                                     span.b, span.head(row), 1));
   }
   if (!keeps_queries && span.heads == 1 && span.rows == lanes() && Rows(args.q).is_f32_run()) {
     const Rows q = HeadRows(problem_.by_head(args.q), span.b, sequence.first_query)
@@ -148,9 +148,9 @@ void QueryTile::describe_lanes() {
   Index query = span_.query(0), head = span_.head(0);
   for (Index row = 0; row < span_.rows; ++row, ++head) {
     if (head == span_.first_head + span_.heads) {
- head = span_.first_head;
- ++query;
-}
+      head = span_.first_head;
+      ++query;
+    }
     const KeyRange window = window_of(args.options, span_.sequence, query);
     common_keys_ = {std::max(common_keys_.first, window.first),
                     std::min(common_keys_.end, window.end)};

@@ -116,7 +116,7 @@ class QueryTile {
   const AttentionProblem& problem_;
   const bool has_dropout_;
   RowSpan span_;
-  QueryLanes lanes_;  // set by load
+  QueryLanes lanes_;      // set by load
   KeyRange common_keys_;  // in every row's window
   Keys k_, v_;
   HeadRows bias_, mask_, keep_;

@@ -13,6 +13,7 @@ RowMoments layernorm_row(const float* x, const float* gamma, const float* beta, 
                          RowTarget out);
 // Adds the row's terms to `d_gamma` and `d_beta`.
 void layernorm_row_gradient(const float* x, const float* gamma, const float* d_out,
-                            RowMoments moments, Index n, RowTarget d_x, float* d_gamma, float* d_beta);
+                            RowMoments moments, Index n, RowTarget d_x, float* d_gamma,
+                            float* d_beta);
 
 }  // namespace kernvet::cpu

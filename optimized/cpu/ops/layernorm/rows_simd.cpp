@@ -83,7 +83,8 @@ RowMoments layernorm_row(const float* x, const float* gamma, const float* beta, 
 }
 
 void layernorm_row_gradient(const float* x, const float* gamma, const float* d_out,
-                            RowMoments moments, Index n, RowTarget d_x, float* d_gamma, float* d_beta) {
+                            RowMoments moments, Index n, RowTarget d_x, float* d_gamma,
+                            float* d_beta) {
   HWY_DYNAMIC_DISPATCH(layernorm_row_gradient_simd)
   (x, gamma, d_out, moments, n, d_x, d_gamma, d_beta);
 }

@@ -96,8 +96,11 @@ HWY_INLINE void each_scaled(Index n, Index block, const float* scales, const Ste
   }
   for (; first < n; first += block, ++scales) {
     const Floats scale = splat(*scales);
-    each_vector(first, first + std::min(block, n - first),
-                [&](auto v) HWY_ATTR __attribute__((always_inline)) { step(v, scale); });
+    each_vector(
+        first,
+        first + std::min(block, n - first), [&](auto v) HWY_ATTR __attribute__((always_inline)) {
+          step(v, scale);
+        });
   }
 }
 
@@ -108,16 +111,17 @@ template <DType kFormat, class Read>
 HWY_NOINLINE void encode_with(const Read read, Index n, Index block, const float* scales,
                               bool saturate, std::uint8_t* codes) {
   const MinifloatCodec<std::uint8_t> codec{minifloat_of(kFormat), saturate};
-  each_scaled(n, block, scales, [=](auto v, Floats scale) HWY_ATTR __attribute__((always_inline)) {
-    if constexpr (std::is_same_v<decltype(v), WholeVector>) {
-      prefetch(codes + v.at, kCodesAhead);
-      codec.write(read(v) / scale, codes + v.at);
-    } else {
-      std::uint8_t lanes[kLanes];
-      codec.write(read(v) / scale, lanes);
-      std::copy_n(lanes, v.count, codes + v.at);
-    }
-  });
+  each_scaled(
+      n, block, scales, [=](auto v, Floats scale) HWY_ATTR __attribute__((always_inline)) {
+        if constexpr (std::is_same_v<decltype(v), WholeVector>) {
+          prefetch(codes + v.at, kCodesAhead);
+          codec.write(read(v) / scale, codes + v.at);
+        } else {
+          std::uint8_t lanes[kLanes];
+          codec.write(read(v) / scale, lanes);
+          std::copy_n(lanes, v.count, codes + v.at);
+        }
+      });
 }
 
 }  // namespace

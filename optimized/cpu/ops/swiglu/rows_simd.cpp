@@ -97,8 +97,8 @@ void swiglu_row_gradient_simd(const SwiGluOptions& options, const float* gate, c
   each_pair(options, gate, up, n,
             [=](auto v, const Activated& g, Floats factor, auto gate_is_past, auto up_is_past)
                 HWY_ATTR {
-prefetch(d_out + v.at, kAhead);
- const Floats gradient = v.read(d_out);
+                  prefetch(d_out + v.at, kAhead);
+                  const Floats gradient = v.read(d_out);
                   v.write(hn::IfThenZeroElse(gate_is_past, gradient * factor * g.slope), d_gate);
                   v.write(hn::IfThenZeroElse(up_is_past, gradient * g.value), d_up);
                 });
