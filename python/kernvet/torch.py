@@ -21,12 +21,15 @@ from kernvet._torch.eager import general_function, kept_calls
 def _function(op: str) -> Callable[..., Any]:
     general, kept = general_function(op), kept_calls(op).run
     # PyTorch before 2.4 has no such registration, and so only eager calls.
-    record = CustomOp(op).record if hasattr(torch.library, "custom_op") else None
-    is_compiling = torch.compiler.is_compiling if record else bool
+    custom = CustomOp(op) if hasattr(torch.library, "custom_op") else None
+    is_compiling = torch.compiler.is_compiling if custom else bool
+    untraced = torch._disable_dynamo(general)
 
     def function(*arguments: Any, **named: Any) -> Any:
-        if record and (is_compiling() or _len_torch_dispatch_stack() or _is_tracing()):
-            return record(arguments, named)
+        if custom and (is_compiling() or _len_torch_dispatch_stack() or _is_tracing()):
+            if custom.can_record(arguments, named):
+                return custom.record(arguments, named)
+            return untraced(*arguments, **named)
         # The general way refuses a tangent, which a kept call would drop.
         result = kept(arguments, named) if forward_ad._current_level < 0 else None
         return general(*arguments, **named) if result is None else result

@@ -1,7 +1,11 @@
 """Kept plans, reused memory, and traces."""
 
+import os
+import threading
+from contextlib import suppress
 from inspect import Parameter, Signature
 
+import numpy as np
 import pytest
 
 import kernvet
@@ -131,3 +135,64 @@ def test_an_export_is_saved_and_runs_at_another_length(tmp_path):
     assert "kernvet.attention" in str(program)
     torch.export.save(program, tmp_path / "block.pt2")
     close(torch.export.load(tmp_path / "block.pt2").module()(x), block(x))
+
+
+def compiled(call):
+    torch.compiler.reset()
+    return torch.compile(call, backend="aot_eager")
+
+
+def counted(call):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def run(x):
+        with FlopCounterMode(display=False):
+            return call(x)
+
+    return run
+
+
+UNUSUAL_CALLS = {
+    "quantized parameter": lambda x: ours.quantize(x[0, 0])[1],
+    "no such gradient": lambda x: ours.rope(x.detach(), cos=x[0, 0, :, :4], sin=x[0, 1, :, :4]),
+    "NumPy's scalar": lambda x: ours.attention(x, x, x, scale=1 / np.sqrt(x.shape[-1])),
+    "NumPy's type": lambda x: ours.linear(x, x[0, 0], out_dtype=np.float32),
+    "tensor as a real": lambda x: ours.rmsnorm(x, x[0, 0, 0], eps=torch.tensor(0.5)),
+    "tensor as a seed": lambda x: ours.attention(x, x, x, dropout_p=0.5, seed=torch.tensor(7)),
+}
+
+
+@pytest.mark.parametrize("traced", [compiled, counted])
+@pytest.mark.parametrize("name", UNUSUAL_CALLS)
+def test_a_trace_takes_what_an_eager_call_takes(traced, name):
+    x, call = torch.randn(1, 2, 4, 8, requires_grad=True), UNUSUAL_CALLS[name]
+    got, expected = traced(call)(x), call(x)
+    assert torch.equal(got, expected) and got.requires_grad == expected.requires_grad
+
+
+@pytest.mark.parametrize("traced", [compiled, counted])
+def test_a_trace_refuses_what_an_eager_call_refuses(traced):
+    x = torch.randn(4, 8)
+    with pytest.raises(TypeError, match="too many positional"):
+        traced(lambda x: ours.rmsnorm(x, x[0], x))(x)
+    with pytest.raises(TypeError, match="multiple values"):
+        traced(lambda x: ours.linear(x, x, x=2 * x))(x)
+    with pytest.raises(kernvet.Unsupported, match="takes CPU tensors"):
+        traced(lambda x: ours.swiglu(x, x))(x.to("meta"))
+
+
+def test_a_plan_made_under_a_transform_serves_later_calls():
+    x = torch.randn(3, 37)
+    with suppress(ValueError):
+        torch.func.functionalize(lambda z: z + ours.swiglu(x, x))(x)
+    close(ours.swiglu(x, x), functional.silu(x) * x)
+
+
+def test_a_forked_child_finds_the_pool_unlocked():
+    from kernvet._torch.memory import _pool_lock
+
+    _pool_lock.acquire()
+    threading.Timer(0.2, _pool_lock.release).start()
+    if (child := os.fork()) == 0:
+        os._exit(int(_pool_lock.locked()))
+    assert os.waitpid(child, 0)[1] == 0

@@ -33,6 +33,12 @@ def _present(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
     return {name: value for name, value in zip(names, values, strict=False) if value is not None}
 
 
+def _is_plain(option: Any) -> bool:
+    if isinstance(option, (list, tuple)):
+        return all(_is_plain(each) for each in option)
+    return isinstance(option, (int, float, str, torch.dtype, torch.SymInt, torch.SymFloat))
+
+
 class CustomOp:
     def __init__(self, op: str) -> None:
         self.op = op
@@ -78,7 +84,8 @@ class CustomOp:
         tensors = _present(self.inputs, inputs)
         layouts = output_layouts(self.op, tensors, _present([*options], [*options.values()]))
         made = (layouts[name] for name in self.written if name in layouts)
-        return [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in made]
+        first = next(iter(tensors.values()))
+        return [first.new_empty(shape, dtype=dtype) for shape, dtype in made]
 
     def _backward(
         self, tensors: list[Tensor], names: str, wanted: str, **options: Any
@@ -127,6 +134,22 @@ class CustomOp:
         by_name = dict(zip(leaves, gradients, strict=True))
         return tuple(by_name.get(name) for name in needed)
 
+    def _takes(self, name: str, value: Any) -> bool:
+        if name not in self.inputs:
+            return name in self.kinds and _is_plain(value)
+        if not isinstance(value, Tensor) or not value.is_cpu:
+            return False
+        # A compiler traces backward at once, even if it is never called.
+        needs_gradient = value.requires_grad and torch.is_grad_enabled() and self.op != "quantize"
+        return name in self.schema.gradients or not needs_gradient
+
+    def can_record(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:
+        """Any other call is left to the eager function, which converts or refuses it."""
+        given = dict(zip(self.inputs[: self.schema.positional], arguments, strict=False)) | named
+        return len(given) == len(arguments) + len(named) and all(
+            self._takes(name, value) for name, value in given.items() if value is not None
+        )
+
     def record(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """kernvet.torch.OP, in Python that Dynamo can follow."""
         given = dict(zip(self.inputs, arguments, strict=False)) | named
@@ -140,7 +163,8 @@ class CustomOp:
                 options[name] = value - 2**64
             else:
                 options[name] = value
-        results = self.forward(*[given.get(name) for name in self.inputs], **options)
+        inputs = [given.get(name) for name in self.inputs]
         if self.op == "quantize":
-            return tuple(results)
+            return tuple(self.forward(*[t if t is None else t.detach() for t in inputs], **options))
+        results = self.forward(*inputs, **options)
         return (results[0], results[1]) if given.get("residual") is not None else results[0]

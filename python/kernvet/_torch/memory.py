@@ -5,6 +5,7 @@ the system.
 """
 
 import math
+import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -20,6 +21,9 @@ MOST_POOLED_BYTES = 256 << 20
 
 _pool: list[UntypedStorage] = []  # the latest used comes last
 _pool_lock = threading.Lock()
+os.register_at_fork(
+    before=_pool_lock.acquire, after_in_parent=_pool_lock.release, after_in_child=_pool_lock.release
+)
 
 
 def _holders(storages: list[UntypedStorage], at: int) -> tuple[int, int]:
@@ -53,7 +57,10 @@ def _large(shape: Sequence[int], dtype: torch.dtype, size: int) -> Tensor:
 
 def allocator(shape: Sequence[int], dtype: torch.dtype) -> Callable[[], Tensor]:
     size = math.prod(shape) * dtype.itemsize
-    if size >= LEAST_POOLED_BYTES:
+    if size >= LEAST_POOLED_BYTES and hasattr(UntypedStorage, "resizable"):  # since PyTorch 2.3
         return partial(_large, shape, dtype, size)
-    # The cheapest call that makes a tensor. An expanded model gives a dense one.
-    return partial(torch.empty_like, torch.empty((), dtype=dtype, device="cpu").expand(shape))
+    # The cheapest call that makes a tensor. An expanded model gives a dense one. It is kept, so
+    # it must not belong to a transform that is active now.
+    with torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
+        model = torch.empty((), dtype=dtype, device="cpu").expand(shape)
+    return partial(torch.empty_like, model)

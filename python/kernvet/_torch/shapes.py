@@ -15,6 +15,8 @@ Layouts = dict[str, tuple[Sequence[int], torch.dtype]]
 
 
 def _quantized(x: Tensor, options: Mapping[str, Any]) -> Layouts:
+    if x.ndim != 2:
+        raise ValueError(f"quantize: x has {x.ndim} axes, expected 2: [R,C]")
     code, rule = options.get("format", "e4m3"), options.get("scale_rule")
     block = options.get("block", (0, 0))
     if rule in ("mx", "nvfp4") and not any(block):
