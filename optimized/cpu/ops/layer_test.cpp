@@ -65,11 +65,12 @@ TEST_F(CpuLayer, AllocatesNothingOnceItsWorkspaceHasGrown) {
   EXPECT_EQ(workspace.bytes(), bytes);
 }
 
+// Below 2048 tokens the number of attention's sets of sums still grows, towards its cap.
 TEST_F(CpuLayer, KeepsNoScoreMatrix) {
-  both_passes(args_for(1000));
+  both_passes(args_for(2048));
   const Index bytes = workspace.bytes();
-  both_passes(args_for(10000));
-  EXPECT_LE(workspace.bytes(), 11 * bytes);
+  both_passes(args_for(10240));
+  EXPECT_LE(workspace.bytes(), 5 * bytes);
 }
 
 TEST_F(CpuLayer, BackwardNeedsItsForward) {
