@@ -11,7 +11,7 @@ target_link_libraries(kernvet PRIVATE
 target_compile_definitions(kernvet PRIVATE KERNVET_VERSION="${PROJECT_VERSION}"
   KERNVET_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 kernvet_compile_as_one(kernvet)
-target_compile_options(kernvet PRIVATE -Og)
+target_compile_options(kernvet PRIVATE $<IF:$<CONFIG:Sanitize>,-O0,-Og>)
 
 kernvet_test(golden SOURCES ../fixtures/golden/*.cpp LINK kernvet::core OpenSSL::Crypto)
 kernvet_test(cli SOURCES cli_test.cpp outside_cases_test.cpp LINK kernvet::core)

@@ -50,6 +50,9 @@ function(kernvet_set_up_unit target level public private)
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/kernvet> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:${level}>)
+  if(level STREQUAL -Og) # such code does little work, and is slow to optimize once instrumented
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Sanitize>:-O0>)
+  endif()
   target_link_libraries(${target} PUBLIC ${public} PRIVATE ${private} fmt::fmt)
 endfunction()
 

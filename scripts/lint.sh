@@ -14,10 +14,17 @@ echo "ruff and mypy"
 
 echo "clang-tidy"
 tidy=$(command -v clang-tidy-22 || echo clang-tidy)
+# Headers take most of a file's time, so files are read in the units in which they are compiled.
+mapfile -t units < <(grep -oP '"file": "\K[^"]*/Unity/[^"]*' build/compile_commands.json)
+apart() {
+  comm -z -23 <(files '*.cpp' 'optimized/*.cu' | sort -z) \
+    <(grep -hoP '^#include "\K[^"]*' /dev/null "${units[@]}" |
+      xargs -r -d '\n' realpath -z --relative-to . | sort -z)
+}
 # libstdc++ 12's stable_sort calls what it has itself deprecated.
 # Highway's sources are the same text for every SIMD target, so one target is enough.
-files '*.cpp' 'optimized/*.cu' | xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" \
-  "$tidy" -p build-lint --quiet --extra-arg=-Wno-unknown-warning-option \
+{ for unit in "${units[@]}"; do printf '%s\0' "$unit"; done; apart; } |
+  xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" "$tidy" -p build --quiet --extra-arg=-Wno-unknown-warning-option \
   --extra-arg=-Wno-deprecated-declarations --extra-arg=-idirafter"$(c++ -print-file-name=include)" \
   --extra-arg=-DHWY_COMPILE_ONLY_STATIC 2>&1 | { grep --line-buffered -v 'warnings\? generated\.$' || true; }
 if nvcc=$(command -v nvcc) && [ "$tidy" != clang-tidy ]; then # an older clang cannot read the toolkit

@@ -163,8 +163,8 @@ HWY_NOINLINE void sweep_panel(const PanelProduct& panel) {
 Index strip_width_simd() { return kStrip; }
 
 void multiply_panel_simd(const PanelProduct& panel) {
-  panel.in_pairs ? sweep_panel<kMicroRows, kHasPairs>(panel)
-                 : sweep_panel<kMicroRows, false>(panel);
+  if (kHasPairs && panel.in_pairs) return sweep_panel<kMicroRows, kHasPairs>(panel);
+  sweep_panel<kMicroRows, false>(panel);
 }
 
 bool multiplies_pairs_simd() {
