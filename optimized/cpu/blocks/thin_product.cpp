@@ -55,7 +55,7 @@ struct FourRows {
   const Stored* rows[kAcross];
   Index width;
   const Stored* upcoming;
-  Index row_stride, fetch_step;
+  Index fetch_stride, fetch_step;
 };
 
 template <int kRows, class Codec, class Stored>
@@ -78,7 +78,7 @@ HWY_INLINE void dot_pass(const Codec codec, FourRows<Stored>& four, const float*
   Index at = 0;
   for (; at + kLanePad <= four.width; at += kLanePad, four.upcoming += four.fetch_step) {
 #pragma GCC unroll 4
-    for (int j = 0; j < kAcross; ++j) prefetch(four.upcoming, j * four.row_stride);
+    for (int j = 0; j < kAcross; ++j) prefetch(four.upcoming, j * four.fetch_stride);
 #pragma GCC unroll 2
     for (Index lane = 0; lane < kLanePad; lane += kLanes)
       add(at + lane, [&](const Stored* from) HWY_ATTR { return codec.read(from); });
@@ -126,12 +126,17 @@ HWY_NOINLINE void dot_with(const Codec codec, const ThinProduct product) {
   constexpr Index kAhead = kBytesAhead / sizeof(Stored);
   const Index rows_ahead = round_up(ceil_div(kAhead, width), kAcross);
   const Index ahead = product.ahead != 0 ? product.ahead : rows_ahead * stride;
-  FourRows<Stored> four{.fetch_step = ceil_div(kLanePad, passes)};
+  const Index fetch_step = ceil_div(kLanePad, passes);
+  const bool is_dense = stride == width && width <= kChunk;
+  FourRows<Stored> four{};
   for (Index step = 0; step * kAcross < rows; ++step) {
     const bool is_spread = step < apart;
     const Index row = is_spread ? step : step * kAcross;
     float spread_sums[kMostThinRows][kAcross];
-    four.row_stride = is_spread ? apart * stride : stride;
+    // Four rows that touch are fetched in the order of their addresses.
+    const bool in_order = is_dense && !is_spread;
+    four.fetch_stride = is_spread ? apart * stride : in_order ? fetch_step : stride;
+    four.fetch_step = in_order ? kAcross * fetch_step : fetch_step;
     for (Index first = 0; first < width; first += kChunk) {
       for (int j = 0; j < kAcross; ++j)
         four.rows[j] =
@@ -159,6 +164,10 @@ HWY_INLINE void mix_pass(const Codec codec, const ThinProduct& part, Index colum
   for (; column + kVectors * kLanes <= part.width; column += kVectors * kLanes) {
     const auto* row = reinterpret_cast<const Stored*>(part.matrix.data) + column;
     const float* few = part.few;
+    // Memory is faster when asked in order, which a pass down some columns is not.
+    const bool is_dense = stride == part.width;
+    const Index fetch_step = is_dense ? kVectors * kLanes : stride;
+    Index ahead = part.ahead + (is_dense ? column * (part.matrix_rows - 1) : 0);
     Floats sums[kRows][kVectors];
 #pragma GCC unroll 16
     for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
@@ -168,11 +177,12 @@ HWY_INLINE void mix_pass(const Codec codec, const ThinProduct& part, Index colum
       for (int r = 0; r < kRows; ++r) weights[r] = splat(few[r * part.few_stride]);
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
-        if (v * kLanes % kLine == 0) prefetch(row + v * kLanes, part.ahead);
+        if (v * kLanes % kLine == 0) prefetch(row + v * kLanes, ahead);
         const Floats values = codec.read(row + v * kLanes);
 #pragma GCC unroll 4
         for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(weights[r], values, sums[r][v]);
       }
+      ahead += fetch_step - stride;
     }
 #pragma GCC unroll 16
     for (int i = 0; i < kRows * kVectors; ++i) {
