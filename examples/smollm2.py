@@ -63,8 +63,8 @@ def generate(model: Any, prompt: Tensor, count: int) -> tuple[list[int], float, 
     """Greedy tokens, and tokens a second in the prompt and after it."""
     marks, tokens, cache, step = [time.perf_counter()], [], None, prompt
     for _ in range(count + 1):
-        result = model(step, past_key_values=cache, logits_to_keep=1)
-        cache, step = result.past_key_values, result.logits.argmax(-1)
+        result = model(step, cache=cache, logits_to_keep=1)
+        cache, step = result.cache, result.logits.argmax(-1)
         tokens.append(int(step))
         marks.append(time.perf_counter())
     return tokens, prompt.shape[1] / (marks[1] - marks[0]), count / (marks[-1] - marks[1])
