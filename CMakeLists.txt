@@ -7,6 +7,7 @@ option(KERNVET_PYTHON "Build the Python module" OFF)
 option(KERNVET_UNITY "Compile each target's files as one, which is much faster" ON)
 option(KERNVET_WERROR "Treat compiler warnings as errors" OFF)
 option(KERNVET_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+set(KERNVET_UNSANITIZED "" CACHE STRING "Libraries that a sanitized build leaves plain, to save time")
 
 include(GNUInstallDirs)
 include(cmake/Settings.cmake)
