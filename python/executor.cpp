@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "emulator/machine/tensor_map.h"
 #include "properties/backends/ptx_calls.h"
 
 namespace kernvet {
@@ -48,10 +49,28 @@ std::optional<std::pair<std::string, nb::bytes>> launch(
   return std::nullopt;
 }
 
+// Axes are innermost first, and the codes are the driver's.
+nb::bytes encode_tensor_map(int type, std::uintptr_t address,
+                            const std::vector<std::uint64_t>& sizes,
+                            const std::vector<std::uint64_t>& strides,
+                            const std::vector<cuda::Word>& box, int swizzle, bool fills_with_nan) {
+  if (box.size() != sizes.size() || strides.size() + 1 != sizes.size())
+    throw InvalidInput("a tensor descriptor's shape, strides and block differ in rank");
+  const std::vector<cuda::Word> steps(sizes.size(), 1);
+  const auto map = cuda::emulated::TensorMap::of_driver(
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      type, static_cast<int>(sizes.size()), reinterpret_cast<const void*>(address), sizes.data(),
+      strides.data(), box.data(), steps.data(), 0, swizzle, fills_with_nan ? 1 : 0);
+  if (const std::string objection = map.objection(); !objection.empty())
+    throw InvalidInput("CUDA would refuse this tensor descriptor: " + objection);
+  return nb::bytes(map.bytes().data(), map.kBytes);
+}
+
 }  // namespace
 
 void define_executor(nb::module_& module) {
   const nb::exception<cuda::ptx::Lacking> lacking(module, "Lacking", module.attr("Unsupported"));
+  module.def("encode_tensor_map", encode_tensor_map);
   nb::class_<Module>(module, "PtxModule").def(nb::init<std::string>());
   nb::class_<Executor>(module, "Executor")
       .def("__init__",

@@ -88,7 +88,13 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
                     .account = [&] { return last_account; },
                     .choose_variant = [&](int chosen) { variant = chosen; }};
     backend.info.ops.clear();
-    for (const std::string& op : info.ops) backend.add(op, call_python, info.support.at(op));
+    for (const std::string& op : info.ops) try {
+        backend.add(op, call_python, info.support.at(op));
+      } catch (const InvalidInput&) {
+        // The names of (x, weight) fit an RMSNorm too, which has no size K to declare.
+        if (!info.support.at(op).only_when_named) throw;
+        backend.info.support.erase(op);
+      }
     return backend;
   };
   const auto check_signals = [] {

@@ -2,6 +2,7 @@
 // an access carries the time at which it was made. So a race is found whichever way the warps ran.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -34,6 +35,12 @@ class Ordering {
   Word last_barrier() const { return last_barrier_; }
   Word last_meeting(int warp) const { return warps_[warp].met.latest; }
 
+  // The time before which all lanes of one warp know the other's accesses.
+  Word known_time(int warp, int other) const {
+    return std::max(last_barrier_, warps_[warp].known[other]);
+  }
+
+  void tick() { ++now_; }
   void pass_barrier() { last_barrier_ = ++now_; }
   // Orders all accesses among these lanes, as __syncwarp does.
   void sync_lanes(int warp, Word lanes);

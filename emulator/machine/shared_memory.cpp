@@ -22,6 +22,8 @@ SharedMemory::SharedMemory(const Layout& layout, const Ordering& ordering)
       shift_(std::countr_zero<Word>(layout.granule)),
       read_histories_(layout.read_histories),
       has_rough_copies_(layout.has_rough_copies),
+      has_async_work_(layout.has_async_work),
+      async_(has_async_work_ ? layout.bytes : 0, layout.read_histories, ordering),
       bytes_(layout.bytes),
       writes_((layout.bytes + layout.granule - 1) >> shift_),
       reads_(writes_.size() * read_histories_) {
@@ -29,11 +31,15 @@ SharedMemory::SharedMemory(const Layout& layout, const Ordering& ordering)
     for (Word i = (first + layout.granule - 1) >> shift_; i < last >> shift_; ++i)
       writes_[i].time = kGap;
   }
+  if (has_async_work_) gaps_ = layout.gaps;
 }
 
 void SharedMemory::start_block() {
   std::ranges::fill(bytes_, std::byte{0xFF});
   block_start_ = ordering_.now();
+  async_.start_block();
+  // Work then looks at the granules there, and finds the gap.
+  for (const auto& [first, last] : gaps_) async_.touch(first, static_cast<int>(last - first));
 }
 
 inline void SharedMemory::check_place(Word address, int bytes, const Accessor& who,
@@ -86,6 +92,10 @@ void SharedMemory::check_read(Word granule, const Accessor& who) const {
 
 bool SharedMemory::read(Word address, int bytes, const Accessor& who) {
   check_place(address, bytes, who, "reads");
+  if (has_async_work_) {
+    async_.check_read(address, bytes, who);
+    async_.touch(address, bytes);
+  }
   const Word barrier = ordering_.last_barrier(), meeting = ordering_.last_meeting(who.warp);
   const Word now = ordering_.now(), warp = Word{1} << who.warp, lanes = who.lanes, site = who.site;
   const bool is_strong = who.is_strong;
@@ -108,6 +118,10 @@ bool SharedMemory::read(Word address, int bytes, const Accessor& who) {
 void SharedMemory::record_write(Word address, int bytes, const Accessor& who, const void* value,
                                 Word time) {
   check_place(address, bytes, who, "writes");
+  if (has_async_work_) {
+    async_.check_write(address, bytes, who);
+    async_.touch(address, bytes);
+  }
   const Word barrier = ordering_.last_barrier();
   const Touch own{time, Word{1} << who.warp, who.lanes, who.site, who.is_strong, who.is_swap};
   const auto races_with = [&](const Touch& other, bool was_read) {
@@ -156,8 +170,41 @@ void SharedMemory::start_copy(Word address, int bytes, const Accessor& who, cons
 void SharedMemory::land_copy(Word address, int bytes, const Accessor& who) {
   for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
     if (writes_[i].time == kInFlight)
-      writes_[i] = {ordering_.now(), Word{1} << who.warp, who.lanes, who.site, false};
+      writes_[i] = {ordering_.now(), Word{1} << who.warp, who.lanes, who.site, false, false, true};
   }
+}
+
+// CUTLASS hands wgmma what cp.async wrote with no proxy fence, so none is asked for there.
+void SharedMemory::read_async(Word address, const Accessor& who, AsyncWork& work) {
+  check_place(address, kAsyncChunk, who, "reads");
+  async_.check_read(address, kAsyncChunk, who);
+  async_.note_read(address, work);
+  if (!async_.is_touched(address)) return;
+  for (Word i = address >> shift_, end = (address + kAsyncChunk) >> shift_; i != end; ++i) {
+    const Touch& write = writes_[i];
+    if (write.time >= ordering_.last_barrier()) check_read(i, who);
+    bool is_fenced = write.time <= block_start_ || write.is_copy;
+    for_each_bit(is_fenced ? 0 : write.warps, [&](int warp) {
+      is_fenced = is_fenced || async_.is_fenced(warp, write.time, who);
+    });
+    if (is_fenced) continue;
+    refuse_shared(Fault::Kind::race, who, "starts work that reads", i << shift_,
+                  "which a thread wrote with no fence.proxy.async since", write.site);
+  }
+}
+
+void SharedMemory::write_async(Word address, const Accessor& who, AsyncWork& work,
+                               const void* value) {
+  check_place(address, kAsyncChunk, who, "writes");
+  if (async_.is_touched(address)) {
+    write(address, kAsyncChunk, who, nullptr);
+    async_.touch(address, kAsyncChunk, false);
+  } else {
+    async_.check_write(address, kAsyncChunk, who);
+  }
+  async_.note_write(address, work);
+  std::fill_n(&writes_[address >> shift_], kAsyncChunk >> shift_, Touch{block_start_});
+  std::memcpy(&bytes_[address], value, kAsyncChunk);
 }
 
 bool SharedMemory::is_any_defined(Word address, int bytes) const {

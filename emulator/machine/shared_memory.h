@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "emulator/machine/ordering.h"
+#include "emulator/machine/async_work.h"
 
 namespace kernvet::cuda::emulated {
 
@@ -17,11 +17,13 @@ class SharedMemory {
     int read_histories = 1;
     std::vector<std::pair<Word, Word>> gaps;  // [first, last) bytes between its variables
     bool has_rough_copies = false;  // threads at one instruction may write different values
+    bool has_async_work = false;    // TMA, wgmma or an mbarrier; it needs a history for each warp
   };
 
   SharedMemory(const Layout& layout, const Ordering& ordering);
 
-  void start_block();  // after a barrier; everything is then NaN, and undefined
+  // After a barrier, and with asynchronous work before another. All is then NaN, and undefined.
+  void start_block();
   const std::byte* at(Word address) const { return &bytes_[address]; }
 
   // These throw Fault. `read` returns whether all of the bytes are defined.
@@ -34,6 +36,11 @@ class SharedMemory {
   void start_copy(Word address, int bytes, const Accessor& who, const void* value);
   void land_copy(Word address, int bytes, const Accessor& who);
 
+  // A chunk, by the work that `who` starts.
+  void read_async(Word address, const Accessor& who, AsyncWork& work);
+  void write_async(Word address, const Accessor& who, AsyncWork& work, const void* value);
+  AsyncAccesses& async() { return async_; }
+
   bool is_any_defined(Word address, int bytes) const;
   void undefine(Word address, int bytes);
 
@@ -43,6 +50,7 @@ class SharedMemory {
     Word time = 0, warps = 0, lanes = 0;
     Site site = 0;
     bool is_strong = false, is_swap = false;
+    bool is_copy = false;  // by cp.async
   };
   static constexpr Word kInFlight = ~Word{0}, kGap = kInFlight - 1;  // as a write's time
 
@@ -55,9 +63,11 @@ class SharedMemory {
 
   const Ordering& ordering_;
   int shift_, read_histories_;
-  bool has_rough_copies_;
+  bool has_rough_copies_, has_async_work_;
+  AsyncAccesses async_;
   std::vector<std::byte> bytes_;
   std::vector<Touch> writes_, reads_;  // reads_ is [history][granule]
+  std::vector<std::pair<Word, Word>> gaps_;
   Word block_start_ = 0;
 };
 

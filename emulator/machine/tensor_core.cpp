@@ -54,7 +54,7 @@ void deal(const Word* const* registers, int words, DType type, bool is_widened,
 // and the high halves for a second, which start from zero, and adds c to their sum in plain f32.
 template <int kPerWord>
 void multiply(int arch, Fragments& own) {
-  const bool is_widened = kPerWord == 4 && arch >= 90;
+  const bool is_widened = kPerWord == 4 && arch >= 90 && !own.is_wgmma;
   Factors<16> a;
   Factors<8> b;
   deal<kPerWord>(own.a, 2 * own.b_words, own.a_type, is_widened, a);

@@ -35,6 +35,7 @@ struct Fragments {
   const Word* b[2];
   float c[4][kWarp];       // the sums, before and after; for i8 and u8, the bits of integers
   bool saturates = false;  // integer sums
+  bool is_wgmma = false;   // a piece of one, laid out as for mma.sync
 };
 void multiply_fragments(int arch, Fragments& fragments);
 

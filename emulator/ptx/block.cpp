@@ -7,6 +7,10 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
+// A turn this short that fails a wait did nothing else. A kernel may try a few times and go on.
+constexpr Index kMostInIdleTurn = 64;
+constexpr int kIdleTurnsOfDeadlock = 256;
+
 int warps_of(const Grid& grid) { return (grid.threads + kWarp - 1) / kWarp; }
 
 emulated::SharedMemory::Layout shared_layout_of(const Grid& grid) {
@@ -14,7 +18,17 @@ emulated::SharedMemory::Layout shared_layout_of(const Grid& grid) {
   layout.bytes += static_cast<int>(grid.launch.shared_bytes);
   layout.read_histories = grid.kernel.has_partial_barriers ? warps_of(grid) : 1;
   layout.has_rough_copies = grid.launch.is_from_triton;
+  layout.has_async_work = grid.kernel.has_async_work;
   return layout;
+}
+
+std::string describe_wait(const Warp::Wait& wait, const Block& block) {
+  switch (wait.what) {
+    case Warp::Wait::For::mbarrier: return "at " + block.mbarriers.describe(wait.detail);
+    case Warp::Wait::For::warpgroup:
+      return fmt::format("for a wgmma that warp {} of the block never starts", wait.detail);
+    default: return fmt::format("for {} more registers, which no other warp gives up", wait.detail);
+  }
 }
 
 }  // namespace
@@ -24,7 +38,8 @@ Block::Block(const Grid& its_grid)
       ordering(warps_of(grid)),
       shared(shared_layout_of(grid), ordering),
       writer(grid.memory, ordering),
-      barriers(*this) {
+      barriers(*this),
+      mbarriers(*this) {
   for (int index = 0; index < warps_of(grid); ++index) warps_.emplace_back(*this, index);
 }
 
@@ -36,8 +51,13 @@ void Block::start(Word index, std::uint64_t seed) {
   polls = 0;
   ordering.pass_barrier();
   shared.start_block();
+  ordering.pass_barrier();
   writer.start_block(index);
   barriers.reset();
+  mbarriers.reset();
+  unfenced_maps.clear();
+  spare_registers = 0;
+  note_progress();
   for (Warp& warp : warps_) warp.start();
 }
 
@@ -74,17 +94,57 @@ void Block::give_up(const std::string& reason) {
   report({Fault::Kind::hang, reason, thread});
 }
 
+void Block::take_turn(Warp& warp) {
+  const Index before = counts.instructions, polls_before = polls;
+  current_ = &warp;
+  warp.run();
+  if (!grid.kernel.has_async_work) return;
+  if (warp.failed_wait.what == Warp::Wait::For::nothing || polls != polls_before ||
+      counts.instructions - before > kMostInIdleTurn)
+    return note_progress();
+  ++idle_turns_[warp.index];
+  std::vector<const Warp*> stuck;
+  for (const Warp& each : warps_) {
+    if (each.can_run() && idle_turns_[each.index] < kIdleTurnsOfDeadlock) return;
+    if (each.can_run()) stuck.push_back(&each);
+  }
+  // A phase that has had some of what it needs is likelier the cause than one that has had nothing.
+  const auto rank = [&](const Warp* each) {
+    const Warp::Wait& wait = each->failed_wait;
+    return wait.what == Warp::Wait::For::registers   ? 0
+           : wait.what == Warp::Wait::For::warpgroup ? 3
+           : mbarriers.has_begun_phase(wait.detail)  ? 1
+                                                     : 2;
+  };
+  if (stuck.empty()) return;
+  const Warp& first = **std::ranges::min_element(stuck, {}, rank);
+  const int thread = first.thread(first.failed_wait.lane);
+  blame(thread, first.failed_wait.site);
+  throw Fault(Fault::Kind::hang,
+              "is in a deadlock: it waits " + describe_wait(first.failed_wait, *this), thread);
+}
+
+// The next block gets this one's shared memory.
+void Block::require_no_copy_in_flight() {
+  const emulated::AsyncWork* copy = shared.async().unfinished_copy();
+  if (copy == nullptr) return;
+  blame(copy->thread, copy->site);
+  throw Fault(Fault::Kind::race,
+              "starts a bulk copy that no thread waits for before the block ends", copy->thread);
+}
+
 bool Block::advance() try {
   const std::size_t first = random_() % warps_.size();
   for (std::size_t i = 0; i < warps_.size(); ++i) {
     Warp& warp = warps_[(first + i) % warps_.size()];
     if (!warp.can_run()) continue;
-    current_ = &warp;
-    warp.run();
+    take_turn(warp);
     return true;
   }
   barriers.resolve();
-  return live_warps() != 0;
+  if (live_warps() != 0) return true;
+  require_no_copy_in_flight();
+  return false;
 } catch (const Fault& fault) {
   writer.let_go();
   report(fault);

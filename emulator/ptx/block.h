@@ -8,6 +8,7 @@
 #include "emulator/machine/global_memory.h"
 #include "emulator/ptx/barriers.h"
 #include "emulator/ptx/executor.h"
+#include "emulator/ptx/mbarriers.h"
 #include "emulator/ptx/warp.h"
 
 namespace kernvet::cuda::ptx {
@@ -39,19 +40,27 @@ class Block {
   Word live_warps() const;
   // Makes this the place that the next fault is reported at.
   void blame(int thread, Site site);
+  // Something has happened that a warp may be waiting for.
+  void note_progress() { idle_turns_.fill(0); }
 
   const Grid& grid;
   emulated::Ordering ordering;
   emulated::SharedMemory shared;
   emulated::GlobalMemory::Writer writer;
   Barriers barriers;
+  Mbarriers mbarriers;
+  std::map<Wide, Site> unfenced_maps;  // tensor maps that it has changed, and where
+  int spare_registers = 0;             // for each lane of one warp
   emulated::Ordering::Clock fenced{};  // what the block's fences have released
   Counts counts;                       // since its start
   Index polls = 0;                     // loops that made a strong read
 
  private:
   [[noreturn]] void report(const Fault& fault) const;
+  void take_turn(Warp& warp);
+  void require_no_copy_in_flight();
 
+  std::array<int, kMostThreads / kWarp> idle_turns_{};  // by warp: in which it only failed a wait
   std::deque<Warp> warps_;
   Warp* current_ = nullptr;
   Word index_ = 0;

@@ -32,11 +32,13 @@ void Decoder::decode() {
   if (statement_.name.starts_with('.')) return;  // a hint, or a declaration
   opcode_ = modifiers_.front();
   modifiers_.erase(modifiers_.begin());
+  blank_.is_move = opcode_ == "mov";
   // Families that share an opcode tell theirs by its type.
   const Type* type = modifiers_.empty() ? nullptr : type_named(modifiers_.back());
   const bool is_real = type != nullptr && type->is_real();
-  require(decode_move(*this) || decode_memory(*this) || decode_comparison(*this) ||
-          decode_conversion(*this) || decode_control(*this) ||
+  require(decode_warpgroup(*this) || decode_mbarrier(*this) || decode_tensor_map(*this) ||
+          decode_bulk_copy(*this) || decode_move(*this) || decode_memory(*this) ||
+          decode_comparison(*this) || decode_conversion(*this) || decode_control(*this) ||
           (is_real ? decode_approximation(*this) || decode_real(*this)
                    : decode_integer(*this) || decode_bits(*this)) ||
           decode_matrix(*this) || decode_wmma(*this) || decode_collective(*this) ||

@@ -28,6 +28,8 @@ class Decoder {
   bool is_all_taken() const { return modifiers_.empty(); }
   Type take_type();  // the first that is left
 
+  void note_async_work() { kernel().has_async_work = kernel().has_partial_barriers = true; }
+
   int argument_count() const { return static_cast<int>(statement_.arguments.size()); }
   const Argument& argument(int index);
   Operand source(int index, const Type& type) { return source(term(index), type); }
@@ -65,6 +67,10 @@ class Decoder {
   std::optional<Word> last_temporary_;
 };
 
+void run_nothing(const Step& step, Warp& warp, Word lanes);
+// For an instruction that changes no result, whatever its modifiers and arguments.
+void emit_hint(Decoder& d);
+
 // Each returns false if the instruction is not of its family.
 bool decode_real(Decoder& decoder);
 bool decode_approximation(Decoder& decoder);
@@ -76,6 +82,10 @@ bool decode_move(Decoder& decoder);
 bool decode_memory(Decoder& decoder);
 bool decode_atomic(Decoder& decoder);
 bool decode_copy(Decoder& decoder);
+bool decode_bulk_copy(Decoder& decoder);
+bool decode_tensor_map(Decoder& decoder);
+bool decode_mbarrier(Decoder& decoder);
+bool decode_warpgroup(Decoder& decoder);
 bool decode_collective(Decoder& decoder);
 bool decode_matrix(Decoder& decoder);
 bool decode_wmma(Decoder& decoder);

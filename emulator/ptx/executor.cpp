@@ -55,6 +55,8 @@ void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& laun
   require(launch.arguments.size() == kernel.parameters.size(),
           fmt::format("it has {} parameters, and got {} arguments", kernel.parameters.size(),
                       launch.arguments.size()));
+  if (kernel.needs_clusters)
+    throw Lacking(fmt::format("the emulator lacks clusters, which {} needs", short_name(kernel)));
   if (volume_of(launch.blocks) > kMostBlocks)
     throw Lacking(fmt::format("the emulator runs at most {} blocks in a launch", kMostBlocks));
 }

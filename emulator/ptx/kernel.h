@@ -61,7 +61,8 @@ struct Step {
   Flow flow = Flow::next;
   Passes passes = Passes::by_lane;
   bool is_guarded = false, is_guard_negated = false;
-  bool is_first = false;  // of its instruction
+  bool is_first = false;                           // of its instruction
+  bool is_move = false, is_group_product = false;  // see products.h
   std::uint8_t results = 0;
 
   // Of an access to memory.
@@ -99,6 +100,8 @@ struct Kernel {
   std::string name;
   int target = 0;
   Index most_threads = 0, required_threads = 0;
+  int registers_at_launch = 0;  // of a thread, for setmaxnreg; 0 if nothing bounds them
+  bool needs_clusters = false;
   std::vector<Parameter> parameters;
   Index parameter_bytes = 0;
 
@@ -113,6 +116,7 @@ struct Kernel {
   emulated::SharedMemory::Layout shared;  // dynamic memory follows its bytes
   int global_granule = 4;
   bool has_strong_reads = false, has_partial_barriers = false;
+  bool has_async_work = false;  // TMA, wgmma or an mbarrier
 
   std::vector<Origin> origins{1};
   std::map<Index, std::string> files;

@@ -11,6 +11,11 @@ Word coordinate(Word index, const Extent& extent) {
   return index % extent[kAxis];
 }
 
+template <Word kValue>
+Word constant(const Block& /*block*/, Word /*thread*/) {
+  return kValue;
+}
+
 using B = const Block&;
 constexpr std::pair<std::string_view, Word (*)(B block, Word thread)> kSpecials[] = {
     {"%tid.x", [](B b, Word thread) { return coordinate<0>(thread, b.grid.launch.threads); }},
@@ -25,6 +30,21 @@ constexpr std::pair<std::string_view, Word (*)(B block, Word thread)> kSpecials[
     {"%nctaid.x", [](B b, Word) { return b.grid.launch.blocks[0]; }},
     {"%nctaid.y", [](B b, Word) { return b.grid.launch.blocks[1]; }},
     {"%nctaid.z", [](B b, Word) { return b.grid.launch.blocks[2]; }},
+    // Each block is a cluster of its own.
+    {"%clusterid.x", [](B b, Word) { return coordinate<0>(b.index(), b.grid.launch.blocks); }},
+    {"%clusterid.y", [](B b, Word) { return coordinate<1>(b.index(), b.grid.launch.blocks); }},
+    {"%clusterid.z", [](B b, Word) { return coordinate<2>(b.index(), b.grid.launch.blocks); }},
+    {"%nclusterid.x", [](B b, Word) { return b.grid.launch.blocks[0]; }},
+    {"%nclusterid.y", [](B b, Word) { return b.grid.launch.blocks[1]; }},
+    {"%nclusterid.z", [](B b, Word) { return b.grid.launch.blocks[2]; }},
+    {"%cluster_ctaid.x", constant<0>},
+    {"%cluster_ctaid.y", constant<0>},
+    {"%cluster_ctaid.z", constant<0>},
+    {"%cluster_ctarank", constant<0>},
+    {"%cluster_nctaid.x", constant<1>},
+    {"%cluster_nctaid.y", constant<1>},
+    {"%cluster_nctaid.z", constant<1>},
+    {"%cluster_nctarank", constant<1>},
     {"%laneid", [](B, Word thread) { return thread % kWarp; }},
     {"%warpid", [](B, Word thread) { return thread / kWarp; }},
     {"%lanemask_eq", [](B, Word thread) { return Word{1} << thread % kWarp; }},
@@ -36,7 +56,7 @@ constexpr std::pair<std::string_view, Word (*)(B block, Word thread)> kSpecials[
     {"%nsmid", [](B b, Word) -> Word { return b.grid.gpu.multiprocessors; }},
     {"%dynamic_smem_size", [](B b, Word) -> Word { return b.grid.launch.shared_bytes; }},
     {kDynamicSharedStart, [](B b, Word) -> Word { return b.grid.kernel.shared.bytes; }},
-    {"WARP_SZ", [](B, Word) -> Word { return kWarp; }}};
+    {"WARP_SZ", constant<kWarp>}};
 
 }  // namespace
 

@@ -41,9 +41,12 @@ Argument parse_argument(Tokens& tokens) {
                     : tokens.take_if("(") ? list
                                           : plain};
   if (argument.form == list && tokens.take_if(")")) return argument;
+  bool has_coordinates = false;
   do {
+    has_coordinates = has_coordinates || (argument.form == address && tokens.take_if("{"));
     argument.terms.push_back(parse_term(tokens));
   } while (argument.form != plain && tokens.take_if(","));
+  if (has_coordinates) tokens.expect("}");
   if (argument.form != plain) {
     tokens.expect(argument.form == vector ? "}" : argument.form == address ? "]" : ")");
   } else if (tokens.take_if("|")) {
@@ -147,6 +150,9 @@ void parse_function(Tokens& tokens, ModuleSyntax& module) {
     }
     if (directive == ".maxntid") function.most_threads = product;
     if (directive == ".reqntid") function.required_threads = product;
+    if (directive == ".maxnreg") function.most_registers = product;
+    if (directive == ".minnctapersm") function.least_blocks = product;
+    if (directive == ".reqnctapercluster") function.cluster_blocks = product;
     while (directive == ".pragma" && tokens.take_any() != ";") {
     }
   }

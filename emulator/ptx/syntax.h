@@ -32,6 +32,7 @@ struct Term {
 
 struct Argument {
   enum class Form { plain, pair, vector, address, list };  // a  a|b  {a,b}  [a+4]  (a,b)
+  // A tensor map's [a, {x, y}] is an address with three terms.
   Form form = Form::plain;
   std::vector<Term> terms;
 };
@@ -69,8 +70,9 @@ struct Function {
   bool is_kernel = false;
   std::vector<Variable> results, parameters;
   Index most_threads = 0, required_threads = 0;  // 0 if it does not say
-  std::string_view body;                         // empty if it is only declared
-  int line = 0;                                  // of the body
+  Index most_registers = 0, least_blocks = 1, cluster_blocks = 1;
+  std::string_view body;  // empty if it is only declared
+  int line = 0;           // of the body
 };
 
 struct ModuleSyntax {

@@ -22,6 +22,17 @@ void run_lacking(const Step& step, Warp& warp, Word /*lanes*/) {
   throw Lacking(warp.kernel().lacking[step.mode]);
 }
 
+// ptxas gives a kernel with setmaxnreg all the registers that its bounds allow.
+int registers_at_launch(const Function& function) {
+  constexpr Index kRegisterFile = 65536, kMostRegisters = 256;
+  const Index threads =
+      std::max(function.most_threads, function.required_threads) * function.least_blocks;
+  const Index allowed = function.most_registers > 0 ? round_up(function.most_registers, 8)
+                        : threads > 0               ? kRegisterFile / threads / 8 * 8
+                                                    : 0;
+  return static_cast<int>(std::min(allowed, kMostRegisters));
+}
+
 }  // namespace
 
 Wide literal_bits(const Term& term, const Type& type) {
@@ -42,6 +53,8 @@ Translation::Translation(const ModuleSyntax& module, const Addresses& addresses,
   kernel_.target = module.target;
   kernel_.most_threads = function.most_threads;
   kernel_.required_threads = function.required_threads;
+  kernel_.registers_at_launch = registers_at_launch(function);
+  kernel_.needs_clusters = function.cluster_blocks > 1;
   kernel_.files = {module.files.begin(), module.files.end()};
   Scope parameters;
   for (const Variable& parameter : function.parameters) {

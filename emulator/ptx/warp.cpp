@@ -49,6 +49,10 @@ void Warp::start() {
   std::ranges::fill(committed_groups, 0);
   std::ranges::fill(last_access, 0);
   undefined.forget();
+  std::ranges::fill(bulk_stores, BulkStores());
+  products.reset(*kernel_);
+  if (kernel_->has_async_work) finished_products = &block.shared.async().new_progress();
+  register_count = kernel_->registers_at_launch;
   for (const auto& [special, operand] : kernel_->specials) {
     for (int lane = 0; lane < kWarp; ++lane)
       out(operand)[lane] = value_of(special, block, thread(lane));
@@ -84,13 +88,24 @@ void Warp::add_path(Path path) {
   *same = {path.site, same->lanes | path.lanes};
 }
 
+void Warp::note_failed_wait(const Wait& wait) {
+  failed_wait = wait;
+  failed_wait.site = site;
+  must_yield_ = true;
+}
+
+void Warp::retry(const Wait& wait) {
+  note_failed_wait(wait);
+  must_retry_ = true;
+}
+
 // A loop that polls memory lets others run, since it may be waiting for one of them.
 void Warp::take_branch(const Step& step, Word lanes) {
-  const bool goes_back = step.offset <= site, spins = goes_back && has_polled;
+  const bool goes_back = step.offset <= site, spins = goes_back && (has_polled || must_yield_);
   turn_left_ -= goes_back ? 1 : 0;
   if (spins) {
-    has_polled = false;
-    ++block.polls;
+    block.polls += has_polled ? 1 : 0;
+    has_polled = must_yield_ = false;
   }
   add_path({static_cast<Site>(step.offset), lanes, spins ? State::spinning : State::ready});
 }
@@ -145,8 +160,12 @@ void Warp::run_path(Path path, Site until) {
     instructions += step.is_first && !waits ? 1 : 0;
     if (lanes == 0) continue;
     if (!waits && step.run != nullptr) {
+      if (products.has_begun() && !step.is_group_product) products.watch(step, *this, lanes);
       step.run(step, *this, lanes);
-      continue;
+      if (!must_retry_) [[likely]]
+        continue;
+      must_retry_ = must_yield_ = false;
+      return paths.push_back({site, path.lanes, State::spinning});
     }
     if (waits) {
       paths.push_back({site, lanes, State::waiting});
@@ -197,6 +216,7 @@ bool Warp::release_waiting() {
 }
 
 void Warp::run() {
+  failed_wait = {};
   for (Path& path : paths) {
     if (path.state == State::spinning) path.state = State::ready;
   }

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "emulator/ptx/kernel.h"
+#include "emulator/ptx/products.h"
 #include "emulator/ptx/undefined.h"
 
 namespace kernvet::cuda::ptx {
@@ -25,12 +26,28 @@ struct Warp {
     Word addresses[kWarp];
     Word groups[kWarp];
   };
+  struct BulkStores {  // of one thread, in groups
+    Word committed = 0;
+    emulated::Progress* finished = nullptr;
+  };
+  // What only another warp of the block can bring about.
+  struct Wait {
+    enum class For : std::uint8_t { nothing, mbarrier, warpgroup, registers } what = For::nothing;
+    Word detail = 0;  // the mbarrier's address, the warp that is behind, or how many registers
+    int lane = 0;
+    Site site = 0;
+  };
 
   Warp(Block& its_block, int its_index);
   void start();
   // Runs until it has ended, waits at a barrier, has polled memory, or has had a long turn.
   void run();
   bool can_run() const { return live != 0 && !is_at_barrier; }
+
+  // The kernel will loop and try again.
+  void note_failed_wait(const Wait& wait);
+  // The running step has done nothing, and is run again in a later turn.
+  void retry(const Wait& wait);
 
   const Kernel& kernel() const { return *kernel_; }
   int thread(int lane) const { return index * kWarp + lane; }
@@ -77,6 +94,12 @@ struct Warp {
   Site last_access[kWarp] = {};
   Undefined undefined;
 
+  Wait failed_wait;  // the last of this turn
+  BulkStores bulk_stores[kWarp];
+  Products products;
+  emulated::Progress* finished_products = nullptr;  // a warpgroup uses its first warp's
+  int register_count = 0;                           // of each thread
+
  private:
   void run_path(Path path, Site until);
   void add_path(Path path);
@@ -89,6 +112,7 @@ struct Warp {
   std::vector<Kernel::Row> registers_;
   const Kernel::Row* banks_[2];  // registers and constants
   Index turn_left_ = 0;
+  bool must_yield_ = false, must_retry_ = false;
 };
 
 }  // namespace kernvet::cuda::ptx

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 struct kernvet_host {
   int arch, multiprocessors, shared_per_block, shared_per_multiprocessor;
@@ -12,6 +13,11 @@ struct kernvet_host {
   // False, and a finding, unless all of it is device memory.
   bool (*check_range)(const void* memory, std::size_t bytes, const char* call);
   void (*lack)(const char* what);  // the call is then not checked
+  // Takes what cuTensorMapEncodeTiled does. False if that would refuse it.
+  bool (*encode_tensor_map)(void* map, int type, int rank, const void* address,
+                            const std::uint64_t* sizes, const std::uint64_t* strides,
+                            const unsigned* box, const unsigned* steps, int interleave, int swizzle,
+                            int fill);
   void* (*variable)(const char* name);
   std::size_t (*static_shared_bytes)(const char* kernel);
   // `opted_in` is the most dynamic shared memory that was asked for it, or -1.

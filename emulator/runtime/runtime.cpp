@@ -7,6 +7,7 @@
 #include <cstring>
 #include <utility>
 
+#include "emulator/machine/tensor_map.h"
 #include "optimized/integers.h"
 
 namespace kernvet::cuda::ptx {
@@ -44,6 +45,11 @@ void Runtime::serve(kernvet_host& host) {
   };
   host.lack = [](const char* what) {
     served->attempt([&] { throw Lacking(fmt::format("the emulator lacks {}", what)); });
+  };
+  host.encode_tensor_map = [](void* to, auto... arguments) {
+    const auto map = emulated::TensorMap::of_driver(arguments...);
+    std::ranges::copy(map.bytes(), static_cast<std::byte*>(to));
+    return map.objection().empty();
   };
   host.variable = [](const char* name) -> void* {
     const std::vector<Buffer>& variables = served->module_.variables();

@@ -1,6 +1,7 @@
 // The common calls of the CUDA runtime, and those that nvcc's launch code makes, on the emulator.
 // kernvet builds this beside a .cu plug-in. Everything has ended when its call returns, so streams
 // and events do nothing.
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
@@ -101,6 +102,12 @@ cudaError_t cudaLaunchCooperativeKernel(const void* stub, dim3 blocks, dim3 thre
   return cudaLaunchKernel(stub, blocks, threads, arguments, shared_bytes, stream);
 }
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* how, const void* stub, void** arguments) {
+  for (unsigned i = 0; i < how->numAttrs; ++i) {
+    const auto& cluster = how->attrs[i].val.clusterDim;
+    if (how->attrs[i].id == cudaLaunchAttributeClusterDimension &&
+        cluster.x * cluster.y * cluster.z > 1)
+      host.lack("clusters");
+  }
   return cudaLaunchKernel(stub, how->gridDim, how->blockDim, arguments, how->dynamicSmemBytes,
                           how->stream);
 }
@@ -243,6 +250,31 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   host.lack("a cudaDeviceAttr that the plug-in asks for");
   return give(value, 1);
 }
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank,
+                                void* address, const cuuint64_t* sizes, const cuuint64_t* strides,
+                                const cuuint32_t* box, const cuuint32_t* steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion, CUtensorMapFloatOOBfill fill) {
+  return host.encode_tensor_map(map, type, rank, address, sizes, strides, box, steps, interleave,
+                                swizzle, fill)
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_INVALID_VALUE;
+}
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned,
+                                             unsigned long long,
+                                             cudaDriverEntryPointQueryResult* result) {
+  const bool is_known = std::strcmp(name, "cuTensorMapEncodeTiled") == 0;
+  if (!is_known) host.lack(name);
+  if (result != nullptr)
+    *result = is_known ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
+  return give(function, is_known ? &cuTensorMapEncodeTiled : nullptr);
+}
+cudaError_t cudaGetDriverEntryPoint(const char* name, void** function, unsigned long long flags,
+                                    cudaDriverEntryPointQueryResult* result) {
+  return cudaGetDriverEntryPointByVersion(name, function, CUDART_VERSION, flags, result);
+}
+cudaError_t cudaDriverGetVersion(int* version) { return give(version, CUDART_VERSION); }
 
 cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 cudaError_t cudaStreamCreate(cudaStream_t* stream) { return give(stream, &registered); }

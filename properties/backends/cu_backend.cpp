@@ -105,9 +105,10 @@ Backend emulated_backend(const std::string& path, const fs::path& source, const 
   write_text(stand_in / "stand_in.cpp", kStandIn);
   fs::create_directories(kept);
   // ptxas runs too, and refuses what the GPU does not have.
-  build_library(folder / "plugin.so", source,
-                {"-cudart", "none", "-lineinfo", "--keep", "--keep-dir", kept, "-gencode",
-                 fmt::format("arch=compute_{0},code=sm_{0}", gpu.arch)});
+  build_library(
+      folder / "plugin.so", source,
+      {"-cudart", "none", "-lineinfo", "--keep", "--keep-dir", kept, "-gencode",
+       fmt::format("arch=compute_{0}{1},code=sm_{0}{1}", gpu.arch, gpu.arch == 90 ? "a" : "")});
   build_library(stand_in / "stand_in.so", stand_in / "stand_in.cpp", {"-cudart", "none"});
   const auto plugin = std::make_shared<EmulatedPlugin>(
       gpu, cuda::ptx::read_ptx(kept / source.filename().replace_extension(".ptx")));
@@ -143,7 +144,10 @@ Backend cu_backend(const std::string& path) {
   } catch (const Unsupported& reason) {
     throw Unsupported(fmt::format("{}; with no GPU, pass --device emulated", reason.what()));
   }
-  build_library(folder / "plugin.so", source, {"-arch=native"});
+  // `native` leaves out wgmma.
+  const bool is_hopper = DeviceCopy::compute_capability() == 90;
+  build_library(folder / "plugin.so", source,
+                {is_hopper ? "-gencode=arch=compute_90a,code=sm_90a" : "-arch=native"});
   return plugin_backend(path, open_library(folder / "plugin.so", RTLD_LOCAL), nullptr);
 }
 

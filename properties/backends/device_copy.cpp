@@ -71,6 +71,15 @@ void DeviceCopy::require_device() {
   require("cuCtxSetCurrent", context);
 }
 
+int DeviceCopy::compute_capability() {
+  constexpr int kMajor = 75, kMinor = 76;  // of CUdevice_attribute
+  int device = 0, major = 0, minor = 0;
+  require("cuDeviceGet", &device, 0);
+  require("cuDeviceGetAttribute", &major, kMajor, device);
+  require("cuDeviceGetAttribute", &minor, kMinor, device);
+  return 10 * major + minor;
+}
+
 DeviceCopy::DeviceCopy(const Case& placed)
     : host_(memory_of(placed)), device_(size_without_far_strides(host_)) {
   device_.upload(host_.data());

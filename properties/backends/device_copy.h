@@ -31,7 +31,8 @@ class DeviceMemory {
 // A placed case's whole memory, guards included.
 class DeviceCopy {
  public:
-  static void require_device();  // throws Unsupported, saying why
+  static void require_device();     // throws Unsupported, saying why
+  static int compute_capability();  // 90 for an sm_90
 
   explicit DeviceCopy(const Case& placed);  // as a worker receives it
 

@@ -67,6 +67,16 @@ def bound_products(a: Any, b: Any, presets: str, operands: str, bounds: Any, /) 
 
 class Lacking(Unsupported): ...
 
+def encode_tensor_map(
+    type: int,
+    address: int,
+    sizes: list[int],
+    strides: list[int],
+    box: list[int],
+    swizzle: int,
+    fills_with_nan: bool,
+) -> bytes: ...
+
 class PtxModule:
     def __init__(self, text: str) -> None: ...
 

@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
+#include "emulator/ptx/ops/lanewise.h"
+
 namespace kernvet::cuda::ptx {
 
 Space take_space(Decoder& d) {
   if (d.take("global")) return Space::global;
-  if (d.take_one_of({"shared", "shared::cta"}) >= 0) return Space::shared;
+  if (d.take_one_of({"shared", "shared::cta", "shared::cluster"}) >= 0) return Space::shared;
   if (d.take_one_of({"param", "param::entry", "param::func"}) >= 0) return Space::param;
   return d.take("local") ? Space::local : d.take("const") ? Space::constant : Space::generic;
 }
@@ -20,7 +22,7 @@ void take_cache_hints(Decoder& d, int arguments) {
 
 std::optional<int> take_semantics(Decoder& d) {
   const int kind = d.take_one_of({"release", "acq_rel", "acquire", "relaxed", "volatile"});
-  d.take_one_of({"cta", "gpu", "sys"});
+  d.take_one_of({"cta", "cluster", "gpu", "sys"});
   d.take("weak");
   if (kind < 0) return std::nullopt;
   if (kind < 2) d.kernel().has_partial_barriers = true;
@@ -39,9 +41,10 @@ void note_acquire(const Step& step, Warp& warp) {
   warp.block.writer.acquire();
 }
 
-AddressOperand take_address(Decoder& d, int index, Space space) {
+AddressOperand take_address(Decoder& d, int index, Space space, int coordinates) {
   const Argument& argument = d.argument(index);
-  d.require(argument.form == Argument::Form::address && argument.terms.size() == 1);
+  d.require(argument.form == Argument::Form::address &&
+            std::ssize(argument.terms) == 1 + coordinates);
   const Term& term = argument.terms[0];
   const auto offset = static_cast<Index>(term.bits);
   if (term.kind != Term::Kind::name) return {d.constant(0), offset, space};
@@ -49,6 +52,20 @@ AddressOperand take_address(Decoder& d, int index, Space space) {
   if (symbol.space == Space::reg) return {symbol.operand, offset, space};
   return {symbol.is_address_in_operand ? symbol.operand : d.constant(symbol.address, true), offset,
           symbol.space};
+}
+
+Operand with_offset_added(Decoder& d, const AddressOperand& address) {
+  const bool is_wide = address.base.is_wide;
+  return d.compute(is_wide ? kAdd64 : kAdd32, {address.base, d.constant(address.offset, is_wide)},
+                   is_wide);
+}
+
+Word shared_address_of(const Step& step, Warp& warp, int lane, const Operand& base, Index offset) {
+  const Wide address = Access(step, warp, Word{1} << lane, base, offset, 1).address(lane);
+  const Wide within = address - (address > kAllLanes ? window_of(Space::shared) : 0);
+  if (within <= kAllLanes) return static_cast<Word>(within);
+  throw Fault(Fault::Kind::memory,
+              "names an mbarrier, or a bulk copy's side, outside shared memory", warp.thread(lane));
 }
 
 void describe_access(Decoder& d, Step& step, const AddressOperand& address, const Type& type,

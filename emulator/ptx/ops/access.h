@@ -15,7 +15,15 @@ struct AddressOperand {
   Index offset;
   Space space;  // a call's .param variables are in local memory
 };
-AddressOperand take_address(Decoder& d, int index, Space space);
+// A tensor map's address is followed by its coordinates.
+AddressOperand take_address(Decoder& d, int index, Space space, int coordinates = 0);
+Operand with_offset_added(Decoder& d, const AddressOperand& address);
+
+inline emulated::Accessor accessor_of(const Warp& warp, int lane) {
+  return {warp.index, Word{1} << lane, warp.site};
+}
+// For what must lie in shared memory, from an address in that space or a generic one. Throws Fault.
+Word shared_address_of(const Step& step, Warp& warp, int lane, const Operand& base, Index offset);
 
 // Fills in a step that reads or writes `elements` of a type at the address.
 void describe_access(Decoder& d, Step& step, const AddressOperand& address, const Type& type,

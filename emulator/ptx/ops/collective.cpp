@@ -106,6 +106,17 @@ void run_match(const Step& step, Warp& warp, Word lanes) {
   warp.set_lanes(step.operands[1], all_match, lanes);
 }
 
+// The operands are the leader's lane, whether this is the leader, and the mask.
+void run_election(const Step& step, Warp& warp, Word lanes) {
+  for_each_group(step, warp, lanes, [&](Word group) {
+    for_each_bit(group, [&](int lane) {
+      warp.set(step.operands[0], lane, std::countr_zero(group));
+      warp.set(step.operands[1], lane, lane == std::countr_zero(group) ? kAllLanes : 0);
+    });
+  });
+  note_meeting(step, warp, lanes);
+}
+
 void run_active_mask(const Step& step, Warp& warp, Word lanes) {
   for_each_bit(lanes, [&](int lane) { warp.set(step.operands[0], lane, lanes); });
 }
@@ -148,6 +159,7 @@ void decode_barrier(Decoder& d) {
     d.emit(run_warp_sync, {}, {d.source(0, kB32)}).flow = Step::Flow::warp_sync;
     return;
   }
+  if (d.has("cluster")) throw NotDecoded{"of clusters"};
   d.take("cta");
   const int kind = d.take_one_of({"sync", "arrive", "red"}), first = kind == 2 ? 1 : 0;
   int mode = (d.take("aligned") || d.opcode() == "bar" ? int{kAligned} : 0) |
@@ -195,11 +207,14 @@ bool decode_collective(Decoder& decoder) {
   } else if (op == "match") {
     emit_meeting(d, run_match, value_and_predicate(d), {d.take_type(), kB32},
                  d.take_one_of({"any", "all"}));
+  } else if (op == "elect") {
+    emit_meeting(d, run_election, value_and_predicate(d), {kB32}, 0);
   } else if (op == "activemask" && d.take("b32")) {
     d.emit(run_active_mask, {d.result(0, kB32)}, {});
   } else if (op == "fence" || op == "membar") {
     d.take_one_of({"sc", "acq_rel", "acquire", "release"});
-    d.require(d.take_one_of({"cta", "gl", "gpu", "sys"}) >= 0);
+    d.take("mbarrier_init");
+    d.require(d.take_one_of({"cta", "cluster", "gl", "gpu", "sys"}) >= 0);
     d.kernel().has_partial_barriers = true;
     d.emit(run_fence, {}, {});
   } else {

@@ -7,8 +7,6 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-void run_nothing(const Step& /*step*/, Warp& /*warp*/, Word /*lanes*/) {}
-
 void run_trap(const Step& /*step*/, Warp& warp, Word lanes) {
   throw Fault(Fault::Kind::error, "traps", warp.thread(std::countr_zero(lanes)));
 }
@@ -85,6 +83,14 @@ void decode_call(Decoder& d) {
 
 }  // namespace
 
+void run_nothing(const Step& /*step*/, Warp& /*warp*/, Word /*lanes*/) {}
+
+void emit_hint(Decoder& d) {
+  d.take_all_starting("");
+  for (int i = 0; i < d.argument_count(); ++i) d.argument(i);
+  d.emit(run_nothing, {}, {});
+}
+
 bool decode_control(Decoder& decoder) {
   Decoder& d = decoder;
   const std::string_view op = d.opcode();
@@ -103,9 +109,7 @@ bool decode_control(Decoder& decoder) {
   } else if (contains({"nanosleep", "prefetch", "prefetchu", "pmevent", "griddepcontrol",
                        "createpolicy"},
                       op)) {
-    d.take_all_starting("");
-    for (int i = 0; i < d.argument_count(); ++i) d.argument(i);
-    d.emit(run_nothing, {}, {});
+    emit_hint(d);
   } else {
     return false;
   }

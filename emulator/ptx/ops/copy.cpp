@@ -62,6 +62,37 @@ void run_wait(const Step& step, Warp& warp, Word lanes) {
   std::erase_if(warp.copies, [](const Warp::Copies& copies) { return copies.lanes == 0; });
 }
 
+// The mbarrier gets an arrival when the thread's copies have landed. The operand is its address,
+// and the mode is 1 if its count allows for that arrival.
+void run_arrival_of_copies(const Step& step, Warp& warp, Word lanes) {
+  Block& block = warp.block;
+  for_each_bit(lanes, [&](int lane) {
+    const Word address = shared_address_of(step, warp, lane, step.operands[0], step.offset);
+    const emulated::Accessor who = accessor_of(warp, lane);
+    for (Warp::Copies& copies : warp.copies) {
+      if ((copies.lanes & who.lanes) == 0) continue;
+      const emulated::Accessor copier{warp.index, who.lanes, copies.site};
+      block.shared.land_copy(copies.addresses[lane], copies.bytes, copier);
+      if (copies.bytes == emulated::kAsyncChunk)
+        block.shared.async().note_write(copies.addresses[lane],
+                                        block.mbarriers.join_copy(address, copier));
+      copies.lanes &= ~who.lanes;
+    }
+    if (step.mode == 0) block.mbarriers.expect_arrival(address, who);
+    block.mbarriers.arrive(address, 1, false, who);
+  });
+  std::erase_if(warp.copies, [](const Warp::Copies& copies) { return copies.lanes == 0; });
+}
+
+void decode_arrival_of_copies(Decoder& d) {
+  d.require(d.take("arrive") && d.take("b64"));
+  d.note_async_work();
+  const AddressOperand address = take_address(d, 0, take_space(d));
+  Step& step = d.emit(run_arrival_of_copies, {}, {address.base});
+  step.offset = address.offset;
+  step.mode = d.take("noinc") ? 1 : 0;
+}
+
 void decode_start_of_copy(Decoder& d) {
   const bool has_size = d.argument_count() > (d.has("L2::cache_hint") ? 4 : 3);
   take_cache_hints(d, 3);
@@ -90,6 +121,8 @@ bool decode_copy(Decoder& decoder) {
   } else if (decoder.take("wait_all")) {
     decoder.emit(run_commit, {}, {});
     decoder.emit(run_wait, {}, {decoder.constant(0)});
+  } else if (decoder.take("mbarrier")) {
+    decode_arrival_of_copies(decoder);
   } else {
     decode_start_of_copy(decoder);
   }

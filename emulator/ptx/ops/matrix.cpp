@@ -10,12 +10,6 @@ namespace {
 
 constexpr int kMatrixRowBytes = 16;
 
-void require_whole_warp(const Warp& warp, Word lanes) {
-  if (lanes == kAllLanes) return;
-  throw Fault(Fault::Kind::race, "runs a matrix instruction with only some lanes of its warp",
-              warp.thread(std::countr_zero(lanes)));
-}
-
 // Lanes 8i to 8i+7 name the rows of matrix i. Calls visit(row, address, all the warp).
 template <class Visit>
 void for_each_matrix_row(const Step& step, Warp& warp, Word lanes, Visit visit) {
@@ -35,18 +29,9 @@ void for_each_matrix_row(const Step& step, Warp& warp, Word lanes, Visit visit) 
   warp.block.ordering.meet_lanes(warp.index, kAllLanes);
 }
 
-// A register's lanes lie as the matrix's rows do, so a transposed one swaps rows and columns.
-using Matrix = std::uint16_t[8][8];
-void transpose(Matrix& matrix) {
-  for (int row = 0; row < 8; ++row) {
-    for (int column = 0; column < row; ++column)
-      std::swap(matrix[row][column], matrix[column][row]);
-  }
-}
-
 void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
   emulated::SharedMemory& shared = warp.block.shared;
-  Matrix matrices[4];
+  Matrix8x8 matrices[4];
   Word undefined[4] = {};
   for_each_matrix_row(step, warp, lanes, [&](int row, Word address, const emulated::Accessor& all) {
     // Transposed, a register has halves of two rows, and is undefined only if both are.
@@ -65,15 +50,15 @@ void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
         undefined[i] |= (both_rows & both_rows >> 4 & 1) << lane;
       }
     }
-    std::memcpy(warp.out(step.operands[i]), matrices[i], sizeof(Matrix));
+    std::memcpy(warp.out(step.operands[i]), matrices[i], sizeof(Matrix8x8));
     warp.undefined.set(step.operands[i], lanes, {undefined[i], warp.site});
   }
 }
 
 void run_store_matrices(const Step& step, Warp& warp, Word lanes) {
-  Matrix matrices[4];
+  Matrix8x8 matrices[4];
   for (int i = 0; i < step.elements; ++i) {
-    std::memcpy(matrices[i], warp.in(step.operands[i]), sizeof(Matrix));
+    std::memcpy(matrices[i], warp.in(step.operands[i]), sizeof(Matrix8x8));
     if (step.mode != 0) transpose(matrices[i]);
   }
   for_each_matrix_row(step, warp, lanes, [&](int row, Word address, const emulated::Accessor& all) {
@@ -83,7 +68,7 @@ void run_store_matrices(const Step& step, Warp& warp, Word lanes) {
 
 void run_transpose(const Step& step, Warp& warp, Word lanes) {
   require_whole_warp(warp, lanes);
-  Matrix matrix;
+  Matrix8x8 matrix;
   std::memcpy(matrix, warp.in(step.operands[1]), sizeof matrix);
   transpose(matrix);
   std::memcpy(warp.out(step.operands[0]), matrix, sizeof matrix);
@@ -157,6 +142,19 @@ void decode_matrix_product(Decoder& d) {
 
 }  // namespace
 
+void require_whole_warp(const Warp& warp, Word lanes) {
+  if (lanes == kAllLanes) return;
+  throw Fault(Fault::Kind::race, "runs a matrix instruction with only some lanes of its warp",
+              warp.thread(std::countr_zero(lanes)));
+}
+
+void transpose(Matrix8x8& matrix) {
+  for (int row = 0; row < 8; ++row) {
+    for (int column = 0; column < row; ++column)
+      std::swap(matrix[row][column], matrix[column][row]);
+  }
+}
+
 Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& results,
                           std::vector<Operand> sources) {
   sources.push_back(d.constant(kAllLanes));
@@ -166,18 +164,24 @@ Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& resul
   return step;
 }
 
-void emit_matrix_product(Decoder& d, const Type& sums, const Type& a_type, const Type& b_type,
-                         std::span<const Term> results, std::span<const Term> a,
-                         std::span<const Term> b, std::span<const Term> c) {
+int operand_types_of_product(const Type& sums, const Type& a_type, const Type& b_type) {
   const auto is_byte = [](const Type& type) { return type.name == "s8" || type.name == "u8"; };
   const auto dtype_of = [&](const Type& type) {
     return !is_byte(type) ? type.format : type.is_signed() ? DType::i8 : DType::u8;
   };
-  d.require(is_byte(a_type) ? is_byte(b_type) && sums.name == "s32"
-                            : (sums == kF32 || sums.name == "f16") &&
-                                  (is_fp8(a_type.format) ? is_fp8(b_type.format)
-                                                         : a_type == b_type && (a_type.is_half() ||
-                                                                                a_type == kTf32)));
+  Decoder::require(is_byte(a_type)
+                       ? is_byte(b_type) && sums.name == "s32"
+                       : (sums == kF32 || sums.name == "f16") &&
+                             (is_fp8(a_type.format)
+                                  ? is_fp8(b_type.format)
+                                  : a_type == b_type && (a_type.is_half() || a_type == kTf32)));
+  return static_cast<int>(dtype_of(a_type)) << 8 | static_cast<int>(dtype_of(b_type));
+}
+
+void emit_matrix_product(Decoder& d, const Type& sums, const Type& a_type, const Type& b_type,
+                         std::span<const Term> results, std::span<const Term> a,
+                         std::span<const Term> b, std::span<const Term> c) {
+  const int types = operand_types_of_product(sums, a_type, b_type);
   // Sums in f16 are made in f32, and then rounded.
   const Type& pair = *type_named("f16x2");
   std::vector<Operand> sums_after, sources;
@@ -190,7 +194,7 @@ void emit_matrix_product(Decoder& d, const Type& sums, const Type& a_type, const
   for (const Term& term : b) sources.push_back(d.source(term, kB32));
   Step& step = emit_for_whole_warp(d, run_product, sums_after, sources);
   step.elements = static_cast<std::uint8_t>(b.size());
-  step.mode = static_cast<int>(dtype_of(a_type)) << 8 | static_cast<int>(dtype_of(b_type));
+  step.mode = types;
   for (int i = 0; sums.is_half() && i < 2; ++i) {
     const Operand low = narrowed(d, sums_after[2 * i], pair, Rounding::nearest);
     const Operand high = narrowed(d, sums_after[2 * i + 1], pair, Rounding::nearest);

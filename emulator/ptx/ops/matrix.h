@@ -1,4 +1,4 @@
-// What wmma shares with mma.sync.
+// What wmma and wgmma share with mma.sync.
 #pragma once
 
 #include <span>
@@ -7,8 +7,16 @@
 
 namespace kernvet::cuda::ptx {
 
+// A register's lanes lie as the matrix's rows do, so a transposed one swaps rows and columns.
+using Matrix8x8 = std::uint16_t[8][8];
+void transpose(Matrix8x8& matrix);
+
+void require_whole_warp(const Warp& warp, Word lanes);  // throws Fault
 Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& results,
                           std::vector<Operand> sources);
+
+// The DType of a, above the 8 bits of b's. Throws NotDecoded if no product has these types.
+int operand_types_of_product(const Type& sums, const Type& a_type, const Type& b_type);
 
 // results = a × b + c, of 16 × 8 sums. b has one or two registers, and a twice as many.
 void emit_matrix_product(Decoder& d, const Type& sums, const Type& a_type, const Type& b_type,

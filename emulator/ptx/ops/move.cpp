@@ -50,12 +50,27 @@ void decode_space_test(Decoder& d) {
           d.result(0, kPredicate), {d.source(1, kB64), d.constant(window_of(space), true)});
 }
 
+void run_in_own_cluster(const Step& step, Warp& warp, Word lanes) {
+  for_each_bit(lanes, [&](int lane) {
+    if (warp.in(step.operands[0])[lane] != 0)
+      throw Lacking("clusters, and so another block's shared memory");
+  });
+}
+
+void decode_mapping_to_block(Decoder& d) {
+  take_space(d);
+  const Type type = d.take_type();
+  d.emit(run_in_own_cluster, {}, {d.source(2, kB32)});
+  d.assign(d.result(0, type), d.source(1, type));
+}
+
 }  // namespace
 
 bool decode_move(Decoder& decoder) {
   const std::string_view op = decoder.opcode();
   const auto decode = op == "mov"        ? decode_mov
                       : op == "cvta"     ? decode_address_conversion
+                      : op == "mapa"     ? decode_mapping_to_block
                       : op == "isspacep" ? decode_space_test
                                          : nullptr;
   if (decode != nullptr) decode(decoder);

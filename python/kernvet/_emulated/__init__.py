@@ -67,6 +67,11 @@ class Emulation:
             self._stopped = self._stopped or error
             raise
 
+    def lack(self, what: str) -> None:
+        error = Lacking(f"the emulator lacks {what}")
+        self._stopped = self._stopped or error
+        raise error
+
     def __enter__(self) -> "Emulation":
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.driver.active())

@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 from triton.backends import driver
+from triton.backends.nvidia import driver as nvidia
+
+from kernvet import _core
 
 _INTEGER_BYTES = {"1": 1, "8": 1, "16": 2, "32": 4, "64": 8}
 _REALS = {
@@ -26,7 +29,11 @@ def _extent_of(tensor: Any) -> tuple[int, int]:
 
 
 class Arguments:
-    def __init__(self, signature: Mapping[str, Any], values: Sequence[Any]) -> None:
+    def __init__(
+        self, signature: Mapping[str, Any], values: Sequence[Any], maps: Sequence[Mapping[str, Any]]
+    ) -> None:
+        """`maps` describes each tensor descriptor, if Triton compiled them for TMA."""
+        self._maps = iter(maps)
         self.packed: list[bytes] = []
         self._tensors: list[tuple[str, Any]] = []
         self._addresses: list[int] = []  # numbers that may point to other tensors
@@ -40,6 +47,8 @@ class Arguments:
         if isinstance(kind, tuple):
             for each_kind, each in zip(kind, value, strict=True):
                 self._add(name, each_kind, each)
+        elif kind.startswith("tensordesc") and (layout := next(self._maps, None)):
+            self._add_tensor_map(name, value, layout)
         elif kind.startswith("tensordesc"):
             kinds = tuple(driver.expand_signature([kind], None, ""))
             self._add(name, kinds, driver.decompose_descriptor(value))
@@ -52,6 +61,21 @@ class Arguments:
             size = _INTEGER_BYTES[kind[1:]]
             self.packed.append((int(value) % 256**size).to_bytes(size, "little"))
             self._addresses += [int(value)] if size == 8 else []
+
+    def _add_tensor_map(self, name: str, descriptor: Any, layout: Mapping[str, Any]) -> None:
+        self._add_pointer(name, descriptor.base)
+        rounds = getattr(descriptor, "round_f32_to_tf32", False)
+        self.packed[-1] = _core.encode_tensor_map(
+            nvidia.TMA_TF32 if rounds else nvidia.TMA_DTYPE_DEVICE_TO_HOST[layout["elem_type"]],
+            descriptor.base.data_ptr(),
+            list(reversed(descriptor.shape)),
+            [layout["elem_size"] * stride for stride in reversed(descriptor.strides[:-1])],
+            list(reversed(layout["block_size"])),
+            layout["swizzle"],
+            descriptor.padding == "nan",
+        )
+        for kind, numbers in (("i32", descriptor.shape), ("i64", descriptor.strides)):
+            self._add(name, (kind,) * len(numbers), numbers)
 
     def _add_pointer(self, name: str, value: Any) -> None:
         tensor = getattr(value, "base", value)  # of triton.reinterpret

@@ -41,7 +41,12 @@ class _Launcher:
         metadata, blocks = self.metadata, x * y * z
         if min(x, y, z) <= 0:
             return
-        arguments = Arguments(self.source.signature, rest[6:])
+        if metadata.num_ctas > 1:
+            self.emulation().lack(f"clusters, which num_ctas={metadata.num_ctas} asks for")
+        maps = getattr(metadata, "tensordesc_meta", None) or ()
+        if any(each.get("is_im2col") for each in maps):
+            self.emulation().lack("im2col tensor descriptors")
+        arguments = Arguments(self.source.signature, rest[6:], maps)
         arguments.add_scratch(blocks * getattr(metadata, "global_scratch_size", 0))
         if hasattr(metadata, "profile_scratch_size"):
             arguments.add_scratch(blocks * metadata.profile_scratch_size)

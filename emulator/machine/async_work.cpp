@@ -1,0 +1,104 @@
+#include "emulator/machine/async_work.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "optimized/integers.h"
+
+namespace kernvet::cuda::emulated {
+
+void Progress::witness(int warp, Word count, Word time) {
+  if (std::ssize(sightings_) <= warp) sightings_.resize(warp + 1);
+  std::vector<Sighting>& own = sightings_[warp];
+  if (own.empty() || own.back().count < count) own.push_back({count, time});
+  most_ = std::max(most_, count);
+}
+
+bool Progress::is_known(Word count, const Accessor& who, const Ordering& ordering) const {
+  for (int warp = 0; warp < std::ssize(sightings_); ++warp) {
+    const auto first = std::ranges::lower_bound(sightings_[warp], count, {}, &Sighting::count);
+    if (first != sightings_[warp].end() &&
+        (warp == who.warp || first->time < ordering.known_time(who.warp, warp)))
+      return true;
+  }
+  return false;
+}
+
+AsyncAccesses::AsyncAccesses(int bytes, int warps, const Ordering& ordering)
+    : ordering_(ordering),
+      readers_(static_cast<int>(ceil_div(warps, kWarpgroup)) + 1),
+      chunks_(ceil_div(bytes, kAsyncChunk)),
+      reads_(chunks_.size() * readers_),
+      fenced_(warps) {}
+
+void AsyncAccesses::start_block() {
+  std::ranges::fill(chunks_, Chunk());
+  std::ranges::fill(reads_, nullptr);
+  std::ranges::fill(fenced_, Progress());
+  progress_.clear();
+  work_.clear();
+}
+
+const AsyncWork* AsyncAccesses::unfinished_copy() const {
+  const auto found = std::ranges::find_if(work_, [](const AsyncWork& work) {
+    return work.kind <= AsyncWork::Kind::store && !work.progress->was_seen(work.count);
+  });
+  return found == work_.end() ? nullptr : &*found;
+}
+
+void AsyncAccesses::require_done(AsyncWork* work, Word address, const Accessor& who,
+                                 const char* verb) const {
+  if (work == nullptr || (work->known_by >> who.warp & 1) != 0) return;
+  if (!work->progress->is_known(work->count, who, ordering_)) {
+    constexpr const char* kUnfinished[] = {
+        "bulk copy may still be writing: no wait on its mbarrier",
+        "bulk copy may still be reading: no cp.async.bulk.wait_group for it",
+        "wgmma may still be reading: no wgmma.wait_group for it",
+        "cp.async may still be writing: no wait on its mbarrier"};
+    throw Fault(Fault::Kind::race,
+                fmt::format("{} shared memory at byte {}, which thread {}'s {} comes before this",
+                            verb, address, work->thread, kUnfinished[static_cast<int>(work->kind)]),
+                who.first_thread(), work->site);
+  }
+  work->known_by |= Word{1} << who.warp;
+}
+
+void AsyncAccesses::check_read(Word address, int bytes, const Accessor& who) {
+  for (Word i = address / kAsyncChunk; i * kAsyncChunk < address + bytes; ++i)
+    require_done(chunks_[i].write, address, who, "reads");
+}
+
+void AsyncAccesses::check_write(Word address, int bytes, const Accessor& who) {
+  for (Word i = address / kAsyncChunk; i * kAsyncChunk < address + bytes; ++i) {
+    require_done(chunks_[i].write, address, who, "writes");
+    for (int reader = 0; reader < readers_; ++reader)
+      require_done(reads_[i * readers_ + reader], address, who, "writes");
+  }
+}
+
+void AsyncAccesses::note_read(Word address, AsyncWork& work) {
+  const bool is_store = work.kind == AsyncWork::Kind::store;
+  AsyncWork*& last = reads_[address / kAsyncChunk * readers_ +
+                            (is_store ? readers_ - 1 : work.thread / (kWarpgroup * kWarp))];
+  // Another warp of the warpgroup may be further on.
+  if (is_store || last == nullptr || last->count < work.count) last = &work;
+}
+
+void AsyncAccesses::note_write(Word address, AsyncWork& work) {
+  chunks_[address / kAsyncChunk].write = &work;
+}
+
+void AsyncAccesses::touch(Word address, int bytes, bool is_touched) {
+  for (Word i = address / kAsyncChunk; i * kAsyncChunk < address + bytes; ++i)
+    chunks_[i].is_touched = is_touched;
+}
+
+void AsyncAccesses::pass_proxy_fence(int warp) {
+  for (int other = 0; other < std::ssize(fenced_); ++other) {
+    const Word time = other == warp ? ordering_.now() : ordering_.known_time(warp, other);
+    fenced_[other].witness(warp, time, ordering_.now());
+  }
+}
+
+}  // namespace kernvet::cuda::emulated
