@@ -239,6 +239,7 @@ CLI::App* add_tiles(CLI::App& app, TilesArguments& to) {
   command->add_flag("--backward", to.backward, "The backward pass");
   command->add_flag("--bias", to.request.bias, "With a bias or a mask");
   command->add_flag("--dropout", to.request.dropout, "With dropout");
+  command->add_flag("--lean", to.request.lean, "Rows are aligned, and only a window hides scores");
   command->add_flag("--warp-specialized", to.warp_specialized, "FlashAttention-3's algorithm");
   command->add_option("--bm", with.queries, "Overrides the queries of a block");
   command->add_option("--bn", with.keys, "Overrides the keys of a block");

@@ -19,11 +19,16 @@ extern thread_local constinit Place place;
 inline int thread_index() { return place.thread; }
 inline int unhoisted(int value) { return value; }
 inline int unhoisted_thread_index() { return place.thread; }
+inline int opaque(int value) { return value; }
+inline const char* opaque(const char* pointer) { return pointer; }
 inline int block_threads() { return place.block_threads; }
 inline int block_index() { return place.block; }
 
 void sync_block(int line = __builtin_LINE());
 Word shuffle_bits(Word value, int from_lane);
+inline float shuffle_across(float value, int lane_bits) {
+  return float_of(shuffle_bits(bits_of(value), place.thread % 32 ^ lane_bits));
+}
 
 const void* read_shared(SharedAddress address, int bytes);
 void* write_shared(SharedAddress address, int bytes);
@@ -55,6 +60,9 @@ void store_shared(SharedAddress address, const T& value) {
 }
 
 void copy_async(SharedAddress to, const void* from, int bytes);
+inline void copy_chunk_async(SharedAddress to, const void* from, bool exists) {
+  copy_async(to, from, exists ? 16 : 0);
+}
 void commit_copies();
 void wait_copies(int groups_left);
 

@@ -14,22 +14,34 @@
 #include "properties/backends/cuda_passes.h"
 #include "properties/backends/device_copy.h"
 #include "properties/backends/ptx_calls.h"
-#include "support/error.h"
+#include "reference/spec/checks.h"
 
 namespace kernvet {
 
 #define KERNVET_DECLARE(op) Launches op##_launches(const Case& on_host, const Case& on_device);
 KERNVET_EACH_CUDA_OP(KERNVET_DECLARE)
+KERNVET_DECLARE(hopper_attention)
 #undef KERNVET_DECLARE
 
 namespace {
 
 using cuda::Queue;
 using Binder = Launches (*)(const Case& on_host, const Case& on_device);
+using Binders = std::span<const std::pair<std::string_view, Binder>>;
 
 #define KERNVET_ENTRY(op) {#op, op##_launches},
 constexpr std::pair<std::string_view, Binder> kBinders[] = {KERNVET_EACH_CUDA_OP(KERNVET_ENTRY)};
 #undef KERNVET_ENTRY
+constexpr std::pair<std::string_view, Binder> kHopperBinders[] = {
+    {"attention", hopper_attention_launches}};
+
+// TMA needs rows of k and v that start on multiples of 16 bytes.
+Support hopper_support() {
+  return {.accepts = {{"q", "k", "v", "sinks", "seqlens_k", "cu_seqlens_q", "cu_seqlens_k", "d_out",
+                       "layout", "scale", "causal", "window", "align", "out_dtype"}},
+          .dtypes = {"f16", "bf16"},
+          .fixed = {{"D", {"8:256:8"}}, {"Dv", {"8:256:8"}}}};
+}
 
 // The workspace starts as NaN, and ends in a guard.
 void run_emulated(cuda::Device& device, Binder bind, const Case& call, PtxCalls* ptx) {
@@ -78,10 +90,14 @@ double run_on_gpu(cuda::Device& device, Binder bind, const Case& call, Index cou
 Backend cuda_backend(std::string_view name) {
   const Names parts = split(name, ":");
   const bool from_ptx = parts[0] == "cuda-ptx", emulated = from_ptx || parts[0] == "cuda-emulated";
-  if (!emulated && name != "cuda" && name != "cuda:own" && name != "cuda:overrun")
-    reject_unknown("backend", name, {"cuda", "cuda:own", "cuda:overrun"});
+  const Names on_gpu{"cuda", "cuda:own", "cuda:hopper", "cuda:overrun"};
+  if (!emulated && !contains(on_gpu, name)) reject_unknown("backend", name, on_gpu);
+  if (name == "cuda-emulated:hopper")
+    reject("the kernel for Hopper runs only from its PTX: use cuda-ptx:hopper");
+  const bool is_hopper = name == "cuda:hopper" || name == "cuda-ptx:hopper";
   const auto emulated_gpu = [&] {
-    return cuda::gpu_named(parts.size() > 1 ? name.substr(parts[0].size() + 1) : "sm_90");
+    return cuda::gpu_named(parts.size() > 1 && !is_hopper ? name.substr(parts[0].size() + 1)
+                                                          : "sm_90");
   };
   const auto ptx = from_ptx ? std::make_shared<PtxCalls>(emulated_gpu()) : nullptr;
   const std::shared_ptr<cuda::Device> device =
@@ -89,13 +105,16 @@ Backend cuda_backend(std::string_view name) {
       : emulated ? std::make_unique<cuda::Emulator>(emulated_gpu())
                  : cuda::open_gpu(name == "cuda");
   const int arch = device->gpu().arch;
+  if (is_hopper && arch != 90)
+    throw Unsupported(fmt::format("{} needs an sm_90, and the GPU is an sm_{}", name, arch));
   const std::string summary =
       emulated ? fmt::format("the CUDA kernels{} on this CPU, as an sm_{}; not a GPU",
                              from_ptx ? "' PTX" : "", arch)
                : fmt::format("sm_{}, {} cuBLASLt", arch,
                              device->library_bytes() > 0 ? "with" : "without");
   Backend backend{{.name = std::string(name),
-                   .summary = summary + "; attention head sizes to 256; no f64",
+                   .summary = summary + (is_hopper ? "; warp-specialized attention"
+                                                   : "; attention head sizes to 256; no f64"),
                    .declared_options = fmt::format(R"({{"precision":"f64_angles{}"}})",
                                                    arch >= 89 ? "+fp8_sums" : ""),
                    .untimed = emulated ? "it is emulated" : "",
@@ -109,7 +128,7 @@ Backend cuda_backend(std::string_view name) {
     return {"cuBLASLt took some of the products"};
   };
   const bool overruns = name == "cuda:overrun";
-  for (const auto& [op, binder] : kBinders) {
+  for (const auto& [op, binder] : is_hopper ? Binders(kHopperBinders) : Binders(kBinders)) {
     const Kernel kernel = [=, bind = binder](const Case& call) {
       refuse_other_conventions(call);
       if (emulated) return run_emulated(*device, bind, call, ptx.get());
@@ -117,7 +136,7 @@ Backend cuda_backend(std::string_view name) {
       *products_before = device->library_products();
       run_on_gpu(*device, bind, call, 1);
     };
-    backend.add(op, kernel, {.additions = true});
+    backend.add(op, kernel, is_hopper ? hopper_support() : Support{.additions = true});
     backend.timers[std::string(op)] = [=, bind = binder](const Case& call, Index count) {
       return run_on_gpu(*device, bind, call, count);
     };

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "optimized/cuda/blocks/tiles.h"
+#include "optimized/cuda/runtime/tensor_map.h"
 
 namespace kernvet::cuda {
 
@@ -51,6 +52,16 @@ struct AttentionParams {
 
   Strided block_table;  // with it, k and v are [pool,Hkv,page,width]
   Divisor page;
+};
+
+// K or V for TMA. An axis that is broadcast has one entry there, and a step of 0.
+struct HeadMap {
+  TensorMap map;  // [B,Hkv,keys,width]
+  int head_step, batch_step;
+};
+
+struct HopperAttentionParams : AttentionParams {
+  HeadMap k_map, v_map;
 };
 
 }  // namespace kernvet::cuda

@@ -6,11 +6,13 @@
 
 #include "optimized/cuda/blocks/elementwise.h"
 #include "optimized/integers.h"
+#include "reference/spec/tensor.h"
 
 namespace kernvet::cuda {
 namespace {
 
 constexpr int kLongestCodeSum = 128;
+constexpr Index kLeastSplitDepth = 512, kMostSplits = 16;
 
 const float* take_uniform_scale(ScaledMatrix& operand) {
   const Matrix& matrix = operand.matrix;
@@ -68,6 +70,29 @@ Index blocks_of(const GemmParams& params) {
               : std::min<Index>(row_tiles + std::max(groups.count - 1, 0), params.c.rows.size));
 }
 
+bool is_lean(const ScaledMatrix& operand, DType type, bool is_transposed) {
+  const Matrix& matrix = operand.matrix;
+  const int along_chunks = (is_transposed ? matrix.rows : matrix.columns).size;
+  return matrix.dtype == type && (is_transposed ? operand.plain_columns : matrix.is_plain()) &&
+         along_chunks * bytes_of(type) % kChunkBytes == 0;
+}
+
+// Few rows would leave most of the GPU idle. A split starts where a run of codes does.
+void split_depth(GemmParams& params, Queue& queue) {
+  const Index depth = params.a.matrix.columns.size;
+  const Index wanted = std::min(
+      {queue.gpu().multiprocessors / blocks_of(params), depth / kLeastSplitDepth, kMostSplits});
+  if (params.groups.count > 0 || wanted < 2) return;
+  const Index each = round_up(ceil_div(depth, wanted), kLongestCodeSum),
+              splits = ceil_div(depth, each);
+  const Index rows = splits * params.c.rows.size, columns = round_up(params.c.columns.size, 4);
+  if (!queue.has_room_for(4 * rows * columns)) return;
+  params.splits = static_cast<int>(splits);
+  params.split_depth = static_cast<int>(each);
+  params.partial_sums =
+      Matrix::of(TensorView::dense(queue.take_floats(rows * columns), DType::f32, {rows, columns}));
+}
+
 }  // namespace
 
 GemmPath gemm(GemmParams params, Queue queue) {
@@ -81,10 +106,21 @@ GemmPath gemm(GemmParams params, Queue queue) {
   mark_unaligned_groups(params);
   // A group may start anywhere in a block of scales.
   params.promote_every = params.groups.split_depth ? 1 : promotion_interval(params);
-  const int variant =
-      std::ranges::find(kGemmVariants, variant_for(params, queue.gpu())) - kGemmVariants.begin();
-  queue.launch({{"gemm", variant}, blocks_of(params), GemmTile::kThreads, GemmTile::kSharedBytes},
+  const GemmVariant kind = variant_for(params, queue.gpu());
+  const int variant = std::ranges::find(kGemmVariants, kind) - kGemmVariants.begin();
+  params.is_lean =
+      is_lean(params.a, kind.a, kind.a_transposed) && is_lean(params.b, kind.b, kind.b_transposed);
+  split_depth(params, queue);
+  queue.launch({{"gemm", variant},
+                blocks_of(params) * params.splits,
+                GemmTile::kThreads,
+                GemmTile::kSharedBytes},
                params);
+  if (params.splits > 1) {
+    queue.launch(
+        {{"gemm_combine"}, ceil_div(m * ceil_div(n, 4), GemmTile::kThreads), GemmTile::kThreads},
+        params);
+  }
   return GemmPath::own;
 }
 

@@ -28,6 +28,9 @@ struct GemmParams {
   // Set by gemm().
   const float* uniform_scales[2] = {};  // taken from a and b, where one serves the whole matrix
   int promote_every = 0;                // products of codes that are summed before they are scaled
+  bool is_lean = false;                 // both operands can be copied in whole chunks
+  int splits = 1, split_depth = 0;      // blocks that share a tile of c, and the depth of each
+  Matrix partial_sums;                  // f32 [splits · M][N]
 };
 
 struct GemmVariant {
@@ -36,6 +39,8 @@ struct GemmVariant {
   bool codes = false;                               // tiles hold FP8 codes, to be scaled
 
   bool operator==(const GemmVariant&) const = default;
+  // FMA is slow beside any copy, and codes in bf16 tiles have to be widened.
+  constexpr bool has_lean_path() const { return a != DType::f32 && codes == is_fp8(a); }
 };
 
 inline constexpr auto kGemmVariants = [] {

@@ -12,6 +12,7 @@ struct LayerNormParams {
   Matrix d_gamma_parts, d_beta_parts;  // f32 [parts][E]
   float eps;
   int team;  // threads to a row, in forward
+  Divisor dense_team;
 };
 
 }  // namespace kernvet::cuda

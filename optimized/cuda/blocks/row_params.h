@@ -1,12 +1,20 @@
 // What the host tells the kernels that are bound by memory.
 #pragma once
 
+#include <array>
+
 #include "optimized/cuda/runtime/views.h"
 
 namespace kernvet::cuda {
 
 inline constexpr int kRun = 8;  // values that a thread moves at once: 16 bytes of a 16-bit type
 inline constexpr int kRowThreads = 256;
+
+// The norms' dense path: the runs that a thread holds, and the types that have kernels.
+inline constexpr int kForwardRuns = 4, kBackwardRuns = 2;
+inline constexpr int kWidestDenseRow = kRowThreads * kForwardRuns * kRun;
+inline constexpr int kMostDenseThreads = kWidestDenseRow / (kBackwardRuns * kRun);
+inline constexpr std::array kDenseTypes{DType::f32, DType::f16, DType::bf16};
 
 struct AddParams {
   Matrix from, addend, to;
@@ -31,6 +39,7 @@ struct RmsNormParams {
   Matrix d_gamma_parts;  // f32 [parts][E]
   float eps, gamma_offset;
   int team;  // threads to a row, in forward
+  Divisor dense_team;
 };
 
 struct RopeParams {

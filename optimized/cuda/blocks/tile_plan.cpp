@@ -8,7 +8,7 @@
 namespace kernvet::cuda {
 namespace {
 
-constexpr int kDeepest = 256;
+constexpr int kDeepest = 256, kMostStages = 16;
 constexpr int kProducerThreads = 128;
 
 int instruction_depth(DType shared) { return shared == DType::f32 ? 4 : 16; }
@@ -26,6 +26,9 @@ SharedLayout lay_out(const TileRequest& request, const TileShape& tile, int stag
   layout.keep = layout.p + std::max(p_tiles * scores * element, request.bias ? 4 * scores : 0);
   layout.scratch = layout.keep + (request.dropout ? 4 * tile.queries * ceil_div(tile.keys, 32) : 0);
   layout.end = layout.scratch + (forward && shares_rows ? 4 * 2 * scores / tile.warp_keys : 0);
+  if (tile.loop == Loop::lean && !forward) layout.end += stages * tile.queries * 8;
+  // K and V each have an mbarrier for "full" and one for "empty".
+  if (tile.loop == Loop::warp_specialized) layout.end += stages * 4 * 8;
   // Results leave through an f32 tile that lies over all of these.
   layout.end = std::max(layout.end, 4 * (forward ? tile.queries : tile.keys) * tile.depth);
   return layout;
@@ -55,11 +58,12 @@ TilePlan plan_with(const TileRequest& request, const Gpu& gpu, const TileShape& 
     reject("tile plan: the warp tile {} × {} does not divide the block tile {} × {}",
            tile.warp_queries, tile.warp_keys, tile.queries, tile.keys);
   }
-  const bool specialized = with.algorithm == Algorithm::warp_specialized;
+  const bool specialized = tile.loop == Loop::warp_specialized;
+  const int usual_k_step = specialized ? 64 : instruction_depth(tile.shared);
   TilePlan plan{.request = request,
                 .gpu = gpu,
                 .shape = tile,
-                .k_step = with.k_step.value_or(specialized ? 64 : instruction_depth(tile.shared)),
+                .k_step = with.k_step.value_or(usual_k_step),
                 .consumer_threads = kWarp * tile.warps(),
                 .producer_threads = specialized ? kProducerThreads : 0};
   const auto stage = [&](int stages) {
@@ -67,13 +71,16 @@ TilePlan plan_with(const TileRequest& request, const Gpu& gpu, const TileShape& 
     plan.shared = lay_out(request, tile, stages);
     return plan.blocks_per_multiprocessor();
   };
+  const int most_stages = tile.pass == Pass::backward ? 2
+                          : tile.loop == Loop::lean   ? 1
+                                                      : kMostStages;
   // A second stage, unless it would leave a multiprocessor with fewer than 8 warps.
-  stage(with.stages.value_or(stage(2) * tile.warps() >= 8 ? 2 : 1));
+  stage(with.stages.value_or(most_stages > 1 && stage(2) * tile.warps() >= 8 ? 2 : 1));
   const auto built = std::ranges::find(kBuiltTiles, tile);
-  if (built != kBuiltTiles.end() && !specialized && plan.k_step == instruction_depth(tile.shared) &&
-      (tile.pass == Pass::forward || plan.stages <= 2)) {
+  const bool has_inputs_for_it = tile.loop == Loop::general || !(request.bias || request.dropout);
+  if (built != kBuiltTiles.end() && has_inputs_for_it && plan.k_step == usual_k_step &&
+      plan.stages <= most_stages)
     plan.kernel = built - kBuiltTiles.begin();
-  }
   return plan;
 }
 
@@ -118,7 +125,7 @@ TilePlan plan_tiles(const TileRequest& request, const Gpu& gpu) {
   check_size("WM", with.warp_queries, 16, 1024);
   check_size("WN", with.warp_keys, 16, 1024);
   check_size("BK", with.k_step, instruction_depth(type), depth);
-  check_size("the stage count", with.stages, 1, 16);
+  check_size("the stage count", with.stages, 1, kMostStages);
 
   // The first that fits; but one that a kernel runs, and that the rows fill, comes before it.
   std::optional<TilePlan> best;
@@ -127,19 +134,22 @@ TilePlan plan_tiles(const TileRequest& request, const Gpu& gpu) {
         plan.shape.queries <= std::max<Index>(64, 2 * request.rows.value_or(1024) - 1);
     return fits(plan) ? 1 + 2 * plan.kernel.has_value() + fills : 0;
   };
-  const auto consider = [&](const TileShape& tile) {
-    const TilePlan plan = plan_with(request, gpu, tile);
-    if (!best || rank(plan) > rank(*best) || rank(*best) == 0) best = plan;
+  const auto consider = [&](Loop loop) {
+    for (const TileShape& tile : kBuiltTiles) {
+      if (tile.loop != loop || tile.pass != request.pass || tile.shared != type ||
+          tile.depth != depth)
+        continue;
+      const TilePlan plan = plan_with(request, gpu, tile);
+      if (!best || rank(plan) > rank(*best) || rank(*best) == 0) best = plan;
+    }
   };
   if (with.algorithm == Algorithm::warp_specialized) {
     if (gpu.arch < 90 || type == DType::f32 || request.pass != Pass::forward)
       throw Unsupported("the warp-specialized plan is for 16-bit forward on sm_90");
-    const int keys = depth <= 128 ? 128 : 64;
-    consider({Pass::forward, type, depth, 128, keys, 16, keys});
+    consider(Loop::warp_specialized);
   } else {
-    for (const TileShape& tile : kBuiltTiles) {
-      if (tile.pass == request.pass && tile.shared == type && tile.depth == depth) consider(tile);
-    }
+    if (request.lean && request.precision.global == type) consider(Loop::lean);
+    consider(Loop::general);
   }
   if (!best) throw Unsupported(fmt::format("the CUDA kernels do not take {}", name_of(type)));
   if (!fits(*best)) {
@@ -174,7 +184,10 @@ std::string describe(const TilePlan& plan) {
       : tile.shared == DType::f32 ? "FMA"
                                   : "mma.sync m16n8k16",
       plan.consumer_threads, plan.producer_threads, plan.shared.end, plan.gpu.shared_per_block,
-      memory_of(plan), plan.kernel ? "built" : "NONE: no kernel runs this plan yet");
+      memory_of(plan),
+      !plan.kernel              ? "NONE: no kernel runs this plan"
+      : tile.loop == Loop::lean ? "built, with the lean loop"
+                                : "built");
 }
 
 }  // namespace kernvet::cuda

@@ -34,6 +34,7 @@ struct TileRequest {
   bool bias = false;          // or a mask
   bool dropout = false;
   TileOverrides overrides;
+  bool lean = false;  // the problem allows Loop::lean
 };
 
 struct TilePlan {

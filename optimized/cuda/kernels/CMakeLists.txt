@@ -3,6 +3,10 @@ kernvet_files(kernels *.cu)
 list(TRANSFORM kernels REPLACE ".*/(.+)\\.cu" "\\1" OUTPUT_VARIABLE names)
 list(REMOVE_ITEM names table)
 kernvet_list(cuda_files.h KERNVET_EACH_CUDA_FILE ${names})
+# Those for Hopper are built only by nvcc.
+kernvet_files(hopper_kernels hopper/*.cu)
+list(TRANSFORM hopper_kernels REPLACE ".*/(.+)\\.cu" "\\1" OUTPUT_VARIABLE hopper_names)
+kernvet_list(hopper_files.h KERNVET_EACH_HOPPER_FILE ${hopper_names})
 
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 kernvet_library(emulator SOURCES *.cpp *.cu LEVEL -O1 PUBLIC kernvet::ptx)

@@ -4,6 +4,9 @@
 //   d_v += (p · dropout)ᵀ d_out       d_k += scale · d_sᵀ q       d_q += scale · d_s k
 // d_k and d_v stay in registers, and d_q is added to f32 sums in global memory. When every block of
 // a unit has a copy of those to itself, the order of the additions is fixed.
+//
+// The lean variants are for scores that are just scale · q·k inside a window, and for rows that can
+// be copied in whole chunks. They copy each row's lse and delta ahead, with its q.
 #include "optimized/cuda/kernels/attention_scores.cuh"
 #include "optimized/cuda/kernels/partition.cuh"
 
@@ -15,6 +18,8 @@ class AttentionBackward {
   static constexpr int kRows = kTile.queries, kKeys = kTile.keys, kDepth = kTile.depth;
   static constexpr int kWarps = kTile.warps(), kScoreWarps = kTile.score_warps();
   static constexpr int kWarpRows = kTile.warp_queries, kWarpKeys = kTile.warp_keys;
+  static constexpr bool kLean = kTile.loop == Loop::lean;
+  static constexpr Code kCode = kLean ? Code::unrolled : Code::compact;
 
  public:
   using Params = AttentionParams;
@@ -33,7 +38,7 @@ class AttentionBackward {
   using Step = Instruction<kTile.shared>;
   using Tile = SharedTile<kTile.shared, kDepth>;
   using WeightTile = SharedTile<kTile.shared, kKeys>;
-  using Scores = Partition<Step, kWarpRows, kWarpKeys>;
+  using Scores = Partition<Step, kWarpRows, kWarpKeys, kCode>;
   using Inputs = ScoreTile<kRows, kKeys, kThreads>;
 
   // All the warps, over a result of kHeight rows by kDepth.
@@ -45,7 +50,7 @@ class AttentionBackward {
     static KERNVET_DEVICE int first_row() { return (warp_index() & (kDown - 1)) * kPartRows; }
     static KERNVET_DEVICE int first_column() { return warp_index() / kDown * kPartColumns; }
   };
-  using KeySums = Partition<Step, Grid<kKeys>::kPartRows, Grid<kKeys>::kPartColumns>;
+  using KeySums = Partition<Step, Grid<kKeys>::kPartRows, Grid<kKeys>::kPartColumns, kCode>;
 
   KERNVET_DEVICE AttentionBackward(const Unit& unit, int first_key, int copy)
       : p_(unit.p),
@@ -68,6 +73,25 @@ class AttentionBackward {
     return {weights().base + kRows * WeightTile::kRowBytes};
   }
 
+  KERNVET_DEVICE SharedAddress row_pair(int stage, int row) const {
+    return p_.shared.scratch + (stage * kRows + row) * sizeof(Pair);
+  }
+
+  KERNVET_DEVICE void request_rows(int first, int stage) const {
+    if constexpr (kLean) {
+      copy_queries<kRows, kThreads>(queries(stage), unit_, p_.q, p_.head_dim, first);
+      copy_queries<kRows, kThreads>(d_out(stage), unit_, p_.d_out, p_.value_dim, first);
+      // Rows past the last get zeros throughout, and so add nothing.
+      if (const int row = 2 * thread_index(); row < kRows) {
+        copy_async(row_pair(stage, row), p_.row_pairs + 2 * unit_.workspace_row(first + row),
+                   smaller(larger(unit_.rows - first - row, 0), 2) * sizeof(Pair));
+      }
+    } else {
+      read_queries<kRows, kThreads>(queries(stage), unit_, p_.q, p_.head_dim, first);
+      read_queries<kRows, kThreads>(d_out(stage), unit_, p_.d_out, p_.value_dim, first);
+    }
+  }
+
   KERNVET_DEVICE void sum_rows() {
     const Span seen = unit_.rows_that_see({first_key_, first_key_ + kKeys});
     const int first = seen.first & -16, end = seen.first < seen.end ? seen.end : 0;
@@ -82,10 +106,7 @@ class AttentionBackward {
     for (int row = first - ahead * kRows; row < end; row += kRows, stage ^= ahead) {
       wait_copies(0);
       sync_block();
-      if (const int wanted = row + ahead * kRows; wanted < end) {
-        read_queries<kRows, kThreads>(queries(stage ^ ahead), unit_, p_.q, p_.head_dim, wanted);
-        read_queries<kRows, kThreads>(d_out(stage ^ ahead), unit_, p_.d_out, p_.value_dim, wanted);
-      }
+      if (const int wanted = row + ahead * kRows; wanted < end) request_rows(wanted, stage ^ ahead);
       commit_copies();
       if (ahead == 0) {
         wait_copies(0);
@@ -102,9 +123,37 @@ class AttentionBackward {
 
   KERNVET_DEVICE void add_rows(int first_row, int stage) {
     const Inputs inputs{unit_, first_row, first_key_};
-    const bool scoring = kScoreWarps == kWarps || warp_index() < kScoreWarps;
     constexpr int kDown = kRows / kWarpRows;
     Scores s{(warp_index() & (kDown - 1)) * kWarpRows, warp_index() / kDown * kWarpKeys};
+    if constexpr (kLean) {
+      store_lean_weights(s, inputs, stage);
+    } else {
+      store_weights(s, inputs, stage);
+    }
+    sync_block();
+    d_v_.template add_product<kRows>(columns_of(weights()), columns_of(d_out(stage)));
+    if (p_.d_q) add_to_d_q(first_row);
+    d_k_.template add_product<kRows>(columns_of(d_scores()), columns_of(queries(stage)));
+  }
+
+  // Both leave p and d_s in shared memory. This takes d_s in pieces of 16 rows, to spare registers.
+  KERNVET_DEVICE void store_lean_weights(Scores& s, const Inputs& inputs, int stage) const {
+    static_assert(kScoreWarps == kWarps);
+    s.template add_product<kDepth>(rows_of(queries(stage)), rows_of(keys()));
+    if (!inputs.is_inside_windows()) hide_outside_windows(s, unit_, inputs.first_row, first_key_);
+#pragma unroll
+    for (int m = 0; m < kWarpRows / 16; ++m) {
+      auto p = s.sixteen_rows(m);
+      decltype(p) d_s{p.first_row, p.first_column};
+      d_s.template add_product<kDepth>(rows_of(d_out(stage)), rows_of(values()));
+      differentiate_plain(p, d_s, [&](int row) { return load_shared<Pair>(row_pair(stage, row)); });
+      p.store(weights());
+      d_s.store(d_scores());
+    }
+  }
+
+  KERNVET_DEVICE void store_weights(Scores& s, const Inputs& inputs, int stage) const {
+    const bool scoring = kScoreWarps == kWarps || warp_index() < kScoreWarps;
     Scores d_s{s.first_row, s.first_column};
     inputs.stage_inputs();
     if (scoring) {
@@ -113,7 +162,7 @@ class AttentionBackward {
     }
     if (inputs.has_bias() || p_.dropout) sync_block();
     if (scoring && inputs.is_plain() && !p_.dropout) {
-      differentiate_plain(s, d_s, first_row);
+      differentiate_plain(s, d_s, [&](int row) { return lse_and_delta(inputs.first_row + row); });
     } else if (scoring) {
       differentiate(s, d_s, inputs);
     }
@@ -122,10 +171,6 @@ class AttentionBackward {
       s.store(weights());
       d_s.store(d_scores());
     }
-    sync_block();
-    d_v_.template add_product<kRows>(columns_of(weights()), columns_of(d_out(stage)));
-    if (p_.d_q) add_to_d_q(first_row);
-    d_k_.template add_product<kRows>(columns_of(d_scores()), columns_of(queries(stage)));
   }
 
   // An lse of +inf makes p = 0.
@@ -135,10 +180,11 @@ class AttentionBackward {
   }
 
   // Both turn q·k into p · keep, and d_out·v into the gradient of scale · q·k.
-  KERNVET_DEVICE void differentiate_plain(Scores& s, Scores& d_s, int first_row) const {
+  template <class Piece, class PairOfRow>
+  KERNVET_DEVICE void differentiate_plain(Piece& s, Piece& d_s, const PairOfRow& pair_of) const {
 #pragma unroll
-    for (int slot = 0; slot < Scores::kSlots; ++slot) {
-      const Pair row = lse_and_delta(first_row + s.row(slot));
+    for (int slot = 0; slot < Piece::kSlots; ++slot) {
+      const Pair row = pair_of(s.row(slot));
       s.each_pair(slot, d_s, [&](int, float* weight, float* gradient) {
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
@@ -182,18 +228,20 @@ class AttentionBackward {
     constexpr int kColumns = std::min(int{Own::kPartColumns}, kDepth > 128 ? 16 : 32);
 #pragma unroll 1
     for (int done = 0; done < Own::kPartColumns; done += kColumns) {
-      Partition<Step, Own::kPartRows, kColumns> d_q{Own::first_row(), Own::first_column() + done};
-      if (d_q.first_column >= p_.head_dim || first_row + d_q.first_row >= unit_.rows) return;
+      Partition<Step, Own::kPartRows, kColumns, kCode> d_q{Own::first_row(),
+                                                           Own::first_column() + done};
+      const int row = first_row + d_q.first_row;
+      if (d_q.first_column >= p_.head_dim || row >= unit_.rows) return;
       d_q.template add_product<kKeys>(rows_of(d_scores()), columns_of(keys()));
-      float* corner = p_.row_sums + unit_.workspace_row(first_row, copy_) * kDepth;
+      // In fragment order, a lane's sums are 32 floats apart. The workspace has whole fragments.
+      float* own = p_.row_sums + unit_.workspace_row(row, copy_) * kDepth +
+                   fragment_offset(0, d_q.first_column, kDepth) + unhoisted_lane_index();
 #pragma unroll
-      for (int slot = 0; slot < Own::kPartRows / 8; ++slot) {
-        const int row = d_q.row(slot);
-        if (first_row + row >= unit_.rows) continue;
-        d_q.each_pair(slot, [&](int column, float x, float y) {
-          atomic_add(corner + fragment_offset(row, column, kDepth), x);
-          atomic_add(corner + fragment_offset(row, column + 1, kDepth), y);
-        });
+      for (int m = 0; m < Own::kPartRows / 16; ++m) {
+        if (row + 16 * m >= unit_.rows) break;
+#pragma unroll
+        for (int i = 0; i < kColumns / 2; ++i)
+          atomic_add(own + 16 * m * kDepth + kWarp * i, d_q.sums[m][i / 4][i % 4]);
       }
     }
   }
@@ -216,13 +264,9 @@ class AttentionBackward {
   KeySums d_k_, d_v_;
 };
 
-template <int kVariant = 0>
-void add_backward_from(KernelTable& table) {
-  if constexpr (kBuiltTiles[kVariant].pass == Pass::backward)
-    add_kernel<AttentionBackward<kVariant>>(table, "attention_backward", kVariant);
-  if constexpr (kVariant + 1 < kBuiltTiles.size()) add_backward_from<kVariant + 1>(table);
+void add_attention_backward(KernelTable& table) {
+  add_tile_kernels<AttentionBackward, Pass::backward, Loop::general>(table, "attention_backward");
+  add_tile_kernels<AttentionBackward, Pass::backward, Loop::lean>(table, "attention_backward");
 }
-
-void add_attention_backward(KernelTable& table) { add_backward_from(table); }
 
 }  // namespace kernvet::cuda::KERNVET_TARGET

@@ -110,7 +110,10 @@ struct ScoreTile {
   KERNVET_DEVICE bool is_plain() const {
     const AttentionParams& p = unit.p;
     return !has_bias() && !p.slopes && !p.q_scale && !p.k_scale && p.softcap == 0 &&
-           unit.window(smaller(first_row + kRows, unit.rows) - 1).first <= first_key &&
+           is_inside_windows();
+  }
+  KERNVET_DEVICE bool is_inside_windows() const {
+    return unit.window(smaller(first_row + kRows, unit.rows) - 1).first <= first_key &&
            unit.window(first_row).end >= first_key + kKeys;
   }
 

@@ -86,10 +86,10 @@ KERNVET_DEVICE Index fragment_offset(Index workspace_row, int column, int depth)
 }
 
 // Rows or keys from `first`, of which `count` exist.
-template <int kRows, int kThreads, DType kType, int kColumns, class RowOffset>
-KERNVET_DEVICE void read_tile(SharedTile<kType, kColumns> tile, const Strided& from, Extent extent,
+template <int kRows, int kThreads, class Tile, class RowOffset>
+KERNVET_DEVICE void read_tile(Tile tile, const Strided& from, Extent extent,
                               const RowOffset& row_offset) {
-  if (from.chunked && from.dtype == kType)
+  if (from.chunked && from.dtype == Tile::kElementType)
     return copy_rows<kRows, kThreads>(tile, from.data, extent, row_offset);
   gather_rows<kRows, kThreads>(tile, extent, [&](int row, int column) {
     return load_real_or_code(from, row_offset(row) + column * from.strides[3]);
@@ -102,6 +102,18 @@ KERNVET_DEVICE void read_queries(Tile tile, const Unit& unit, const Strided& lik
   const Index base = unit.row_offset(like_q, 0);
   read_tile<kRows, kThreads>(tile, like_q, {unit.rows - first, width}, [&](int row) {
     return base + like_q.offset(0, unit.p.group.remainder(first + row), unit.query(first + row));
+  });
+}
+
+// The same by the lean path.
+template <int kRows, int kThreads, class Tile>
+KERNVET_DEVICE void copy_queries(Tile tile, const Unit& unit, const Strided& like_q, int width,
+                                 int first) {
+  using Own = OwnChunks<kRows, kThreads, Tile>;
+  const Index base = unit.row_offset(like_q, 0) + Own::column();
+  Own::copy(tile, {unit.rows - first, width}, [&](int row) {
+    const Word head = unit.p.group.remainder(first + row), query = unit.query(first + row);
+    return like_q.data + (base + like_q.offset(0, head, query)) * Tile::kElementBytes;
   });
 }
 
@@ -123,6 +135,30 @@ KERNVET_DEVICE void read_paged_keys(Tile tile, const Unit& unit, const Strided& 
     return like_k.offset(load_integer(p.block_table, entry), unit.kv_head,
                          p.page.remainder(first + key));
   });
+}
+
+// Sets q·k to -inf outside each row's window. The scores count from this row and key.
+template <class Scores>
+KERNVET_DEVICE void hide_outside_windows(Scores& scores, const Unit& unit, int first_row,
+                                         int first_key) {
+#pragma unroll
+  for (int slot = 0; slot < Scores::kSlots; ++slot) {
+    const Span window = unit.window(first_row + scores.row(slot));
+    const int first = window.first - first_key, end = window.end - first_key;
+    scores.each_pair(slot, [&](int column, float& x, float& y) {
+      if (column < first || column >= end) x = -kInfinity;
+      if (column + 1 < first || column + 1 >= end) y = -kInfinity;
+    });
+  }
+}
+
+// A kernel for each of kBuiltTiles that has this pass and loop.
+template <template <int> class Kernel, Pass kPass, Loop kLoop, int kVariant = 0>
+void add_tile_kernels(KernelTable& table, std::string_view name) {
+  if constexpr (kBuiltTiles[kVariant].pass == kPass && kBuiltTiles[kVariant].loop == kLoop)
+    add_kernel<Kernel<kVariant>>(table, name, kVariant);
+  if constexpr (kVariant + 1 < kBuiltTiles.size())
+    add_tile_kernels<Kernel, kPass, kLoop, kVariant + 1>(table, name);
 }
 
 }  // namespace kernvet::cuda::KERNVET_TARGET

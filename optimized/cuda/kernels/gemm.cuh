@@ -3,9 +3,11 @@
 //
 // Tensor cores sum FP8 products in about 14 bits, so those sums start again at each scale block,
 // and at least every 128 products; each is then scaled and added in f32.
+//
+// With few tiles of c, blocks also split the depth. Each then leaves its sums for GemmCombine.
 #pragma once
 
-#include "optimized/cuda/blocks/gemm_params.h"
+#include "optimized/cuda/kernels/gemm_result.cuh"
 #include "optimized/cuda/kernels/partition.cuh"
 
 namespace kernvet::cuda::KERNVET_TARGET {
@@ -13,25 +15,35 @@ namespace kernvet::cuda::KERNVET_TARGET {
 // A block's tile of c, and the part of the depth that it sums.
 struct GemmPlace {
   int first_row, row_end, first_column, first_k, k_end;
-  int b_group, c_group;
+  int b_group, c_group;  // with a split depth, c_group is the split
 
-  static KERNVET_DEVICE GemmPlace of_block(const GemmParams& p) {
+  static KERNVET_DEVICE GemmPlace of_block(const GemmParams& p, int block) {
     constexpr int kSide = GemmTile::kSide;
     const int rows = p.c.rows.size, depth = p.a.matrix.columns.size;
     const int row_tiles = (rows + kSide - 1) / kSide,
               column_tiles = (p.c.columns.size + kSide - 1) / kSide;
+    if (p.splits > 1) {
+      const int split = block % p.splits, tile = block / p.splits;
+      const int first_k = split * p.split_depth;
+      return {tile % row_tiles * kSide,
+              rows,
+              tile / row_tiles * kSide,
+              first_k,
+              smaller(first_k + p.split_depth, depth),
+              0,
+              split};
+    }
     if (p.groups.count == 0) {
       // In bands of 8 row tiles, so that blocks that run together share their operands in L2.
-      const int band = block_index() / (8 * column_tiles) * 8,
-                within = block_index() % (8 * column_tiles);
+      const int band = block / (8 * column_tiles) * 8, within = block % (8 * column_tiles);
       const int height = smaller(row_tiles - band, 8);
       return {(band + within % height) * kSide, rows, within / height * kSide, 0, depth, 0, 0};
     }
     const auto start = [&](int group) {
       return static_cast<int>(load_integer(p.groups.offsets, p.groups.offsets.offset(group)));
     };
-    const int first_column = block_index() % column_tiles * kSide;
-    int tile = block_index() / column_tiles;
+    const int first_column = block % column_tiles * kSide;
+    int tile = block / column_tiles;
     if (p.groups.split_depth) {
       const int group = tile / row_tiles;
       return {tile % row_tiles * kSide, rows, first_column, start(group),
@@ -54,13 +66,14 @@ class Gemm : public GemmTile {
   static constexpr bool kATransposed = kKind.a_transposed, kBTransposed = kKind.b_transposed,
                         kCodes = kKind.codes;
   static constexpr int kDepth = kDepthBytes / bytes_of(kA);
+  static constexpr bool kHasLeanPath = kKind.has_lean_path();
 
  public:
   using Params = GemmParams;
   static constexpr int kLeastBlocks = kCodes || kA == DType::f32 ? 1 : 2;
 
   static KERNVET_DEVICE void run(const Params& p) {
-    const GemmPlace part = GemmPlace::of_block(p);
+    const GemmPlace part = GemmPlace::of_block(p, block_index());
     if (part.first_row < part.row_end) Gemm(p, part).multiply();
   }
 
@@ -106,43 +119,91 @@ class Gemm : public GemmTile {
     });
   }
 
+  // The lean path of an operand that is copied in whole chunks.
+  template <class Input>
+  class Stream {
+    static constexpr bool kTransposed = Input::kTransposed;
+
+   public:
+    KERNVET_DEVICE Stream(const Matrix& from, Index shift, int first, int end, int k)
+        : from_(from),
+          rows_(end - first),
+          stream_(from.address(shift + from.offset(first, k)),
+                  (kTransposed ? from.columns : from.rows).strides[0]) {}
+
+    KERNVET_DEVICE void copy_next(Input to, int depth) {
+      stream_.copy(to.tile, kTransposed ? Extent{depth, rows_} : Extent{rows_, depth});
+      stream_.advance(kDepth * from_.columns.strides[0]);
+    }
+
+   private:
+    const Matrix& from_;
+    int rows_;
+    TileStream<kTransposed ? kDepth : kSide, kThreads, decltype(Input::tile)> stream_;
+  };
+
   KERNVET_DEVICE void multiply() {
-    const int depth = at_.k_end - at_.first_k;
-    const bool has_work = at_.first_row + sums_.first_row < at_.row_end &&
-                          at_.first_column + sums_.first_column < p_.c.columns.size;
+    const int columns = p_.c.columns.size;
+    if (kHasLeanPath && p_.is_lean) {
+      Stream<A> a(p_.a.matrix, 0, at_.first_row, at_.row_end, at_.first_k);
+      Stream<B> b(p_.b.matrix, at_.b_group * p_.groups.stride, at_.first_column, columns,
+                  at_.first_k);
+      add_all_tiles([&](int stage, int k) {
+        a.copy_next(a_tile(stage), at_.k_end - k);
+        b.copy_next(b_tile(stage), at_.k_end - k);
+      });
+    } else {
+      add_all_tiles([&](int stage, int k) {
+        read<kA, kATransposed>(a_tile(stage), p_.a, at_.first_row, at_.row_end, 0, k);
+        read<kB, kBTransposed>(b_tile(stage), p_.b, at_.first_column, columns, at_.b_group, k);
+      });
+    }
+    sync_block();
+    write_result();
+  }
+
+  // request(stage, k) starts to fill both tiles of a stage.
+  template <class Request>
+  KERNVET_DEVICE void add_all_tiles(const Request& request) {
+    const bool has_work =
+        same_in_warp(at_.first_row + sums_.first_row < at_.row_end &&
+                     at_.first_column + sums_.first_column < p_.c.columns.size) != 0;
     Sums partial{sums_.first_row, sums_.first_column};
     // The first rounds only fill the ring.
     int stage = 1;
 #pragma unroll 1
-    for (int k = (1 - kStages) * kDepth; k < depth;
+    for (int k = at_.first_k + (1 - kStages) * kDepth; k < at_.k_end;
          k += kDepth, stage = stage + 1 == kStages ? 0 : stage + 1) {
       wait_copies(kStages - 2);
       sync_block();
-      if (const int ahead = k + (kStages - 1) * kDepth; ahead < depth) {
-        const int vacant = stage == 0 ? kStages - 1 : stage - 1;
-        read<kA, kATransposed>(a_tile(vacant), p_.a, at_.first_row, at_.row_end, 0,
-                               at_.first_k + ahead);
-        read<kB, kBTransposed>(b_tile(vacant), p_.b, at_.first_column, p_.c.columns.size,
-                               at_.b_group, at_.first_k + ahead);
-      }
+      if (const int ahead = k + (kStages - 1) * kDepth; ahead < at_.k_end)
+        request(stage == 0 ? kStages - 1 : stage - 1, ahead);
       commit_copies();
-      if (k < 0 || !has_work) continue;
+      if (k < at_.first_k || !has_work) continue;
       if constexpr (kCodes) {
 #pragma unroll 1
-        for (int step = k; step < smaller(k + kDepth, depth); step += kCodeStep) {
+        for (int step = k; step < smaller(k + kDepth, at_.k_end); step += kCodeStep) {
           partial.template add_product<kCodeStep>(a_tile(stage), b_tile(stage), step - k);
-          if (((step + kCodeStep) & (p_.promote_every - 1)) == 0 || step + kCodeStep >= depth)
+          if (((step + kCodeStep) & (p_.promote_every - 1)) == 0 || step + kCodeStep >= at_.k_end)
             promote(partial, step);
         }
       } else {
         sums_.template add_product<kDepth>(a_tile(stage), b_tile(stage));
       }
     }
-    sync_block();
-    write_result();
   }
 
   KERNVET_DEVICE void promote(Sums& partial, int k) {
+    if (p_.a.scales == nullptr && p_.b.scales == nullptr) {  // they are in alpha
+#pragma unroll
+      for (int slot = 0; slot < Sums::kSlots; ++slot) {
+        sums_.each_pair(slot, partial, [](int, float* sum, float* part) {
+          sum[0] += std::exchange(part[0], 0.0F);
+          sum[1] += std::exchange(part[1], 0.0F);
+        });
+      }
+      return;
+    }
     const auto scale = [&](const ScaledMatrix& of, int row, int group) {
       return load_scale(of, smaller(row, of.matrix.rows.size - 1), k,
                         group * p_.groups.scale_stride);
@@ -166,48 +227,19 @@ class Gemm : public GemmTile {
     }
   }
 
-  // Any axis may be in parts.
-  KERNVET_DEVICE Values<4> load_run(const Matrix& from, int row, int column) const {
-    if (from.columns.splits == 0) return Values<4>::load(from, row, column);
-    Values<4> run;
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      run.at[i] =
-          column + i < from.columns.size ? load_real(from, from.offset(row, column + i)) : 0;
-    return run;
-  }
-
   KERNVET_DEVICE void write_result() {
-    // In float64, since the folded scales need not fit f32 for the result to.
-    double alpha = p_.alpha;
-#pragma unroll
-    for (const float* scale : p_.uniform_scales)
-      alpha *= scale != nullptr ? load_global<float>(scale) : 1;
-    const bool fits = fabs(alpha) > 0x1p-120 && fabs(alpha) < 0x1p120;
-    if (fits) sums_.scale(static_cast<float>(alpha));
-    const SharedTile<DType::f32, kSide> result{0};
-    sums_.store(result);
+    const SharedTile<DType::f32, kSide> tile{0};
+    sums_.store(tile);
     sync_block();
-    const Matrix& c = p_.c;
+    // Worked out anew, so that it holds no registers through the main loop.
+    const GemmPlace at = GemmPlace::of_block(p_, unhoisted(block_index()));
+    const GemmResult result(p_);
     drain_rows<kSide, kThreads>(
-        result, {at_.row_end - at_.first_row, c.columns.size - at_.first_column},
-        [&](int r, int at, Values<4> run) {
-          const int row = at_.first_row + r, column = at_.first_column + at;
-          const Values<4> bias = p_.bias ? load_run(p_.bias, 0, column) : Values<4>{};
-          const Values<4> addend =
-              p_.addend ? Values<4>::load(p_.addend, row, column) : Values<4>{};
-#pragma unroll
-          for (int i = 0; i < 4; ++i)
-            run.at[i] = (fits ? run.at[i] : static_cast<float>(alpha * run.at[i])) + bias.at[i] +
-                        addend.at[i];
-          Run part = Values<4>::run_of(c, row, column);
-          part.row += at_.c_group * p_.groups.stride;
-          if (c.columns.splits == 0) return run.store(c, part);
-#pragma unroll
-          for (int i = 0; i < 4; ++i) {
-            if (column + i < c.columns.size)
-              store_real(c, part.row + c.columns.offset(column + i), run.at[i]);
-          }
+        tile, {at.row_end - at.first_row, p_.c.columns.size - at.first_column},
+        [&](int r, int c, const Values<4>& sums) {
+          const int row = at.first_row + r, column = at.first_column + c;
+          if (p_.splits == 1) return result.write(sums, row, column, at.c_group);
+          sums.store(p_.partial_sums, at.c_group * p_.c.rows.size + row, column);
         });
   }
 

@@ -25,9 +25,9 @@ struct Instruction {
   static KERNVET_DEVICE Words<4> load(Tile tile, int row, int column, int lane) {
     const int odd = lane >> 3 & 1, high = lane >> 4;
     Words<4> fragments;
-    load_matrices<kTransposed>(fragments.words,
-                               tile.at(row + (kDownFirst ? odd : high) * 8 + (lane & 7),
-                                       column + (kDownFirst ? high : odd) * Tile::kChunkColumns));
+    load_matrices<kTransposed>(
+        fragments.words, tile.in_piece(row, column, (kDownFirst ? odd : high) * 8 + (lane & 7),
+                                       (kDownFirst ? high : odd) * Tile::kChunkColumns));
     return fragments;
   }
   template <bool kTransposed, class Tile>

@@ -20,7 +20,10 @@ KERNVET_DEVICE Operand<Tile, true> columns_of(Tile tile) {
   return {tile};
 }
 
-template <class Step, int kRows, int kColumns>
+// A compact product is a loop, which spares registers and code for a kernel's options.
+enum class Code { compact, unrolled };
+
+template <class Step, int kRows, int kColumns, Code kCode = Code::compact>
 struct Partition {
   static_assert(kRows % 16 == 0 && kColumns % 16 == 0);
   static constexpr int kSlots = kRows / 8;  // the rows that a thread has a share of
@@ -32,6 +35,19 @@ struct Partition {
     return first_row + 8 * slot + fragment_row(unhoisted_lane_index());
   }
 
+  KERNVET_DEVICE Partition<Step, 16, kColumns, kCode> sixteen_rows(int m) const {
+    Partition<Step, 16, kColumns, kCode> piece{first_row + 16 * m, first_column};
+#pragma unroll
+    for (int i = 0; i < kColumns / 2; ++i) piece.sums[0][i / 4][i % 4] = sums[m][i / 4][i % 4];
+    return piece;
+  }
+
+  // visit(x) for each value that this thread has in a row.
+  template <class Visit>
+  KERNVET_DEVICE void each(int slot, const Visit& visit) {
+#pragma unroll
+    for (int i = 0; i < kColumns / 4; ++i) visit(sums[slot / 2][i / 2][slot % 2 * 2 + i % 2]);
+  }
   // visit(column, x, y) for each pair of neighbours that this thread has in a row.
   template <class Visit>
   KERNVET_DEVICE void each_pair(int slot, const Visit& visit) {
@@ -54,10 +70,7 @@ struct Partition {
   }
 
   KERNVET_DEVICE void scale_row(int slot, float factor) {
-    each_pair(slot, [&](int, float& x, float& y) {
-      x *= factor;
-      y *= factor;
-    });
+    each(slot, [&](float& x) { x *= factor; });
   }
   KERNVET_DEVICE void scale(float factor) {
 #pragma unroll
@@ -76,8 +89,9 @@ struct Partition {
   // sums[r][c] += Σ a[r][k] · b[c][k], over kDepth values of k.
   template <int kDepth, class A, class B>
   KERNVET_DEVICE void add_product(A a, B b, int first_k = 0) {
+    [[maybe_unused]] constexpr int kUnroll = kCode == Code::compact ? Step::kUnroll : kDepth;
     const int lane = unhoisted_lane_index();
-#pragma unroll Step::kUnroll
+#pragma unroll kUnroll
     for (int step = 0; step < kDepth / Step::kDepth; ++step) {
       const int k = first_k + step * Step::kDepth;
       add_step(b, k, lane, [&](int m) {
@@ -88,7 +102,7 @@ struct Partition {
 
   // The same, with `a` straight from the registers of an earlier product.
   template <int kDepth, class B>
-  KERNVET_DEVICE void add_product(const Partition<Step, kRows, kDepth>& a, B b) {
+  KERNVET_DEVICE void add_product(const Partition<Step, kRows, kDepth, kCode>& a, B b) {
     const int lane = unhoisted_lane_index();
 #pragma unroll
     for (int k = 0; k < kDepth; k += Step::kDepth)

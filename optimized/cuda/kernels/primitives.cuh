@@ -63,6 +63,7 @@ struct alignas(8) Pair {
 };
 
 inline constexpr float kInfinity = __builtin_inff();
+inline constexpr float kLog2E = 1.44269504088896341F;
 
 KERNVET_DEVICE int lane_index() { return thread_index() & (kWarp - 1); }
 KERNVET_DEVICE int unhoisted_lane_index() { return unhoisted_thread_index() & (kWarp - 1); }
@@ -72,10 +73,12 @@ KERNVET_DEVICE Index grid_thread_index() {
 }
 KERNVET_DEVICE int smaller(int a, int b) { return a < b ? a : b; }
 KERNVET_DEVICE int larger(int a, int b) { return a > b ? a : b; }
-KERNVET_DEVICE float exp_approx(float x) { return exp2_approx(x * 1.44269504088896341F); }
+KERNVET_DEVICE float exp_approx(float x) { return exp2_approx(x * kLog2E); }
 KERNVET_DEVICE float shuffle(float value, int from_lane) {
   return float_of(shuffle_bits(bits_of(value), from_lane));
 }
+// Tells the compiler that all lanes have this value, so that a branch on it cannot part them.
+KERNVET_DEVICE int same_in_warp(int value) { return static_cast<int>(shuffle_bits(value, 0)); }
 
 struct Sum {
   KERNVET_DEVICE float operator()(float a, float b) const { return a + b; }
@@ -89,7 +92,7 @@ struct Max {
 template <class Combine>
 KERNVET_DEVICE float reduce(float value, int threads, Combine combine, SharedAddress scratch = 0) {
   for (int step = 1; step < smaller(threads, kWarp); step *= 2)
-    value = combine(value, shuffle(value, lane_index() ^ step));
+    value = combine(value, shuffle_across(value, step));
   if (threads <= kWarp) return value;
   if (lane_index() == 0) store_shared(scratch + 4 * warp_index(), value);
   sync_block();

@@ -1,4 +1,4 @@
-// All that the kernels know of the hardware. emulator/primitives.h has the same functions.
+// All that the kernels know of the hardware. emulator/source/primitives.h has the same functions.
 #pragma once
 
 #include "optimized/cuda/runtime/gpu.h"
@@ -8,7 +8,7 @@ namespace kernvet::cuda::native {
 
 using SharedAddress = Word;  // bytes into the block's shared memory
 
-extern __shared__ __align__(128) char shared_memory[];
+extern __shared__ __align__(1024) char shared_memory[];
 
 KERNVET_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 // What follows from these is not hoisted out of a loop, where it would hold registers.
@@ -21,12 +21,25 @@ KERNVET_DEVICE int unhoisted_thread_index() {
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
   return index & (kMostThreads - 1);
 }
+// The compiler does not see what these are made of, so it leaves the sums that follow as they are.
+KERNVET_DEVICE int opaque(int value) {
+  asm("" : "+r"(value));
+  return value;
+}
+KERNVET_DEVICE const char* opaque(const char* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
 KERNVET_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
 KERNVET_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 
 KERNVET_DEVICE void sync_block() { __syncthreads(); }
 KERNVET_DEVICE Word shuffle_bits(Word value, int from_lane) {
   return __shfl_sync(0xFFFFFFFF, value, from_lane);
+}
+// From the lane whose number differs from this one's in these bits.
+KERNVET_DEVICE float shuffle_across(float value, int lane_bits) {
+  return __shfl_xor_sync(0xFFFFFFFF, value, lane_bits);
 }
 
 template <class T>
@@ -54,6 +67,13 @@ KERNVET_DEVICE Word in_shared_space(SharedAddress address) {
 KERNVET_DEVICE void copy_async(SharedAddress to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(in_shared_space(to)),
                "l"(__cvta_generic_to_global(from)), "r"(bytes));
+}
+// All 16 bytes or none, which takes fewer instructions.
+KERNVET_DEVICE void copy_chunk_async(SharedAddress to, const void* from, bool exists) {
+  asm volatile(
+      "{ .reg .pred absent; setp.eq.b32 absent, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, "
+      "absent; }" ::"r"(in_shared_space(to)),
+      "l"(__cvta_generic_to_global(from)), "r"(int{exists}));
 }
 KERNVET_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;"); }
 // Until at most this many of the thread's latest groups are in flight. The instruction takes only

@@ -2,11 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 
+#include "emulator/machine/tensor_map.h"
 #include "lists/cuda_files.h"
+#include "lists/hopper_files.h"
 #include "optimized/cuda/kernels/table.h"
 
 namespace kernvet::cuda {
@@ -39,7 +42,8 @@ PtxDevice::PtxDevice(ptx::Executor& executor) : executor_(executor) {
           ? named
           : fs::canonical("/proc/self/exe").parent_path().parent_path() / "share/kernvet/ptx";
 #define KERNVET_FILE_NAME(name) #name ".ptx",
-  for (const char* file : {KERNVET_EACH_CUDA_FILE(KERNVET_FILE_NAME)}) {
+  for (const char* file :
+       {KERNVET_EACH_CUDA_FILE(KERNVET_FILE_NAME) KERNVET_EACH_HOPPER_FILE(KERNVET_FILE_NAME)}) {
     if (!fs::exists(folder / file)) {
       throw Unsupported(
           fmt::format("the kernels' PTX is not in {}; building it takes nvcc 12.4 or later "
@@ -55,8 +59,12 @@ PtxDevice::PtxDevice(ptx::Executor& executor) : executor_(executor) {
 
 void PtxDevice::launch(const Launch& launch, const void* params, void* /*stream*/) {
   static const KernelTable table = emulated::all_kernels();
+  const auto built = std::ranges::find(table, launch.kernel, &KernelEntry::id);
+  // Hopper's kernels have no build for the host, and go by their struct's name.
   const std::string type =
-      ptx::demangled(std::string("_Z") + find_kernel(table, launch.kernel).type_name);
+      built != table.end()
+          ? ptx::demangled(std::string("_Z") + built->type_name)
+          : fmt::format("kernvet::cuda::{}<{}>", launch.kernel.name, launch.kernel.variant);
   const auto found = kernels_.find(in_either_build(type));
   if (found == kernels_.end()) throw DeviceError("the PTX has no kernel " + type);
   executor_.launch(*found->second.first, found->second.second,
@@ -65,6 +73,15 @@ void PtxDevice::launch(const Launch& launch, const void* params, void* /*stream*
                     .shared_bytes = launch.shared_bytes,
                     .arguments = {params},
                     .buffers = buffers});
+}
+
+TensorMap PtxDevice::tensor_map(const TensorMapRequest& request) const {
+  const auto map = emulated::TensorMap::of_driver(
+      request.kType, 4, request.data, request.sizes.data(), request.strides.data(),
+      request.box().data(), request.kSteps.data(), 0, request.kSwizzle, 0);
+  if (const std::string objection = map.objection(); !objection.empty())
+    throw DeviceError("CUDA would refuse a tensor map: " + objection);
+  return {map.bytes()};
 }
 
 void PtxDevice::clear(Scratch memory, void* /*stream*/) {

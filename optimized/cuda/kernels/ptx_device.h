@@ -16,6 +16,7 @@ class PtxDevice : public Device {
   const Gpu& gpu() const override { return executor_.gpu(); }
   void launch(const Launch& launch, const void* params, void* stream) override;
   void clear(Scratch memory, void* stream) override;
+  TensorMap tensor_map(const TensorMapRequest& request) const override;
 
   std::vector<ptx::Buffer> buffers;  // all that a launch may touch
 

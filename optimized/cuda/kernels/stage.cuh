@@ -1,6 +1,8 @@
 // A block's level: tiles in shared memory, and the readers that fill them.
 #pragma once
 
+#include <utility>
+
 #include "optimized/cuda/kernels/global_memory.cuh"
 
 namespace kernvet::cuda::KERNVET_TARGET {
@@ -9,8 +11,10 @@ namespace kernvet::cuda::KERNVET_TARGET {
 // then covers all banks, as ldmatrix needs, and so do two chunks of 4 rows, as f32 pairs need.
 template <DType kType, int kColumns>
 struct SharedTile {
+  static constexpr DType kElementType = kType;
   static constexpr int kElementBytes = bytes_of(kType);
   static constexpr int kRowBytes = kColumns * kElementBytes;
+  static constexpr int kEightRowsBytes = 8 * kRowBytes;
   static constexpr int kChunkColumns = kChunkBytes / kElementBytes;
   static_assert(kRowBytes == 64 || kRowBytes % 128 == 0);
 
@@ -20,6 +24,14 @@ struct SharedTile {
     const Word byte = column * kElementBytes;
     const Word key = kRowBytes == 64 ? (row & 2) | (row >> 2 & 1) : (row & 3) << 1 | (row >> 2 & 1);
     return base + row * kRowBytes + (byte & ~127U) + ((byte & 127U) ^ key << 4);
+  }
+
+  // at(top + row, left + column), for a place within a piece of 32 bytes across, whose top is a
+  // multiple of 8. Written so, what depends on the lane is one term, and the rest are constants.
+  KERNVET_DEVICE SharedAddress in_piece(Word top, Word left, Word row, Word column) const {
+    const Word byte = left * kElementBytes;
+    return (SharedTile{0}.at(row, column) ^ (byte & 127U)) +
+           (base + top * kRowBytes + (byte & ~127U));
   }
 
   // Two neighbours; `column` is even.
@@ -40,11 +52,10 @@ struct Extent {
 
 // The direct path, for chunked rows of the tile's own type: asynchronous 16-byte copies.
 // row_offset(r) is that of the tile's row r, in elements.
-template <int kRows, int kThreads, DType kType, int kColumns, class RowOffset>
-KERNVET_DEVICE void copy_rows(SharedTile<kType, kColumns> tile, const char* data, Extent extent,
+template <int kRows, int kThreads, class Tile, class RowOffset>
+KERNVET_DEVICE void copy_rows(Tile tile, const char* data, Extent extent,
                               const RowOffset& row_offset) {
-  using Tile = SharedTile<kType, kColumns>;
-  constexpr Word kChunks = kColumns / Tile::kChunkColumns, kStep = kThreads / kChunks;
+  constexpr Word kChunks = Tile::kRowBytes / kChunkBytes, kStep = kThreads / kChunks;
   static_assert(kThreads % kChunks == 0 && kRows % kStep == 0);
   const Word thread = unhoisted_thread_index();
   const int column = thread % kChunks * Tile::kChunkColumns;
@@ -58,11 +69,66 @@ KERNVET_DEVICE void copy_rows(SharedTile<kType, kColumns> tile, const char* data
   }
 }
 
+// A thread's chunks of a tile: one column of them, in every kStep-th row.
+template <int kRows, int kThreads, class Tile>
+struct OwnChunks {
+  static constexpr int kAcross = Tile::kRowBytes / kChunkBytes, kStep = kThreads / kAcross;
+  static_assert(kThreads % kAcross == 0 && kRows % kStep == 0);
+
+  static KERNVET_DEVICE int first_row() {
+    return static_cast<Word>(unhoisted_thread_index()) / kAcross;
+  }
+  static KERNVET_DEVICE int column() {
+    return static_cast<Word>(unhoisted_thread_index()) % kAcross * Tile::kChunkColumns;
+  }
+
+  // The lean path, for an extent of whole chunks. next(row) gives the address of each in turn.
+  template <class Next>
+  static KERNVET_DEVICE void copy(Tile tile, Extent extent, const Next& next) {
+    const auto copy_all = [&](Next address_of, const auto& exists) {
+#pragma unroll
+      for (int row = 0; row < kRows; row += kStep) {
+        // The swizzle repeats every 8 rows.
+        const SharedAddress to =
+            tile.at(first_row() + row % 8, column()) + row / 8 * Tile::kEightRowsBytes;
+        copy_chunk_async(to, address_of(first_row() + row), exists(row));
+      }
+    };
+    const bool has_column = column() < extent.columns;
+    if (extent.rows >= kRows) return copy_all(next, [&](int /*row*/) { return has_column; });
+    const int rows_left = has_column ? extent.rows - first_row() : 0;
+    copy_all(next, [&](int row) { return row < rows_left; });
+  }
+};
+
+// A tile that moves through a matrix, and is copied by the lean path from a pointer that advances.
+template <int kRows, int kThreads, class Tile>
+class TileStream {
+ public:
+  // Distances are in elements.
+  KERNVET_DEVICE TileStream(const char* corner, Index row_stride)
+      : own_(corner + (Own::first_row() * row_stride + Own::column()) * Tile::kElementBytes),
+        step_(Own::kStep * row_stride * Tile::kElementBytes) {}
+
+  KERNVET_DEVICE void advance(Index distance) { own_ += distance * Tile::kElementBytes; }
+  KERNVET_DEVICE void copy(Tile tile, Extent extent) const {
+    Own::copy(tile, extent, [this, next = own_](int /*row*/) mutable {
+      return std::exchange(next, opaque(next + step_));
+    });
+  }
+
+ private:
+  using Own = OwnChunks<kRows, kThreads, Tile>;
+
+  const char* own_;
+  Index step_;  // bytes
+};
+
 // The staged path, for any strides and type: element(r, c) gives a value, or an FP8 tile's code.
-template <int kRows, int kThreads, DType kType, int kColumns, class Element>
-KERNVET_DEVICE void gather_rows(SharedTile<kType, kColumns> tile, Extent extent,
-                                const Element& element) {
-  constexpr int kPerWord = 4 / bytes_of(kType), kWords = kColumns / kPerWord;
+template <int kRows, int kThreads, class Tile, class Element>
+KERNVET_DEVICE void gather_rows(Tile tile, Extent extent, const Element& element) {
+  constexpr DType kType = Tile::kElementType;
+  constexpr int kPerWord = 4 / bytes_of(kType), kWords = Tile::kRowBytes / 4;
 #pragma unroll 1
   for (int i = unhoisted_thread_index(); i < kRows * kWords; i += kThreads) {
     const int row = i / kWords, first = i % kWords * kPerWord;

@@ -5,13 +5,19 @@ set(nvcc_options --expt-relaxed-constexpr -fmad=false)
 if(KERNVET_PTX)
   set(ptx_folder ${PROJECT_BINARY_DIR}/share/kernvet/ptx)
   file(MAKE_DIRECTORY ${ptx_folder})
-  foreach(name ${names})
+  foreach(name ${names} ${hopper_names})
     set(source ${PROJECT_SOURCE_DIR}/optimized/cuda/kernels/${name}.cu)
-    string(REGEX MATCH "_fp8$" is_fp8 ${name})
+    set(arch 80)
+    if(name MATCHES "_fp8$")
+      set(arch 89)
+    elseif(name IN_LIST hopper_names)
+      set(source ${PROJECT_SOURCE_DIR}/optimized/cuda/kernels/hopper/${name}.cu)
+      set(arch 90a)
+    endif()
     add_custom_command(
       OUTPUT ${ptx_folder}/${name}.ptx DEPENDS ${source} DEPFILE ${name}.d VERBATIM
       COMMAND ${KERNVET_NVCC} -ptx -lineinfo -std=c++20 -O3 -DNDEBUG ${nvcc_options}
-              -arch=compute_$<IF:$<BOOL:${is_fp8}>,89,80> -I${PROJECT_SOURCE_DIR} -MD -MF ${name}.d
+              -arch=compute_${arch} -I${PROJECT_SOURCE_DIR} -MD -MF ${name}.d
               ${source} -o ${ptx_folder}/${name}.ptx)
     list(APPEND ptx_files ${ptx_folder}/${name}.ptx)
   endforeach()
@@ -42,9 +48,11 @@ list(FILTER fp8_kernels INCLUDE REGEX "_fp8\\.cu$")
 list(REMOVE_ITEM kernels ${fp8_kernels})
 kernvet_device_code(device_code "${kernels}" compute_80 sm_80,sm_89,sm_90)
 kernvet_device_code(fp8_device_code "${fp8_kernels}" compute_89 sm_89,sm_90)
+kernvet_device_code(hopper_device_code "${hopper_kernels}" compute_90a sm_90a)
 
 kernvet_library(gpu
   SOURCES cublaslt.cpp gpu_device.cpp 
   PUBLIC kernvet::cuda
   PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
-target_sources(kernvet_gpu PRIVATE $<TARGET_OBJECTS:device_code> $<TARGET_OBJECTS:fp8_device_code>)
+target_sources(kernvet_gpu PRIVATE
+  $<TARGET_OBJECTS:device_code> $<TARGET_OBJECTS:fp8_device_code> $<TARGET_OBJECTS:hopper_device_code>)

@@ -1,9 +1,12 @@
 #include "optimized/cuda/native/gpu_device.h"
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <atomic>
+#include <bit>
 
 #include "optimized/cuda/kernels/table.h"
 #include "optimized/cuda/native/cublaslt.h"
@@ -65,6 +68,26 @@ class GpuDevice : public Device {
   void clear(Scratch memory, void* stream) override {
     check(cudaMemsetAsync(memory.data, 0, memory.bytes, static_cast<cudaStream_t>(stream)),
           "cudaMemsetAsync");
+  }
+
+  TensorMap tensor_map(const TensorMapRequest& request) const override {
+    if (gpu_.arch != 90) throw Unsupported("the warp-specialized kernel needs an sm_90");
+    // The runtime has loaded the driver, and we do not link it.
+    static const auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(
+        dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuTensorMapEncodeTiled"));
+    if (encode == nullptr) throw Unsupported("the CUDA driver has no cuTensorMapEncodeTiled");
+    static_assert(TensorMapRequest::kType == CU_TENSOR_MAP_DATA_TYPE_UINT16 &&
+                  TensorMapRequest::kSwizzle == CU_TENSOR_MAP_SWIZZLE_128B);
+    CUtensorMap map;
+    const CUresult status =
+        encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, request.data, request.sizes.data(),
+               request.strides.data(), request.box().data(), request.kSteps.data(),
+               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (status != CUDA_SUCCESS)
+      throw DeviceError(
+          fmt::format("cuTensorMapEncodeTiled: CUDA error {}", static_cast<int>(status)));
+    return std::bit_cast<TensorMap>(map);
   }
 
   Index library_bytes() const override { return library_ ? CublasLt::kWorkspaceBytes : 0; }

@@ -77,6 +77,59 @@ AttentionParams params_of(const AttentionProblem& problem, const AttentionSettin
           .page = Divisor::of(std::max<Index>(problem.page, 1))};
 }
 
+// What keeps the scores from being scale · q·k inside a window, or empty.
+std::string_view option_beyond_windows(const AttentionParams& p) {
+  return p.bias || p.mask || p.slopes                ? "a bias, a mask or ALiBi"
+         : p.dropout                                 ? "dropout"
+         : p.softcap != 0                            ? "a soft-cap"
+         : p.q_scale || p.k_scale || p.v_scale       ? "FP8 operands"
+         : p.block_table                             ? "pages"
+         : p.scale < 0x1p-100F || p.scale > 0x1p100F ? "a scale outside 2^-100 to 2^100"
+                                                     : "";
+}
+
+bool allows_lean_loop(const AttentionParams& p, Pass pass) {
+  const auto is_like_q = [&](const Strided& each) {
+    return each.chunked && each.dtype == p.q.dtype;
+  };
+  return option_beyond_windows(p).empty() && bytes_of(p.q.dtype) == 2 && p.head_dim % 8 == 0 &&
+         p.value_dim % 8 == 0 && is_like_q(p.q) && is_like_q(p.k) && is_like_q(p.v) &&
+         (pass == Pass::forward || is_like_q(p.d_out));
+}
+
+// Throws Unsupported.
+void require_hopper_takes(const AttentionParams& p) {
+  const auto refuse = [](std::string_view what) {
+    throw Unsupported(fmt::format("the warp-specialized kernel does not take {}", what));
+  };
+  if (const std::string_view option = option_beyond_windows(p); !option.empty()) refuse(option);
+  if (bytes_of(p.q.dtype) != 2 || p.k.dtype != p.q.dtype || p.v.dtype != p.q.dtype)
+    refuse("q, k and v that are not all f16, or all bf16");
+  for (const Strided* each : {&p.k, &p.v}) {
+    if (!each->chunked) refuse("k or v whose rows are not contiguous, and aligned to 16 bytes");
+    if (p.key_rows > 1 && each->strides[2] == 0) refuse("k or v that is broadcast over the keys");
+    if (std::ranges::any_of(each->strides,
+                            [](Index stride) { return stride < 0 || stride >> 39 != 0; }))
+      refuse("k or v with a stride that is negative, or 2^40 bytes or more");
+  }
+}
+
+HeadMap head_map_of(const Strided& like_k, int width, const AttentionParams& p, int box_rows,
+                    const Device& device) {
+  TensorMapRequest request{
+      like_k.data, {static_cast<Word>(width)}, {}, static_cast<Word>(box_rows)};
+  const int sizes[] = {p.key_rows, p.kv_heads, p.batch};
+  for (int axis = 0; axis < 3; ++axis) {
+    const Index stride = like_k.strides[2 - axis];
+    const bool is_walked = stride != 0 && sizes[axis] > 1;
+    request.sizes[axis + 1] = is_walked ? sizes[axis] : 1;
+    request.strides[axis] = is_walked ? 2 * stride : kChunkBytes;
+  }
+  const bool is_empty = p.key_rows == 0 || p.batch == 0;
+  return {is_empty ? TensorMap() : device.tensor_map(request), request.sizes[2] > 1 ? 1 : 0,
+          request.sizes[3] > 1 ? 1 : 0};
+}
+
 struct Call {
   AttentionProblem problem;
   AttentionParams params;
@@ -88,6 +141,7 @@ struct Call {
     refuse_beyond_f32(problem);
     if (settings.splits && *settings.splits < 1)
       reject("attention: splits is {}, expected 1 or more", *settings.splits);
+    if (settings.tiles.algorithm == Algorithm::warp_specialized) require_hopper_takes(params);
     const DType d_out = pass == Pass::backward ? args.d_out.dtype : DType::none;
     plan = plan_tiles(
         {.pass = pass,
@@ -97,7 +151,8 @@ struct Call {
          .rows = params.longest_rows,
          .bias = args.bias || args.mask,
          .dropout = params.dropout,
-         .overrides = settings.tiles},
+         .overrides = settings.tiles,
+         .lean = allows_lean_loop(params, pass)},
         gpu);
     if (!plan.kernel) throw Unsupported("no kernel runs this tile plan:\n" + describe(plan));
     params.depth = plan.shape.depth;
@@ -145,7 +200,16 @@ void attention_forward(const AttentionArgs& args, Queue queue, const AttentionSe
     params.row_pairs = queue.take_floats(params.splits * call.workspace_rows() * 2);
     params.row_sums = queue.take_floats(params.splits * call.workspace_rows() * params.depth);
   }
-  queue.launch(call.main("attention_forward", tasks * params.splits), params);
+  if (call.plan.shape.loop == Loop::warp_specialized) {
+    const auto map_of = [&](const Strided& like_k, int width) {
+      return head_map_of(like_k, width, params, call.plan.shape.keys, queue.device());
+    };
+    queue.launch(call.main("HopperAttention", tasks * params.splits),
+                 HopperAttentionParams{params, map_of(params.k, params.head_dim),
+                                       map_of(params.v, params.value_dim)});
+  } else {
+    queue.launch(call.main("attention_forward", tasks * params.splits), params);
+  }
   if (params.splits > 1) queue.launch(call.by_rows("attention_combine"), params);
   if (args.keep_out) queue.launch(call.by_rows("attention_keep_out"), params);
 }

@@ -21,7 +21,7 @@ struct AttentionSettings {
   const std::uint64_t* offset = nullptr;
   bool deterministic = false;  // of backward; forward always is
   std::optional<int> splits;   // blocks that share a sequence's keys
-  TileOverrides tiles;
+  TileOverrides tiles;         // Algorithm::warp_specialized chooses the forward kernel for Hopper
 };
 
 // Writes `out`, and `lse` and `keep_out` if they are given.

@@ -1,5 +1,6 @@
 #include "optimized/cuda/ops/layernorm.h"
 
+#include "optimized/cuda/blocks/dense_rows.h"
 #include "optimized/cuda/blocks/elementwise.h"
 #include "optimized/cuda/blocks/layernorm_params.h"
 #include "optimized/integers.h"
@@ -22,7 +23,13 @@ LayerNormParams params_of(const LayerNormArgs& args) {
           .rstd = Matrix::of(args.rstd, 0),
           .d_x = Matrix::of(args.d_x),
           .eps = static_cast<float>(args.options.eps),
-          .team = team_for(ceil_div(args.x.shape[-1], 2 * kRun))};
+          .team = team_for(ceil_div(args.x.shape[-1], 2 * kRun)),
+          .dense_team = dense_forward_team(Matrix::of(args.x))};
+}
+
+std::optional<int> dense_variant_of(const LayerNormParams& p) {
+  if (!p.gamma) return std::nullopt;
+  return dense_variant({&p.x, &p.gamma, &p.beta, &p.d_out, &p.out, &p.d_x}, {&p.mean, &p.rstd});
 }
 
 }  // namespace
@@ -30,6 +37,10 @@ LayerNormParams params_of(const LayerNormArgs& args) {
 void layernorm_forward(const LayerNormArgs& args, Queue queue) {
   const LayerNormParams params = params_of(args);
   Checks("layernorm").present("out", args.out);
+  if (const auto variant = dense_variant_of(params)) {
+    return queue.launch(dense_forward_launch({"dense_layernorm_forward", *variant}, params.x),
+                        params);
+  }
   queue.launch({{"layernorm_forward"},
                 ceil_div(params.x.rows.size, kRowThreads / params.team),
                 kRowThreads,
@@ -51,10 +62,12 @@ void layernorm_backward(const LayerNormArgs& args, Queue queue) {
   for (Matrix* each : {&params.d_gamma_parts, &params.d_beta_parts})
     *each =
         Matrix::of(TensorView::dense(queue.take_floats(parts * width), DType::f32, {parts, width}));
-  queue.launch({{"layernorm_backward"},
-                parts * ceil_div(width, LayerNormParams::kSlab),
-                threads,
-                4 * (kWarp + sums)},
+  const std::optional<int> dense = dense_variant_of(params);
+  queue.launch(dense ? dense_backward_launch({"dense_layernorm_backward", *dense}, params.x, parts)
+                     : Launch{{"layernorm_backward"},
+                              parts * ceil_div(width, LayerNormParams::kSlab),
+                              threads,
+                              4 * (kWarp + sums)},
                params);
   if (args.d_gamma) sum_columns({params.d_gamma_parts}, Matrix::of(args.d_gamma), queue);
   if (args.d_beta) sum_columns({params.d_beta_parts}, Matrix::of(args.d_beta), queue);

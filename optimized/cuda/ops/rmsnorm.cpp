@@ -1,5 +1,6 @@
 #include "optimized/cuda/ops/rmsnorm.h"
 
+#include "optimized/cuda/blocks/dense_rows.h"
 #include "optimized/cuda/blocks/elementwise.h"
 #include "optimized/integers.h"
 #include "optimized/limits.h"
@@ -27,7 +28,14 @@ RmsNormParams params_of(const RmsNormArgs& args) {
           .d_residual = Matrix::of(args.d_residual),
           .eps = static_cast<float>(args.options.eps),
           .gamma_offset = static_cast<float>(args.options.gamma_offset),
-          .team = team_for(ceil_div(args.x.shape[-1], 2 * kRun))};
+          .team = team_for(ceil_div(args.x.shape[-1], 2 * kRun)),
+          .dense_team = dense_forward_team(Matrix::of(args.x))};
+}
+
+std::optional<int> dense_variant_of(const RmsNormParams& p) {
+  return dense_variant({&p.x, &p.gamma, &p.d_out, &p.out, &p.d_x, &p.residual, &p.d_residual_out,
+                        &p.residual_out, &p.d_residual},
+                       {&p.rstd}, static_cast<bool>(p.residual));
 }
 
 }  // namespace
@@ -35,6 +43,10 @@ RmsNormParams params_of(const RmsNormArgs& args) {
 void rmsnorm_forward(const RmsNormArgs& args, Queue queue) {
   const RmsNormParams params = params_of(args);
   Checks("rmsnorm").present("out", args.out);
+  if (const auto variant = dense_variant_of(params)) {
+    return queue.launch(dense_forward_launch({"dense_rmsnorm_forward", *variant}, params.x),
+                        params);
+  }
   queue.launch({{"rmsnorm_forward", args.residual ? 1 : 0},
                 ceil_div(params.x.rows.size, kRowThreads / params.team),
                 kRowThreads,
@@ -52,10 +64,12 @@ void rmsnorm_backward(const RmsNormArgs& args, Queue queue) {
   const int sums = round_up(std::min<Index>(width, RmsNormParams::kSlab), threads * kRun);
   params.d_gamma_parts =
       Matrix::of(TensorView::dense(queue.take_floats(parts * width), DType::f32, {parts, width}));
-  queue.launch({{"rmsnorm_backward", args.residual ? 1 : 0},
-                parts * ceil_div(width, RmsNormParams::kSlab),
-                threads,
-                4 * (kWarp + sums)},
+  const std::optional<int> dense = dense_variant_of(params);
+  queue.launch(dense ? dense_backward_launch({"dense_rmsnorm_backward", *dense}, params.x, parts)
+                     : Launch{{"rmsnorm_backward", args.residual ? 1 : 0},
+                              parts * ceil_div(width, RmsNormParams::kSlab),
+                              threads,
+                              4 * (kWarp + sums)},
                params);
   if (args.d_gamma) sum_columns({params.d_gamma_parts}, Matrix::of(args.d_gamma), queue);
 }

@@ -15,6 +15,10 @@ const KernelEntry& find_kernel(const KernelTable& table, const KernelId& id) {
   return *found;
 }
 
+TensorMap Device::tensor_map(const TensorMapRequest& /*request*/) const {
+  throw Unsupported("the warp-specialized kernel runs only on a GPU, or from its PTX");
+}
+
 Queue::Queue(Device& device, void* stream, Scratch workspace)
     : device_(&device), stream_(stream), workspace_(workspace) {
   if (reinterpret_cast<std::uintptr_t>(workspace.data) % kAlignment != 0)
@@ -41,6 +45,17 @@ Scratch Queue::take(Index bytes) {
   }
   if (peak_ != nullptr) *peak_ = std::max(*peak_, used_);
   return piece;
+}
+
+bool Queue::has_room_for(Index bytes) const {
+  return round_up(bytes, kAlignment) <= workspace_.bytes - used_;
+}
+
+void Queue::rehearse(const std::function<void(Queue)>& ops) const {
+  Index peak = 0;
+  Queue dry = *this;
+  if (peak_ == nullptr) dry.peak_ = &peak;
+  ops(dry);
 }
 
 void Queue::submit(const Launch& launch, const void* params) const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "optimized/cuda/runtime/gpu.h"
+#include "optimized/cuda/runtime/tensor_map.h"
 #include "reference/spec/dtype.h"
 
 namespace kernvet::cuda {
@@ -61,6 +62,8 @@ class Device {
   // False, with nothing done, if cuBLASLt does not take this product.
   virtual bool library_gemm(const GemmParams&, Scratch, void* /*stream*/) { return false; }
   virtual Index library_products() const { return 0; }  // how many it has taken
+  // Throws Unsupported if the device does not run the kernels for Hopper.
+  virtual TensorMap tensor_map(const TensorMapRequest& request) const;
 };
 
 // A stream of a device, and the caller's workspace. Ops take it by value, deal pieces out of their
@@ -80,10 +83,10 @@ class Queue {
   // Throws InvalidInput if the workspace is too small.
   Scratch take(Index bytes);
   float* take_floats(Index count) { return static_cast<float*>(take(4 * count).data); }
+  // For an op that can do without. workspace_bytes always leaves it the room.
+  bool has_room_for(Index bytes) const;
   // Throws whatever `ops` would, before any of them is launched.
-  void rehearse(const std::function<void(Queue)>& ops) const {
-    Queue(*this).take(workspace_bytes(*device_, ops));
-  }
+  void rehearse(const std::function<void(Queue)>& ops) const;
 
   template <class Params>
   void launch(const Launch& launch, const Params& params) const {

@@ -3,17 +3,30 @@
 #include "properties/ops/attention/op.h"
 
 namespace kernvet {
+namespace {
 
-Launches attention_launches(const Case& on_host, const Case& on_device) {
+Launches launches_by(cuda::Algorithm algorithm, const Case& on_host, const Case& on_device) {
   const AttentionArgs readable = attention_args(on_host);
   const AttentionProblem problem = validate(readable);
   const cuda::AttentionSettings settings{.longest_queries = problem.longest_queries,
                                          .longest_keys = problem.longest_keys,
                                          .deterministic = on_host.options.flag("deterministic")};
-  return [args = attention_args(on_device), settings](cuda::Queue queue) {
-    cuda::attention_forward(args, queue, settings);
+  cuda::AttentionSettings of_forward = settings;
+  of_forward.tiles.algorithm = algorithm;
+  return [args = attention_args(on_device), settings, of_forward](cuda::Queue queue) {
+    cuda::attention_forward(args, queue, of_forward);
     if (args.d_out) cuda::attention_backward(args, queue, settings);
   };
+}
+
+}  // namespace
+
+Launches attention_launches(const Case& on_host, const Case& on_device) {
+  return launches_by(cuda::Algorithm::flash2, on_host, on_device);
+}
+
+Launches hopper_attention_launches(const Case& on_host, const Case& on_device) {
+  return launches_by(cuda::Algorithm::warp_specialized, on_host, on_device);
 }
 
 }  // namespace kernvet

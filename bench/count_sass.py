@@ -1,0 +1,147 @@
+"""Counts the SASS instructions of our CUDA kernels' main loops, beside Triton's. It needs no GPU.
+
+After a build with -DKERNVET_CUDA=ON:  .venv/bin/python bench/count_sass.py [sm_80|sm_89|sm_90]
+"""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+LIBRARY = Path(__file__).parents[1] / "build/optimized/cuda/native/libkernvet_gpu.a"
+TOOLS = Path(sysconfig.get_path("purelib")) / "nvidia/cu13/bin"
+PRODUCTS = ("HMMA", "QMMA", "HGMMA")
+WORK = (*PRODUCTS, "LDGSTS", "RED", "REDG", "ATOMG")
+DENSE_ELEMENTS = 32  # of a thread, in a norm's forward pass
+
+
+class Instruction(NamedTuple):
+    address: int
+    opcode: str
+    target: int | None  # of a branch
+    goes_on: bool  # the next one may follow it
+
+
+Code = list[Instruction]
+
+
+def parse(body: str) -> Iterator[Instruction]:
+    for address, guard, opcode, rest in re.findall(
+        r"/\*([0-9a-f]{4,})\*/\s+(@!?U?P\d )?([A-Z]\w+)([^;]*);", body
+    ):
+        target = int(rest.split()[-1], 16) if opcode == "BRA" else None
+        goes_on = bool(guard) or "," in rest or opcode not in ("BRA", "EXIT", "RET")
+        yield Instruction(int(address, 16), opcode, target, goes_on)
+
+
+def disassemble(binary: Path, arch: str) -> dict[str, Code]:
+    """By names such as Gemm<6>, or DenseRmsNormForward<4,0>, where 4 is DType::bf16."""
+    sass = subprocess.check_output(
+        [TOOLS / "cuobjdump", "-sass", "-arch", arch, binary],
+        env=os.environ | {"NVDISASM_PATH": str(TOOLS)},
+        text=True,
+    )
+    kernels = {}
+    for body in sass.split("Function : ")[1:]:
+        name = body.split()[0]
+        if ours := re.match(r"\w*?entryINS1_\d+(\w+?)(?:I((?:L\w+?\d+E)+))?E", name):
+            arguments = re.findall(r"(\d+)E", re.sub(r"LN\w+?E", "L", ours[2] or ""))
+            name = f"{ours[1]}<{','.join(arguments)}>"
+        kernels[name] = list(parse(body))
+    return kernels
+
+
+def plain_path(loop: Code) -> Code:
+    """Of the paths that make every product, copy and atomic of a round, the shortest."""
+    best: dict[int, tuple[int, int, int]] = {loop[0].address: (0, 0, -1)}  # -work, length, from
+    for index, each in enumerate(loop[:-1]):
+        if each.address not in best:
+            continue
+        work, length, _ = best[each.address]
+        offer = (work - (each.opcode in WORK), length + 1, index)
+        following = [loop[index + 1].address] if each.goes_on else []
+        for address in [*following, each.target or 0]:
+            if address > each.address:
+                best[address] = min(best.get(address, offer), offer)
+    path = [loop[-1]] if loop[-1].address in best else []
+    while path and (index := best[path[-1].address][2]) >= 0:
+        path.append(loop[index])
+    return path[::-1]
+
+
+def count(code: Code, opcodes: tuple[str, ...]) -> int:
+    return sum(each.opcode in opcodes for each in code)
+
+
+def main_loop(code: Code) -> Code:
+    """The plain path of the tightest loop that has the most work. No product may be in a loop within it."""
+    loops = [
+        [each for each in code if back.target <= each.address <= back.address]
+        for back in code
+        if back.target is not None and back.target < back.address
+    ]
+    with_products = [loop for loop in loops if count(loop, PRODUCTS)]
+    tightest = min(with_products, key=lambda loop: (-count(loop, PRODUCTS), len(loop)))
+    if any(0 < count(loop, PRODUCTS) < count(tightest, PRODUCTS) for loop in with_products):
+        raise ValueError("the main loop has an inner one, whose rounds cannot be counted")
+    return plain_path(tightest)
+
+
+def per_product(code: Code) -> float:
+    path = main_loop(code)
+    return len(path) / count(path, PRODUCTS)
+
+
+def per_element(code: Code) -> float:
+    """Of a kernel with no loop: all that it has before its subroutines, on whichever path."""
+    end = next(i for i, each in enumerate(code) if each.opcode == "EXIT" and not each.goes_on)
+    if any(each.target is not None and each.target < each.address for each in code[:end]):
+        raise ValueError("the kernel has a loop")
+    return (end + 1) / DENSE_ELEMENTS
+
+
+def tritons_kernels(arch: str) -> dict[str, Code]:
+    from peers import triton_kernels
+
+    kernels = {}
+    for name, binary in triton_kernels.compiled_for(int(arch[3:])).items():
+        with tempfile.NamedTemporaryFile() as file:
+            Path(file.name).write_bytes(binary)
+            (kernels[name],) = disassemble(Path(file.name), arch).values()
+    return kernels
+
+
+# At bf16, and for attention D = 128. The numbers are places in kBuiltTiles and kGemmVariants.
+LOOPS = {
+    "attention forward": "LeanAttention<37>",
+    "attention backward": "AttentionBackward<40>",
+    "linear": "Gemm<6>",
+    "linear, d_x": "Gemm<7>",
+    "linear, d_weight": "Gemm<8>",
+}
+ROWS = {"rmsnorm": "DenseRmsNormForward<4,0>", "layernorm": "DenseLayerNormForward<4,0>"}
+
+
+def main(arch: str = "sm_80") -> None:
+    ours = disassemble(LIBRARY, arch)
+    # For an sm_90, Triton uses wgmma, which these kernels do not.
+    tritons = tritons_kernels(arch) if arch != "sm_90" else {}
+    for name, kernel in LOOPS.items():
+        for whose, code in (("ours", ours[kernel]), ("Triton", tritons.get(name))):
+            if code:
+                path = main_loop(code)
+                print(
+                    f"{name:20} {whose:7} {len(path):5} instructions for "
+                    f"{count(path, PRODUCTS):3} HMMA: {per_product(code):.2f} each"
+                )
+    for name, kernel in ROWS.items():
+        print(f"{name:20} ours    {per_element(ours[kernel]):.1f} instructions an element")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
