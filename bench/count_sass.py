@@ -79,7 +79,7 @@ def count(code: Code, opcodes: tuple[str, ...]) -> int:
 
 
 def main_loop(code: Code) -> Code:
-    """The plain path of the tightest loop that has the most work. No product may be in a loop within it."""
+    """The plain path of the shortest loop that has the most products."""
     loops = [
         [each for each in code if back.target <= each.address <= back.address]
         for back in code

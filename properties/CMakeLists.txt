@@ -45,7 +45,7 @@ kernvet_library(search
   SOURCES search/*.cpp ops/*/generator*.cpp LEVEL -Og
   PUBLIC kernvet::matcher rapidcheck PRIVATE Threads::Threads)
 kernvet_library(faults
-  SOURCES faults/*.cpp ops/*/faults*.cpp LEVEL -O3 PUBLIC kernvet::search kernvet::core)
+  SOURCES faults/*.cpp ops/*/faults*.cpp LEVEL -O1 PUBLIC kernvet::search kernvet::core)
 
 kernvet_test(io SOURCES ../fixtures/io/*_test.cpp LINK kernvet::matcher)
 kernvet_test(ptx SOURCES ../emulator/ptx/*_test.cpp LINK kernvet::ptx kernvet::reference)

@@ -8,12 +8,14 @@ need "${command_packages[@]}"
 for program in kernvet compare_primitives; do
   build "$program" -DKERNVET_CUDA=ON -DKERNVET_BENCHMARKS=ON
 done
+build ptx_of_kernels
 python_tools sanitizer --no-deps
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 bundle=$scratch/kernvet-gpu
-mkdir -p "$bundle"/{bin,lib,compiler-lib,sanitizer}
+mkdir -p "$bundle"/{bin,lib,compiler-lib,sanitizer,share}
+cp -r "$root/build/share/kernvet" "$bundle/share" # the PTX, which is compared with the GPU
 cp "$root"/build/bin/{kernvet,compare_primitives} "$bundle/bin"
 strip "$bundle"/bin/*
 ldd "$bundle"/bin/* | awk '$2 == "=>" { print $3 }' | sort -u | while read -r library; do

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks and times the CUDA kernels, from inside gpu_bundle.sh's archive: gpu_check.sh [OUT_FOLDER]
-# Exit status: 0 all passed; 1 a step failed; 3 a step could not run. The limits add up to 548 s.
+# Exit status: 0 all passed; 1 a step failed; 3 a step could not run. The limits add up to 583 s.
 set -uo pipefail
 bundle=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 out=${1:-kernvet-gpu-results}
@@ -76,6 +76,7 @@ cases="$attention; $attention backward=true
 ;swiglu T=8192 F=4096 dtype=bf16 backward=true
 ;quantize R=8192 C=4096 dtype=bf16
 ;linear T=4096 K=2048 N=2048 dtype=bf16 backward=true
+;linear T=8 K=8192 N=4096 dtype=bf16
 ;scaled_matmul M=4096 K=2048 N=2048 dtype=bf16
 ;layer T=1024 E=1024 D=128 F=2816 pairs=64 num_heads=8 num_kv_heads=2 dtype=bf16 backward=true"
 
@@ -84,8 +85,13 @@ if [[ ${verdicts[0]} == NOT* ]]; then
   echo "${verdicts[0]}"
   exit 3
 fi
-check "check cuda" 30 --backend cuda --seed 1
+backends=(--backend cuda --backend cuda:own)
+grep -q "primitives of an sm_90" "$printed" && backends+=(--backend cuda:hopper)
+check "check cuda" 25 --backend cuda --seed 1
 check "check cuda:own" 20 --backend cuda:own --seed 2
+plain=(D=8:256:8 Dv=8:256:8 {mask,bias,keep,alibi}=none {fp8,paged,fp8_cache}=false softcap=0 dropout_p=0)
+check "lean loops" 7 attention --backend cuda:own --seed 8 --dtype f16 --dtype bf16 "${plain[@]/#/--option=}"
+[[ ${backends[*]} != *hopper ]] || check "check cuda:hopper" 10 --backend cuda:hopper --seed 9
 check "products" 5 linear scaled_matmul --backend cuda --seed 6 --small
 grep -q "cuBLASLt took" "$printed" || not_run cuBLASLt "it took no product; is libcublasLt on LD_LIBRARY_PATH?"
 check "huge scales" 3 scaled_matmul --backend cuda --seed 7 --small --option scales=huge --dtype f32 --dtype bf16
@@ -97,8 +103,8 @@ if has_reported; then
 else
   not_run compute-sanitizer "it did not report a planted overrun"
 fi
-step timing 200 "${ours[@]}" "$kernvet" report -o "$out" --backend cuda --backend cuda:own \
-  --cases 5 --budget 160s --case "${cases//$'\n'/}"
+step timing 173 "${ours[@]}" "$kernvet" report -o "$out" "${backends[@]}" \
+  --cases 5 --budget 135s --case "${cases//$'\n'/}"
 if "$python" -c 'import importlib.util as u; exit(not u.find_spec("torch"))' && [ -f "$out/report.json" ]; then
   step "beside PyTorch" 50 "$python" "$bundle/beside_report.py" "$out/report.json"
 else

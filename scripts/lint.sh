@@ -30,6 +30,7 @@ apart() {
 if nvcc=$(command -v nvcc) && [ "$tidy" != clang-tidy ]; then # an older clang cannot read the toolkit
   cuda=$(dirname "$(readlink -f "$nvcc")")/..
   files 'examples/*.cu' 'python/*.cu' | xargs -0 -I {} "$tidy" --quiet {} -- -std=c++20 -Iinclude \
-    --cuda-host-only --cuda-path="$cuda" -isystem "$cuda/include/cccl" -Wno-unknown-cuda-version
+    --cuda-host-only --cuda-path="$cuda" -isystem "$cuda/include/cccl" -Wno-unknown-cuda-version \
+    -isystem "$(echo .venv/lib/python*/site-packages)/cutlass_library/source/include"
 fi
 files '*.c' | xargs -0 -I {} "$tidy" --quiet {} -- -Iinclude

@@ -1,6 +1,7 @@
 // The emulator could share a misreading of PTX with the kernels. CuTe's layouts are NVIDIA's own.
 #include <gtest/gtest.h>
 
+#include "emulator/machine/matrix_descriptor.h"
 #include "emulator/machine/tensor_core.h"
 
 #if __has_include(<cute/tensor.hpp>)
@@ -47,6 +48,40 @@ TEST(FragmentLayouts, EqualCuTes) {
   expect_mma_layouts<cute::SM89_16x8x32_F32E5M2E4M3F32_TN>(4);
   expect_ldmatrix_layout<cute::SM75_U32x4_LDSM_N>(false);
   expect_ldmatrix_layout<cute::SM75_U16x8_LDSM_T>(true);
+}
+
+// CuTe maps (row, k) to an element of its canonical layout, which is swizzled by its byte address.
+template <class Atom>
+void expect_operand_layout(bool is_transposed, std::uint64_t swizzle_code) {
+  const auto whole = cute::tile_to_shape(Atom(), cute::Shape<cute::_128, cute::_64>());
+  const auto plain = whole.layout_b();
+  const Word span = swizzle_code == 0 ? 16 : 256 >> swizzle_code;
+  // As make_gmma_desc takes them from the layout.
+  const int along_rows = plain(is_transposed ? span / 2 : 8, 0), along_k = plain(0, 8);
+  const bool rows_lead = is_transposed && swizzle_code != 0;
+  const std::uint64_t leading = rows_lead ? along_rows : along_k,
+                      stride = rows_lead ? along_k : along_rows;
+  const MatrixDescriptor descriptor(swizzle_code << 62 | stride / 8 << 32 | leading / 8 << 16);
+  for (int row = 0; row < 128; row += is_transposed ? 8 : 1) {
+    for (int k = 0; k < 16; k += is_transposed ? 1 : 8) {
+      EXPECT_EQ(is_transposed ? descriptor.chunk_of_eight_rows(row, k)
+                              : descriptor.chunk_of_row(row, k / 8),
+                whole.layout_a()(2 * plain(row, k)));
+    }
+  }
+}
+
+TEST(OperandLayouts, EqualCuTes) {
+  using namespace cute::GMMA;
+  using Half = cute::half_t;
+  expect_operand_layout<Layout_K_INTER_Atom<Half>>(false, 0);
+  expect_operand_layout<Layout_K_SW128_Atom<Half>>(false, 1);
+  expect_operand_layout<Layout_K_SW64_Atom<Half>>(false, 2);
+  expect_operand_layout<Layout_K_SW32_Atom<Half>>(false, 3);
+  expect_operand_layout<Layout_MN_INTER_Atom<Half>>(true, 0);
+  expect_operand_layout<Layout_MN_SW128_Atom<Half>>(true, 1);
+  expect_operand_layout<Layout_MN_SW64_Atom<Half>>(true, 2);
+  expect_operand_layout<Layout_MN_SW32_Atom<Half>>(true, 3);
 }
 
 }  // namespace

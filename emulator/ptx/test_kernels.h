@@ -21,24 +21,26 @@ struct TestKernel {
   std::string before;  // functions and variables
   std::vector<Word> memory = std::vector<Word>(256);
   Counts counts;
+  std::string bounds;  // such as .maxntid 256
+  std::string gpu = "sm_80";
 
   static constexpr int kBodysLine = 9;
 
   void run(std::uint64_t seed = 1) {
     Module module(fmt::format(
         R"(.version 8.8
-        .target sm_80
+        .target {}
         .address_size 64 {}
-        .visible .entry k(.param .u64 memory) {{
+        .visible .entry k(.param .u64 memory) {} {{
         .reg .b32 %t, %b, %slot, %r<16>; .reg .b64 %base, %own, %d<8>; .reg .b16 %h<4>; .reg .pred %p<4>;
         .shared .align 16 .b8 tile[1024]; mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x;
         ld.param.u64 %base, [memory]; mad.wide.u32 %own, %t, 4, %base;
         mov.u32 %slot, tile; mad.lo.u32 %slot, %t, 4, %slot;
         {}
         }})",
-        before, body));
+        gpu, before, bounds, body));
     const auto address = reinterpret_cast<std::uint64_t>(memory.data());
-    Executor executor(gpu_named("sm_80"), seed);
+    Executor executor(gpu_named(gpu), seed);
     executor.most_instructions = 2'000'000;
     executor.launch(module, "k",
                     {.blocks = {blocks, 1, 1},

@@ -3,14 +3,18 @@
 
 #include "emulator/source/emulator.h"
 #include "optimized/cuda/ops/attention.h"
+#include "optimized/cuda/ops/layernorm.h"
 #include "optimized/cuda/ops/linear.h"
 #include "optimized/cuda/ops/quantize.h"
+#include "optimized/cuda/ops/rmsnorm.h"
 #include "optimized/cuda/ops/rope.h"
 #include "properties/judge/judge.h"
 #include "properties/judge/verdict_text.h"
 #include "properties/ops/attention/op.h"
+#include "properties/ops/layernorm/op.h"
 #include "properties/ops/linear/op.h"
 #include "properties/ops/quantize/op.h"
+#include "properties/ops/rmsnorm/op.h"
 #include "properties/ops/rope/op.h"
 #include "properties/worker/placement.h"
 #include "testing/cases.h"
@@ -28,11 +32,12 @@ class Cuda : public ::testing::Test {
     return call;
   }
 
-  void run(const std::function<void(Queue)>& ops) {
-    const Index bytes = Queue::workspace_bytes(device, ops);
+  static void run_on(cuda::Device& any, const std::function<void(Queue)>& ops) {
+    const Index bytes = Queue::workspace_bytes(any, ops);
     const SharedMemory workspace(bytes + 1);
-    ops(Queue(device, nullptr, {workspace.data(), bytes}));
+    ops(Queue(any, nullptr, {workspace.data(), bytes}));
   }
+  void run(const std::function<void(Queue)>& ops) { run_on(device, ops); }
 
   Case attend(const std::string& fields, const cuda::AttentionSettings& settings = {}) {
     Case call = blank("attention " + fields);
@@ -50,8 +55,9 @@ class Cuda : public ::testing::Test {
 
 TEST_F(Cuda, TensorCoreKernelsHaveNoBankConflicts) {
   device.count_conflicts = true;
-  for (const char* sizes : {"Sq=130 D=64 Dv=64", "Sq=130 D=128 Dv=128", "Sq=3 D=64 Dv=64",
-                            "Sq=3 D=128 Dv=128", "Sq=3 D=128 Dv=128 bias=QK dropout_p=0.1"}) {
+  for (const char* sizes :
+       {"Sq=130 D=64 Dv=64", "Sq=130 D=128 Dv=128", "Sq=3 D=64 Dv=64", "Sq=3 D=128 Dv=128",
+        "Sq=130 D=128 Dv=128 softcap=9", "Sq=3 D=128 Dv=128 bias=QK dropout_p=0.1"}) {
     EXPECT_EQ(failures(attend(std::string("dtype=bf16 Sk=130 causal=true backward=true ") + sizes)),
               "");
     EXPECT_EQ(device.counts.bank_conflicts, 0) << sizes;
@@ -63,6 +69,92 @@ TEST_F(Cuda, TensorCoreKernelsHaveNoBankConflicts) {
   });
   EXPECT_EQ(device.counts.bank_conflicts, 0);
   EXPECT_GT(device.counts.tensor_core_steps, 0);
+}
+
+struct NamingEmulator : cuda::Emulator {
+  using Emulator::Emulator;
+  void launch(const cuda::Launch& launch, const void* params, void* stream) override {
+    launched.push_back(launch.kernel);
+    Emulator::launch(launch, params, stream);
+  }
+  std::vector<cuda::KernelId> launched;
+};
+
+TEST_F(Cuda, LeanLoopsTakeAlignedRowsAndAreRightOnEveryGpu) {
+  for (const char* fields :
+       {"dtype=bf16 Hq=3 Sq=70 Sk=200 D=128 Dv=104 causal=true sinks=true",
+        "dtype=f16 B=2 Sq=150 Sk=330 D=56 Dv=64 window=70,3 seqlens_k=330,131",
+        "dtype=f16 layout=thd B=3 Sq=70 Sk=90 lengths_q=70,0,3 lengths_k=5,7,90 D=256 Dv=136"}) {
+    for (const cuda::Gpu& gpu : cuda::known_gpus()) {
+      NamingEmulator own(gpu);
+      own.count_conflicts = true;
+      Case call = blank(std::string("attention backward=true ") + fields);
+      call.tensors.erase("keep_out");  // its shape would need the longest length
+      run_on(own, [&](Queue queue) {
+        cuda::attention_forward(attention_args(call), queue);
+        cuda::attention_backward(attention_args(call), queue);
+      });
+      EXPECT_EQ(failures(call), "") << fields;
+      EXPECT_EQ(own.counts.bank_conflicts, 0) << fields;
+      const auto is_lean = [](const cuda::KernelId& kernel) {
+        return cuda::kBuiltTiles[kernel.variant].loop == cuda::Loop::lean;
+      };
+      // An sm_89 has too little shared memory for the widest lean backward.
+      EXPECT_EQ(std::ranges::count_if(own.launched, is_lean),
+                gpu.arch == 89 && call["q"].shape[-1] == 256 ? 1 : 2)
+          << fields << gpu.arch;
+    }
+  }
+}
+
+TEST_F(Cuda, HugeScoresAreNotFoldedIntoTheExponent) {
+  for (const char* scale : {"30", "1e6", "1e20"}) {
+    EXPECT_EQ(failures(attend(
+                  std::string("dtype=bf16 Sq=70 Sk=140 D=64 Dv=64 backward=true scale=") + scale)),
+              "");
+  }
+}
+
+TEST_F(Cuda, FewRowsSplitTheDepthIfTheWorkspaceHasRoom) {
+  for (const char* fields : {"dtype=bf16 T=3 K=2056 N=130 bias=true", "dtype=f32 T=1 K=1027 N=5"}) {
+    const Case call = blank(std::string("linear ") + fields);
+    const auto multiply = [&](Queue queue) { cuda::linear_forward(linear_args(call), queue); };
+    NamingEmulator own(device.gpu());
+    run_on(own, multiply);
+    EXPECT_EQ(own.launched.back().name, "gemm_combine");
+    EXPECT_EQ(failures(call), "");
+    multiply(Queue(own, nullptr, {}));
+    EXPECT_EQ(own.launched.back().name, "gemm");
+    EXPECT_EQ(failures(call), "");
+  }
+  const Backend backend = load_builtin_backend("cuda-emulated:sm_89");
+  EXPECT_EQ(failures(with_outputs(
+                inputs_of("scaled_matmul M=2 K=1680 N=9 a_block=1,32 b_block=1,128"), backend)),
+            "");
+}
+
+TEST_F(Cuda, NormsHoldDenseRowsOfEachTypeInRegisters) {
+  for (const char* sizes : {"dtype=f32 T=70 E=8", "dtype=f16 T=9 E=1000", "dtype=bf16 T=3 E=2056",
+                            "dtype=bf16 T=10 E=8192"}) {
+    NamingEmulator own(device.gpu());
+    const Case plain = blank(std::string("rmsnorm backward=true ") + sizes),
+               fused = blank(
+                   std::string("rmsnorm backward=true residual=true d_residual_out=true ") + sizes),
+               centered =
+                   blank(std::string("layernorm backward=true gamma=true beta=true ") + sizes);
+    run_on(own, [&](Queue queue) {
+      for (const Case* call : {&plain, &fused}) {
+        cuda::rmsnorm_forward(rmsnorm_args(*call), queue);
+        cuda::rmsnorm_backward(rmsnorm_args(*call), queue);
+      }
+      cuda::layernorm_forward(layernorm_args(centered), queue);
+      cuda::layernorm_backward(layernorm_args(centered), queue);
+    });
+    EXPECT_EQ(failures(plain) + failures(fused) + failures(centered), "") << sizes;
+    EXPECT_EQ(std::ranges::count_if(
+                  own.launched, [](const auto& each) { return each.name.starts_with("dense_"); }),
+              6);
+  }
 }
 
 TEST_F(Cuda, HiddenTilesAreSkipped) {

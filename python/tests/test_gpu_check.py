@@ -11,7 +11,9 @@ import pytest
 KERNVET = """
 [[ $* == *--timeout\\ 10s* || $1 != check ]] || exit 2
 [[ $* != *scaled_matmul* ]] || echo "$NOTE"
+[[ $1 != check || $* != *cuda:hopper* ]] || exit "${HOPPER:-0}"
 """
+PRIMITIVES = 'echo "PASS: the primitives of an ${GPU:-sm_90} equal the emulator"'
 SANITIZER = """
 [[ $* != *cuda:overrun* ]] || echo "$CONTROL"
 [[ $2 != racecheck ]] || echo "$RACE"
@@ -24,7 +26,11 @@ USUAL = {
 
 @pytest.fixture
 def verdicts(root):
-    programs = {"kernvet": KERNVET, "compare_primitives": "", "compute-sanitizer": SANITIZER}
+    programs = {
+        "kernvet": KERNVET,
+        "compare_primitives": PRIMITIVES,
+        "compute-sanitizer": SANITIZER,
+    }
     Path("bin").mkdir()
     for name, body in programs.items():
         Path("bin", name).write_text(f"#!/bin/bash\n{body}")
@@ -62,3 +68,8 @@ def test_a_blind_sanitizer_has_not_passed(verdicts):
 def test_a_report_fails_whatever_the_exit_status(verdicts):
     race = "========= Error: Race reported between Write access at kernel+0x70"
     assert verdicts(RACE=race) == (1, ["FAIL compute-sanitizer racecheck"])
+
+
+def test_the_warp_specialized_kernel_is_checked_where_it_can_run(verdicts):
+    assert verdicts(HOPPER="1") == (1, ["FAIL check cuda"])
+    assert verdicts(HOPPER="1", GPU="sm_80") == (3, [])

@@ -1,53 +1,69 @@
 """What nvcc made of the kernels. With KERNVET_WERROR, a register spill already fails the build."""
 
-import os
-import re
-import subprocess
-import sysconfig
+import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-LIBRARY = Path(__file__).parents[2] / "build/optimized/cuda/native/libkernvet_gpu.a"
-TOOLS = Path(sysconfig.get_path("purelib")) / "nvidia/cu13/bin"
+BENCH = Path(__file__).parents[2] / "bench"
+sass = SimpleNamespace(**runpy.run_path(BENCH / "count_sass.py"))
+MMA_ATTENTION = ("AttentionForward", "LeanAttention", "AttentionBackward")
 
 
-@pytest.fixture(scope="module", params=["sm_80", "sm_89", "sm_90"])
-def kernels(request):
-    """The architecture, and the opcodes of each kernel by its class and variant."""
-    if not (TOOLS / "cuobjdump").exists() or b".nv_fatbin" not in LIBRARY.read_bytes():
+def kernels_for(arch):
+    if not (sass.TOOLS / "cuobjdump").exists() or b".nv_fatbin" not in sass.LIBRARY.read_bytes():
         pytest.skip("this needs a build with CUDA, and requirements/cuda.txt")
-    sass = subprocess.check_output(
-        [TOOLS / "cuobjdump", "-sass", "-arch", request.param, LIBRARY],
-        env=os.environ | {"NVDISASM_PATH": str(TOOLS)},
-        text=True,
-    )
-    opcodes = {}
-    for body in sass.split("Function : ")[1:]:
-        name, variant = re.match(r"\w*?entryINS1_\d+(\w+?)(?:IL[ib](\d+))?E", body).groups()
-        opcodes[name, int(variant or 0)] = set(re.findall(r"\*/\s+(?:@!?U?P\d )?([A-Z]\w+)", body))
-    return request.param, opcodes
+    return sass.disassemble(sass.LIBRARY, arch)
 
 
-def test_no_kernel_touches_local_memory(kernels):
-    _, opcodes = kernels
-    assert len(opcodes) >= 50
-    assert [kernel for kernel, used in opcodes.items() if used & {"LDL", "STL"}] == []
+# Disassembling is slow, so each architecture has one test.
+@pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_90"])
+def test_kernels_use_tensor_cores_and_no_local_memory_and_their_loops_are_lean(arch):
+    kernels = kernels_for(arch)
+    opcodes = {name: {each.opcode for each in code} for name, code in kernels.items()}
+    assert len(opcodes) >= 80
+    assert [name for name, used in opcodes.items() if used & {"LDL", "STL"}] == []
 
-
-def test_16_bit_products_use_tensor_cores(kernels):
-    _, opcodes = kernels
-    attention = [each for each in opcodes if each[0] in ("AttentionForward", "AttentionBackward")]
-    products = [each for each in attention if each[1] < 20] + [("Gemm", i) for i in range(3, 10)]
-    assert len(products) == 27
-    for kernel in products:
-        assert {"HMMA", "LDSM", "LDGSTS"} <= opcodes[kernel], kernel
-
-
-def test_fp8_products_use_tensor_cores(kernels):
-    arch, opcodes = kernels
-    for variant in range(10, 14):
+    attention = [f"{kind}<{i}>" for kind in MMA_ATTENTION for i in range(46)]
+    in_f32 = [f"<{i}>" for i in range(20, 26)]
+    products = [name for name in attention if name in opcodes and not name.endswith(tuple(in_f32))]
+    assert len(products) == 34
+    for name in [*products, *(f"Gemm<{i}>" for i in range(3, 10))]:
+        assert {"HMMA", "LDSM", "LDGSTS"} <= opcodes[name], name
+    for name in (f"Gemm<{i}>" for i in range(10, 14)):
         if arch == "sm_80":
-            assert ("Gemm", variant) not in opcodes
+            assert name not in opcodes
         else:  # Hopper has FP8 only in wgmma, so ptxas widens mma.sync's operands
-            assert {"sm_89": "QMMA", "sm_90": "HMMA"}[arch] in opcodes["Gemm", variant]
+            assert {"sm_89": "QMMA", "sm_90": "HMMA"}[arch] in opcodes[name]
+
+    each_product = {name: sass.per_product(kernels[kernel]) for name, kernel in sass.LOOPS.items()}
+    assert each_product.pop("attention backward") <= 5
+    assert max(each_product.values()) <= 4
+    assert sass.per_element(kernels[sass.ROWS["rmsnorm"]]) <= 15
+    if arch == "sm_90":
+        assert_hoppers_products_overlap(kernels)
+
+
+def assert_hoppers_products_overlap(kernels):
+    hoppers = [code for name, code in kernels.items() if name.startswith("HopperAttention")]
+    assert len(hoppers) == 6
+    for code in hoppers:
+        assert {"HGMMA", "UTMALDG", "USETMAXREG"} <= {each.opcode for each in code}
+        # The source has four fences and four waits. Serializing adds both to every product.
+        assert sass.count(code, ("WARPGROUP",)) == 8
+
+
+def test_the_plain_path_does_all_the_work_by_the_shortest_way():
+    lines = [
+        "NOP",
+        "@P0 BRA 0x30",
+        "LDGSTS",
+        "@P1 BRA 0x60",
+        "FMUL",
+        "FMUL",
+        "HMMA",
+        "@P2 BRA 0x10",
+    ]
+    code = list(sass.parse("".join(f"/*{16 * i:04x}*/ {line} ;" for i, line in enumerate(lines))))
+    assert [each.opcode for each in sass.main_loop(code)] == ["BRA", "LDGSTS", "BRA", "HMMA", "BRA"]

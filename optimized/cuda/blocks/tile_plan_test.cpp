@@ -21,13 +21,19 @@ TEST(TilePlan, EveryProblemHasAKernelOnEveryGpuAndEveryKernelAProblem) {
   for (const Gpu& gpu : known_gpus()) {
     for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
       for (int width = 1; width <= 256; width += 17) {
-        for (int switches = 0; switches < 16; ++switches) {
+        for (int switches = 0; switches < 32; ++switches) {
           TileRequest request = request_of(dtype, width);
           request.pass = (switches & 1) != 0 ? Pass::backward : Pass::forward;
           request.bias = (switches & 2) != 0;
           request.dropout = (switches & 4) != 0;
           request.rows = (switches & 8) != 0 ? 4 : 4096;
+          request.lean = (switches & 16) != 0;
+          if (switches == 16 && gpu.arch == 90 && dtype != DType::f32)
+            used.insert(plan_tiles(request_of(dtype, width, {Algorithm::warp_specialized}), gpu)
+                            .kernel.value());
           const TilePlan plan = plan_tiles(request, gpu);
+          EXPECT_TRUE(plan.shape.loop == Loop::general ||
+                      (request.lean && !request.bias && !request.dropout));
           EXPECT_LE(plan.shared.end, gpu.shared_per_block);
           used.insert(plan.kernel.value());
         }
@@ -50,7 +56,8 @@ TEST(TilePlan, MarksTheWarpSpecializedOne) {
   const TilePlan plan =
       plan_tiles(request_of(DType::bf16, 128, {Algorithm::warp_specialized}), gpu_named("sm_90"));
   EXPECT_THAT(describe(plan), HasSubstr("256 consumer + 128 producer"));
-  EXPECT_THAT(describe(plan), HasSubstr("no kernel runs this plan yet"));
+  EXPECT_EQ(plan.stages, 2);
+  EXPECT_EQ(kBuiltTiles[plan.kernel.value()].loop, Loop::warp_specialized);
 }
 
 TEST(TilePlan, RefusesWithTheNumbers) {

@@ -28,7 +28,7 @@ class DenseRow {
     const char* first = start_of(from, row);
 #pragma unroll
     for (int run = 0; run < kRuns; ++run)
-      runs_[run] = share.has(run) ? load_global<Bits>(first + share.column(run) * kBytes) : Bits{};
+      runs_[run] = share.has(run) ? load_global<Bits>(first + offset_of(share, run)) : Bits{};
   }
 
   KERNVET_DEVICE float operator[](int i) const {
@@ -55,7 +55,7 @@ class DenseRow {
           bits.words[i / 2] = pack<kType>(value(at), value(at + 1));
         }
       }
-      if (share.has(run)) store_global(first + share.column(run) * kBytes, bits);
+      if (share.has(run)) store_global(first + offset_of(share, run), bits);
     }
   }
 
@@ -65,6 +65,11 @@ class DenseRow {
 
   static KERNVET_DEVICE char* start_of(const Matrix& matrix, int row) {
     return matrix.data + row * matrix.rows.strides[0] * kBytes;
+  }
+
+  // Unsigned, so that no address needs a sign extension.
+  static KERNVET_DEVICE Word offset_of(const RowShare<kRuns>& share, int run) {
+    return static_cast<Word>(share.column(run)) * kBytes;
   }
 
   Bits runs_[kRuns];

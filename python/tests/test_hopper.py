@@ -1,0 +1,135 @@
+"""Hopper's instructions on the emulated GPU: first in code that others made, and then in ours."""
+
+import re
+import runpy
+import shutil
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+import kernvet
+from kernvet import _core
+
+ROOT = Path(__file__).parents[2]
+CUTLASS = Path(sysconfig.get_path("purelib")) / "cutlass_library/source/include"
+pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+needs_nvcc = pytest.mark.skipif(
+    not (shutil.which("nvcc") or Path("/usr/local/cuda/bin/nvcc").exists()), reason="needs nvcc"
+)
+# One type and one head size, since Triton compiles again for each.
+FEW = {"device": "emulated:sm_90", "dtypes": ["bf16"], "cases": 10, "seed": 1, "save_dir": None}
+
+
+@pytest.fixture(scope="module")
+def example():
+    pytest.importorskip("torch")
+    pytest.importorskip("triton")
+    return runpy.run_path(ROOT / "examples/triton_hopper.py")
+
+
+@pytest.fixture
+def change_ptx(monkeypatch, example):
+    """Runs Triton's PTX with a pattern replaced."""
+    from kernvet._emulated import driver
+
+    def change(pattern, replacement):
+        def module_of(key, name):
+            path = driver.get_cache_manager(key).get_file(f"{name}.ptx")
+            text, count = re.subn(pattern, replacement, Path(path).read_text())
+            assert count > 0
+            return _core.PtxModule(text)
+
+        monkeypatch.setattr(driver, "_module_of", module_of)
+
+    return change
+
+
+def test_tritons_product_passes_with_descriptors_from_the_host(example):
+    report = kernvet.check("linear", example["linear"], **FEW)
+    assert report.ok, report
+    assert report.counts["tensor_core_steps"] > 0
+
+
+def test_tritons_attention_passes_with_descriptors_made_on_the_device(example):
+    report = kernvet.check("attention", example["attention"], head_dims=[128], **FEW)
+    assert report.ok, report
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "kind", "words"),
+    [
+        (r"wgmma.wait_group.sync.aligned 0;", "", "race", "uses the result of a wgmma"),
+        (r"wgmma.wait_group.sync.aligned 1;", "", "race", "wgmma may still be reading"),
+        (r"(mbarrier.init\S+ \S+), 1;", r"\1, 2;", "hang", "1 of its 2 arrivals"),
+        (r"(expect_tx.*), 16384;", r"\1, 8192;", "race", "may still be writing"),
+        (r"fence.proxy.async.shared::cta;", "", "race", "no fence.proxy.async"),
+        (r"cp.async.bulk.wait_group\s+0;", "", "race", "no thread waits for"),
+    ],
+    ids=["last_wait", "loops_wait", "arrivals", "bytes", "proxy_fence", "stores_wait"],
+)
+def test_a_fault_in_tritons_product_is_traced_to_its_line(
+    example, change_ptx, pattern, replacement, kind, words
+):
+    import torch
+
+    change_ptx(pattern, replacement)
+    x = torch.ones(64, 320, dtype=torch.bfloat16)
+    with kernvet.emulate("sm_90"), pytest.raises(kernvet.KernelFault, match=words) as raised:
+        example["linear"](x, x)
+    assert raised.value.kind == kind
+    assert "triton_hopper.py:" in str(raised.value)
+
+
+def test_a_descriptor_made_on_the_device_needs_its_fence(example, change_ptx):
+    change_ptx(r"fence.proxy.tensormap::generic.acquire.*;", "pmevent 0;")
+    (finding,) = kernvet.check(
+        "attention", example["attention"], head_dims=[128], shrink_budget=0.1, **FEW
+    ).findings
+    assert (finding.kind, "no fence.proxy.tensormap" in finding.message) == ("race", True)
+
+
+def test_sizes_of_one_op_do_not_stop_a_function_whose_names_fit_two(command):
+    Path("mine.py").write_text(
+        "import kernvet\n"
+        "@kernvet.declare(arrays='numpy', dtypes=['f32'], sizes={'K': [8]})\n"
+        "def product(x, weight): return x @ weight.T\n"
+    )
+    status, output = command("check", "--backend", "mine.py:product", "--cases", 3)
+    assert (status, "PASS linear" in output) == (0, True), output
+
+
+@needs_nvcc
+@pytest.mark.skipif(not CUTLASS.exists(), reason="needs requirements/cuda.txt")
+def test_cutlass_warp_specialized_gemm_passes(command, monkeypatch):
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", f'-I"{CUTLASS}" -DNDEBUG')
+    plugin = ROOT / "python/tests/cuda/cutlass_gemm.cu"
+    status, output = command(
+        "check", "--backend", plugin, "--device", "emulated:sm_90", "--cases", 30, "--seed", 1
+    )
+    assert (status, "PASS linear: 30 cases" in output) == (0, True), output
+
+
+@needs_nvcc
+def test_our_warp_specialized_kernel_passes(command):
+    status, output = command(
+        "check", "--backend", "cuda-ptx:hopper", "--cases", 40, "--seed", 1, "--counts"
+    )
+    assert (status, "PASS attention: 40 cases" in output) == (0, True), output
+    assert " 0 bank conflicts" in output
+
+
+@needs_nvcc
+@pytest.mark.parametrize(
+    "case",
+    [
+        "B=2 Hq=3 Sq=50 Sk=700 D=128 Dv=128 seqlens_k=700,141 causal=true",  # NaN behind the keys
+        "Sq=2 Sk=1100 D=256 Dv=136 sinks=true",  # split among blocks
+        "B=2 Hq=2 Hkv=2 Sq=9 Sk=9 D=64 Dv=64 strides.k=broadcast0 strides.v=broadcast1",
+    ],
+)
+def test_our_warp_specialized_kernel_takes_its_edges(command, case):
+    status, output = command(
+        "check", "--backend", "cuda-ptx:hopper", "--case", f"attention dtype=f16 {case}"
+    )
+    assert status == 0, output
