@@ -1,5 +1,3 @@
-find_package(benchmark REQUIRED)
-
 kernvet_library(peaks SOURCES peaks.cpp PUBLIC kernvet::core)
 
 if(KERNVET_BENCHMARKS)

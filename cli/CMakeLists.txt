@@ -1,19 +1,15 @@
-find_package(CLI11 REQUIRED)
-find_package(benchmark REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-
 # Nothing else links the fixtures or the report, so they are compiled with their commands.
 kernvet_files(sources *.cpp ../fixtures/golden/*.cpp ../bench/report/*.cpp)
 list(FILTER sources EXCLUDE REGEX "_test\\.cpp$")
 add_executable(kernvet ${sources})
 target_link_libraries(kernvet PRIVATE
-  kernvet::faults kernvet::peaks benchmark::benchmark CLI11::CLI11 OpenSSL::Crypto fmt::fmt)
+  kernvet::faults kernvet::peaks benchmark::benchmark CLI11::CLI11 MbedTLS::digests fmt::fmt)
 target_compile_definitions(kernvet PRIVATE KERNVET_VERSION="${PROJECT_VERSION}"
   KERNVET_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 kernvet_compile_as_one(kernvet)
 target_compile_options(kernvet PRIVATE $<IF:$<CONFIG:Sanitize>,-O0,-Og>)
 
-kernvet_test(golden SOURCES ../fixtures/golden/*.cpp LINK kernvet::core OpenSSL::Crypto)
+kernvet_test(golden SOURCES ../fixtures/golden/*.cpp LINK kernvet::core MbedTLS::digests)
 kernvet_test(cli SOURCES cli_test.cpp outside_cases_test.cpp LINK kernvet::core)
 if(KERNVET_TESTS)
   add_dependencies(cli_test kernvet)

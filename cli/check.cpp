@@ -11,6 +11,7 @@
 #include "properties/judge/verdict_text.h"
 #include "properties/op/values.h"
 #include "properties/search/check.h"
+#include "properties/search/crew.h"
 #include "properties/search/interrupt.h"
 #include "properties/search/narrow.h"
 #include "reference/spec/checks.h"
@@ -50,6 +51,9 @@ CheckSettings settings_of(const CheckArguments& arguments, const std::vector<con
       .timeout = parse_duration("--timeout", timeout_of(arguments)),
       .shrink_budget = parse_duration("--shrink-budget", arguments.shrink_budget)};
   settings.keep_going = arguments.keep_going;
+  settings.jobs = arguments.jobs;
+  if (settings.jobs < 1 || settings.jobs > Crew::kMost)
+    reject("--jobs is {}, expected 1 to {}", settings.jobs, Crew::kMost);
   settings.limits.large = arguments.large;
   settings.limits.small = arguments.small;
   if (!arguments.shard.empty()) settings.shard = parse_shard(arguments.shard);

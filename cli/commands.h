@@ -34,6 +34,7 @@ struct CheckArguments {
   std::string junit;
   int caller = -1;     // a socket whose other end is the worker
   int reference = -1;  // a socket whose other end has the user's own op
+  int jobs = 1;
   bool large = false;
   bool small = false;
   bool coverage = false;

@@ -93,6 +93,9 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
                    "mpirun or srun)")
       ->type_name("I/N")
       ->excludes(replay);
+  command->add_option("-j,--jobs", to.jobs, "Runs cases on this many workers at once")
+      ->type_name("N")
+      ->capture_default_str();
   command
       ->add_option("--option", to.options,
                    "Pins an option or a size; repeat a key to allow several values. A size may be "

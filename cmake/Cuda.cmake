@@ -1,6 +1,7 @@
 # Sets KERNVET_WITH_CUDA. The emulator is built either way; AUTO spares a machine with no GPU the
 # minutes that nvcc takes.
-set(KERNVET_CUDA AUTO CACHE STRING "Build the kernels for GPUs: ON, OFF, or AUTO (if there is one, and nvcc)")
+set(KERNVET_CUDA AUTO CACHE STRING
+    "Build the kernels for GPUs: ON, OFF, AUTO (if there is one, and nvcc), or PTX (for the emulator only)")
 set(KERNVET_WITH_CUDA ${KERNVET_CUDA})
 find_program(KERNVET_NVCC nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
 # The PTX of our kernels needs nvcc, but no GPU.
@@ -11,7 +12,12 @@ if(KERNVET_NVCC AND KERNVET_CUDA)
     set(KERNVET_PTX ON)
   endif()
 endif()
-if(KERNVET_CUDA STREQUAL AUTO AND NOT (KERNVET_NVCC AND (EXISTS /dev/nvidiactl OR EXISTS /dev/dxg)))
+if(KERNVET_CUDA STREQUAL "PTX")
+  if(NOT KERNVET_PTX)
+    message(FATAL_ERROR "The PTX of our kernels needs nvcc 12.4 or later, on PATH or in CUDA_HOME")
+  endif()
+  set(KERNVET_WITH_CUDA OFF)
+elseif(KERNVET_CUDA STREQUAL AUTO AND NOT (KERNVET_NVCC AND (EXISTS /dev/nvidiactl OR EXISTS /dev/dxg)))
   set(KERNVET_WITH_CUDA OFF)
 endif()
 

@@ -15,8 +15,8 @@ install(CODE "
   set(include_folder [[${CMAKE_INSTALL_INCLUDEDIR}]])
   set(released [[${KERNVET_RELEASED_HEADERS}]])")
 install(SCRIPT cmake/InstallHeaders.cmake)
-install(FILES LICENSE README.md TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
+install(DIRECTORY docs ${KERNVET_LICENCES} TYPE DOC)
 
 configure_package_config_file(cmake/kernvetConfig.cmake.in kernvetConfig.cmake INSTALL_DESTINATION ${package_folder})
 write_basic_package_version_file(kernvetConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

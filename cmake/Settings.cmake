@@ -11,6 +11,12 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+# Those of whatever is built in gather here, a folder for each, and are installed.
+set(KERNVET_LICENCES ${PROJECT_BINARY_DIR}/licences)
+file(MAKE_DIRECTORY ${KERNVET_LICENCES})
+# A wheel has the files whose install rule ends so, and no other install has them.
+set(KERNVET_IN_WHEEL COMPONENT wheel EXCLUDE_FROM_ALL)
+
 find_program(KERNVET_CCACHE ccache)
 if(KERNVET_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # Relative paths let another checkout, or pip's copy of this one, use the same cache entries.

@@ -53,7 +53,7 @@ function(kernvet_set_up_unit target level public private)
   if(level STREQUAL -Og) # such code does little work, and is slow to optimize once instrumented
     target_compile_options(${target} PRIVATE $<$<CONFIG:Sanitize>:-O0>)
   endif()
-  target_link_libraries(${target} PUBLIC ${public} PRIVATE ${private} fmt::fmt)
+  target_link_libraries(${target} PUBLIC ${public} fmt::fmt PRIVATE ${private})
 endfunction()
 
 function(kernvet_export_as name)

@@ -1,7 +1,3 @@
-find_package(rapidcheck REQUIRED)
-find_package(ZLIB REQUIRED)
-find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
-
 # ops/list.txt names the ops. A file in an op's folder joins the library that its name says.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ops/list.txt)
 file(STRINGS ops/list.txt ops REGEX "^[a-z]")
@@ -27,8 +23,7 @@ kernvet_library(matcher
   HOT op/sampling.cpp op/values.cpp judge/evidence.cpp judge/judge.cpp judge/statistics.cpp
   HOT_LEVEL -O2
   PUBLIC kernvet::reference nlohmann_json::nlohmann_json
-  PRIVATE ZLIB::ZLIB)
-target_include_directories(kernvet_matcher SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+  PRIVATE ZLIB::ZLIB $<BUILD_INTERFACE:rapidjson::rapidjson>)
 kernvet_parts_of(matcher io op judge registry worker)
 
 # These are written out again beside a .cu plug-in, and built with it.

@@ -11,14 +11,15 @@ void append(Word word, CallKey& key) {
 }
 
 void append_sizes(nb::handle sizes, CallKey& key) {
-  append(PyTuple_GET_SIZE(sizes.ptr()), key);
+  append(nb::borrow<nb::tuple>(sizes).size(), key);
   for (const nb::handle size : nb::borrow<nb::tuple>(sizes))
     append(nb::cast<std::int64_t>(size), key);
 }
 
 nb::object get(nb::handle descriptor, nb::handle tensor) {
-  PyObject* value =
-      Py_TYPE(descriptor.ptr())->tp_descr_get(descriptor.ptr(), tensor.ptr(), nullptr);
+  const auto getter =
+      reinterpret_cast<descrgetfunc>(PyType_GetSlot(Py_TYPE(descriptor.ptr()), Py_tp_descr_get));
+  PyObject* value = getter(descriptor.ptr(), tensor.ptr(), nullptr);
   if (value == nullptr) throw nb::python_error();
   return nb::steal(value);
 }
@@ -65,7 +66,7 @@ bool KeyReader::add(nb::handle value, CallKey& key) const {
   if (value.is_none() || PyBool_Check(object) || type.is(dtype_type_)) {
     append(object, key);  // there is one of each
   } else if (PyFloat_CheckExact(object)) {
-    append(PyFloat_AS_DOUBLE(object), key);
+    append(PyFloat_AsDouble(object), key);
   } else if (PyLong_CheckExact(object) && nb::try_cast(value, integer)) {
     append(integer, key);
   } else if (PyUnicode_CheckExact(object)) {

@@ -143,6 +143,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   using Text = const std::string&;
   // PyTorch leaves live autograd graphs unfreed at exit, and each holds a workspace.
   nb::set_leak_warnings(false);
+  module.attr("__version__") = KERNVET_VERSION;
   const nb::exception<Unsupported> unsupported(module, "Unsupported");
 
   module.def("op_names", [] {

@@ -1,5 +1,3 @@
-find_package(Eigen3 REQUIRED NO_MODULE)
-
 kernvet_library(spec SOURCES spec/*.cpp LEVEL -O2 PUBLIC kernvet::support)
 
 kernvet_library(reference

@@ -89,7 +89,7 @@ backends=(--backend cuda --backend cuda:own)
 grep -q "primitives of an sm_90" "$printed" && backends+=(--backend cuda:hopper)
 check "check cuda" 25 --backend cuda --seed 1
 check "check cuda:own" 20 --backend cuda:own --seed 2
-plain=(D=8:256:8 Dv=8:256:8 {mask,bias,keep,alibi}=none {fp8,paged,fp8_cache}=false softcap=0 dropout_p=0)
+plain=(D=8:256:8 Dv=8:256:8 {mask,bias,keep}= alibi=none {fp8,paged,fp8_cache}=false softcap=0 dropout_p=0)
 check "lean loops" 7 attention --backend cuda:own --seed 8 --dtype f16 --dtype bf16 "${plain[@]/#/--option=}"
 [[ ${backends[*]} != *hopper ]] || check "check cuda:hopper" 10 --backend cuda:hopper --seed 9
 check "products" 5 linear scaled_matmul --backend cuda --seed 6 --small

@@ -8,7 +8,7 @@ command_packages=(
   libcli11-dev:CLI/CLI.hpp nlohmann-json3-dev:nlohmann/json.hpp libfmt-dev:fmt/core.h
   rapidjson-dev:rapidjson/reader.h
   zlib1g-dev:zlib.h libboost-context-dev:dpkg libbenchmark-dev:benchmark/benchmark.h
-  libssl-dev:openssl/sha.h
+  libmbedtls-dev:mbedtls/md.h
 )
 test_packages=(libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h librandom123-dev:Random123/philox.h)
 

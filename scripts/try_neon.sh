@@ -18,7 +18,7 @@ if [ ! -d "$libraries" ]; then
   quietly apt-get "${apt[@]}" update
   quietly apt-get "${apt[@]}" install -y --download-only --no-install-recommends \
     libhwy-dev librapidcheck-dev libfmt-dev zlib1g-dev libboost-context-dev libbenchmark-dev \
-    libssl-dev libeigen3-dev libcli11-dev nlohmann-json3-dev rapidjson-dev
+    libmbedtls-dev libeigen3-dev libcli11-dev nlohmann-json3-dev rapidjson-dev
   for package in "$folder"/apt/debs/*.deb; do
     # The cross compiler brings its own C and C++ libraries.
     case ${package##*/} in libc6* | libstdc++* | libgcc* | linux-libc*) continue ;; esac

@@ -51,7 +51,6 @@ struct Warp {
 
   const Kernel& kernel() const { return *kernel_; }
   int thread(int lane) const { return index * kWarp + lane; }
-  Site site_of(const Step& step) const { return static_cast<Site>(&step - kernel_->steps.data()); }
 
   template <class T = Word>
   const T* in(const Operand& operand) const {

@@ -1,5 +1,3 @@
-find_package(hwy REQUIRED)
-
 # Highway includes a file of vector loops again for each SIMD target, so those are compiled alone.
 kernvet_library(cpu
   SOURCES runtime/*.cpp blocks/*.cpp ops/*.cpp ops/*/*.cpp

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 #include "properties/judge/tightest.h"
 #include "properties/op/own_op.h"
+#include "properties/search/crew.h"
 #include "properties/search/explain.h"
 #include "properties/search/interrupt.h"
 #include "properties/search/judges.h"
@@ -55,28 +56,47 @@ class Search {
  public:
   Search(Worker& worker, const CheckSettings& settings, const Observer& observer,
          const Steering& steering, CheckResult& result)
-      : worker_(worker),
-        settings_(settings),
+      : settings_(settings),
         observer_(observer),
         steering_(steering),
         result_(result),
         schedule_(*result.op, settings.limits, settings.seed),
-        pace_(settings.budget) {}
+        pace_(settings.budget),
+        crew_(worker, settings.jobs, settings.timeout, [this](CallId id) { return draw(id); }) {}
 
   // From case `first` on. The cases that were still being judged at the last failure are dropped.
   std::optional<Drawn> next_failure(Index first) {
     judges_ = {};
+    unstarted_ = first;
+    std::optional<Drawn> failed = search_from(first);
+    crew_.halt();
+    return failed;
+  }
+
+  // The i-th call of the worker that ran `drawn`.
+  Descriptor call(const Drawn& drawn, Index i) {
+    const CallId id = crew_.call_of(drawn.worker, i);
+    return draw(id).value_or(schedule_.at(id.index, id.attempt));
+  }
+
+ private:
+  std::optional<Descriptor> draw(CallId id) {
+    const std::lock_guard lock(drawing_);
+    return steering_.at(schedule_, id.index, id.attempt);
+  }
+
+  std::optional<Drawn> search_from(Index first) {
     Index left_out_in_a_row = 0;
     for (Index index = first; index < settings_.cases; index += settings_.shard.count) {
-      if (!calls_.empty() && (pace_.is_over() || left_out_in_a_row == kMostLeftOutInARow)) break;
-      const std::optional<Descriptor> steered = steering_.at(schedule_, index, 0);
+      if (calls_ > 0 && (pace_.is_over() || left_out_in_a_row == kMostLeftOutInARow)) break;
+      const std::optional<Descriptor> steered = draw({index});
       if (!steered) {
         ++left_out_in_a_row;
         continue;
       }
       const Descriptor& descriptor = *steered;
       const auto is_in_time = [&] {
-        return calls_.empty() || pace_.has_time_for(descriptor, judges_.waiting());
+        return calls_ == 0 || pace_.has_time_for(descriptor, judges_.waiting());
       };
       while (!judges_.have_room_for(descriptor) || (!is_in_time() && !judges_.empty())) {
         if (auto failed = take_verdict()) return failed;
@@ -87,10 +107,11 @@ class Search {
         continue;
       }
       left_out_in_a_row = 0;
+      if (settings_.jobs > 1) start_ahead(index);
       Drawn drawn = run(index, descriptor);
       const bool failed = drawn.trial.failed();
       judges_.add(std::move(drawn), settings_.measures);
-      if (failed || !worker_.lacking.empty()) break;
+      if (failed || !result_.reach.lacking.empty()) break;
     }
     while (!judges_.empty()) {
       if (auto failed = take_verdict()) return failed;
@@ -98,29 +119,44 @@ class Search {
     return std::nullopt;
   }
 
-  Descriptor call(Index i) const {
-    const auto [index, attempt] = calls_[i];
-    return steering_.at(schedule_, index, attempt).value_or(schedule_.at(index, attempt));
+  // Keeps the crew busy with the cases from `index` on.
+  void start_ahead(Index index) {
+    const Index step = settings_.shard.count;
+    for (unstarted_ = std::max(unstarted_, index); unstarted_ < settings_.cases;) {
+      const std::optional<Descriptor> descriptor = draw({unstarted_});
+      std::vector<Index> cases{unstarted_};
+      if (const Index next = unstarted_ + step; next < settings_.cases && schedule_.repeats(next))
+        cases.push_back(next);
+      const double bytes = descriptor ? effort_of(*descriptor).bytes * std::ssize(cases) : 0;
+      if (unstarted_ > index &&
+          (!crew_.has_room_for(bytes) || (descriptor && !pace_.has_time_for(*descriptor, {}))))
+        return;
+      unstarted_ = cases.back() + step;
+      crew_.start(std::move(cases), skips_nearly_everything() ? 1 : kMostAttempts, bytes);
+    }
   }
 
- private:
+  bool skips_nearly_everything() const { return calls_ > 200 + 12 * taken_; }
+
   // Draws again while the kernel skips, unless it skips nearly everything.
   Drawn run(Index index, const Descriptor& first) {
     Drawn drawn{.descriptor = first, .index = index};
     for (Index attempt = 0;; ++attempt) {
-      const Clock::time_point start = Clock::now();
-      drawn.call = std::ssize(calls_);
-      calls_.emplace_back(index, attempt);
       drawn.predicted = pace_.predicted(drawn.descriptor);
-      drawn.trial = execute(worker_, drawn.descriptor, settings_.timeout);
-      drawn.taken = Clock::now() - start;
+      MadeCall made = crew_.take({index, attempt}, drawn.descriptor);
+      drawn.trial = std::move(made.trial);
+      drawn.taken = made.taken;
+      drawn.worker = made.worker;
+      drawn.call = made.place;
+      if (!made.lacking.empty()) result_.reach.lacking = made.lacking;
 
+      ++calls_;
       taken_ += drawn.trial.skipped ? 0 : 1;
-      if (!drawn.trial.skipped || !worker_.lacking.empty() || attempt + 1 == kMostAttempts ||
-          pace_.is_over() || std::ssize(calls_) > 200 + 12 * taken_) {
+      if (!drawn.trial.skipped || !result_.reach.lacking.empty() || attempt + 1 == kMostAttempts ||
+          pace_.is_over() || skips_nearly_everything()) {
         break;
       }
-      std::optional<Descriptor> next = steering_.at(schedule_, index, attempt + 1);
+      std::optional<Descriptor> next = draw({index, attempt + 1});
       if (!next || !pace_.has_time_for(*next, {})) break;
       if (attempt == 0) {
         drawn.first_draw = {first,
@@ -154,7 +190,6 @@ class Search {
     return trial.failed() ? std::optional(std::move(judged)) : std::nullopt;
   }
 
-  Worker& worker_;
   const CheckSettings& settings_;
   const Observer& observer_;
   const Steering& steering_;
@@ -163,8 +198,11 @@ class Search {
   Pace pace_;
   Judges judges_;
   OutputLedger ledger_;
-  std::vector<std::pair<Index, Index>> calls_;  // case and attempt
-  Index taken_ = 0;                             // the calls that the kernel did not skip
+  Index calls_ = 0;
+  Index taken_ = 0;      // the calls that the kernel did not skip
+  Index unstarted_ = 0;  // the first case that the crew has not been given
+  std::mutex drawing_;   // RapidCheck's state is global
+  Crew crew_;            // last, since its threads use the others
 };
 
 // A run, from one failure to the next.
@@ -233,7 +271,7 @@ class Hunt {
     }
     if (observer_.shrinking) observer_.shrinking();
     minimize(
-        finding, worker_, failed.call, [&](Index i) { return search_.call(i); },
+        finding, worker_, failed.call, [&](Index i) { return search_.call(failed, i); },
         shrinking(steering_.limits(), fault));
     explain_within(steering_.limits(), fault);
   }
@@ -282,7 +320,7 @@ CheckResult empty_result(const Worker& worker, const Op& op) {
 }
 
 void finish(CheckResult& result, Worker& worker, Clock::time_point start) {
-  result.reach.lacking = std::exchange(worker.lacking, "");
+  if (!worker.lacking.empty()) result.reach.lacking = std::exchange(worker.lacking, "");
   result.skip_reasons.erase(result.reach.lacking);
   const auto launches = result.reach.counts.find("launches");
   if (worker.info().runs_ptx && result.ok() &&

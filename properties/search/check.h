@@ -36,6 +36,7 @@ struct CheckSettings {
   Shard shard;
   bool measures = false;    // each trial's accuracy
   bool keep_going = false;  // after a failure; see steering.h
+  int jobs = 1;             // workers; see crew.h
 };
 
 struct CheckResult {

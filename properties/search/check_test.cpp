@@ -1,5 +1,7 @@
 #include "properties/search/check.h"
 
+#include <fmt/core.h>
+
 #include <sstream>
 #include "include/kernvet/rapidcheck.h"
 #include "optimized/cpu/runtime/runtime.h"
@@ -121,6 +123,40 @@ TEST(Findings, PinnedSizesShrinkToTheLeastAllowed) {
       .pinned = {{"Sq", {"16:4096:16"}}, {"Sk", {"Sq"}}, {"D", {"128", "32", "64"}}}};
   EXPECT_EQ(to_string(finding_in("crash", {.limits = limits}).replay),
             "attention dtype=f32 Sq=48 Sk=48 D=32 Dv=32");
+}
+
+TEST(Jobs, GiveTheResultOfOneWorker) {
+  for (const char* backend : {"test:wrong", "test:crash", "test:choosy"}) {
+    const auto account = [&](int jobs) {
+      Worker worker(backend);
+      std::string text;
+      const auto judged = [&](const Descriptor& each, const Trial&, const CheckResult& so_far) {
+        text += fmt::format("{}: {} {} {}\n", to_string(each), so_far.passed, so_far.skipped,
+                            so_far.worst_ratio);
+      };
+      const CheckSettings settings{.cases = 40, .shrink_budget = Seconds(0), .limits = {.small = true}, .jobs = jobs};
+      // The second run finds the first worker as the crew left it.
+      for (int run = 0; run < 2; ++run) {
+        for (const Finding& each :
+             check(worker, op_named("attention"), settings, {judged}).findings)
+          text += fmt::format("{} {}\n", each.index, to_string(each.replay));
+      }
+      return text;
+    };
+    EXPECT_EQ(account(3), account(1)) << backend;
+  }
+}
+
+TEST(Jobs, StaleStateIsReplayedFromTheWorkerThatHadIt) {
+  const CheckSettings settings{.limits = {.pinned = {{"relation", {""}}}}, .jobs = 4};
+  EXPECT_EQ(to_string(finding_in("stateful", settings).replay),
+            "attention dtype=f32; attention dtype=f32; attention dtype=f32");
+}
+
+TEST(Jobs, AHangIsStillFound) {
+  const Finding finding =
+      finding_in("hang", {.timeout = Seconds(1), .shrink_budget = Seconds(0), .jobs = 3});
+  EXPECT_EQ(finding.trial.failure, Failure::hang);
 }
 
 TEST(Check, SkippedIsNotPassed) {

@@ -1,4 +1,4 @@
-// Kernels run in order on one worker, while their results are judged on every core.
+// Kernels run on workers, while their results are judged on every core.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,8 @@ struct Drawn {
   Descriptor descriptor;
   Trial trial;
   Index index = 0;  // of the case in the schedule
-  Index call = 0;   // its place among the run's calls
+  int worker = 0;
+  Index call = 0;  // its place among that worker's calls
   Seconds taken{};
   Seconds predicted{};
   std::optional<Descriptor> earlier;  // the case that it disagrees with on an output

@@ -25,6 +25,8 @@ class Schedule {
   Descriptor at(Index index, Index attempt = 0) const { return at(index, attempt, limits_); }
   // The same case, under limits that are narrower than the schedule's own.
   Descriptor at(Index index, Index attempt, const Limits& limits) const;
+  // Whether the case is the one before it again, and so must follow it on the same worker.
+  bool repeats(Index index) const { return slots_[index % round()].repeats; }
   const Limits& limits() const { return limits_; }
 
  private:

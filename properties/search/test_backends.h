@@ -18,6 +18,7 @@ inline void misbehave(std::string_view how, const Case& call) {
   const AttentionArgs args = attention_args(call);
   const AttentionProblem problem = validate(args);
   if (how == "picky") throw Unsupported("not today");
+  if (how == "choosy" && !args.options.causal) throw Unsupported("only causal");
   if (args.out.elements() == 0) return;
   const bool many_keys = problem.longest_keys >= 37;
   const auto spoil = [&](Index offset) {

@@ -1,5 +1,5 @@
 // One case's way through a kernel and past the judge. The two halves are apart because kernels run
-// in order on one worker, while references run on every core.
+// in order on workers, while references run on every core.
 #pragma once
 
 #include <optional>

@@ -86,7 +86,17 @@ Worker::Worker(std::string backend, int caller)
   info_ = decode_greeting(greeting.text);
 }
 
+Worker::Worker() = default;
 Worker::~Worker() = default;
+
+std::unique_ptr<Worker> Worker::another() const {
+  if (is_caller_) reject("several workers need a backend that kernvet can start: FILE.py:FUNC");
+  std::unique_ptr<Worker> other(new Worker);
+  other->backend_ = backend_;
+  other->info_ = info_;
+  other->build_folder_ = build_folder_;
+  return other;
+}
 
 void Worker::start() {
   for (const Op* op : all_ops()) {

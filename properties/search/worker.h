@@ -25,6 +25,9 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
+  // One more of the same backend, which starts at its first call. A caller can have none.
+  std::unique_ptr<Worker> another() const;
+
   const BackendInfo& info() const { return info_; }
   std::string in_flight;  // the descriptor being run, for whoever reports a lost caller
   std::string lacking;    // why the emulator could not run a call, until this is cleared
@@ -37,11 +40,12 @@ class Worker {
   int stop();
 
  private:
+  Worker();
   void start();
 
   std::string backend_;
   BackendInfo info_;
-  bool is_caller_;
+  bool is_caller_ = false;
   bool is_spent_ = false;
   std::shared_ptr<const std::string> build_folder_;  // of a .cu file, for all of its processes
   std::unique_ptr<Process> process_;

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from kernvet import reference
 from kernvet._cases import Case, assert_close, load_case, save_case
 from kernvet._check import Finding, Report, assert_kernel, check
-from kernvet._core import Unsupported
+from kernvet._core import Unsupported, __version__
 from kernvet._emulated import KernelFault, emulate
 from kernvet._settings import declare
 
@@ -21,6 +21,7 @@ __all__ = [
     "KernelFault",
     "Report",
     "Unsupported",
+    "__version__",
     "assert_close",
     "assert_kernel",
     "check",

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 EXECUTABLE = Path(__file__).parent / "bin" / "kernvet"
 BAD_USAGE = 2
+USUAL_FOLDER = Path("kernvet-failures")
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,13 @@ class Report:
 
 def driver_environment() -> dict[str, str]:
     return {**os.environ, "KERNVET_PYTHON": sys.executable, "KERNVET_COMMAND": "kernvet"}
+
+
+def _number_in(variable: str) -> int | None:
+    text = os.environ.get(variable, "").strip()
+    if text and not text.isdecimal():
+        raise ValueError(f"{variable} is {text!r}, expected a whole number")
+    return int(text) if text else None
 
 
 def _address_of(function: Any) -> str:
@@ -189,7 +197,7 @@ def check(
     small: bool = False,
     keep_going: bool = False,
     counts: bool = False,
-    save_dir: str | os.PathLike[str] | None = "kernvet-failures",
+    save_dir: str | os.PathLike[str] | None = USUAL_FOLDER,
     timeout: float | str | None = None,
     shrink_budget: float | str | None = None,
     workload: str | os.PathLike[str] = "",
@@ -202,7 +210,8 @@ def check(
     `small` leaves out the real sizes, for a slow function. `keep_going` finds every distinct fault.
     `op` is a built-in op's name, a function under `kernvet.op`, a KernelBench task's file, or a
     definition's, with its `workload` file. With device="emulated", Triton kernels run from their
-    PTX with no GPU, and `counts` shows their instructions and bank conflicts.
+    PTX with no GPU, and `counts` shows their instructions and bank conflicts. The variables
+    KERNVET_SEED, KERNVET_CASES and KERNVET_SAVE_DIR, which the pytest plug-in sets, give defaults.
 
     Settings: dtypes, fixed, sizes, head_dims, requires, outputs, overwrites, backward, strides,
     arrays, device, precision, conventions, deterministic, philox_dropout.
@@ -216,6 +225,12 @@ def check(
         raise ValueError(
             "case replays one case, so it takes none of cases, budget, small and large"
         )
+    if save_dir is USUAL_FOLDER:
+        save_dir = os.environ.get("KERNVET_SAVE_DIR") or save_dir
+    if seed is None and case is None:
+        seed = _number_in("KERNVET_SEED")
+    if cases is None and budget is None and case is None:
+        cases = _number_in("KERNVET_CASES")
     if cases is not None and not str(cases).lstrip("-").isdigit():
         raise ValueError(f"cases is {cases!r}, expected an integer")
     if timeout is not None:

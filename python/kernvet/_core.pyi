@@ -1,6 +1,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+__version__: str
+
 _Tensors = Mapping[str, tuple[Any, str]]
 _Answer = Callable[[str, _Tensors], tuple[str, _Tensors]]
 

@@ -1,6 +1,7 @@
 """The verdicts of scripts/gpu_check.sh, in a bundle whose programs are mocks."""
 
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 KERNVET = """
+[[ $1 != check ]] || echo "$*" >>checks.txt
 [[ $* == *--timeout\\ 10s* || $1 != check ]] || exit 2
 [[ $* != *scaled_matmul* ]] || echo "$NOTE"
 [[ $1 != check || $* != *cuda:hopper* ]] || exit "${HOPPER:-0}"
@@ -73,3 +75,13 @@ def test_a_report_fails_whatever_the_exit_status(verdicts):
 def test_the_warp_specialized_kernel_is_checked_where_it_can_run(verdicts):
     assert verdicts(HOPPER="1") == (1, ["FAIL check cuda"])
     assert verdicts(HOPPER="1", GPU="sm_80") == (3, [])
+
+
+def test_the_real_command_takes_each_check(verdicts, command):
+    verdicts()
+    lines = Path("checks.txt").read_text().splitlines()
+    assert len(lines) >= 6
+    for line in lines:
+        words = re.sub(r"--backend \S+|--(budget|cases) \S+", "", line).split()
+        status, output = command(*words, "--cases", 0)
+        assert (status, "NOT CHECKED" in output) == (3, True), output

@@ -8,7 +8,6 @@
 
 namespace kernvet::reference {
 
-inline constexpr double kLargestFp4 = 6;
 inline constexpr unsigned kFp4Sign = 8;
 
 enum class Ties : std::uint8_t { to_even, away_from_zero, toward_zero };

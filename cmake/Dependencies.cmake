@@ -1,0 +1,69 @@
+# Finds each library. One that is not installed is fetched, at the release below, and built in.
+include(${CMAKE_CURRENT_LIST_DIR}/Fetch.cmake)
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+
+if(NOT KERNVET_SELF_CONTAINED)
+  set(Boost_USE_STATIC_LIBS ON)  # a wheel then needs no Boost
+  find_package(Boost CONFIG QUIET COMPONENTS context)
+  find_package(benchmark QUIET)
+  find_package(CLI11 2 QUIET)
+  find_package(Eigen3 QUIET NO_MODULE)
+  find_package(fmt 9 QUIET)
+  find_package(hwy 1 QUIET)
+  find_package(nlohmann_json 3.11 QUIET)
+  find_package(rapidcheck QUIET)
+  find_package(ZLIB QUIET)
+  kernvet_find(rapidjson::rapidjson rapidjson/reader.h)
+  kernvet_find(MbedTLS::digests mbedtls/md.h mbedcrypto)
+endif()
+
+set(arch ${CMAKE_SYSTEM_PROCESSOR}_sysv)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  set(arch arm64_aapcs)
+endif()
+kernvet_fetch(boost Boost::context  # 1.74.0; no one commit holds its headers
+  URL https://archives.boost.io/release/1.74.0/source/boost_1_74_0.tar.gz
+  SHA256 afff36d392885120bcac079148c177d1f6f7730ec3d47233aa51b0afa4db94a5
+  UNPACK boost_1_74_0/boost boost_1_74_0/libs/context/src boost_1_74_0/LICENSE_1_0.txt
+  INCLUDE . SOURCES libs/context/src/asm/*_${arch}_elf_gas.S LICENCE LICENSE_1_0.txt)
+kernvet_fetch(benchmark benchmark::benchmark  # 1.7.1
+  GITHUB google/benchmark d572f4777349d43653b21d6c2fc63020ab326db2
+  SOURCES src/*.cc EXCEPT benchmark_main LICENCE LICENSE)
+kernvet_fetch(cli11 CLI11::CLI11  # 2.1.2
+  GITHUB CLIUtils/CLI11 70f8072f9dd2292fd0b9f9e5f58e279f60483ed3 LICENCE LICENSE)
+kernvet_fetch(eigen Eigen3::Eigen  # 3.4.0
+  URL https://gitlab.com/libeigen/eigen/-/archive/3147391d946bb4b6c68edd901f2add6ac1f31f8c/eigen.tar.gz
+  INCLUDE . LICENCE COPYING.*)
+kernvet_fetch(fmt fmt::fmt  # 9.1.0
+  GITHUB fmtlib/fmt a33701196adfad74917046096bf5a2aa0ab0bb50
+  SOURCES src/format.cc HEADERS include/fmt LICENCE LICENSE.rst)
+kernvet_fetch(highway hwy::hwy  # 1.0.3
+  GITHUB google/highway 58746ca5b9f9444a2a3549704602ecc6239f8f41
+  INCLUDE . SOURCES hwy/aligned_allocator.cc hwy/per_target.cc hwy/targets.cc LICENCE LICENSE)
+kernvet_fetch(json nlohmann_json::nlohmann_json  # 3.11.2
+  GITHUB nlohmann/json bc889afb4c5bf1c0d8ee29ef35eaaf4c8bef8a5d
+  HEADERS include/nlohmann LICENCE LICENSE.MIT)
+kernvet_fetch(mbedtls MbedTLS::digests  # 2.28.3
+  GITHUB Mbed-TLS/mbedtls 981743de6fcdbe672e482b6fd724d31d0a0d2476
+  SOURCES library/md*.c library/ripemd160.c library/sha*.c library/platform_util.c LICENCE LICENSE)
+kernvet_fetch(rapidcheck rapidcheck  # it has no releases
+  GITHUB emil-e/rapidcheck a5724ea5b0b00147109b0605c377f1e54c353ba2
+  SOURCES src/*.cpp src/*/*.cpp src/*/*/*.cpp
+  HEADERS include/ extras/gtest/include/ LICENCE LICENSE.md)
+kernvet_fetch(rapidjson rapidjson::rapidjson  # 1.1.0
+  GITHUB Tencent/rapidjson f54b0e47a08782a6131cc3d60f94d038fa6e0a51 LICENCE license.txt)
+kernvet_fetch(zlib ZLIB::ZLIB  # 1.2.13
+  GITHUB madler/zlib 04f42ceca40f73e2978b50e93806c2a18c1281fc
+  INCLUDE . SOURCES adler32.c crc32.c inf*.c zutil.c LICENCE LICENSE)
+
+if(KERNVET_UNFETCHED)
+  message(FATAL_ERROR
+    "These libraries are not installed, and could not be downloaded:\n${KERNVET_UNFETCHED}"
+    "Install them, or save each archive under that name in one folder, and name the folder in the "
+    "environment variable KERNVET_SOURCES.")
+endif()
+if(KERNVET_FETCHED MATCHES "boost|mbedtls|zlib")
+  enable_language(C ASM)
+endif()
