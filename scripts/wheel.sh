@@ -23,6 +23,8 @@ environment tools gxx_impl_linux-64=12 sysroot_linux-64=2.28 auditwheel patchelf
 export PATH=$work/tools/bin:$PATH
 export CC=$work/tools/bin/x86_64-conda-linux-gnu-gcc CXX=$work/tools/bin/x86_64-conda-linux-gnu-g++
 export NVCC_CCBIN=$CXX
+# Otherwise all that this compiler links would look for libraries in its folder.
+sed -i 's/%{!static:-rpath [^}]*}//' "$("$CXX" -print-file-name=specs)"
 
 rm -rf "$work/unaudited"
 for version in "$@"; do
