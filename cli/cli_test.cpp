@@ -55,7 +55,9 @@ TEST_F(Cli, StartsTheWorkerThatTheEnvironmentNames) {
 
 TEST_F(Cli, TilesPrintsAPlanOrRefusesIt) {
   EXPECT_EQ(kernvet("tiles --gpu sm_90 --head-dim 128 --warp-specialized"), 0);
-  EXPECT_THAT(output, HasSubstr("no kernel runs this plan yet"));
+  EXPECT_THAT(output, HasSubstr("kernel         built"));
+  EXPECT_EQ(kernvet("tiles --gpu sm_90 --head-dim 128 --warp-specialized --bn 32"), 0);
+  EXPECT_THAT(output, HasSubstr("no kernel runs this plan"));
   EXPECT_EQ(kernvet("tiles --gpu sm_89 --head-dim 256 --stages 3"), 2);
   EXPECT_THAT(output, HasSubstr("131072 bytes of shared memory (limit 101376)"));
 }
