@@ -20,27 +20,16 @@ namespace kernvet {
 
 #define KERNVET_DECLARE(op) Launches op##_launches(const Case& on_host, const Case& on_device);
 KERNVET_EACH_CUDA_OP(KERNVET_DECLARE)
-KERNVET_DECLARE(hopper_attention)
 #undef KERNVET_DECLARE
 
 namespace {
 
 using cuda::Queue;
-using Binder = Launches (*)(const Case& on_host, const Case& on_device);
-using Binders = std::span<const std::pair<std::string_view, Binder>>;
 
-#define KERNVET_ENTRY(op) {#op, op##_launches},
-constexpr std::pair<std::string_view, Binder> kBinders[] = {KERNVET_EACH_CUDA_OP(KERNVET_ENTRY)};
+std::vector<CudaKernel> usual_kernels() {
+#define KERNVET_ENTRY(op) {#op, op##_launches, {.additions = true}},
+  return {KERNVET_EACH_CUDA_OP(KERNVET_ENTRY)};
 #undef KERNVET_ENTRY
-constexpr std::pair<std::string_view, Binder> kHopperBinders[] = {
-    {"attention", hopper_attention_launches}};
-
-// TMA needs rows of k and v that start on multiples of 16 bytes.
-Support hopper_support() {
-  return {.accepts = {{"q", "k", "v", "sinks", "seqlens_k", "cu_seqlens_q", "cu_seqlens_k", "d_out",
-                       "layout", "scale", "causal", "window", "align", "out_dtype"}},
-          .dtypes = {"f16", "bf16"},
-          .fixed = {{"D", {"8:256:8"}}, {"Dv", {"8:256:8"}}}};
 }
 
 // The workspace starts as NaN, and ends in a guard.
@@ -128,7 +117,8 @@ Backend cuda_backend(std::string_view name) {
     return {"cuBLASLt took some of the products"};
   };
   const bool overruns = name == "cuda:overrun";
-  for (const auto& [op, binder] : is_hopper ? Binders(kHopperBinders) : Binders(kBinders)) {
+  for (const auto& [op, binder, support] :
+       is_hopper ? std::vector{hopper_kernel()} : usual_kernels()) {
     const Kernel kernel = [=, bind = binder](const Case& call) {
       refuse_other_conventions(call);
       if (emulated) return run_emulated(*device, bind, call, ptx.get());
@@ -136,7 +126,7 @@ Backend cuda_backend(std::string_view name) {
       *products_before = device->library_products();
       run_on_gpu(*device, bind, call, 1);
     };
-    backend.add(op, kernel, is_hopper ? hopper_support() : Support{.additions = true});
+    backend.add(op, kernel, support);
     backend.timers[std::string(op)] = [=, bind = binder](const Case& call, Index count) {
       return run_on_gpu(*device, bind, call, count);
     };

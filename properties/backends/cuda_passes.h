@@ -6,10 +6,21 @@
 
 #include "optimized/cuda/runtime/device.h"
 #include "properties/op/op.h"
+#include "properties/worker/backend.h"
 
 namespace kernvet {
 
 using Launches = std::function<void(cuda::Queue)>;
+using Binder = Launches (*)(const Case& on_host, const Case& on_device);
+
+struct CudaKernel {
+  std::string_view op;
+  Binder bind;
+  Support support;
+};
+
+// What the backends named ":hopper" run.
+CudaKernel hopper_kernel();
 
 // Forward, and then backward if the arguments have d_out.
 template <auto forward, auto backward = nullptr, class Args>

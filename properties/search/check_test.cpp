@@ -134,7 +134,8 @@ TEST(Jobs, GiveTheResultOfOneWorker) {
         text += fmt::format("{}: {} {} {}\n", to_string(each), so_far.passed, so_far.skipped,
                             so_far.worst_ratio);
       };
-      const CheckSettings settings{.cases = 40, .shrink_budget = Seconds(0), .limits = {.small = true}, .jobs = jobs};
+      const CheckSettings settings{
+          .cases = 40, .shrink_budget = Seconds(0), .limits = {.small = true}, .jobs = jobs};
       // The second run finds the first worker as the crew left it.
       for (int run = 0; run < 2; ++run) {
         for (const Finding& each :

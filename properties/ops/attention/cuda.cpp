@@ -25,8 +25,16 @@ Launches attention_launches(const Case& on_host, const Case& on_device) {
   return launches_by(cuda::Algorithm::flash2, on_host, on_device);
 }
 
-Launches hopper_attention_launches(const Case& on_host, const Case& on_device) {
-  return launches_by(cuda::Algorithm::warp_specialized, on_host, on_device);
+// TMA needs rows of k and v that start on multiples of 16 bytes.
+CudaKernel hopper_kernel() {
+  return {"attention",
+          [](const Case& on_host, const Case& on_device) {
+            return launches_by(cuda::Algorithm::warp_specialized, on_host, on_device);
+          },
+          {.accepts = {{"q", "k", "v", "sinks", "seqlens_k", "cu_seqlens_q", "cu_seqlens_k",
+                        "d_out", "layout", "scale", "causal", "window", "align", "out_dtype"}},
+           .dtypes = {"f16", "bf16"},
+           .fixed = {{"D", {"8:256:8"}}, {"Dv", {"8:256:8"}}}}};
 }
 
 }  // namespace kernvet
