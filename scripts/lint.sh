@@ -17,7 +17,7 @@ tidy=$(command -v clang-tidy-22 || echo clang-tidy)
 # Headers take most of a file's time, so files are read in the units in which they are compiled.
 mapfile -t units < <(grep -oP '"file": "\K[^"]*/Unity/[^"]*' build/compile_commands.json)
 apart() {
-  comm -z -23 <(files '*.cpp' 'optimized/*.cu' | sort -z) \
+  comm -z -23 <(files '*.cpp' 'optimized/*.cu' ':!*/hopper/*' | sort -z) \
     <(grep -hoP '^#include "\K[^"]*' /dev/null "${units[@]}" |
       xargs -r -d '\n' realpath -z --relative-to . | sort -z)
 }
@@ -29,8 +29,11 @@ apart() {
   --extra-arg=-DHWY_COMPILE_ONLY_STATIC 2>&1 | { grep --line-buffered -v 'warnings\? generated\.$' || true; }
 if nvcc=$(command -v nvcc) && [ "$tidy" != clang-tidy ]; then # an older clang cannot read the toolkit
   cuda=$(dirname "$(readlink -f "$nvcc")")/..
-  files 'examples/*.cu' 'python/*.cu' | xargs -0 -I {} "$tidy" --quiet {} -- -std=c++20 -Iinclude \
-    --cuda-host-only --cuda-path="$cuda" -isystem "$cuda/include/cccl" -Wno-unknown-cuda-version \
-    -isystem "$(echo .venv/lib/python*/site-packages)/cutlass_library/source/include"
+  as_cuda=(-std=c++20 -Iinclude --cuda-path="$cuda" -isystem "$cuda/include/cccl" -Wno-unknown-cuda-version)
+  files 'examples/*.cu' 'python/*.cu' | xargs -0 -P 2 -I {} "$tidy" --quiet {} -- "${as_cuda[@]}" --cuda-host-only \
+    -D__CUDACC_VER_MAJOR__=13 -D__CUDACC_VER_MINOR__=0 -isystem "$(echo .venv/lib/python*/site-packages)/cutlass_library/source/include"
+  # These have no build for the host.
+  files '*/hopper/*.cu' | xargs -0 -P 2 -I {} "$tidy" --quiet {} -- "${as_cuda[@]}" -I. -Ibuild/generated \
+    --cuda-device-only --cuda-gpu-arch=sm_90a -nocudalib
 fi
 files '*.c' | xargs -0 -I {} "$tidy" --quiet {} -- -Iinclude

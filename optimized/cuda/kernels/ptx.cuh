@@ -4,6 +4,7 @@
 #include "optimized/cuda/runtime/gpu.h"
 #include "optimized/cuda/runtime/minifloat.h"
 
+// NOLINTBEGIN(bugprone-branch-clone): it takes any two asm statements to be the same.
 namespace kernvet::cuda::native {
 
 using SharedAddress = Word;  // bytes into the block's shared memory
@@ -157,3 +158,4 @@ KERNVET_DEVICE Word pack(float low, float high) {
 }
 
 }  // namespace kernvet::cuda::native
+// NOLINTEND(bugprone-branch-clone)

@@ -91,9 +91,10 @@ KERNVET_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory")
 KERNVET_DEVICE void pin(Word& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 #define KERNVET_4_SUMS(n) "+f"(c[n][0]), "+f"(c[n][1]), "+f"(c[n][2]), "+f"(c[n][3])
-#define KERNVET_32_SUMS(n)                                                                \
-  KERNVET_4_SUMS(n), KERNVET_4_SUMS(n + 1), KERNVET_4_SUMS(n + 2), KERNVET_4_SUMS(n + 3), \
-      KERNVET_4_SUMS(n + 4), KERNVET_4_SUMS(n + 5), KERNVET_4_SUMS(n + 6), KERNVET_4_SUMS(n + 7)
+#define KERNVET_32_SUMS(n)                                                                      \
+  KERNVET_4_SUMS(n), KERNVET_4_SUMS((n) + 1), KERNVET_4_SUMS((n) + 2), KERNVET_4_SUMS((n) + 3), \
+      KERNVET_4_SUMS((n) + 4), KERNVET_4_SUMS((n) + 5), KERNVET_4_SUMS((n) + 6),                \
+      KERNVET_4_SUMS((n) + 7)
 #define KERNVET_FIRST_32                                                                       \
   "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24," \
   "%25,%26,%27,%28,%29,%30,%31"
