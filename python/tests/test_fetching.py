@@ -6,6 +6,8 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import pytest
+
 import kernvet
 
 
@@ -23,7 +25,8 @@ def test_one_message_lists_all_that_is_missing(root):
     assert "KERNVET_SOURCES" in output
 
 
-def test_a_local_copy_is_built_in_with_its_licence(root):
+@pytest.mark.parametrize("top", ["tiny-1.0", "."])
+def test_a_local_copy_is_built_in_with_its_licence(root, top):
     files = {
         "tiny-1.0/include/tiny.h": "int answer();",
         "tiny-1.0/src/tiny.cc": "int answer() { return 42; }",
@@ -44,7 +47,7 @@ def test_a_local_copy_is_built_in_with_its_licence(root):
         Path(name).write_text(text)
     Path("my sources").mkdir()
     with tarfile.open("my sources/tiny.tar.gz", "w:gz") as archive:
-        archive.add("tiny-1.0")
+        archive.add("tiny-1.0", top)
     for step in (["-S", ".", "-B", "build"], ["--build", "build"]):
         status, output = cmake(*step)
         assert status == 0, output
