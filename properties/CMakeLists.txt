@@ -41,6 +41,7 @@ kernvet_library(search
   PUBLIC kernvet::matcher rapidcheck PRIVATE Threads::Threads)
 kernvet_library(faults
   SOURCES faults/*.cpp ops/*/faults*.cpp LEVEL -O1 PUBLIC kernvet::search kernvet::core)
+target_compile_options(kernvet_faults PRIVATE -ftree-vectorize) # they also run at real sizes
 
 kernvet_test(io SOURCES ../fixtures/io/*_test.cpp LINK kernvet::matcher)
 kernvet_test(ptx SOURCES ../emulator/ptx/*_test.cpp LINK kernvet::ptx kernvet::reference)
