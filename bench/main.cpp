@@ -9,8 +9,8 @@
 #include "properties/backends/cpu_passes.h"
 #include "properties/judge/judge.h"
 #include "properties/judge/verdict_text.h"
+#include "properties/op/case.h"
 #include "properties/op/cost.h"
-#include "properties/op/definition.h"
 #include "properties/op/descriptor.h"
 #include "properties/worker/channel.h"
 
@@ -87,7 +87,7 @@ void add_all() {
     benchmark::RegisterBenchmark(title.c_str(), time_call, descriptor);
   }
   for (const std::string& op : load_builtin_backend("cpu").info.ops) {
-    for (const Examples::Named& each : definition_of(op_named(op)).examples.benchmarks)
+    for (const Examples::Named& each : op_named(op).examples.benchmarks)
       add(each.name, op + " " + each.fields);
   }
 }

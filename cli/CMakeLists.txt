@@ -3,7 +3,7 @@ kernvet_files(sources *.cpp ../fixtures/golden/*.cpp ../bench/report/*.cpp)
 list(FILTER sources EXCLUDE REGEX "_test\\.cpp$")
 add_executable(kernvet ${sources})
 target_link_libraries(kernvet PRIVATE
-  kernvet::faults kernvet::peaks benchmark::benchmark CLI11::CLI11 MbedTLS::digests fmt::fmt)
+  kernvet::faults kernvet::peaks benchmark::benchmark CLI11::CLI11 MbedTLS::digests utfcpp::utf8 fmt::fmt)
 target_compile_definitions(kernvet PRIVATE KERNVET_VERSION="${PROJECT_VERSION}"
   KERNVET_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 kernvet_compile_as_one(kernvet)
@@ -14,11 +14,4 @@ kernvet_test(cli SOURCES cli_test.cpp outside_cases_test.cpp LINK kernvet::core)
 if(KERNVET_TESTS)
   add_dependencies(cli_test kernvet)
   target_compile_definitions(cli_test PRIVATE KERNVET_EXECUTABLE="$<TARGET_FILE:kernvet>")
-endif()
-
-# The example is built against an installed kernvet by scripts/try_package.sh; here, it is linted.
-if(KERNVET_TESTS)
-  add_library(outside_project OBJECT EXCLUDE_FROM_ALL ../examples/outside_project/my_test.cpp
-              ../examples/outside_project/my_property.cpp)
-  target_link_libraries(outside_project PRIVATE kernvet::core kernvet::search GTest::gmock)
 endif()

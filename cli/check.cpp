@@ -12,8 +12,8 @@
 #include "properties/op/values.h"
 #include "properties/search/check.h"
 #include "properties/search/crew.h"
-#include "properties/search/interrupt.h"
 #include "properties/search/narrow.h"
+#include "properties/worker/interrupt.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet::cli {

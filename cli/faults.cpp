@@ -4,7 +4,7 @@
 #include "cli/text.h"
 #include "properties/faults/hunt.h"
 #include "properties/faults/usual_practice.h"
-#include "properties/search/interrupt.h"
+#include "properties/worker/interrupt.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet::cli {

@@ -10,8 +10,8 @@
 #include "properties/judge/verdict_text.h"
 #include "properties/registry/model.h"
 #include "properties/search/draw.h"
-#include "properties/search/interrupt.h"
 #include "properties/search/trial.h"
+#include "properties/worker/interrupt.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet::cli {

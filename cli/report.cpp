@@ -8,7 +8,7 @@
 #include "cli/commands.h"
 #include "cli/text.h"
 #include "fixtures/io/files.h"
-#include "properties/search/interrupt.h"
+#include "properties/worker/interrupt.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet::cli {

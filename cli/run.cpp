@@ -33,9 +33,10 @@ Exit run_command(const RunArguments& arguments) {
   }
   const Case& given = file.contents;
   Worker worker(arguments.backend);
-  Trial trial = execute(worker, given.inputs_only(),
-                        {.timeout = timeout,
-                         .extras = arguments.extras ? given.op->outputs : given.stored_outputs()});
+  Trial trial =
+      execute(worker, given.inputs_only(),
+              {.timeout = timeout,
+               .extras = arguments.extras ? given.op->schema.outputs() : given.stored_outputs()});
   if (trial.skipped) {
     throw Unsupported(
         fmt::format("backend {} cannot run this case: {}", arguments.backend, *trial.skipped));

@@ -19,7 +19,7 @@ Exit verify(const std::string& title, const CaseFile& file, const Sampling& samp
   const Case& contents = file.contents;
   if (contents.stored_outputs().empty()) {
     fmt::print("NOT CHECKED {}: it holds no output of {} ({})\n", title, contents.op->name,
-               join(contents.op->outputs));
+               join(contents.op->schema.outputs()));
     return Exit::nothing_checked;
   }
   try {

@@ -14,7 +14,8 @@ if(NOT KERNVET_SELF_CONTAINED)
   find_package(hwy 1 QUIET)
   find_package(nlohmann_json 3.11 QUIET)
   find_package(rapidcheck QUIET)
-  find_package(ZLIB QUIET)
+  kernvet_find(minizip::unzip minizip/unzip.h minizip)
+  kernvet_find(utfcpp::utf8 utf8.h)
   kernvet_find(rapidjson::rapidjson rapidjson/reader.h)
   kernvet_find(MbedTLS::digests mbedtls/md.h mbedcrypto)
 endif()
@@ -54,9 +55,12 @@ kernvet_fetch(rapidcheck rapidcheck  # it has no releases
   HEADERS include/ extras/gtest/include/ LICENCE LICENSE.md)
 kernvet_fetch(rapidjson rapidjson::rapidjson  # 1.1.0
   GITHUB Tencent/rapidjson f54b0e47a08782a6131cc3d60f94d038fa6e0a51 LICENCE license.txt)
-kernvet_fetch(zlib ZLIB::ZLIB  # 1.2.13
+kernvet_fetch(utfcpp utfcpp::utf8  # 3.2.3
+  GITHUB nemtrif/utfcpp 79835a5fa57271f07a90ed36123e30ae9741178e INCLUDE source LICENCE LICENSE)
+kernvet_fetch(zlib minizip::unzip  # 1.2.13
   GITHUB madler/zlib 04f42ceca40f73e2978b50e93806c2a18c1281fc
-  INCLUDE . SOURCES adler32.c crc32.c inf*.c zutil.c LICENCE LICENSE)
+  INCLUDE . contrib
+  SOURCES adler32.c crc32.c inf*.c zutil.c contrib/minizip/ioapi.c contrib/minizip/unzip.c LICENCE LICENSE)
 
 if(KERNVET_UNFETCHED)
   message(FATAL_ERROR

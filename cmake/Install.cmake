@@ -2,8 +2,7 @@
 include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kernvet)
-set(libraries support spec reference optimized cpu cuda machine ptx emulator gpu io op judge registry matcher
-              worker core search)
+set(libraries support spec reference optimized cpu cuda machine ptx emulator gpu matcher core search)
 list(TRANSFORM libraries PREPEND kernvet_)
 install(TARGETS kernvet ${libraries} EXPORT kernvet_targets)
 install(EXPORT kernvet_targets NAMESPACE kernvet:: FILE kernvetTargets.cmake DESTINATION ${package_folder})
@@ -12,8 +11,7 @@ install(DIRECTORY include/kernvet TYPE INCLUDE)
 install(CODE "
   set(source [[${PROJECT_SOURCE_DIR}]])
   set(generated [[${KERNVET_GENERATED}]])
-  set(include_folder [[${CMAKE_INSTALL_INCLUDEDIR}]])
-  set(released [[${KERNVET_RELEASED_HEADERS}]])")
+  set(include_folder [[${CMAKE_INSTALL_INCLUDEDIR}]])")
 install(SCRIPT cmake/InstallHeaders.cmake)
 install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 install(DIRECTORY docs ${KERNVET_LICENCES} TYPE DOC)

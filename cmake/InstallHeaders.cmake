@@ -1,5 +1,5 @@
-# Runs at install time, with variables from Install.cmake. It installs the released headers, and
-# whatever they or the public ones include. No other header is installed.
+# Runs at install time, with variables from Install.cmake. It installs whatever the public headers
+# include, directly or not, and no other header.
 cmake_policy(VERSION 3.22)
 cmake_path(ABSOLUTE_PATH include_folder BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}")
 
@@ -9,7 +9,7 @@ macro(queue_includes_of file)
   list(APPEND queue ${included})
 endmacro()
 
-set(queue ${released})
+set(queue "")
 file(GLOB public "${source}/include/kernvet/*.h")
 foreach(file IN LISTS public)
   queue_includes_of("${file}")

@@ -90,15 +90,6 @@ function(kernvet_library name)
   kernvet_export_as(${name})
 endfunction()
 
-# kernvet_parts_of(LIBRARY NAME...) defines each kernvet::NAME as another name for the library.
-function(kernvet_parts_of library)
-  foreach(name ${ARGN})
-    add_library(kernvet_${name} INTERFACE)
-    target_link_libraries(kernvet_${name} INTERFACE kernvet::${library})
-    kernvet_export_as(${name})
-  endforeach()
-endfunction()
-
 # kernvet_test(NAME SOURCES patterns LINK libs [OWN_MAIN]) defines the GoogleTest program NAME_test.
 function(kernvet_test name)
   if(NOT KERNVET_TESTS)

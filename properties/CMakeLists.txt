@@ -17,14 +17,13 @@ kernvet_list_ops_with(cuda.cpp cuda_passes.h KERNVET_EACH_CUDA_OP)
 # Each library parses the same large headers and instantiates the same containers again, so folders
 # that link alike share one. This one is all that <kernvet/gtest.h> needs, and links no kernel.
 kernvet_library(matcher
-  SOURCES ../fixtures/io/*.cpp op/*.cpp ../released/op_adapter.cpp judge/*.cpp diagnosis/*.cpp
+  SOURCES ../fixtures/io/*.cpp op/*.cpp judge/*.cpp diagnosis/*.cpp
           ops/*/*.cpp registry/*.cpp worker/*.cpp
   EXCEPT "/(fuzz_case_file|cpu|cuda|generator[^/]*|faults[^/]*)\\.cpp$" LEVEL -Og
   HOT op/sampling.cpp op/values.cpp judge/evidence.cpp judge/judge.cpp judge/statistics.cpp
   HOT_LEVEL -O2
   PUBLIC kernvet::reference nlohmann_json::nlohmann_json
-  PRIVATE ZLIB::ZLIB $<BUILD_INTERFACE:rapidjson::rapidjson>)
-kernvet_parts_of(matcher io op judge registry worker)
+  PRIVATE minizip::unzip rapidjson::rapidjson)
 
 # These are written out again beside a .cu plug-in, and built with it.
 kernvet_embed(plugin_h.inc ${PROJECT_SOURCE_DIR}/include/kernvet/plugin.h)

@@ -7,7 +7,7 @@
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/judge/effort.h"
 #include "properties/judge/verdict_text.h"
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/op/own_op.h"
 #include "properties/op/tensor_names.h"
 #include "properties/registry/case_file.h"
@@ -114,7 +114,7 @@ std::pair<std::string, std::string> complaint_about(const Case& call,
                                                     const std::vector<std::string>& nones,
                                                     const Sampling& sampling) {
   for (const OutputSlot& slot : call.op->plan(call)) {
-    if (schema_of(*call.op).has_role(slot.name, Role::gradient) &&
+    if (call.op->schema.has_role(slot.name, Role::gradient) &&
         std::ranges::count(nones, slot.name) > 0)
       return {
           slot.name +
@@ -153,10 +153,11 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   });
   module.def("describe", [](Text name) {
     const Op& op = op_named(name);
-    return std::tuple(op.inputs, op.outputs, op.operands, Options(op.options).names());
+    return std::tuple(op.schema.inputs(), op.schema.outputs(), op.schema.operands(),
+                      Options(op.options).names());
   });
   module.def("schema", [](Text name) {
-    const OpDefinition& op = definition_of(op_named(name));
+    const Op& op = op_named(name);
     std::map<std::string, std::string> gradients;
     Names optional, upstream, saved, added;
     for (const TensorSpec& tensor : op.schema) {

@@ -6,7 +6,7 @@ command_packages=(
   g++:c++ cmake:cmake ninja-build:ninja ccache:ccache
   libeigen3-dev:eigen3/Eigen/Core libhwy-dev:hwy/highway.h librapidcheck-dev:rapidcheck.h
   libcli11-dev:CLI/CLI.hpp nlohmann-json3-dev:nlohmann/json.hpp libfmt-dev:fmt/core.h
-  rapidjson-dev:rapidjson/reader.h
+  rapidjson-dev:rapidjson/reader.h libminizip-dev:minizip/unzip.h libutfcpp-dev:utf8.h
   zlib1g-dev:zlib.h libboost-context-dev:dpkg libbenchmark-dev:benchmark/benchmark.h
   libmbedtls-dev:mbedtls/md.h
 )

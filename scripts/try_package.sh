@@ -17,13 +17,12 @@ quietly cmake --build outside
 outside/my_test --gtest_brief=1
 RC_PARAMS=seed=1 outside/my_property --gtest_brief=1
 
-quietly cmake -S "$root/released/install_test" -B released -G Ninja -DCMAKE_PREFIX_PATH="$folder/prefix"
-quietly cmake --build released -j "$(jobs_here)"
-released/released_api --gtest_brief=1
-released/public_api --gtest_brief=1
+quietly cmake -S "$root/testing/install" -B public -G Ninja -DCMAKE_PREFIX_PATH="$folder/prefix"
+quietly cmake --build public -j "$(jobs_here)"
+public/public_api --gtest_brief=1
 
 # The matcher needs none of the kernels' libraries.
-quietly cmake -S "$root/released/install_test" -B matcher -G Ninja -DCMAKE_PREFIX_PATH="$folder/prefix" \
+quietly cmake -S "$root/testing/install" -B matcher -G Ninja -DCMAKE_PREFIX_PATH="$folder/prefix" \
   -DMATCHER_ONLY=ON -DCMAKE_DISABLE_FIND_PACKAGE_{hwy,Boost,CUDAToolkit,Eigen3}=ON
 quietly cmake --build matcher
 matcher/matcher_only --gtest_brief=1

@@ -5,7 +5,7 @@
 
 #include "bench/report/measure.h"
 #include "properties/op/values.h"
-#include "properties/search/interrupt.h"
+#include "properties/worker/interrupt.h"
 #include "reference/numerics/number_format.h"
 
 namespace kernvet::report {
@@ -25,7 +25,7 @@ double median(std::vector<double> values) {
 
 void add_samples(const Descriptor& descriptor, const Trial& trial, std::vector<Sample>& samples) {
   const std::string key = fmt::format("{:08x}", Stream(0, to_string(descriptor)).bits(0) >> 32);
-  const DType operands = trial.result[descriptor.op->operands[0]].dtype;
+  const DType operands = trial.result[descriptor.op->schema.operands()[0]].dtype;
   for (const Accuracy& output : trial.accuracy) {
     const double ratio =
         std::ranges::find(trial.verdict.outputs, output.output, &OutputVerdict::name)->ratio;
@@ -42,7 +42,7 @@ void add_samples(const Descriptor& descriptor, const Trial& trial, std::vector<S
 
 void add_rows(const std::string& backend, const Op& op, const std::vector<Sample>& samples,
               Report& report) {
-  for (const std::string_view output : op.outputs) {
+  for (const std::string_view output : op.schema.outputs()) {
     std::map<std::string, std::vector<const Sample*>> by_type;
     for (const Sample& sample : samples) {
       if (sample.accuracy.output == output) by_type[sample.type].push_back(&sample);

@@ -1,14 +1,13 @@
 #include "bench/report/escape.h"
 
-#include <nlohmann/json.hpp>
+#include <utf8.h>
 
 namespace kernvet::report {
 namespace {
 
 // Valid UTF-8 that XML can hold.
 std::string printable(std::string_view text) {
-  using nlohmann::json;
-  std::string valid = json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace));
+  std::string valid = utf8::replace_invalid(text);
   for (char& letter : valid) {
     if (static_cast<unsigned char>(letter) < ' ' && letter != '\n' && letter != '\t') letter = '?';
   }

@@ -9,8 +9,8 @@
 #include "bench/peaks.h"
 #include "optimized/cpu/runtime/runtime.h"
 #include "properties/op/own_op.h"
-#include "properties/search/interrupt.h"
 #include "properties/search/narrow.h"
+#include "properties/worker/interrupt.h"
 #include "support/error.h"
 
 namespace kernvet::report {

@@ -136,7 +136,7 @@ Section accuracy_section(const Report& report) {
     std::ranges::copy_if(report.accuracy, std::back_inserter(rows),
                          [&](const AccuracyRow& row) { return row.op == op->name; });
     std::ranges::stable_sort(rows, {}, [&](const AccuracyRow& row) {
-      return std::pair(std::ranges::find(op->outputs, row.output), row.dtype);
+      return std::pair(std::ranges::find(op->schema.outputs(), row.output), row.dtype);
     });
     Table table{
         {"Output", "Type", "Backend", "Cases", "Error/allowance", "Ulps", "RMS error", "Bias"},

@@ -8,9 +8,9 @@
 
 #include "bench/peaks.h"
 #include "bench/report/measure.h"
+#include "properties/op/case.h"
 #include "properties/op/cost.h"
-#include "properties/op/definition.h"
-#include "properties/search/interrupt.h"
+#include "properties/worker/interrupt.h"
 
 namespace kernvet::report {
 namespace {
@@ -28,7 +28,7 @@ struct Workload {
 std::vector<std::pair<const Op*, Index>> standard_workloads() {
   std::vector<std::pair<const Op*, Index>> first, later;
   for (const Op* op : all_ops()) {
-    const Integers& lengths = definition_of(*op).examples.workload.lengths;
+    const Integers& lengths = op->examples.workload.lengths;
     first.emplace_back(op, lengths.empty() ? 0 : lengths[0]);
     for (std::size_t i = 1; i < lengths.size(); ++i) later.emplace_back(op, lengths[i]);
   }
@@ -44,7 +44,7 @@ std::vector<Workload> workloads_of(const Session& session, const std::vector<con
   }
   if (!session.plan.workloads.empty()) return workloads;
   for (const auto& [op, length] : standard_workloads()) {
-    const Examples::Workload& example = definition_of(*op).examples.workload;
+    const Examples::Workload& example = op->examples.workload;
     Descriptor descriptor = parse_descriptor(fmt::format("{} {}", op->name, example.fields));
     if (std::ranges::count(ops, descriptor.op) == 0) continue;
     const Limits limits = session.limits_for(*descriptor.op);
@@ -199,7 +199,8 @@ class Heat {
     Trial trial = execute(worker, inputs_, {session_.plan.timeout, descriptor.strides});
     if (trial.skipped) return *trial.skipped;
     if (trial.returned()) {
-      const bool own_mask = trial.result.has("keep") && !inputs_.has("keep");
+      const bool own_mask =
+          trial.result.tensors.contains("keep") && !inputs_.tensors.contains("keep");
       const bool reads_outputs = own_mask || descriptor.op->has_stages;
       std::string key = trial.result.options.to_json() + (reads_outputs ? entry.row.backend : "");
       for (const std::string_view name : trial.result.stored_outputs())

@@ -5,7 +5,7 @@
 #include "lists/cpu_passes.h"
 #include "optimized/cpu/ops/layer.h"
 #include "properties/backends/cpu_passes.h"
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "support/error.h"
 
 namespace kernvet {

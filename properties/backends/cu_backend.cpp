@@ -1,12 +1,8 @@
 #include "properties/backends/cu_backend.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -15,6 +11,7 @@
 #include "properties/backends/device_copy.h"
 #include "properties/backends/plugin_backend.h"
 #include "properties/backends/ptx_calls.h"
+#include "properties/worker/process.h"
 #include "reference/spec/checks.h"
 #include "support/machine.h"
 
@@ -56,25 +53,11 @@ void write_text(const fs::path& path, const char* text) {
 void build_library(const fs::path& library, const fs::path& source,
                    std::vector<std::string> options) {
   if (fs::exists(library)) return;
-  const fs::path folder = library.parent_path(), log = folder / "nvcc.log";
   options.insert(options.begin(),
-                 {nvcc_path(), source, "-o", library, "-I", folder, "-shared", "-Xcompiler",
-                  "-fPIC", "-std=c++20", "--expt-relaxed-constexpr"});
-  std::vector<char*> arguments(options.size() + 1);
-  std::ranges::transform(options, arguments.begin(), [](std::string& each) { return each.data(); });
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(),
-                                   O_WRONLY | O_CREAT | O_TRUNC, 0600);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  pid_t process = -1;
-  int status = posix_spawn(&process, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (status == 0) waitpid(process, &status, 0);
-  if (status == 0) return;
-  std::string output;
-  std::getline(std::ifstream(log), output, '\0');
-  reject("nvcc could not build {}:\n{}", fs::canonical(source).string(), output);
+                 {nvcc_path(), source, "-o", library, "-I", library.parent_path(), "-shared",
+                  "-Xcompiler", "-fPIC", "-std=c++20", "--expt-relaxed-constexpr"});
+  if (const std::optional<std::string> output = failure_of(std::move(options)))
+    reject("nvcc could not build {}:\n{}", fs::canonical(source).string(), *output);
 }
 
 void* open_library(const fs::path& library, int scope) {

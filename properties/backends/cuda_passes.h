@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "optimized/cuda/runtime/device.h"
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 #include "properties/worker/backend.h"
 
 namespace kernvet {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "properties/diagnosis/mistakes.h"
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/numerics/number_format.h"
 #include "support/error.h"
 
@@ -18,7 +18,7 @@ constexpr double kFarBetter = 3;
 constexpr Index kConvincingElements = 16;
 
 bool is_gradient(const Case& call, std::string_view name) {
-  return schema_of(*call.op).has_role(name, Role::gradient);
+  return call.op->schema.has_role(name, Role::gradient);
 }
 
 // The allowance is that of the right answer, so shares of the difference come on top: of this
@@ -201,7 +201,7 @@ std::vector<Hypothesis> Examination::hypotheses(const Names& only) const {
     }
   };
   weigh(inverted_scales(tried), false);
-  if (call_.op->mistakes != nullptr) weigh(call_.op->mistakes(tried), false);
+  if (call_.op->mistakes) weigh(call_.op->mistakes(tried), false);
   weigh(other_layouts(tried), false);
   if (only.empty() || contains(only, kDroppedTail)) {
     std::vector<Shape> positions;

@@ -6,7 +6,7 @@
 #include <memory>
 #include <numeric>
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/op/own_op.h"
 #include "reference/bounds/terms.h"
 
@@ -64,7 +64,7 @@ std::vector<Mistake> inverted_scales(const Case& call) {
   if (!declared) conventions.emplace_back("inverse_scale");
   std::vector<Mistake> mistakes;
   for (const auto& [name, tensor] : call.tensors) {
-    const TensorSpec* declared_as = schema_of(*call.op).find(name);
+    const TensorSpec* declared_as = call.op->schema.find(name);
     if (declared_as == nullptr || declared_as->scale_of.empty()) continue;
     if (mistakes.empty()) {
       mistakes.push_back(
@@ -74,7 +74,7 @@ std::vector<Mistake> inverted_scales(const Case& call) {
                       "conventions", join(conventions, "+")));
       if (!declared) mistakes[0].declaration = "conventions=" + join(conventions, "+");
     }
-    if (!contains(call.op->inputs, name)) {
+    if (!contains(call.op->schema.inputs(), name)) {
       const auto invert = [own = name](std::string_view output, const Shape&, double exact) {
         return output == own ? Prediction{Prediction::Kind::value, 1 / exact} : Prediction();
       };
@@ -89,7 +89,7 @@ std::vector<Mistake> inverted_scales(const Case& call) {
 }
 
 std::vector<Mistake> omissions(const Case& call) {
-  const Schema& schema = schema_of(*call.op);
+  const Schema& schema = call.op->schema;
   // Every input of a user's own op is required, and its implicit options are sizes.
   const bool is_own = as_own(*call.op) != nullptr;
   std::vector<Mistake> mistakes;
@@ -101,7 +101,7 @@ std::vector<Mistake> omissions(const Case& call) {
                         fmt::format("the result is that of the default {}", name), call});
     mistakes.back().instead.options.reset(name);
   }
-  for (const std::string_view name : call.op->inputs) {
+  for (const std::string_view name : call.op->schema.inputs()) {
     if (is_own || !call.has(name) || schema.has_role(name, Role::upstream_gradient)) continue;
     mistakes.push_back({fmt::format("{} ignored", name),
                         fmt::format("the result is that without the tensor {}", name), call});
@@ -128,7 +128,7 @@ std::vector<Mistake> other_layouts(const Case& call) {
 
 std::vector<Mistake> dropped_tails(const Case& call, const std::string& output,
                                    const std::vector<Shape>& positions) {
-  if (call.op->terms == nullptr) return {};
+  if (!call.op->terms) return {};
   const auto sums = std::make_shared<const std::vector<reference::Terms>>(
       call.op->terms(call, output, positions));
   const auto places = std::make_shared<const std::vector<Shape>>(positions);

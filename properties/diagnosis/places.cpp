@@ -12,8 +12,7 @@ namespace kernvet {
 namespace {
 
 std::vector<Axis> axes_of(const Case& call, std::string_view output) {
-  std::vector<Axis> axes =
-      call.op->axes != nullptr ? call.op->axes(call, output) : std::vector<Axis>();
+  std::vector<Axis> axes = call.op->axes ? call.op->axes(call, output) : std::vector<Axis>();
   const int rank = call[output].rank();
   if (std::ssize(axes) == rank) return axes;
   axes.assign(rank, {"batch"});

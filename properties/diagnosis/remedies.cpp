@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "properties/diagnosis/examination.h"
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/op/own_op.h"
 #include "reference/numerics/number_format.h"
 
@@ -76,7 +76,7 @@ std::vector<Remedy> possible_remedies(const Case& call) {
     if (as_own(*call.op) != nullptr &&
         !contains({"default", "eager", "tf32", "truncating_sums", "tanh_sigmoid"}, word))
       return;
-    if (word == "tf32" && call[call.op->operands[0]].dtype != DType::f32) return;
+    if (word == "tf32" && call[call.op->schema.operands()[0]].dtype != DType::f32) return;
     if (option == "precision")
       std::erase_if(words,
                     [](std::string_view each) { return each == "f32" || each == "default"; });
@@ -86,7 +86,7 @@ std::vector<Remedy> possible_remedies(const Case& call) {
   for (const char* option : {"precision", "conventions"}) {
     for (const std::string_view word : call.options.spec(option).choices) add(option, word);
   }
-  if (const auto& guess = definition_of(*call.op).guess_conventions) {
+  if (const auto& guess = call.op->guess_conventions) {
     for (const std::string& word : guess(call)) add("conventions", word);
   }
   return remedies;

@@ -82,7 +82,7 @@ double unexplained_by(const Accumulator& accumulator, const std::vector<Specimen
 }
 
 std::vector<Cause> short_accumulator(const Case& call, const Evidence& evidence) {
-  if (call.op->terms == nullptr || evidence.piece.expected.exact) return {};
+  if (!call.op->terms || evidence.piece.expected.exact) return {};
   const std::string& output = evidence.piece.output;
   const std::vector<Specimen> specimens = specimens_of(evidence, call[output].shape);
   std::vector<Shape> positions;

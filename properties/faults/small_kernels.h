@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 
 namespace kernvet::faults {
 

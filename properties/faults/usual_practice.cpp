@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/search/schedule.h"
 #include "reference/numerics/number_format.h"
 
@@ -71,7 +71,7 @@ RuleResults alarms_on(const Trial& trial, const reference::Expectations& exact, 
   for (const std::string_view name : trial.result.stored_outputs()) {
     const Tensor& wanted = exact.find(name)->second.value;
     const double tolerance = dtype == DType::f32 ? 1e-4 : 1e-2,
-                 factor = schema_of(*trial.result.op).has_role(name, Role::gradient) ? 3 : 2;
+                 factor = trial.result.op->schema.has_role(name, Role::gradient) ? 3 : 2;
     const Errors errors = errors_of(trial.result[name], wanted, tolerance);
     alarms[0] = alarms[0] || !errors.all_close;
     alarms[1] = alarms[1] || errors.squares > 5e-4 * errors.exact_squares;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 
 namespace kernvet {
 

@@ -9,7 +9,7 @@
 #include <fstream>
 #include <thread>
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/op/sampling.h"
 #include "support/error.h"
 
@@ -42,10 +42,10 @@ double control_group_limit(double least) {
 Effort effort_of(const Case& call) {
   const Op& op = *call.op;
   Effort effort;
-  if (op.flops != nullptr)
+  if (op.flops)
     effort.seconds = kSecondsPerFlop *
                      (op.flops(call, false) + (call.has_gradients() ? op.flops(call, true) : 0));
-  if (const auto& adjust = definition_of(op).adjust_effort) adjust(call, effort);
+  if (const auto& adjust = op.adjust_effort) adjust(call, effort);
   for (const auto& [name, tensor] : call.tensors)
     effort.bytes += static_cast<double>(tensor.elements() * size_of(tensor.dtype));
   return effort;
@@ -77,7 +77,7 @@ void refuse_to_judge_if_too_large(const Case& call, const Sampling& sampling,
                                   std::string_view how_to_sample) {
   const Effort effort = effort_of(call);
   refuse_if_too_large({.bytes = effort.bytes});
-  const bool can_sample = definition_of(*call.op).pieces != nullptr;
+  const bool can_sample = call.op->pieces != nullptr;
   if (can_sample && !sampling.is_whole()) return;
   try {
     refuse_if_too_large(effort);

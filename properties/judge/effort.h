@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 #include "properties/op/sampling.h"
 
 namespace kernvet {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 #include <mutex>
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 
 namespace kernvet {
 namespace {
@@ -38,7 +38,7 @@ Evidence Evidence::whole(std::string_view output, const TensorView& got,
 bool comes_whole(const Case& call, const Sampling& sampling) {
   Index elements = 0;
   for (const std::string_view name : call.stored_outputs()) elements += call[name].elements();
-  return definition_of(*call.op).pieces == nullptr || elements == 0 ||
+  return call.op->pieces == nullptr || elements == 0 ||
          (sampling.is_whole() && elements <= kMostWholeElements);
 }
 
@@ -61,14 +61,13 @@ void for_each_evidence(const Case& call, const reference::Precision& precision,
       scanned.suspects[std::string(name)].push_back(offset);
   }
   std::mutex guard;
-  definition_of(*call.op).pieces(with_plain_scales(needed), precision, scanned,
-                                 [&](reference::Piece piece) {
-                                   const auto output = outputs.find(piece.output);
-                                   if (output == outputs.end()) return;
-                                   Tensor got = gathered(output->second, piece);
-                                   const std::lock_guard lock(guard);
-                                   visit({std::move(piece), std::move(got)});
-                                 });
+  call.op->pieces(with_plain_scales(needed), precision, scanned, [&](reference::Piece piece) {
+    const auto output = outputs.find(piece.output);
+    if (output == outputs.end()) return;
+    Tensor got = gathered(output->second, piece);
+    const std::lock_guard lock(guard);
+    visit({std::move(piece), std::move(got)});
+  });
 }
 
 }  // namespace kernvet

@@ -2,7 +2,7 @@
 // the case. A small case comes as one piece for each output.
 #pragma once
 
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 #include "properties/op/sampling.h"
 
 namespace kernvet {

@@ -5,7 +5,7 @@
 #include <limits>
 #include <numeric>
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/numerics/number_format.h"
 
 namespace kernvet {
@@ -47,8 +47,8 @@ std::vector<double> ratios_of(const std::vector<double>& got, DType stored,
 
 bool inputs_look_random(const Case& call) {
   const bool backward = call.has_gradients();
-  return std::ranges::all_of(schema_of(*call.op), [&](const TensorSpec& tensor) {
-    const bool matters = contains(call.op->operands, tensor.name) ||
+  return std::ranges::all_of(call.op->schema, [&](const TensorSpec& tensor) {
+    const bool matters = contains(call.op->schema.operands(), tensor.name) ||
                          (backward && tensor.role == Role::upstream_gradient);
     return !matters || !call.has(tensor.name) || looks_random(call[tensor.name]);
   });
@@ -165,9 +165,9 @@ Verdict verdict_on(const Case& call, const Sampling& sampling,
   }
   if (expectations != nullptr && !expectations->empty())
     verdict.notes = expectations->begin()->second.notes;
-  if (expectations != nullptr && definition_of(*call.op).blind_spot != nullptr && verdict.ok() &&
+  if (expectations != nullptr && call.op->blind_spot != nullptr && verdict.ok() &&
       verdict.telling())
-    verdict.blind_spot = definition_of(*call.op).blind_spot(call, *expectations);
+    verdict.blind_spot = call.op->blind_spot(call, *expectations);
   return verdict;
 }
 
@@ -253,13 +253,14 @@ reference::Precision precision_of(const Case& call) {
   };
   if (!stored.empty() && std::ranges::all_of(stored, is_f64)) return reference::float64_precision();
   DType operands = DType::f64;
-  for (const std::string_view name : call.op->operands) {
+  for (const std::string_view name : call.op->schema.operands()) {
     const DType type = call[name].dtype;
     operands = reference::coarser(operands, type == DType::e2m1 ? DType::e4m3 : type);
   }
-  if (const auto& own = definition_of(*call.op).working_type; own && own(call) != DType::none)
+  if (const auto& own = call.op->working_type; own && own(call) != DType::none)
     operands = own(call);
-  return reference::precision_of(call.options.word("precision"), operands, call["out"].dtype);
+  const DType out = call.tensors.contains("out") ? call["out"].dtype : DType::none;
+  return reference::precision_of(call.options.word("precision"), operands, out);
 }
 
 reference::Expectations expectations_of(const Case& call) {

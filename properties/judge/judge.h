@@ -7,7 +7,7 @@
 
 #include "properties/judge/evidence.h"
 #include "properties/judge/statistics.h"
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 
 namespace kernvet {
 

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "properties/judge/judge.h"
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/numerics/number_format.h"
 
 namespace kernvet {
@@ -59,8 +59,7 @@ const Relation& repeat_relation() {
 }
 
 std::vector<Relation> relations_of(const Op& op) {
-  std::vector<Relation> relations =
-      definition_of(op).relations ? definition_of(op).relations() : std::vector<Relation>();
+  std::vector<Relation> relations = op.relations ? op.relations() : std::vector<Relation>();
   relations.push_back(repeat_relation());
   return relations;
 }

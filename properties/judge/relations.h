@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 
 namespace kernvet {
 

@@ -1,12 +1,12 @@
 #include "properties/op/additions.h"
 
-#include "properties/op/definition.h"
+#include "properties/op/op.h"
 #include "properties/op/pins.h"
 
 namespace kernvet {
 
 bool is_added(const Op& op, std::string_view name) {
-  if (const TensorSpec* tensor = schema_of(op).find(name)) return tensor->is_added;
+  if (const TensorSpec* tensor = op.schema.find(name)) return tensor->is_added;
   const OptionSpec* setting = setting_named(op, name);
   return setting != nullptr && !setting->added_for.empty();
 }

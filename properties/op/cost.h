@@ -1,7 +1,7 @@
 // The useful work in one pass of a case, which speed is measured against.
 #pragma once
 
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 
 namespace kernvet {
 

@@ -28,7 +28,7 @@ void Descriptor::set_text(std::string_view name, std::string_view text) {
   name.remove_prefix(kStridesPrefix.size());
   const Names tensors = tensor_names(*op);
   if (!contains(tensors, name)) reject_unknown("tensor", name, tensors);
-  check_layout(name, text, contains(op->outputs, name));
+  check_layout(name, text, contains(op->schema.outputs(), name));
   strides[std::string(name)] = text;
 }
 

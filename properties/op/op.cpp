@@ -1,78 +1,94 @@
 #include "properties/op/op.h"
 
 #include <algorithm>
-#include <span>
+#include <set>
 
-#include "properties/op/definition.h"
-#include "reference/numerics/number_format.h"
+#include "properties/op/descriptor.h"
+#include "properties/op/sampling.h"
+#include "properties/op/schema_defaults.h"
+#include "reference/spec/checks.h"
 
 namespace kernvet {
+namespace {
 
-TensorView Case::operator[](std::string_view name) const {
-  const auto found = tensors.find(name);
-  if (found == tensors.end()) return {};
-  const TensorView& view = found->second;
-  const auto format = op->formats.find(name);
-  if (view.dtype != DType::u8 || format == op->formats.end()) return view;
-  return view.retyped(dtype_named(options.word(format->second)).value());
-}
-
-TensorView Case::tensor(std::string_view name) const {
-  return (*this)[schema_of(*op).at(name).name];
-}
-
-std::optional<double> Case::convention_number(std::string_view name) const {
-  std::optional<double> number;
-  for (const std::string_view word : split(options.word("conventions"), "+")) {
-    if (word.substr(0, word.find(':')) == name) number = number_in(word);
+// OptionSpecs only refer to their names, so the op keeps the text beside them.
+void copy_texts(Op& op) {
+  const auto texts = std::make_shared<std::set<std::string, std::less<>>>();
+  const auto keep = [&](std::string_view& text) { text = *texts->emplace(text).first; };
+  for (OptionSpecs* specs : {&op.options, &op.fields}) {
+    for (OptionSpec& spec : *specs) {
+      keep(spec.name);
+      keep(spec.pinned_with);
+      keep(spec.added_for);
+      std::ranges::for_each(spec.choices, keep);
+      std::ranges::for_each(spec.added_choices, keep);
+    }
   }
-  return number;
+  op.texts = texts;
 }
 
-bool Case::has_gradients() const {
-  return std::ranges::any_of(schema_of(*op), [&](const TensorSpec& tensor) {
-    return tensor.role == Role::gradient && has(tensor.name);
-  });
-}
-
-Names Case::stored_outputs() const {
-  Names stored = op->outputs;
-  std::erase_if(stored, [&](std::string_view name) { return !has(name); });
-  return stored;
-}
-
-Case Case::inputs_only() const {
-  Case inputs = *this;
-  std::erase_if(inputs.tensors,
-                [&](const auto& named) { return !contains(op->inputs, named.first); });
-  return inputs;
-}
-
-Tensor reciprocal_of(const TensorView& scales) {
-  Tensor result = reference::converted(scales, DType::f64);
-  for (double& scale : std::span(result.as<double>(), result.elements()))
-    scale = scale == 0 ? 0 : 1 / scale;
-  return result;
-}
-
-Case with_defaults_resolved(Case call) {
-  if (call.op->resolve != nullptr) call.op->resolve(call);
-  for (const std::string_view name : call.options.names())
-    call.options.set(name, call.options.value(name));
-  return call;
-}
-
-Case with_plain_scales(Case call) {
-  if (!call.has_convention("inverse_scale")) return call;
-  for (const TensorSpec& tensor : schema_of(*call.op)) {
-    if (tensor.is_input() && !tensor.scale_of.empty() && call.has(tensor.name))
-      call.tensors[tensor.name] = reciprocal_of(call.tensors[tensor.name]);
+void check_complete(const Op& op) {
+  const Checks check(op.name);
+  if (!op.reference) check.fail("the definition has neither sheets nor a reference");
+  if (op.schema.operands().empty()) check.fail("the schema marks no input as an operand");
+  const Options fields(op.fields), options(op.options);
+  const auto declared = [&](const std::string& name, bool is_known) {
+    if (!name.empty() && !is_known) check.fail("'{}' is used but not declared", name);
+  };
+  for (const TensorSpec& tensor : op.schema) {
+    declared(tensor.switch_field, fields.knows(tensor.switch_field));
+    declared(tensor.format_option, options.knows(tensor.format_option));
   }
-  return call;
+  for (const auto& [name, size] : op.model_sizes)
+    declared(name, fields.knows(name) || options.knows(name));
+  for (const std::string& name : op.examples.cancelling_outputs)
+    declared(name, op.schema.find(name) != nullptr);
+  for (const auto& [usual, meanings] : op.python.usual) {
+    for (const std::string& name : meanings)
+      declared(name, op.schema.find(name) != nullptr || options.knows(name));
+  }
 }
 
-reference::Expectations run_reference(const Case& call, const reference::Precision& precision) {
-  return call.op->reference(with_plain_scales(call), precision);
+void derive_from_sheets(Op& op) {
+  op.reference = [sheets = op.sheets](const Case& call, const reference::Precision& precision) {
+    return reference::assembled(sheets(call, precision));
+  };
+  op.pieces = [sheets = op.sheets](const Case& call, const reference::Precision& precision,
+                                   const Sampling& sampling, const reference::PieceVisitor& visit) {
+    visit_sheets(sheets(call, precision), call, sampling, visit);
+  };
+}
+
+void complete_plan(Op& op) {
+  op.plan = [validate = op.validate, forward = op.plan](const Case& call) {
+    if (validate) validate(call);
+    std::vector<OutputSlot> slots = forward ? forward(call) : plan_from_schema(call);
+    add_gradients(call, slots);
+    for (OutputSlot& slot : slots) slot.extra = call.op->schema.at(slot.name).is_extra;
+    return slots;
+  };
+}
+
+void complete_generate(Op& op) {
+  op.generate = [own = op.generate](const Descriptor& descriptor, Case& call) {
+    own ? own(descriptor, call) : generate_from_schema(descriptor, call);
+    for (const auto& [name, tensor] : call.tensors) call.op->schema.at(name);
+  };
+}
+
+}  // namespace
+
+Op make_op(Op op) {
+  op.options = with_kernel_options(std::move(op.options));
+  if (op.fields.empty()) op.fields = fields_from(op.schema);
+  copy_texts(op);
+  if (op.sheets) derive_from_sheets(op);
+  if (!op.own) complete_plan(op);
+  complete_generate(op);
+  if (op.python.positional < 0)
+    op.python.positional = std::ranges::count(op.schema, Role::input, &TensorSpec::role);
+  check_complete(op);
+  return op;
 }
 
 OptionSpecs with_kernel_options(OptionSpecs own) {
@@ -100,6 +116,11 @@ OptionSpecs with_common_fields(OptionSpecs own, Names families) {
   own.push_back(OptionSpec::word("values", std::move(families)).as(OptionSpec::Use::detail));
   own.push_back(OptionSpec::unsigned64("data").as(OptionSpec::Use::detail));
   return own;
+}
+
+bool is_implicit(const Op& op, std::string_view option) {
+  const Options options(op.options);
+  return options.knows(option) && options.spec(option).is_implicit;
 }
 
 }  // namespace kernvet

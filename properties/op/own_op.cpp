@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/op/fields.h"
 #include "reference/spec/checks.h"
 
@@ -138,7 +138,7 @@ std::shared_ptr<OwnOp> own_op_in(const json& description) {
 
 }  // namespace
 
-const OwnOp* as_own(const Op& op) { return definition_of(op).own.get(); }
+const OwnOp* as_own(const Op& op) { return op.own.get(); }
 
 Parcel checked(Parcel answer) {
   const json about = json::parse(answer.json);
@@ -150,15 +150,14 @@ Parcel checked(Parcel answer) {
 
 Op make_own_op(const std::string& description, const Ask& ask) {
   const json described = json::parse(description);
-  OpDefinition op{
-      .name = described.at("name"),
-      .schema = schema_in(described.at("tensors")),
-      .reference = [ask](const Case& call,
-                         const reference::Precision& with) { return expect_by(ask, call, with); },
-      .has_stages = true,  // how long it works on an allowance depends on the outputs
-      .plan = [ask](const Case& call) { return plan_by(ask, call); },
-      .generate = [ask](const Descriptor& each, Case& call) { generate_by(ask, each, call); },
-      .own = own_op_in(described)};
+  Op op{.name = described.at("name"),
+        .schema = schema_in(described.at("tensors")),
+        .reference = [ask](const Case& call,
+                           const reference::Precision& with) { return expect_by(ask, call, with); },
+        .has_stages = true,  // how long it works on an allowance depends on the outputs
+        .plan = [ask](const Case& call) { return plan_by(ask, call); },
+        .generate = [ask](const Descriptor& each, Case& call) { generate_by(ask, each, call); },
+        .own = own_op_in(described)};
   for (const json& option : described.at("options")) op.options.push_back(option_in(option));
   for (const std::string_view size : names_in(described.at("sizes")))
     op.fields.push_back(width_field(size));

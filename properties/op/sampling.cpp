@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 #include "properties/op/values.h"
 
 namespace kernvet {

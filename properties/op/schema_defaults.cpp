@@ -36,7 +36,7 @@ BoundSizes sizes_in(const Descriptor& descriptor) {
 }
 
 void generate_from_schema(const Descriptor& descriptor, Case& call) {
-  const Schema& schema = schema_of(*descriptor.op);
+  const Schema& schema = descriptor.op->schema;
   const BoundSizes sizes = sizes_in(descriptor);
   for (const TensorSpec& tensor : schema) {
     const std::string field =
@@ -49,9 +49,9 @@ void generate_from_schema(const Descriptor& descriptor, Case& call) {
 }
 
 std::vector<OutputSlot> plan_from_schema(const Case& call) {
-  const Schema& schema = schema_of(*call.op);
+  const Schema& schema = call.op->schema;
   const BoundSizes sizes = schema.bind(call.op->name, call.tensors);
-  const DType operands = call.tensor(call.op->operands.front()).dtype;
+  const DType operands = call[call.op->schema.operands().front()].dtype;
   std::vector<OutputSlot> slots;
   for (const bool statistics : {false, true}) {
     for (const TensorSpec& tensor : schema) {
@@ -65,14 +65,14 @@ std::vector<OutputSlot> plan_from_schema(const Case& call) {
 
 void add_gradients(const Case& call, std::vector<OutputSlot>& slots) {
   if (!is_backward(call)) return;
-  const Schema& schema = schema_of(*call.op);
+  const Schema& schema = call.op->schema;
   for (const TensorSpec& tensor : schema) {
     const TensorSpec* gradient = schema.gradient_of(tensor.name);
     if (gradient == nullptr) continue;
     const auto planned = std::ranges::find(slots, tensor.name, &OutputSlot::name);
     if (planned != slots.end()) {
       slots.push_back({gradient->name, planned->dtype, planned->shape});
-    } else if (const TensorView view = call.tensor(tensor.name)) {
+    } else if (const TensorView view = call[tensor.name]) {
       // The gradient of FP8 codes has the type of the first output.
       slots.push_back(
           {gradient->name, is_fp8(view.dtype) ? slots[0].dtype : view.dtype, view.shape});

@@ -1,7 +1,7 @@
 // What follows from an op's schema, for an op that does not say otherwise.
 #pragma once
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 
 namespace kernvet {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
-#include "properties/op/definition.h"
+#include "properties/op/op.h"
 
 namespace kernvet {
 namespace {
@@ -46,8 +46,8 @@ std::string plain_name(const Names& known, std::string_view name, DType dtype) {
 }  // namespace
 
 Names tensor_names(const Op& op) {
-  Names names = op.inputs;
-  names.insert(names.end(), op.outputs.begin(), op.outputs.end());
+  Names names = op.schema.inputs();
+  names.insert(names.end(), op.schema.outputs().begin(), op.schema.outputs().end());
   return names;
 }
 
@@ -65,7 +65,7 @@ std::string canonical_name(const Op& op, std::string_view name, DType dtype) {
     const std::string stem =
         lower.substr(prefix.size(), lower.size() - prefix.size() - suffix.size());
     const std::string plain = plain_name(known, stem, dtype);
-    for (const TensorSpec& tensor : schema_of(op)) {
+    for (const TensorSpec& tensor : op.schema) {
       if (!plain.empty() && tensor.gradient_of == plain) return tensor.name;
     }
   }

@@ -4,7 +4,7 @@
 
 #include "fixtures/io/safetensors.h"
 #include "properties/op/additions.h"
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/op/own_op.h"
 #include "properties/op/tensor_names.h"
 #include "properties/registry/narrow_types.h"
@@ -56,7 +56,7 @@ void require_own_op(const std::string& name) {
 // An allowance, which is neither read nor kept.
 bool is_derived(const Op& op, std::string_view spelling) {
   return spelling.starts_with(kAllowancePrefix) &&
-         contains(op.outputs, spelling.substr(kAllowancePrefix.size()));
+         contains(op.schema.outputs(), spelling.substr(kAllowancePrefix.size()));
 }
 
 std::string ignoring(const Op& op, std::string_view spelling) {
@@ -131,13 +131,13 @@ std::set<std::string> adopt_tensors(const io::TensorFile& file, CaseFile& result
 }
 
 bool holds_floats(const Op& op, std::string_view name) {
-  if (as_own(op) != nullptr) return !schema_of(op).at(name).holds_integers;
+  if (as_own(op) != nullptr) return !op.schema.at(name).holds_integers;
   return !contains({"mask", "keep", "keep_out", "positions", "block_table"}, name) &&
          name.find("seqlens") == std::string_view::npos;
 }
 
 bool is_mx_scale(const Case& call, const std::string& name) {
-  const std::string& of = schema_of(*call.op).at(name).scale_of;
+  const std::string& of = call.op->schema.at(name).scale_of;
   const std::string block = call.options.knows("block") ? "block" : of + "_block";
   return !of.empty() && call.options.knows(block) && call.options.integers(block)[1] == 32;
 }
@@ -154,7 +154,7 @@ void declare_types(const std::vector<std::string>& declarations, std::set<std::s
     const DType dtype = dtype_named(type).value_or(DType::u8);
     const std::string only =
         named ? canonical_name(*call.op, declaration.substr(0, equals), dtype) : "";
-    if (named && !call.has(only))
+    if (named && !call.tensors.contains(only))
       reject("--dtype names {}, which is not among the tensors",
              in_quotes(declaration.substr(0, equals)));
     for (auto& [name, tensor] : call.tensors) {
@@ -166,16 +166,16 @@ void declare_types(const std::vector<std::string>& declarations, std::set<std::s
       }
       if (!fits || (named && name != only)) continue;
       // With no name, the types of scales and of FP4 codes each go to their own kind of tensor.
-      const bool is_scale = !schema_of(*call.op).at(name).scale_of.empty();
+      const bool is_scale = !call.op->schema.at(name).scale_of.empty();
       if (!named && (is_e8m0 ? !is_scale : dtype == DType::e2m1 && is_scale)) continue;
       tensor = is_e8m0 ? from_e8m0(tensor) : tensor.viewed_as(tensor.retyped(dtype));
       untyped.erase(name);
     }
   }
   for (const auto& [name, tensor] : call.tensors) {
-    const auto format = call.op->formats.find(name);
-    const bool codes = tensor.dtype == DType::u8 && format != call.op->formats.end();
-    if (codes && (!untyped.contains(name) || call.options.is_set(format->second))) continue;
+    const std::string& format = call.op->schema.at(name).format_option;
+    const bool codes = tensor.dtype == DType::u8 && !format.empty();
+    if (codes && (!untyped.contains(name) || call.options.is_set(format))) continue;
     if (is_integer(tensor.dtype) && size_of(tensor.dtype) <= 2 && holds_floats(*call.op, name)) {
       reject(
           "{0} is stored as {1}; if those are the bits of a float, say which with --dtype {0}={2}, "
@@ -284,14 +284,12 @@ void write_case(const std::filesystem::path& path, const Case& contents, io::Ten
   others.metadata["op"] = contents.op->name;
   if (const OwnOp* own = as_own(*contents.op)) others.metadata[kOwnOpKey] = own->outline;
   Options options = contents.options;
-  for (const auto& [tensor, format] : contents.op->formats) {
-    const DType dtype = contents[tensor].dtype;  // these are stored as U8
-    if (dtype == DType::e4m3fnuz || dtype == DType::e5m2fnuz || dtype == DType::e2m1)
-      options.set(format, std::string(name_of(dtype)));
-  }
-  // So that a program which passes a file's options on meets none that is new to it.
-  for (const std::string_view name : options.names()) {
-    if (is_added(*contents.op, name) && options.is_default(name)) options.reset(name);
+  for (const TensorSpec& tensor : contents.op->schema) {
+    // safetensors has no name for these types, so they are stored as U8.
+    const DType dtype = contents[tensor.name].dtype;
+    if (!tensor.format_option.empty() &&
+        (dtype == DType::e4m3fnuz || dtype == DType::e5m2fnuz || dtype == DType::e2m1))
+      options.set(tensor.format_option, std::string(name_of(dtype)));
   }
   others.metadata["options"] = options.to_json();
   for (const auto& [name, tensor] : contents.tensors) others.tensors[name] = tensor;

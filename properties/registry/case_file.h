@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "fixtures/io/tensor_file.h"
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 
 namespace kernvet {
 

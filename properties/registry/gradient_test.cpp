@@ -2,7 +2,7 @@
 #include <numeric>
 #include <set>
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/numerics/number_format.h"
 #include "testing/cases.h"
 
@@ -14,7 +14,7 @@ double loss_of(const Case& call) {
   const reference::Expectations values =
       run_reference(without_unused_backward(call), reference::values_only());
   double loss = 0;
-  for (const TensorSpec& tensor : schema_of(*call.op)) {
+  for (const TensorSpec& tensor : call.op->schema) {
     if (tensor.role != Role::upstream_gradient || !call.has(tensor.name)) continue;
     const std::vector<double> upstream = reference::read_all(call[tensor.name]);
     const double* output = values.at(tensor.gradient_of).value.as<double>();
@@ -45,14 +45,14 @@ class Gradients : public ::testing::TestWithParam<const Op*> {};
 TEST_P(Gradients, MatchFiniteDifferences) {
   const Op& op = *GetParam();
   std::set<std::string> unchecked;
-  for (const TensorSpec& tensor : schema_of(op)) {
+  for (const TensorSpec& tensor : op.schema) {
     if (tensor.role == Role::gradient && !tensor.is_extra) unchecked.insert(tensor.name);
   }
-  for (const std::string& fields : definition_of(op).examples.gradient_checks) {
+  for (const std::string& fields : op.examples.gradient_checks) {
     SCOPED_TRACE(fields);
     Case call = inputs_of(std::string(op.name) + " " + fields + " dtype=f64 backward=true");
     const reference::Expectations exact = run_reference(call, reference::float64_precision());
-    for (const TensorSpec& tensor : schema_of(op)) {
+    for (const TensorSpec& tensor : op.schema) {
       if (tensor.role != Role::gradient || !call.has(tensor.gradient_of)) continue;
       compare_with_differences(call, tensor, exact.at(tensor.name).value);
       unchecked.erase(tensor.name);

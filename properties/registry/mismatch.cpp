@@ -9,9 +9,11 @@ std::string mismatch_of(std::string_view op, std::string_view output, const Tens
                         const NamedViews& inputs, std::string_view options) {
   Case call(op_named(op));
   call.options.merge_json(options);
-  if (!contains(call.op->outputs, output)) reject_unknown("output", output, call.op->outputs);
+  if (!contains(call.op->schema.outputs(), output))
+    reject_unknown("output", output, call.op->schema.outputs());
   for (const auto& [name, view] : inputs) {
-    if (!contains(call.op->inputs, name)) reject_unknown("input", name, call.op->inputs);
+    if (!contains(call.op->schema.inputs(), name))
+      reject_unknown("input", name, call.op->schema.inputs());
     call.tensors[name] = Tensor::dense_copy(view);
   }
   call.tensors[std::string(output)] = Tensor::dense_copy(got);

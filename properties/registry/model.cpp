@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "fixtures/io/json.h"
-#include "properties/op/definition.h"
+#include "properties/op/op.h"
 #include "properties/op/pins.h"
 #include "properties/registry/model_sizes.h"
 #include "properties/registry/model_variants.h"
@@ -123,7 +123,7 @@ ModelValue value_of(ModelSize size, const ModelSizes& sizes) {
 std::map<std::string, ByName> settings_of(const ModelSizes& sizes) {
   std::map<std::string, ByName> ops;
   for (const Op* op : all_ops()) {
-    for (const auto& [name, size] : definition_of(*op).model_sizes) {
+    for (const auto& [name, size] : op->model_sizes) {
       const ModelValue value = value_of(size, sizes);
       if (value || size < ModelSize::rotary_dim || size >= ModelSize::vocabulary)
         ops[std::string(op->name)][name] = value;
@@ -185,7 +185,7 @@ Model Model::read(const std::filesystem::path& path, const std::vector<std::stri
           fmt::format("the model's config does not give {}; supply --option {}=N", join(missing),
                       join(missing, "=N --option "));
       const auto is_rare = [](const auto& each) { return each.second >= ModelSize::vocabulary; };
-      if (std::ranges::any_of(definition_of(op_named(op)).model_sizes, is_rare))
+      if (std::ranges::any_of(op_named(op).model_sizes, is_rare))
         model.too_large[op] = model.incomplete[op];
     }
   }

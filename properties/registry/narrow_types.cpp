@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/op/tensor_names.h"
 #include "properties/op/values.h"
 #include "reference/numerics/number_format.h"
@@ -22,7 +22,7 @@ void read_narrow_types(const Op& op, io::TensorFile& file) {
   std::erase_if(file.foreign, [&](const auto& named) {
     const auto& [name, tensor] = named;
     const bool is_fp4 = tensor.type == "F4";
-    const TensorSpec* spec = schema_of(op).find(canonical_name(op, name, DType::none));
+    const TensorSpec* spec = op.schema.find(canonical_name(op, name, DType::none));
     if (spec == nullptr ||
         (is_fp4 ? spec->format_option.empty() : tensor.type != "F8_E8M0" || spec->scale_of.empty()))
       return false;
@@ -44,7 +44,7 @@ void read_narrow_types(const Op& op, io::TensorFile& file) {
 
 void widen_e4m3_scales(Case& call) {
   for (auto& [name, tensor] : call.tensors) {
-    if (tensor.dtype == DType::e4m3 && !schema_of(*call.op).at(name).scale_of.empty())
+    if (tensor.dtype == DType::e4m3 && !call.op->schema.at(name).scale_of.empty())
       tensor = reference::converted(tensor, DType::f32);
   }
 }

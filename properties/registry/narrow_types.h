@@ -3,7 +3,7 @@
 #pragma once
 
 #include "fixtures/io/tensor_file.h"
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 
 namespace kernvet {
 

@@ -2,13 +2,13 @@
 #include <deque>
 
 #include "lists/ops.h"
-#include "properties/op/definition.h"
+#include "properties/op/op.h"
 #include "properties/op/own_op.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
 
-#define KERNVET_DECLARE(op) OpDefinition op##_definition();
+#define KERNVET_DECLARE(op) Op op##_definition();
 KERNVET_EACH_OP(KERNVET_DECLARE)
 #undef KERNVET_DECLARE
 
@@ -24,11 +24,11 @@ struct Registry {
 #undef KERNVET_ADD
   }
 
-  const Op& add(OpDefinition definition) {
+  const Op& add(Op added) {
     for (const Op& op : ops) {
-      if (op.name == definition.name) reject("there is already an op named {}", op.name);
+      if (op.name == added.name) reject("there is already an op named {}", op.name);
     }
-    return *list.emplace_back(&ops.emplace_back(make_op(std::move(definition))));
+    return *list.emplace_back(&ops.emplace_back(make_op(std::move(added))));
   }
 };
 
@@ -55,7 +55,7 @@ const std::vector<const Op*>& all_ops() {
   return ops_in_scope != nullptr ? *ops_in_scope : the_registry().list;
 }
 
-const Op& register_op(OpDefinition definition) { return the_registry().add(std::move(definition)); }
+const Op& register_op(Op added) { return the_registry().add(std::move(added)); }
 
 const Op& op_named(std::string_view name) {
   Names known;

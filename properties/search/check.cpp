@@ -8,13 +8,13 @@
 #include "properties/op/own_op.h"
 #include "properties/search/crew.h"
 #include "properties/search/explain.h"
-#include "properties/search/interrupt.h"
 #include "properties/search/judges.h"
 #include "properties/search/narrow.h"
 #include "properties/search/output_ledger.h"
 #include "properties/search/pace.h"
 #include "properties/search/schedule.h"
 #include "properties/search/steering.h"
+#include "properties/worker/interrupt.h"
 
 namespace kernvet {
 namespace {

@@ -9,7 +9,7 @@ namespace {
 
 // Each element of the first output is taken to need every size once.
 Footprint footprint_from_schema(const Descriptor& d) {
-  const Schema& schema = schema_of(*d.op);
+  const Schema& schema = d.op->schema;
   const BoundSizes sizes = sizes_in(d);
   Footprint footprint{.products = product_of(d, size_names(*d.op))};
   for (const TensorSpec& tensor : schema) {
@@ -33,7 +33,7 @@ void draw_from_schema(Draw& draw) {
   std::erase_if(set, [&](std::string_view size) { return !draw.descriptor().fields.is_set(size); });
   draw.fit(set, kMostElements, [&] { return product_of(draw.descriptor(), sizes); });
   draw.family();
-  const Schema& schema = schema_of(op);
+  const Schema& schema = op.schema;
   const bool has_backward = std::ranges::count(schema, Role::gradient, &TensorSpec::role) > 0;
   draw.set("backward", has_backward && draw.percent(80));
   for (const TensorSpec& tensor : schema) {

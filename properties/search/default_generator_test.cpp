@@ -1,7 +1,7 @@
 #include <set>
 
 #include "properties/judge/judge.h"
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/search/schedule.h"
 #include "reference/ops/swiglu.h"
 #include "testing/cases.h"
@@ -10,14 +10,13 @@ namespace kernvet::testing {
 namespace {
 
 // SwiGLU again, with nothing but a schema and a reference.
-OpDefinition bare_definition() {
+Op bare_definition() {
   return {.name = "bare",
           .schema = {input("gate", "... W").as_operand(), input("up", "... W"),
                      input("spare", "W").optional("spare"), upstream_gradient("d_out", "out"),
                      output("out", "... W"), gradient("d_gate", "gate"), gradient("d_up", "up")},
           .sheets = [](const Case& call, const reference::Precision& precision) {
-            return reference::swiglu_sheets(
-                {call.tensor("gate"), call.tensor("up"), call.tensor("d_out")}, precision);
+            return reference::swiglu_sheets({call["gate"], call["up"], call["d_out"]}, precision);
           }};
 }
 
@@ -49,7 +48,7 @@ TEST(DefaultGenerator, ARegisteredOpIsFoundByName) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto width_drawn = [] {
     register_op(bare_definition());
-    return static_cast<int>(inputs_of("bare T=2 W=7").tensor("up").shape[-1]);
+    return static_cast<int>(inputs_of("bare T=2 W=7")["up"].shape[-1]);
   };
   EXPECT_EXIT(std::exit(width_drawn()), ::testing::ExitedWithCode(7), "");
 }

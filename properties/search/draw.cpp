@@ -6,8 +6,7 @@
 #include <algorithm>
 
 #include <utility>
-#include "properties/op/additions.h"
-#include "properties/op/definition.h"
+#include "properties/op/op.h"
 #include "properties/op/values.h"
 #include "support/error.h"
 
@@ -49,9 +48,7 @@ Draw::Draw(const Op& op, const Limits& limits, const Key& key) : limits_(&limits
                                         RandomSource({key.seed, key.content, 1, key.attempt})});
   for (const auto& [name, pin] : limits.pinned) {
     if (setting_named(op, name) == nullptr) continue;
-    // A withheld addition uses no random number, so a seed gives the cases that it gave without it.
-    const bool is_chosen = pin.size() == 1 && is_added(op, name);
-    const std::string& word = pin[is_chosen ? 0 : between(0, std::ssize(pin) - 1)];
+    const std::string& word = pin[between(0, std::ssize(pin) - 1)];
     chosen_.pinned[name] = {word};
     if (!is_integer_setting(op, name) || (!range_in(word) && !is_tie(op, name, word)))
       descriptor_.set_text(name, word);
@@ -140,10 +137,6 @@ void Draw::reset(std::string_view name) {
     (descriptor_.fields.knows(name) ? descriptor_.fields : descriptor_.options).reset(name);
 }
 
-bool Draw::sometimes(std::string_view name, int chance) {
-  return !is_pinned(name) && percent(chance);
-}
-
 void Draw::family() {
   Names families = descriptor_.fields.spec("values").choices;
   std::erase_if(families, is_bulk);
@@ -197,7 +190,7 @@ void Draw::layout(std::string_view tensor, std::initializer_list<int> broadcasta
 void Draw::layouts_with_gradients(const Names& tensors) {
   for (const std::string_view tensor : tensors) {
     layout(tensor);
-    const TensorSpec* gradient = schema_of(*descriptor_.op).gradient_of(tensor);
+    const TensorSpec* gradient = descriptor_.op->schema.gradient_of(tensor);
     if (gradient != nullptr && flag("backward")) layout(gradient->name);
   }
 }

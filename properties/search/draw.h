@@ -50,8 +50,6 @@ class Draw {
   void reconcile() { kernvet::reconcile(descriptor_, *limits_); }
   Index size(std::string_view field) const { return descriptor_.size(field); }
   bool flag(std::string_view field) const { return descriptor_.fields.flag(field); }
-  // Whether to set an addition. If it is pinned, no random number is used.
-  bool sometimes(std::string_view name, int chance);
   // A value family; `normal` for two cases in five.
   void family();
   // Whether an op that can do without them gets FP8 operands, and in which format.

@@ -6,7 +6,7 @@
 
 #include "optimized/cpu/ops/attention/score_tile.h"
 #include "properties/judge/judge.h"
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/search/schedule.h"
 #include "reference/numerics/number_format.h"
 #include "testing/cases.h"
@@ -86,7 +86,7 @@ TEST_P(Sensitivity, OnNormalInputs) {
     Tightness result = tightness_of(*op, GetParam(), {.pinned = {{"precision", {"f64_angles"}}}});
     EXPECT_LT(result.weak, 0.05 * result.nonzero) << op->name;
     for (const auto& [name, count] : result.scaled) {
-      if (std::ranges::count(definition_of(*op).examples.cancelling_outputs, name) > 0) continue;
+      if (std::ranges::count(op->examples.cancelling_outputs, name) > 0) continue;
       EXPECT_GE(result.noticed[name], 0.95 * count) << op->name << " " << name;
     }
   }

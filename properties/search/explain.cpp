@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "properties/diagnosis/examination.h"
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/search/causes.h"
 #include "properties/search/simplify.h"
 
@@ -63,7 +63,7 @@ void find_passing_neighbours(Finding& finding, Worker& worker, const ShrinkSetti
 std::optional<Trial> try_other_inputs(Finding& finding, Worker& worker,
                                       const ShrinkSettings& settings) {
   const Descriptor& shrunk = finding.replay.back();
-  const auto& suit = definition_of(*shrunk.op).suit_conventions;
+  const auto& suit = shrunk.op->suit_conventions;
   for (const Remedy& remedy :
        suit ? possible_remedies(finding.trial.result.inputs_only()) : std::vector<Remedy>()) {
     Case inputs = finding.trial.result.inputs_only();

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "properties/op/definition.h"
+#include "properties/op/op.h"
 #include "properties/search/generator.h"
 
 namespace kernvet {
@@ -41,7 +41,7 @@ double work_of(const Descriptor& descriptor) {
 Effort effort_of(const Descriptor& descriptor) {
   // The inputs are held twice: as drawn, and where the kernel reads them. A reference that does not
   // work in pieces holds every element several times over, in float64.
-  const double per_element = definition_of(*descriptor.op).pieces == nullptr
+  const double per_element = descriptor.op->pieces == nullptr
                                  ? 72
                                  : 2.0 * static_cast<double>(size_of(descriptor.dtype()));
   const bool sampled =
@@ -70,7 +70,7 @@ void halve_to_fit(Draw& draw, double most_work) {
 
 void make_affordable(Draw& draw, double most_whole_work) {
   const Descriptor& d = draw.descriptor();
-  if (work_of(d) <= most_whole_work || definition_of(*d.op).pieces == nullptr) return;
+  if (work_of(d) <= most_whole_work || d.op->pieces == nullptr) return;
   draw.set("sample", true);
   if (const auto lighten = generator_of(*d.op).lighten) lighten(draw);
   // The other relations need the whole reference, for each of their calls.

@@ -20,13 +20,13 @@ const Generator& generator_of(const Op& op) {
 #undef KERNVET_ENTRY
   const bool is_own = as_own(op) != nullptr;
   if (!is_own && generators.contains(op.name)) return generators.at(op.name);
-  // A default one refers to the op's names, which the key keeps alive.
-  static std::map<std::shared_ptr<const OpDefinition>, Generator> defaults;
+  // A generator refers to its op's names, so a copy of the op keeps those alive beside it.
+  static std::map<const void*, std::pair<Op, Generator>> made;
   static std::mutex guard;
   const std::lock_guard lock(guard);
-  if (!defaults.contains(op.definition))
-    defaults.emplace(op.definition, is_own ? own_generator(op) : default_generator(op));
-  return defaults.at(op.definition);
+  const void* key = op.texts.get();
+  if (!made.contains(key)) made[key] = {op, is_own ? own_generator(op) : default_generator(op)};
+  return made.at(key).second;
 }
 
 bool is_size(const Op& op, std::string_view name) {

@@ -242,9 +242,10 @@ void refuse_contradictions(const Op& op, const Limits& limits) {
 
 bool can_draw(const Op& op, const Limits& limits) {
   if (limits.dtypes.empty() || !limits.working_types().empty()) return true;
-  return std::ranges::any_of(op.formats, [&](const auto& format) {
-    return !limits.fp8_types().empty() ||
-           contains(setting_named(op, format.second)->choices, "e2m1");
+  return std::ranges::any_of(op.schema, [&](const TensorSpec& tensor) {
+    return !tensor.format_option.empty() &&
+           (!limits.fp8_types().empty() ||
+            contains(setting_named(op, tensor.format_option)->choices, "e2m1"));
   });
 }
 

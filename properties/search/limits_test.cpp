@@ -3,7 +3,7 @@
 #include <set>
 
 #include "include/kernvet/rapidcheck.h"
-#include "properties/op/definition.h"
+#include "properties/op/op.h"
 #include "properties/search/fitting.h"
 #include "properties/search/narrow.h"
 #include "properties/search/schedule.h"
@@ -87,9 +87,9 @@ TEST(Limits, ContradictionsAreNamed) {
 
 TEST(Limits, EveryOptionalInputCanBeRequired) {
   for (const Op* op : all_ops()) {
-    for (const TensorSpec& input : schema_of(*op)) {
+    for (const TensorSpec& input : op->schema) {
       if (!input.is_input() || !input.is_optional) continue;
-      std::vector<std::string> everything(op->inputs.begin(), op->inputs.end());
+      std::vector<std::string> everything(op->schema.inputs().begin(), op->schema.inputs().end());
       for (const OptionSpec& option : op->options) everything.emplace_back(option.name);
       BackendInfo kernel;
       kernel.support[std::string(op->name)] = {.accepts = everything, .required = {input.name}};

@@ -4,7 +4,7 @@
 
 #include <utility>
 #include "properties/op/additions.h"
-#include "properties/op/definition.h"
+#include "properties/op/op.h"
 #include "properties/op/own_op.h"
 #include "properties/search/generator.h"
 #include "reference/spec/checks.h"
@@ -122,13 +122,14 @@ Limits narrowed_to_kernel(Limits limits, const Op& op, const BackendInfo& backen
   for (const std::string_view name : defaults.options.names()) {
     if (!support.takes(name) && !is_implicit(op, name)) pin(defaults.options, name);
   }
-  for (const auto& [input, field] : op.switches) {
-    if (!support.takes(input)) pin(defaults.fields, field);
+  for (const TensorSpec& input : op.schema) {
+    if (!input.switch_field.empty() && !support.takes(input.name))
+      pin(defaults.fields, input.switch_field);
   }
   const auto is_taken_upstream = [&](const TensorSpec& tensor) {
     return tensor.role == Role::upstream_gradient && support.takes(tensor.name);
   };
-  if (std::ranges::none_of(schema_of(op), is_taken_upstream)) pin(defaults.fields, "backward");
+  if (std::ranges::none_of(op.schema, is_taken_upstream)) pin(defaults.fields, "backward");
   for (const OptionSpec& field : op.fields) {
     if (field.is_on_request) pin(defaults.fields, field.name);
   }
@@ -136,7 +137,7 @@ Limits narrowed_to_kernel(Limits limits, const Op& op, const BackendInfo& backen
     if (!support.takes(each.input)) limits.pinned.try_emplace(each.name, each.values);
   }
   for (const std::string& name : support.required) {
-    if (const TensorSpec* input = schema_of(op).find(name)) require_input(op, *input, limits);
+    if (const TensorSpec* input = op.schema.find(name)) require_input(op, *input, limits);
   }
   return limits;
 }

@@ -6,7 +6,7 @@ namespace kernvet {
 
 std::optional<Descriptor> OutputLedger::enter(const Descriptor& descriptor, Trial& trial) {
   if (trial.failed() || !trial.returned() || has_empty_operand(trial.result)) return std::nullopt;
-  for (const std::string_view name : descriptor.op->outputs) {
+  for (const std::string_view name : descriptor.op->schema.outputs()) {
     const bool returned = trial.result.has(name);
     if (!returned && !contains(trial.withheld, name)) continue;
     const std::pair key(descriptor.op, std::string(name));

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "properties/op/definition.h"
+#include "properties/op/op.h"
 #include "properties/op/own_op.h"
 #include "properties/search/fitting.h"
 #include "properties/search/generator.h"
@@ -41,7 +41,7 @@ void fit_own_sizes(Draw& draw, const Names& sizes) {
 
 void draw_own(Draw& draw) {
   const Op& op = *draw.descriptor().op;
-  const Schema& schema = schema_of(op);
+  const Schema& schema = op.schema;
   const bool has_backward = std::ranges::count(schema, Role::gradient, &TensorSpec::role) > 0;
   draw.set("backward", has_backward && draw.percent(80));
   const Names sizes = size_names(op);

@@ -19,7 +19,7 @@ void Reach::add(const Descriptor& descriptor, const Trial& passed) {
   const Op& op = *descriptor.op;
   if (has_empty_operand(passed.result)) return;
   Reach own{.unjudged = {passed.withheld.begin(), passed.withheld.end()},
-            .types = {std::string(name_of(passed.result[op.operands[0]].dtype))},
+            .types = {std::string(name_of(passed.result[op.schema.operands()[0]].dtype))},
             .notes = passed.notes,
             .counts = passed.account.counts,
             .variants = passed.account.variants};
@@ -36,8 +36,9 @@ void Reach::add(const Descriptor& descriptor, const Trial& passed) {
     if (size != nullptr && is_size(op, name)) own.largest[std::string(name)] = *size;
   }
   add(own);
-  std::ranges::sort(judged, {},
-                    [&](const std::string& name) { return std::ranges::find(op.outputs, name); });
+  std::ranges::sort(judged, {}, [&](const std::string& name) {
+    return std::ranges::find(op.schema.outputs(), name);
+  });
 }
 
 void Reach::add(const Reach& other) {

@@ -23,7 +23,7 @@ Parcel ReferenceProcess::ask(const Parcel& question) {
     ending_ = process_->end_silent(answer.state, kLongest);
   }
   reject("the process of the reference, not of the kernel, ended: {}{}", ending_,
-         op_.definition ? "" : kNeedsPythonPackage);
+         op_.own ? "" : kNeedsPythonPackage);
 }
 
 }  // namespace kernvet

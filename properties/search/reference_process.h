@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "properties/op/own_op.h"
-#include "properties/search/process.h"
+#include "properties/worker/process.h"
 
 namespace kernvet {
 

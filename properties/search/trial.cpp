@@ -7,7 +7,7 @@
 #include <cmath>
 #include <limits>
 #include "properties/judge/verdict_text.h"
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/op/own_op.h"
 #include "properties/op/values.h"
 #include "properties/search/fitting.h"
@@ -123,8 +123,7 @@ void refuse_before_making(const Descriptor& descriptor, const BackendInfo& backe
   Effort effort = effort_of(descriptor);
   if (backend.emulated && descriptor.fields.flag("sample")) effort.seconds *= kEmulatorSlowdown;
   // Outside the bulk families, a descriptor has a limit of its own, and says so.
-  if (!is_bulk(descriptor.family()) && definition_of(*descriptor.op).pieces != nullptr &&
-      effort.bytes > 0x1p36) {
+  if (!is_bulk(descriptor.family()) && descriptor.op->pieces != nullptr && effort.bytes > 0x1p36) {
     return;
   }
   try {
@@ -183,7 +182,7 @@ Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
   if (auto objection = worker.info().support_for(*inputs.op).objection(inputs);
       objection && !settings.unlimited)
     return {.result = inputs, .skipped = objection};
-  if (const auto& suit = definition_of(*inputs.op).suit_conventions) {
+  if (const auto& suit = inputs.op->suit_conventions) {
     Case suited = inputs;
     if (const std::string_view convention = suit(suited); !convention.empty())
       return {.result = inputs, .skipped = fmt::format("it declares conventions={}", convention)};
@@ -222,14 +221,14 @@ Case inputs_for(const Descriptor& descriptor, const BackendInfo& backend) {
     inputs.options.set("deterministic", true);
   }
   inputs = as_declared(std::move(inputs), backend);
-  if (const auto& suit = definition_of(*inputs.op).suit_conventions) suit(inputs);
+  if (const auto& suit = inputs.op->suit_conventions) suit(inputs);
   return inputs;
 }
 
 CallSettings settings_for(const Descriptor& descriptor, Seconds timeout) {
   return {.timeout = timeout,
           .strides = descriptor.strides,
-          .extras = descriptor.fields.flag("extras") ? descriptor.op->outputs : Names(),
+          .extras = descriptor.fields.flag("extras") ? descriptor.op->schema.outputs() : Names(),
           .sampling = sampling_of(descriptor)};
 }
 
@@ -302,7 +301,7 @@ double grossness_of(const Trial& failed) {
 }
 
 bool has_empty_operand(const Case& call) {
-  return std::ranges::any_of(call.op->operands,
+  return std::ranges::any_of(call.op->schema.operands(),
                              [&](std::string_view name) { return call[name].elements() == 0; });
 }
 

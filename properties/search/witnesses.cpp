@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 #include "properties/diagnosis/examination.h"
-#include "properties/op/definition.h"
+#include "properties/op/op.h"
 #include "properties/search/causes.h"
 #include "properties/search/variants.h"
 
@@ -32,7 +32,7 @@ class Jury {
   bool hear(const Trial& trial, bool is_near) {
     if (trial.failure != Failure::wrong_values) return false;
     const std::string& output = trial.verdict.first_failure()->name;
-    const Schema& schema = schema_of(op_);
+    const Schema& schema = op_.schema;
     if (output != output_ &&
         (schema.has_role(output, Role::gradient) || schema.has_role(output_, Role::gradient)))
       return false;

@@ -13,7 +13,7 @@
 #include <utility>
 
 #include "properties/op/own_op.h"
-#include "properties/search/process.h"
+#include "properties/worker/process.h"
 #include "reference/spec/checks.h"
 #include "support/machine.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "properties/op/additions.h"
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "properties/op/descriptor.h"
 #include "properties/op/pins.h"
 #include "reference/spec/checks.h"
@@ -14,12 +14,12 @@ namespace {
 
 void check_declaration(const Op& op, const Support& support) {
   Names takeable = Options(op.options).names();
-  takeable.insert(takeable.end(), op.inputs.begin(), op.inputs.end());
+  takeable.insert(takeable.end(), op.schema.inputs().begin(), op.schema.inputs().end());
   for (const std::string& name : support.accepts.value_or(std::vector<std::string>())) {
     if (!contains(takeable, name)) reject_unknown("input or option", name, takeable);
   }
   for (const std::string& name : support.outputs) {
-    if (!contains(op.outputs, name)) reject_unknown("output", name, op.outputs);
+    if (!contains(op.schema.outputs(), name)) reject_unknown("output", name, op.schema.outputs());
   }
   const Names types{"f32", "f16", "bf16", "f64", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e2m1"};
   for (const std::string& name : support.dtypes) {
@@ -33,10 +33,11 @@ void check_declaration(const Op& op, const Support& support) {
     if (!support.takes(op, name)) reject("{} is required, but the kernel does not take it", name);
   }
   for (const std::string& name : support.owed) {
-    if (!contains(op.outputs, name)) reject_unknown("output", name, op.outputs);
+    if (!contains(op.schema.outputs(), name)) reject_unknown("output", name, op.schema.outputs());
   }
   for (const std::string& name : support.overwritten) {
-    if (!contains(op.inputs, name)) reject_unknown("input to overwrite", name, op.inputs);
+    if (!contains(op.schema.inputs(), name))
+      reject_unknown("input to overwrite", name, op.schema.inputs());
   }
 }
 
@@ -52,12 +53,13 @@ Support with_implied_values(const Op& op, Support support) {
   const auto names_fp8 = [](const std::string& name) { return is_fp8(dtype_named(name).value()); };
   const bool only_fp4 = std::ranges::count(support.dtypes, "e2m1") > 0 &&
                         std::ranges::none_of(support.dtypes, names_fp8);
-  for (const auto& [tensor, format] : op.formats) {
-    if (only_fp4 && contains(setting_named(op, format)->choices, "e2m1"))
-      support.fixed.try_emplace(std::string(format), 1, "e2m1");
+  for (const TensorSpec& tensor : op.schema) {
+    const std::string& format = tensor.format_option;
+    if (only_fp4 && !format.empty() && contains(setting_named(op, format)->choices, "e2m1"))
+      support.fixed.try_emplace(format, 1, "e2m1");
   }
-  if (const auto& imply = definition_of(op).imply)
-    imply(support.fixed, [&](std::string_view name) { return support.takes(op, name); });
+  if (op.imply)
+    op.imply(support.fixed, [&](std::string_view name) { return support.takes(op, name); });
   return support;
 }
 
@@ -90,7 +92,7 @@ std::optional<std::string> Support::objection(const Case& inputs) const {
     if (tensor.dtype == DType::e2m1 && !takes_fp4) return "it does not take e2m1";
   }
   for (const std::string& name : required) {
-    if (contains(inputs.op->inputs, name) && !inputs.has(name)) return "it needs " + name;
+    if (contains(inputs.op->schema.inputs(), name) && !inputs.has(name)) return "it needs " + name;
   }
   for (const std::string_view name : inputs.options.names()) {
     const auto choices = fixed.find(name);
@@ -113,15 +115,19 @@ std::optional<std::string> Support::objection(const Case& inputs) const {
     if (!allowed) return fmt::format("it does not take {}={}", name, inputs.options.text(name));
   }
   const auto is_given = [&](const std::string& name) {
-    return inputs.has(name) || (inputs.options.knows(name) && !inputs.options.is_default(name));
+    return inputs.tensors.contains(name) ||
+           (inputs.options.knows(name) && !inputs.options.is_default(name));
   };
   if (std::ranges::count_if(exclusive, is_given) > 1)
     return "it takes only one of " + join({exclusive.begin(), exclusive.end()});
-  const DType first = inputs[inputs.op->operands[0]].dtype;
+  const DType first = inputs[inputs.op->schema.operands()[0]].dtype;
   const bool lists_its_kind = std::ranges::any_of(dtypes, [&](const std::string& name) {
     return is_code(dtype_named(name).value()) == is_code(first);
   });
-  const bool all_fp8 = inputs.op->formats.contains("codes") || is_code(first);
+  const auto is_coded_output = [](const TensorSpec& tensor) {
+    return !tensor.is_input() && !tensor.format_option.empty();
+  };
+  const bool all_fp8 = std::ranges::any_of(inputs.op->schema, is_coded_output) || is_code(first);
   if (!dtypes.empty() && (lists_its_kind || !all_fp8) &&
       std::ranges::count(dtypes, name_of(first)) == 0) {
     return fmt::format("it does not take {}", name_of(first));

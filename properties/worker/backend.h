@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 
 namespace kernvet {
 
@@ -45,9 +45,6 @@ struct Support {
   // Why the kernel cannot run this case, if the declaration says so.
   std::optional<std::string> objection(const Case& inputs) const;
 };
-
-// What is_implicit (definition.h) says of an option of an Op that was filled in by hand.
-bool is_told_otherwise(std::string_view option);
 
 // What the driver knows of a backend that runs in another process.
 struct BackendInfo {

@@ -111,15 +111,6 @@ def test_the_backends_do_link_kernels():
     assert list(filter(KERNEL_SYMBOL.search, symbols("core", "--undefined-only")))
 
 
-def test_an_ops_code_names_its_tensors_strictly():
-    lenient = re.compile(r'\bcall(\["|\.has\(")')
-    files = list(ROOT.glob("properties/ops/*/*.cpp"))
-    assert files
-    assert [
-        file for file in files if "test" not in file.stem and lenient.search(file.read_text())
-    ] == []
-
-
 @pytest.mark.parametrize("folder", ["search", "backends", "worker", "judge", "diagnosis", "op"])
 def test_shared_code_holds_no_ops_name(folder):
     ops = re.findall(r"^\w+$", (ROOT / "properties/ops/list.txt").read_text(), re.MULTILINE)

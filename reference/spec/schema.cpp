@@ -100,9 +100,12 @@ TensorSpec gradient(std::string name, std::string of) {
   return {.name = std::move(name), .role = Role::gradient, .gradient_of = std::move(of)};
 }
 
-Schema::Schema(std::vector<TensorSpec> tensors) : tensors_(std::move(tensors)) {
-  for (const TensorSpec& tensor : tensors_) {
+Schema::Schema(std::vector<TensorSpec> tensors)
+    : tensors_(std::make_shared<const std::vector<TensorSpec>>(std::move(tensors))) {
+  for (const TensorSpec& tensor : *this) {
     if (find(tensor.name) != &tensor) reject("the schema declares {} twice", tensor.name);
+    (tensor.is_input() ? inputs_ : outputs_).push_back(tensor.name);
+    if (tensor.is_operand) operands_.push_back(tensor.name);
     for (const std::string* other : {&tensor.gradient_of, &tensor.scale_of}) {
       if (!other->empty() && find(*other) == nullptr)
         reject("{} refers to {}, which the schema does not declare", tensor.name, *other);
@@ -111,8 +114,8 @@ Schema::Schema(std::vector<TensorSpec> tensors) : tensors_(std::move(tensors)) {
 }
 
 const TensorSpec* Schema::find(std::string_view name) const {
-  const auto found = std::ranges::find(tensors_, name, &TensorSpec::name);
-  return found == tensors_.end() ? nullptr : &*found;
+  const auto found = std::ranges::find(*this, name, &TensorSpec::name);
+  return found == end() ? nullptr : &*found;
 }
 
 const TensorSpec& Schema::at(std::string_view name) const {
@@ -121,10 +124,10 @@ const TensorSpec& Schema::at(std::string_view name) const {
 }
 
 const TensorSpec* Schema::gradient_of(std::string_view name) const {
-  const auto found = std::ranges::find_if(tensors_, [&](const TensorSpec& tensor) {
+  const auto found = std::ranges::find_if(*this, [&](const TensorSpec& tensor) {
     return tensor.role == Role::gradient && tensor.gradient_of == name;
   });
-  return found == tensors_.end() ? nullptr : &*found;
+  return found == end() ? nullptr : &*found;
 }
 
 bool Schema::has_role(std::string_view name, Role role) const {
@@ -161,7 +164,7 @@ BoundSizes Schema::bind(std::string_view op, const TensorMap& tensors) const {
   bool knows_leading = false;
   Names upstream;
   bool has_upstream = false;
-  for (const TensorSpec& tensor : tensors_) {
+  for (const TensorSpec& tensor : *this) {
     const TensorView view = view_of(tensor.name);
     if (tensor.role == Role::upstream_gradient) upstream.push_back(tensor.name);
     if (tensor.is_input() && !tensor.is_optional) check.present(tensor.name, view);
@@ -169,7 +172,7 @@ BoundSizes Schema::bind(std::string_view op, const TensorMap& tensors) const {
     has_upstream = has_upstream || tensor.role == Role::upstream_gradient;
     learn_sizes(check, tensor.name, view, split(symbols_of(tensor), " "), knows_leading, sizes);
   }
-  for (const TensorSpec& tensor : tensors_) {
+  for (const TensorSpec& tensor : *this) {
     const TensorView view = view_of(tensor.name);
     if (!view) continue;
     const std::string axes = "[" + join(split(symbols_of(tensor), " "), ",") + "]";

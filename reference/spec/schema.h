@@ -7,10 +7,12 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "reference/spec/tensor.h"
+#include "support/names.h"
 
 namespace kernvet {
 
@@ -65,14 +67,17 @@ struct BoundSizes {
 
 class Schema {
  public:
-  Schema() = default;
+  Schema() : Schema(std::vector<TensorSpec>()) {}
   // Outputs are listed in the order they are computed, so that the first wrong one points at the
   // cause. Throws InvalidInput if a name is repeated, or refers to no tensor.
   Schema(std::initializer_list<TensorSpec> tensors) : Schema(std::vector(tensors)) {}
   explicit Schema(std::vector<TensorSpec> tensors);
 
-  auto begin() const { return tensors_.begin(); }
-  auto end() const { return tensors_.end(); }
+  auto begin() const { return tensors_->begin(); }
+  auto end() const { return tensors_->end(); }
+  const Names& inputs() const { return inputs_; }  // upstream gradients included
+  const Names& outputs() const { return outputs_; }
+  const Names& operands() const { return operands_; }
   const TensorSpec* find(std::string_view name) const;  // null if there is none
   const TensorSpec& at(std::string_view name) const;    // throws std::logic_error
   const TensorSpec* gradient_of(std::string_view name) const;
@@ -85,7 +90,9 @@ class Schema {
   BoundSizes bind(std::string_view op, const TensorMap& tensors) const;
 
  private:
-  std::vector<TensorSpec> tensors_;
+  // Copies of a schema share its tensors, whose names the three lists refer to.
+  std::shared_ptr<const std::vector<TensorSpec>> tensors_;
+  Names inputs_, outputs_, operands_;
 };
 
 }  // namespace kernvet

@@ -31,13 +31,13 @@ void follow_lse_conventions(const Case& call, reference::Expected& lse) {
 bool make_padding_finite(Case& call) {
   bool changed = false;
   for (const char* name : {"k", "v"}) {
-    std::vector<double> values = reference::read_all(call.tensor(name));
+    std::vector<double> values = reference::read_all(call[name]);
     if (std::ranges::all_of(values, [](double value) { return std::isfinite(value); })) continue;
     const Stream stream(0, name);
     for (Index i = 0; i < std::ssize(values); ++i) {
       if (!std::isfinite(values[i])) values[i] = (name[0] == 'v' ? 20 : 0) + stream.normal(i);
     }
-    const Tensor mended = Tensor::zeros(call.tensor(name).dtype, call.tensor(name).shape);
+    const Tensor mended = Tensor::zeros(call[name].dtype, call[name].shape);
     reference::write_all(mended, values.data());
     call.tensors[name] = mended;
     changed = true;
@@ -128,7 +128,7 @@ void AttentionConventions::apply(reference::Piece& piece) const {
 }
 
 std::string_view suit_attention_conventions(Case& call) {
-  const bool needs_padding = call.has_convention("finite_padding") && call.holds("seqlens_k");
+  const bool needs_padding = call.has_convention("finite_padding") && call.has("seqlens_k");
   const bool repointed = needs_padding && make_entries_valid(call);
   const bool padded = (needs_padding && ops::attention::make_padding_finite(call)) || repointed;
   const bool scaled = call.has_convention("scores_fit") && ops::attention::make_scores_fit(call);

@@ -1,7 +1,7 @@
 // The conventions that an attention kernel may declare. docs/ops.md lists them.
 #pragma once
 
-#include "properties/op/op.h"
+#include "properties/op/case.h"
 
 namespace kernvet {
 
@@ -20,7 +20,7 @@ class AttentionConventions {
   Tensor anywhere_;  // one bool
 };
 
-// Those that say what the kernel cannot take; see OpDefinition::suit_conventions.
+// Those that say what the kernel cannot take; see Op::suit_conventions.
 std::string_view suit_attention_conventions(Case& call);
 
 }  // namespace kernvet

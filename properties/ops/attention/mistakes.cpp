@@ -16,7 +16,7 @@ constexpr Index kLargestCopy = Index{1} << 26;  // elements that a mistake may a
 Case without_diagonal(const Case& call, const AttentionProblem& problem) {
   Case changed = call;
   const Shape shape = problem.scores_shape();
-  const TensorView given = call.tensor("mask").broadcast_to(shape);
+  const TensorView given = call["mask"].broadcast_to(shape);
   const Tensor mask = changed.tensors["mask"] =
       given ? Tensor::dense_copy(given) : tabulate(DType::boolean, shape, [](Index) { return 1; });
   for (Index b = 0; b < problem.batch; ++b) {
@@ -59,7 +59,7 @@ void add_first_batch_mistakes(const Case& call, std::vector<Mistake>& mistakes) 
                   call};
   bool differs = false;
   for (const char* name : {"bias", "mask"}) {
-    const TensorView own = call.tensor(name);
+    const TensorView own = call[name];
     if (own.rank() < 4 || own.shape[0] < 2) continue;
     mistake.instead.tensors[name] = call.tensors.at(name).viewed_as(own.slice(0, 0, 1));
     differs = true;
@@ -96,7 +96,7 @@ void add_page_mistakes(const Case& call, const AttentionProblem& problem,
 }
 
 void add_dropped_channels(const Case& call, std::vector<Mistake>& mistakes) {
-  const TensorView q = call.tensor("q");
+  const TensorView q = call["q"];
   const Index width = q.shape[-1];
   std::set<Index> seen{width};
   for (const TailRule& rule : tail_rules()) {
@@ -133,7 +133,7 @@ std::vector<Mistake> attention_mistakes(const Case& call) {
                         with_kv_heads(call, true)});
   }
   const auto declaring = [&](const char* name, const char* what, const std::string& convention) {
-    if (call.has_convention(convention) || !call.holds("lse")) return;
+    if (call.has_convention(convention) || !call.has("lse")) return;
     mistakes.push_back(declarable(call, name, what, "conventions",
                                   call.options.word("conventions") + "+" + convention));
   };
@@ -170,7 +170,7 @@ std::vector<Axis> attention_axes(const Case& call, std::string_view output) {
     if (args.options.layout != Layout::bhsd) std::swap(axes[1], axes[2]);
     axes.push_back({"channel"});
   }
-  return {axes.end() - call.tensor(output).rank(), axes.end()};
+  return {axes.end() - call[output].rank(), axes.end()};
 }
 
 }  // namespace kernvet

@@ -100,8 +100,8 @@ double flops(const Case& call, bool backward) {
 // A kernel with 16-bit or f32 queries dequantizes FP8 pages to the queries' type.
 DType working_type(const Case& call) {
   const bool has_fp8_pages =
-      call.holds("block_table") && (call.holds("k_scale") || call.holds("v_scale"));
-  return has_fp8_pages && !call.holds("q_scale") ? call.tensor("q").dtype : DType::none;
+      call.has("block_table") && (call.has("k_scale") || call.has("v_scale"));
+  return has_fp8_pages && !call.has("q_scale") ? call["q"].dtype : DType::none;
 }
 
 reference::Precision for_cache(const Case& call, reference::Precision precision) {
@@ -153,29 +153,29 @@ AttentionArgs attention_args(const Case& call) {
   const Options& options = call.options;
   const bool top_left = options.is_set("align") ? options.word("align") == "top_left"
                                                 : call.has_convention("top_left");
-  return {.q = call.tensor("q"),
-          .k = call.tensor("k"),
-          .v = call.tensor("v"),
-          .bias = call.tensor("bias"),
-          .mask = call.tensor("mask"),
-          .keep = call.tensor("keep"),
-          .alibi_slopes = call.tensor("alibi_slopes"),
-          .sinks = call.tensor("sinks"),
-          .seqlens_k = call.tensor("seqlens_k"),
-          .cu_seqlens_q = call.tensor("cu_seqlens_q"),
-          .cu_seqlens_k = call.tensor("cu_seqlens_k"),
-          .q_scale = call.tensor("q_scale"),
-          .k_scale = call.tensor("k_scale"),
-          .v_scale = call.tensor("v_scale"),
-          .d_out = call.tensor("d_out"),
-          .out = call.tensor("out"),
-          .lse = call.tensor("lse"),
-          .keep_out = call.tensor("keep_out"),
-          .d_q = call.tensor("d_q"),
-          .d_k = call.tensor("d_k"),
-          .d_v = call.tensor("d_v"),
-          .d_bias = call.tensor("d_bias"),
-          .d_sinks = call.tensor("d_sinks"),
+  return {.q = call["q"],
+          .k = call["k"],
+          .v = call["v"],
+          .bias = call["bias"],
+          .mask = call["mask"],
+          .keep = call["keep"],
+          .alibi_slopes = call["alibi_slopes"],
+          .sinks = call["sinks"],
+          .seqlens_k = call["seqlens_k"],
+          .cu_seqlens_q = call["cu_seqlens_q"],
+          .cu_seqlens_k = call["cu_seqlens_k"],
+          .q_scale = call["q_scale"],
+          .k_scale = call["k_scale"],
+          .v_scale = call["v_scale"],
+          .d_out = call["d_out"],
+          .out = call["out"],
+          .lse = call["lse"],
+          .keep_out = call["keep_out"],
+          .d_q = call["d_q"],
+          .d_k = call["d_k"],
+          .d_v = call["d_v"],
+          .d_bias = call["d_bias"],
+          .d_sinks = call["d_sinks"],
           .options = {.layout = layout_of(options),
                       .scale = options.is_set("scale") ? std::optional(options.real("scale"))
                                                        : std::nullopt,
@@ -187,10 +187,10 @@ AttentionArgs attention_args(const Case& call) {
                       .dropout_p = options.real("dropout_p"),
                       .seed = options.unsigned64("seed"),
                       .offset = options.unsigned64("offset")},
-          .block_table = call.tensor("block_table")};
+          .block_table = call["block_table"]};
 }
 
-OpDefinition attention_definition() {
+Op attention_definition() {
   using namespace ops::attention;
   return {.name = "attention",
           .schema = schema(),

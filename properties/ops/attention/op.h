@@ -1,12 +1,12 @@
 #pragma once
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/ops/attention.h"
 #include "reference/spec/attention.h"
 
 namespace kernvet {
 
-OpDefinition attention_definition();
+Op attention_definition();
 Examples attention_examples();
 AttentionArgs attention_args(const Case& call);
 

@@ -85,7 +85,7 @@ Case without_pages(const Case& call) {
   Case plain = call;
   plain.tensors.erase("block_table");
   for (const char* name : {"k", "v"}) {
-    const TensorView pool = problem.by_page(call.tensor(name));
+    const TensorView pool = problem.by_page(call[name]);
     const Tensor keys = plain.tensors[name] = Tensor::zeros(
         pool.dtype, shape_in(args.options.layout, problem.batch, problem.kv_heads,
                              problem.packed() ? problem.batch * each : each, pool.shape[3]));
@@ -107,10 +107,10 @@ Case without_pages(const Case& call) {
 }
 
 bool make_entries_valid(Case& call) {
-  const TensorView table = call.tensor("block_table");
+  const TensorView table = call["block_table"];
   if (!table) return false;
   const std::vector<double> entries = reference::read_all(table);
-  const auto is_valid = [pool = static_cast<double>(call.tensor("k").shape[0])](double entry) {
+  const auto is_valid = [pool = static_cast<double>(call["k"].shape[0])](double entry) {
     return entry >= 0 && entry < pool;
   };
   if (std::ranges::all_of(entries, is_valid)) return false;

@@ -33,11 +33,11 @@ void require(bool condition, std::string_view relation, std::string_view what) {
 
 // All of these lay out per-score inputs, or draw dropout, by position.
 void require_plain(const Case& call, std::string_view relation) {
-  const bool plain = !call.holds("bias") && !call.holds("mask") && !call.holds("keep") &&
-                     !call.holds("q_scale") && !call.holds("block_table") &&
+  const bool plain = !call.has("bias") && !call.has("mask") && !call.has("keep") &&
+                     !call.has("q_scale") && !call.has("block_table") &&
                      call.options.real("dropout_p") == 0;
   require(plain, relation, "a case without bias, mask, dropout, pages or FP8");
-  require(call.tensor("q").elements() > 0 && call.tensor("k").elements() > 0, relation,
+  require(call["q"].elements() > 0 && call["k"].elements() > 0, relation,
           "at least one query and one key");
   require((call.options.word("layout") == "thd") == (relation == "packed"), relation,
           relation == "packed" ? "layout=thd" : "a layout other than thd");
@@ -59,9 +59,9 @@ using Copier =
 Estimates transplant(const Case& original, const Estimates& other, const Copier& copy) {
   Estimates predicted;
   for (const char* name : {"out", "lse"}) {
-    if (!original.holds(name) || !other.contains(name)) continue;
-    const Estimate& to = predicted[name] = {Tensor::zeros(DType::f64, original.tensor(name).shape),
-                                            Tensor::zeros(DType::f64, original.tensor(name).shape)};
+    if (!original.has(name) || !other.contains(name)) continue;
+    const Estimate& to = predicted[name] = {Tensor::zeros(DType::f64, original[name].shape),
+                                            Tensor::zeros(DType::f64, original[name].shape)};
     fill(to.allowance, kAnything);
     copy(name, other.at(name).value, to.value);
     copy(name, other.at(name).allowance, to.allowance);
@@ -232,8 +232,8 @@ Estimates merged_by_lse(const Case& original, const std::vector<Estimates>& resu
                  w_error * std::abs(out[i] - out_b[i]);
     out[i] = w * out[i] + (1 - w) * out_b[i];
   }
-  const Estimate merged{Tensor::zeros(DType::f64, original.tensor("out").shape),
-                        Tensor::zeros(DType::f64, original.tensor("out").shape)};
+  const Estimate merged{Tensor::zeros(DType::f64, original["out"].shape),
+                        Tensor::zeros(DType::f64, original["out"].shape)};
   reference::write_all(view.heads("out", merged.value), out.data());
   reference::write_all(view.heads("out", merged.allowance), allowed.data());
   return {{"out", merged}};
@@ -246,12 +246,11 @@ Case with_kv_heads(const Case& call, bool by_modulo) {
   const Index kv_heads = view.problem.kv_heads, heads = view.problem.query_heads;
   Case repeated = call;
   for (const std::string name : {"k", "v", "k_scale", "v_scale"}) {
-    if (!call.holds(name)) continue;
+    if (!call.has(name)) continue;
     const bool scale = name.size() > 1;
     const bool paged = view.problem.paged();
     const TensorView from =
-        scale ? call.tensor(name).broadcast_to({paged ? 1 : view.problem.batch, kv_heads})
-              : call.tensor(name);
+        scale ? call[name].broadcast_to({paged ? 1 : view.problem.batch, kv_heads}) : call[name];
     const Layout layout = view.args.options.layout;
     const int axis = !scale && (paged ? pool_layout(layout) : layout) == Layout::bshd ? 2 : 1;
     const Tensor to = repeated.tensors[name] =

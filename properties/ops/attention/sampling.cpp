@@ -45,12 +45,12 @@ reference::AttentionSelection attention_selection(const Case& call, const Attent
                                                   const Sampling& sampling) {
   reference::AttentionSelection selection =
       reference::AttentionSelection::of(problem, call.options.integer("sample_rows"));
-  selection.shared_gradients = call.holds("d_bias") || call.holds("d_sinks");
+  selection.shared_gradients = call.has("d_bias") || call.has("d_sinks");
   Suspects suspects;
   for (const auto& [output, offsets] : sampling.suspects) {
-    if (!contains({"out", "lse", "d_q", "d_k", "d_v"}, output) || !call.holds(output)) continue;
+    if (!contains({"out", "lse", "d_q", "d_k", "d_v"}, output) || !call.has(output)) continue;
     for (const Index offset : offsets)
-      suspects.add(problem, output, call.tensor(output).shape.position_of(offset));
+      suspects.add(problem, output, call[output].shape.position_of(offset));
   }
   const std::uint64_t seed = sampling.seed;
   if (sampling.is_whole()) {

@@ -28,9 +28,9 @@ Predictor predictor_of(const Case& call, bool centred, double gamma_offset, cons
       for (int axis = 0; view.rank() > 1; ++axis) view = view.at(0, position[axis]);
       return reference::read_all(view);
     };
-    std::vector<double> x = row_of(call.tensor("x"));
-    if (!centred && call.holds("residual"))
-      std::ranges::transform(x, row_of(call.tensor("residual")), x.begin(), std::plus());
+    std::vector<double> x = row_of(call["x"]);
+    if (!centred && call.has("residual"))
+      std::ranges::transform(x, row_of(call["residual"]), x.begin(), std::plus());
     const auto end = x.begin() + method.summed;
     const double mean = centred ? std::accumulate(x.begin(), end, 0.0) / std::ssize(x) : 0;
     double squares = method.padding * mean * mean;
@@ -47,7 +47,7 @@ Predictor predictor_of(const Case& call, bool centred, double gamma_offset, cons
       return view ? reference::read_element(view.dtype, view.address(Shape{position[-1]})) : absent;
     };
     return {kind, (x[position[-1]] - mean) * rstd * (of_column("gamma", 1) + gamma_offset) +
-                      of_column("beta", 0)};
+                      (centred ? of_column("beta", 0) : 0)};
   };
 }
 
@@ -55,7 +55,7 @@ Predictor predictor_of(const Case& call, bool centred, double gamma_offset, cons
 }  // namespace ops::norm
 
 std::vector<Mistake> norm_mistakes(const Case& call, bool centred, double gamma_offset) {
-  const Index width = call.tensor("x").shape[-1];
+  const Index width = call["x"].shape[-1];
   const auto count = static_cast<double>(width);
   std::vector<Mistake> mistakes;
   const auto add = [&](const char* name, const std::string& what, const ops::norm::Method& method) {

@@ -16,7 +16,7 @@ namespace {
 constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
 DType type_of_out(const Case& call) {
-  return dtype_of(call.options, "out_dtype", statistics_type(call.tensor("logits").dtype));
+  return dtype_of(call.options, "out_dtype", statistics_type(call["logits"].dtype));
 }
 
 std::vector<OutputSlot> plan(const Case& call) {
@@ -119,12 +119,12 @@ std::vector<Mistake> mistakes(const Case& call) {
 
 CrossEntropyArgs cross_entropy_args(const Case& call) {
   const std::string& reduction = call.options.word("reduction");
-  return {.logits = call.tensor("logits"),
-          .target = call.tensor("target"),
-          .d_out = call.tensor("d_out"),
-          .out = call.tensor("out"),
-          .lse = call.tensor("lse"),
-          .d_logits = call.tensor("d_logits"),
+  return {.logits = call["logits"],
+          .target = call["target"],
+          .d_out = call["d_out"],
+          .out = call["out"],
+          .lse = call["lse"],
+          .d_logits = call["d_logits"],
           .options = {call.options.integer("ignore_index"), call.options.real("label_smoothing"),
                       call.options.real("softcap"), call.options.real("z_loss"),
                       reduction == "mean"  ? Reduction::mean
@@ -132,7 +132,7 @@ CrossEntropyArgs cross_entropy_args(const Case& call) {
                                            : Reduction::none}};
 }
 
-OpDefinition cross_entropy_definition() {
+Op cross_entropy_definition() {
   using namespace ops::cross_entropy;
   return {.name = "cross_entropy",
           .schema = {input("logits", "... V").as_operand(), input("target", "..."),

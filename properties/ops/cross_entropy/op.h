@@ -1,11 +1,11 @@
 #pragma once
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/spec/cross_entropy.h"
 
 namespace kernvet {
 
-OpDefinition cross_entropy_definition();
+Op cross_entropy_definition();
 Examples cross_entropy_examples();
 CrossEntropyArgs cross_entropy_args(const Case& call);
 

@@ -76,7 +76,7 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view output,
     } else {
       all.push_back(product_terms(output == "out" ? x : d_out,
                                   output == "out" ? weight : weight.transposed(),
-                                  call.tensor(output).shape, {at})[0]);
+                                  call[output].shape, {at})[0]);
     }
   }
   return all;
@@ -110,26 +110,26 @@ std::vector<Mistake> mistakes(const Case& call) {
 GroupedMatmulArgs grouped_matmul_args(const Case& call) {
   // One scale to a row needs no option.
   const auto block = [&](const std::string& name, int row_axis) {
-    const Shape scales = call.tensor(name + "_scale").shape;
+    const Shape scales = call[name + "_scale"].shape;
     const bool by_row = scales.rank() == row_axis + 2 && scales[row_axis] > 1 && scales[-1] == 1;
     return by_row && !call.options.is_set(name + "_block")
                ? Block{1, 0}
                : block_of(call.options, name + "_block");
   };
-  return {.x = call.tensor("x"),
-          .weight = call.tensor("weight"),
-          .offsets = call.tensor("offsets"),
-          .d_out = call.tensor("d_out"),
-          .x_scale = call.tensor("x_scale"),
-          .weight_scale = call.tensor("weight_scale"),
-          .d_out_scale = call.tensor("d_out_scale"),
-          .out = call.tensor("out"),
-          .d_x = call.tensor("d_x"),
-          .d_weight = call.tensor("d_weight"),
+  return {.x = call["x"],
+          .weight = call["weight"],
+          .offsets = call["offsets"],
+          .d_out = call["d_out"],
+          .x_scale = call["x_scale"],
+          .weight_scale = call["weight_scale"],
+          .d_out_scale = call["d_out_scale"],
+          .out = call["out"],
+          .d_x = call["d_x"],
+          .d_weight = call["d_weight"],
           .options = {block("x", 0), block("weight", 1), block("d_out", 0)}};
 }
 
-OpDefinition grouped_matmul_definition() {
+Op grouped_matmul_definition() {
   using namespace ops::grouped_matmul;
   return {
       .name = "grouped_matmul",
@@ -159,8 +159,7 @@ OpDefinition grouped_matmul_definition() {
       .terms = terms,
       .flops =
           [](const Case& call, bool backward) {
-            return (backward ? 4.0 : 2.0) * call.tensor("x").elements() *
-                   call.tensor("weight").shape[1];
+            return (backward ? 4.0 : 2.0) * call["x"].elements() * call["weight"].shape[1];
           },
       .examples = grouped_matmul_examples(),
       .model_sizes = {{"G", ModelSize::experts},

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/spec/grouped_matmul.h"
 
 namespace kernvet {
 
-OpDefinition grouped_matmul_definition();
+Op grouped_matmul_definition();
 Examples grouped_matmul_examples();
 GroupedMatmulArgs grouped_matmul_args(const Case& call);
 

@@ -157,7 +157,7 @@ class Layer {
 void layer(const Case& call, const Variant& variant) {
   Layer whole(call, variant);
   whole.forward();
-  if (call.holds("d_out")) whole.backward();
+  if (call.has("d_out")) whole.backward();
   whole.write_outputs();
 }
 

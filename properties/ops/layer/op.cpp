@@ -124,8 +124,7 @@ std::vector<Mistake> mistakes(const Case& call) {
   const Index head_dim = problem.head_dim, pairs = args.rope_cos ? args.rope_cos.shape[1] : 0;
   Mistake gemma{"1 + gamma", "the norms' weight is 1 + gamma", call};
   for (const char* name : {"ln1_gamma", "ln2_gamma"}) {
-    const Tensor gamma = gemma.instead.tensors[name] =
-        reference::converted(call.tensor(name), DType::f64);
+    const Tensor gamma = gemma.instead.tensors[name] = reference::converted(call[name], DType::f64);
     for (Index i = 0; i < gamma.elements(); ++i) gamma.as<double>()[i] += 1;
   }
 
@@ -133,8 +132,8 @@ std::vector<Mistake> mistakes(const Case& call) {
   const auto reorder = [&](Case& changed, const std::string& stage, Index rows,
                            const std::function<Index(Index)>& source) {
     for (const std::string& name : {"w" + stage, "b" + stage, stage}) {
-      if (!call.holds(name)) continue;
-      const Tensor from = Tensor::dense_copy(call.tensor(name));
+      if (!call.has(name)) continue;
+      const Tensor from = Tensor::dense_copy(call[name]);
       const Index old_rows = (stage == "q" ? problem.heads : problem.kv_heads) * head_dim;
       const bool is_stage = name == stage;
       const Shape shape = is_stage         ? from.shape
@@ -145,7 +144,7 @@ std::vector<Mistake> mistakes(const Case& call) {
       const TensorView flat = TensorView::dense(from.data, from.dtype, shape);
       for (Index r = 0; r < rows; ++r)
         copy_elements(flat.slice(axis, source(r), 1), to.slice(axis, r, 1));
-      changed.tensors.erase(schema_of(*call.op).gradient_of(name)->name);
+      changed.tensors.erase(call.op->schema.gradient_of(name)->name);
     }
   };
   Mistake pairing{"RoPE pairing", "neighbouring channels are paired, not i with i + R/2", call};
@@ -170,7 +169,7 @@ std::vector<Mistake> mistakes(const Case& call) {
 void adjust_effort(const Case& call, Effort& effort) {
   effort.seconds *= 9;
   for (const OutputSlot& slot : call.op->plan(call)) {
-    if (call.has_gradients() || !schema_of(*call.op).has_role(slot.name, Role::gradient))
+    if (call.has_gradients() || !call.op->schema.has_role(slot.name, Role::gradient))
       effort.bytes += 72.0 * slot.shape.elements();
   }
 }
@@ -178,23 +177,22 @@ void adjust_effort(const Case& call, Effort& effort) {
 // Without the stages, a layer's allowance has to cover all that they pass on, and the output's own
 // rounding is relative to the input, which is often far larger than what the layer adds to it.
 std::string blind_spot(const Case& call, const reference::Expectations& expectations) {
-  if (call.holds("q") || call.holds("k")) return {};
+  if (call.has("q") || call.has("k")) return {};
   const auto would_pass = [&](const std::function<Tensor(std::string_view)>& instead) {
     return std::ranges::all_of(call.stored_outputs(), [&](std::string_view name) {
-      const Tensor stored = reference::converted(instead(name), call.tensor(name).dtype);
+      const Tensor stored = reference::converted(instead(name), call[name].dtype);
       return judge_output(name, stored, expectations.find(name)->second).ok();
     });
   };
   const auto unchanged = [&](std::string_view name) {
-    if (name == "out" || name == "residual1") return Tensor{call.tensor("input")};
-    return name == "d_input" ? Tensor{call.tensor("d_out")}
-                             : Tensor::zeros(DType::f64, call.tensor(name).shape);
+    if (name == "out" || name == "residual1") return Tensor{call["input"]};
+    return name == "d_input" ? Tensor{call["d_out"]} : Tensor::zeros(DType::f64, call[name].shape);
   };
   constexpr std::string_view kAdvice =
       " would pass too; store the stages (q, k, attn_out and so on) to have each judged";
-  if (call.tensor("input").elements() == 0) return {};
+  if (call["input"].elements() == 0) return {};
   if (would_pass(unchanged)) return "a layer that returns its input" + std::string(kAdvice);
-  if (!call.holds("rope_cos")) return {};
+  if (!call.has("rope_cos")) return {};
 
   Case unrotated = call.inputs_only();
   unrotated.tensors.erase("rope_cos");
@@ -211,30 +209,30 @@ std::string blind_spot(const Case& call, const reference::Expectations& expectat
 
 LayerArgs layer_args(const Case& call) {
   const Options& options = call.options;
-  LayerArgs args{.input = call.tensor("input"),
-                 .rope_cos = call.tensor("rope_cos"),
-                 .rope_sin = call.tensor("rope_sin"),
-                 .d_out = call.tensor("d_out"),
-                 .out = call.tensor("out"),
-                 .d_input = call.tensor("d_input"),
-                 .ln1_rstd = call.tensor("ln1_rstd"),
-                 .ln2_rstd = call.tensor("ln2_rstd"),
+  LayerArgs args{.input = call["input"],
+                 .rope_cos = call["rope_cos"],
+                 .rope_sin = call["rope_sin"],
+                 .d_out = call["d_out"],
+                 .out = call["out"],
+                 .d_input = call["d_input"],
+                 .ln1_rstd = call["ln1_rstd"],
+                 .ln2_rstd = call["ln2_rstd"],
                  .options = {.num_heads = optional_integer(options, "num_heads").value_or(0),
                              .num_kv_heads = optional_integer(options, "num_kv_heads"),
                              .eps = options.real("eps"),
                              .pos_offset = options.integer("pos_offset")}};
   for (const auto& [name, gradient_name, member] : kLayerWeights) {
-    args.weights.*member = call.tensor(name);
-    args.gradients.*member = call.tensor(gradient_name);
+    args.weights.*member = call[name];
+    args.gradients.*member = call[gradient_name];
   }
   for (const auto& [name, gradient_name, member] : kLayerStages) {
-    args.stages.*member = call.tensor(name);
-    args.stage_gradients.*member = call.tensor(gradient_name);
+    args.stages.*member = call[name];
+    args.stage_gradients.*member = call[gradient_name];
   }
   return args;
 }
 
-OpDefinition layer_definition() {
+Op layer_definition() {
   using namespace ops::layer;
   return {
       .name = "layer",

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/spec/layer.h"
 
 namespace kernvet {
 
-OpDefinition layer_definition();
+Op layer_definition();
 Examples layer_examples();
 LayerArgs layer_args(const Case& call);
 

@@ -42,10 +42,10 @@ void generate_inputs(const Descriptor& d, Case& call) {
 
 std::vector<Mistake> mistakes(const Case& call) {
   std::vector<Mistake> all = norm_mistakes(call, true, 0);
-  if (!call.holds("gamma")) return all;
+  if (!call.has("gamma")) return all;
   Mistake shifted{"1 + gamma", "the weight is 1 + gamma", call};
   const Tensor gamma = shifted.instead.tensors["gamma"] =
-      reference::converted(call.tensor("gamma"), DType::f64);
+      reference::converted(call["gamma"], DType::f64);
   for (Index i = 0; i < gamma.elements(); ++i) gamma.as<double>()[i] += 1;
   all.push_back(shifted);
   return all;
@@ -54,10 +54,9 @@ std::vector<Mistake> mistakes(const Case& call) {
 std::vector<reference::Terms> terms(const Case& call, std::string_view output,
                                     const std::vector<Shape>& positions) {
   if (output != "d_gamma" && output != "d_beta") return {};
-  const reference::Sheet by_row =
-      reference::layernorm_sheets({.x = call.tensor("x"), .options = layernorm_args(call).options},
-                                  reference::values_only())[0];
-  const Factor x(call.tensor("x")), d_out(call.tensor("d_out"));
+  const reference::Sheet by_row = reference::layernorm_sheets(
+      {.x = call["x"], .options = layernorm_args(call).options}, reference::values_only())[0];
+  const Factor x(call["x"]), d_out(call["d_out"]);
   std::vector<reference::Terms> all(positions.size());
   for (Index row = 0; row < by_row.rows; ++row) {
     const reference::Expectations own = by_row.expect({row}, {});
@@ -76,20 +75,20 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view output,
 }  // namespace ops::layernorm
 
 LayerNormArgs layernorm_args(const Case& call) {
-  return {.x = call.tensor("x"),
-          .gamma = call.tensor("gamma"),
-          .beta = call.tensor("beta"),
-          .d_out = call.tensor("d_out"),
-          .out = call.tensor("out"),
-          .mean = call.tensor("mean"),
-          .rstd = call.tensor("rstd"),
-          .d_x = call.tensor("d_x"),
-          .d_gamma = call.tensor("d_gamma"),
-          .d_beta = call.tensor("d_beta"),
+  return {.x = call["x"],
+          .gamma = call["gamma"],
+          .beta = call["beta"],
+          .d_out = call["d_out"],
+          .out = call["out"],
+          .mean = call["mean"],
+          .rstd = call["rstd"],
+          .d_x = call["d_x"],
+          .d_gamma = call["d_gamma"],
+          .d_beta = call["d_beta"],
           .options = {call.options.real("eps")}};
 }
 
-OpDefinition layernorm_definition() {
+Op layernorm_definition() {
   using namespace ops::layernorm;
   return {
       .name = "layernorm",

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/spec/layernorm.h"
 
 namespace kernvet {
 
-OpDefinition layernorm_definition();
+Op layernorm_definition();
 Examples layernorm_examples();
 LayerNormArgs layernorm_args(const Case& call);
 

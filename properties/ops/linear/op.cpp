@@ -36,7 +36,7 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view output,
   const LinearArgs args = linear_args(call);
   const LinearProblem problem = validate(args);
   const Factor x(args.x, problem.x), weight(args.weight, problem.weight);
-  const Shape shape = call.tensor(output).shape;
+  const Shape shape = call[output].shape;
   if (output == "out") {
     std::vector<reference::Terms> all = product_terms(x, weight, shape, positions);
     for (std::size_t n = 0; args.bias && n < all.size(); ++n)
@@ -59,27 +59,27 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view output,
 LinearArgs linear_args(const Case& call) {
   // One scale to a row needs no option.
   const auto block = [&](const std::string& name) {
-    const Shape scales = call.tensor(name + "_scale").shape;
+    const Shape scales = call[name + "_scale"].shape;
     const bool by_row = scales.rank() == 2 && scales[0] > 1 && scales[1] == 1;
     return by_row && !call.options.is_set(name + "_block")
                ? Block{1, 0}
                : block_of(call.options, name + "_block");
   };
-  return {.x = call.tensor("x"),
-          .weight = call.tensor("weight"),
-          .bias = call.tensor("bias"),
-          .d_out = call.tensor("d_out"),
-          .x_scale = call.tensor("x_scale"),
-          .weight_scale = call.tensor("weight_scale"),
-          .d_out_scale = call.tensor("d_out_scale"),
-          .out = call.tensor("out"),
-          .d_x = call.tensor("d_x"),
-          .d_weight = call.tensor("d_weight"),
-          .d_bias = call.tensor("d_bias"),
+  return {.x = call["x"],
+          .weight = call["weight"],
+          .bias = call["bias"],
+          .d_out = call["d_out"],
+          .x_scale = call["x_scale"],
+          .weight_scale = call["weight_scale"],
+          .d_out_scale = call["d_out_scale"],
+          .out = call["out"],
+          .d_x = call["d_x"],
+          .d_weight = call["d_weight"],
+          .d_bias = call["d_bias"],
           .options = {block("x"), block("weight"), block("d_out")}};
 }
 
-OpDefinition linear_definition() {
+Op linear_definition() {
   using namespace ops::linear;
   return {
       .name = "linear",
@@ -108,8 +108,7 @@ OpDefinition linear_definition() {
       .terms = terms,
       .flops =
           [](const Case& call, bool backward) {
-            return (backward ? 4.0 : 2.0) * call.tensor("x").elements() *
-                   call.tensor("weight").shape[0];
+            return (backward ? 4.0 : 2.0) * call["x"].elements() * call["weight"].shape[0];
           },
       .examples = linear_examples(),
       .model_sizes = {{"K", ModelSize::hidden}, {"N", ModelSize::kv_width}},

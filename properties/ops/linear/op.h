@@ -1,11 +1,11 @@
 #pragma once
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/spec/linear.h"
 
 namespace kernvet {
 
-OpDefinition linear_definition();
+Op linear_definition();
 Examples linear_examples();
 LinearArgs linear_args(const Case& call);
 

@@ -13,7 +13,7 @@ std::vector<Mistake> quantize_mistakes(const Case& given) {
       all.push_back(declarable(call, name, what, "conventions",
                                call.options.word("conventions") + "+" + convention));
   };
-  if (options.scale_rule == ScaleRule::mx && !call.holds("given_scale")) {
+  if (options.scale_rule == ScaleRule::mx && !call.has("given_scale")) {
     all.push_back(declarable(call, "the scale's rounding",
                              "amax / format_max is rounded up to a power of two", "scale_rule",
                              "e8m0"));

@@ -73,7 +73,7 @@ std::vector<reference::Sheet> sheets_of(const Case& call, reference::Precision p
 
 std::string_view suit_conventions(Case& call) {
   if (!call.has_convention("finite_input")) return {};
-  const TensorView x = call.tensor("x");
+  const TensorView x = call["x"];
   const std::vector<double> values = reference::read_all(x);
   if (std::ranges::all_of(values, [](double value) { return std::isfinite(value); })) return {};
   call.tensors["x"] =
@@ -81,8 +81,7 @@ std::string_view suit_conventions(Case& call) {
   return "finite_input";
 }
 
-void imply(OpDefinition::FixedValues& fixed,
-           const std::function<bool(std::string_view)>& /*takes*/) {
+void imply(Op::FixedValues& fixed, const std::function<bool(std::string_view)>& /*takes*/) {
   if (fixed.contains("scale_rule") &&
       contains({fixed["scale_rule"].begin(), fixed["scale_rule"].end()}, "nvfp4"))
     fixed.try_emplace("format", 1, "e2m1");
@@ -90,8 +89,8 @@ void imply(OpDefinition::FixedValues& fixed,
 
 // From the first scale that is not the contract's, in as few digits as may give it back.
 std::vector<std::string> guess_conventions(const Case& call) {
-  if (!call.holds("scale")) return {};
-  const std::vector<double> got = reference::read_all(call.tensor("scale"));
+  if (!call.has("scale")) return {};
+  const std::vector<double> got = reference::read_all(call["scale"]);
   const reference::Expected expected = run_reference(call, reference::values_only()).at("scale");
   const auto wrong =
       std::mismatch(got.begin(), got.end(), expected.value.as<double>(), [](double a, double b) {
@@ -121,11 +120,11 @@ std::vector<std::string> guess_conventions(const Case& call) {
 QuantizeArgs quantize_args(const Case& call) {
   const Options& options = call.options;
   const Names& rules = options.spec("scale_rule").choices;
-  return {.x = call.tensor("x"),
-          .given_scale = call.tensor("given_scale"),
-          .amax_history = call.tensor("amax_history"),
-          .codes = call.tensor("codes"),
-          .scale = call.tensor("scale"),
+  return {.x = call["x"],
+          .given_scale = call["given_scale"],
+          .amax_history = call["amax_history"],
+          .codes = call["codes"],
+          .scale = call["scale"],
           .options = {.format = dtype_of(options, "format"),
                       .block = block_of(options, "block"),
                       .saturate = options.is_set("saturate") ? options.flag("saturate")
@@ -133,10 +132,10 @@ QuantizeArgs quantize_args(const Case& call) {
                       .scale_rule = static_cast<ScaleRule>(
                           std::ranges::find(rules, options.word("scale_rule")) - rules.begin()),
                       .margin = options.integer("margin")},
-          .global_scale = call.tensor("global_scale")};
+          .global_scale = call["global_scale"]};
 }
 
-OpDefinition quantize_definition() {
+Op quantize_definition() {
   using namespace ops::quantize;
   return {.name = "quantize",
           .schema = {input("x", "R C").as_operand(),

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/spec/quantize.h"
 
 namespace kernvet {
 
-OpDefinition quantize_definition();
+Op quantize_definition();
 Examples quantize_examples();
 void quantize_inputs(const Descriptor& descriptor, Case& call);
 std::vector<Mistake> quantize_mistakes(const Case& given);

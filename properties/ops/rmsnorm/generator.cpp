@@ -15,7 +15,7 @@ void draw_rmsnorm(Draw& draw) {
   draw.layout("rstd");
   draw_out_layouts(draw);
 
-  if (draw.sometimes("residual", 35)) draw.set("residual", true);
+  if (draw.percent(35)) draw.set("residual", true);
   if (!draw.flag("residual")) return;
   draw.set("f32_residual", draw.percent(25));
   draw.set("d_residual_out", draw.flag("backward") && draw.percent(70));

@@ -44,8 +44,8 @@ void generate_inputs(const Descriptor& d, Case& call) {
   call.tensors["residual"] =
       draw_x(d, shape, "residual", d.fields.flag("f32_residual") ? DType::f32 : d.dtype());
   if (d.fields.flag("backward") && d.fields.flag("d_residual_out"))
-    call.tensors["d_residual_out"] = draw_tensor(d, "d_residual_out", call.tensor("residual").dtype,
-                                                 shape, common_family(d.family()));
+    call.tensors["d_residual_out"] =
+        draw_tensor(d, "d_residual_out", call["residual"].dtype, shape, common_family(d.family()));
 }
 
 std::vector<OutputSlot> plan(const Case& call) {
@@ -57,17 +57,17 @@ std::vector<OutputSlot> plan(const Case& call) {
 }
 
 std::vector<Mistake> residual_mistakes(const Case& call) {
-  if (!call.holds("residual")) return {};
+  if (!call.has("residual")) return {};
   const auto x_alone = [=](std::string_view output, const Shape& position, double) -> Prediction {
     if (output != "residual_out") return {};
-    const TensorView x = call.tensor("x");
+    const TensorView x = call["x"];
     return {Prediction::Kind::value, reference::read_element(x.dtype, x.address(position))};
   };
   std::vector<Mistake> all{predicted("residual ignored", "residual_out is x alone", x_alone),
                            {"normalized before the sum", "out is that of x alone", call}};
   for (const char* name : {"residual", "residual_out", "d_residual", "d_residual_out"})
     all.back().instead.tensors.erase(name);
-  if (!call.holds("d_residual_out")) return all;
+  if (!call.has("d_residual_out")) return all;
   all.push_back({"d_residual_out ignored", "only the gradient through out is returned", call});
   all.back().instead.tensors.erase("d_residual_out");
   return all;
@@ -86,14 +86,14 @@ std::vector<Mistake> mistakes(const Case& call) {
 std::vector<reference::Terms> terms(const Case& call, std::string_view output,
                                     const std::vector<Shape>& positions) {
   if (output != "d_gamma") return {};
-  const Factor x(call.tensor("x")), d_out(call.tensor("d_out"));
-  const auto residual = [&, view = call.tensor("residual")](Index row, Index column) {
+  const Factor x(call["x"]), d_out(call["d_out"]);
+  const auto residual = [&, view = call["residual"]](Index row, Index column) {
     return view ? Factor(view)(row, column) : 0;
   };
-  const reference::Sheet by_row = reference::rmsnorm_sheets({.x = call.tensor("x"),
-                                                             .gamma = call.tensor("gamma"),
+  const reference::Sheet by_row = reference::rmsnorm_sheets({.x = call["x"],
+                                                             .gamma = call["gamma"],
                                                              .options = rmsnorm_args(call).options,
-                                                             .residual = call.tensor("residual")},
+                                                             .residual = call["residual"]},
                                                             reference::values_only())[0];
   const reference::Expected every_rstd = reference::Expected::zeros({by_row.rows});
   for_each_piece(by_row, reference::indices_below(by_row.rows),
@@ -116,21 +116,21 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view output,
 }  // namespace ops::rmsnorm
 
 RmsNormArgs rmsnorm_args(const Case& call) {
-  return {.x = call.tensor("x"),
-          .gamma = call.tensor("gamma"),
-          .d_out = call.tensor("d_out"),
-          .out = call.tensor("out"),
-          .rstd = call.tensor("rstd"),
-          .d_x = call.tensor("d_x"),
-          .d_gamma = call.tensor("d_gamma"),
+  return {.x = call["x"],
+          .gamma = call["gamma"],
+          .d_out = call["d_out"],
+          .out = call["out"],
+          .rstd = call["rstd"],
+          .d_x = call["d_x"],
+          .d_gamma = call["d_gamma"],
           .options = {call.options.real("eps"), call.options.real("gamma_offset")},
-          .residual = call.tensor("residual"),
-          .d_residual_out = call.tensor("d_residual_out"),
-          .residual_out = call.tensor("residual_out"),
-          .d_residual = call.tensor("d_residual")};
+          .residual = call["residual"],
+          .d_residual_out = call["d_residual_out"],
+          .residual_out = call["residual_out"],
+          .d_residual = call["d_residual"]};
 }
 
-OpDefinition rmsnorm_definition() {
+Op rmsnorm_definition() {
   using namespace ops::rmsnorm;
   return {
       .name = "rmsnorm",

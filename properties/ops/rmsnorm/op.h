@@ -1,11 +1,11 @@
 #pragma once
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/spec/rmsnorm.h"
 
 namespace kernvet {
 
-OpDefinition rmsnorm_definition();
+Op rmsnorm_definition();
 Examples rmsnorm_examples();
 RmsNormArgs rmsnorm_args(const Case& call);
 

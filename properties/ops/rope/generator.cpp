@@ -4,9 +4,8 @@ namespace kernvet {
 namespace {
 
 void draw_scaling(Draw& draw) {
-  if (draw.sometimes("inv_freq", 45))
-    draw.set("inv_freq", draw.word({"random", "linear", "llama3", "yarn"}));
-  if (draw.sometimes("mscale", 30)) draw.set("mscale", draw.pick({1.1386, 1.3466, 0.707}));
+  if (draw.percent(45)) draw.set("inv_freq", draw.word({"random", "linear", "llama3", "yarn"}));
+  if (draw.percent(30)) draw.set("mscale", draw.pick({1.1386, 1.3466, 0.707}));
   if (draw.descriptor().is_default("inv_freq")) return;
   draw.set("factor", draw.pick({2.0, 8.0, 40.0}));
   draw.layout("inv_freq");

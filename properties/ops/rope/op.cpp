@@ -128,23 +128,23 @@ std::vector<Axis> axes(const Case& call, std::string_view /*output*/) {
 
 RopeArgs rope_args(const Case& call) {
   const Options& options = call.options;
-  return {.x = call.tensor("x"),
-          .cos = call.tensor("cos"),
-          .sin = call.tensor("sin"),
-          .positions = call.tensor("positions"),
-          .d_out = call.tensor("d_out"),
-          .out = call.tensor("out"),
-          .d_x = call.tensor("d_x"),
+  return {.x = call["x"],
+          .cos = call["cos"],
+          .sin = call["sin"],
+          .positions = call["positions"],
+          .d_out = call["d_out"],
+          .out = call["out"],
+          .d_x = call["d_x"],
           .options = {.layout = layout_of(options),
                       .pos_offset = options.integer("pos_offset"),
                       .interleaved = options.flag("interleaved"),
                       .theta = options.real("theta"),
                       .rotary_dim = optional_integer(options, "rotary_dim"),
                       .mscale = options.real("mscale")},
-          .inv_freq = call.tensor("inv_freq")};
+          .inv_freq = call["inv_freq"]};
 }
 
-OpDefinition rope_definition() {
+Op rope_definition() {
   using namespace ops::rope;
   return {
       .name = "rope",

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/spec/rope.h"
 
 namespace kernvet {
 
-OpDefinition rope_definition();
+Op rope_definition();
 Examples rope_examples();
 RopeArgs rope_args(const Case& call);
 

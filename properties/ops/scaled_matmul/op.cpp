@@ -56,15 +56,15 @@ void add_fp4_matrix(const Descriptor& d, const std::string& name, Index rows, Ca
 // The reference reads the global scales at once, so the copy need not outlive it.
 std::vector<reference::Sheet> sheets_of(Case call, const reference::Precision& precision) {
   for (const char* name : {"a_global_scale", "b_global_scale"}) {
-    if (call.holds(name) && call.has_convention("inverse_global_scale"))
-      call.tensors[name] = reciprocal_of(call.tensor(name));
+    if (call.has(name) && call.has_convention("inverse_global_scale"))
+      call.tensors[name] = reciprocal_of(call[name]);
   }
   return reference::scaled_matmul_sheets(scaled_matmul_args(call), precision);
 }
 
 // A rule for the scales means its own block. An FP4 kernel that names neither has the block of MX,
 // or of NVFP4 if it takes a global scale: one scale for the tensor would show nothing of it.
-void imply(OpDefinition::FixedValues& fixed, const std::function<bool(std::string_view)>& takes) {
+void imply(Op::FixedValues& fixed, const std::function<bool(std::string_view)>& takes) {
   const auto is = [&](const char* name, const char* word) {
     return fixed.contains(name) && fixed[name] == std::vector<std::string>{word};
   };
@@ -85,7 +85,7 @@ std::string_view suit_conventions(Case& call) {
   std::string_view reason;
   for (const char* name : {"a_scale", "b_scale"}) {
     if (!call.has_convention("inverse_scale")) break;
-    const TensorView view = call.tensor(name);
+    const TensorView view = call[name];
     const std::vector<double> scales = reference::read_all(view);
     if (std::ranges::count(scales, 0) == 0) continue;
     call.tensors[name] =
@@ -138,25 +138,25 @@ std::vector<Mistake> mistakes(const Case& call) {
                     call};
     bool applies = true;
     for (const std::string_view name : names) {
-      applies = applies && call.tensor(name).dtype == DType::e4m3fnuz;
+      applies = applies && call[name].dtype == DType::e4m3fnuz;
       Tensor& codes = mistake.instead.tensors[std::string(name)];
       codes = codes.viewed_as(codes.retyped(DType::e4m3));
       mistake.instead.options.reset(std::string(name) + "_format");
     }
     if (applies) all.push_back(mistake);
   }
-  if ((call.holds("a_global_scale") || call.holds("b_global_scale")) &&
+  if ((call.has("a_global_scale") || call.has("b_global_scale")) &&
       !call.has_convention("inverse_global_scale")) {
     all.push_back(declarable(call, "inverse global scale", "the global scales divide",
                              "conventions",
                              call.options.word("conventions") + "+inverse_global_scale"));
   }
   for (const std::string name : {"a", "b"}) {
-    if (call.tensor(name).dtype != DType::e2m1) continue;
+    if (call[name].dtype != DType::e2m1) continue;
     all.push_back({"FP4 halves swapped",
                    "one operand's first code of a pair is read from the high half of its byte",
                    call});
-    const Tensor swapped = all.back().instead.tensors[name] = Tensor::dense_copy(call.tensor(name));
+    const Tensor swapped = all.back().instead.tensors[name] = Tensor::dense_copy(call[name]);
     for (std::uint8_t& byte : std::span(swapped.as<std::uint8_t>(), swapped.elements()))
       byte = std::rotl(byte, 4);
   }
@@ -168,18 +168,18 @@ std::vector<Mistake> mistakes(const Case& call) {
 
 ScaledMatmulArgs scaled_matmul_args(const Case& call) {
   const Options& options = call.options;
-  return {.a = call.tensor("a"),
-          .b = call.tensor("b"),
-          .a_scale = call.tensor("a_scale"),
-          .b_scale = call.tensor("b_scale"),
-          .out = call.tensor("out"),
+  return {.a = call["a"],
+          .b = call["b"],
+          .a_scale = call["a_scale"],
+          .b_scale = call["b_scale"],
+          .out = call["out"],
           .options = {block_of(options, "a_block"), block_of(options, "b_block"),
                       options.real("alpha")},
-          .a_global_scale = call.tensor("a_global_scale"),
-          .b_global_scale = call.tensor("b_global_scale")};
+          .a_global_scale = call["a_global_scale"],
+          .b_global_scale = call["b_global_scale"]};
 }
 
-OpDefinition scaled_matmul_definition() {
+Op scaled_matmul_definition() {
   using namespace ops::scaled_matmul;
   return {
       .name = "scaled_matmul",

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/spec/scaled_matmul.h"
 
 namespace kernvet {
 
-OpDefinition scaled_matmul_definition();
+Op scaled_matmul_definition();
 Examples scaled_matmul_examples();
 ScaledMatmulArgs scaled_matmul_args(const Case& call);
 

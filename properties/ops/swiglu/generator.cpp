@@ -15,13 +15,12 @@ void draw_swiglu(Draw& draw) {
   draw.layouts_with_gradients({"gate", "up"});
   draw_out_layouts(draw);
 
-  if (draw.sometimes("activation", 50))
-    draw.set("activation", draw.word({"gelu", "gelu_tanh", "relu2"}));
+  if (draw.percent(50)) draw.set("activation", draw.word({"gelu", "gelu_tanh", "relu2"}));
   // With another activation, alpha must change nothing.
-  if (draw.sometimes("alpha", 25)) draw.set("alpha", draw.pick({1.702, 0.5}));
+  if (draw.percent(25)) draw.set("alpha", draw.pick({1.702, 0.5}));
   // Many 16-bit values equal 1, and none equals 2.3.
-  if (draw.sometimes("limit", 30)) draw.set("limit", draw.pick({7.0, 1.0, 2.3}));
-  if (draw.sometimes("up_offset", 25)) draw.set("up_offset", draw.pick({1.0, -0.3}));
+  if (draw.percent(30)) draw.set("limit", draw.pick({7.0, 1.0, 2.3}));
+  if (draw.percent(25)) draw.set("up_offset", draw.pick({1.0, -0.3}));
 }
 
 }  // namespace

@@ -64,11 +64,10 @@ std::vector<Mistake> mistakes(const Case& call) {
                                std::string(other)));
   }
   if (const double limit = call.options.real("limit"); limit > 0) {
-    const std::vector<double> gate = reference::read_all(call.tensor("gate"));
+    const std::vector<double> gate = reference::read_all(call["gate"]);
     all.push_back({"gate clamped from below", "gate is held to -limit too, as up is", call});
-    all.back().instead.tensors["gate"] =
-        tabulate(call.tensor("gate").dtype, call.tensor("gate").shape,
-                 [&](Index i) { return std::max(gate[i], -limit); });
+    all.back().instead.tensors["gate"] = tabulate(
+        call["gate"].dtype, call["gate"].shape, [&](Index i) { return std::max(gate[i], -limit); });
   }
   return all;
 }
@@ -80,17 +79,17 @@ SwiGluArgs swiglu_args(const Case& call) {
   const Options& options = call.options;
   const Names& activations = options.spec("activation").choices;
   const auto chosen = std::ranges::find(activations, options.word("activation"));
-  return {.gate = call.tensor("gate"),
-          .up = call.tensor("up"),
-          .d_out = call.tensor("d_out"),
-          .out = call.tensor("out"),
-          .d_gate = call.tensor("d_gate"),
-          .d_up = call.tensor("d_up"),
+  return {.gate = call["gate"],
+          .up = call["up"],
+          .d_out = call["d_out"],
+          .out = call["out"],
+          .d_gate = call["d_gate"],
+          .d_up = call["d_up"],
           .options = {static_cast<Activation>(chosen - activations.begin()), options.real("alpha"),
                       options.real("limit"), options.real("up_offset")}};
 }
 
-OpDefinition swiglu_definition() {
+Op swiglu_definition() {
   using namespace ops::swiglu;
   return {
       .name = "swiglu",

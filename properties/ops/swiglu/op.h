@@ -1,11 +1,11 @@
 #pragma once
 
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 #include "reference/spec/swiglu.h"
 
 namespace kernvet {
 
-OpDefinition swiglu_definition();
+Op swiglu_definition();
 Examples swiglu_examples();
 SwiGluArgs swiglu_args(const Case& call);
 

@@ -1,8 +1,9 @@
-#include "properties/search/process.h"
+#include "properties/worker/process.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,10 +12,11 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <system_error>
 #include <thread>
 
-#include "properties/search/interrupt.h"
+#include "properties/worker/interrupt.h"
 
 namespace kernvet {
 namespace {
@@ -41,7 +43,9 @@ std::string describe_exit(int status) {
   return fmt::format("exit status {}", WEXITSTATUS(status));
 }
 
-pid_t spawn(std::vector<std::string> command, std::vector<std::string> variables, int socket) {
+// The child writes to `output`. It gets `socket`, unless that is -1, as kChildSocket.
+pid_t spawn(std::vector<std::string> command, std::vector<std::string> variables, int output,
+            int socket) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (std::string& argument : command) arguments.push_back(argument.data());
@@ -57,19 +61,21 @@ pid_t spawn(std::vector<std::string> command, std::vector<std::string> variables
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, socket, kChildSocket);
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  // Its own process group: Ctrl-C reaches the driver alone, which then ends the whole group.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  if (socket >= 0) {
+    posix_spawn_file_actions_adddup2(&actions, socket, kChildSocket);
+    // With a process group of its own, the child misses a Ctrl-C. The driver then ends that group.
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  }
   pid_t process = -1;
   const int error = posix_spawnp(&process, arguments[0], &actions, &attributes, arguments.data(),
                                  environment.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
-  close(socket);
   if (error != 0)
     throw std::system_error(error, std::generic_category(), "cannot run " + command[0]);
   return process;
@@ -82,7 +88,8 @@ Process::Process(std::vector<std::string> command, std::vector<std::string> vari
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0)
     throw std::system_error(errno, std::generic_category(), "cannot open a socket to a child");
   channel_ = std::make_unique<Channel>(sockets[0]);
-  id_ = spawn(std::move(command), std::move(variables), sockets[1]);
+  const Channel childs_end(sockets[1]);  // closes our copy
+  id_ = spawn(std::move(command), std::move(variables), STDERR_FILENO, sockets[1]);
 }
 
 int Process::stop() {
@@ -115,6 +122,18 @@ std::string Process::end_silent(Channel::State state, Seconds timeout) {
   return exited   ? describe_exit(status)
          : closed ? "it closed its connection, and did not exit"
                   : fmt::format("no answer within {:.3g} s", timeout.count());
+}
+
+std::optional<std::string> failure_of(std::vector<std::string> command) {
+  const int log = memfd_create("output", MFD_CLOEXEC);
+  std::ifstream written(fmt::format("/proc/self/fd/{}", log));
+  const pid_t process = spawn(std::move(command), {}, log, -1);
+  close(log);
+  int status = -1;
+  while (waitpid(process, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (status == 0) return std::nullopt;
+  return std::string(std::istreambuf_iterator<char>(written), {});
 }
 
 std::vector<std::string> python_command(const std::string& module) {

@@ -1,4 +1,4 @@
-#include "properties/op/definition.h"
+#include "properties/op/case.h"
 
 #include "properties/judge/judge.h"
 #include "reference/numerics/number_format.h"
@@ -8,22 +8,22 @@ namespace kernvet::testing {
 namespace {
 
 // out = x and copy = x, each with an upstream gradient of its own. No string outlives the call.
-OpDefinition fork_definition(const std::string& width) {
-  return {.name = "fork" + width,
-          .schema = {input("x", "... " + width).as_operand(),
-                     input("unused_scale", width).optional("with_" + width),
-                     upstream_gradient("at_out", "out"), upstream_gradient("at_copy", "copy"),
-                     output("out", "... " + width), output("copy", "... " + width),
-                     output("d_model", ""), gradient("slope", "x")},
-          .reference = [](const Case& call, const reference::Precision&) {
-            const auto exactly = [](const TensorView& view) {
-              reference::Expected expected = reference::Expected::zeros(view.shape);
-              expected.value = reference::converted(view, DType::f64);
-              return expected;
-            };
-            return reference::Expectations{{"out", exactly(call.tensor("x"))},
-                                           {"copy", exactly(call.tensor("x"))}};
-          }};
+Op fork_definition(const std::string& width) {
+  return {
+      .name = "fork" + width,
+      .schema = {input("x", "... " + width).as_operand(),
+                 input("unused_scale", width).optional("with_" + width),
+                 upstream_gradient("at_out", "out"), upstream_gradient("at_copy", "copy"),
+                 output("out", "... " + width), output("copy", "... " + width),
+                 output("d_model", ""), gradient("slope", "x")},
+      .reference = [](const Case& call, const reference::Precision&) {
+        const auto exactly = [](const TensorView& view) {
+          reference::Expected expected = reference::Expected::zeros(view.shape);
+          expected.value = reference::converted(view, DType::f64);
+          return expected;
+        };
+        return reference::Expectations{{"out", exactly(call["x"])}, {"copy", exactly(call["x"])}};
+      }};
 }
 
 Case fork_inputs(const Op& op, const Names& fields) {
@@ -39,28 +39,27 @@ TEST(Definition, GivesFieldsInputsAndOutputsFromTheSchema) {
   const Op op = make_op(fork_definition("width"));
   Case call =
       fork_inputs(op, {"dtype=bf16", "B=2", "T=3", "width=5", "backward=true", "with_width=true"});
-  EXPECT_EQ(call.tensor("at_copy").shape, (Shape{2, 3, 5}));
-  EXPECT_EQ(call.tensor("unused_scale").shape, Shape{5});
+  EXPECT_EQ(call["at_copy"].shape, (Shape{2, 3, 5}));
+  EXPECT_EQ(call["unused_scale"].shape, Shape{5});
   std::vector<std::string> slots;
   for (const OutputSlot& slot : op.plan(call)) slots.push_back(slot.name + to_string(slot.shape));
   const std::string full = to_string(Shape{2, 3, 5});
   EXPECT_THAT(slots, ElementsAre("out" + full, "copy" + full, "d_model" + to_string(Shape{}),
                                  "slope" + full));
 
-  call.tensors["out"] = Tensor::dense_copy(call.tensor("x"));
+  call.tensors["out"] = Tensor::dense_copy(call["x"]);
   EXPECT_TRUE(judge(call).ok());
-  call.tensors["out"] = Tensor::dense_copy(call.tensor("at_out"));
+  call.tensors["out"] = Tensor::dense_copy(call["at_out"]);
   EXPECT_FALSE(judge(call).ok());
 }
 
 TEST(Definition, ReadsNoRoleFromAName) {
   const Op op = make_op(fork_definition("W"));
   Case call = fork_inputs(op, {"with_W=true", "conventions=inverse_scale"});
-  EXPECT_EQ(bits_of(with_plain_scales(call).tensor("unused_scale")),
-            bits_of(call.tensor("unused_scale")));
+  EXPECT_EQ(bits_of(with_plain_scales(call)["unused_scale"]), bits_of(call["unused_scale"]));
   call.tensors["d_model"] = Tensor::zeros(DType::f32, {});
   EXPECT_FALSE(call.has_gradients());
-  call.tensors["slope"] = Tensor::dense_copy(call.tensor("x"));
+  call.tensors["slope"] = Tensor::dense_copy(call["x"]);
   EXPECT_TRUE(call.has_gradients());
 }
 
@@ -81,13 +80,13 @@ TEST(Definition, ValidatesFromTheSchema) {
 }
 
 TEST(Definition, AMistypedNameIsAnError) {
-  EXPECT_THROW(inputs_of("rmsnorm").tensor("gama"), std::logic_error);
+  EXPECT_THROW(inputs_of("rmsnorm")["gama"], std::logic_error);
   EXPECT_THAT(rejection([] {
                 Schema({input("x", "E"), gradient("d_x", "y")});
               }),
               HasSubstr("d_x refers to y"));
   EXPECT_THAT(rejection([] { Schema({input("x", "E"), output("x", "E")}); }), HasSubstr("x twice"));
-  OpDefinition definition = fork_definition("W");
+  Op definition = fork_definition("W");
   definition.model_sizes = {{"E", ModelSize::hidden}};
   EXPECT_THAT(rejection([&] { make_op(definition); }), HasSubstr("'E' is used but not declared"));
   definition = fork_definition("W");
@@ -96,7 +95,7 @@ TEST(Definition, AMistypedNameIsAnError) {
 }
 
 TEST(Registry, RefusesANameThatIsTaken) {
-  OpDefinition definition = fork_definition("W");
+  Op definition = fork_definition("W");
   definition.name = "rope";
   EXPECT_THAT(rejection([&] { register_op(definition); }), HasSubstr("already an op named rope"));
 }
@@ -104,7 +103,7 @@ TEST(Registry, RefusesANameThatIsTaken) {
 TEST(Registry, EveryOpHasItsExamples) {
   for (const Op* op : all_ops()) {
     SCOPED_TRACE(op->name);
-    const OpDefinition& definition = definition_of(*op);
+    const Op& definition = *op;
     const Examples& examples = definition.examples;
     EXPECT_THAT(examples.fixtures,
                 ::testing::Contains(::testing::Field(&Examples::Named::name, "plain")));
@@ -118,8 +117,7 @@ TEST(Registry, EveryOpHasItsExamples) {
 
 TEST(Registry, ValuesAloneAreThoseThatComeWithAllowances) {
   for (const Op* op : all_ops()) {
-    const Case call =
-        inputs_of(std::string(op->name) + " " + definition_of(*op).examples.fixture_fields);
+    const Case call = inputs_of(std::string(op->name) + " " + op->examples.fixture_fields);
     const reference::Expectations full = run_reference(call, reference::float64_precision());
     const reference::Expectations alone = run_reference(call, reference::values_only());
     ASSERT_EQ(alone.size(), full.size());

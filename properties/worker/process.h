@@ -1,9 +1,10 @@
-// A child process that the driver talks to over a socket.
+// Every process that kernvet starts is started here.
 #pragma once
 
 #include <sys/types.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@ namespace kernvet {
 
 inline constexpr int kChildSocket = 3;  // its descriptor in the child
 
+// A child that the driver talks to over a socket.
 class Process {
  public:
   // Each of `variables` is NAME=VALUE. The child's output goes to stderr.
@@ -34,7 +36,10 @@ class Process {
   std::unique_ptr<Channel> channel_;
 };
 
-// Runs a module of the kernvet package.
+// Runs a tool, such as a compiler, to its end. Returns all that it printed, if it failed.
+std::optional<std::string> failure_of(std::vector<std::string> command);
+
+// The command that runs a module of the kernvet package.
 std::vector<std::string> python_command(const std::string& module);
 inline constexpr const char* kNeedsPythonPackage =
     "\n  It needs the Python package: pip install the repository, then use its kernvet command";

@@ -1,4 +1,4 @@
-#include "properties/search/interrupt.h"
+#include "properties/worker/interrupt.h"
 
 #include <atomic>
 #include <csignal>
