@@ -3,7 +3,7 @@
 #include <string>
 
 #include "cli/commands.h"
-#include "properties/search/check.h"
+#include "properties/run/check.h"
 
 namespace kernvet::cli {
 

@@ -7,10 +7,10 @@
 #include "fixtures/golden/fixture.h"
 #include "fixtures/golden/manifest.h"
 #include "properties/diagnosis/diagnosis.h"
+#include "properties/draw/draw.h"
 #include "properties/judge/verdict_text.h"
 #include "properties/registry/model.h"
-#include "properties/search/draw.h"
-#include "properties/search/trial.h"
+#include "properties/trial/trial.h"
 #include "properties/worker/interrupt.h"
 #include "reference/spec/checks.h"
 

@@ -13,8 +13,8 @@
 #include "cli/own_ops.h"
 #include "cli/text.h"
 #include "properties/faults/catalogue.h"
-#include "properties/search/worker.h"
 #include "properties/worker/interrupt.h"
+#include "properties/worker/worker.h"
 #include "reference/spec/checks.h"
 #include "support/error.h"
 

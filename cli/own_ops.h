@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "properties/search/reference_process.h"
+#include "properties/worker/reference_process.h"
 
 namespace kernvet::cli {
 

@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/text.h"
-#include "properties/search/trial.h"
+#include "properties/trial/trial.h"
 #include "support/error.h"
 
 namespace kernvet::cli {

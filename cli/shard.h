@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "properties/search/check.h"
+#include "properties/run/check.h"
 
 namespace kernvet::cli {
 

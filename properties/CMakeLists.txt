@@ -1,4 +1,5 @@
-# ops/list.txt names the ops. A file in an op's folder joins the library that its name says.
+# ops/list.txt names the ops. In an op's folder, cpu.cpp and cuda.cpp join the backends, generator.cpp
+# and generator/ join the search, and faults.cpp and faults/ join the planted faults.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ops/list.txt)
 file(STRINGS ops/list.txt ops REGEX "^[a-z]")
 kernvet_list(ops.h KERNVET_EACH_OP ${ops})
@@ -19,7 +20,7 @@ kernvet_list_ops_with(cuda.cpp cuda_passes.h KERNVET_EACH_CUDA_OP)
 kernvet_library(matcher
   SOURCES ../fixtures/io/*.cpp op/*.cpp judge/*.cpp diagnosis/*.cpp
           ops/*/*.cpp registry/*.cpp worker/*.cpp
-  EXCEPT "/(fuzz_case_file|cpu|cuda|generator[^/]*|faults[^/]*)\\.cpp$" LEVEL -Og
+  EXCEPT "/(fuzz_case_file|cpu|cuda|generator|faults)\\.cpp$" LEVEL -Og
   HOT op/sampling.cpp op/values.cpp judge/evidence.cpp judge/judge.cpp judge/statistics.cpp
   HOT_LEVEL -O2
   PUBLIC kernvet::reference nlohmann_json::nlohmann_json
@@ -36,10 +37,11 @@ kernvet_library(core
 
 # Debian's RapidCheck is not position-independent: link this target into executables only.
 kernvet_library(search
-  SOURCES search/*.cpp ops/*/generator*.cpp LEVEL -Og
+  SOURCES draw/*.cpp trial/*.cpp explain/*.cpp run/*.cpp ops/*/generator.cpp ops/*/generator/*.cpp
+  LEVEL -Og
   PUBLIC kernvet::matcher rapidcheck PRIVATE Threads::Threads)
 kernvet_library(faults
-  SOURCES faults/*.cpp ops/*/faults*.cpp LEVEL -O1 PUBLIC kernvet::search kernvet::core)
+  SOURCES faults/*.cpp ops/*/faults.cpp ops/*/faults/*.cpp LEVEL -O1 PUBLIC kernvet::search kernvet::core)
 target_compile_options(kernvet_faults PRIVATE -ftree-vectorize) # they also run at real sizes
 
 kernvet_test(io SOURCES ../fixtures/io/*_test.cpp LINK kernvet::matcher)
@@ -48,7 +50,8 @@ kernvet_test(core
   SOURCES op/*_test.cpp judge/*_test.cpp diagnosis/*_test.cpp ops/*/*_test.cpp registry/*_test.cpp
           worker/*_test.cpp backends/*_test.cpp
   LINK kernvet::core)
-kernvet_test(search OWN_MAIN SOURCES search/*_test.cpp search/test_main.cpp LINK kernvet::search kernvet::core)
+kernvet_test(search OWN_MAIN
+  SOURCES draw/*_test.cpp run/*_test.cpp run/test_main.cpp LINK kernvet::search kernvet::core)
 kernvet_test(faults OWN_MAIN SOURCES faults/*_test.cpp faults/test_main.cpp LINK kernvet::faults)
 
 # Compiled here so that they keep building; scripts/fuzz.sh and fuzz_ptx.sh link them with libFuzzer.

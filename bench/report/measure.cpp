@@ -8,8 +8,8 @@
 
 #include "bench/peaks.h"
 #include "optimized/cpu/runtime/runtime.h"
+#include "properties/draw/narrow.h"
 #include "properties/op/own_op.h"
-#include "properties/search/narrow.h"
 #include "properties/worker/interrupt.h"
 #include "support/error.h"
 

@@ -8,7 +8,7 @@
 
 #include <cmath>
 #include "fixtures/io/json.h"
-#include "properties/search/check.h"
+#include "properties/run/check.h"
 
 namespace kernvet::report {
 

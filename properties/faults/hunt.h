@@ -1,7 +1,7 @@
 #pragma once
 
 #include "properties/faults/catalogue.h"
-#include "properties/search/check.h"
+#include "properties/run/check.h"
 
 namespace kernvet::faults {
 

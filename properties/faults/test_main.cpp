@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "properties/faults/catalogue.h"
-#include "properties/search/worker.h"
+#include "properties/worker/worker.h"
 
 int main(int argc, char** argv) {
   kernvet::serve_if_worker(argc, argv, kernvet::faults::load_backend);

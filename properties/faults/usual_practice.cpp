@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "properties/draw/schedule.h"
 #include "properties/op/case.h"
-#include "properties/search/schedule.h"
 #include "reference/numerics/number_format.h"
 
 namespace kernvet::faults {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "properties/faults/catalogue.h"
-#include "properties/search/check.h"
+#include "properties/run/check.h"
 
 namespace kernvet::faults {
 

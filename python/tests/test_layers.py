@@ -39,28 +39,31 @@ USES = {
         "optimized/cuda/ops",
         "optimized/cuda/native",
     ],
-    "properties/search": ["properties/worker", "properties/registry"],
-    "properties/faults": ["properties/search"],
+    "properties/draw": ["properties/worker", "properties/registry"],
+    "properties/trial": ["properties/draw"],
+    "properties/explain": ["properties/trial"],
+    "properties/run": ["properties/explain"],
+    "properties/faults": ["properties/run"],
     "fixtures/golden": ["properties/worker", "properties/registry"],
-    "bench": ["properties/search", "properties/backends"],
+    "bench": ["properties/run", "properties/backends"],
     "cli": ["bench", "properties/faults", "fixtures/golden"],
     "python": ["properties/registry", "properties/backends"],
 }
-# These files of an op's folder are part of another library.
+# These files and subfolders of an op's folder are part of another library.
 JOINS = {
     "cpu": "properties/backends",
     "cuda": "properties/backends",
-    "generator": "properties/search",
+    "generator": "properties/trial",
     "faults": "properties/faults",
 }
-# Headers that are generated or public, and the adapter through which an Op is made.
-UNLAYERED = ("lists/", "include/kernvet/", "released/op_adapter.h")
+# Headers that are generated or public.
+UNLAYERED = ("lists/", "include/kernvet/")
 KERNEL_SYMBOL = re.compile(r"\b(kernvet::(cpu|cuda)|hwy|boost)::")
 
 
 def folder_of(path):
     if Path(path).is_relative_to("properties/ops"):
-        return JOINS.get(Path(path).stem.split("_")[0], "properties/ops")
+        return JOINS.get(Path(Path(path).parts[3]).stem, "properties/ops")
     return max((each for each in USES if Path(path).is_relative_to(each)), key=len, default=None)
 
 
@@ -111,7 +114,8 @@ def test_the_backends_do_link_kernels():
     assert list(filter(KERNEL_SYMBOL.search, symbols("core", "--undefined-only")))
 
 
-@pytest.mark.parametrize("folder", ["search", "backends", "worker", "judge", "diagnosis", "op"])
+@pytest.mark.parametrize("folder", 
+    ["draw", "trial", "explain", "run", "backends", "worker", "judge", "diagnosis", "op"])
 def test_shared_code_holds_no_ops_name(folder):
     ops = re.findall(r"^\w+$", (ROOT / "properties/ops/list.txt").read_text(), re.MULTILINE)
     named = re.compile(f'"({"|".join(ops)})"|/ops/({"|".join(ops)})/')

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "properties/ops/attention/faults_head.h"
+#include "properties/ops/attention/faults/head.h"
 #include "properties/ops/attention/op.h"
 #include "reference/numerics/number_format.h"
 #include "reference/numerics/philox.h"

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include <fmt/core.h>
-#include "properties/ops/attention/generator_draw.h"
-#include "properties/ops/attention/generator_dropout.h"
+#include "properties/ops/attention/generator/mask_recovery.h"
+#include "properties/ops/attention/generator/random_case.h"
 
 namespace kernvet {
 namespace {

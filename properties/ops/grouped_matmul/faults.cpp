@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "properties/ops/common/faults_grid.h"
+#include "properties/ops/common/faults/grid.h"
 #include "properties/ops/grouped_matmul/op.h"
 
 namespace kernvet::faults {

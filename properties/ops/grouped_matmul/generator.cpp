@@ -1,4 +1,4 @@
-#include "properties/ops/common/generator_products.h"
+#include "properties/ops/common/generator/products.h"
 
 namespace kernvet {
 namespace {

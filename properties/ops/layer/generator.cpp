@@ -1,4 +1,4 @@
-#include "properties/search/generator.h"
+#include "properties/draw/generator.h"
 
 namespace kernvet {
 namespace {

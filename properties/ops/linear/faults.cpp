@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <map>
 
-#include "properties/ops/common/faults_grid.h"
+#include "properties/ops/common/faults/grid.h"
 #include "properties/ops/linear/op.h"
 
 namespace kernvet::faults {

@@ -1,5 +1,5 @@
 
-#include "properties/ops/common/faults_grid.h"
+#include "properties/ops/common/faults/grid.h"
 #include "properties/ops/scaled_matmul/op.h"
 #include "reference/numerics/fp4.h"
 

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "properties/draw/draw.h"
+#include "properties/registry/model.h"
+#include "properties/worker/backend.h"
+
+namespace kernvet {
+
+// The user's limits, narrowed to what a backend declares. Throws InvalidInput if they contradict.
+Limits narrowed(Limits limits, const Op& op, const BackendInfo& backend);
+// The same for a model's sizes.
+Limits sized_as(const Model& model, const Op& op, Limits limits);
+
+}  // namespace kernvet

@@ -1,0 +1,85 @@
+// The generator of a user's own op. Its reference cannot be sampled, so cost caps its sizes.
+#include <algorithm>
+#include <cmath>
+
+#include "properties/draw/fitting.h"
+#include "properties/draw/generator.h"
+#include "properties/op/op.h"
+#include "properties/op/own_op.h"
+
+namespace kernvet {
+namespace {
+
+Footprint footprint_by_costs(const Descriptor& d) {
+  constexpr double kWithBackward = 3;
+  Footprint footprint;
+  for (const OwnOp::Cost& cost : as_own(*d.op)->costs) {
+    double factor = d.fields.flag("backward") ? kWithBackward : 1;
+    for (const auto& [size, power] : cost.powers)
+      factor *= std::pow(static_cast<double>(d.size(size)), power);
+    footprint.elements += factor * cost.elements;
+    footprint.products += factor * cost.nanoseconds;
+  }
+  return footprint;
+}
+
+// Halves the largest size that is free, until the case costs little more than it must.
+void fit_own_sizes(Draw& draw, const Names& sizes) {
+  constexpr double kUsualWork = 4e7, kTimesTheLeast = 3;
+  std::vector<std::pair<std::string_view, Index>> ones;
+  for (const std::string_view size : sizes) ones.emplace_back(size, 1);
+  const double most = kUsualWork + kTimesTheLeast * work_of(draw.after_setting(ones));
+  Names free = sizes;
+  while (!free.empty() && work_of(draw.descriptor()) > most) {
+    const auto largest =
+        std::ranges::max_element(free, {}, [&](std::string_view size) { return draw.size(size); });
+    const Index before = draw.size(*largest);
+    draw.set(*largest, (before + 1) / 2);
+    if (draw.size(*largest) == before) free.erase(largest);
+  }
+}
+
+void draw_own(Draw& draw) {
+  const Op& op = *draw.descriptor().op;
+  const Schema& schema = op.schema;
+  const bool has_backward = std::ranges::count(schema, Role::gradient, &TensorSpec::role) > 0;
+  draw.set("backward", has_backward && draw.percent(80));
+  const Names sizes = size_names(op);
+  for (const std::string_view size : sizes)
+    draw.set(size, draw.awkward(1, draw.pick<Index>({12, 130, 600})));
+  // An option varies only within a range that someone has pinned it to.
+  for (const OptionSpec& option : op.options) {
+    const auto pin = draw.limits().pinned.find(option.name);
+    if (pin == draw.limits().pinned.end() || option.kind != OptionSpec::Kind::integer) continue;
+    if (const std::optional<Range> range = range_in(pin->second[0]))
+      draw.set(option.name, draw.between(range->first, range->last));
+  }
+  fit_own_sizes(draw, sizes);
+  draw.family();
+  for (const TensorSpec& tensor : schema) {
+    if (tensor.gradient_of.empty()) draw.layouts_with_gradients({tensor.name});
+    if (tensor.role == Role::upstream_gradient && draw.flag("backward"))
+      draw.layout(tensor.name, {0, 1});
+  }
+}
+
+}  // namespace
+
+Generator own_generator(const Op& op) {
+  const OwnOp& own = *as_own(op);
+  Generator generator{.draw = draw_own,
+                      .footprint = footprint_by_costs,
+                      .random_cases = own.random_cases,
+                      .aimed = own.aimed,
+                      .real = own.real,
+                      .largest = own.largest,
+                      .plain = own.plain};
+  for (const std::string_view size : size_names(op)) generator.halvable.push_back({size});
+  for (const auto& [name, pin] : own.usual) {
+    if (pin.size() > 1 && Options(op.options).knows(name))
+      generator.changes.push_back(name + "=" + join({pin.begin(), pin.end()}, "|"));
+  }
+  return generator;
+}
+
+}  // namespace kernvet

@@ -1,0 +1,114 @@
+#include "properties/explain/explain.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "properties/diagnosis/examination.h"
+#include "properties/draw/simplify.h"
+#include "properties/explain/causes.h"
+#include "properties/op/case.h"
+
+namespace kernvet {
+namespace {
+
+constexpr std::size_t kMostNeighbours = 6;
+
+struct Neighbour {
+  std::string change;
+  Descriptor descriptor;
+};
+
+// One step simpler in one respect: strides and options first, since they say the most.
+std::vector<Neighbour> neighbours_of(const Descriptor& d, const Limits& limits) {
+  std::vector<Neighbour> neighbours;
+  for (const auto& [tensor, layout] : d.strides) {
+    neighbours.push_back({"with a dense " + tensor, d});
+    neighbours.back().descriptor.strides.erase(tensor);
+  }
+  for (Options Descriptor::*group : {&Descriptor::options, &Descriptor::fields}) {
+    for (const std::string_view name : (d.*group).names()) {
+      const OptionSpec& spec = (d.*group).spec(name);
+      if ((d.*group).is_default(name) || spec.use == OptionSpec::Use::sampling ||
+          contains({"data", "backward", "relation"}, name))
+        continue;
+      const auto* size = std::get_if<Index>(&d.value(name));
+      Descriptor changed = d;
+      const auto simplify = [&](Descriptor& own) {
+        set_with_ties(own, limits, name, size != nullptr && *size > 1 ? *size - 1 : spec.fallback);
+      };
+      if (!apply_within(limits, simplify, changed)) continue;
+      const std::string value = (changed.*group).text(name);
+      const bool switched_off = contains({"", "false", "null", "none", "-1,-1"}, value);
+      neighbours.push_back(
+          {switched_off ? fmt::format("without {}", name) : fmt::format("with {}={}", name, value),
+           changed});
+    }
+  }
+  return neighbours;
+}
+
+void find_passing_neighbours(Finding& finding, Worker& worker, const ShrinkSettings& settings) {
+  if (finding.replay.size() > 1 || finding.trial.failure == Failure::hang) return;
+  const Clock::time_point deadline = after(settings.budget / 3);
+  for (const Neighbour& neighbour : neighbours_of(finding.replay.back(), settings.limits)) {
+    if (finding.passes.size() == kMostNeighbours || Clock::now() >= deadline) return;
+    const Trial trial = tried(worker, neighbour.descriptor, settings);
+    if (!trial.failed() && !trial.skipped) finding.passes.push_back(neighbour.change);
+  }
+}
+
+// A convention that says what the kernel cannot take changes the inputs, so the kernel runs again.
+// If it still fails there, that trial comes back, as a witness without NaN or overflow.
+std::optional<Trial> try_other_inputs(Finding& finding, Worker& worker,
+                                      const ShrinkSettings& settings) {
+  const Descriptor& shrunk = finding.replay.back();
+  const auto& suit = shrunk.op->suit_conventions;
+  for (const Remedy& remedy :
+       suit ? possible_remedies(finding.trial.result.inputs_only()) : std::vector<Remedy>()) {
+    Case inputs = finding.trial.result.inputs_only();
+    inputs.options.set(remedy.option, remedy.value);
+    if (suit(inputs) != remedy.word) continue;
+    Descriptor declared = shrunk;
+    declared.set(remedy.option, remedy.value);
+    Trial trial = tried(worker, declared, settings);
+    if (trial.failure == Failure::wrong_values) return trial;
+    std::vector<Remedy>& remedies = finding.diagnosis->remedies;
+    if (!trial.failed() && !trial.skipped) remedies.insert(remedies.begin(), remedy);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void explain(Finding& finding, Worker& worker, const OtherCases& others,
+             const ShrinkSettings& settings) {
+  if (settings.budget <= Seconds(0)) return;
+  finding.passes.clear();
+  Diagnosis& diagnosis = finding.diagnosis.emplace();
+  if (finding.repeats) find_passing_neighbours(finding, worker, settings);
+  const bool has_wrong_values = finding.trial.failure == Failure::wrong_values;
+  if (has_wrong_values) {
+    const Examination shrunk(finding.trial.result, finding.trial.sampling);
+    diagnosis = {.places = shrunk.places(),
+                 .remedies = remedies_by_witnesses(finding, shrunk, worker, others, settings),
+                 .appearance = shrunk.appearance()};
+    if (diagnosis.appearance.empty() && shrunk.failure()->elements < 100) {
+      // The smallest case may be too small for a pattern.
+      const Examination first(finding.first_trial.result, finding.first_trial.sampling);
+      if (first.failure() != nullptr && first.failure()->name == shrunk.failure()->name)
+        diagnosis.appearance = first.appearance();
+    }
+  }
+  if (!finding.repeats || finding.trial.failure == Failure::hang) return;
+  const std::optional<Trial> plainer =
+      finding.replay.size() == 1 ? try_other_inputs(finding, worker, settings) : std::nullopt;
+  if (plainer) diagnosis.remedies.clear();  // they would only excuse the NaN or the overflow
+  std::optional<Cause> cause = cause_by_experiment(finding, worker, others, settings);
+  if (!cause && has_wrong_values && finding.replay.size() == 1)
+    cause = cause_by_witnesses(finding, plainer, worker, others, settings);
+  if (cause) diagnosis.causes = {*cause};
+  if (!has_wrong_values && !cause && diagnosis.remedies.empty()) finding.diagnosis.reset();
+}
+
+}  // namespace kernvet

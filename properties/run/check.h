@@ -1,0 +1,87 @@
+// The property: for every descriptor drawn, the backend's outputs are within their allowances.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "properties/draw/coverage.h"
+#include "properties/explain/finding.h"
+#include "properties/run/reach.h"
+
+namespace kernvet {
+
+inline constexpr Index kDefaultCases = 400;  // of CheckSettings
+
+// One round of the schedule, which has every aimed case once. Give it the narrowed limits.
+Index default_cases(const Op& op, const Limits& limits);
+
+// A run that judged under a tenth of its cases says too little.
+inline bool is_enough(Index passed, Index asked) { return 10 * passed >= asked; }
+
+// Every count-th case of a run, from case `index`.
+struct Shard {
+  static constexpr Index kMost = 1 << 20;
+  Index index = 0, count = 1;
+};
+
+struct CheckSettings {
+  std::uint64_t seed = 0;
+  Index cases = kDefaultCases;
+  Seconds budget = Seconds::max();  // for drawing; shrinking has its own
+  Seconds timeout{60};              // of one kernel call
+  Seconds shrink_budget{15};
+  Limits limits;
+  Shard shard;
+  bool measures = false;    // each trial's accuracy
+  bool keep_going = false;  // after a failure; see steering.h
+  int jobs = 1;             // workers; see crew.h
+};
+
+struct CheckResult {
+  const Op* op = nullptr;
+  Index passed = 0;  // weak cases included
+  Index weak = 0;    // no output would have failed as all zeros
+  Index telling = 0;
+  Index skipped = 0;  // as first drawn
+  std::map<std::string, Index> skip_reasons;
+  Index nonzero_outputs = 0;
+  Index weak_outputs = 0;
+  double worst_ratio = 0;  // among the cases that passed
+  std::string worst_output;
+  std::string worst_case;
+  OptionPairs pairs;
+  std::vector<Finding> findings;  // one for each distinct fault
+  bool interrupted = false;
+  double seconds = 0;
+  Index replaced = 0;                // of the skipped cases, those that a later draw stood in for
+  Index left_out = 0;                // cases that would have overrun the budget
+  std::vector<std::string> refused;  // each case that was too large, and why
+  std::string weakness;              // of the first weak case
+  Reach reach;
+  Index elements = 0, undecided = 0;            // of the outputs that passed; see OutputVerdict
+  std::vector<std::string> passing_precisions;  // of a user's own op; see tightest.h
+
+  Index cases() const { return passed + skipped - replaced + std::ssize(findings); }
+  // Something passed that could have failed.
+  bool conclusive() const { return telling > 0 || (passed > 0 && weak == 0); }
+  bool ok() const {
+    return findings.empty() && reach.lacking.empty() && conclusive() && is_enough(passed, cases());
+  }
+};
+
+struct Observer {
+  std::function<void(const Descriptor&, const Trial&, const CheckResult&)> judged;
+  std::function<void()> shrinking;
+};
+
+// Shrinks and explains the first failure, and stops there unless it is to keep going.
+CheckResult check(Worker& worker, const Op& op, const CheckSettings& given,
+                  const Observer& observer = {});
+
+// Runs these calls in order, and reports a failure as it is.
+CheckResult check_replay(Worker& worker, const Replay& replay, const CheckSettings& settings,
+                         const Observer& observer = {});
+
+}  // namespace kernvet

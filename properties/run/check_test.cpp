@@ -1,0 +1,171 @@
+#include "properties/run/check.h"
+
+#include <fmt/core.h>
+
+#include <sstream>
+#include "include/kernvet/rapidcheck.h"
+#include "optimized/cpu/runtime/runtime.h"
+#include "properties/draw/narrow.h"
+#include "properties/draw/trees.h"
+#include "properties/op/values.h"
+#include "testing/helpers.h"
+
+namespace kernvet::testing {
+namespace {
+
+using TargetAndOp = std::tuple<std::string, const Op*>;
+class Properties : public ::testing::TestWithParam<TargetAndOp> {};
+
+std::string name_of_test(const ::testing::TestParamInfo<TargetAndOp>& each) {
+  return std::get<0>(each.param) + "_" + std::string(std::get<1>(each.param)->name);
+}
+
+// RapidCheck draws the cases, and shrinks a failure. Each backend has a fixed seed of its own.
+struct Counts {
+  int passed = 0, telling = 0, skipped = 0;
+};
+
+Counts holds_on(const std::string& backend, const Op& op, const Limits& limits, int count) {
+  Worker worker(backend);
+  const rc::Gen<Descriptor> cases = cases_of(op, narrowed(limits, op, worker.info()));
+  Counts counts;
+  const auto property = [&] {
+    Trial trial = execute(worker, *cases, Seconds(60));
+    examine(trial);
+    if (trial.failed()) RC_FAIL(describe(trial, ""));
+    ++(trial.skipped ? counts.skipped : counts.passed);
+    counts.telling += trial.verdict.telling() ? 1 : 0;
+  };
+  const rc::detail::TestResult result = rc::detail::checkTestable(
+      property, rc::detail::TestMetadata(),
+      rc::detail::TestParams{.seed = Stream(0, backend).bits(0), .maxSuccess = count});
+  std::ostringstream account;
+  rc::detail::printResultMessage(result, account);
+  EXPECT_TRUE(result.is<rc::detail::SuccessResult>()) << account.str();
+  return counts;
+}
+
+TEST_P(Properties, HoldOnTheCpu) {
+  const auto& [target, op] = GetParam();
+  const Counts counts =
+      holds_on("cpu:" + target, *op, {.small = target != cpu::simd_targets().front()}, 250);
+  EXPECT_EQ(counts.passed, 250);
+  EXPECT_GT(counts.telling, 200);
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, Properties,
+                         ::testing::Combine(::testing::ValuesIn(cpu::simd_targets()),
+                                            ::testing::ValuesIn(all_ops())),
+                         name_of_test);
+
+class CudaProperties : public Properties {};
+
+TEST_P(CudaProperties, HoldOnTheEmulator) {
+  const auto& [gpu, op] = GetParam();
+  const Counts counts = holds_on("cuda-emulated:" + gpu, *op, {}, 100);
+  EXPECT_GE(counts.passed, op->name == "attention" ? 85 : 100);  // all but head sizes over 256
+  EXPECT_GT(counts.telling, 70);
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpus, CudaProperties,
+                         ::testing::Combine(::testing::Values("sm_80", "sm_89", "sm_90"),
+                                            ::testing::ValuesIn(all_ops())),
+                         name_of_test);
+
+Finding finding_in(const std::string& how, const CheckSettings& settings = {}) {
+  Worker worker("test:" + how);
+  const CheckResult result = check(worker, op_named("attention"), settings);
+  EXPECT_FALSE(result.ok());
+  return result.findings.at(0);
+}
+
+TEST(Findings, AWrongValueShrinksToItsSmallestCase) {
+  const Finding finding = finding_in("wrong");
+  EXPECT_EQ(to_string(finding.replay), "attention dtype=f32 Hq=2 Sk=37 causal=true");
+  EXPECT_THAT(describe(finding.trial, ""), HasSubstr("worst is out[0,0,0,0]: got 10000, exact "));
+}
+
+TEST(Findings, CrashesErrorsAndOverrunsShrinkToo) {
+  const std::map<std::string, std::string> messages{{"crash", "crashed: signal 11"},
+                                                    {"throw", "raised: out of ideas"},
+                                                    {"overrun", "wrote outside out"}};
+  for (const auto& [how, message] : messages) {
+    const Finding finding = finding_in(how);
+    EXPECT_EQ(to_string(finding.replay), "attention dtype=f32 Sk=37");
+    EXPECT_THAT(finding.trial.problem, HasSubstr(message));
+  }
+}
+
+TEST(Findings, AHangIsOne) {
+  const Finding finding = finding_in("hang", {.timeout = Seconds(2), .shrink_budget = Seconds(4)});
+  EXPECT_THAT(finding.trial.problem, HasSubstr("hung: no answer within 2 s"));
+  EXPECT_GE(finding.replay.back().size("Sk"), 37);
+}
+
+TEST(Findings, StaleStateKeepsTheCallsBeforeIt) {
+  EXPECT_EQ(to_string(finding_in("stateful", {.limits = {.pinned = {{"relation", {""}}}}}).replay),
+            "attention dtype=f32; attention dtype=f32; attention dtype=f32");
+}
+
+TEST(Findings, StaleStateWithinOneCaseShrinksInFreshProcesses) {
+  EXPECT_EQ(
+      to_string(finding_in("stateful", {.limits = {.pinned = {{"relation", {"repeat"}}}}}).replay),
+      "attention dtype=f32 relation=repeat");
+}
+
+TEST(Findings, ShrinkingStaysInsideTheLimits) {
+  const Finding finding = finding_in("crash", {.limits = {{DType::bf16}, {{"D", {"64"}}}}});
+  EXPECT_EQ(to_string(finding.replay), "attention dtype=bf16 Sk=37 D=64 Dv=64");
+}
+
+TEST(Findings, PinnedSizesShrinkToTheLeastAllowed) {
+  const Limits limits{
+      .pinned = {{"Sq", {"16:4096:16"}}, {"Sk", {"Sq"}}, {"D", {"128", "32", "64"}}}};
+  EXPECT_EQ(to_string(finding_in("crash", {.limits = limits}).replay),
+            "attention dtype=f32 Sq=48 Sk=48 D=32 Dv=32");
+}
+
+TEST(Jobs, GiveTheResultOfOneWorker) {
+  for (const char* backend : {"test:wrong", "test:crash", "test:choosy"}) {
+    const auto account = [&](int jobs) {
+      Worker worker(backend);
+      std::string text;
+      const auto judged = [&](const Descriptor& each, const Trial&, const CheckResult& so_far) {
+        text += fmt::format("{}: {} {} {}\n", to_string(each), so_far.passed, so_far.skipped,
+                            so_far.worst_ratio);
+      };
+      const CheckSettings settings{
+          .cases = 40, .shrink_budget = Seconds(0), .limits = {.small = true}, .jobs = jobs};
+      // The second run finds the first worker as the crew left it.
+      for (int run = 0; run < 2; ++run) {
+        for (const Finding& each :
+             check(worker, op_named("attention"), settings, {judged}).findings)
+          text += fmt::format("{} {}\n", each.index, to_string(each.replay));
+      }
+      return text;
+    };
+    EXPECT_EQ(account(3), account(1)) << backend;
+  }
+}
+
+TEST(Jobs, StaleStateIsReplayedFromTheWorkerThatHadIt) {
+  const CheckSettings settings{.limits = {.pinned = {{"relation", {""}}}}, .jobs = 4};
+  EXPECT_EQ(to_string(finding_in("stateful", settings).replay),
+            "attention dtype=f32; attention dtype=f32; attention dtype=f32");
+}
+
+TEST(Jobs, AHangIsStillFound) {
+  const Finding finding =
+      finding_in("hang", {.timeout = Seconds(1), .shrink_budget = Seconds(0), .jobs = 3});
+  EXPECT_EQ(finding.trial.failure, Failure::hang);
+}
+
+TEST(Check, SkippedIsNotPassed) {
+  Worker worker("test:picky");
+  const CheckResult result = check(worker, op_named("attention"), {.cases = 5});
+  EXPECT_EQ(result.skipped, 5);
+  EXPECT_FALSE(result.ok());
+}
+
+}  // namespace
+}  // namespace kernvet::testing

@@ -1,0 +1,29 @@
+// What a run's passes cover, so that the verdict can say it.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "properties/trial/trial.h"
+
+namespace kernvet {
+
+struct Reach {
+  std::vector<std::string> judged;    // outputs
+  std::vector<std::string> unjudged;  // outputs that the kernel never returned
+  std::vector<std::string> unused;    // the function's parameters that were never passed
+  std::vector<std::string> types;     // of the first operand
+  std::map<std::string, Index> largest;
+  std::vector<std::string> notes;
+  // The cases that were judged on a sample; their outputs' elements; and those of them judged.
+  Index sampled_cases = 0, sampled_from = 0, sampled_elements = 0;
+  std::map<std::string, Index> counts;  // of an emulated GPU's work
+  int variants = 1;                     // the most that a case was run in; see CallAccount
+  std::string lacking;                  // why the emulator left the kernel unchecked, if it did
+
+  void add(const Descriptor& descriptor, const Trial& passed);
+  void add(const Reach& other);
+};
+
+}  // namespace kernvet

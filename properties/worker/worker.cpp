@@ -1,0 +1,159 @@
+#include "properties/worker/worker.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <deque>
+#include <utility>
+
+#include "properties/op/own_op.h"
+#include "properties/worker/process.h"
+#include "reference/spec/checks.h"
+#include "support/machine.h"
+
+namespace kernvet {
+namespace {
+
+constexpr std::string_view kWorkerFlag = "--internal-worker";
+constexpr const char* kOwnOpsVariable = "KERNVET_OWN_OPS";  // a JSON list of their descriptions
+constexpr Seconds kStartTimeout{300};  // also for all the imports and compiling within one call
+// During a call, a Python worker sends these before and after it imports a module, or
+// compiles a kernel.
+constexpr std::string_view kImporting = "importing", kImported = "imported";
+
+bool is_python(const std::string& backend) { return backend.find(".py:") != std::string::npos; }
+
+std::vector<std::string> command_for(const std::string& backend) {
+  if (backend.ends_with(".py")) reject("--backend {0} names no function; write {0}:FUNC", backend);
+  if (!is_python(backend)) {
+    const char* program = std::getenv("KERNVET_WORKER");
+    return {program != nullptr ? program : "/proc/self/exe", std::string(kWorkerFlag), backend};
+  }
+  std::vector<std::string> command = python_command("kernvet._worker");
+  command.push_back(backend);
+  return command;
+}
+
+// Our own backends have no kernel for a user's op, even for one that is named as one of ours.
+bool may_have_own_ops(const std::string& backend) {
+  return is_python(backend) || backend.ends_with(".so") || backend.ends_with(".cu") ||
+         backend.find('/') != std::string::npos;
+}
+
+std::string own_ops_variable() {
+  std::vector<std::string> descriptions;
+  for (const Op* op : all_ops()) {
+    if (as_own(*op) != nullptr) descriptions.push_back(as_own(*op)->description);
+  }
+  return fmt::format("{}=[{}]", kOwnOpsVariable,
+                     join({descriptions.begin(), descriptions.end()}, ","));
+}
+
+}  // namespace
+
+void serve_if_worker(int argc, char** argv, const BackendLoader& load) {
+  if (argc != 3 || argv[1] != kWorkerFlag) return;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);  // a hung kernel must not outlive a killed driver
+  const rlimit no_core{0, 0};        // shrinking repeats a crash many times
+  setrlimit(RLIMIT_CORE, &no_core);
+  fcntl(kChildSocket, F_SETFD, FD_CLOEXEC);
+  std::setvbuf(stdout, nullptr, _IONBF, 0);
+  std::deque<Op> made;
+  std::vector<const Op*> own;
+  const char* described = std::getenv(kOwnOpsVariable);
+  for (const nlohmann::json& each : nlohmann::json::parse(described != nullptr ? described : "[]"))
+    own.push_back(&made.emplace_back(make_own_op(each.dump())));
+  const OpScope scope(own);
+  serve(Channel(kChildSocket), [&] { return load(argv[2]); });
+  std::exit(0);
+}
+
+Worker::Worker(std::string backend, int caller)
+    : backend_(std::move(backend)), is_caller_(caller >= 0) {
+  if (!is_caller_) {
+    start();
+    return;
+  }
+  process_ = std::make_unique<Process>(caller);
+  const Channel::Message greeting = process_->await(kStartTimeout);
+  if (greeting.state != Channel::State::received) throw CallerLost();
+  info_ = decode_greeting(greeting.text);
+}
+
+Worker::Worker() = default;
+Worker::~Worker() = default;
+
+std::unique_ptr<Worker> Worker::another() const {
+  if (is_caller_) reject("several workers need a backend that kernvet can start: FILE.py:FUNC");
+  std::unique_ptr<Worker> other(new Worker);
+  other->backend_ = backend_;
+  other->info_ = info_;
+  other->build_folder_ = build_folder_;
+  return other;
+}
+
+void Worker::start() {
+  for (const Op* op : all_ops()) {
+    if (as_own(*op) == nullptr || may_have_own_ops(backend_)) continue;
+    reject("backend {} has no kernel for your op {}; name yours with --backend FILE.py:FUNC",
+           backend_, op->name);
+  }
+  std::vector variables{own_ops_variable()};
+  if (backend_.ends_with(".cu")) {
+    if (!build_folder_) build_folder_ = temporary_folder();
+    variables.push_back(fmt::format("{}={}", kBuildFolderVariable, *build_folder_));
+  }
+  auto process = std::make_unique<Process>(command_for(backend_), variables);
+  const Channel::Message greeting = process->await(kStartTimeout);
+  if (greeting.state != Channel::State::received) {
+    reject("backend {} did not start: {}{}", in_quotes(backend_),
+           process->end_silent(greeting.state, kStartTimeout),
+           is_python(backend_) ? kNeedsPythonPackage : "");
+  }
+  info_ = decode_greeting(greeting.text);
+  process_ = std::move(process);
+}
+
+int Worker::stop() {
+  if (is_caller_ || !process_) return 0;
+  return std::exchange(process_, nullptr)->stop();
+}
+
+Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Index timed_calls,
+                     int variant) {
+  if (!process_) start();
+  process_->channel().send(encode_request(placed, threads, timed_calls, variant),
+                           placed.memory().descriptor());
+  Seconds for_kernel = is_caller_ ? Seconds::max() : timeout, for_imports = kStartTimeout;
+  Channel::Message reply;
+  bool importing = false;
+  while (true) {
+    Seconds& left = importing ? for_imports : for_kernel;
+    const Clock::time_point start = Clock::now();
+    reply = left > Seconds(0) ? process_->await(left) : Channel::Message{Channel::State::timed_out};
+    left -= Clock::now() - start;
+    if (reply.text != kImporting && reply.text != kImported) break;
+    importing = reply.text == kImporting;
+  }
+  if (reply.state == Channel::State::received) {
+    Outcome outcome = decode_reply(reply.text);
+    if (outcome.kind == Outcome::Kind::lacking) lacking = outcome.message;
+    if (outcome.kind == Outcome::Kind::crash) {
+      is_spent_ = is_caller_;
+      stop();
+    }
+    return outcome;
+  }
+  if (is_caller_) throw CallerLost();
+  return {reply.state == Channel::State::closed ? Outcome::Kind::crash : Outcome::Kind::hang,
+          std::exchange(process_, nullptr)
+              ->end_silent(reply.state, importing ? kStartTimeout : timeout)};
+}
+
+}  // namespace kernvet
