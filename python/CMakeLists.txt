@@ -34,7 +34,7 @@ else()
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/pytest_kernvet.py ${package}/../pytest_kernvet.py SYMBOLIC)
   # After adding a file, configure again.
-  file(GLOB sources kernvet/*.py kernvet/_own kernvet/_emulated kernvet/_torch)
+  file(GLOB sources kernvet/*.py kernvet/_gpu kernvet/_kernel kernvet/_own kernvet/_torch)
   foreach(source ${sources})
     get_filename_component(name ${source} NAME)
     file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)

@@ -1,4 +1,4 @@
-// The PTX executor, as kernvet._emulated uses it.
+// The PTX executor, as kernvet._gpu uses it.
 #pragma once
 
 #include <nanobind/nanobind.h>

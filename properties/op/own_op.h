@@ -1,6 +1,6 @@
 // A user's own op. Its reference is their PyTorch function, so Python describes the op once, and
 // then answers three questions about it: a descriptor's inputs, a case's outputs, and their exact
-// values with allowances. python/kernvet/_own/program.py is the other side.
+// values with allowances. python/kernvet/_own/load/program.py is the other side.
 #pragma once
 
 #include <functional>

@@ -8,11 +8,11 @@ from kernvet import reference
 from kernvet._cases import Case, assert_close, load_case, save_case
 from kernvet._check import Finding, Report, assert_kernel, check
 from kernvet._core import Unsupported, __version__
-from kernvet._emulated import KernelFault, emulate
-from kernvet._settings import declare
+from kernvet._gpu.emulation import KernelFault, emulate
+from kernvet._kernel.settings import declare
 
 if TYPE_CHECKING:
-    from kernvet._own.function import Input, op
+    from kernvet._own.load.function import Input, op
 
 __all__ = [
     "Case",
@@ -43,7 +43,7 @@ def get_include() -> str:
 def __getattr__(name: str) -> Any:
     """These are imported on first use, since torch is optional and slow to import."""
     if name in ("op", "Input"):
-        return getattr(importlib.import_module("kernvet._own.function"), name)
+        return getattr(importlib.import_module("kernvet._own.load.function"), name)
     if name == "torch":
         return importlib.import_module("kernvet.torch")
     raise AttributeError(f"module 'kernvet' has no attribute {name!r}")

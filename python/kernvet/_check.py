@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from kernvet import _core
-from kernvet._kernel import PythonKernel
+from kernvet._kernel.backend import PythonKernel
+from kernvet._kernel.settings import Settings
 from kernvet._ops import Op, is_address, reference_of
-from kernvet._settings import Settings
 
 if TYPE_CHECKING:
     from kernvet._own.answers import Reference

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
     from kernvet._own.answers import Reference
-    from kernvet._own.function import OwnFunction
+    from kernvet._own.load.function import OwnFunction
 
 Op: TypeAlias = "str | os.PathLike[str] | OwnFunction"
 
@@ -21,9 +21,10 @@ def reference_of(op: Op, settings: tuple[str, ...] = (), workloads: str = "") ->
     if isinstance(op, str | os.PathLike):
         if not is_address(op):
             return None
-        from kernvet._own import answers, loading
+        from kernvet._own.answers import Reference
+        from kernvet._own.load.address import load
 
-        return answers.Reference(loading.load(os.fspath(op), settings, workloads))
+        return Reference(load(os.fspath(op), settings, workloads))
     if not hasattr(type(op), "reference"):
         raise TypeError(
             f"the op is {op!r}; pass a built-in op's name, or a function under @kernvet.op(x='T E')"

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from kernvet import _core
-from kernvet._emulated import Emulation
-from kernvet._kernel import OwnKernel, PythonKernel
-from kernvet._settings import Settings
+from kernvet._gpu.emulation import Emulation
+from kernvet._kernel.backend import OwnKernel, PythonKernel
+from kernvet._kernel.settings import Settings
 
 DRIVER_SOCKET = 3
 PR_SET_PDEATHSIG = 1
@@ -96,9 +96,10 @@ def names_in(path: str) -> dict[str, Any]:
 
 
 def own_kernel(function: Any, description: dict[str, Any]) -> OwnKernel:
-    from kernvet._own import kernels, loading
+    from kernvet._own import kernels
+    from kernvet._own.load import address
 
-    return kernels.own_kernel(function, loading.load(description["address"][0]), description)
+    return kernels.own_kernel(function, address.load(description["address"][0]), description)
 
 
 def load(backend: str, own: list[dict[str, Any]]) -> tuple[PythonKernel, list[str]]:

@@ -31,7 +31,7 @@ def example():
 @pytest.fixture
 def change_ptx(monkeypatch, example):
     """Runs Triton's PTX with a pattern replaced."""
-    from kernvet._emulated import driver
+    from kernvet._gpu import driver
 
     def change(pattern, replacement):
         def module_of(key, name):

@@ -11,8 +11,8 @@ import pytest
 import kernvet
 
 torch = pytest.importorskip("torch")
-from kernvet._own.expectation import _Estimator  # noqa: E402
-from kernvet._own.precision import Precision  # noqa: E402
+from kernvet._own.allowance.expectation import _Estimator  # noqa: E402
+from kernvet._own.allowance.precision import Precision  # noqa: E402
 from kernvet._own.runs import run  # noqa: E402
 
 F = torch.nn.functional

@@ -1,9 +1,18 @@
-"""A user's own PyTorch function as an op. docs/own-ops.md describes the method.
+"""Lets a user's own PyTorch function serve as the reference of an op.
 
-What is called   program; function, modules, kernelbench, definition, workloads; loading
-On which inputs  shapes, values; costs, recipes
-The tape         aten, openings, recorder, tape, fitness, runs: one run in float64, as plain steps
-The allowance    bounds, sums, elementwise, row_dots; reruns, jumps, expectation
-The driver       description, answers, server
-The kernel       kernels
+The search and the judge are in C++. They ask this package for each case's inputs, its exact outputs
+and their allowances. Three folders do the work:
+
+load/        reads a function, a KernelBench task or a definition as a `Program`, and draws inputs
+tape/        runs a function once in float64, and records each ATen op as a step
+allowance/   replays a tape with simulated rounding errors, to find how far a sound kernel may err
+
+The files here connect those to the C++ side:
+
+runs         records one call of a `Program` on a tape
+description  finds the op's outputs, gradients and costs by running it on small inputs
+recipes      chooses the sizes that a default check can afford
+answers      answers the C++ side's questions
+server       the process that answers them when the command line names the op
+kernels      adapts the kernel under test to the op's argument names
 """

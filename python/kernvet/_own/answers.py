@@ -12,18 +12,18 @@ from torch import Tensor
 
 from kernvet import _core
 from kernvet._arrays import LIBRARY_NAMES, TORCH_STATE, Bits, all_to_bits, as_torch, dtype_name
-from kernvet._own.aten import is_continuous
-from kernvet._own.costs import elements_at
+from kernvet._own.allowance.expectation import expectations_of
+from kernvet._own.allowance.precision import Precision
 from kernvet._own.description import Description, reference_error
-from kernvet._own.expectation import expectations_of
-from kernvet._own.fitness import refuse_if_too_large
 from kernvet._own.kernels import schema_in
-from kernvet._own.precision import Precision
-from kernvet._own.program import Invalid, Options, Program, Tensors, Unfit
-from kernvet._own.recorder import Refused
+from kernvet._own.load.costs import elements_at
+from kernvet._own.load.program import Invalid, Options, Program, Tensors, Unfit
+from kernvet._own.load.values import Values
 from kernvet._own.runs import run
-from kernvet._own.tape import Output, Tape
-from kernvet._own.values import Values
+from kernvet._own.tape.aten import is_continuous
+from kernvet._own.tape.fitness import refuse_if_too_large
+from kernvet._own.tape.recorder import Refused
+from kernvet._own.tape.steps import Output, Tape
 
 Answer = tuple[dict[str, Any], Tensors]
 

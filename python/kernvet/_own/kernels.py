@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kernvet._kernel import OwnKernel
-from kernvet._own.program import Program
-from kernvet._parameters import Binding
+from kernvet._kernel.backend import OwnKernel
+from kernvet._kernel.parameters import Binding
+from kernvet._own.load.program import Program
 from kernvet._schema import Schema
 
 

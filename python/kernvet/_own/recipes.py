@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kernvet._arrays import to_json
-from kernvet._own.program import Program, Sizes
+from kernvet._own.load.program import Program, Sizes
 
 Recipe = dict[str, str]  # by size: values, or ranges, between bars
 

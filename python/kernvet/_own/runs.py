@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from kernvet._own.fitness import Fitness
-from kernvet._own.program import Options, Program, Tensors
-from kernvet._own.recorder import Refused, Watcher, record
-from kernvet._own.tape import Output, Step, Tape
+from kernvet._own.load.program import Options, Program, Tensors
+from kernvet._own.tape.fitness import Fitness
+from kernvet._own.tape.recorder import Refused, Watcher, record
+from kernvet._own.tape.steps import Output, Step, Tape
 
 _LIBRARIES = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parent.parent) + "/")
 

@@ -19,7 +19,7 @@ class _Server:
         except ImportError as error:
             raise ValueError("an op of your own needs torch, which is not installed") from error
         from kernvet._own.answers import Reference
-        from kernvet._own.loading import load
+        from kernvet._own.load.address import load
 
         # The kernel runs at the same time.
         torch.set_num_threads(max(1, torch.get_num_threads() // 2))

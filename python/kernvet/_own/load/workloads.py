@@ -8,7 +8,7 @@ import torch
 
 from kernvet import _core
 from kernvet._arrays import as_torch
-from kernvet._own.program import Invalid
+from kernvet._own.load.program import Invalid
 
 
 class Workload(NamedTuple):

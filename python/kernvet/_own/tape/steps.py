@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from kernvet._own.aten import Kind
+from kernvet._own.tape.aten import Kind
 
 
 class Slot(int):

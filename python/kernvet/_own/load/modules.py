@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
-from kernvet._own.program import RESERVED, Invalid, Tensors
-from kernvet._own.values import Values, rounded
+from kernvet._own.load.program import RESERVED, Invalid, Tensors
+from kernvet._own.load.values import Values, rounded
 
 CONSTRUCTION_SEED = 42  # as in KernelBench
 

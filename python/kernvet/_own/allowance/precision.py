@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from kernvet._own.tape import Step
+from kernvet._own.tape.steps import Step
 
 FLUSHED_BELOW = 2.0**-120
 

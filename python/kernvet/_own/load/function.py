@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from kernvet._arrays import LIBRARY_NAMES, dtype_name
+from kernvet._kernel.settings import pin_words
 from kernvet._own.answers import Reference
-from kernvet._own.modules import CONSTRUCTION_SEED, ModuleState, is_module
-from kernvet._own.program import (
+from kernvet._own.load.modules import CONSTRUCTION_SEED, ModuleState, is_module
+from kernvet._own.load.program import (
     RESERVED,
     Call,
     Invalid,
@@ -22,9 +23,8 @@ from kernvet._own.program import (
     Unfit,
     require_inputs,
 )
-from kernvet._own.shapes import Axis, lengths_of, sizes_of
-from kernvet._own.values import Values, seeded
-from kernvet._settings import pin_words
+from kernvet._own.load.shapes import Axis, lengths_of, sizes_of
+from kernvet._own.load.values import Values, seeded
 
 _INTEGERS = 100  # the range of those for which none is given
 

@@ -9,13 +9,14 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kernvet import _core, _results
+from kernvet import _core
 from kernvet._arrays import TORCH_STATE, Bits, as_numpy, as_torch, dtype_name, to_json
-from kernvet._device import DeviceCopy, is_present, is_spoiled
-from kernvet._emulated import Emulation, KernelFault, Lacking
-from kernvet._parameters import Binding
+from kernvet._gpu.device import DeviceCopy, is_present, is_spoiled
+from kernvet._gpu.emulation import Emulation, KernelFault, Lacking
+from kernvet._kernel import results as _results
+from kernvet._kernel.parameters import Binding
+from kernvet._kernel.settings import Settings
 from kernvet._schema import Schema, schema_of
-from kernvet._settings import Settings
 
 
 class OwnKernel(NamedTuple):
@@ -25,7 +26,7 @@ class OwnKernel(NamedTuple):
     function: Callable[..., Any]
 
 
-_OURS = ("kernvet", "kernvet._own")
+_OURS = ("kernvet", "kernvet._kernel", "kernvet._own", "kernvet._own.load")
 
 
 class _Overdue(BaseException):

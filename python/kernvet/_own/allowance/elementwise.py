@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet._own import aten as ops
-from kernvet._own.precision import Precision
-from kernvet._own.tape import Step
+from kernvet._own.allowance.precision import Precision
+from kernvet._own.tape import aten as ops
+from kernvet._own.tape.steps import Step
 
 # In unit roundoffs, as GPUs document them for their fast instructions.
 _TWO_ULP = 4

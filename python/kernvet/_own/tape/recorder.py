@@ -15,10 +15,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kernvet._own import aten as ops
-from kernvet._own.aten import Kind, is_continuous, kind_of, name_of
-from kernvet._own.openings import opening_of
-from kernvet._own.tape import Output, Override, Slot, Step, Tape, results_of
+from kernvet._own.tape import aten as ops
+from kernvet._own.tape.aten import Kind, is_continuous, kind_of, name_of
+from kernvet._own.tape.openings import opening_of
+from kernvet._own.tape.steps import Output, Override, Slot, Step, Tape, results_of
 
 aten = torch.ops.aten
 Watcher = Callable[[Step, list[Any], Sequence[Any]], None]  # a step, its arguments and its results

@@ -14,10 +14,10 @@ from triton.backends.nvidia.driver import ty_to_cpp
 from triton.runtime.cache import get_cache_manager
 
 from kernvet import _core
-from kernvet._emulated.arguments import Arguments
+from kernvet._gpu.arguments import Arguments
 
 if TYPE_CHECKING:
-    from kernvet._emulated import Emulation
+    from kernvet._gpu.emulation import Emulation
 
 _WARP = 32
 _MOST_THREADS = 1024

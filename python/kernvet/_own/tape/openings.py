@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 
-from kernvet._own.aten import Kind, kind_of
+from kernvet._own.tape.aten import Kind, kind_of
 
 aten, prims = torch.ops.aten, torch.ops.prims
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernvet._own.definition import Definition
-from kernvet._own.function import OwnFunction
-from kernvet._own.kernelbench import Task
-from kernvet._own.program import Invalid, Program
+from kernvet._own.load.definition import Definition
+from kernvet._own.load.function import OwnFunction
+from kernvet._own.load.kernelbench import Task
+from kernvet._own.load.program import Invalid, Program
 from kernvet._worker import names_in
 
 

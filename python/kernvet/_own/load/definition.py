@@ -11,8 +11,7 @@ import torch
 
 from kernvet import _core
 from kernvet._arrays import OWN_NAMES, dtype_name
-from kernvet._own.fitness import refuse_if_too_large
-from kernvet._own.program import (
+from kernvet._own.load.program import (
     RESERVED,
     Call,
     Invalid,
@@ -24,11 +23,12 @@ from kernvet._own.program import (
     require_inputs,
     settings_in,
 )
-from kernvet._own.recorder import Refused
+from kernvet._own.load.shapes import Axis, lengths_of, sizes_of
+from kernvet._own.load.values import Values, seeded
+from kernvet._own.load.workloads import Workload, read_workloads
 from kernvet._own.runs import account_of
-from kernvet._own.shapes import Axis, lengths_of, sizes_of
-from kernvet._own.values import Values, seeded
-from kernvet._own.workloads import Workload, read_workloads
+from kernvet._own.tape.fitness import refuse_if_too_large
+from kernvet._own.tape.recorder import Refused
 
 _INTEGERS = 1024  # the range of a random one, as in both benchmarks
 _QUICK_AXIS = 512  # the most that the advice to shrink leaves of a constant axis

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from kernvet import _core
 from kernvet._arrays import dtype_name
-from kernvet._own import aten as ops
-from kernvet._own.precision import Precision, roundoff_of
-from kernvet._own.tape import Step, results_of
+from kernvet._own.allowance.precision import Precision, roundoff_of
+from kernvet._own.tape import aten as ops
+from kernvet._own.tape.steps import Step, results_of
 
 _LONGEST_SHORT_SUM = 128
 _TF32_ROUNDOFF = 2 * 2.0**-10  # of a product's two operands, each truncated

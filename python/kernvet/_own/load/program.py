@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from kernvet._arrays import to_json
-from kernvet._own.values import FAMILIES, Values
+from kernvet._own.load.values import FAMILIES, Values
 
 Tensors = dict[str, Tensor]
 Sizes = dict[str, int]

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from kernvet._own import aten as ops
-from kernvet._own.program import Cost, Program, Sizes
+from kernvet._own.allowance.sums import terms_of_product
+from kernvet._own.load.program import Cost, Program, Sizes
 from kernvet._own.runs import is_users
-from kernvet._own.sums import terms_of_product
-from kernvet._own.tape import Step
+from kernvet._own.tape import aten as ops
+from kernvet._own.tape.steps import Step
 
 # With the reruns that a passing case takes. The driver counts 100 ns for each element.
 NANOSECONDS_PER_ELEMENT = 100

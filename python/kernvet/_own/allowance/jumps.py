@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet._own import aten as ops
-from kernvet._own.aten import Kind
-from kernvet._own.bounds import Bounds
-from kernvet._own.reruns import Rerun, difference
-from kernvet._own.tape import Override, Step, Tape, results_of
+from kernvet._own.allowance.bounds import Bounds
+from kernvet._own.allowance.reruns import Rerun, difference
+from kernvet._own.tape import aten as ops
+from kernvet._own.tape.aten import Kind
+from kernvet._own.tape.steps import Override, Step, Tape, results_of
 
 # With errors this many times too large, a few dozen reruns cross every edge that a kernel can.
 GAIN = 4

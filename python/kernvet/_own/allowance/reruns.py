@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 
 from kernvet import _core
-from kernvet._own.aten import Kind
-from kernvet._own.bounds import Bounds, Rounding, narrow_amplitude
-from kernvet._own.tape import Slot, Step, Tape, results_of
+from kernvet._own.allowance.bounds import Bounds, Rounding, narrow_amplitude
+from kernvet._own.tape.aten import Kind
+from kernvet._own.tape.steps import Slot, Step, Tape, results_of
 
 Observer = Callable[[Step, list[Any], dict[str, Any]], None]
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from kernvet._own.tape import Step, Tape
+from kernvet._own.tape.steps import Step, Tape
 
 _SAME = 1e-9  # relative, between two ways to the same float64 value
 _NEARBY = 4  # how many products or sums may lie between the steps of one attention

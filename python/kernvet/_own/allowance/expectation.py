@@ -10,12 +10,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kernvet._own.aten import is_continuous
-from kernvet._own.bounds import bounds_of
-from kernvet._own.jumps import GAIN, Jumps, shown_choices
-from kernvet._own.precision import FLUSHED_BELOW, Precision, roundoff_of
-from kernvet._own.reruns import Spread, difference
-from kernvet._own.tape import Tape
+from kernvet._own.allowance.bounds import bounds_of
+from kernvet._own.allowance.jumps import GAIN, Jumps, shown_choices
+from kernvet._own.allowance.precision import FLUSHED_BELOW, Precision, roundoff_of
+from kernvet._own.allowance.reruns import Spread, difference
+from kernvet._own.tape.aten import is_continuous
+from kernvet._own.tape.steps import Tape
 
 _DEVIATIONS = 6
 _UNBOUNDED = 1e150

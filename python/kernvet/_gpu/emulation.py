@@ -26,7 +26,7 @@ class Emulation:
         if os.environ.get("TRITON_INTERPRET", "0").lower() not in ("", "0", "false", "off"):
             raise ValueError("TRITON_INTERPRET is set, so Triton would make no PTX; unset it")
         try:
-            from kernvet._emulated import autotune, driver
+            from kernvet._gpu import autotune, driver
         except ModuleNotFoundError as error:
             raise _core.Unsupported(f"an emulated GPU needs {error.name}; install it") from error
         self.tuning = autotune.Tuning()

@@ -14,11 +14,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kernvet._own import aten as ops
-from kernvet._own import costs
-from kernvet._own.fitness import refuse_if_too_large
-from kernvet._own.modules import CONSTRUCTION_SEED, ModuleState, is_module
-from kernvet._own.program import (
+from kernvet._own.load import costs
+from kernvet._own.load.modules import CONSTRUCTION_SEED, ModuleState, is_module
+from kernvet._own.load.program import (
     RESERVED,
     Call,
     Cost,
@@ -30,8 +28,10 @@ from kernvet._own.program import (
     require_inputs,
     settings_in,
 )
+from kernvet._own.load.values import FAMILIES, Values, rounded, seeded
 from kernvet._own.runs import account_of
-from kernvet._own.values import FAMILIES, Values, rounded, seeded
+from kernvet._own.tape import aten as ops
+from kernvet._own.tape.fitness import refuse_if_too_large
 
 Settings = tuple[tuple[str, Any], ...]  # module-level sizes that are replaced
 

@@ -1,0 +1,13 @@
+"""Reads each way to define an op as a `Program`, which draws inputs and calls the reference.
+
+program      the interface that the three formats share
+function     `@kernvet.op` on a function or an nn.Module
+kernelbench  a KernelBench task
+definition   a FlashInfer-Bench or SOL-ExecBench definition, whose `workloads` are in another file
+address      picks the format from the file name that the user gave
+modules      treats an nn.Module's parameters and buffers as inputs
+shapes       parses shapes such as "T 2*E"
+values       draws the values of input tensors
+costs        estimates the reference's time and memory at given sizes
+tracebacks   shows only the user's frames of an error
+"""
