@@ -8,6 +8,16 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("full")])
+        items[:] = [it for it in items if not it.get_closest_marker("full")]
+
+
 @pytest.fixture
 def root():
     return ROOT
