@@ -11,13 +11,13 @@ Op: TypeAlias = "str | os.PathLike[str] | OwnFunction"
 
 
 def is_address(op: object) -> bool:
-    """FILE.py:OP, a KernelBench task, or a definition."""
+    """Whether `op` names a file: FILE.py:OP, a KernelBench task, or a definition."""
     text = os.fspath(op) if isinstance(op, str | os.PathLike) else ""
     return text.endswith((".py", ".json")) or ".py:" in text
 
 
 def reference_of(op: Op, settings: tuple[str, ...] = (), workloads: str = "") -> "Reference | None":
-    """None for a built-in op. `settings` hold NAME=VALUE words for a task's sizes."""
+    """Returns None for a built-in op. `settings` hold NAME=VALUE words for a task's sizes."""
     if isinstance(op, str | os.PathLike):
         if not is_address(op):
             return None
@@ -29,4 +29,8 @@ def reference_of(op: Op, settings: tuple[str, ...] = (), workloads: str = "") ->
         raise TypeError(
             f"the op is {op!r}; pass a built-in op's name, or a function under @kernvet.op(x='T E')"
         )
-    return op.reference
+    from kernvet._own.answers import Reference
+
+    reference: Reference = op.reference or Reference(op.program)
+    op.reference = reference
+    return reference

@@ -12,36 +12,34 @@ Result = TypeVar("Result")
 
 class Schema(NamedTuple):
     name: str
-    inputs: list[str]  # the upstream gradients too
-    outputs: list[str]  # the gradients too
+    inputs: list[str]  # including the upstream gradients
+    outputs: list[str]  # including the gradients
     operands: list[str]  # the inputs that every kernel takes
     options: list[str]
-    gradients: dict[str, str]  # by the input that each is the gradient of
-    upstream: dict[str, str]  # by the output that each is the gradient of
+    gradients: dict[str, str]  # such as {"x": "d_x"}
+    upstream: dict[str, str]  # such as {"out": "d_out"}
     optional: Sequence[str] = ()
     saved: Sequence[str] = ()  # the outputs that backward reads
     positional: int = 0  # how many of the first inputs may be given by position
-    usual_names: Sequence[tuple[str, list[str]]] = ()  # a parameter's name, and what it can carry
-    guessed_first: bool = False
-    # Of a user's own op: what its function returns, in order, and the inputs that it changes.
+    usual_names: Sequence[tuple[str, list[str]]] = ()  # such as ("query", ["q"])
+    guessed_first: bool = False  # it is preferred when the command line names no op
+    on_request: Sequence[str] = ()  # the names that reach a kernel only if it asks for them
+    # Only a user's own op has these: what its function returns, and the inputs that it changes.
     returned: Sequence[str] = ()
     overwritten: Sequence[str] = ()
-    added: Sequence[str] = ()  # what joined the op after its release
 
     def named(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        """A result that has an input's name is the output NAME_out."""
+        """Renames each result that has an input's name to the output NAME_out."""
         renamed = {name: f"{name}_out" for name in self.inputs if f"{name}_out" in self.returned}
         return {renamed.get(name, name): each for name, each in results.items()}
 
 
 @cache
 def schema_of(op: str) -> Schema:
-    gradients, optional, upstream, saved, positional, usual, first, added = _core.schema(op)
+    gradients, optional, upstream, saved, positional, usual, first, on_request = _core.schema(op)
     by_output = {name.removeprefix("d_"): name for name in upstream}
-    schema = Schema(
-        op, *_core.describe(op), gradients, by_output, optional, saved, positional, usual, first
-    )
-    return schema._replace(added=added)
+    in_python = positional, usual, first, on_request
+    return Schema(op, *_core.describe(op), gradients, by_output, optional, saved, *in_python)
 
 
 def signature_of(op: str) -> Signature:

@@ -1,28 +1,22 @@
-"""The worker process of `--backend FILE.py:FUNC`."""
+"""The worker process of `--backend FILE.py:FUNC`. The command, its driver, sends it the cases."""
 
 import contextlib
-import ctypes
 import json
 import os
 import resource
-import runpy
 import select
-import signal
 import struct
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NoReturn
 
 from kernvet import _core
+from kernvet._files import names_in
 from kernvet._gpu.emulation import Emulation
 from kernvet._kernel.backend import OwnKernel, PythonKernel
 from kernvet._kernel.settings import Settings
-
-DRIVER_SOCKET = 3
-PR_SET_PDEATHSIG = 1
+from kernvet._process import DRIVER_SOCKET, end_with_parent
 
 
 def send(text: str) -> None:
@@ -31,14 +25,10 @@ def send(text: str) -> None:
         driver.write(struct.pack("=I", len(message)) + message)
 
 
-def end_with_parent() -> None:
-    """Hung code must not outlive a killed driver."""
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-
-
 def end_with_driver() -> None:
     end_with_parent()
-    # The driver is silent until it is greeted, so a readable socket means that it is gone already.
+    # The driver may have died before that call. It sends nothing until this process has greeted it,
+    # so a readable socket means that the driver has closed it.
     if select.select([DRIVER_SOCKET], [], [], 0)[0]:
         sys.exit(1)
 
@@ -69,7 +59,7 @@ def imports_announced() -> Iterator[None]:
     """
     machinery: Any = sys.modules["importlib._bootstrap"]
     find_and_load = machinery._find_and_load
-    kernel_thread = threading.get_native_id()  # which a forked child does not share
+    kernel_thread = threading.get_native_id()  # a forked child has another, so it sends nothing
 
     def announced(name: str, *arguments: Any, **keywords: Any) -> Any:
         if name in sys.modules or threading.get_native_id() != kernel_thread:
@@ -84,17 +74,6 @@ def imports_announced() -> Iterator[None]:
         machinery._find_and_load = find_and_load
 
 
-def names_in(path: str) -> dict[str, Any]:
-    """Runs a file."""
-    if not Path(path).is_file():
-        raise ValueError(f"there is no file {path}")
-    sys.path.insert(0, str(Path(path).resolve().parent))
-    try:
-        return runpy.run_path(path, run_name=Path(path).stem)
-    except (Exception, SystemExit) as error:
-        raise ValueError(f"importing {path} failed:\n{traceback.format_exc(limit=-3)}") from error
-
-
 def own_kernel(function: Any, description: dict[str, Any]) -> OwnKernel:
     from kernvet._own import kernels
     from kernvet._own.load import address
@@ -105,7 +84,7 @@ def own_kernel(function: Any, description: dict[str, Any]) -> OwnKernel:
 def load(backend: str, own: list[dict[str, Any]]) -> tuple[PythonKernel, list[str]]:
     """`own` describes the user's own ops that the command line names."""
     path, _, name = backend.rpartition(":")
-    device = os.environ.get("KERNVET_DEVICE")  # of --device
+    device = os.environ.get("KERNVET_DEVICE")  # set by --device
     given = {"device": device} if device else {}
     # A module may ask Triton for its device while it is imported.
     with (
@@ -122,7 +101,7 @@ def load(backend: str, own: list[dict[str, Any]]) -> tuple[PythonKernel, list[st
     for description in own:
         if misfit := kernel.misfit(description["name"]):
             raise ValueError(misfit)
-    ops = [op for op in kernel.bindings if kernel.misfit(op) is None]
+    ops = [op for op in kernel.ops if kernel.misfit(op) is None]
     if not ops:
         raise ValueError(f"the arguments of {name} fit no op; name them as the op names its inputs")
     return kernel, ops

@@ -15,7 +15,11 @@ def _is_required(parameter: inspect.Parameter) -> bool:
 
 
 class Binding:
-    """One function's parameters against one op. The op's own names win over the usual ones."""
+    """Matches one function's parameters to one op.
+
+    A parameter may have the op's own name, such as `q`, or a usual name from other libraries, such
+    as `query`. If the function has both, the op's own name wins.
+    """
 
     def __init__(
         self,
@@ -25,24 +29,25 @@ class Binding:
     ) -> None:
         """`asked` holds the names in `requires` and `fixed`."""
         self.schema, self.parameters = schema, parameters
-        # What was added to a released op goes only to a function that asks for it.
+        # An input or option on request, such as `activation`, goes only to a function that asks for
+        # it. A parameter with no default asks too.
         wanted = {*asked, *(name for name, each in parameters.items() if _is_required(each))}
         wanted |= {
             own for name, meanings in schema.usual_names if name in wanted for own in meanings
         }
-        withheld = set(schema.added) - wanted
+        withheld = set(schema.on_request) - wanted
         self.offered = [name for name in schema.inputs + schema.options if name not in withheld]
         self.upstream = list(schema.upstream.values())
-        self.usual: dict[str, tuple[str, ...]] = {}
+        self.usual: dict[str, tuple[str, ...]] = {}  # each usual name, and the op's names for it
         of_gradient = [(name, self.upstream[:1]) for name in _GRADIENT_NAMES if self.upstream]
         for name, meanings in (*schema.usual_names, *of_gradient):
             taken = {*parameters, *(own for each in self.usual.values() for own in each)}
             free = tuple(own for own in meanings if own not in taken | withheld)
-            # A window that is one number means different things in different libraries.
+            # A window_size that is one number means different things in different libraries.
             if name in parameters and (free or not meanings) and not self._is_one_number(name):
                 self.usual[name] = free
         self.own = [name for name in self.offered if name in parameters]
-        # A parameter such as out=None keeps its default, unless it is asked for.
+        # These are outputs to write into. One such as out=None keeps its default unless asked for.
         self.buffers = [
             name
             for name in schema.outputs
@@ -54,13 +59,14 @@ class Binding:
             placed = {*self.own, *(own for each in required for own in each)}
             self.to_kwargs = [name for name in self.offered if name not in placed]
         carried = {*self.own, *self.to_kwargs, *(o for each in self.usual.values() for o in each)}
+        # All the inputs and options that reach the function, by the op's names.
         self.taken = [name for name in self.offered if name in carried]
 
     def _is_one_number(self, name: str) -> bool:
         return name == "window_size" and isinstance(self.parameters[name].default, int)
 
     def misfit(self, function_name: str) -> str | None:
-        """Why the function cannot be a kernel of this op."""
+        """Says why the function cannot be a kernel of this op, or returns None if it can."""
         for name, each in self.parameters.items():
             if _is_required(each) and name not in [*self.offered, *self.usual, *self.buffers]:
                 passed = ", ".join(self.offered)
@@ -85,11 +91,14 @@ class Binding:
         )
 
     def refuse_unasked(self, names: Collection[str | None]) -> None:
-        """A setting that speaks of an added input would pass without judging it."""
+        """Refuses a setting such as outputs=["residual_out"] if the function gets no `residual`.
+
+        No case would have that output, so the check would pass without judging it.
+        """
         for name in filter(None, names):
             source = name.removeprefix("d_").removesuffix("_out")
             if (
-                source in self.schema.added
+                source in self.schema.on_request
                 and source in self.schema.inputs
                 and source not in self.taken
             ):
@@ -98,27 +107,26 @@ class Binding:
                     f"pass requires=[{source!r}], or give that parameter no default"
                 )
 
-    def needs_additions(self) -> bool:
-        return any(name in self.schema.added for name in self.taken)
-
     def drawn_upstream(self, declared: Collection[str | None]) -> list[str]:
         """The upstream gradients that a case may have. `declared` are the outputs, if known."""
+        has_requests = any(name in self.schema.on_request for name in self.taken)
 
         def is_drawn(output: str, name: str) -> bool:
             if self.takes_upstream():
                 return name in self.taken
-            return self.needs_additions() and (not declared or output in declared)
+            return has_requests and (not declared or output in declared)
 
         return [
             name
             for output, name in self.schema.upstream.items()
-            if name not in self.schema.added or is_drawn(output, name)
+            if name not in self.schema.on_request or is_drawn(output, name)
         ]
 
     def takes_upstream(self) -> bool:
         return any(name in self.taken for name in self.upstream)
 
     def names_upstream(self) -> bool:
+        """Whether a parameter is named for an upstream gradient. **kwargs does not count."""
         return any(name in self.own or (name,) in self.usual.values() for name in self.upstream)
 
     def unused(self) -> list[str]:
@@ -130,6 +138,7 @@ class Binding:
         ]
 
     def implied(self) -> dict[str, str]:
+        """The options that the names fix. As in PyTorch, is_causal aligns the mask top left."""
         implies_alignment = "is_causal" in self.usual and "align" not in self.own + self.to_kwargs
         return {"align": "top_left"} if implies_alignment else {}
 

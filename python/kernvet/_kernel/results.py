@@ -13,7 +13,8 @@ _BYTES = ("uint8", "float4_e2m1fn_x2")
 def by_name(
     returned: Any, known: Sequence[str], declared: Sequence[str | None], buffers: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`declared` is the setting `outputs`, and `buffers` are those that the kernel was given."""
+    """Names what the kernel returned. `known` are the op's outputs, `declared` is the setting
+    `outputs`, and `buffers` are the output tensors that the kernel was given to write into."""
     is_tuple = isinstance(returned, tuple | list)
     items = list(returned) if is_tuple else [returned]
     if isinstance(returned, Mapping):
@@ -52,7 +53,7 @@ def by_name(
 def in_place(
     overwritten: Sequence[str], inputs: Mapping[str, Any], shared: Mapping[str, Any]
 ) -> dict[str, Any] | None:
-    """A kernel that returns nothing leaves `out` in the first such input that it overwrites."""
+    """If a kernel returns nothing, `out` is the first overwritten input that has out's shape."""
     shape = getattr(shared.get("out"), "shape", None)
     fitting = (name for name in overwritten if name in inputs and inputs[name].shape == shape)
     return next(({"out": inputs[name]} for name in fitting), None)
@@ -61,7 +62,8 @@ def in_place(
 def gradients(
     results: Mapping[str, Any], upstream: Mapping[str, Any], leaves: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`upstream` is by output. `leaves` holds each input under its gradient's name."""
+    """Runs autograd. `upstream` holds each output's upstream gradient under the output's name, and
+    `leaves` holds each input under its gradient's name."""
     import torch
 
     followed = [name for name in upstream if getattr(results.get(name), "requires_grad", False)]
@@ -98,7 +100,7 @@ def store(name: str, result: Any, target: Any) -> None:
         return
     if not hasattr(result, "shape"):
         raise TypeError(f"{name} is of type {type(result).__name__}, expected a tensor")
-    # One scale may come in any shape.
+    # A scale of one element may have any shape, such as [] or [1, 1].
     if tuple(result.shape) != tuple(target.shape) and not (
         name.endswith("scale") and np.prod(result.shape) == np.prod(target.shape) == 1
     ):
@@ -117,7 +119,8 @@ def store(name: str, result: Any, target: Any) -> None:
         target.copy_(result)
     else:
         target[...] = result = np.reshape(result, target.shape)
-    # Converting would turn a wrong 2.9 into a right 2. A dropout mask may come scaled.
+    # The conversion to an integer type would turn a wrong 2.9 into a right 2, so it must be exact.
+    # A dropout mask is exempt, since it may come multiplied by 1 / (1 - p).
     wanted = str(target.dtype).removeprefix("torch.")
     if ("int" in wanted or wanted == "bool") and name not in ("keep_out", "codes"):
         given, kept = (x.double().numpy() if is_torch(x) else x for x in (result, target))

@@ -16,7 +16,7 @@ _OF_A_RUN = "cases seed budget case small large keep_going save_dir timeout shri
 
 
 def pin_words(name: str, sizes: Sizes) -> list[str]:
-    """As the command line's --option spells them."""
+    """Spells a size's allowed values as --option does: range(64, 257, 64) is "64:256:64"."""
     if isinstance(sizes, range):
         if not sizes:
             raise ValueError(f"{name} is {sizes}, which holds no size")
@@ -42,7 +42,7 @@ class Settings:
     deterministic: bool = False
     philox_dropout: bool = False
     requires: Sequence[str] = ()
-    outputs: Sequence[str | None] = ()  # None: a place in the tuple that is not judged
+    outputs: Sequence[str | None] = ()  # None marks a value of the tuple that is not judged
     overwrites: Sequence[str] = ()
 
     @classmethod
@@ -81,10 +81,12 @@ class Settings:
     def is_emulated(self) -> bool:
         return str(self.device).startswith("emulate")
 
-    def torch_device(self) -> str:
-        return "cpu" if self.is_emulated() else self.device
+    def is_on_device(self) -> bool:
+        """Whether a case must be copied to other memory. An emulated GPU uses the CPU's."""
+        return self.arrays == "torch" and self.device != "cpu" and not self.is_emulated()
 
     def pins(self) -> dict[str, list[str]]:
+        """The values that each limited size or fixed option may take."""
         sizes = {"D": self.head_dims, **self.sizes}
         pins = {name: words for name, each in sizes.items() if (words := pin_words(name, each))}
         return pins | {name: [to_json(value)] for name, value in self.fixed.items()}
@@ -92,7 +94,7 @@ class Settings:
 
 def declare(**settings: Any) -> Callable[[Function], Function]:
     """Attaches the settings of `check` to a function, for `--backend FILE.py:FUNC` too."""
-    Settings.of(settings)  # refuses wrong ones here
+    Settings.of(settings)  # so that a wrong setting raises where it is written
 
     def attach(function: Function) -> Function:
         function.kernvet_settings = settings  # type: ignore[attr-defined]

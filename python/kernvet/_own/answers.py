@@ -22,8 +22,8 @@ from kernvet._own.load.values import Values
 from kernvet._own.runs import run
 from kernvet._own.tape.aten import is_continuous
 from kernvet._own.tape.fitness import refuse_if_too_large
-from kernvet._own.tape.recorder import Refused
 from kernvet._own.tape.steps import Output, Tape
+from kernvet._own.tape.wide import Refused
 
 Answer = tuple[dict[str, Any], Tensors]
 

@@ -9,12 +9,13 @@ from kernvet import _core
 from kernvet._arrays import LIBRARY_NAMES
 from kernvet._own.load.costs import Tally, costs_of, work_at
 from kernvet._own.load.program import Invalid, Options, Program, Sizes, Tensors
+from kernvet._own.load.tracebacks import account_of
 from kernvet._own.load.values import Values
 from kernvet._own.recipes import Planner
-from kernvet._own.runs import account_of, run
+from kernvet._own.runs import run
 from kernvet._own.tape.aten import is_continuous
-from kernvet._own.tape.recorder import Refused
 from kernvet._own.tape.steps import Output, Tape
+from kernvet._own.tape.wide import Refused
 
 _PROBED_FAMILIES = ("normal", "uniform", "positive")
 _PLAIN_FAMILIES = "normal|normal|offset|small|positive"

@@ -1,30 +1,16 @@
 """One recorded call of a program, with its results under the op's names."""
 
-import traceback
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from kernvet._own.load.program import Options, Program, Tensors
 from kernvet._own.tape.fitness import Fitness
-from kernvet._own.tape.recorder import Refused, Watcher, record
+from kernvet._own.tape.recorder import Watcher
+from kernvet._own.tape.recording import record
 from kernvet._own.tape.steps import Output, Step, Tape
-
-_LIBRARIES = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parent.parent) + "/")
-
-
-def is_users(filename: str) -> bool:
-    return not filename.startswith(_LIBRARIES)
-
-
-def account_of(error: BaseException) -> str:
-    """Its message, then the frames that are the user's."""
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if is_users(each.filename)]
-    summary = "".join(traceback.format_exception_only(error))
-    head = f"{error}\n" if isinstance(error, Refused) else summary
-    return (head + "".join(traceback.format_list(frames))).rstrip()
+from kernvet._own.tape.wide import Refused
 
 
 def results_by_name(returned: Any, inputs: Mapping[str, Any]) -> Tensors:

@@ -7,7 +7,7 @@ from typing import Any
 
 from kernvet import _core
 from kernvet._arrays import Bits
-from kernvet._worker import DRIVER_SOCKET, end_with_parent
+from kernvet._process import DRIVER_SOCKET, end_with_parent
 
 
 class _Server:

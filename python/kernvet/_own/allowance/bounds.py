@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from kernvet._own.allowance import elementwise, sums
-from kernvet._own.allowance.precision import FLUSHED_BELOW, Precision, is_narrow, roundoff_of
+from kernvet._own.allowance.precision import FLUSHED_BELOW, Precision, roundoff_of
 from kernvet._own.allowance.row_dots import RowDots
 from kernvet._own.tape import aten as ops
-from kernvet._own.tape.aten import Kind
+from kernvet._own.tape.aten import Kind, is_narrow
 from kernvet._own.tape.steps import Step, Tape, results_of
 
 # A sum's bound is six deviations, which a uniform error within this share of it has too.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from kernvet._own.tape.aten import is_narrow
 from kernvet._own.tape.steps import Step
 
 FLUSHED_BELOW = 2.0**-120
@@ -13,10 +14,6 @@ FLUSHED_BELOW = 2.0**-120
 @cache
 def roundoff_of(dtype: torch.dtype) -> float:
     return float(torch.finfo(dtype).eps) / 2
-
-
-def is_narrow(dtype: torch.dtype) -> bool:
-    return dtype in (torch.float16, torch.bfloat16)
 
 
 class Precision(NamedTuple):

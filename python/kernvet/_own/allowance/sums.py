@@ -1,7 +1,6 @@
 """How far a sound kernel's sums may be off. These are the rules of docs/allowances.md."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -115,16 +114,7 @@ def bound_of_sum(step: Step, arguments: list[Any], result: Tensor, precision: Pr
     return _any_sum(step, arguments, result, precision)
 
 
-def terms_of_product(name: str, arguments: Sequence[Any]) -> int:
-    """Of each element of a matrix product or a convolution, at most."""
-    if name in ops.MATRIX_PRODUCTS:
-        return int(arguments[0].shape[-1])
-    weight, is_transposed, groups = arguments[1], arguments[6], arguments[8]
-    channels = weight.shape[0] // groups if is_transposed else weight.shape[1]
-    return int(channels * math.prod(weight.shape[2:]))
-
-
 def roundings_of_addend(step: Step, arguments: list[Any], precision: Precision) -> float:
     """A kernel may start a product's sum from what is added to it, and carry that through."""
-    terms = terms_of_product(step.name, arguments)
+    terms = ops.terms_of_product(step.name, arguments)
     return float(_additions(terms, arguments[:2], precision.truncates))

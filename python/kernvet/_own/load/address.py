@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernvet._files import names_in
 from kernvet._own.load.definition import Definition
 from kernvet._own.load.function import OwnFunction
 from kernvet._own.load.kernelbench import Task
 from kernvet._own.load.program import Invalid, Program
-from kernvet._worker import names_in
 
 
 def load(address: str, settings: Sequence[str] = (), workloads: str = "") -> Program:

@@ -8,9 +8,8 @@ from typing import Any
 
 import torch
 
-from kernvet._own.allowance.sums import terms_of_product
 from kernvet._own.load.program import Cost, Program, Sizes
-from kernvet._own.runs import is_users
+from kernvet._own.load.tracebacks import is_users
 from kernvet._own.tape import aten as ops
 from kernvet._own.tape.steps import Step
 
@@ -30,7 +29,7 @@ def nanoseconds_of_product(
     """In parts that grow differently. Empty for an op that is no product."""
     if name not in ops.MATRIX_PRODUCTS and name != "convolution":
         return []
-    terms = result.numel() * terms_of_product(name, arguments)
+    terms = result.numel() * ops.terms_of_product(name, arguments)
     if name != "convolution":
         return [_NANOSECONDS_PER_TERM * terms]
     groups = arguments[8]

@@ -24,11 +24,11 @@ from kernvet._own.load.program import (
     settings_in,
 )
 from kernvet._own.load.shapes import Axis, lengths_of, sizes_of
+from kernvet._own.load.tracebacks import account_of
 from kernvet._own.load.values import Values, seeded
 from kernvet._own.load.workloads import Workload, read_workloads
-from kernvet._own.runs import account_of
 from kernvet._own.tape.fitness import refuse_if_too_large
-from kernvet._own.tape.recorder import Refused
+from kernvet._own.tape.wide import Refused
 
 _INTEGERS = 1024  # the range of a random one, as in both benchmarks
 _QUICK_AXIS = 512  # the most that the advice to shrink leaves of a constant axis

@@ -10,7 +10,6 @@ import torch
 
 from kernvet._arrays import LIBRARY_NAMES, dtype_name
 from kernvet._kernel.settings import pin_words
-from kernvet._own.answers import Reference
 from kernvet._own.load.modules import CONSTRUCTION_SEED, ModuleState, is_module
 from kernvet._own.load.program import (
     RESERVED,
@@ -257,6 +256,8 @@ def _prepared(prepare: Callable[..., Any], inputs: Tensors, known: Mapping[str, 
 class OwnFunction:
     """What `kernvet.op` returns. Calling it calls the function."""
 
+    reference: Any = None  # kernvet._ops.reference_of keeps its result here for later checks
+
     def __init__(self, program: Function) -> None:
         self.program = program
         functools.update_wrapper(self, program.function, updated=())
@@ -264,10 +265,6 @@ class OwnFunction:
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self.program.function(*arguments, **named)
-
-    @functools.cached_property
-    def reference(self) -> Reference:
-        return Reference(self.program)
 
 
 def op(*misplaced: Any, **declared: Any) -> Callable[[Any], OwnFunction]:

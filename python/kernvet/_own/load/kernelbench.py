@@ -28,8 +28,8 @@ from kernvet._own.load.program import (
     require_inputs,
     settings_in,
 )
+from kernvet._own.load.tracebacks import account_of
 from kernvet._own.load.values import FAMILIES, Values, rounded, seeded
-from kernvet._own.runs import account_of
 from kernvet._own.tape import aten as ops
 from kernvet._own.tape.fitness import refuse_if_too_large
 

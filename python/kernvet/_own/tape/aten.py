@@ -1,6 +1,8 @@
 """What each ATen op does to a rounding error. An op that is in no list is opened into others."""
 
 import enum
+import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -105,3 +107,16 @@ def argument(op: Any, arguments: Any, keywords: Any, name: str, default: Any = N
 def is_continuous(dtype: torch.dtype) -> bool:
     """FP8 counts as a code, like an integer: a cast to it is part of the maths."""
     return bool(dtype.is_complex or (dtype.is_floating_point and dtype.itemsize > 1))
+
+
+def is_narrow(dtype: torch.dtype) -> bool:
+    return dtype in (torch.float16, torch.bfloat16)
+
+
+def terms_of_product(name: str, arguments: Sequence[Any]) -> int:
+    """The most terms that one output element of a matrix product or a convolution sums."""
+    if name in MATRIX_PRODUCTS:
+        return int(arguments[0].shape[-1])
+    weight, is_transposed, groups = arguments[1], arguments[6], arguments[8]
+    channels = weight.shape[0] // groups if is_transposed else weight.shape[1]
+    return int(channels * math.prod(weight.shape[2:]))

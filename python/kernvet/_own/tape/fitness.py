@@ -8,8 +8,7 @@ from torch import Tensor
 
 from kernvet import _core
 from kernvet._arrays import dtype_name
-from kernvet._own.allowance.precision import is_narrow
-from kernvet._own.tape.aten import Kind, is_continuous
+from kernvet._own.tape.aten import Kind, is_continuous, is_narrow
 from kernvet._own.tape.steps import Step, Tape
 
 _BYTES_PER_ELEMENT = 48  # of a step's result: its value and bounds, and a rerun's

@@ -1,57 +1,26 @@
-"""Records a tape. The function sees the kernel's types, and every value is kept in float64.
+"""The dispatch mode that runs each ATen op on float64 values, and appends it to a tape.
 
-So `.float()`, `.to(x.dtype)` and `torch.finfo(x.dtype)` mean what they always do, no cast lowers
-the answer, and each step knows the type that the function itself would round it to.
+Fused ops are first opened into plain ones, and an in-place op becomes its functional form and a
+`copy_`. So each step of the tape does one thing, and can be given its own error bound.
 """
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, reduce
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernvet._own.tape import aten as ops
 from kernvet._own.tape.aten import Kind, is_continuous, kind_of, name_of
 from kernvet._own.tape.openings import opening_of
-from kernvet._own.tape.steps import Output, Override, Slot, Step, Tape, results_of
+from kernvet._own.tape.steps import Override, Slot, Step, Tape, results_of
+from kernvet._own.tape.wide import Refused, Wide
 
 aten = torch.ops.aten
 Watcher = Callable[[Step, list[Any], Sequence[Any]], None]  # a step, its arguments and its results
-
-
-class Refused(Exception):
-    """The function does something that no reference may."""
-
-
-class Wide(torch.Tensor):  # type: ignore[misc]
-    """Has the type that the function expects, and holds its value in float64."""
-
-    exact: Tensor
-    slot: int
-    before_relu: "Wide | None" = None
-    __torch_function__ = torch._C._disabled_torch_function_impl
-
-    @classmethod
-    def __torch_dispatch__(cls, op: Any, *_: Any, **__: Any) -> Any:
-        raise Refused("it keeps a tensor from one call to the next, or uses it on another thread")
-
-    def __repr__(self, **_: Any) -> str:
-        with torch.utils._python_dispatch._disable_current_modes():
-            return repr(self.exact)
-
-    def tolist(self) -> Any:
-        return self.item() if self.ndim == 0 else [each.tolist() for each in self]
-
-    def numpy(self, **_: Any) -> Any:
-        raise Refused("it leaves PyTorch for NumPy, where its roundings cannot be followed")
-
-    def data_ptr(self) -> int:
-        raise Refused("it hands a tensor to a kernel; a reference must be plain PyTorch")
 
 
 def _widest(dtype: torch.dtype) -> torch.dtype:
@@ -340,85 +309,3 @@ def _kind_in_this_call(
         return Kind.EXACT
     is_complex = any(isinstance(x, Tensor) and x.is_complex() for x in (*arguments, *results))
     return Kind.UNKNOWN if is_complex and kind in (Kind.SUM, Kind.DECISION) else kind
-
-
-@contextlib.contextmanager
-def _plain_modes() -> Iterator[None]:
-    """Whatever the caller's. Attention is taken step by step, each in the operands' type."""
-    flags = torch.backends.cuda
-    was_allowed = flags.fp16_bf16_reduction_math_sdp_allowed()
-    flags.allow_fp16_bf16_reduction_math_sdp(True)
-    try:
-        with (
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            torch.autocast("cpu", enabled=False),
-            sdpa_kernel([SDPBackend.MATH]),
-        ):
-            yield
-    finally:
-        flags.allow_fp16_bf16_reduction_math_sdp(was_allowed)
-
-
-def _output(value: Tensor, is_gradient: bool) -> Output:
-    is_wide = type(value) is Wide
-    exact = value.exact if is_wide else value
-    dense = exact.detach().to(torch.float64, memory_format=torch.contiguous_format, copy=True)
-    return Output(value.slot if is_wide else None, value.dtype, dense, is_gradient)
-
-
-def record(
-    function: Callable[[dict[str, Tensor]], dict[str, Tensor]],
-    inputs: Mapping[str, Tensor],
-    leaves: Sequence[str] = (),
-    upstream: Callable[[str, Output], Tensor | None] = lambda *_: None,
-    overrides: Mapping[int, Override] | None = None,
-    watch: Watcher | None = None,
-) -> Tape:
-    """With `leaves`, the inputs to differentiate, it goes on to backward. `upstream` gives an
-    output's upstream gradient. A leaf's gradient is the output d_NAME, if it has one."""
-    recorder = Recorder(overrides or {}, watch)
-    tape = recorder.tape
-    with _plain_modes():
-        given = {
-            name: recorder.source(each) if is_continuous(each.dtype) else each
-            for name, each in inputs.items()
-        }
-        tape.inputs = set(tape.sources)
-        for name in leaves:
-            given[name].requires_grad_()
-        with recorder:
-            copies = {name: each.clone() for name, each in given.items()}
-            returned = function(dict(copies))
-        outputs = {name: recorder.lifted(each) for name, each in returned.items()}
-        tape.outputs = {name: _output(each, False) for name, each in outputs.items()}
-        tape.forward_steps = len(tape.steps)
-        tape.differentiable = [
-            name for name, each in returned.items() if type(each) is Wide and each.requires_grad
-        ]
-        tape.overwritten = [
-            name
-            for name, each in copies.items()
-            if type(each) is Wide and tape.storages[each.slot] in recorder.written
-        ]
-        gradients = {name: upstream(name, tape.outputs[name]) for name in tape.differentiable}
-        seeds = {n: recorder.source(each) for n, each in gradients.items() if each is not None}
-        if seeds:
-            recorder.is_backward = True
-            with recorder:
-                found = torch.autograd.grad(
-                    [returned[name] for name in seeds],
-                    [given[name] for name in leaves],
-                    [each.clone() for each in seeds.values()],
-                    allow_unused=True,
-                )
-            for name, each in zip(leaves, found, strict=True):
-                if each is not None:
-                    tape.outputs["d_" + name] = _output(each, True)
-    tape.mark_last_uses()
-
-    def drawn_before(name: str, _: Output) -> Tensor | None:
-        return gradients.get(name)
-
-    tape.again = lambda other: record(function, inputs, leaves, drawn_before, other)
-    return tape

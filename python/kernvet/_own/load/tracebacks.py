@@ -1,0 +1,22 @@
+"""Tells the user's stack frames from those of PyTorch and kernvet."""
+
+import traceback
+from pathlib import Path
+
+import torch
+
+from kernvet._own.tape.wide import Refused
+
+_LIBRARIES = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parents[2]) + "/")
+
+
+def is_users(filename: str) -> bool:
+    return not filename.startswith(_LIBRARIES)
+
+
+def account_of(error: BaseException) -> str:
+    """The error's message, then the user's frames of its traceback."""
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if is_users(each.filename)]
+    summary = "".join(traceback.format_exception_only(error))
+    head = f"{error}\n" if isinstance(error, Refused) else summary
+    return (head + "".join(traceback.format_list(frames))).rstrip()
