@@ -1,4 +1,4 @@
-"""Between torch or NumPy and the (bits, type name) pairs that _core takes, without copying."""
+"""Converts between arrays and the (bits, type name) pairs that _core takes, without copying."""
 
 import ctypes
 import json
@@ -26,7 +26,7 @@ LIBRARY_NAMES = {
     "e5m2": "float8_e5m2",
     "e4m3fnuz": "float8_e4m3fnuz",
     "e5m2fnuz": "float8_e5m2fnuz",
-    "e2m1": "float4_e2m1fn_x2",  # torch's alone; it comes back as uint8
+    "e2m1": "float4_e2m1fn_x2",  # only torch has it, and _core returns it as uint8
     "bool": "bool",
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -78,7 +78,7 @@ def is_torch(value: object) -> bool:
 
 
 def dtype_name(dtype: object) -> str:
-    """Of "bf16", "bfloat16", torch.bfloat16, numpy.float32 and the like."""
+    """Our name for a type that is given as "bf16", "bfloat16", torch.bfloat16 or the like."""
     name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
     if name not in LIBRARY_NAMES and name not in OWN_NAMES:
         raise ValueError(f"unknown dtype {dtype!r}; known: {', '.join(LIBRARY_NAMES)}")
@@ -86,7 +86,7 @@ def dtype_name(dtype: object) -> str:
 
 
 def to_bits(value: Any) -> Bits:
-    if "e8m0" in str(getattr(value, "dtype", "")):  # scales are f32
+    if "e8m0" in str(getattr(value, "dtype", "")):  # _core takes every scale as f32
         value = value.float() if is_torch(value) else np.asarray(value, np.float32)
     if is_torch(value):
         integers = getattr(sys.modules["torch"], f"int{8 * value.element_size()}")
@@ -132,7 +132,7 @@ def _plain(value: Any) -> Any:
 
 
 def to_json(options: object) -> str:
-    """Also takes NumPy's and torch's scalars and dtypes."""
+    """Like json.dumps, but it also takes NumPy's and torch's scalars and dtypes."""
     return json.dumps(options, default=_plain)
 
 

@@ -1,3 +1,5 @@
+"""Single cases: judging one, and saving and loading its file."""
+
 import json
 import os
 import warnings
@@ -53,7 +55,8 @@ class Case(dict[str, Any]):
         outline: Mapping[str, Sequence[str]] | None = None,
         ignored: Sequence[str] = (),
     ) -> None:
-        """`outline` names the inputs and outputs of a user's own op. `ignored` are neither."""
+        """`outline` names the inputs and outputs of a user's own op. The tensors in `ignored` are
+        left out of `inputs` and `outputs`, whatever their names."""
         super().__init__(tensors)
         self.op, self.options = op, options
         inputs, outputs = (

@@ -30,7 +30,7 @@ def _function(op: str) -> Callable[..., Any]:
             if custom.can_record(arguments, named):
                 return custom.record(arguments, named)
             return untraced(*arguments, **named)
-        # The general way refuses a tangent, which a kept call would drop.
+        # A cached plan would drop a forward-mode tangent in silence, where `general` refuses it.
         result = kept(arguments, named) if forward_ad._current_level < 0 else None
         return general(*arguments, **named) if result is None else result
 

@@ -90,7 +90,8 @@ class Arguments:
             self._addresses += tensor.flatten().tolist()
 
     def buffers(self) -> list[tuple[str, int, int]]:
-        """The name, address and size of all that the kernel may touch."""
+        """The name, address and size of each buffer that the kernel may touch. An integer argument
+        may be a pointer, so any live tensor that one points into is included."""
         found = [(name, *_extent_of(tensor)) for name, tensor in self._tensors]
         addresses = [each for each in self._addresses if _LEAST_ADDRESS <= each < _MOST_ADDRESS]
         for each in gc.get_objects() if addresses else ():

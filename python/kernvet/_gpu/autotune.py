@@ -42,10 +42,10 @@ class Tuning:
         self.variants = 1
         self.chosen: list[str] = []
         self.notes: list[str] = []
-        self._caches: dict[Any, dict[Any, Any]] = {}  # apart from what a real GPU has chosen
+        self._caches: dict[Any, dict[Any, Any]] = {}  # kept apart from a real GPU's tuning results
 
     def choose(self, variant: int) -> None:
-        """From now on, each autotuner runs its configuration of this number, counting round."""
+        """From now on, each autotuner runs configuration `variant`, modulo how many it has."""
         self.variant, self.variants, self.chosen, self.notes = variant, 1, [], []
 
     @contextlib.contextmanager

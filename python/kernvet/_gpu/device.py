@@ -5,11 +5,12 @@ from typing import Any
 
 from kernvet import _core
 
-_MOST_BYTES = 1 << 32  # only far strides need more, and their memory is mostly untouched
+_MOST_BYTES = 1 << 32  # only cases with huge strides need more, and they touch little of it
 
 
 class DeviceCopy:
-    """All of the memory goes both ways, so that alignment, guards and changed inputs show."""
+    """Copies a case's whole memory to the device and back, guard bytes included. So tensors keep
+    their alignment, and stray writes and changed inputs are still seen."""
 
     def __init__(self, memory: Any, device: str) -> None:
         import torch
@@ -23,7 +24,8 @@ class DeviceCopy:
         return {name: self._view_of(tensor) for name, tensor in tensors.items()}
 
     def _view_of(self, tensor: Any) -> Any:
-        """On a storage of its own, or autograd would take a write to one for a write to all."""
+        """Each view gets its own storage object. Otherwise autograd would take a write to one
+        tensor for a write to all of them."""
         storage = tensor.untyped_storage()
         first = tensor.data_ptr() - self.host.data_ptr() if tensor.numel() else 0
         part = self.copy.untyped_storage()[first : first + storage.nbytes()]
@@ -36,7 +38,7 @@ class DeviceCopy:
 
 
 def _module_of(device: Any) -> Any:
-    """Such as torch.cuda, or None. torch.get_device_module needs a newer torch than we do."""
+    """Returns a module such as torch.cuda, or None. PyTorch 2.1 has no torch.get_device_module."""
     import torch
 
     return getattr(torch, torch.device(device).type, None)

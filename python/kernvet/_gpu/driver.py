@@ -37,7 +37,7 @@ class _Launcher:
         self.emulation, self.source, self.metadata = emulation, source, metadata
 
     def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
-        """Six arguments on streams and profiling come before the kernel's own."""
+        """`rest` holds six arguments for streams and profiling, and then the kernel's own."""
         metadata, blocks = self.metadata, x * y * z
         if min(x, y, z) <= 0:
             return
@@ -62,7 +62,7 @@ class _Launcher:
 
 
 def _current_emulation() -> "Emulation":
-    """A compiled kernel outlives the emulation that first launched it."""
+    """Looked up at each launch, since a compiled kernel outlives the emulation that made it."""
     emulation: Emulation = triton.runtime.driver.active.emulation
     return emulation
 

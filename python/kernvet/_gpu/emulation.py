@@ -39,7 +39,7 @@ class Emulation:
 
     @property
     def counts(self) -> dict[str, int]:
-        """Of launches, instructions, tensor_core_steps, bank_conflicts and global_sectors."""
+        """Counts launches, instructions, tensor_core_steps, bank_conflicts and global_sectors."""
         return self.executor.counts()
 
     @property
@@ -50,7 +50,7 @@ class Emulation:
         return f"an emulated sm_{self.executor.arch}, from Triton's PTX; not a GPU"
 
     def prepare_call(self, variant: int) -> None:
-        """For a check's next call, which runs one configuration of each autotuner."""
+        """Readies a check's next call, in which each autotuner runs configuration `variant`."""
         self.executor.clear_counts()
         self.tuning.choose(variant)
         self._is_checked = True
@@ -82,7 +82,7 @@ class Emulation:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._entered.pop().close()
         stopped, self._stopped = self._stopped, None
-        # A function that catches the fault and falls back on PyTorch must not pass for that.
+        # A function that catches the fault and falls back on PyTorch must still fail the check.
         if stopped and self._is_checked and (error is None or isinstance(error, Exception)):
             raise stopped
 

@@ -1,4 +1,8 @@
-"""Answers the driver's questions about an op. properties/op/own_op.cpp asks them."""
+"""Answers the questions that properties/op/own_op.cpp asks about an op.
+
+A question names a method of `Reference`: _describe the op, _generate a case's inputs, _plan its
+outputs' shapes and types, or _expect their exact values and allowances.
+"""
 
 import functools
 import hashlib
@@ -27,7 +31,8 @@ from kernvet._own.tape.wide import Refused
 
 Answer = tuple[dict[str, Any], Tensors]
 
-_KEPT_TAPES, _KEPT_BYTES = 12, 2**29  # a case is generated, planned and judged in turn with others
+# Three questions about a case need the same tape, and other cases' questions come between them.
+_KEPT_TAPES, _KEPT_BYTES = 12, 2**29
 
 
 def _key_of(tensors: Tensors, options: Options) -> str:
@@ -39,9 +44,10 @@ def _key_of(tensors: Tensors, options: Options) -> str:
 
 
 def _operands_of(inputs: Tensors, tape: Tape, got: Tensors) -> torch.dtype:
+    """The type that the kernel is taken to work in: the least precise of its float inputs."""
     stored = {each.dtype for each in got.values() if is_continuous(each.dtype)}
     if stored == {torch.float64} and all(tape.outputs[n].dtype != torch.float64 for n in got):
-        return torch.float64  # a fixture's answers, or the reference as a backend
+        return torch.float64  # the outputs are a fixture's exact answers, or the reference's own
     floats = [each.dtype for each in inputs.values() if each.is_floating_point()]
     floats = [each if is_continuous(each) else torch.bfloat16 for each in floats]
     return max(floats, key=lambda each: torch.finfo(each).eps, default=torch.float32)
@@ -66,7 +72,7 @@ class Reference:
         return _core.OwnOp(json.dumps(self.description), self.answer)
 
     def named(self, outputs: Any) -> dict[str, Any]:
-        """A kernel's result, given as the function gives it, by the outputs' names."""
+        """Names a kernel's outputs, which come as a tensor, a tuple or a dict."""
         schema = schema_in(self.description)
         if isinstance(outputs, Mapping):
             return schema.named(outputs)
@@ -77,7 +83,7 @@ class Reference:
         return dict(zip(names, items, strict=False))
 
     def completed(self, given: Mapping[str, Any], options: Options) -> tuple[Tensors, Options]:
-        """Options may stand among the inputs, and a module's parameters default to its own."""
+        """Moves any options in `given` to `options`, and adds a module's missing parameters."""
         names = self.program.defaults()
         tensors = {name: each for name, each in given.items() if name not in names}
         moved = {name: each for name, each in given.items() if name in names}
@@ -161,7 +167,8 @@ class Reference:
         return {"options": chosen}, inputs | upstreams
 
     def _tape_for(self, question: Mapping[str, Any], tensors: Tensors) -> tuple[Tape, str, Tensors]:
-        """With its key, and the gradients that are zero for want of a path."""
+        """Returns the case's tape, its cache key, and zeros as the gradient of each input that no
+        output depends on in this case."""
         about, options = self.about, self._options_in(question)
         inputs = {name: tensors[name] for name in about.inputs if name in tensors}
         upstreams = {

@@ -46,7 +46,7 @@ def _draw(program: Program, sizes: Sizes, options: Options, family: str, dtype: 
 
 
 def _first_probe(program: Program, dtype: torch.dtype) -> _Probe:
-    """One on which the reference is finite, if there is such a one."""
+    """Finds a small case on which the reference runs, and prefers one where it stays finite."""
     errors: list[Invalid] = []
     unfit = []
     for sizes, options in program.probes():
@@ -78,7 +78,7 @@ def _ones(_: str, output: Output) -> torch.Tensor:
 def _gradients(
     program: Program, inputs: Tensors, options: Options, written: list[str]
 ) -> tuple[list[str], list[str]]:
-    """The inputs that have a gradient, and the outputs through which it comes."""
+    """Returns the inputs that get a gradient, and the outputs that are differentiable."""
 
     def found_for(leaves: list[str]) -> tuple[list[str], list[str]]:
         tape = run(program, inputs, options, written, leaves, _ones)
@@ -124,7 +124,7 @@ class Description:
             try:
                 inputs = _draw(program, probe.sizes, options, probe.family, self.dtype)
                 found = _gradients(program, inputs, options, self.written)
-            except Exception:  # the check will meet it, and report it with its case
+            except Exception:  # the check will meet this error too, and report it with its case
                 continue
             leaves.update(found[0])
             outputs.update(found[1] if found[0] else ())
@@ -172,7 +172,7 @@ class Description:
         def fields(wanted: int, family: str) -> str:
             while wanted > 1 and planner.work(dict.fromkeys(program.sizes, str(wanted))) > 3e8:
                 wanted //= 2
-            # Sizes that differ show two axes that were swapped.
+            # Ragged examples give each size another value, so that swapped axes show.
             step = wanted % 2 * 2 if wanted > 1 else 0
             sizes = {n: program.nearest(n, wanted + i * step) for i, n in enumerate(program.sizes)}
             backward = {"backward": "true"} if self.has_backward() else {}
@@ -186,7 +186,7 @@ class Description:
         }
 
     def has_backward(self) -> bool:
-        """Unless someone asks."""
+        """Whether a default check draws cases with gradients."""
         return bool(self.leaves) and self.program.usual.get("backward") != ["false"]
 
     def as_json(self) -> dict[str, Any]:

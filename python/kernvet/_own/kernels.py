@@ -1,4 +1,4 @@
-"""How a kernel is called for an op of the user's own."""
+"""Adapts the kernel under test, so that it takes the inputs and options of an own op by name."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -38,7 +38,8 @@ def _with_signature(function: Callable[..., Any], names: Sequence[str]) -> Calla
 
 
 def _by_position(kernel: Any, ours: list[str], schema: Schema) -> Callable[..., Any] | None:
-    """None if the kernel's parameters do not line up with the reference's."""
+    """Wraps a kernel so that it gets `ours`, the reference's arguments, by position. Returns None
+    if their number does not fit, or if the kernel has one of those names in another place."""
     try:
         parameters = list(inspect.signature(getattr(kernel, "forward", kernel)).parameters.values())
     except ValueError:
@@ -64,7 +65,8 @@ def _by_position(kernel: Any, ours: list[str], schema: Schema) -> Callable[..., 
 
 
 def _function_for(kernel: Any, program: Program, schema: Schema) -> Callable[..., Any]:
-    """The kernel as a function whose parameters have the op's names, if it can be one."""
+    """Gives the kernel the op's parameter names. One that cannot take them is returned as it is,
+    and is refused later with the reason."""
     if (adapted := program.kernel_from(kernel, schema.operands)) is not None:
         return _with_signature(adapted, [*schema.operands, *schema.options])
     try:

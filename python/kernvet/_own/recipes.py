@@ -1,4 +1,8 @@
-"""The sizes that a default check aims at: each class of each size, as far as its cost allows."""
+"""Chooses the sizes that a check aims at, within what the reference can compute in time.
+
+Each size should take values of every class (1, small, odd, a multiple of a tile, large). While one
+size is large, the others are kept small enough to afford it.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -7,12 +11,12 @@ from typing import Any
 from kernvet._arrays import to_json
 from kernvet._own.load.program import Program, Sizes
 
-Recipe = dict[str, str]  # by size: values, or ranges, between bars
+Recipe = dict[str, str]  # what each size may be, such as {"T": "2:15", "E": "256|512"}
 
 _CLASSES = ("1", "2:15", "16|32|48|64|96|128|160|192|320|384", "129:331:2", "256|512", "1025:1600")
 _ALL_AT_ONCE = (("64|128", "32|64", "16", "8"), ("65:131:2", "33:67:2", "17:35:2", "5:11:2"))
-_RUNGS = range(9, 17)  # just past these powers of two
-# In nanoseconds, for one type: of a case, and of all such cases.
+_RUNGS = range(9, 17)  # real sizes lie a little above 2**9, 2**10, ... 2**16
+# Each pair limits the nanoseconds of one case, and of all the cases of its kind in one dtype.
 _AIMED, _REAL, _LARGEST = (3e8, 2e9), (1e9, 3.5e9), (3e10, 1e11)
 _RANDOM_BUDGET, _RANDOM_WORK, _RANDOM_CASES = 5e9, 4e7, (4, 120)
 _WORKLOAD = 5e9
@@ -32,7 +36,7 @@ class Planner:
         self.least = self.work(dict.fromkeys(program.sizes, "1"))
 
     def work(self, recipe: Recipe) -> float:
-        """At the middle of its values."""
+        """Estimates a case's nanoseconds, with each size at the mean of what the recipe allows."""
         sizes = {}
         for name, values in recipe.items():
             ends = [int(end) for word in values.split("|") for end in word.split(":")[:2]]
@@ -40,7 +44,8 @@ class Planner:
         return self.work_at(sizes)
 
     def fitted(self, wanted: Recipe, others: tuple[str, ...], most: float) -> Iterator[Recipe]:
-        """With the other sizes at the first of `others` that is affordable, if one is."""
+        """Completes `wanted`: the other sizes get the first of `others` with which a case takes at
+        most `most` nanoseconds. Yields nothing if none does."""
         for rest in others:
             recipe = dict.fromkeys(self.program.sizes, rest) | wanted
             if self.work(recipe) <= most + self.least:
@@ -48,7 +53,8 @@ class Planner:
                 return
 
     def within(self, queues: list[list[Recipe]], budget: float) -> list[str]:
-        """Takes from each queue in turn. Its first is always taken."""
+        """Takes a recipe from each queue in turn, while the budget lasts. The first recipe of each
+        queue is taken whatever it costs."""
         taken = []
         for turn, recipes in enumerate(itertools.zip_longest(*queues)):
             for recipe in filter(None, recipes):
@@ -85,7 +91,7 @@ class Planner:
         return self.within([*queues, pairs], budget)
 
     def workloads(self) -> list[str]:
-        """Those that take too long have their largest size halved until they do not."""
+        """The definition's workloads. A slow one has its largest size halved until it is quick."""
         texts, shrunk = [], 0
         for given, options in self.program.workloads:
             sizes = dict(given)

@@ -36,7 +36,8 @@ def run(
     upstream: Callable[[str, Output], torch.Tensor | None] = lambda *_: None,
     watch: Watcher | None = None,
 ) -> Tape:
-    """Each of `written` that is not returned gives the output NAME_out."""
+    """`written` names the inputs that the function changes in place. Each becomes the output
+    NAME_out, unless the function also returns it."""
     call = program.call_for(inputs, options)
     fitness = Fitness()
 

@@ -21,7 +21,7 @@ class _Server:
         from kernvet._own.answers import Reference
         from kernvet._own.load.address import load
 
-        # The kernel runs at the same time.
+        # The kernel runs in another process at the same time, and needs half of the cores.
         torch.set_num_threads(max(1, torch.get_num_threads() // 2))
         program = load(question["address"], question["settings"], question["workloads"])
         self.reference = Reference(program)

@@ -144,7 +144,8 @@ class CustomOp:
         return name in self.schema.gradients or not needs_gradient
 
     def can_record(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:
-        """Any other call is left to the eager function, which converts or refuses it."""
+        """Whether the custom op takes these arguments as they are. Any other call goes to the eager
+        function, which converts or refuses it."""
         given = dict(zip(self.inputs[: self.schema.positional], arguments, strict=False)) | named
         return len(given) == len(arguments) + len(named) and all(
             self._takes(name, value) for name, value in given.items() if value is not None

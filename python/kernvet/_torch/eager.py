@@ -1,4 +1,4 @@
-"""The ops outside a trace. A call that needs no gradient goes straight to its kept plan."""
+"""The ops in eager mode. A call that needs no gradient skips autograd, and uses a cached plan."""
 
 from collections.abc import Callable
 from typing import Any
@@ -53,7 +53,7 @@ def kept_calls(op: str) -> _core.KeptCalls:
 
     def plan_for(arguments: tuple[Any, ...], named: dict[str, Any]) -> Plan | None:
         tensors, options = split(*arguments, **named)
-        # In the order of the call, which is that of its addresses.
+        # KeptCalls passes the tensors' addresses in the order of the call, so the plan must too.
         given = dict(zip(schema_of(op).inputs, arguments, strict=False)) | named
         in_order = {name: value for name, value in given.items() if isinstance(value, Tensor)}
         if in_order.keys() != tensors.keys() or any(

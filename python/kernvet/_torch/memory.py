@@ -1,4 +1,4 @@
-"""Outputs. The memory of a large one is used again once nothing refers to it.
+"""Allocates outputs. The memory of a large one is used again once nothing refers to it.
 
 Fresh pages would cost more than a row op's arithmetic, and the allocator returns large blocks to
 the system.
@@ -36,7 +36,8 @@ _POOL_ALONE = _holders([UntypedStorage(1, device="cpu")], 0)
 def _unused(size: int) -> UntypedStorage | None:
     for at in reversed(range(len(_pool))):
         if _pool[at].nbytes() == size and _holders(_pool, at) == _POOL_ALONE:
-            # Another process may still read what was shared, and NumPy's view fixed the size.
+            # Shared memory is dropped, since another process may still read it. So is a storage
+            # that .numpy() has made unresizable, since a new output must be resizable.
             storage = _pool.pop(at)
             return storage if storage.resizable() and not storage.is_shared() else None
     return None
@@ -59,8 +60,8 @@ def allocator(shape: Sequence[int], dtype: torch.dtype) -> Callable[[], Tensor]:
     size = math.prod(shape) * dtype.itemsize
     if size >= LEAST_POOLED_BYTES and hasattr(UntypedStorage, "resizable"):  # since PyTorch 2.3
         return partial(_large, shape, dtype, size)
-    # The cheapest call that makes a tensor. An expanded model gives a dense one. It is kept, so
-    # it must not belong to a transform that is active now.
+    # empty_like is the cheapest way to make a tensor. From an expanded scalar it makes a dense one.
+    # The scalar is cached, so it must not be wrapped by a transform that happens to be active now.
     with torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
         model = torch.empty((), dtype=dtype, device="cpu").expand(shape)
     return partial(torch.empty_like, model)

@@ -15,7 +15,7 @@ MOST_KEPT = 1024
 
 
 class Plan:
-    """For inputs of given names, types, shapes and strides."""
+    """A validated call and its allocators, for inputs of given types, shapes and strides."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ def run_pass(
     backward: bool = False,
     saved: _core.LayerWorkspace | None = None,
 ) -> dict[str, Tensor]:
-    """Those of the `wanted` outputs that the inputs allow, in that order."""
+    """Returns the `wanted` outputs in that order, without those that these inputs do not give."""
     tensors = {name: _readable(op, name, tensor) for name, tensor in given.items()}
     layouts = [(name, t.dtype, t.shape, t.stride()) for name, t in tensors.items()]
     key = op, options, wanted, backward, *layouts
@@ -80,7 +80,7 @@ def returned_by(op: str) -> tuple[str, ...]:
 
 @cache
 def written_by(op: str) -> tuple[str, ...]:
-    """With the outputs that only backward reads."""
+    """The outputs that are returned, and then those that only backward reads."""
     return *returned_by(op), *(name for name in schema_of(op).saved if name not in returned_by(op))
 
 

@@ -14,31 +14,36 @@ from kernvet._own.tape import aten as ops
 from kernvet._own.tape.aten import Kind, is_narrow
 from kernvet._own.tape.steps import Step, Tape, results_of
 
-# A sum's bound is six deviations, which a uniform error within this share of it has too.
+# A sum's bound is six standard deviations. A uniform error within ±a has a deviation of a/√3, so
+# this factor turns the bound into the amplitude of a uniform error with the same deviation.
 _OF_A_SUM = math.sqrt(3) / 6
-_GUESSED_ROUNDOFFS = 16  # for an op with no rule, of each element and of a typical one
-_PASSING = (Kind.EXACT, Kind.CAST, Kind.CHOICE)  # their results are some of their operands' values
+# An op with no rule is assumed to err by this many roundoffs of |element| + the tensor's RMS.
+_GUESSED_ROUNDOFFS = 16
+_PASSING = (Kind.EXACT, Kind.CAST, Kind.CHOICE)  # these only pass on values of their operands
 
 
 @dataclass(slots=True)
 class Rounding:
-    """Of one result. Each tensor holds the amplitude of a uniform error."""
+    """The error of one step's result. A tensor holds each element's amplitude a: the error is
+    uniform within ±a."""
 
-    fine: Tensor  # of f32 arithmetic
-    narrow: torch.dtype | None  # then it may be rounded to this type
-    whole: Tensor  # of both
-    shared_along: int | None = None  # in a scan, each element inherits the errors before it
-    leans: bool = False  # an accumulator that truncates errs towards zero
+    fine: Tensor  # the error of computing it in f32
+    narrow: torch.dtype | None  # the 16-bit type that it may then be rounded to
+    whole: Tensor  # both errors together
+    shared_along: int | None = None  # a scan's axis, along which elements share their errors
+    leans: bool = False  # all its errors point one way, as those of a truncating accumulator do
 
 
 @dataclass
 class Bounds:
     roundings: dict[int, Rounding] = field(default_factory=dict)  # by slot
-    # Backward may read a forward result as it was stored, though the output is judged without that.
+    # Backward may read these forward outputs after they were rounded to this type. The outputs
+    # themselves get no such error here, since the judge adds their last rounding.
     when_saved: dict[int, torch.dtype] = field(default_factory=dict)
-    # A Python number that its step's type cannot hold: its places, and that type's roundoff.
+    # For a step with Python numbers that must be rounded, such as 0.1: their positions among its
+    # arguments, and the unit roundoff.
     numbers: dict[Step, tuple[list[int], float]] = field(default_factory=dict)
-    doubtful: list[Step] = field(default_factory=list)  # choices and decisions that errors can turn
+    doubtful: list[Step] = field(default_factory=list)  # choices and decisions that errors can flip
     unknown: set[str] = field(default_factory=set)  # ops with no rule
 
 
@@ -48,8 +53,12 @@ def narrow_amplitude(size: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _uses_of(tape: Tape) -> tuple[set[Step], dict[Step, torch.dtype], set[int]]:
-    """The steps whose results a later step of the same pass computes with; those that end up in an
-    output of forward, with its type; and the storages that backward reads."""
+    """Finds out where each result goes, through views, copies and casts. Returns:
+
+    - the steps whose results are operands of later arithmetic in the same pass;
+    - the steps whose results become an output of forward, each with that output's type;
+    - the storages that backward reads.
+    """
     read: tuple[set[int], set[int]] = (set(), set())
     stored = {tape.storages[slot]: tape.outputs[n].dtype for n, slot in tape.output_slots(False)}
     used, stored_as = set(), {}
@@ -82,16 +91,17 @@ def _is_whole_number(result: Tensor, dtype: torch.dtype) -> bool:
 
 
 class _Measurer:
-    """Runs the tape once, exactly."""
+    """Replays the tape without errors, and bounds each step from its exact operands."""
 
     def __init__(self, tape: Tape, precision: Precision) -> None:
         self.tape, self.precision, self.bounds = tape, precision, Bounds()
         self.used, self.stored_as, self.saved = _uses_of(tape)
         self.values = dict(tape.sources)
         self.dtypes: dict[int, torch.dtype] = {}  # by slot
-        self.inexact: set[int] = set()  # storages that a kernel need not have exactly
-        self.unrounded: dict[int, torch.dtype] = {}  # storages that backward may read rounded
-        self.products: dict[int, float] = {}  # storages, and what an addend of theirs may suffer
+        self.inexact: set[int] = set()  # storages whose values may carry an error in a sound kernel
+        self.unrounded: dict[int, torch.dtype] = {}  # storages that become 16-bit outputs
+        # For the storage of each product: how many roundings a bias that is added to it may get.
+        self.products: dict[int, float] = {}
         self.row_dots = RowDots(tape)
 
     def run(self) -> Bounds:
@@ -117,7 +127,8 @@ class _Measurer:
         is_inexact = self.note_numbers(step) or not self.inexact.isdisjoint(operands)
         if step.kind is Kind.UNKNOWN or (step.name == "_local_scalar_dense" and is_inexact):
             self.bounds.unknown.add("item" if step.kind is Kind.EXACT else step.name)
-        # At an exact edge, either gradient is right, and so is either of two equal values.
+        # Even with exact operands, argmax may pick either of two equal values, and relu's gradient
+        # at 0 may be 0 or 1. So every choice is doubtful, and so is every decision of backward.
         if step.kind is Kind.CHOICE or (
             step.kind is Kind.DECISION and (is_inexact or step.is_backward)
         ):
@@ -137,7 +148,8 @@ class _Measurer:
                 self.bounds.when_saved[storage] = self.unrounded[storage]
 
     def note_numbers(self, step: Step) -> bool:
-        # A product keeps its number in f32. Other ops may round it to their own type first.
+        """Notes the step's Python floats that a kernel must round. Returns whether it has any."""
+        # PyTorch's mul and div keep a Python number in f32. Other ops may round it to 16 bits.
         narrow = None if step.name in ("mul", "div") else self.precision.narrow_type(step)
         places = [
             place
@@ -194,7 +206,8 @@ class _Measurer:
         )
 
     def amplitude_of_row_dots(self, product: Step, terms: Tensor) -> Tensor:
-        """Of sums of [rows, columns] terms, each with a factor that was stored by `product`."""
+        """The error of summing each row of `terms`, which is O·d_O, with O rounded to the type in
+        which `product` stores it. row_dots.py explains why a kernel does that."""
         precision = self.precision
         stored = precision.narrow_type(product) or self.stored_as.get(product)
         is_wide = stored is None or precision.operands == torch.float64

@@ -10,17 +10,17 @@ from kernvet._own.allowance.precision import Precision
 from kernvet._own.tape import aten as ops
 from kernvet._own.tape.steps import Step
 
-# In unit roundoffs, as GPUs document them for their fast instructions.
+# The errors that GPUs document for their fast instructions. The first two are in unit roundoffs.
 _TWO_ULP = 4
 _SINE_ERROR = 6  # absolute
 _FAST_TANH_ERROR = 2.0**-11  # relative; only 16-bit kernels use it
-# A rounding is uniform within its bound. A function seldom comes near its own, so its deviation is
-# a third of that, as is that of a uniform error within this share of it.
+# A function such as exp seldom errs by as much as its documented bound, so its standard deviation
+# is taken as a third of the bound. A uniform error within ±bound/√3 has that deviation.
 _OF_A_FUNCTION = 1 / math.sqrt(3)
 
 
 def addends_of(step: Step, arguments: list[Any]) -> tuple[Any, Any]:
-    """Their magnitudes. Each is a tensor or a number."""
+    """The magnitudes of the two terms of an add, sub or rsub, with `alpha` applied."""
     alpha = abs(ops.argument(step.op, arguments, step.keywords, "alpha", 1))
     first, second = (
         (each if each.is_complex() else each.double()).abs()
@@ -34,11 +34,11 @@ def addends_of(step: Step, arguments: list[Any]) -> tuple[Any, Any]:
 
 
 def _of_function(step: Step, arguments: list[Any], size: Tensor, precision: Precision) -> Tensor:
-    """In unit roundoffs."""
+    """The error bound of a function such as exp or log, in unit roundoffs."""
     name, x = step.name, arguments[0]
     is_fast = precision.rounds_steps and precision.operands.itemsize < 4
     of_tanh = _FAST_TANH_ERROR / precision.roundoff if is_fast else _TWO_ULP
-    if name == "exp":  # it is scaled to base 2 first
+    if name == "exp":  # a kernel computes exp2(x·log2(e)), and that product is rounded
         return size * (2 * x.abs() + _TWO_ULP)
     if name == "sigmoid":
         bound = size * ((1 - size) * (2 * x.abs() + _TWO_ULP) + 1 + _TWO_ULP)
@@ -64,12 +64,13 @@ def _of_function(step: Step, arguments: list[Any], size: Tensor, precision: Prec
 
 
 def amplitude_of(step: Step, arguments: list[Any], size: Tensor, precision: Precision) -> Tensor:
-    """The step errs as if uniformly within ± this. `size` is the magnitude of its result."""
+    """The step's error counts as uniform within ± the result. `size` is |the step's result|."""
     u = precision.roundoff
     if step.name == "mul":
         return u * size
     if step.name in ("add", "sub", "rsub"):
-        # A fused kernel may round either term in place of the sum. No sum errs by more than a term.
+        # A fused kernel may round either term instead of the sum. But a rounded sum is never off by
+        # more than its smaller term, so adding 0 is exact.
         first, second = addends_of(step, arguments)
         return torch.minimum(u * (first + second), torch.minimum(first, second))
     return _OF_A_FUNCTION * u * _of_function(step, arguments, size, precision)

@@ -1,7 +1,8 @@
 """Each output's exact value and allowance. The verdict itself is the judge's, in C++.
 
-A few reruns estimate an allowance roughly, which is enough for outputs that pass by a wide margin.
-Nothing fails until the estimate is good.
+Reruns are slow, so the estimate is refined in stages. A few reruns give a rough standard deviation,
+which is scaled down to be safe. If the kernel passes even then, that ends it. A kernel fails only
+after all the reruns, or when it is so far off that no better estimate could excuse it.
 """
 
 from collections.abc import Mapping
@@ -19,20 +20,21 @@ from kernvet._own.tape.steps import Tape
 
 _DEVIATIONS = 6
 _UNBOUNDED = 1e150
-# The largest of the amplified reruns lies within this many of their deviations, if the function is
-# about linear over its errors. What lies beyond is the tail of an exp or a division.
+# If the function is about linear over its errors, the worst amplified rerun lies within this many
+# standard deviations. Any excess is a long tail, as from exp or a division, and is allowed on top.
 _USUAL_WIDEST = 3.2
-_JUMP_MARGIN = 2  # several edges may be crossed at once, in a combination that no rerun tried
+_JUMP_MARGIN = 2  # a kernel may flip several decisions in a combination that no rerun tried
 _GROSS = 50  # error/allowance that no better estimate would excuse
 
 
 class _Stage(NamedTuple):
     reruns: int
-    amplified: int
-    trust: float  # the share of its deviation that counts
+    amplified: int  # further reruns with enlarged errors, which look for decisions that can flip
+    trust: float  # the factor on the standard deviation that this stage measures
 
 
-# The last is raised by two standard errors, and the others are lowered by about as much.
+# The early stages lower the measured deviation by about two standard errors, so that no wrong
+# kernel passes by luck. The last raises it by as much, so that no sound kernel fails by luck.
 _STAGES = [_Stage(4, 0, 0.5), _Stage(8, 0, 0.65), _Stage(16, 4, 0.8), _Stage(32, 12, 0.9)]
 _LAST_STAGE = _Stage(64, 32, 1.2)
 
@@ -40,9 +42,9 @@ _LAST_STAGE = _Stage(64, 32, 1.2)
 class Expected(NamedTuple):
     value: Tensor
     variance: Tensor
-    drift: Tensor
+    drift: Tensor  # added to the allowance as it is: the effect of flipped decisions and long tails
     alternative: Tensor | None  # the kernel's own value, where it is as right as `value`
-    undecided: int
+    undecided: int  # how many elements a flipped decision or an overflow leaves open
 
 
 class _Estimator:
@@ -63,7 +65,7 @@ class _Estimator:
         return is_continuous(self.tape.outputs[name].dtype)
 
     def parts(self, name: str, trust: float) -> tuple[Tensor, Tensor]:
-        """The deviation and the drift."""
+        """Returns each element's standard deviation, multiplied by `trust`, and its drift."""
         if not self.is_continuous(name):
             return torch.zeros_like(self.jumps.size(name)), self.jumps.size(name)
         deviation = self.spread.variance(name).sqrt_().clamp_(max=_UNBOUNDED)
@@ -84,7 +86,7 @@ class _Estimator:
         return drift.add_(deviation, alpha=_DEVIATIONS).add_(output.value.abs(), alpha=u).add_(step)
 
     def is_accepted(self, name: str) -> Tensor:
-        """Of a discrete output: between the least and the most that the reruns gave."""
+        """Which elements of an integer, boolean or FP8 output lie in the range of the reruns'."""
         moved = difference(self.got[name], self.tape.outputs[name].value)
         return (moved >= self.jumps.least[name]) & (moved <= self.jumps.most[name])
 
@@ -97,7 +99,7 @@ class _Estimator:
         return float(error.div_(self.allowance(name, trust)).nan_to_num_(0, torch.inf).max())
 
     def refine(self) -> float:
-        """Returns the factor on the deviations that are handed to the judge."""
+        """Reruns until the verdict is clear. Returns the factor for the judge's deviations."""
         pending = [name for name in self.got if name in self.tape.outputs]
         for stage in _STAGES if pending else ():
             self.spread.extend_to(stage.reruns)
@@ -144,7 +146,8 @@ class _Estimator:
 def expectations_of(
     tape: Tape, precision: Precision, got: Mapping[str, Tensor]
 ) -> tuple[dict[str, Expected], set[str]]:
-    """By output; and the ops that have no rule. `got` holds the kernel's outputs, if any."""
+    """Returns what is expected of each output, and the ATen ops whose error had to be guessed.
+    `got` holds the kernel's outputs, if there are any."""
     estimator = _Estimator(tape, precision, got)
     trust = estimator.refine()
     expected = {name: estimator.expected(name, trust) for name in estimator.tape.outputs}

@@ -1,4 +1,9 @@
-"""Ties and thresholds: where a small error changes a result by a lot, either side is sound."""
+"""Allows for results that jump: a tiny error can flip a comparison, an argmax or a floor.
+
+Near such a tie or threshold, either result is sound. Reruns with enlarged errors find the elements
+that can flip. The function is then evaluated exactly with those flips forced, to see how far each
+output moves.
+"""
 
 import contextlib
 from collections.abc import Mapping
@@ -13,13 +18,14 @@ from kernvet._own.tape import aten as ops
 from kernvet._own.tape.aten import Kind
 from kernvet._own.tape.steps import Override, Step, Tape, results_of
 
-# With errors this many times too large, a few dozen reruns cross every edge that a kernel can.
+# With errors this many times too large, a few dozen reruns flip all that a sound kernel could.
 GAIN = 4
 _DEVIATIONS = 6
 _FIRST_SEED, _FIRST_TRIAL_SEED = 1000, 2000
 
 
 def _turned(step: Step, arguments: list[Any], keywords: dict[str, Any]) -> Override | None:
+    """Evaluates a choice or a decision on perturbed operands, and returns what flipped."""
     assert step.chosen is not None
     result = results_of(step.op(*arguments, **keywords))[-1]
     if result.shape != step.chosen.shape:
@@ -30,18 +36,19 @@ def _turned(step: Step, arguments: list[Any], keywords: dict[str, Any]) -> Overr
 
 
 class Jumps:
-    """The least and the most that each output moves when reruns take the other side of an edge."""
+    """Collects how far each output element moves, down and up, when decisions flip."""
 
     def __init__(self, tape: Tape, bounds: Bounds, known: Mapping[int, Override]) -> None:
-        """`known` holds the choices that the kernel's outputs show."""
+        """`known` holds the choices that were read from the kernel's outputs. They never flip."""
         self.tape, self.bounds, self.known, self.count = tape, bounds, known, 0
         self.doubtful = {step for step in bounds.doubtful if step.number not in known}
         zeros = {name: torch.zeros_like(output.value) for name, output in tape.outputs.items()}
         self.least, self.most = dict(zeros), dict(zeros)
-        self.widest = dict(zeros)  # of the errors themselves, with no edge crossed
+        self.widest = dict(zeros)  # each element's largest error in a rerun, without any flip
 
     def _run(self, rerun: Rerun, last_wins: bool = False) -> tuple[dict[str, Tensor], ...]:
-        """The rerun's outputs, and how far its decisions alone move the exact ones."""
+        """Returns the rerun's outputs, and how far the exact outputs move under the decisions that
+        it flipped. `last_wins` gives every tie to the last index, not to a random one."""
         overrides = {}
 
         def observe(step: Step, arguments: list[Any], keywords: dict[str, Any]) -> None:
@@ -59,7 +66,8 @@ class Jumps:
         outputs = rerun.run(self.tape, self.bounds, observe)
         moves = {}
         assert self.tape.again is not None
-        # Sides that no single input gives may break the function, and then say nothing.
+        # Each decision flips on its own, so together they may be impossible for any real input, and
+        # make the function raise. Such a rerun adds nothing to the allowance.
         with contextlib.suppress(Exception):
             other = self.tape.again({**overrides, **self.known}).outputs if overrides else {}
             for name, output in self.tape.outputs.items():
@@ -82,8 +90,11 @@ class Jumps:
         return torch.maximum(self.most[name], -self.least[name])
 
     def widen_where_unsettled(self, allowances: Mapping[str, Tensor]) -> None:
-        """Among very many equal values, the reruns have not tried every choice. That shows when
-        more reruns, which are sound kernels, fail. All of that output then gets its widest jump."""
+        """Guards against false alarms where so many values tie that the reruns missed some choices.
+
+        Eight fresh reruns stand in for sound kernels. If one of them exceeds an output's allowance,
+        every element of that output is allowed the largest jump seen in any of its elements.
+        """
         for i in range(8 if self.doubtful else 0):
             for name, move in self._run(Rerun(_FIRST_TRIAL_SEED + i, i % 2 == 1))[1].items():
                 if (move.abs() > allowances[name]).any():
@@ -93,7 +104,8 @@ class Jumps:
 
 
 def _sound_rows(step: Step, theirs: Tensor, tape: Tape, bounds: Bounds) -> Tensor:
-    """Where the kernel's indices pick values that its errors could have put in those places."""
+    """Marks the rows in which `theirs`, the kernel's indices, are sound: each picks a value that is
+    within rounding error of the value that the exact index picks."""
     operands = []
 
     def observe(each: Step, arguments: list[Any], _: Any) -> None:
@@ -129,8 +141,11 @@ def _sound_rows(step: Step, theirs: Tensor, tape: Tape, bounds: Bounds) -> Tenso
 
 
 def shown_choices(tape: Tape, bounds: Bounds, got: Mapping[str, Tensor]) -> dict[int, Override]:
-    """An output that holds a choice's indices shows which side the kernel took. Where that is
-    sound, the reference takes it too, and every other output is then judged strictly."""
+    """Reads the kernel's own choices from outputs that hold indices, as those of topk do.
+
+    Where such a choice is sound, the reference is made to take it too. The other outputs then need
+    no allowance for that choice.
+    """
     known = {}
     for step in bounds.doubtful:
         is_along = step.name in ops.CHOICES_ALONG and not step.name.startswith("cum")

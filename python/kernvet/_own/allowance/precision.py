@@ -1,4 +1,4 @@
-"""The roundings that a kernel of a user's own op admits to."""
+"""Which roundings a kernel may make, given the precision that it declares."""
 
 from functools import cache
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import torch
 from kernvet._own.tape.aten import is_narrow
 from kernvet._own.tape.steps import Step
 
-FLUSHED_BELOW = 2.0**-120
+FLUSHED_BELOW = 2.0**-120  # a kernel may flush smaller values to zero
 
 
 @cache
@@ -18,20 +18,22 @@ def roundoff_of(dtype: torch.dtype) -> float:
 
 class Precision(NamedTuple):
     presets: tuple[str, ...]
-    operands: torch.dtype  # the coarsest of the inputs' types; float64 holds a kernel to that
+    operands: torch.dtype  # the least precise input type; float64 permits only float64 roundings
 
     @property
     def roundoff(self) -> float:
-        """Of one operation. In float64 the reference rounds as much as the kernel does."""
+        """The unit roundoff of one operation. That of float64 is doubled, since the reference then
+        rounds as much as the kernel does."""
         return 2.0**-52 if self.operands == torch.float64 else 2.0**-24
 
     @property
     def rounds_steps(self) -> bool:
+        """Whether intermediate results may be rounded to 16 bits."""
         return "f32" not in self.presets and self.operands != torch.float64
 
     @property
     def truncates(self) -> bool:
-        """Whether products are summed as on tensor cores."""
+        """Whether matrix products may use an accumulator that truncates, as tensor cores do."""
         declared = {"truncating_sums", "tf32", "fp8_sums"}.intersection(self.presets)
         return bool(declared) or (self.rounds_steps and self.operands.itemsize < 4)
 

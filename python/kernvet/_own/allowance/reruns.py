@@ -1,9 +1,13 @@
 """Runs a tape again with seeded errors of the sizes that its bounds give.
 
-Two kinds of rerun take turns. In the first, every element errs on its own. In the second, equal
-values err alike, and 16-bit roundings are real ones onto a stretched grid, so that errors line up
-where a kernel's would. A third kind stands for other algorithms. Choices and decisions keep their
-exact results in all.
+There are three kinds of rerun, and an element's variance is the largest that any kind gives:
+
+- Independent: every element gets its own random error.
+- Lined up: equal values get equal errors, as in a real kernel, so that errors can add up in a sum.
+  A 16-bit rounding is a real cast, after scaling by a random factor so that each rerun differs.
+- Rearranged: errors that cancel in this function are kept from cancelling. See `_Rearranged`.
+
+Choices and decisions keep their exact results in every rerun. jumps.py allows for those that flip.
 """
 
 import dataclasses
@@ -22,14 +26,14 @@ from kernvet._own.tape.steps import Slot, Step, Tape, results_of
 
 Observer = Callable[[Step, list[Any], dict[str, Any]], None]
 
-_POOL = 1_048_573  # a prime, so that a repeat of it lines up with no axis
+_POOL = 1_048_573  # random numbers; a prime count, so that their period matches no tensor's axis
 _FIRST_REARRANGED_SEED = 3000
 TIE_BREAK = 2.0**-34  # relative; far below what f32 can tell apart
 
 
 @cache
 def _pool() -> Tensor:
-    """Uniform within ±1, twice over, so that a run of it may start anywhere."""
+    """Random numbers within ±1, stored twice in a row, so that a slice may start anywhere."""
     values = torch.empty(_POOL, dtype=torch.float64, device="cpu")
     _core.draw(0, "noise", "uniform", values)
     return (2 * values - 1).repeat(2)
@@ -48,12 +52,13 @@ class Rerun:
         return (run if count <= _POOL else run.repeat(count // _POOL + 1)[:count]).view(like.shape)
 
     def with_ties_broken(self, x: Tensor, by: Tensor | None = None) -> Tensor:
-        """`by` is within ±1."""
+        """Nudges each element by a tiny step times `by`, which is within ±1, so that none tie."""
         by = self.uniform(x) if by is None else by
         return x.clone().mul_(1 + TIE_BREAK * by * x.sgn()).add_(by, alpha=1e-200)
 
     def _by_value(self, x: Tensor, rounding: Rounding) -> Tensor:
-        """Uniform within ±1, and the same for values that f32 takes as equal."""
+        """Noise within ±1 that is a hash of each value's leading bits, so that values which are
+        equal in f32 get the same error."""
         if rounding.leans:
             return x.sign() * self.random.uniform(-1, 1)
         if rounding.shared_along is not None and x.numel() > 0:
@@ -76,7 +81,7 @@ class Rerun:
                 self._onto_grid(x, rounding.narrow)
 
     def _read(self, step: Step, arguments: list[Any]) -> None:
-        """May replace the operands."""
+        """A subclass may inspect or replace a step's operands here, before the step runs."""
 
     def _round_as_saved(self, x: Tensor, dtype: torch.dtype) -> None:
         if self.lined_up:
@@ -86,8 +91,8 @@ class Rerun:
             x.addcmul_(amplitude, self.uniform(x), value=self.gain)
 
     def run(self, tape: Tape, bounds: Bounds, observe: Observer | None = None) -> dict[str, Tensor]:
-        """Returns the continuous outputs. `observe` sees the operands of each choice and decision,
-        and with it the inputs' ties are broken."""
+        """Returns the float outputs. `observe` is shown the operands of each choice and decision.
+        If it is given, equal input values are first nudged apart."""
         values = dict(tape.sources)
         for slot in sorted(tape.inputs) if observe is not None else ():
             values[slot] = self.with_ties_broken(values[slot])
@@ -130,9 +135,12 @@ class Rerun:
 
 
 class _Rearranged(Rerun):
-    """An error that reaches a result by two paths may cancel itself. Another algorithm need not
-    have that luck, so here each use of a value gets its error with a random sign. Only errors of
-    f32 arithmetic are made."""
+    """Stands for a kernel that computes the same function by another formula.
+
+    An error that reaches a result by two paths may cancel itself, and another formula need not have
+    that luck. So each step that uses a value gets that value's error with a random sign. Only the
+    errors of f32 arithmetic are simulated.
+    """
 
     def __init__(self, seed: int, exact_operands: dict[Step, dict[int, Tensor]]) -> None:
         super().__init__(seed, lined_up=False)
@@ -153,7 +161,7 @@ class _Rearranged(Rerun):
 
 
 class _OperandKeeper(Rerun):
-    """An exact run that keeps what `_Rearranged` needs."""
+    """An exact run that keeps each step's operands, around which `_Rearranged` mirrors errors."""
 
     def __init__(self) -> None:
         super().__init__(0, lined_up=False)
@@ -166,7 +174,8 @@ class _OperandKeeper(Rerun):
 
 
 def difference(rerun: Tensor, exact: Tensor) -> Tensor:
-    """0 between equal infinities, and infinite where only one of the two is a number."""
+    """rerun - exact, but 0 between equal infinities and wherever `exact` is NaN. Any other NaN
+    becomes infinity."""
     apart = rerun - exact
     if apart.sum().isfinite():
         return apart
@@ -175,7 +184,7 @@ def difference(rerun: Tensor, exact: Tensor) -> Tensor:
 
 
 class Spread:
-    """The variance of each continuous output, from as many reruns as are asked for."""
+    """Estimates the variance of each output element, from as many reruns as are asked for."""
 
     def __init__(self, tape: Tape, bounds: Bounds) -> None:
         self.tape, self.bounds, self.count = tape, bounds, 0
@@ -205,12 +214,13 @@ class Spread:
         self.rearranged_count = count
 
     def variance(self, name: str) -> Tensor:
-        """By the kind of rerun that gives the largest."""
+        """For each element, the largest variance among the three kinds of rerun."""
         independent, lined_up, rearranged = self.squares[name]
         variance = torch.maximum(independent, lined_up) / (self.count // 2)
         if not rearranged.any():
             return variance
-        # Where two factors cancel by chance, their expanded product errs as much as a usual one.
+        # Where a - b is near 0 by chance, (a - b)·c has a tiny error, but a kernel that computes
+        # a·c - b·c has an ordinary one. So no element counts as less than the median.
         floor = rearranged[rearranged > 0].median()
         rearranged = torch.where(rearranged > 0, rearranged.clamp(min=floor), 0)
         return torch.maximum(variance, rearranged / self.rearranged_count)

@@ -1,7 +1,7 @@
-"""Sums of backward that a kernel may take from a product's stored result.
+"""Finds the sums in softmax's backward that flash attention computes in another way.
 
-For O = P·V, the sum of P·d_P over a row equals that of O·d_O. A function's backward takes the
-first, and every flash attention takes the second, from an O that it has rounded.
+For O = P·V, the sum of P·d_P over a row equals that of O·d_O. Autograd computes the first. Flash
+attention computes the second, from an O that it has rounded, so that sum must get O's rounding too.
 """
 
 from collections import defaultdict, deque
@@ -24,12 +24,13 @@ class _Product(NamedTuple):
 
 
 class RowDots:
-    """Is shown the sums of an exact run in order. It knows such a sum by its values."""
+    """Sees each sum and product of an exact run, in order. It recognizes a sum of P·d_P by its
+    values, which equal those of O·d_O, so it does not depend on how attention was written."""
 
     def __init__(self, tape: Tape) -> None:
         self.storages = tape.storages
         self.products: dict[int, list[_Product]] = defaultdict(list)  # by the storage of V
-        self.sums: list[Tensor] = []  # of forward; a softmax written by hand divides by one
+        self.sums: list[Tensor] = []  # forward's sums, among which is the softmax's divisor
         self.terms: deque[tuple[_Product, Tensor]] = deque(maxlen=_NEARBY)  # O·d_O, as matrices
 
     def see(self, step: Step, arguments: list[Any], result: Tensor) -> None:
@@ -48,7 +49,8 @@ class RowDots:
             self.terms.append((product, (product.result * left).flatten(0, -2)))
 
     def other_terms(self, step: Step, result: Tensor) -> tuple[Step, Tensor] | None:
-        """The product whose rows give the same sums, but for their sign, and those rows' terms."""
+        """If this step's sums equal the row sums of some O·d_O, up to their sign and the softmax's
+        divisor, returns the step that made O, and the terms O·d_O."""
         if step.name != "sum" or not step.is_backward:
             return None
         sums = result.flatten().abs()

@@ -13,11 +13,11 @@ from kernvet._own.tape import aten as ops
 from kernvet._own.tape.steps import Step, results_of
 
 _LONGEST_SHORT_SUM = 128
-_TF32_ROUNDOFF = 2 * 2.0**-10  # of a product's two operands, each truncated
+_TF32_ROUNDOFF = 2 * 2.0**-10  # both operands of each product are truncated to 10 fraction bits
 
 
 def bound_of_rows(terms: Tensor, precision: Precision) -> Tensor:
-    """Of the sum of each row of a matrix."""
+    """The error bound of the sum of each row of a matrix."""
     bounds = torch.zeros(1, len(terms), 1, dtype=torch.float64)
     _core.bound_row_sums(terms[None].contiguous(), dtype_name(precision.operands), bounds)
     return bounds.view(-1)
@@ -42,7 +42,8 @@ def _matrix_product(a: Tensor, b: Tensor, result: Tensor, precision: Precision) 
 
 
 def _chance_of_equal_terms(operands: list[Tensor]) -> float:
-    """Terms repeat only where all of their factors do. Values count as equal to 20 bits."""
+    """Estimates the chance that two terms of a sum are equal, and so round alike. That needs equal
+    values in every operand. Values count as equal if their first 20 fraction bits are."""
     chances = []
     for operand in operands:
         flat = operand.flatten()
@@ -54,7 +55,8 @@ def _chance_of_equal_terms(operands: list[Tensor]) -> float:
 
 
 def _additions(terms: Any, operands: list[Tensor], truncates: bool) -> Any:
-    """How many roundings of the partial sum the errors of `terms` additions may add up to."""
+    """The error of adding `terms` terms, in roundings of the partial sum. It is one for each term
+    in a short or truncating sum. Otherwise errors partly cancel, and it grows as a square root."""
     terms = torch.as_tensor(terms, dtype=torch.float64)
     if truncates or terms.max() <= _LONGEST_SHORT_SUM:
         return terms
@@ -73,7 +75,11 @@ def _terms_of_average(step: Step, arguments: list[Any], result: Tensor) -> float
 
 
 def _any_sum(step: Step, arguments: list[Any], result: Tensor, precision: Precision) -> Tensor:
-    """The op itself counts its terms and adds their squares, since it is linear in each operand."""
+    """Bounds a convolution, a pooling, a scatter or a cumsum, without knowing its indexing.
+
+    Such an op is linear in each operand. Run on squared operands, it gives each element's sum of
+    squared terms. Run on ones, it gives the number of terms.
+    """
 
     def is_operand(each: Any) -> bool:
         return isinstance(each, Tensor) and each.dtype == torch.float64
@@ -97,7 +103,7 @@ def _any_sum(step: Step, arguments: list[Any], result: Tensor, precision: Precis
         u = roundoff_of(narrow)
     operands = list(filter(is_operand, arguments))
     additions = _additions(terms, operands, is_product and precision.truncates)
-    # A partial sum reaches the total, and wanders by the terms' norm on the way.
+    # Each addition rounds a partial sum, which is at most about the total plus the terms' norm.
     bound = u * (additions / 2 * (total + 2 * norm) + 2 * terms.sqrt() * norm)
     if is_product and "tf32" in precision.presets:
         bound += _TF32_ROUNDOFF * (total + (1 + 2 * math.sqrt(3)) * norm)
@@ -115,6 +121,7 @@ def bound_of_sum(step: Step, arguments: list[Any], result: Tensor, precision: Pr
 
 
 def roundings_of_addend(step: Step, arguments: list[Any], precision: Precision) -> float:
-    """A kernel may start a product's sum from what is added to it, and carry that through."""
+    """How many roundings a bias may get when it is added to this product. A kernel may start its
+    accumulator from the bias, which is then rounded again in every addition."""
     terms = ops.terms_of_product(step.name, arguments)
     return float(_additions(terms, arguments[:2], precision.truncates))

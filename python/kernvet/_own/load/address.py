@@ -1,4 +1,7 @@
-"""From what a command line names to a program. Nothing else ever causes a file to be run."""
+"""Loads the op at an address: FILE.py:OP, a KernelBench task's FILE.py, or a definition's JSON.
+
+Loading runs the file's code, so an address must come from the user, and never from a saved case.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

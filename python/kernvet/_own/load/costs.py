@@ -1,4 +1,8 @@
-"""How the reference's time and memory grow with each size, found by doubling it."""
+"""Estimates the reference's time and memory at any sizes.
+
+The function runs on a small case, and again with each size doubled. A step whose work grows 2 or 4
+times is taken to be linear or quadratic in that size.
+"""
 
 import math
 import sys
@@ -13,7 +17,8 @@ from kernvet._own.load.tracebacks import is_users
 from kernvet._own.tape import aten as ops
 from kernvet._own.tape.steps import Step
 
-# With the reruns that a passing case takes. The driver counts 100 ns for each element.
+# These include the reruns that a passing case takes. The C++ side counts 100 ns for each element of
+# an input, and an element of a step's result counts as 0.4 of that.
 NANOSECONDS_PER_ELEMENT = 100
 OF_A_STEPS_ELEMENT = 0.4
 NANOSECONDS_PER_STEP = 250_000
@@ -26,7 +31,8 @@ _WITH_BACKWARD = 3
 def nanoseconds_of_product(
     name: str, arguments: Sequence[Any], result: torch.Tensor
 ) -> list[float]:
-    """In parts that grow differently. Empty for an op that is no product."""
+    """The time of a matrix product or a convolution, in parts that grow at different rates. The
+    list is empty for any other op."""
     if name not in ops.MATRIX_PRODUCTS and name != "convolution":
         return []
     terms = result.numel() * ops.terms_of_product(name, arguments)
@@ -42,10 +48,11 @@ def nanoseconds_of_product(
 
 
 class Tally:
-    """Of one forward pass. Steps from one place in the user's code grow alike."""
+    """Adds up the work of one forward pass, apart for each place in the user's code, so that the
+    same place can be compared between runs at two sizes."""
 
     def __init__(self) -> None:
-        # By whether it counts elements or nanoseconds, and then by the place.
+        # Each key starts with the unit, "elements" or "nanoseconds", and ends with the place.
         self.totals: dict[tuple[Any, ...], float] = defaultdict(float)
 
     def add_inputs(self, inputs: dict[str, torch.Tensor]) -> None:
@@ -96,7 +103,7 @@ def _factor(powers: dict[str, int], sizes: Sizes) -> float:
 
 
 def elements_at(costs: Sequence[Cost], sizes: Sizes, backward: bool) -> float:
-    """Of all steps and inputs."""
+    """About how many elements of the inputs and of the steps' results are in memory at once."""
     total = sum(cost.elements * _factor(cost.powers, sizes) for cost in costs)
     return total / OF_A_STEPS_ELEMENT * (_WITH_BACKWARD if backward else 1) / 2
 

@@ -30,8 +30,8 @@ from kernvet._own.load.workloads import Workload, read_workloads
 from kernvet._own.tape.fitness import refuse_if_too_large
 from kernvet._own.tape.wide import Refused
 
-_INTEGERS = 1024  # the range of a random one, as in both benchmarks
-_QUICK_AXIS = 512  # the most that the advice to shrink leaves of a constant axis
+_INTEGERS = 1024  # random integers lie within ± this, as in both benchmarks
+_QUICK_AXIS = 512  # the advice for a slow check suggests constant axes of at most this
 _WORKLOAD = "workload"  # the option that holds a workload's number, from 1
 
 
@@ -62,7 +62,7 @@ class Definition(Program):
             read_workloads(Path(workloads), given["name"], self.variable) if workloads else []
         )
         self.advice = "" if workloads else self.advice
-        # A stored tensor may hold indices into any axis, so with one no axis is free.
+        # A stored tensor may hold indices into any axis, so then only the workloads' axes are used.
         is_tied = any(w.kind_of(n) == "safetensors" for w in self.listed for n in self.shapes)
         self.sizes = [] if is_tied else [n for n in self.variable if n not in self.implied]
         self._add_options()
@@ -89,7 +89,7 @@ class Definition(Program):
         if not isinstance(given["reference"], str) or not self.shapes:
             raise ValueError("it needs the reference's code, and a tensor among its inputs")
         self.constraints = [str(each) for each in given.get("constraints") or ()]
-        self.implied: dict[str, Axis] = {}  # variable axes that a constraint makes of others
+        self.implied: dict[str, Axis] = {}  # variable axes that a constraint "a == b + 1" defines
         for left, _, right in (each.partition("==") for each in self.constraints):
             try:
                 axis = Axis(right)
@@ -137,7 +137,8 @@ class Definition(Program):
             self.workloads.append((sizes, {_WORKLOAD: number}))
 
     def _offer_constants(self, settings: Sequence[str]) -> None:
-        """A kernel may rely on a constant axis, so one changes only on request."""
+        """Makes each constant axis an option. A kernel may rely on its value, so it is never drawn,
+        and changes only if the user sets it."""
         taken = (*RESERVED, _WORKLOAD, *self.positional, *self.results)
         self.settable = [name for name in self.constant if name not in taken]
         self.options += [
@@ -241,7 +242,7 @@ class Definition(Program):
         for constraint in self.constraints:
             try:
                 holds = bool(eval(constraint, {"torch": torch, **names}))
-            except Exception:  # some are prose
+            except Exception:  # some constraints are written in prose, not in Python
                 continue
             if not holds:
                 raise Unfit(f"the draw breaks the constraint {constraint}")

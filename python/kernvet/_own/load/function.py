@@ -25,13 +25,13 @@ from kernvet._own.load.program import (
 from kernvet._own.load.shapes import Axis, lengths_of, sizes_of
 from kernvet._own.load.values import Values, seeded
 
-_INTEGERS = 100  # the range of those for which none is given
+_INTEGERS = 100  # an integer input with no declared range lies within ± this
 
 
 @dataclass(frozen=True)
 class Input:
-    """A tensor with a type or a range of its own. `below` gives integers from 0 up to it, and
-    `between` includes both ends. A bound is a number, or written as an axis is."""
+    """A tensor with a type or a range of its own. `below=n` gives integers from 0 to n - 1, and
+    `between` includes both ends. A bound is a number, or an expression of sizes such as "2*V"."""
 
     shape: str
     dtype: object = None
@@ -121,7 +121,11 @@ class Function(Program):
             raise TypeError(f"sizes names {unknown[0]}, which is in no shape")
 
     def _match_parameters(self, declared: list[str]) -> tuple[list[str], list[str]]:
-        """A module's forward, or a function with no signature, may have other names for them."""
+        """Splits the declared names into those passed by position and those passed by keyword.
+
+        Tensors go by position to a function with no signature, or to a module whose forward has
+        other names for them.
+        """
         function, is_class = self.function, isinstance(self.function, type)
         if is_class and is_module(function):
             built_with = _named_parameters(function)
@@ -232,8 +236,8 @@ class Function(Program):
 
 
 def _prepared(prepare: Callable[..., Any], inputs: Tensors, known: Mapping[str, Any]) -> Tensors:
-    """It takes inputs, options and sizes by name, or the inputs as one dict. It changes them in
-    place, or returns new ones: by name, or in the order in which it took them."""
+    """Calls the user's `prepare`, which takes inputs, options and sizes by name, or else all the
+    inputs as one dict. It may change them in place, or return new ones as a dict or a tuple."""
     parameters, offered = inspect.signature(prepare).parameters, {**known, **inputs}
     named = _taken_by(prepare, offered)
     if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):

@@ -33,9 +33,9 @@ from kernvet._own.load.values import FAMILIES, Values, rounded, seeded
 from kernvet._own.tape import aten as ops
 from kernvet._own.tape.fitness import refuse_if_too_large
 
-Settings = tuple[tuple[str, Any], ...]  # module-level sizes that are replaced
+Settings = tuple[tuple[str, Any], ...]  # new values for the task file's global sizes
 
-_SMALL_WORK = 1e8  # of a probe, and of the sizes that a refusal suggests
+_SMALL_WORK = 1e8  # nanoseconds; the limit for a probe, and for the sizes that a refusal suggests
 _LEAST_HALVED = 8  # below it, a number is more likely a stride or a window than a size
 
 
@@ -52,6 +52,8 @@ def _assigned(statement: ast.stmt) -> list[str]:
 
 
 class _Counter(TorchDispatchMode):  # type: ignore[misc]
+    """Estimates the cost of a forward pass on meta tensors, since the real one may not fit."""
+
     elements, nanoseconds = 0, 0.0
 
     @classmethod
@@ -62,7 +64,7 @@ class _Counter(TorchDispatchMode):  # type: ignore[misc]
         returned = op(*arguments, **(keywords or {}))
         first, name = returned[0] if isinstance(returned, tuple) else returned, ops.name_of(op)
         if isinstance(first, torch.Tensor) and not op.is_view:
-            steps = 4 if ops.kind_of(op) is ops.Kind.UNKNOWN else 1  # it will be opened
+            steps = 4 if ops.kind_of(op) is ops.Kind.UNKNOWN else 1  # a fused op is several
             self.nanoseconds += steps * costs.NANOSECONDS_PER_STEP
             self.elements += steps * first.numel()
             if name in ("addmm", "baddbmm"):
@@ -72,7 +74,8 @@ class _Counter(TorchDispatchMode):  # type: ignore[misc]
 
 
 class _Redrawn(TorchFunctionMode):  # type: ignore[misc]
-    """Gives the task's random tensors the case's family, and leaves what it makes of them."""
+    """Makes rand and randn in get_inputs return values of the case's family. Whatever get_inputs
+    then does to them, such as a softmax, still happens."""
 
     def __init__(self, values: Values) -> None:
         super().__init__()
@@ -90,7 +93,7 @@ class _Redrawn(TorchFunctionMode):  # type: ignore[misc]
 
 
 class _Sized:
-    """The task at some sizes."""
+    """The task's file, run with one choice of its sizes."""
 
     def __init__(self, task: "Task", names: dict[str, Any]) -> None:
         self.task, self.names = task, names
@@ -103,7 +106,7 @@ class _Sized:
 
     @functools.cached_property
     def arguments(self) -> dict[str, Any]:
-        """Those of forward, by name. The tensors have no memory."""
+        """The arguments of forward, by name. The tensors are on the meta device."""
         with torch.device("meta"):
             given = self.names["get_inputs"]()
         parameters = list(inspect.signature(self.names["Model"].forward).parameters.values())[1:]
@@ -119,7 +122,8 @@ class _Sized:
 
     @functools.cached_property
     def traced(self) -> tuple[Cost, float, list[str], bool]:
-        """Its cost, its elements, its parameters, and whether forward could be followed."""
+        """Runs forward on meta tensors. Returns its cost, the number of elements that it holds,
+        the names of the parameters, and whether it ran to its end."""
         counter, is_whole = _Counter(), True
         with torch.device("meta"), torch.no_grad():
             model = self.build(self.names["Model"])
@@ -170,7 +174,7 @@ class Task(Program):
         self.sized = functools.lru_cache(2)(lambda given: _Sized(self, self._names_with(given)))
 
     def _read_settings(self, settings: Sequence[str]) -> Options:
-        """Returns the largest values that they give to the sizes."""
+        """Notes the values that the user gave for the sizes, and returns the largest of each."""
         largest = self.defaults()
         for name, values, numbers in settings_in(settings, self.own_sizes):
             self.usual[name] = values
@@ -178,7 +182,8 @@ class Task(Program):
         return largest
 
     def _names_with(self, settings: Settings) -> dict[str, Any]:
-        """Each size is replaced where it is assigned, so that those made from it follow."""
+        """Runs the file, and returns its globals. Each size is replaced right after it is assigned,
+        so that whatever the file computes from it follows."""
         body, given = [], dict(settings)
         for statement in self.tree.body:
             body.append(statement)
@@ -198,7 +203,8 @@ class Task(Program):
         return self.sized(tuple(sorted(given.items())))
 
     def _halvings(self, options: Options) -> Iterator[Options]:
-        """Of each size, from the largest down: alone, and then with those that equal it."""
+        """Yields the options with one size halved, from the largest size down. Each is halved
+        alone, and then with all sizes that equal it, since the task may need them equal."""
         now = {name: self._at(options).names[name] for name in self.own_sizes}
         numbers = [
             (each, name, place)
@@ -218,13 +224,14 @@ class Task(Program):
                 yield options | changed
 
     def _shrunk(self, options: Options) -> Options:
-        """Halves the largest size that can be, until a case is quick."""
+        """Halves sizes until a case is quick, but only so that the model still runs, and keeps the
+        same parameters."""
         *_, parameters, is_whole = self._at(options).traced
 
         def work(each: Options) -> float:
             try:
                 traced = self._at(each).traced
-            except Exception:  # the sizes depend on each other
+            except Exception:  # these sizes do not fit each other
                 return math.inf
             is_same = traced[2:] == (parameters, is_whole)
             return costs.work_at([traced[0]], {}, False) if is_same else math.inf

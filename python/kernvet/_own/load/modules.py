@@ -29,7 +29,7 @@ class ModuleState:
     def __init__(self, module: torch.nn.Module, taken: Collection[str]) -> None:
         """`taken` holds the names of the op's other inputs, its options and its sizes."""
         self.module, self.state = module, _state_of(module)
-        self.paths: dict[str, str] = {}  # by the input's name
+        self.paths: dict[str, str] = {}  # such as {"project_weight": "project.weight"}
         for path in self.state:
             name = path.replace(".", "_")
             name = name if name[0].isalpha() else f"layer_{name}"
@@ -40,7 +40,8 @@ class ModuleState:
         self.constants = {name for name, path in self.paths.items() if path not in learned}
 
     def draw(self, values: Values) -> Tensors:
-        """Weights of all ones and biases of all zeros would hide a kernel that ignores them."""
+        """Returns the module's own values, with noise added to any that start as one constant.
+        Weights of all ones and biases of all zeros would hide a kernel that ignores them."""
         drawn = {}
         for name, path in self.paths.items():
             own = self.state[path].detach().cpu().double()
@@ -71,7 +72,8 @@ class ModuleState:
         arguments: Sequence[Any],
         named: Mapping[str, Any],
     ) -> Any:
-        """The other module gets each tensor by its path, or else in order among equal shapes."""
+        """Calls the module under test with this module's parameters. Each goes to the parameter
+        with the same path, or else to the first free one with the same shape."""
         theirs = _state_of(other)
         free = [path for path in theirs if path not in self.state]
         state = {}
@@ -92,5 +94,5 @@ class ModuleState:
 
 
 def is_module(value: Any) -> bool:
-    """An instance or a class."""
+    """Whether `value` is an nn.Module, or a subclass of it."""
     return issubclass(value if isinstance(value, type) else type(value), torch.nn.Module)

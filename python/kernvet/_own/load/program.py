@@ -15,7 +15,7 @@ Sizes = dict[str, int]
 Options = dict[str, Any]
 Call = Callable[[Tensors], Any]
 
-# A descriptor or a kernel's settings have these already.
+# No size or option may have these names, since a descriptor or a kernel's settings use them.
 RESERVED = frozenset(
     [
         "dtype",
@@ -34,7 +34,7 @@ _PROBED_SIZES = (8, 16, 4, 2, 32, 64, 128, 1)
 
 
 class Unfit(Exception):
-    """No kernel can be judged on this draw. Another may do."""
+    """No kernel can be judged on these drawn inputs, so the search should draw others."""
 
 
 class Invalid(ValueError):
@@ -42,7 +42,8 @@ class Invalid(ValueError):
 
 
 class Cost(NamedTuple):
-    """Part of one forward pass: each coefficient times the sizes' powers."""
+    """One term of a forward pass's cost. With powers {"T": 2, "E": 1}, both coefficients are to be
+    multiplied by T²·E."""
 
     elements: float
     nanoseconds: float
@@ -54,7 +55,7 @@ class Program:
     has_gradients = True
     judges_writes = True  # an input that it changes in place is an output too
     families: Sequence[str] = FAMILIES
-    advice = ""  # follows an error of the reference
+    advice = ""  # what to suggest when the reference raises an error
 
     def __init__(self, name: str) -> None:
         name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
@@ -62,39 +63,42 @@ class Program:
         self.address: list[str] = []  # the arguments that name it on a command line
         self.sizes: list[str] = []
         self.options: list[dict[str, Any]] = []  # as own_op.cpp reads them
-        self.domain: dict[str, list[str]] = {}
-        self.usual: dict[str, list[str]] = {}
+        self.domain: dict[str, list[str]] = {}  # the only values that the reference is defined for
+        self.usual: dict[str, list[str]] = {}  # the values drawn, unless the user asks for others
         self.dtypes: list[str] = []
         self.positional: list[str] = []  # inputs and options, as a kernel takes them by position
         self.workloads: list[tuple[Sizes, Options]] = []
         self.notes: list[str] = []
 
     def draw(self, sizes: Sizes, options: Options, values: Values) -> Tensors:
-        """The inputs. It may change `options`."""
+        """Draws one case's inputs. It may change `options`, as a workload's scalars do."""
         raise NotImplementedError
 
     def call_for(self, inputs: Tensors, options: Options) -> Call:
-        """The reference for such inputs. Raises Invalid unless they fit."""
+        """Returns the reference as a function of inputs like these. Raises Invalid if their names
+        or shapes are wrong."""
         raise NotImplementedError
 
     def kernel_from(self, kernel: Any, inputs: Sequence[str]) -> Any:
-        """A function that takes inputs and options by name. None if the kernel is a plain one."""
+        """If the kernel is a module, wraps it as a function that takes inputs and options by name.
+        Otherwise returns None."""
         return None
 
     def stored_inputs(self) -> Tensors:
-        """Those that a caller need not give."""
+        """The inputs that assert_close need not be given, such as a module's parameters."""
         return {}
 
     def is_constant(self, name: str) -> bool:
-        """Whether an input has no gradient, whatever is done with it."""
+        """Whether an input never gets a gradient, like a module's buffer."""
         return False
 
     def excuses(self, sizes: Sizes, options: Options, family: str) -> bool:
-        """Whether the draw goes beyond what the author wrote the reference for."""
+        """Whether this draw goes beyond the inputs that the reference's author gave. If so, an
+        error of the reference skips the case, and does not end the check."""
         return False
 
     def known_costs(self) -> list[Cost] | None:
-        """None if probes must find them."""
+        """Returns None if the costs must be measured by running the reference."""
         return None
 
     def how_to_shrink(self) -> str:
@@ -105,16 +109,16 @@ class Program:
         return {option["name"]: option["default"] for option in self.options}
 
     def variants(self) -> Iterator[Options]:
-        """Changes of one option, which may bring other inputs into play."""
+        """Yields other values of one option at a time, which may give more inputs a gradient."""
         return iter(())
 
     def probes(self) -> Iterator[tuple[Sizes, Options]]:
-        """Small cases, of which some should work."""
+        """Yields small cases to try, until the reference runs on one."""
         for wanted in _PROBED_SIZES:
             yield {name: self.nearest(name, wanted) for name in self.sizes}, self.defaults()
 
     def nearest(self, size: str, wanted: int) -> int:
-        """Within the domain."""
+        """The value closest to `wanted` that the domain allows for this size."""
         candidates = []
         for word in self.domain.get(size, ()):
             first, last, step = (*map(int, word.split(":")), 0, 0)[:3]
@@ -143,7 +147,8 @@ class Program:
 def settings_in(
     texts: Sequence[str], names: Collection[str]
 ) -> Iterator[tuple[str, list[str], list[int]]]:
-    """Each of `names` that NAME=VALUE words set: its values, and the numbers of the largest."""
+    """Finds the NAME=VALUE words for `names`. Yields each name, its values, and the integers in its
+    largest value: "shape=2,3|4,5" gives ("shape", ["2,3", "4,5"], [4, 5])."""
     words = [word.partition("=") for text in texts for word in re.split(r"\s+(?=\w+=)", text)]
     for name in names:
         values = [each for key, _, text in words if key == name for each in text.split("|")]

@@ -36,7 +36,8 @@ class Axis:
         return _value(self.tree, sizes)
 
     def solved_for(self, name: str, length: int, sizes: Mapping[str, Any]) -> int | None:
-        """The one value of the size that gives this length."""
+        """The value of the size `name` at which this axis has `length`, or None if that is not
+        certain. For 2*F and a length of 6, F is 3."""
 
         def length_at(size: int) -> int:
             return self.value({**sizes, name: size})
@@ -77,7 +78,8 @@ def lengths_of(shape: Shape, sizes: Mapping[str, Any]) -> list[int]:
 def sizes_of(
     shapes: Mapping[str, Shape], tensors: Mapping[str, Any], known: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`known`, and the sizes that the tensors show. Raises ValueError if they do not agree."""
+    """Adds to `known` the sizes that follow from the tensors' shapes. Raises ValueError if the
+    shapes contradict each other."""
     sizes = dict(known)
 
     def misfit(name: str) -> ValueError:

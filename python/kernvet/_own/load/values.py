@@ -20,7 +20,7 @@ FAMILIES = [
     "large",
     "shifted",
 ]
-# These may be what keeps a function finite, so every input gets them.
+# A function may be finite only on such values, as log is on positive ones, so all inputs get them.
 _OF_ALL_INPUTS = ("uniform", "positive", "negative", "bulk", "bulk_offset")
 _OF_UPSTREAM = ("offset", "outliers", "small", "constant", "bulk", "bulk_offset")
 
@@ -52,7 +52,8 @@ class Values:
         return bool(self.unit(name + " picked", []) < 0.5)
 
     def floats(self, name: str, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
-        """The first input is of the case's family, and so is each other one by even chance."""
+        """The first input gets the case's family. Each other input gets it half of the time, and
+        is otherwise normal."""
         self.first = self.first or name
         is_own = name == self.first or self.family in _OF_ALL_INPUTS or self._is_picked(name)
         values = self._drawn(name, shape, self.family if is_own else "normal")

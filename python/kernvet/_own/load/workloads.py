@@ -21,7 +21,8 @@ class Workload(NamedTuple):
         return str(self.inputs.get(name, {}).get("type", "random"))
 
     def stored(self, name: str) -> torch.Tensor:
-        """Its path starts at the dataset's root, which is some folder above the workloads."""
+        """Reads an input from its safetensors file. The path is relative to the dataset's root,
+        which is not known, so each folder above the workloads is tried."""
         given = Path(self.inputs[name]["path"])
         folders = (self.folder, *self.folder.parents, Path.cwd())
         tails = (Path(*given.parts[first:]) for first in range(len(given.parts)))
@@ -40,7 +41,7 @@ class Workload(NamedTuple):
 
 
 def read_workloads(path: Path, definition: str, axes: list[str]) -> list[Workload]:
-    """Those of this definition. Each must give all of `axes`."""
+    """Reads the workloads that belong to this definition. Each must give all of `axes`."""
     if not path.is_file():
         raise Invalid(f"there is no file {path}")
     workloads = []

@@ -1,4 +1,4 @@
-"""What each ATen op does to a rounding error. An op that is in no list is opened into others."""
+"""Sorts ATen ops by how they round. An op that is in no list is opened into ops that are."""
 
 import enum
 import math
@@ -14,8 +14,8 @@ class Kind(enum.Enum):
     CAST = enum.auto()
     ELEMENTWISE = enum.auto()
     SUM = enum.auto()
-    CHOICE = enum.auto()  # it gives the places of the largest or the least, and maybe their values
-    DECISION = enum.auto()  # any other result that jumps: a comparison, or a rounding to a grid
+    CHOICE = enum.auto()  # it returns indices, and maybe values, like argmax, topk and max_pool
+    DECISION = enum.auto()  # any other op that is discontinuous, like a comparison or floor
     UNKNOWN = enum.auto()
 
 
@@ -58,7 +58,7 @@ SCATTERED_SUMS = frozenset(name for name in AVERAGES if name.endswith("_backward
     upsample_nearest3d_backward""")
 _SUMS = ROW_SUMS | MATRIX_PRODUCTS | CONVOLUTIONS | AVERAGES | SCATTERED_SUMS | {"cumsum"}
 
-# The indices of these run along one axis.
+# These choices return indices along one axis.
 CHOICES_ALONG = _names("argmax argmin max min topk sort kthvalue median cummax cummin")
 _CHOICES = CHOICES_ALONG | _names("""
     max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d""")
@@ -95,7 +95,7 @@ def kind_of(op: Any) -> Kind:
 
 
 def argument(op: Any, arguments: Any, keywords: Any, name: str, default: Any = None) -> Any:
-    """By its name in the op's schema, however it was passed."""
+    """Finds an argument by its name in the op's schema, however it was passed."""
     for place, each in enumerate(op._schema.arguments):
         if each.name == name:
             if place < len(arguments):
@@ -105,7 +105,8 @@ def argument(op: Any, arguments: Any, keywords: Any, name: str, default: Any = N
 
 
 def is_continuous(dtype: torch.dtype) -> bool:
-    """FP8 counts as a code, like an integer: a cast to it is part of the maths."""
+    """Whether the tape holds this type in float64. FP8 is treated like an integer instead: a cast
+    to it is part of the function's meaning, and not a rounding error."""
     return bool(dtype.is_complex or (dtype.is_floating_point and dtype.itemsize > 1))
 
 

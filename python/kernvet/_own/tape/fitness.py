@@ -1,4 +1,4 @@
-"""Watches a recording for what makes a draw unfit: overflow, or too little memory."""
+"""Watches a recording for reasons not to judge a kernel on it: overflow, or too little memory."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,8 +11,8 @@ from kernvet._arrays import dtype_name
 from kernvet._own.tape.aten import Kind, is_continuous, is_narrow
 from kernvet._own.tape.steps import Step, Tape
 
-_BYTES_PER_ELEMENT = 48  # of a step's result: its value and bounds, and a rerun's
-_HEADROOM = 0.98  # for a kernel's own error
+_BYTES_PER_ELEMENT = 48  # for each element of a step's result: its value, bounds and rerun
+_HEADROOM = 0.98  # so near to the type's largest value, a sound kernel's error may overflow
 
 
 def refuse_if_too_large(elements: float) -> None:
@@ -35,7 +35,8 @@ def _passes(x: Tensor, limit: float) -> bool:
 class Fitness:
     def __init__(self) -> None:
         self.overflow = ""
-        self.made_infinite = False  # an infinity that is written, as by a mask, is a fit value
+        # Only an infinity that arithmetic made is a problem. One that a mask wrote is intended.
+        self.made_infinite = False
         self.elements, self.next_check = 0, 2**22
 
     def __call__(self, step: Step, arguments: list[Any], results: Sequence[Any]) -> None:
@@ -46,7 +47,7 @@ class Fitness:
         if self.elements > self.next_check:
             self.next_check += self.elements // 8
             refuse_if_too_large(self.elements)
-        # An opened op, such as softplus, computes branches that it does not take.
+        # An opened op, such as softplus, may overflow in a branch whose result it then discards.
         is_inner = step.is_fused and not is_narrow(step.dtype)
         if step.kind in (Kind.EXACT, Kind.CHOICE, Kind.DECISION) or self.overflow:
             return
@@ -61,7 +62,7 @@ class Fitness:
             self.overflow = f"the reference overflows {dtype_name(step.dtype)} on the way"
 
     def objection_to(self, tape: Tape) -> str:
-        """Empty if the draw is fit."""
+        """Says why no kernel can be judged on this tape, or returns "" if one can."""
         for output in tape.outputs.values():
             value = output.value
             if not value.sum().isfinite() and (value.isnan().any() or self.made_infinite):

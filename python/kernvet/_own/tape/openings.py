@@ -1,4 +1,4 @@
-"""A fused op hides its sums and its cancellations, so it is opened into plain steps.
+"""A fused op hides its sums and cancellations, so it is decomposed ("opened") into plain ops.
 
 PyTorch's own decompositions do most of that. These are the ops for which it has none, or one that
 hides what a kernel may round. An opening returns NotImplemented to keep its op whole.
@@ -67,7 +67,8 @@ def _convolution_backward(d_out: Tensor, *rest: Any) -> Any:
 
 
 def _relu_backward(d_out: Tensor, result: Any, threshold: float) -> Tensor:
-    """Autograd keeps only relu's result, whose zeros do not say how near the edge they were."""
+    """Compares relu's input with the threshold. Autograd would compare its result, in which a zero
+    no longer shows whether a rounding error could have made the input positive."""
     before = result if result.before_relu is None else result.before_relu
     return torch.where(before <= threshold, 0, d_out)
 

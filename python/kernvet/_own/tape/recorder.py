@@ -20,7 +20,9 @@ from kernvet._own.tape.steps import Override, Slot, Step, Tape, results_of
 from kernvet._own.tape.wide import Refused, Wide
 
 aten = torch.ops.aten
-Watcher = Callable[[Step, list[Any], Sequence[Any]], None]  # a step, its arguments and its results
+Watcher = Callable[
+    [Step, list[Any], Sequence[Any]], None
+]  # it sees each step's arguments and results
 
 
 def _widest(dtype: torch.dtype) -> torch.dtype:
@@ -48,11 +50,12 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.is_backward = False
         self.depth = self.decisions = 0
         self.written: set[int] = set()
-        self.constants: dict[int, tuple[Tensor, Wide]] = {}  # by id, which the first keeps its own
+        # The key is a tensor's id. The tensor is kept too, so that no other can get that id.
+        self.constants: dict[int, tuple[Tensor, Wide]] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping it would import it, which takes seconds
+        return False  # PyTorch would import Dynamo in order to skip it, which takes seconds
 
     def wrap(self, exact: Tensor, dtype: torch.dtype, base: Wide | None = None) -> Wide:
         wide: Wide = Tensor._make_wrapper_subclass(
@@ -69,14 +72,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return wide
 
     def source(self, tensor: Tensor) -> Wide:
-        """Call it outside the mode."""
+        """Puts an input or a constant on the tape. The mode must not be active during this call."""
         exact = tensor.detach().to(_widest(tensor.dtype), copy=True)
         wide = self.wrap(exact, tensor.dtype)
         self.tape.sources[wide.slot] = exact
         return wide
 
     def lifted(self, argument: Any) -> Any:
-        """A tensor that the function had before it was called becomes a constant."""
+        """Turns an ordinary float tensor, such as a global of the function, into a constant."""
         if type(argument) in (list, tuple):
             return [self.lifted(each) for each in argument]
         if type(argument) is Wide or not isinstance(argument, Tensor):
@@ -114,7 +117,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return self.record(op, arguments, keywords)
 
     def mutate(self, op: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        """Every write to a continuous tensor becomes a new value and a `copy_`."""
+        """Records an in-place op on floats as its functional form, followed by a `copy_`."""
         outs = [each.name for each in op._schema.arguments if each.is_out]
         targets = [keywords[name] for name in outs] or arguments[:1]
         if not any(type(each) is Wide for each in _flat([*arguments, *keywords.values()])):
@@ -138,6 +141,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return tuple(targets) if len(targets) > 1 else targets[0]
 
     def become(self, target: Any, value: Any) -> None:
+        """Makes `target` an alias of `value`, for an op that changes its target's shape."""
         if type(target) is not Wide:
             target.resize_(value.shape).copy_(value)
             return
@@ -159,7 +163,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         wides = [each for each in _flat([*arguments, *keywords.values()]) if type(each) is Wide]
         name, kind = name_of(op), kind_of(op)
         dtype = keywords.get("dtype")
-        if op is aten.view.dtype and wides:  # the bits of the narrow type are meant
+        if op is aten.view.dtype and wides:  # it wants the bits of its own type, not float64's
             op, kind, dtype = _bits_of(wides[0].dtype), Kind.DECISION, arguments[1]
         elif not wides:
             plain = op(*arguments, **keywords)
@@ -210,7 +214,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return type(returned)(results) if type(returned) in (tuple, list) else results[0]
 
     def decide(self, step: Step, results: list[Any]) -> bool:
-        """Returns whether an override changed the last of the results."""
+        """Numbers a choice or a decision, and stores its result, or the override that was given
+        for it. Returns whether there was one."""
         step.number, self.decisions = self.decisions, self.decisions + 1
         other, own = self.overrides.get(step.number), results[-1]
         applies = other is not None and other.name == step.name and other.where.shape == own.shape
@@ -221,6 +226,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return applies
 
     def values_at(self, x: Wide, dim: int, results: list[Any]) -> Any:
+        """Gathers the values that go with a choice's indices, once those have been overridden."""
         if x.ndim == 0:
             return results[0]
         places = results[1] if results[1].ndim == x.ndim else results[1].unsqueeze(dim)
@@ -237,7 +243,7 @@ def _flat(arguments: list[Any]) -> Iterator[Any]:
 
 
 def _is_about_floats(op: Any, arguments: list[Any], keywords: dict[str, Any]) -> bool:
-    """Arithmetic on integers alone is exact, and is left to PyTorch."""
+    """An op on integers alone is exact, so it need not be opened."""
     given = list(_flat([*arguments, *keywords.values()]))
     tensors = [each for each in given if isinstance(each, Tensor)]
     return not tensors or any(
@@ -261,13 +267,14 @@ def _held(argument: Any) -> Any:
 
 
 def _promoted(wides: list[Wide]) -> torch.dtype:
-    """As in PyTorch, a tensor of no axes does not widen one that has some."""
+    """The result's type. As in PyTorch, a 0-d tensor does not widen a tensor that has axes."""
     deciding = [each for each in wides if each.ndim > 0] or wides
     return reduce(torch.promote_types, (each.dtype for each in deciding))
 
 
 def _in_float64(op: Any, arguments: list[Any], keywords: dict[str, Any], plain: Tensor) -> Any:
-    """Of an op that makes floats from none."""
+    """Rewrites a call that makes floats without a float operand, such as arange or int / int, so
+    that it computes in float64. `plain` is its ordinary result."""
     if op is aten.view.dtype:
         return aten.clone.default, [plain.double()], {}
     if any(each.name == "dtype" for each in op._schema.arguments):

@@ -15,7 +15,8 @@ from kernvet._own.tape.wide import Wide
 
 @contextlib.contextmanager
 def _plain_modes() -> Iterator[None]:
-    """Whatever the caller's. Attention is taken step by step, each in the operands' type."""
+    """Overrides the caller's autograd and autocast modes. scaled_dot_product_attention runs as
+    plain ops, in its operands' type, so that its roundings show on the tape."""
     flags = torch.backends.cuda
     was_allowed = flags.fp16_bf16_reduction_math_sdp_allowed()
     flags.allow_fp16_bf16_reduction_math_sdp(True)
@@ -46,8 +47,9 @@ def record(
     overrides: Mapping[int, Override] | None = None,
     watch: Watcher | None = None,
 ) -> Tape:
-    """With `leaves`, the inputs to differentiate, it goes on to backward. `upstream` gives an
-    output's upstream gradient. A leaf's gradient is the output d_NAME, if it has one."""
+    """Records `function` on `inputs`, and its backward pass if `leaves` names inputs to
+    differentiate. `upstream` supplies each output's upstream gradient. The gradient of the leaf
+    NAME becomes the output d_NAME."""
     recorder = Recorder(overrides or {}, watch)
     tape = recorder.tape
     with _plain_modes():

@@ -11,7 +11,7 @@ from kernvet._own.tape.aten import Kind
 
 
 class Slot(int):
-    """Stands for a tensor of the tape among a step's arguments."""
+    """The number of a float tensor on the tape. It stands for that tensor in a step's arguments."""
 
 
 @dataclass(slots=True, eq=False)
@@ -21,14 +21,14 @@ class Step:
     kind: Kind
     arguments: list[Any]  # integer, boolean and FP8 tensors are held by value
     keywords: dict[str, Any]
-    reads: list[int]
-    results: list[int | None]  # None for a result that is not continuous
-    dtype: torch.dtype  # what the function's own run gives its result
+    reads: list[int]  # the slots among its arguments
+    results: list[int | None]  # their slots; an integer, boolean or FP8 result has None
+    dtype: torch.dtype  # the type that its result would have in an ordinary run of the function
     is_backward: bool
     is_fused: bool  # it is part of an op that was opened
     chosen: Tensor | None = None  # the result of a choice or a decision
-    number: int = -1  # among the choices and decisions
-    last_uses: list[int] = field(default_factory=list)
+    number: int = -1  # its place among the tape's choices and decisions, in order
+    last_uses: list[int] = field(default_factory=list)  # the slots that no later step needs
 
     def filled(self, values: dict[int, Tensor]) -> tuple[list[Any], dict[str, Any]]:
         keywords = self.keywords
@@ -48,14 +48,14 @@ def results_of(returned: Any) -> Any:
 
 
 class Output(NamedTuple):
-    slot: int | None  # None if it is not continuous
+    slot: int | None  # None for an integer, boolean or FP8 output
     dtype: torch.dtype
     value: Tensor  # dense, in float64
     is_gradient: bool
 
 
 class Override(NamedTuple):
-    """Another result for some elements of a choice or a decision."""
+    """Forces the result of a choice or a decision to `values`, in the elements `where` is true."""
 
     name: str
     where: Tensor
@@ -68,12 +68,14 @@ class Tape:
     inputs: set[int] = field(default_factory=set)
     steps: list[Step] = field(default_factory=list)
     forward_steps: int = 0
-    storages: list[int] = field(default_factory=list)  # by slot: the slot that it is a view of
+    storages: list[int] = field(
+        default_factory=list
+    )  # for each slot, the slot that owns its memory
     outputs: dict[str, Output] = field(default_factory=dict)
-    differentiable: list[str] = field(default_factory=list)  # outputs
-    overwritten: list[str] = field(default_factory=list)  # inputs
+    differentiable: list[str] = field(default_factory=list)  # the outputs that require a gradient
+    overwritten: list[str] = field(default_factory=list)  # the inputs that were changed in place
     unfit: str = ""  # why no kernel should be judged on these inputs
-    # Records the same call again, with these overrides by the steps' numbers.
+    # Records the same call again, with overrides that are keyed by `Step.number`.
     again: Callable[[dict[int, Override]], "Tape"] | None = None
 
     def output_slots(self, of_backward: bool) -> Iterator[tuple[str, int]]:
@@ -82,7 +84,7 @@ class Tape:
                 yield name, output.slot
 
     def mark_last_uses(self) -> None:
-        """Lets a rerun free each tensor. Those that backward reads are still there at its start."""
+        """Marks where a rerun can free each tensor. Outputs are never freed."""
         seen = {slot for phase in (False, True) for _, slot in self.output_slots(phase)}
         for step in reversed(self.steps):
             own = {slot for slot in (*step.reads, *step.results) if slot is not None}

@@ -15,11 +15,9 @@ class Refused(Exception):
 
 
 class Wide(torch.Tensor):  # type: ignore[misc]
-    """Has the type that the function expects, and holds its value in float64."""
-
-    exact: Tensor
-    slot: int
-    before_relu: "Wide | None" = None
+    exact: Tensor  # the value, in float64
+    slot: int  # its number on the tape
+    before_relu: "Wide | None" = None  # if relu made it, that relu's input
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     @classmethod
