@@ -9,46 +9,15 @@
 
 #include "optimized/cuda/blocks/tile_plan.h"
 #include "properties/registry/case_file.h"
-#include "properties/worker/backend.h"
+#include "properties/run/run.h"
 
 namespace kernvet::cli {
 
-enum class Exit { passed = 0, failed = 1, bad_usage = 2, nothing_checked = 3, interrupted = 130 };
-
-// For a command that did several things: a bad file, then a failure, outweighs the rest.
-Exit worse(Exit a, Exit b);
-
 struct CheckArguments {
-  std::vector<std::string> ops;
-  std::string backend = "cpu";
-  std::string device;
-  std::optional<Index> cases;
-  std::string budget;
-  std::string seed;
-  std::vector<std::string> dtypes;
-  std::optional<std::string> replay;
-  std::vector<std::string> options;
-  std::string model;
-  std::string shard;
-  std::string json;
-  std::string junit;
-  int caller = -1;     // a socket whose other end is the worker
-  int reference = -1;  // a socket whose other end has the user's own op
-  int jobs = 1;
-  bool large = false;
-  bool small = false;
-  bool coverage = false;
-  bool counts = false;
-  bool keep_going = false;
-  bool no_save = false;
-  std::string timeout;
-  std::string shrink_budget = "15s";
-  std::string save_dir = "kernvet-failures";
+  CheckRequest request;
+  std::string json, junit;  // files to write
 };
-inline std::string timeout_of(const CheckArguments& arguments) {
-  return !arguments.timeout.empty() ? arguments.timeout : arguments.large ? "20m" : "60s";
-}
-Exit check_command(const CheckArguments& given);
+Exit check_command(CheckArguments arguments);
 
 struct VerifyArguments {
   std::vector<std::string> files;

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "cli/commands.h"
-#include "cli/text.h"
 #include "properties/faults/hunt.h"
 #include "properties/faults/usual_practice.h"
+#include "properties/run/text.h"
 #include "properties/worker/interrupt.h"
 #include "reference/spec/checks.h"
 
@@ -37,7 +37,7 @@ std::vector<const Fault*> chosen_faults(const std::vector<std::string>& filters)
 class Scoreboard {
  public:
   explicit Scoreboard(const FaultsArguments& arguments)
-      : arguments_(arguments), seed_(parse_seed(arguments.seed)) {
+      : arguments_(arguments), seed_(parse_seed("--seed", arguments.seed)) {
     fmt::print("seed {}\n", seed_);
   }
 

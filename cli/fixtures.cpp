@@ -10,9 +10,11 @@
 #include "properties/draw/draw.h"
 #include "properties/judge/verdict_text.h"
 #include "properties/registry/model.h"
+#include "properties/run/text.h"
 #include "properties/trial/trial.h"
 #include "properties/worker/interrupt.h"
 #include "reference/spec/checks.h"
+#include "support/duration.h"
 
 namespace kernvet::cli {
 namespace {
@@ -149,7 +151,7 @@ Exit verify_fixtures_command(const FixturesArguments& arguments) {
   const fs::path folder = arguments.folder;
   const golden::Manifest manifest = golden::read_manifest(folder);
   const Filter filter(arguments);
-  const CallSettings settings{.timeout = parse_duration("--timeout", arguments.timeout)};
+  const CallSettings settings{.timeout = duration_in("--timeout", arguments.timeout)};
   const auto worker =
       arguments.backend.empty() ? nullptr : std::make_unique<Worker>(arguments.backend);
   Index passed = 0, failed = 0, skipped = 0, bad = 0;

@@ -3,17 +3,14 @@
 
 #include <CLI/CLI.hpp>
 
-#include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <functional>
-#include <new>
 
 #include "cli/commands.h"
-#include "cli/own_ops.h"
 #include "cli/text.h"
 #include "properties/faults/catalogue.h"
-#include "properties/worker/interrupt.h"
+#include "properties/run/own_ops.h"
+#include "properties/run/remote.h"
 #include "properties/worker/worker.h"
 #include "reference/spec/checks.h"
 #include "support/error.h"
@@ -26,9 +23,6 @@ constexpr const char* kBackendHelp =
 constexpr const char* kFooter =
     "Exit status: 0 all passed; 1 a wrong result, crash or hang of the kernel;\n"
     "2 bad usage or a bad file; 3 nothing could be checked.";
-
-// kernvet.check reads stdout, and raises what it finds there.
-std::FILE* complaints = stderr;
 
 void add_overrides(CLI::App& command, CaseOverrides& overrides) {
   command
@@ -66,7 +60,8 @@ void add_model_with_options(CLI::App& command, std::string& model,
   add_model(command, model);
 }
 
-CLI::App* add_check(CLI::App& app, CheckArguments& to) {
+CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
+  CheckRequest& to = arguments.request;
   CLI::App* command =
       app.add_subcommand("check", "Compare a backend with the reference on random cases");
   command->add_option("OP", to.ops,
@@ -126,10 +121,9 @@ CLI::App* add_check(CLI::App& app, CheckArguments& to) {
   command->add_option("--shrink-budget", to.shrink_budget, "Shrink a failure for this long")
       ->type_name("TIME")
       ->capture_default_str();
-  command->add_option("--json", to.json, "Also write the results to this file")->type_name("FILE");
-  command->add_option("--junit", to.junit, "The same, as JUnit XML")->type_name("FILE");
-  command->add_option("--caller", to.caller)->group("");        // hidden: kernvet.check's socket
-  command->add_option("--reference", to.reference)->group("");  // and that of its own op
+  command->add_option("--json", arguments.json, "Also write the results to this file")
+      ->type_name("FILE");
+  command->add_option("--junit", arguments.junit, "The same, as JUnit XML")->type_name("FILE");
   command->add_option("--save-dir", to.save_dir, "Where failing cases go")
       ->type_name("DIR")
       ->capture_default_str();
@@ -262,35 +256,14 @@ Exit with_own_ops(Arguments& arguments, OwnOpArguments own, Exit (*command)(cons
     if (!arguments.overrides.op.empty()) own.ops = {&arguments.overrides.op};
   } else {
     own.settings.insert(own.settings.end(), arguments.options.begin(), arguments.options.end());
+    own.model = arguments.model;
   }
   const OwnOps ops(own);
   if constexpr (requires { arguments.model; }) {
-    if (!ops.empty() && !arguments.model.empty())
-      reject("--model gives sizes to the built-in ops only; for your own, use --option NAME=N");
-    if (ops.empty() && arguments.model.empty() && !arguments.options.empty() &&
-        !std::is_same_v<Arguments, CheckArguments>)
+    if (ops.empty() && arguments.model.empty() && !arguments.options.empty())
       reject("--option requires --model");
   }
   return command(arguments);
-}
-
-std::vector<std::string*> each_of(std::vector<std::string>& names) {
-  std::vector<std::string*> places;
-  places.reserve(names.size());
-  for (std::string& name : names) places.push_back(&name);
-  return places;
-}
-
-void pass_device_to_workers(const std::string& device, const std::vector<std::string>& backends) {
-  const auto takes_device = [](const std::string& name) {
-    return name.ends_with(".cu") || name.find(".py:") != std::string::npos;
-  };
-  if (!device.empty() && std::ranges::none_of(backends, takes_device)) {
-    throw InvalidInput(
-        "--device goes with --backend FILE.py:FUNC or FILE.cu; our own kernels run from their PTX "
-        "as --backend cuda-ptx");
-  }
-  setenv(kDeviceVariable, device.c_str(), 1);
 }
 
 Exit dispatch(int argc, char** argv) {
@@ -298,8 +271,9 @@ Exit dispatch(int argc, char** argv) {
   app.set_version_flag("--version", "kernvet " KERNVET_VERSION);
   app.footer(kFooter);
   app.require_subcommand(0, 1);
-  std::string workloads;
   CheckArguments check;
+  // Several commands have these two flags, and only one command runs.
+  std::string &workloads = check.request.workloads, &device = check.request.device;
   VerifyArguments verify;
   RunArguments run;
   FaultsArguments faults;
@@ -310,32 +284,27 @@ Exit dispatch(int argc, char** argv) {
   CLI::App& golden =
       *app.add_subcommand("fixtures", "Generate or verify golden fixtures")->require_subcommand(1);
   const std::vector<std::pair<const CLI::App*, std::function<Exit()>>> commands{
-      {add_check(app, check),
-       [&] {
-         return with_own_ops(
-             check, {each_of(check.ops), {check.replay.value_or("")}, workloads, check.reference},
-             check_command);
-       }},
+      {add_check(app, check), [&] { return check_command(check); }},
       {add_verify(app, verify), [&] { return with_own_ops(verify, {}, verify_command); }},
       {add_run(app, run), [&] { return with_own_ops(run, {}, run_command); }},
       {add_fixtures(golden, "generate", "Write case files with float64 answers and allowances",
                     fixtures),
        [&] {
-         return with_own_ops(fixtures, {each_of(fixtures.ops), fixtures.cases, workloads},
+         return with_own_ops(fixtures, {places_of(fixtures.ops), fixtures.cases, workloads},
                              generate_fixtures_command);
        }},
       {add_fixtures(golden, "verify",
                     "Look for damaged and missing files, and judge the answers or a backend",
                     fixtures),
        [&] {
-         return with_own_ops(fixtures, {each_of(fixtures.ops), {}, workloads},
+         return with_own_ops(fixtures, {places_of(fixtures.ops), {}, workloads},
                              verify_fixtures_command);
        }},
       {add_report(app, report),
        [&] {
          // Without a backend, a JSON file is a shard to merge.
          const auto ops =
-             report.backends.empty() ? std::vector<std::string*>() : each_of(report.items);
+             report.backends.empty() ? std::vector<std::string*>() : places_of(report.items);
          return with_own_ops(report, {ops, report.workloads, workloads}, report_command);
        }},
       {add_faults(app, faults), [&] { return faults_command(faults); }},
@@ -350,7 +319,7 @@ Exit dispatch(int argc, char** argv) {
                             app.get_subcommand("report"), golden.get_subcommand("verify")}) {
     command
         ->add_option(
-            "--device", check.device,
+            "--device", device,
             "Where FILE.py:FUNC or FILE.cu runs: cuda, or with no GPU, emulated (an sm_80), "
             "emulated:sm_89 or emulated:sm_90")
         ->type_name("D");
@@ -360,13 +329,9 @@ Exit dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? Exit::passed : Exit::bad_usage;
   }
-  if (check.caller >= 0) {
-    complaints = stdout;
-    speak_python();
-  }
   std::vector backends = report.backends;
-  backends.insert(backends.end(), {check.backend, run.backend, fixtures.backend});
-  pass_device_to_workers(check.device, backends);
+  backends.insert(backends.end(), {check.request.backend, run.backend, fixtures.backend});
+  pass_device_to_workers(device, backends);
   for (const auto& [command, action] : commands) {
     if (command->parsed()) return action();
   }
@@ -374,37 +339,22 @@ Exit dispatch(int argc, char** argv) {
   return Exit::bad_usage;
 }
 
-Exit complain(Exit status, const char* message) {
-  std::fprintf(complaints, "kernvet: %s\n", message);
-  return status;
-}
-
 Exit guarded_main(int argc, char** argv) {
   try {
     serve_if_worker(argc, argv, faults::load_backend);
+    serve_if_remote_check(argc, argv);
     // ./run sets this, so that a printed command can be pasted.
     const char* wrapper = std::getenv("KERNVET_COMMAND");
     set_program_name(for_shell(wrapper != nullptr ? wrapper : argv[0]));
     return dispatch(argc, argv);
-  } catch (const Unsupported& reason) {
-    return complain(Exit::nothing_checked, reason.what());
-  } catch (const Interrupted&) {
-    return complain(Exit::interrupted, "interrupted");
-  } catch (const std::bad_alloc&) {
-    return complain(Exit::bad_usage, "out of memory: the case is too large for this machine");
-  } catch (const std::exception& error) {
-    return complain(Exit::bad_usage, error.what());
+  } catch (const std::exception&) {
+    const auto [status, message] = current_complaint();
+    std::fprintf(stderr, "kernvet: %s\n", message.c_str());
+    return status;
   }
 }
 
 }  // namespace
-
-Exit worse(Exit a, Exit b) {
-  constexpr std::array kOrder{Exit::passed, Exit::nothing_checked, Exit::interrupted, Exit::failed,
-                              Exit::bad_usage};
-  return std::ranges::find(kOrder, a) > std::ranges::find(kOrder, b) ? a : b;
-}
-
 }  // namespace kernvet::cli
 
 int main(int argc, char** argv) {

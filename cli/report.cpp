@@ -10,6 +10,7 @@
 #include "fixtures/io/files.h"
 #include "properties/worker/interrupt.h"
 #include "reference/spec/checks.h"
+#include "support/duration.h"
 
 namespace kernvet::cli {
 namespace {
@@ -20,10 +21,10 @@ report::Plan plan_of(const ReportArguments& arguments, const std::vector<std::st
       .ops = parse_ops(ops),
       .dtypes = parse_dtypes(arguments.dtypes),
       .model = Model::read(arguments.model, arguments.options),
-      .seed = parse_seed(arguments.seed),
+      .seed = parse_seed("--seed", arguments.seed),
       .cases = arguments.cases,
-      .budget = parse_duration("--budget", arguments.budget),
-      .timeout = parse_duration("--timeout", arguments.timeout)};
+      .budget = duration_in("--budget", arguments.budget),
+      .timeout = duration_in("--timeout", arguments.timeout)};
   if (plan.cases < 1) reject("--cases is {}, expected 1 or more", plan.cases);
   for (const std::string& text : arguments.workloads) {
     for (const Descriptor& descriptor : parse_descriptors(text)) {

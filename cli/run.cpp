@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include "cli/commands.h"
-#include "cli/text.h"
 #include "properties/trial/trial.h"
+#include "support/duration.h"
 #include "support/error.h"
 
 namespace kernvet::cli {
@@ -26,7 +26,7 @@ Options options_to_store(Options options, const BackendInfo& backend) {
 }  // namespace
 
 Exit run_command(const RunArguments& arguments) {
-  const Seconds timeout = parse_duration("--timeout", arguments.timeout);
+  const Seconds timeout = duration_in("--timeout", arguments.timeout);
   const CaseFile file = read_case(arguments.file, arguments.overrides);
   for (const std::string& warning : file.warnings) {
     fmt::print(stderr, "kernvet: {}: {}\n", arguments.file, warning);

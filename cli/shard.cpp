@@ -1,12 +1,12 @@
 #include "cli/shard.h"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <cstdlib>
 #include <filesystem>
 
-#include "reference/spec/checks.h"
+#include "properties/run/request.h"
 
 namespace kernvet::cli {
 namespace {
@@ -21,20 +21,6 @@ bool started_from_slurm_shell() {
 }
 
 }  // namespace
-
-Shard parse_shard(std::string_view text) {
-  const auto number = [](std::string_view digits) {
-    Index value = -1;
-    const char* end = digits.data() + digits.size();
-    return std::from_chars(digits.data(), end, value).ptr == end ? value : -1;
-  };
-  const std::size_t slash = text.find('/');
-  const Shard shard{number(text.substr(0, slash)),
-                    slash == std::string_view::npos ? 0 : number(text.substr(slash + 1))};
-  if (shard.index < 0 || shard.index >= shard.count || shard.count > Shard::kMost)
-    reject("the shard is {}, expected I/N with I from 0 to N - 1, such as 0/4", in_quotes(text));
-  return shard;
-}
 
 Shard launcher_shard() {
   struct Launcher {

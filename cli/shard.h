@@ -6,9 +6,6 @@
 
 namespace kernvet::cli {
 
-// "I/N", with I from 0. Throws InvalidInput.
-Shard parse_shard(std::string_view text);
-
 // This process's rank under mpirun or srun; the whole run if there is none.
 Shard launcher_shard();
 

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include "cli/commands.h"
-#include "cli/text.h"
 #include "support/error.h"
 
 namespace kernvet::cli {

@@ -1,4 +1,4 @@
-// What `check --json` and report.json hold. Users keep these files: add fields with defaults, and
+// What report.json holds. Users keep these files: add fields with defaults, and
 // never rename one.
 #pragma once
 
@@ -7,51 +7,9 @@
 #include <vector>
 
 #include <cmath>
-#include "fixtures/io/json.h"
-#include "properties/run/check.h"
+#include "properties/run/record.h"
 
 namespace kernvet::report {
-
-// An output as a grid of its rows by its last axis, each cell the largest error/allowance in it.
-struct HeatMap {
-  std::string output, shape, descriptor;
-  std::vector<std::vector<double>> cells;  // capped at 1e30
-
-  static std::optional<HeatMap> of(const Trial& failed, const std::string& descriptor);
-};
-
-struct FailureResult {
-  std::string descriptor, message, diagnosis;
-  std::vector<std::string> causes;
-  std::optional<HeatMap> heat_map;
-  std::string kind;
-  std::vector<std::string> passes_with;  // presets and conventions
-};
-
-struct OpResult {
-  std::string backend, op;
-  bool ok = false, interrupted = false;
-  Index passed = 0, skipped = 0, weak = 0;
-  double worst_ratio = 0, seconds = 0;
-  std::optional<FailureResult> failure;
-  Index replaced = 0, left_out = 0;
-  std::vector<std::string> refused;
-  Reach reach;
-  std::vector<FailureResult> further_failures;  // under --keep-going
-
-  std::vector<FailureResult> failures() const;
-
-  static OpResult of(const std::string& backend, const CheckResult& result);
-};
-
-struct CheckRun {
-  std::string backend;
-  std::uint64_t seed = 0;
-  std::string settings;  // whatever else decides the cases; the same in all shards of a run
-  Shard shard;
-  bool interrupted = false;
-  std::vector<OpResult> ops;
-};
 
 struct AccuracyRow {
   std::string backend, op, output, dtype;
@@ -117,11 +75,8 @@ struct Report {
 enum class Outcome { passed, failed, incomplete };
 Outcome outcome_of(const Report& report);
 
-void to_json(nlohmann::json& to, const CheckRun& run);
 void to_json(nlohmann::json& to, const Report& report);
 
-// These throw InvalidInput.
-CheckRun read_check_run(const std::string& path);
-Report read_report(const std::string& path);
+Report read_report(const std::string& path);  // throws InvalidInput
 
 }  // namespace kernvet::report

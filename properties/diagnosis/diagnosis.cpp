@@ -5,45 +5,6 @@
 #include "properties/diagnosis/examination.h"
 
 namespace kernvet {
-namespace {
-
-std::string as_python_setting(std::string_view declaration) {
-  const std::string_view name = declaration.substr(0, declaration.find('='));
-  const std::string_view value = declaration.substr(name.size() + 1);
-  if (name == "conventions") return fmt::format("conventions=\"{}\"", value);
-  const std::string literal = value == "true"    ? "True"
-                              : value == "false" ? "False"
-                              : number_in(value) ? std::string(value)
-                                                 : fmt::format("\"{}\"", value);
-  return fmt::format("fixed={{\"{}\": {}}}", name, literal);
-}
-
-std::string as_lines(const Diagnosis& diagnosis, std::string_view indent, bool for_python) {
-  std::string text;
-  if (!diagnosis.places.empty()) {
-    text += fmt::format("{}where:  {}\n", indent,
-                        join({diagnosis.places.begin(), diagnosis.places.end()}, "; "));
-  }
-  if (!diagnosis.appearance.empty())
-    text += fmt::format("{}looks:  {}\n", indent, diagnosis.appearance);
-  for (const Cause& cause : diagnosis.causes) {
-    text += fmt::format("{}{} {}: {}", indent,
-                        &cause == diagnosis.causes.data() ? "cause: " : "or:    ", cause.name,
-                        cause.explanation);
-    if (!cause.declaration.empty()) {
-      text += "; if that is meant, declare " +
-              (for_python ? as_python_setting(cause.declaration) : cause.declaration);
-    }
-    text += '\n';
-  }
-  if (diagnosis.causes.empty() && diagnosis.remedies.empty())
-    text += fmt::format("{}cause:  no known mistake reproduces this output\n", indent);
-  for (const Remedy& remedy : diagnosis.remedies)
-    text += fmt::format("{}remedy: passes with {}={}\n", indent, remedy.option, remedy.value);
-  return text;
-}
-
-}  // namespace
 
 Diagnosis diagnose(const Case& call) { return diagnose(call, Sampling()); }
 
@@ -67,11 +28,25 @@ Diagnosis diagnose(const Case& call, const Sampling& sampling) {
 }
 
 std::string describe(const Diagnosis& diagnosis, std::string_view indent) {
-  return as_lines(diagnosis, indent, false);
-}
-
-std::string describe_for_python(const Diagnosis& diagnosis, std::string_view indent) {
-  return as_lines(diagnosis, indent, true);
+  std::string text;
+  if (!diagnosis.places.empty()) {
+    text += fmt::format("{}where:  {}\n", indent,
+                        join({diagnosis.places.begin(), diagnosis.places.end()}, "; "));
+  }
+  if (!diagnosis.appearance.empty())
+    text += fmt::format("{}looks:  {}\n", indent, diagnosis.appearance);
+  for (const Cause& cause : diagnosis.causes) {
+    text += fmt::format("{}{} {}: {}", indent,
+                        &cause == diagnosis.causes.data() ? "cause: " : "or:    ", cause.name,
+                        cause.explanation);
+    if (!cause.declaration.empty()) text += "; if that is meant, declare " + cause.declaration;
+    text += '\n';
+  }
+  if (diagnosis.causes.empty() && diagnosis.remedies.empty())
+    text += fmt::format("{}cause:  no known mistake reproduces this output\n", indent);
+  for (const Remedy& remedy : diagnosis.remedies)
+    text += fmt::format("{}remedy: passes with {}={}\n", indent, remedy.option, remedy.value);
+  return text;
 }
 
 }  // namespace kernvet

@@ -65,8 +65,6 @@ Diagnosis diagnose(const Case& call);
 Diagnosis diagnose(const Case& call, const Sampling& sampling);
 
 std::string describe(const Diagnosis& diagnosis, std::string_view indent);
-// The same, with declarations spelled as settings of Python's kernvet.check.
-std::string describe_for_python(const Diagnosis& diagnosis, std::string_view indent);
 
 // The parts of `diagnose`.
 std::vector<std::string> locate_errors(const Case& call, const OutputVerdict& output,

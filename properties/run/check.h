@@ -1,4 +1,5 @@
-// The property: for every descriptor drawn, the backend's outputs are within their allowances.
+// The check of one op: on every case that is drawn, the kernel's outputs must be within their
+// allowances. run.h makes such checks from a user's request.
 #pragma once
 
 #include <functional>
@@ -12,9 +13,7 @@
 
 namespace kernvet {
 
-inline constexpr Index kDefaultCases = 400;  // of CheckSettings
-
-// One round of the schedule, which has every aimed case once. Give it the narrowed limits.
+// The length of one round of the schedule. `limits` must already be narrowed to the backend's.
 Index default_cases(const Op& op, const Limits& limits);
 
 // A run that judged under a tenth of its cases says too little.
@@ -28,7 +27,7 @@ struct Shard {
 
 struct CheckSettings {
   std::uint64_t seed = 0;
-  Index cases = kDefaultCases;
+  Index cases = 400;
   Seconds budget = Seconds::max();  // for drawing; shrinking has its own
   Seconds timeout{60};              // of one kernel call
   Seconds shrink_budget{15};
@@ -41,9 +40,9 @@ struct CheckSettings {
 
 struct CheckResult {
   const Op* op = nullptr;
-  Index passed = 0;  // weak cases included
-  Index weak = 0;    // no output would have failed as all zeros
-  Index telling = 0;
+  Index passed = 0;   // weak cases included
+  Index weak = 0;     // no output would have failed as all zeros
+  Index telling = 0;  // cases that a gross mistake would have failed
   Index skipped = 0;  // as first drawn
   std::map<std::string, Index> skip_reasons;
   Index nonzero_outputs = 0;
@@ -63,6 +62,7 @@ struct CheckResult {
   Index elements = 0, undecided = 0;            // of the outputs that passed; see OutputVerdict
   std::vector<std::string> passing_precisions;  // of a user's own op; see tightest.h
 
+  void count(const Descriptor& descriptor, const Trial& trial);  // one that passed or was skipped
   Index cases() const { return passed + skipped - replaced + std::ssize(findings); }
   // Something passed that could have failed.
   bool conclusive() const { return telling > 0 || (passed > 0 && weak == 0); }

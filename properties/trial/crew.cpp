@@ -43,7 +43,7 @@ void Crew::start(std::vector<Index> cases, Index attempts, double bytes) {
         const MadeCall& made = calls[id] = call(worker, id, *descriptor);
         // The search will stop there, and each further hang would cost it a timeout.
         if (made.trial.failure == Failure::hang) is_halting_ = true;
-        if (!made.trial.skipped || !made.lacking.empty()) break;
+        if (!made.trial.skipped || !made.trial.lacking.empty()) break;
       }
     }
     return calls;
@@ -79,8 +79,7 @@ MadeCall Crew::call(int worker, CallId id, const Descriptor& descriptor) {
   const Clock::time_point start = Clock::now();
   histories_[worker].push_back(id);
   Trial trial = execute(*workers_[worker], descriptor, timeout_);
-  return {std::move(trial), Clock::now() - start, std::exchange(workers_[worker]->lacking, ""),
-          worker, std::ssize(histories_[worker]) - 1};
+  return {std::move(trial), Clock::now() - start, worker, std::ssize(histories_[worker]) - 1};
 }
 
 std::future<Crew::Calls> Crew::submit(Job job) {

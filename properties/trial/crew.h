@@ -20,7 +20,6 @@ struct CallId {
 struct MadeCall {
   Trial trial;
   Seconds taken{};
-  std::string lacking;  // see Worker
   int worker = 0;
   Index place = 0;  // among that worker's calls
 };

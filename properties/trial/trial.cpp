@@ -245,6 +245,7 @@ Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) try
   refuse_before_making(descriptor, worker.info());
   const CallSettings settings = settings_for(descriptor, timeout);
   worker.in_flight = to_string(descriptor);
+  worker.lacking.clear();
   const Case inputs = inputs_for(descriptor, worker.info());
   Trial trial = execute(worker, inputs, settings);
   // An unknown RNG may draw another mask for another shape.
@@ -252,6 +253,7 @@ Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) try
       !draws_own_mask(inputs, worker.info())) {
     execute_relation(worker, relation_named(descriptor), settings, trial);
   }
+  trial.lacking = worker.lacking;
   trial.sampling = sampling_of(descriptor);
   if (trial.returned() && trial.sampling.is_whole()) refuse_if_too_large(effort_of(trial.result));
   return trial;

@@ -41,6 +41,7 @@ struct Trial {
   std::vector<std::string> notes;  // the backend's
   bool refused = false;            // skipped by kernvet itself, as too large
   CallAccount account;
+  std::string lacking;  // what the emulator could not run, in any call that this trial made
 
   bool failed() const { return failure != Failure::none; }
   bool returned() const { return !result.stored_outputs().empty(); }

@@ -57,6 +57,18 @@ std::string own_ops_variable() {
 
 }  // namespace
 
+void pass_device_to_workers(const std::string& device, const std::vector<std::string>& backends) {
+  const auto takes_device = [](const std::string& name) {
+    return name.ends_with(".cu") || is_python(name);
+  };
+  if (!device.empty() && std::ranges::none_of(backends, takes_device)) {
+    throw InvalidInput(
+        "--device goes with --backend FILE.py:FUNC or FILE.cu; our own kernels run from their PTX "
+        "as --backend cuda-ptx");
+  }
+  setenv(kDeviceVariable, device.c_str(), 1);
+}
+
 void serve_if_worker(int argc, char** argv, const BackendLoader& load) {
   if (argc != 3 || argv[1] != kWorkerFlag) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // a hung kernel must not outlive a killed driver
@@ -82,7 +94,7 @@ Worker::Worker(std::string backend, int caller)
   }
   process_ = std::make_unique<Process>(caller);
   const Channel::Message greeting = process_->await(kStartTimeout);
-  if (greeting.state != Channel::State::received) throw CallerLost();
+  if (greeting.state != Channel::State::received) throw CallerLost(in_flight);
   info_ = decode_greeting(greeting.text);
 }
 
@@ -150,7 +162,7 @@ Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Ind
     }
     return outcome;
   }
-  if (is_caller_) throw CallerLost();
+  if (is_caller_) throw CallerLost(in_flight);
   return {reply.state == Channel::State::closed ? Outcome::Kind::crash : Outcome::Kind::hang,
           std::exchange(process_, nullptr)
               ->end_silent(reply.state, importing ? kStartTimeout : timeout)};

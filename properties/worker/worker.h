@@ -12,8 +12,17 @@ namespace kernvet {
 // Every executable that makes a Worker calls this first in main. In a worker, it never returns.
 void serve_if_worker(int argc, char** argv, const BackendLoader& load);
 
+// Tells the workers that start from now on where their kernels run. Throws InvalidInput if none of
+// these backends takes a device.
+void pass_device_to_workers(const std::string& device, const std::vector<std::string>& backends);
+
 class Process;
-class CallerLost : public std::exception {};
+
+// The caller's own process was the worker, and it ended.
+struct CallerLost : std::exception {
+  std::string in_flight;  // the case that it was running
+  explicit CallerLost(std::string descriptor) : in_flight(std::move(descriptor)) {}
+};
 
 class Worker {
  public:
@@ -29,7 +38,7 @@ class Worker {
   std::unique_ptr<Worker> another() const;
 
   const BackendInfo& info() const { return info_; }
-  std::string in_flight;  // the descriptor being run, for whoever reports a lost caller
+  std::string in_flight;  // the descriptor being run, for CallerLost
   std::string lacking;    // why the emulator could not run a call, until this is cleared
   // Starts a new process first if the last one is gone. Throws Interrupted.
   Outcome call(const PlacedCase& placed, Seconds timeout, int threads = 0, Index timed_calls = 0,

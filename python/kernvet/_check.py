@@ -1,20 +1,15 @@
-"""`check`: the executable drives the search, and this process serves as its worker."""
+"""`check` and `assert_kernel`: their arguments become a request, and its result a Report."""
 
-import contextlib
 import inspect
-import json
 import os
-import socket
-import subprocess
-import sys
-import tempfile
+import shlex
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
-from kernvet import _core
+from kernvet import _core, _driver
 from kernvet._kernel.backend import PythonKernel
 from kernvet._kernel.settings import Settings
 from kernvet._ops import Op, is_address, reference_of
@@ -22,8 +17,7 @@ from kernvet._ops import Op, is_address, reference_of
 if TYPE_CHECKING:
     from kernvet._own.answers import Reference
 
-EXECUTABLE = Path(__file__).parent / "bin" / "kernvet"
-BAD_USAGE = 2
+PASSED, BAD_USAGE = 0, 2  # a result's status is the command's exit status
 USUAL_FOLDER = Path("kernvet-failures")
 
 
@@ -61,10 +55,6 @@ class Report:
         return self.text
 
 
-def driver_environment() -> dict[str, str]:
-    return {**os.environ, "KERNVET_PYTHON": sys.executable, "KERNVET_COMMAND": "kernvet"}
-
-
 def _number_in(variable: str) -> int | None:
     text = os.environ.get(variable, "").strip()
     if text and not text.isdecimal():
@@ -79,63 +69,6 @@ def _address_of(function: Any) -> str:
     if path.endswith(".py") and getattr(module, name, None) is function:
         return f"{os.path.relpath(path)}:{name}"
     return "FILE.py:FUNC"
-
-
-def _relay(progress: IO[bytes]) -> None:
-    with progress:
-        while text := os.read(progress.fileno(), 4096):
-            print(text.decode(errors="replace"), end="", file=sys.stderr, flush=True)
-
-
-@contextlib.contextmanager
-def _answering(reference: "Reference | None") -> Iterator[list[socket.socket]]:
-    """Yields the driver's end of a socket on which a thread answers for the user's own op."""
-    if reference is None:
-        yield []
-        return
-    ours, theirs = socket.socketpair()
-    thread = threading.Thread(target=_core.answer_questions, args=[ours.detach(), reference.answer])
-    thread.start()
-    try:
-        yield [theirs]
-    finally:
-        theirs.close()
-        thread.join()
-
-
-def _run_driver(
-    command: list[str], printed: Path, kernel: PythonKernel, op: str, reference: "Reference | None"
-) -> int:
-    """Serves the driver until it ends, and returns its exit status."""
-    declaration, own = kernel.declaration([op]), [reference.for_core()] if reference else []
-    # A notebook shows what goes to sys.stderr, which another process cannot write to.
-    in_notebook = hasattr(sys.stderr, "pub_thread")
-    environment = ({"KERNVET_PROGRESS": "1"} if in_notebook else {}) | driver_environment()
-    ours, theirs = socket.socketpair()
-    with ours, theirs, _answering(reference) as asking, printed.open("w") as output:
-        driver = subprocess.Popen(
-            [
-                *command,
-                f"--caller={theirs.fileno()}",
-                *(f"--reference={each.fileno()}" for each in asking),
-            ],
-            stdout=output,
-            stderr=subprocess.PIPE if in_notebook else None,
-            pass_fds=[each.fileno() for each in (theirs, *asking)],
-            env=environment,
-        )
-        theirs.close()
-        relay = threading.Thread(target=_relay, args=[driver.stderr])
-        if in_notebook:
-            relay.start()
-        try:
-            _core.serve(ours.detach(), declaration, kernel, own)
-            return driver.wait()
-        finally:
-            driver.kill()
-            driver.wait()
-            if in_notebook:
-                relay.join()
 
 
 def _report_of(result: dict[str, Any], ok: bool, text: str) -> Report:
@@ -219,8 +152,6 @@ def check(
     kernel, name, reference = _kernel_for(op, function, settings, case, os.fspath(workload))
     if misfit := kernel.misfit(name):
         raise TypeError(misfit)
-    if small and large:
-        raise ValueError("small and large exclude each other")
     if case is not None and (cases is not None or budget is not None or small or large):
         raise ValueError(
             "case replays one case, so it takes none of cases, budget, small and large"
@@ -237,26 +168,31 @@ def check(
         if threading.current_thread() is not threading.main_thread():
             raise ValueError("timeout needs a signal, so it works only on the main thread")
         kernel.timeout = _core.seconds("timeout", str(timeout))
-    flags: dict[str, object] = {"cases": cases, "seed": seed, "budget": budget, "case": case}
-    flags |= {
-        "timeout": timeout,
-        "shrink-budget": shrink_budget,
-        "save-dir": save_dir and os.fspath(save_dir),
+    texts: dict[str, object] = {"seed": seed, "budget": budget, "replay": case}
+    texts |= {"timeout": timeout, "shrink_budget": shrink_budget}
+    switches = {"large": large, "small": small, "keep_going": keep_going and case is None}
+    switches |= {"counts": counts, "no_save": save_dir is None}
+    request = {
+        "ops": [name],
+        "backend": _address_of(function),
+        "cases": None if cases is None else int(cases),
+        "save_dir": os.fspath(save_dir or ""),
+        **{setting: str(value) for setting, value in texts.items() if value is not None},
+        **{setting: bool(value) for setting, value in switches.items()},
     }
-    switches = {"large": large, "small": small, "no-save": save_dir is None, "counts": counts}
-    switches["keep-going"] = keep_going and case is None
-    with tempfile.TemporaryDirectory() as folder:
-        summary, printed = Path(folder, "report.json"), Path(folder, "report.txt")
-        command = [str(EXECUTABLE), "check", name, f"--json={summary}"]
-        command += [f"--{switch}" for switch, is_on in switches.items() if is_on]
-        command += [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
-        command += [f"--backend={_address_of(function)}"]
-        status = _run_driver(command, printed, kernel, name, reference)
-        text = printed.read_text(errors="replace").rstrip()
-        if status == BAD_USAGE:
-            raise ValueError(text[text.rfind("\nkernvet: ") + 1 :])
-        results = json.loads(summary.read_text())["ops"] if summary.exists() else []
-    return _report_of(results[0], status == 0, text) if results else Report(False, 0, 0, 0, text)
+    op_arguments = reference.program.address if reference else [name]
+    command = shlex.join(["kernvet", "check", *op_arguments, "--backend", _address_of(function)])
+    crash_advice = (
+        f"  To survive the crash and shrink it: {command}\n"
+        "  (@kernvet.declare gives the function its settings there)"
+    )
+    result = _driver.run(request, kernel, reference, crash_advice)
+    for checked in result.get("record", {}).get("ops", ()):
+        return _report_of(checked, result["status"] == PASSED, result["text"].rstrip())
+    complaint = f"kernvet: {result.get('complaint', 'interrupted')}"
+    if result["status"] == BAD_USAGE:
+        raise ValueError(complaint)
+    return Report(False, 0, 0, 0, result["text"] + complaint)
 
 
 def assert_kernel(op: Op, function: Callable[..., Any], **settings: Any) -> Report:

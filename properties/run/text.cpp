@@ -1,14 +1,12 @@
-#include "cli/check_text.h"
+#include "properties/run/text.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "cli/own_ops.h"
-#include "cli/text.h"
 #include "properties/judge/verdict_text.h"
 
-namespace kernvet::cli {
+namespace kernvet {
 namespace {
 
 constexpr std::size_t kMostRefusalsShown = 3;
@@ -57,6 +55,23 @@ std::string describe_gaps(const CheckResult& result) {
 }
 
 }  // namespace
+
+std::string describe_skips(const std::map<std::string, Index>& counts) {
+  constexpr std::size_t kMostReasons = 3;
+  std::vector<std::pair<Index, std::string>> reasons;
+  reasons.reserve(counts.size());
+  for (const auto& [reason, count] : counts) reasons.emplace_back(-count, reason);
+  std::ranges::sort(reasons);
+  reasons.resize(std::min(reasons.size(), kMostReasons));
+  std::string text;
+  for (const auto& [count, reason] : reasons)
+    text += fmt::format("  skipped {}: {}\n", -count, reason);
+  return text;
+}
+
+std::string counted(Index count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
 
 std::string describe_result(const CheckResult& result, bool kept_going) {
   if (!result.findings.empty()) {
@@ -110,14 +125,15 @@ std::string describe_unfollowed(const Op& op, const Limits& of_model, const Limi
       op.name, join(unfollowed, " and "));
 }
 
-std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full) {
+std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full,
+                              const Caller& caller) {
   OptionPairs missed = reachable_pairs(*result.op, limits);
   std::erase_if(missed, [&](const auto& pair) { return result.pairs.contains(pair); });
   if (result.pairs.empty() && missed.empty()) return {};
-  std::string text =
-      fmt::format("  pairs of options covered: {} of {}{}\n", result.pairs.size(),
-                  result.pairs.size() + missed.size(),
-                  missed.empty() || in_full || is_for_python() ? "" : " (--coverage lists them)");
+  const std::string lister = missed.empty() || in_full ? "" : caller.switch_on("coverage");
+  std::string text = fmt::format("  pairs of options covered: {} of {}{}\n", result.pairs.size(),
+                                 result.pairs.size() + missed.size(),
+                                 lister.empty() ? "" : " (" + lister + " lists them)");
   const auto list = [&](std::string_view label, const OptionPairs& pairs) {
     std::map<std::string_view, Names> partners;
     for (const auto& [first, second] : pairs) partners[first].push_back(second);
@@ -141,16 +157,17 @@ std::string describe_counts(const CheckResult& result) {
       of("global_sectors"));
 }
 
-std::string describe_finding(const Finding& finding, const CheckArguments& arguments) {
+std::string describe_finding(const Finding& finding, const CheckRequest& request,
+                             const Caller& caller) {
   std::string text;
   if (!finding.repeats) {
     text += "  it did not fail again in a fresh process, so it is not shrunk; suspect a race\n";
   } else if (finding.shrink_steps > 0) {
     text += fmt::format(
         "  shrunk in {}{}\n", counted(finding.shrink_steps, "step"),
-        finding.budget_ran_out ? ", until " + setting("--shrink-budget") + " ran out" : "");
+        finding.budget_ran_out ? ", until " + caller.setting("shrink_budget") + " ran out" : "");
   }
-  if (finding.replay.size() > 1 && !arguments.replay && finding.cause_names().empty() &&
+  if (finding.replay.size() > 1 && !request.replay && finding.cause_names().empty() &&
       finding.trial.failure != Failure::missing_output) {
     text += "  it fails only after an earlier call: the kernel keeps state\n";
   }
@@ -158,25 +175,20 @@ std::string describe_finding(const Finding& finding, const CheckArguments& argum
   text += describe(finding.trial, "  ");
   if (hang && finding.replay.back().fields.flag("sample"))
     text += fmt::format("  this case is large; if the kernel is only slow, raise {} or pass {}\n",
-                        setting("--timeout"), is_for_python() ? "small=True" : "--small");
+                        caller.setting("timeout"), caller.switch_on("small"));
   text += describe_notes({.notes = finding.trial.notes});
-  if (finding.diagnosis)
-    text += is_for_python() ? describe_for_python(*finding.diagnosis, "  ")
-                            : describe(*finding.diagnosis, "  ");
+  if (std::optional<Diagnosis> diagnosis = finding.diagnosis) {
+    for (Cause& cause : diagnosis->causes) {
+      if (!cause.declaration.empty()) cause.declaration = caller.declaration(cause.declaration);
+    }
+    text += describe(*diagnosis, "  ");
+  }
   if (!finding.passes.empty())
     text +=
         fmt::format("  passes: {}\n", join({finding.passes.begin(), finding.passes.end()}, "; "));
   for (const std::string_view line : split(finding.steering, "\n"))
     text += fmt::format("  then:   {}\n", line);
-  const std::string replay = to_string(finding.replay);
-  if (arguments.caller >= 0)
-    return text + fmt::format("  replay: kernvet.check(..., case=\"{}\")\n", replay);
-  return text +
-         fmt::format("  replay: {} check{} --backend {}{}{} --case {}\n", program_name(),
-                     address_of(*finding.replay.back().op), for_shell(arguments.backend),
-                     arguments.device.empty() ? "" : " --device " + for_shell(arguments.device),
-                     hang ? " --timeout " + for_shell(timeout_of(arguments)) : "",
-                     for_shell(replay));
+  return text + fmt::format("  replay: {}\n", caller.replay(finding));
 }
 
-}  // namespace kernvet::cli
+}  // namespace kernvet

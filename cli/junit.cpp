@@ -1,4 +1,4 @@
-#include "cli/check_json.h"
+#include "cli/junit.h"
 
 #include <fmt/core.h>
 
@@ -7,23 +7,19 @@
 
 namespace kernvet::cli {
 
-void write_json(const std::string& path, const report::CheckRun& run) {
-  io::write_versioned_json(path, run);
-}
-
-void write_junit(const std::string& path, const report::CheckRun& run) {
+void write_junit(const std::string& path, const CheckRun& run) {
   using report::xml_text;
   // Readers such as GitLab keep only the first test of each name.
   const std::string shard =
       run.shard.count > 1 ? fmt::format(" (shard {}/{})", run.shard.index, run.shard.count) : "";
   std::string cases;
   int failures = 0, skipped = 0;
-  for (const report::OpResult& op : run.ops) {
+  for (const OpResult& op : run.ops) {
     std::string body;
     if (op.failure) {
       ++failures;
       std::string details;
-      for (const report::FailureResult& each : op.failures())
+      for (const FailureResult& each : op.failures())
         details += fmt::format("{}{}{}replay: {}", details.empty() ? "" : "\n\n", each.message,
                                each.diagnosis, each.descriptor);
       body = fmt::format("<failure message=\"{}\">{}</failure>",

@@ -1,14 +1,20 @@
-#include "cli/own_ops.h"
+#include "properties/run/own_ops.h"
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 
-#include "cli/text.h"
 #include "reference/spec/checks.h"
 
-namespace kernvet::cli {
+namespace kernvet {
+
+std::vector<std::string*> places_of(std::vector<std::string>& ops) {
+  std::vector<std::string*> places;
+  places.reserve(ops.size());
+  for (std::string& op : ops) places.push_back(&op);
+  return places;
+}
 
 OwnOps::OwnOps(const OwnOpArguments& arguments) {
   std::vector<const Op*> ops;
@@ -32,6 +38,8 @@ OwnOps::OwnOps(const OwnOpArguments& arguments) {
   }
   if (!arguments.workloads.empty() && ops.empty())
     reject("--workload goes with a definition, as in: check definition.json --workload FILE.jsonl");
+  if (!arguments.model.empty() && !ops.empty())
+    reject("--model gives sizes to the built-in ops only; for your own, use --option NAME=N");
   scope_.emplace(ops);
 }
 
@@ -43,12 +51,4 @@ std::string warning_if_slow(const Op& op) {
                      own->how_to_shrink.empty() ? "" : "; ", own->how_to_shrink);
 }
 
-std::string address_of(const Op& op) {
-  std::string text;
-  if (const OwnOp* own = as_own(op)) {
-    for (const std::string& argument : own->address) text += " " + for_shell(argument);
-  }
-  return text;
-}
-
-}  // namespace kernvet::cli
+}  // namespace kernvet
