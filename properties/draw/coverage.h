@@ -12,7 +12,7 @@ using OptionPairs = std::set<std::pair<std::string, std::string>>;
 
 void add_pairs(const Descriptor& descriptor, OptionPairs& pairs);
 
-// Those that the generator draws in a long sample; the rest cannot go together.
+// The pairs that occur in a long run of random cases. Any other pair is taken to be impossible.
 OptionPairs reachable_pairs(const Op& op, const Limits& limits);
 
 }  // namespace kernvet

@@ -7,7 +7,7 @@
 namespace kernvet {
 namespace {
 
-// Each element of the first output is taken to need every size once.
+// Assumes that the op makes one multiply-add for each combination of its sizes, as a matmul does.
 Footprint footprint_from_schema(const Descriptor& d) {
   const Schema& schema = d.op->schema;
   const BoundSizes sizes = sizes_in(d);

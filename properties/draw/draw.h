@@ -35,22 +35,24 @@ class Draw {
   // Mostly primes and n·t±1 for the tile sizes t = 8 to 512.
   Index awkward(Index least, Index most);
 
-  // Under --large, every twentieth case is for a very long sequence.
+  // Whether this case should have a very long sequence, as every twentieth does under --large.
   bool is_long() const { return long_; }
   const Descriptor& descriptor() const { return descriptor_; }
   const Limits& limits() const { return *limits_; }
+  // Keeps what has been drawn, and applies these limits to the rest of the draw.
   void go_on_under(const Limits& limits);
-  // Whether the limits have chosen its one value already.
+  // Whether the limits have already fixed the value of this setting in this case.
   bool is_pinned(std::string_view name) const;
-  // Unless it is pinned. An integer moves to the nearest in its range, and takes its ties along.
+  // Does nothing to a pinned setting. An integer moves to the nearest value in its range, and any
+  // size that is tied to it changes too.
   void set(std::string_view name, OptionValue value);
   void reset(std::string_view name);  // unless it is pinned or required
-  // What setting these would make of the case, which stays as it is.
+  // Returns the case as it would be with these sizes, without changing the draw.
   Descriptor after_setting(const std::vector<std::pair<std::string_view, Index>>& sizes);
   void reconcile() { kernvet::reconcile(descriptor_, *limits_); }
   Index size(std::string_view field) const { return descriptor_.size(field); }
   bool flag(std::string_view field) const { return descriptor_.fields.flag(field); }
-  // A value family; `normal` for two cases in five.
+  // Draws a value family, which is `normal` in about two cases out of five.
   void family();
   // Whether an op that can do without them gets FP8 operands, and in which format.
   bool fp8_operands(int chance);
@@ -58,7 +60,7 @@ class Draw {
   bool fp4_operands(int chance);
   // Halves the named sizes, each in turn down to 1, until `cost` is within the budget.
   void fit(const Names& sizes, double budget, const std::function<double()>& cost);
-  // Strides for one tensor. An input may get stride 0 along the listed axes.
+  // Draws the strides of one tensor. An input may get stride 0 along the listed axes.
   void layout(std::string_view tensor, std::initializer_list<int> broadcastable = {});
   // The same for each tensor and, in a backward case, its gradient.
   void layouts_with_gradients(const Names& tensors);

@@ -9,7 +9,7 @@ namespace kernvet {
 namespace {
 
 constexpr double kWorkPerElement = 100;
-constexpr double kMostPlainElements = 1 << 16;    // more are slow to fill value by value
+constexpr double kMostPlainElements = 1 << 16;    // Drawing more values one by one is slow.
 constexpr double kMostStridedElements = 1 << 24;  // gaps and copies multiply the memory
 constexpr double kMostBackwardBytes = 2e9;
 
@@ -47,7 +47,7 @@ Effort effort_of(const Descriptor& descriptor) {
   const bool sampled =
       descriptor.fields.flag("sample") ||
       (descriptor.options.knows("sample_rows") && !descriptor.options.is_default("sample_rows"));
-  // A sampled case costs what a fast CPU kernel takes.
+  // Judging a sample is cheap, so a sampled case takes about as long as a fast CPU kernel does.
   return {.seconds = work_of(descriptor) * (sampled ? 0.02e-9 : 1e-9),
           .bytes = footprint_of(descriptor).elements * per_element};
 }
@@ -73,7 +73,8 @@ void make_affordable(Draw& draw, double most_whole_work) {
   if (work_of(d) <= most_whole_work || d.op->pieces == nullptr) return;
   draw.set("sample", true);
   if (const auto lighten = generator_of(*d.op).lighten) lighten(draw);
-  // The other relations need the whole reference, for each of their calls.
+  // Every relation but `repeat` runs the whole reference for each of its calls, which is too slow
+  // here.
   if (d.fields.word("relation") != "repeat" || work_of(d) > kSmallWork / 4) draw.reset("relation");
   if (!draw.limits().large && effort_of(d).bytes > kMostBackwardBytes) draw.reset("backward");
   const double elements = footprint_of(d).elements;

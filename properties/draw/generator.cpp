@@ -84,7 +84,7 @@ Recipes operator+(Recipes first, const Recipes& second) {
 Recipes ladder(std::string_view size, int first, int last, std::string_view rest) {
   Recipes recipes;
   for (int k = first; k <= last; ++k) {
-    // Far enough past it that what lies beyond weighs in a sum.
+    // The size is far enough past the power that dropping the excess would visibly change a sum.
     const Index power = Index{1} << k;
     recipes.push_back(
         fmt::format("{}={}:{} {}", size, power + power / 16 + 1, power + power / 4 + 1, rest));

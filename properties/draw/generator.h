@@ -1,4 +1,5 @@
-// What the search knows of each op: how to draw a case, what one costs, and the sizes to aim at.
+// A generator tells the search how to draw an op's cases, what each costs, and which sizes a run
+// must reach.
 #pragma once
 
 #include <string>
@@ -18,7 +19,8 @@ struct Footprint {
   double products = 0;  // multiply-adds
 };
 
-// A fast path is chosen by classes such as these, on several axes at once.
+// Kernels choose a fast path by the class of each size, such as "1" or "a multiple of 64". A run
+// therefore draws every combination of the axes' classes.
 struct SizeClasses {
   std::string_view size;
   // One; tiny; aligned to 16, 32, 64 or 128; aligned to 256; ragged, over two tiles or more.
@@ -27,6 +29,7 @@ struct SizeClasses {
   std::string_view long_class = "1024|1025:1600";
 };
 
+// A size that may be halved to make a case cheaper.
 struct Halvable {
   std::string_view size;
   std::string_view multiple_of = {};
@@ -40,7 +43,7 @@ struct InputPin {
   Pin values;
 };
 
-// Two integers that a valid case cannot choose apart.
+// Two integers that constrain each other, as Hkv must divide Hq.
 inline constexpr Index kUnset = -1;
 struct Agreement {
   std::string_view first, second;
@@ -60,12 +63,12 @@ struct Generator {
   std::vector<SizeClasses> axes;
   Recipes aimed;      // other small cases that every run needs
   Recipes real;       // real sizes that are cheap
-  Recipes landmarks;  // the costly ones
+  Recipes landmarks;  // real sizes that are costly
   Recipes largest;    // under --large
   bool real_only_on_request = false;
-  std::string plain;     // ends every recipe
+  std::string plain;     // is appended to every recipe
   std::string with_fp8;  // selects FP8 operands, if the op can do without them
-  Recipes changes;       // for a repeat; any case stays valid under each
+  Recipes changes;       // each changes one setting for a repeat, and keeps any case valid
   // A recipe leaves a name alone if the user has pinned any of those that must agree with it.
   std::map<std::string_view, Names> yields;
   // What coverage counts besides the fields and options.
@@ -77,14 +80,15 @@ struct Generator {
   std::vector<std::pair<std::string_view, std::string_view>> twins;
   // The settings that a relation's other calls change, which a kernel must then be free to take.
   std::map<std::string_view, Names> changed_by_relation;
-  // For a kernel that does not take an input, and for one that requires it, where the schema's
-  // switch does not say how.
+  // The pins that keep an input out of every case, and those that bring it into every case. They
+  // are needed only where the schema's switch field is not enough.
   std::vector<InputPin> pins_without, pins_with;
-  // For a kernel that draws a random mask with an RNG of its own. The second reads the mask back,
-  // and adds it to the trial; `call` runs the kernel, and recovers no mask in its turn.
+  // These two serve a kernel that draws a dropout mask with its own RNG. recover_mask works the
+  // mask out from further calls of the kernel, made through `call`, and adds it to the trial.
   bool (*has_unknown_mask)(const Case& inputs, const BackendInfo& backend) = nullptr;
   void (*recover_mask)(Trial& trial, const std::function<Trial(const Case&)>& call) = nullptr;
-  // By input: another flag that brings it in, for a kernel that cannot take what its switch brings.
+  // For each such input, a second flag that also brings it in. It is used when the kernel's limits
+  // rule out the input's own switch.
   std::map<std::string_view, std::string> second_switches;
   // Makes a finished draw valid, where a recipe's size does not suit what else was drawn.
   void (*mend)(Draw&) = nullptr;
@@ -105,17 +109,19 @@ void draw_out_layouts(Draw& draw);                   // out and d_out
 Integers draw_block(Draw& draw);
 void draw_scales(Draw& draw);
 double product_of(const Descriptor& descriptor, const Names& sizes);  // an unset one counts as 1
-// `tensors` are as large as the rows, in a forward case.
+// For an op whose forward pass has `tensors` tensors, each with the product of `sizes` as its
+// elements.
 Footprint rows_footprint(const Descriptor& d, const Names& sizes, double tensors);
 
 Recipes operator+(Recipes first, const Recipes& second);
-// `size` a little past each power of two from 2^first to 2^last, each time followed by `rest`.
+// One recipe for each power of two from 2^first to 2^last, with `size` a little past it. `rest` is
+// appended to each.
 Recipes ladder(std::string_view size, int first, int last, std::string_view rest);
 // One ladder for the rows, and one for their width.
 Recipes row_ladders(const std::string& rows, const std::string& width);
 // `size` at each of the widths, and again one above or below it.
 Recipes at_and_beside(std::string_view size, const Integers& widths, std::string_view rest);
-// Of open models, from GPT-2 to Llama 3 70B.
+// The widths of open models, from GPT-2 to Llama 3 70B.
 const Integers& hidden_widths();
 const Integers& mlp_widths();
 

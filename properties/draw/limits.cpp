@@ -36,8 +36,8 @@ bool are_pins_met(const Descriptor& descriptor, const Limits& limits) {
   return true;
 }
 
-// Allowed values, the nearest to the descriptor's first. The least ones are always among them, so
-// that whether two sizes can agree does not depend on the case at hand.
+// Lists allowed values of a size, starting with those nearest to its present value. The smallest
+// allowed values are always included, so whether two sizes can agree does not depend on the case.
 Integers values_to_try(const Descriptor& descriptor, const Limits& limits, std::string_view name,
                        const Integers& of_partner = {}) {
   constexpr Index kEachWay = 128;
@@ -112,7 +112,8 @@ std::string_view Limits::leader_of(const Op& op, std::string_view name) const {
     if (pin.size() != 1 || !is_tie(op, name, pin[0])) return name;
     name = setting_named(op, pin[0])->name;
   }
-  return *std::min_element(std::find(chain.begin(), chain.end(), name), chain.end());  // a ring
+  return *std::min_element(std::find(chain.begin(), chain.end(), name),
+                           chain.end());  // the ties form a cycle
 }
 
 bool Limits::is_required(std::string_view field) const {

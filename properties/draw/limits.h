@@ -1,4 +1,6 @@
-// What the user and the kernel narrow the search to. Drawing and shrinking both stay inside it.
+// Limits say which cases a run may use, as the user and the kernel's declaration have narrowed
+// them. Drawing and shrinking both stay within them. A pin is the list of values that one setting
+// may take; see op/pins.h.
 #pragma once
 
 #include <map>
@@ -22,13 +24,14 @@ struct Limits {
   bool costly_dropout = false;  // reading back its mask takes many calls
   std::vector<std::string> exclusive;   // inputs and options of which a case has at most one
   std::vector<std::string> required;    // fields that never have their default
-  std::vector<std::string> from_model;  // pins that say nothing of what the kernel can take
+  std::vector<std::string> from_model;  // the pins that came from --model, not from the kernel
   std::vector<std::string> unjudged;    // outputs that are already known to be wrong
-  // Whether the added choices are drawn; see op/additions.h. While it is unset, so that no kernel
-  // has had its say, no addition of any kind is.
+  // Whether the added choices of an option are drawn; see op/additions.h. It is unset until the
+  // limits are narrowed to a kernel, and until then no addition of any kind is drawn.
   std::optional<bool> additions;
 
-  // An unpinned setting is tied to the one that it follows, if that is pinned. Empty: anything.
+  // The values that a setting may take; empty means any. A setting that follows another, as Dv
+  // follows D, is tied to that one if only that one is pinned.
   Pin pin_of(const OptionSpec& spec) const;
   // The setting at the end of a chain of ties; `name` itself if it may have other values.
   std::string_view leader_of(const Op& op, std::string_view name) const;
@@ -58,8 +61,8 @@ void conform(Descriptor& descriptor, const Limits& limits);
 // Narrows one setting further. Returns false, and changes nothing, if no value would be left.
 bool restrict(Limits& limits, const Op& op, std::string_view name, const Pin& pin);
 
-// Pins each added setting to its default, unless `is_taken` holds of what it was added for. A
-// user's own pin stands; a model's does not.
+// Pins each added setting to its default, unless the kernel takes the input or option that it
+// belongs to. This replaces a pin that came from a model, but not one of the user's.
 void withhold_additions(Limits& limits, const Op& op,
                         const std::function<bool(std::string_view)>& is_taken);
 

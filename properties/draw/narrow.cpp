@@ -18,7 +18,8 @@ void narrow_types(const Support& support, Limits& limits) {
   for (const std::string& name : support.dtypes) declared.push_back(dtype_named(name).value());
   std::vector<DType> both = limits.dtypes;
   std::erase_if(both, [&](DType dtype) { return std::ranges::count(declared, dtype) == 0; });
-  // With nothing in common, the user's types are drawn and counted as skipped.
+  // If the kernel takes none of the user's types, those are still drawn, and the cases count as
+  // skipped.
   if (!declared.empty() && (limits.dtypes.empty() || !both.empty()))
     limits.dtypes = limits.dtypes.empty() ? declared : both;
 }
@@ -27,7 +28,7 @@ std::string text_of_pin(std::string_view name, const Pin& pin) {
   return fmt::format("{}={}", name, join({pin.begin(), pin.end()}, " or "));
 }
 
-// The user's own values stand against a kernel's list, but not against its ranges and ties.
+// A user's pin replaces a kernel's list of values. It can only narrow a kernel's range or tie.
 void narrow_pins(const Op& op, const Support& support, Limits& limits) {
   std::vector<std::pair<std::string, Pin>> asked;
   for (const auto& [name, pin] : support.fixed) {
@@ -84,7 +85,8 @@ void require_input(const Op& op, const TensorSpec& input, Limits& limits) {
   if (!limits.is_required(field.name)) limits.required.push_back(input.switch_field);
 }
 
-// An op's own limits come last, since most of them give way to anyone else's.
+// An own op's domain always holds. Its usual pins and types apply only where nobody has given
+// others.
 void narrow_to_own_op(const Op& op, const OwnOp& own, Limits& limits) {
   for (const auto& [name, pin] : own.domain) {
     if (!restrict(limits, op, name, pin)) {
@@ -100,7 +102,7 @@ void narrow_to_own_op(const Op& op, const OwnOp& own, Limits& limits) {
 
 Limits narrowed_to_kernel(Limits limits, const Op& op, const BackendInfo& backend) {
   const Support& support = backend.support_for(op);
-  // A value that the kernel has fixed counts as asked for, and goes before a model's.
+  // A kernel that fixes an added setting has asked for it, and its value overrides a model's.
   withhold_additions(limits, op, [&](std::string_view name) {
     return support.takes(op, name) || support.fixed.contains(name);
   });

@@ -1,4 +1,5 @@
-// The generator of a user's own op. Its reference cannot be sampled, so cost caps its sizes.
+// The generator of a user's own op. Its reference always computes whole outputs, so its sizes are
+// kept to what that can afford.
 #include <algorithm>
 #include <cmath>
 
@@ -23,7 +24,8 @@ Footprint footprint_by_costs(const Descriptor& d) {
   return footprint;
 }
 
-// Halves the largest size that is free, until the case costs little more than it must.
+// Halves the largest size that is free, until the case costs little more than the smallest one
+// does.
 void fit_own_sizes(Draw& draw, const Names& sizes) {
   constexpr double kUsualWork = 4e7, kTimesTheLeast = 3;
   std::vector<std::pair<std::string_view, Index>> ones;

@@ -39,7 +39,8 @@ Limits following(std::string_view recipe, const Op& op, Limits limits, const Str
     return pin != limits.pinned.end() &&
            (pin->second.size() > 1 || !is_tie(op, name, pin->second[0]));
   };
-  // A range is left to `reconcile`, so that it still meets the recipe's sizes.
+  // A size that is pinned to a range does not count as bound: `reconcile` later moves it within
+  // that range to agree with the recipe's sizes.
   const auto is_bound = [&](std::string_view name) {
     if (!is_pinned(name)) return false;
     const Pin& pin = limits.pinned.find(name)->second;

@@ -13,12 +13,12 @@
 
 namespace kernvet {
 
-// The limits with one choice of each of the recipe's values pinned. Where the user has pinned a
-// size already, the nearest allowed value is taken.
+// Returns the limits with each of the recipe's names pinned to one of its choices. Where the user
+// has pinned a size already, the nearest allowed value is taken.
 Limits following(std::string_view recipe, const Op& op, Limits limits, const Stream& random);
 
-// Gives one name the first of these values that it does not have: "eps=0.1|1e-6". Where the user
-// has pinned it, those values are tried in their place.
+// Changes one setting by a recipe such as "eps=0.1|1e-6", to the first listed value that differs
+// from its present one. If the user has pinned the setting, the pinned values are tried instead.
 void change(std::string_view recipe, const Limits& limits, Descriptor& descriptor);
 
 std::string_view name_in(std::string_view assignment);

@@ -30,8 +30,8 @@ Names working_type_names(const Limits& limits) {
   return names.empty() ? Names{"f32", "f16", "bf16"} : names;
 }
 
-// FP8 operands count as one more type, for an op that can do without them: at real sizes always,
-// and for the size classes if the limits name an FP8 type.
+// Returns one recipe for each type. If an op's operands may also be FP8, that counts as one more
+// type: always at real sizes, and in the size classes only if the limits name an FP8 type.
 Recipes type_recipes(const Op& op, const Limits& limits, bool is_real) {
   const std::string& fp8 = generator_of(op).with_fp8;
   const auto pinned = limits.pinned.find("fp8");
@@ -48,7 +48,8 @@ Recipes type_recipes(const Op& op, const Limits& limits, bool is_real) {
   return types;
 }
 
-// At most one axis is long. Two at once are for the real sizes, where they are chosen by hand.
+// Combines the size classes of all axes, with at most one long axis in a case. Cases with two long
+// axes are costly, so each generator lists those among its real sizes.
 Recipes class_recipes(const Op& op, const Limits& limits) {
   Recipes all_short{""}, one_long;
   for (const SizeClasses& axis : generator_of(op).axes) {
@@ -69,7 +70,8 @@ Recipes class_recipes(const Op& op, const Limits& limits) {
   return all_short + one_long + generator_of(op).aimed;
 }
 
-// Leaves out those that open with an added setting at a value that the limits rule out.
+// Drops each recipe that starts with an added setting, if the kernel has not asked for that
+// setting.
 Recipes without_withheld(Recipes recipes, const Op& op, const Limits& limits) {
   std::erase_if(recipes, [&](const std::string& recipe) {
     const auto pin = limits.pinned.find(name_in(recipe));
@@ -90,7 +92,7 @@ Recipes changes_within(const Op& op, const Limits& limits) {
   if (const Names types = working_type_names(limits); types.size() > 1)
     changes.push_back("dtype=" + join(types, "|"));
   std::erase_if(changes, [&](const std::string& each) {
-    // These give way to one another, which would be a second change.
+    // Turning on one of the exclusive settings turns off another, which would make two changes.
     return !has_choice(limits, name_in(each)) ||
            std::ranges::count(limits.exclusive, name_in(each)) > 0;
   });
@@ -112,7 +114,7 @@ void keep_one_exclusive(Draw& draw) {
   }
 }
 
-// A kernel with limits may not be able to take a relation's other calls.
+// Drops the case's relation if its further calls would change a setting that is pinned.
 void keep_relation_within(const Limits& limits, Draw& draw) {
   const Op& op = *draw.descriptor().op;
   const auto& changed = generator_of(op).changed_by_relation;
@@ -155,7 +157,8 @@ Schedule::Schedule(const Op& op, Limits limits, std::uint64_t seed)
   refuse_contradictions(op, limits_);
   const Generator& generator = generator_of(op);
   const Stream random(seed, "schedule");
-  // Each pass takes every recipe in another type, so a third of a run already has them all.
+  // Each pass over the recipes gives each one another type, so the first third of a run already has
+  // every recipe.
   const auto in_types = [&](const Recipes& recipes, bool is_real, bool once) {
     const Recipes types = type_recipes(op, limits_, is_real);
     const Index type_count = std::ssize(types);
@@ -170,7 +173,7 @@ Schedule::Schedule(const Op& op, Limits limits, std::uint64_t seed)
     return slots;
   };
   const auto taken = [&](const Recipes& recipes) { return without_withheld(recipes, op, limits_); };
-  // The costliest come last, so that a fault of any size is first met in a small case.
+  // The costliest sizes come last, so a fault that cheaper cases show is found without them.
   const Recipes real = shuffled(taken(generator.real), random) + taken(generator.landmarks);
   const std::vector<Slot> random_cases(limits_.large || limits_.brief ? kFewRandomCases
                                                                       : generator.random_cases);
@@ -211,7 +214,8 @@ void Schedule::mix(const std::vector<std::vector<Slot>>& kinds) {
 Descriptor Schedule::at(Index index, Index attempt, const Limits& limits) const {
   const Slot& slot = slots_[index % round()];
   const auto own = static_cast<std::uint64_t>(index), shape = slot.repeats ? own - 1 : own;
-  // A change keeps the strides too, since a stale plan may be looked up by them.
+  // A repeat with a changed setting keeps the earlier case's strides, since a kernel may key its
+  // cached plans by them.
   Descriptor descriptor =
       drawn(attempt < kAimedAttempts ? slot : Slot(),
             {seed_, shape, slot.change.empty() ? own : shape, static_cast<std::uint64_t>(attempt)},

@@ -21,7 +21,7 @@ class Schedule {
   Schedule(const Op& op, Limits limits, std::uint64_t seed);
 
   Index round() const { return std::ssize(slots_); }  // the cases of a default run
-  // A later attempt stands in for a case that the kernel would not take.
+  // Case `index`. An `attempt` above 0 draws a replacement, for when the kernel skips the case.
   Descriptor at(Index index, Index attempt = 0) const { return at(index, attempt, limits_); }
   // The same case, under limits that are narrower than the schedule's own.
   Descriptor at(Index index, Index attempt, const Limits& limits) const;

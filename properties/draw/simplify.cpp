@@ -14,9 +14,9 @@ using Kind = OptionSpec::Kind;
 
 std::vector<Index> smaller(Index value, Index least) {
   std::vector<Index> values;
-  // The smallest few, since a size may have to divide another, or be even.
+  // Several of the smallest values are tried, since a size may have to divide another, or be even.
   for (Index small = least; small < std::min(value, least + 4); ++small) values.push_back(small);
-  // The same remainder over one tile, for a fault of the last one.
+  // A fault in the last partial tile still shows with one whole tile and the same remainder.
   for (Index tile = 8; tile + value % tile < value; tile *= 2)
     values.push_back(tile + value % tile);
   if (value > least) {
@@ -75,7 +75,7 @@ class Edits {
           set_with_ties(d, limits, name, spec.fallback);
           if (!limits.pinned.contains(name)) (d.*group).reset(name);
         });
-        // Or an earlier choice of its pin.
+        // A pinned setting can only become one of the values that come earlier in its pin.
         for (const std::string& word : spec.kind == Kind::integer ? Pin() : limits_.pin_of(spec)) {
           if (matches(d_, name, word)) break;
           edits_.emplace_back([=](Descriptor& d) { d.set_text(name, word); });

@@ -10,7 +10,7 @@ namespace kernvet {
 
 using Edit = std::function<void(Descriptor&)>;
 
-// The boldest first. They refer to the limits.
+// The edits that simplify most come first. They hold a reference to `limits`.
 std::vector<Edit> simplifications_of(const Descriptor& descriptor, const Limits& limits);
 
 // Whether the edit could be made, changed the case, and left it within the limits.

@@ -14,7 +14,8 @@ namespace {
 
 using Tree = rc::Shrinkable<Descriptor>;
 
-// A simpler case may have lost what its relation needs. A large one is too slow to make twice.
+// Shrinking may remove something that the relation of a case needs. Only small cases are tested for
+// that, since the test makes their tensors.
 bool is_valid(const Descriptor& descriptor) try {
   if (work_of(descriptor) > kSmallWork) return true;
   const Case inputs = generate(descriptor);
@@ -83,7 +84,7 @@ rc::Gen<Descriptor> gen::descriptors(std::string_view op_name, std::string_view 
     check_pin(op, name, word);
     limits.pinned[name].push_back(word);
   }
-  // These two tell `check` what to do with a case, and mean nothing to a property of one's own.
+  // Only `check` acts on these two fields, so a user's own property never gets them.
   limits.pinned.insert({{"relation", {""}}, {"extras", {"false"}}});
   return cases_of(op, limits);
 }

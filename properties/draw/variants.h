@@ -8,16 +8,16 @@
 
 namespace kernvet {
 
-// With one value changed, and whatever is tied to it or must agree with it. None if the limits do
-// not allow that.
+// Changes one value, and whatever is tied to it or must agree with it. Returns nothing if the
+// limits do not allow that.
 std::optional<Descriptor> with_value(Descriptor descriptor, const Limits& limits,
                                      std::string_view name, const OptionValue& value);
 
 std::vector<Descriptor> reseeded(const Descriptor& descriptor, int count);
 std::vector<Descriptor> in_other_families(const Descriptor& descriptor, const Limits& limits);
-// Those two, and in f32.
+// The same sizes with other seeds, in other value families, and in f32.
 std::vector<Descriptor> other_values_for(const Descriptor& descriptor, const Limits& limits);
-// With each short axis in turn made longer. The last has all of them longer.
+// One case for each short axis, with that axis longer, and a last case with all of them longer.
 std::vector<Descriptor> enlarged(const Descriptor& descriptor, const Limits& limits);
 
 }  // namespace kernvet

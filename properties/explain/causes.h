@@ -1,4 +1,5 @@
-// A cause is named only if it explains several failures, and none of the same kind rules it out.
+// Finds the cause of a failure. A witness is a further failing case. A cause is named only if it
+// explains several witnesses, and no witness rules it out.
 #pragma once
 
 #include "properties/diagnosis/examination.h"
@@ -12,7 +13,8 @@ std::optional<Cause> cause_by_experiment(const Finding& finding, Worker& worker,
                                          const OtherCases& others, const ShrinkSettings& settings);
 
 // Tries the known mistakes on the shrunk case, on cases near it and on random ones. The smallest
-// case alone often fits several. `plainer` may stand in for it.
+// case alone often fits several. `plainer` is the shrunk case without NaN or overflow, and is used
+// in its place if it is given.
 std::optional<Cause> cause_by_witnesses(const Finding& finding, const std::optional<Trial>& plainer,
                                         Worker& worker, const OtherCases& others,
                                         const ShrinkSettings& settings);

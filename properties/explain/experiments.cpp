@@ -12,7 +12,8 @@
 namespace kernvet {
 namespace {
 
-// A smaller error may only mean that the kernel takes another path, which rounds more.
+// Reading a wrong address gives errors of at least this many allowances. A smaller error may only
+// mean that strided tensors take another path, which rounds more.
 constexpr double kWrongAddress = 20;
 
 class Experiments {
@@ -20,7 +21,7 @@ class Experiments {
   Experiments(const Finding& finding, Worker& worker, const ShrinkSettings& settings)
       : finding_(finding), shrunk_(finding.replay.back()), worker_(worker), settings_(settings) {}
 
-  // The same values pass when they are dense.
+  // Blames the strides if the same values pass in dense tensors.
   std::optional<Cause> of_strides() const {
     if (shrunk_.strides.empty() || grossness_of(finding_.trial) < kWrongAddress)
       return std::nullopt;
@@ -52,7 +53,8 @@ class Experiments {
                              join(tensors), unaligned ? "aligned" : "dense")};
   }
 
-  // The wrong element follows what the outputs held before the call.
+  // Blames an unwritten output if the wrong element depends on what the outputs held before the
+  // call.
   std::optional<Cause> of_old_outputs() const {
     if (finding_.kind() != "non_finite") return std::nullopt;
     const OutputVerdict& wrong = *finding_.trial.verdict.first_failure();
@@ -71,7 +73,7 @@ class Experiments {
                            : wrong.name + " depends on what the outputs held before the call"};
   }
 
-  // A kernel that is not told the layout refuses most of our cases, and passes them in the other.
+  // Blames the layout if the kernel raises on most cases, and passes them in the other layout.
   std::optional<Cause> of_layout(const OtherCases& others) const {
     constexpr int kEnough = 3;
     constexpr Index kMostCases = 6;
@@ -79,7 +81,8 @@ class Experiments {
     if (other.empty() || finding_.trial.failure == Failure::wrong_values ||
         worker_.info().support_for(*shrunk_.op).takes("layout"))
       return std::nullopt;
-    // Tensors in a layout that it does not expect could crash a kernel that is nearly right.
+    // The other layout is tried only if most cases fail, since it could crash a kernel that is
+    // nearly right.
     std::vector<Descriptor> failing{shrunk_};
     for (Index i = 1; i <= kMostCases; ++i) {
       if (tried(worker_, others(i), settings_).failed()) failing.push_back(others(i));
@@ -126,7 +129,8 @@ std::optional<Cause> cause_by_experiment(const Finding& finding, Worker& worker,
       finding.trial.failure == Failure::broken_property)
     return std::nullopt;
   if (finding.replay.size() > 1) {
-    // A race would sooner or later fail alone, and pass after the others.
+    // Three rounds tell stale state from a race, which would sometimes fail alone or pass after the
+    // others.
     for (int round = 0; round < 3; ++round) {
       worker.stop();
       if (tried(worker, finding.replay.back(), settings).failed()) return std::nullopt;

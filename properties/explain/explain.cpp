@@ -19,7 +19,8 @@ struct Neighbour {
   Descriptor descriptor;
 };
 
-// One step simpler in one respect: strides and options first, since they say the most.
+// Lists the cases that are simpler in one respect. Strides and options come first, since they say
+// the most about a fault.
 std::vector<Neighbour> neighbours_of(const Descriptor& d, const Limits& limits) {
   std::vector<Neighbour> neighbours;
   for (const auto& [tensor, layout] : d.strides) {
@@ -58,8 +59,9 @@ void find_passing_neighbours(Finding& finding, Worker& worker, const ShrinkSetti
   }
 }
 
-// A convention that says what the kernel cannot take changes the inputs, so the kernel runs again.
-// If it still fails there, that trial comes back, as a witness without NaN or overflow.
+// Some conventions, such as finite_input, change the inputs, so trying one as a remedy takes
+// another call of the kernel. If that call fails too, it is returned: it shows the fault without
+// NaN or overflow.
 std::optional<Trial> try_other_inputs(Finding& finding, Worker& worker,
                                       const ShrinkSettings& settings) {
   const Descriptor& shrunk = finding.replay.back();

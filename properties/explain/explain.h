@@ -1,11 +1,11 @@
-// After shrinking: which nearby cases pass, what the cause is, and what would be a remedy.
+// Adds to a shrunk finding the nearby cases that pass, its cause, and its remedies.
 #pragma once
 
 #include "properties/explain/finding.h"
 
 namespace kernvet {
 
-// Random cases, as further witnesses.
+// Gives the i-th of a series of random cases, on which a suspected cause is tested further.
 using OtherCases = std::function<Descriptor(Index)>;
 
 void explain(Finding& finding, Worker& worker, const OtherCases& others,

@@ -13,7 +13,7 @@ namespace {
 
 constexpr Index kEndless = Index{1} << 32;
 constexpr Index kWidestTile = 128;
-constexpr Index kFewSizes = 8;  // a fault from a size this small on leaves little room
+constexpr Index kFewSizes = 8;  // Avoiding all sizes from this one up would leave few cases.
 
 class Probe {
  public:
@@ -37,7 +37,7 @@ class Probe {
   std::vector<Feature> features;
 
  private:
-  // False also if it cannot be tried, so that a feature is never made narrower on a guess.
+  // A case that cannot be tried does not count as passing, so no feature rests on a guess.
   bool passes(const std::optional<Descriptor>& descriptor) const {
     if (!descriptor || Clock::now() >= deadline_) return false;
     const Trial trial = tried(worker_, *descriptor, settings_);
@@ -89,7 +89,7 @@ class Probe {
       if (other) (passes(other) ? passing : failing).emplace_back(choice);
     }
     if (passing.empty() || failing.empty()) return;
-    // A fault that normal values show is not one of some kinds of values.
+    // If normal values show the fault, it does not depend on the value family.
     if (name == "values" && failing[0] == usual) return;
     add(
         name, fmt::format("{}={}", name, join({failing.begin(), failing.end()}, "|")), sort,

@@ -1,5 +1,5 @@
-// What a case needs in order to show a fault, worked out by changing its shrunk case one way at a
-// time.
+// A feature is something that a case must have to show a fault. Features are found by changing the
+// shrunk case in one way at a time, and seeing whether it then passes.
 #pragma once
 
 #include "properties/explain/finding.h"
@@ -8,7 +8,7 @@ namespace kernvet {
 
 struct Feature {
   std::string text;  // such as "causal" or "Sk not a multiple of 32"
-  std::string sort;  // the same without its numbers; empty if it only makes a fault stand out
+  std::string sort;  // the text without numbers; empty if it does not tell faults apart
   std::function<bool(const Descriptor&)> is_in;
   // Narrows the limits so that no case has it, and returns whether that leaves any.
   std::function<bool(Limits&)> rule_out;

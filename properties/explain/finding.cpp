@@ -12,7 +12,8 @@ namespace {
 constexpr int kAttempts = 3;    // a race may need more than one
 constexpr double kGross = 100;  // allowances; nobody takes such an error for a false alarm
 
-// How far a step of shrinking may lower an error of so many allowances.
+// The least error, in allowances, that a shrunk case must keep. It stops a gross error from being
+// traded for a marginal one.
 double least_ratio_after(double ratio) {
   return std::max(std::min(ratio / 2, kGross / 10), std::min(ratio / 4, kGross));
 }
@@ -62,7 +63,7 @@ class Reproducer {
   Seconds timeout_;
 };
 
-// The failing case alone, or failing that, after ever more of the cases that came before it.
+// Tries the failing case alone, and then after more and more of the cases that came before it.
 bool reproduce(Reproducer& reproducer, Index index, const std::function<Descriptor(Index)>& drawn,
                Clock::time_point deadline) {
   for (Index earlier = 0;; earlier = std::min(4 * earlier + 1, index)) {
@@ -73,7 +74,7 @@ bool reproduce(Reproducer& reproducer, Index index, const std::function<Descript
   }
 }
 
-// The same sizes with other values, which may show the fault far more plainly.
+// Tries the same sizes with other values, which may give a far larger error.
 bool amplify(Reproducer& reproducer, const Finding& finding, const Limits& limits,
              Clock::time_point deadline) {
   constexpr double kWorthIt = 8;

@@ -1,4 +1,4 @@
-// From a failure met during a run to the smallest replay that shows it in a fresh process.
+// A finding is a failure, reduced to the smallest replay that shows it in a fresh process.
 #pragma once
 
 #include <functional>
@@ -31,14 +31,16 @@ struct ShrinkSettings {
   const Limits& limits;
   Seconds timeout;
   Seconds budget;
-  // The cases that other findings account for.
+  // Whether a case would fail because of an earlier finding.
   std::function<bool(const Descriptor&)> is_known = [](const Descriptor&) { return false; };
 };
 
-// One more call, judged. A case that is invalid or known comes back as skipped.
+// Runs and judges one more case. One that is invalid, or that an earlier finding accounts for,
+// comes back as skipped.
 Trial tried(Worker& worker, const Descriptor& descriptor, const ShrinkSettings& settings);
 
-// `drawn(i)` is the run's i-th call. The finding is kept up to date, so an interrupt loses nothing.
+// Shrinks the finding. `drawn(i)` is the run's i-th call. The finding is kept up to date, so an
+// interrupt loses nothing.
 void minimize(Finding& finding, Worker& worker, Index failed_call,
               const std::function<Descriptor(Index)>& drawn, const ShrinkSettings& settings);
 

@@ -13,8 +13,8 @@ namespace {
 
 using Accept = std::function<bool(const Replay&)>;
 
-// Earlier calls go first. Then one edit is made to every call alike, since stale state often needs
-// equal shapes; and last, to each call alone.
+// Dropping earlier calls is tried first. Then one edit is made to every call alike, since stale
+// state often needs equal shapes; and last, to each call alone.
 std::vector<Replay> simpler_replays(const Replay& replay, const Limits& limits) {
   std::vector<Replay> candidates;
   const Replay earlier(replay.begin(), replay.end() - 1);

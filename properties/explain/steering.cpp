@@ -9,7 +9,7 @@
 namespace kernvet {
 namespace {
 
-// Those that are wrong or missing; none if no other output would be left.
+// Lists the outputs that are wrong or missing, unless no other output would be left to judge.
 std::vector<std::string> outputs_to_give_up(const Finding& finding) {
   const Trial& trial = finding.trial;
   if (trial.failure == Failure::missing_output)
@@ -49,7 +49,8 @@ std::optional<Descriptor> Steering::at(const Schedule& schedule, Index index, In
       const auto met = std::find_if(regions_.begin(), regions_.end(),
                                     [&](const Region& region) { return region.holds(descriptor); });
       if (met == regions_.end()) return descriptor;
-      // Each feature takes its turn, so that the others are still checked.
+      // The feature that is left out changes from case to case, so each is still checked without
+      // the others.
       std::vector<const Feature*> choices;
       for (const Feature& each : met->features) {
         if (!each.is_common) choices.push_back(&each);
@@ -98,19 +99,22 @@ bool Steering::steer_round(Finding& finding, const std::vector<Feature>& feature
 const Remedy* remedy_for(const Finding& finding) {
   if (!finding.diagnosis || finding.diagnosis->remedies.empty()) return nullptr;
   const Remedy& first = finding.diagnosis->remedies[0];
-  // A wider allowance would hide a known mistake in this case, and not in the next.
+  // If a known mistake is the cause, a wider allowance would hide it only in this case, so it is no
+  // remedy.
   return finding.diagnosis->causes.empty() || first.option != "precision" ? &first : nullptr;
 }
 
 std::string signature_of(const Finding& finding, const std::vector<Feature>& features) {
   const std::string& problem = finding.trial.problem;
   std::string signature(finding.kind() == "non_finite" ? "value" : finding.kind());
-  // A traceback says where; the message above it may hold the case's sizes.
+  // The last frame of a traceback identifies the fault. Its message may change with the case's
+  // sizes.
   if (const std::size_t last_frame = problem.rfind("  File \""); last_frame != std::string::npos)
     return signature + problem.substr(last_frame);
   if (const OutputVerdict* wrong = finding.trial.verdict.first_failure())
     signature += " in " + wrong->name;
-  // How long an axis must be varies with the type and the values, so it counts only on its own.
+  // The length at which a fault shows varies with the type and the values, so a length counts only
+  // if the fault has no other feature.
   std::string lengths, others;
   for (const Feature& each : features) {
     if (!each.sort.empty()) (each.sort.ends_with(" long") ? lengths : others) += ", " + each.sort;

@@ -33,7 +33,7 @@ class Steering {
   std::vector<Region> regions_;
 };
 
-// The one to declare for the rest of the run, if any.
+// The remedy to declare for the rest of the run; null if there is none.
 const Remedy* remedy_for(const Finding& finding);
 
 // Two findings with the same signature, or the same cause, are one fault.

@@ -15,6 +15,7 @@ constexpr int kLeastInFavour = 3;  // of the witnesses; a cause of rounding need
 constexpr int kEnoughRandomWitnesses = 5;
 constexpr Index kMostRandomCases = 150;
 
+// Keeps the mistakes that no witness has ruled out, and counts the witnesses that each explains.
 class Jury {
  public:
   explicit Jury(const Trial& shrunk)
@@ -27,8 +28,9 @@ class Jury {
     note_rounding(examination, true);
   }
 
-  // Returns whether the trial was a witness: a kernel with two faults fails in two ways, and only
-  // the same pass speaks of this one. A near one has the features of the shrunk case.
+  // Returns whether the trial counted as a witness. It must have failed in the same pass, forward
+  // or backward, since the other pass may have a fault of its own. `is_near` says that it was
+  // derived from the shrunk case.
   bool hear(const Trial& trial, bool is_near) {
     if (trial.failure != Failure::wrong_values) return false;
     const std::string& output = trial.verdict.first_failure()->name;
@@ -79,7 +81,8 @@ class Jury {
     Hypothesis hypothesis;
     int in_favour;
   };
-  // A small case may say nothing of such a cause, so no witness rules it out.
+  // A cause such as a 16-bit accumulator may not show in a small case, so no witness can rule it
+  // out.
   struct Rounding {
     Cause cause;
     int in_favour = 0;
@@ -97,8 +100,9 @@ class Jury {
 
   const Op& op_;
   std::string output_;
-  bool may_be_rounding_ =
-      false;  // the shrunk case has too few terms to say, but its error is that small
+  // The shrunk case's error is small enough for rounding, though it may have too few terms to prove
+  // it.
+  bool may_be_rounding_ = false;
   std::vector<Standing> standing_;
   std::map<std::string, Rounding> roundings_;  // by explanation, which names the type
 };
@@ -118,7 +122,7 @@ std::optional<Cause> cause_by_witnesses(const Finding& finding, const std::optio
            jury.hear(tried(worker, descriptor, settings), is_near);
   };
   const Descriptor& shrunk = finding.replay.back();
-  // The shrunk case's values may be chosen to stand out, and the first case's are not.
+  // Shrinking may have chosen unusual values, so the case as it first failed is heard too.
   if (!settings.is_known(finding.first_case) && finding.shrink_steps > 0)
     jury.hear(finding.first_trial, true);
   const std::vector<Descriptor> larger = enlarged(shrunk, settings.limits);

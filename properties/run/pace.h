@@ -19,7 +19,8 @@ class Pace {
     return predicted(descriptor) + waiting - grace_ <= deadline_ - Clock::now();
   }
 
-  // At the rate of the largest case so far. A kernel may be far slower in one type than another.
+  // Predicts from the speed of the largest case so far in the same type, since a kernel's speed
+  // varies by type.
   Seconds predicted(const Descriptor& descriptor) const {
     const auto at_rate_of = [&](const Timing& known) {
       return known.taken * (work_of(descriptor) / known.work);

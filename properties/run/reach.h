@@ -16,7 +16,8 @@ struct Reach {
   std::vector<std::string> types;     // of the first operand
   std::map<std::string, Index> largest;
   std::vector<std::string> notes;
-  // The cases that were judged on a sample; their outputs' elements; and those of them judged.
+  // How many cases were judged on a sample, how many output elements they had, and how many of
+  // those were judged.
   Index sampled_cases = 0, sampled_from = 0, sampled_elements = 0;
   std::map<std::string, Index> counts;  // of an emulated GPU's work
   int variants = 1;                     // the most that a case was run in; see CallAccount

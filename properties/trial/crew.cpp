@@ -28,7 +28,7 @@ Crew::~Crew() {
 
 bool Crew::has_room_for(double bytes) const {
   for (const Stint& stint : stints_) bytes += stint.bytes;
-  // Many to a worker, so that one slow case does not idle the others.
+  // Many cases are queued for each worker, so that one slow case does not leave the others idle.
   return stints_.size() < 16 * threads_.size() && bytes < usable_bytes() / 8;
 }
 

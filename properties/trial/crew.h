@@ -1,5 +1,5 @@
-// The workers of one search. A search takes its calls in order, whatever the size of the crew, so
-// its result is that of one worker. A larger crew has made those calls ahead of time.
+// The crew is the set of workers that --jobs asks for. With several, they run cases ahead of the
+// search. The search still takes the results in order, so it finds what one worker would.
 #pragma once
 
 #include <condition_variable>
@@ -27,7 +27,7 @@ struct MadeCall {
 class Crew {
  public:
   static constexpr int kMost = 256;
-  // It is called from any thread.
+  // Gives the case of a call. It must be safe to call from any thread.
   using Draws = std::function<std::optional<Descriptor>(CallId)>;
 
   Crew(Worker& first, int size, Seconds timeout, Draws draws);
@@ -36,7 +36,8 @@ class Crew {
   bool has_room_for(double bytes) const;
   // One worker runs these cases in order, each up to `attempts` times while it skips them.
   void start(std::vector<Index> cases, Index attempts, double bytes);
-  // Makes the call, unless it was started. Forgets those of earlier cases.
+  // Returns the result of this call, and makes the call now if it was not started. Results of
+  // earlier cases are dropped.
   MadeCall take(CallId id, const Descriptor& descriptor);
   // Forgets all that was started, and leaves every worker idle.
   void halt();
@@ -46,6 +47,7 @@ class Crew {
  private:
   using Calls = std::map<CallId, MadeCall>;
   using Job = std::packaged_task<Calls(int worker)>;
+  // The cases that one worker was given together.
   struct Stint {
     Index first;  // of its cases
     double bytes;
@@ -65,7 +67,7 @@ class Crew {
   Calls made_;
   std::atomic<bool> is_halting_ = false;
 
-  std::mutex guard_;  // of these two
+  std::mutex guard_;  // protects the next two
   std::deque<Job> jobs_;
   bool is_ending_ = false;
   std::condition_variable changed_;

@@ -20,8 +20,8 @@ struct Drawn {
   Index call = 0;  // its place among that worker's calls
   Seconds taken{};
   Seconds predicted{};
-  std::optional<Descriptor> earlier;  // the case that it disagrees with on an output
-  // What the kernel skipped before it took this one.
+  std::optional<Descriptor> earlier;  // see OutputLedger
+  // The case as it was first drawn, if the kernel skipped that and this is its replacement.
   std::optional<std::pair<Descriptor, Trial>> first_draw;
 };
 
@@ -44,7 +44,7 @@ class Judges {
   }
   bool empty() const { return pending_.empty(); }
   Seconds waiting() const { return waiting_ / thread_count(); }
-  // Several to a core, so that one slow case does not idle the others.
+  // Several trials wait for each core, so that one slow case does not leave the other cores idle.
   bool have_room_for(const Descriptor& descriptor) const {
     return empty() || (std::ssize(pending_) < std::min(4 * thread_count(), 64) &&
                        bytes_ + effort_of(descriptor).bytes < kMostWaitingBytes);

@@ -11,7 +11,8 @@ namespace kernvet {
 
 class OutputLedger {
  public:
-  // Fails the trial if it disagrees with an earlier one, and then returns that one's case.
+  // Fails the trial if it returned an output that an earlier case left out, or the reverse. It then
+  // returns that earlier case.
   std::optional<Descriptor> enter(const Descriptor& descriptor, Trial& trial);
 
  private:

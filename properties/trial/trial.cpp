@@ -46,7 +46,7 @@ Case as_declared(Case inputs, const BackendInfo& backend) {
   return inputs;
 }
 
-// Of a call that did not return.
+// The trial of a call that did not return its outputs.
 Trial unfinished(const Case& inputs, const Outcome& outcome) {
   switch (outcome.kind) {
     case Outcome::Kind::lacking:
@@ -122,7 +122,8 @@ void refuse_before_making(const Descriptor& descriptor, const BackendInfo& backe
   constexpr double kEmulatorSlowdown = 5000;
   Effort effort = effort_of(descriptor);
   if (backend.emulated && descriptor.fields.flag("sample")) effort.seconds *= kEmulatorSlowdown;
-  // Outside the bulk families, a descriptor has a limit of its own, and says so.
+  // A case this large that is not in a bulk family is refused by `generate`, with a more exact
+  // message.
   if (!is_bulk(descriptor.family()) && descriptor.op->pieces != nullptr && effort.bytes > 0x1p36) {
     return;
   }
@@ -187,7 +188,8 @@ Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
     if (const std::string_view convention = suit(suited); !convention.empty())
       return {.result = inputs, .skipped = fmt::format("it declares conventions={}", convention)};
   }
-  // The first variant that fails stands for the kernel, or else the last.
+  // A kernel may have variants, such as an autotuner's configurations. The result is that of the
+  // first variant that fails, or else of the last.
   std::map<std::string, Index> counts;
   for (int variant = 0;; ++variant) {
     Trial trial = call_variant(worker, inputs, settings, variant);
@@ -199,7 +201,7 @@ Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
   }
 }
 
-// A larger case gets a longer look, in step with the time that it took to make.
+// The time spent on judging a sample grows with the size of the case, up to a second.
 Sampling sampling_of(const Descriptor& descriptor) {
   if (!descriptor.fields.flag("sample")) return {};
   return {.seconds = std::min(0.003 + 5e-12 * work_of(descriptor), 1.0),
@@ -208,7 +210,8 @@ Sampling sampling_of(const Descriptor& descriptor) {
 
 Case inputs_for(const Descriptor& descriptor, const BackendInfo& backend) {
   Case inputs = generate(descriptor);
-  // An option that the kernel does not take is left for its conventions to decide.
+  // An option that the kernel does not take stays unset, so that the kernel's conventions can
+  // decide it.
   const Support& support = backend.support_for(*descriptor.op);
   for (const std::string_view name : inputs.options.names()) {
     if (!support.takes(*inputs.op, name) && !support.fixed.contains(name) &&
@@ -248,7 +251,8 @@ Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) try
   worker.lacking.clear();
   const Case inputs = inputs_for(descriptor, worker.info());
   Trial trial = execute(worker, inputs, settings);
-  // An unknown RNG may draw another mask for another shape.
+  // A kernel with its own dropout RNG may draw another mask for the relation's other shape, so it
+  // gets no relation.
   if (!descriptor.fields.is_default("relation") && trial.returned() && !trial.failed() &&
       !draws_own_mask(inputs, worker.info())) {
     execute_relation(worker, relation_named(descriptor), settings, trial);

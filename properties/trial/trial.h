@@ -1,5 +1,5 @@
-// One case's way through a kernel and past the judge. The two halves are apart because kernels run
-// in order on workers, while references run on every core.
+// A trial is one case, run by a kernel (`execute`) and then judged (`examine`). The two steps are
+// separate because kernels run in order on workers, while judging runs on every core.
 #pragma once
 
 #include <optional>
@@ -60,7 +60,7 @@ struct CallSettings {
 // Runs the kernel. What the backend declares fills the options that `inputs` leaves unset.
 Trial execute(Worker& worker, Case inputs, const CallSettings& settings);
 Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout);
-// The parts of the second, for a caller that changes something in between.
+// The steps from a descriptor to a call, for a caller that changes something in between.
 Case inputs_for(const Descriptor& descriptor, const BackendInfo& backend);
 CallSettings settings_for(const Descriptor& descriptor, Seconds timeout);
 Sampling sampling_of(const Descriptor& descriptor);
@@ -83,7 +83,7 @@ double grossness_of(const Trial& failed);
 
 bool has_empty_operand(const Case& call);
 
-// What went wrong, as indented lines.
+// Says what went wrong, in indented lines.
 std::string describe(const Trial& trial, std::string_view indent);
 
 }  // namespace kernvet

@@ -1,5 +1,5 @@
-// The Python process that evaluates a user's own op. It is never the worker of a kernel that the
-// driver starts, so a kernel that crashes cannot take the reference with it.
+// The Python process that evaluates a user's own op. The command runs it apart from the kernel, so
+// a kernel that crashes cannot take the reference with it.
 #pragma once
 
 #include <memory>

@@ -69,8 +69,10 @@ double sum_of_magnitudes(const StridedValues& values) {
   return sum;
 }
 
-// Of one factor of the terms. The grid is that of the partial sums, as a term sees it that is only
-// just not far below the average. No density is smooth on a grid as wide as itself, hence the cap.
+// Counts the groups of alike values in one factor of a product's terms. A partial sum is rounded to
+// a step of 2u times its size. Divided by the other factor, that gives a step for this one, and we
+// assume the smallest other factor that matters: kFarBelowAverage times its average. The step is
+// capped at a quarter of the mean value, since any values would look crowded on a wider one.
 double groups_of_factor(const StridedValues& values, double u) {
   const double widest = 0.25 / static_cast<double>(values.count);
   const double step = sum_of_magnitudes(values) * std::min(2 * u / kFarBelowAverage, widest);
