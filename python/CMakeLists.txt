@@ -7,6 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   module.cpp call_key.cpp cpu_call.cpp own_ops.cpp executor.cpp)
+kernvet_compile_as_one(_core)
 target_link_libraries(_core PRIVATE kernvet::core Eigen3::Eigen)
 target_compile_definitions(_core PRIVATE KERNVET_VERSION="${PROJECT_VERSION}")
 

@@ -28,34 +28,50 @@ TEST(Catalogue, SpansEveryKindAndOp) {
   EXPECT_EQ(ops.size(), all_ops().size());
 }
 
-class Planted : public ::testing::TestWithParam<std::size_t> {};
+using FaultAndType = std::pair<const Fault*, DType>;
 
-TEST_P(Planted, IsCaughtAndNamed) {
-  const Fault& fault = faults::catalogue()[GetParam()];
-  Worker worker(faults::backend_of(fault));
-  for (const DType dtype : {DType::f32, DType::bf16}) {
-    if (!faults::applies(fault, dtype)) continue;
-    CheckSettings settings = faults::hunt_settings(fault, dtype, 1);
-    settings.limits.small = fault.kind != "Real sizes" && fault.needs != Fault::Needs::f32;
-    // Long enough never to run out, so that the result does not depend on the machine.
-    const bool is_explained = dtype == DType::bf16
-                                  ? !fault.cause.empty() || fault.kind != "Real sizes"
-                                  : fault.kind == "Accumulation";
-    settings.shrink_budget = Seconds(is_explained ? 300 : 0);
-    const CheckResult result = check(worker, fault.op(), settings);
-    ASSERT_EQ(result.findings.size(), 1U) << name_of(dtype);
-    const std::vector<std::string> named = result.findings[0].cause_names();
-    if (named.empty() && (!is_explained || fault.cause_may_not_show)) continue;
-    EXPECT_EQ(join({named.begin(), named.end()}), fault.cause)
-        << to_string(result.findings[0].replay);
+// Each fault in its first type, which is bf16 where it applies; or those that also apply in f32.
+std::vector<FaultAndType> planted(bool in_first_type) {
+  std::vector<FaultAndType> tests;
+  for (const Fault& fault : faults::catalogue()) {
+    const DType first = faults::applies(fault, DType::bf16) ? DType::bf16 : DType::f32;
+    if (in_first_type) {
+      tests.emplace_back(&fault, first);
+    } else if (first != DType::f32 && faults::applies(fault, DType::f32)) {
+      tests.emplace_back(&fault, DType::f32);
+    }
   }
+  return tests;
 }
 
-INSTANTIATE_TEST_SUITE_P(Faults, Planted,
-                         ::testing::Range<std::size_t>(0, faults::catalogue().size()),
-                         [](const auto& each) {
-                           return as_test_name(faults::catalogue()[each.param].name);
-                         });
+class Planted : public ::testing::TestWithParam<FaultAndType> {};
+
+TEST_P(Planted, IsCaughtAndNamed) {
+  const Fault& fault = *GetParam().first;
+  const DType dtype = GetParam().second;
+  Worker worker(faults::backend_of(fault));
+  CheckSettings settings = faults::hunt_settings(fault, dtype, 1);
+  settings.limits.small = fault.kind != "Real sizes" && fault.needs != Fault::Needs::f32;
+  const bool is_explained = dtype == DType::bf16
+                                ? !fault.cause.empty() || fault.kind != "Real sizes"
+                                : fault.kind == "Accumulation";
+  // Long enough never to run out, so that the result does not depend on the machine.
+  settings.shrink_budget = Seconds(is_explained ? 300 : 0);
+  const CheckResult result = check(worker, fault.op(), settings);
+  ASSERT_EQ(result.findings.size(), 1U);
+  const std::vector<std::string> named = result.findings[0].cause_names();
+  if (named.empty() && (!is_explained || fault.cause_may_not_show)) return;
+  EXPECT_EQ(join({named.begin(), named.end()}), fault.cause)
+      << to_string(result.findings[0].replay);
+}
+
+std::string name_of_fault(const ::testing::TestParamInfo<FaultAndType>& each) {
+  return as_test_name(each.param.first->name);
+}
+
+INSTANTIATE_TEST_SUITE_P(Faults, Planted, ::testing::ValuesIn(planted(true)), name_of_fault);
+INSTANTIATE_TEST_SUITE_P(FullFaultsInF32, Planted, ::testing::ValuesIn(planted(false)),
+                         name_of_fault);
 
 class Controls : public ::testing::TestWithParam<std::string_view> {};
 
