@@ -1,3 +1,4 @@
+import functools
 import os
 import subprocess
 import sys
@@ -26,7 +27,8 @@ def root():
 @pytest.fixture
 def one_torch_thread():
     """On small cases, torch's other threads only spin on the cores that the reference needs."""
-    torch = pytest.importorskip("torch")
+    import torch
+
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield
@@ -39,23 +41,26 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "build/python"), prepend=os.pathsep)
 
 
+def run(*words, **variables):
+    """Returns a program's status, and all that it and its children printed."""
+    done = subprocess.run(
+        list(map(str, words)),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | variables,
+        text=True,
+        errors="replace",
+    )
+    return done.returncode, done.stdout
+
+
 @pytest.fixture
 def python():
-    """Runs another interpreter; returns its status and all that it and its children printed."""
-
-    def run(*arguments):
-        done = subprocess.run(
-            [sys.executable, *map(str, arguments)],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-        return done.returncode, done.stdout
-
-    return run
+    return functools.partial(run, sys.executable)
 
 
 @pytest.fixture
-def command(python):
-    return lambda *arguments: python("-m", "kernvet", *arguments)
+def command():
+    """Starts the binary as `python -m kernvet` does, without paying for an interpreter."""
+    binary = ROOT / "build/bin/kernvet"
+    return functools.partial(run, binary, KERNVET_PYTHON=sys.executable, KERNVET_COMMAND="kernvet")

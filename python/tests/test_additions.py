@@ -1,4 +1,4 @@
-"""What joined a released op reaches only the kernels and the files that ask for it."""
+"""Inputs on request, such as `residual`, reach only the kernels and files that ask for them."""
 
 import json
 
@@ -35,7 +35,7 @@ def test_a_default_or_kwargs_does_not_ask():
     assert not seen & {"activation", "alpha", "limit", "up_offset"}
 
 
-def test_a_released_option_gets_no_new_value():
+def test_fp4_is_drawn_only_on_request():
     seen = set()
 
     def kernel(x, format, scale_rule):
@@ -86,7 +86,8 @@ def test_an_fp4_product_that_names_no_block_gets_those_of_mx(declared):
 
         return kernvet.check("scaled_matmul", kernel, arrays="numpy", **SMALL, **declared)
 
-    assert product(32).ok and product(32).skipped == 0
+    report = product(32)
+    assert report.ok and report.skipped == 0, report
     assert product(2**30).findings[0].kind == "value"
 
 

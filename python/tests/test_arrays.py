@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 
 import kernvet
 
@@ -26,7 +27,6 @@ class OldDLPack(OnlyDLPack):
 
 
 def test_an_option_may_be_a_dtype():
-    torch = pytest.importorskip("torch")
     expected = kernvet.reference.quantize(X, format="e5m2")["codes"]
     for dtype in (torch.float8_e5m2, ml_dtypes.float8_e5m2, np.dtype(ml_dtypes.float8_e5m2)):
         assert np.array_equal(kernvet.reference.quantize(X, format=dtype)["codes"], expected)
@@ -39,7 +39,6 @@ def test_an_option_may_be_a_dtype():
 @pytest.mark.parametrize("wrap", [OnlyDLPack, OldDLPack])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_an_array_may_have_only_dlpack(wrap, dtype):
-    torch = pytest.importorskip("torch")
     x = torch.from_numpy(X).to(getattr(torch, dtype)).T
     exact = kernvet.reference.swiglu(x, x)["out"]
     assert np.array_equal(kernvet.reference.swiglu(wrap(x), wrap(x))["out"], exact)
@@ -51,7 +50,6 @@ def test_an_array_may_have_only_dlpack(wrap, dtype):
 
 @pytest.mark.parametrize("dtype", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"])
 def test_fp8_codes_by_dlpack(dtype):
-    torch = pytest.importorskip("torch", "2.9")
     codes, one = torch.from_numpy(X).to(getattr(torch, f"float8_{dtype}")), np.ones((1, 1), "f4")
     got = kernvet.reference.scaled_matmul(OnlyDLPack(codes), OnlyDLPack(codes), one, one)["out"]
     assert np.array_equal(got, codes.double() @ codes.double().T)

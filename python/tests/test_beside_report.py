@@ -14,8 +14,8 @@ CASES = [
 ]
 
 
+@pytest.mark.full
 def test_every_op_gets_a_ratio(command, python, root):
-    pytest.importorskip("torch")
     assert command("report", "-o", "r", "--cases", 3, "--case", ";".join(CASES))[0] == 0
     status, output = python(root / "bench/beside_report.py", "r/report.json", "--device", "cpu")
     assert status == 0, output

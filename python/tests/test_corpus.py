@@ -1,11 +1,9 @@
 """A share of the corpus. `python -m corpus` runs all of it."""
 
 import pytest
+from corpus import ENTRIES
 
 import kernvet
-
-pytest.importorskip("torch")
-from corpus import ENTRIES
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 

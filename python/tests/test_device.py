@@ -4,10 +4,10 @@ import ctypes
 from pathlib import Path
 
 import pytest
+import torch
 
 import kernvet
 
-torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 
@@ -71,6 +71,7 @@ def kernel(gate, up):
 """
 
 
+@pytest.mark.full
 def test_a_spoiled_device_gets_a_new_worker(command):
     Path("mine.py").write_text(SPOILING)
     status, output = command(

@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 import kernvet
 
-torch = pytest.importorskip("torch", reason="install requirements/peers.txt into .venv")
 F = torch.nn.functional
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
@@ -98,13 +98,29 @@ def eager(q, k, v, causal, scale):
     )
 
 
-def test_eager_attention_gets_its_remedies():
+def test_eager_attention_gets_each_remedy():
+    def first_finding(**settings):
+        report = kernvet.check("attention", eager, dtypes=["f16"], **settings)
+        return report.findings[0].passes_with, report.text
+
+    remedies, text = first_finding(case="attention dtype=f16 Sq=97 Sk=9 Dv=14")
+    assert "eager" in remedies and "passes with precision=eager" in text
+    assert "empty_nan" in first_finding(case="attention dtype=f16 Sq=2 causal=true")[0]
+    declared = {"precision": "eager", "conventions": "empty_nan", "fixed": {"values": "extreme"}}
+    assert "scores_fit" in first_finding(**declared, **FEW)[0]
+
+
+@pytest.mark.full
+def test_one_search_finds_all_of_eager_attentions_remedies():
     report = kernvet.check(
         "attention", eager, dtypes=["f16"], keep_going=True, **FEW | {"cases": 300}
     )
     assert "passes with precision=eager" in str(report)
     remedies = [each.passes_with for each in report.findings]
     assert all(remedies) and {"eager", "empty_nan", "scores_fit"} <= set().union(*remedies), report
+
+
+def test_eager_attention_passes_with_its_remedies():
     kernvet.assert_kernel(
         "attention", eager, precision="eager", conventions=["empty_nan", "scores_fit"], **FEW
     )

@@ -3,13 +3,11 @@
 import json
 
 import pytest
+import torch
+from safetensors.torch import save_file
+from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor
 
 import kernvet
-
-torch = pytest.importorskip("torch")
-pytest.importorskip("torchao")
-from safetensors.torch import save_file  # noqa: E402
-from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 FP4 = torch.float4_e2m1fn_x2

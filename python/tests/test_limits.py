@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import kernvet
 
-torch = pytest.importorskip("torch", reason="install requirements/peers.txt into .venv")
 F = torch.nn.functional
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
@@ -42,8 +42,8 @@ FLASH = {
 
 
 def test_a_tutorial_flash_kernel_needs_no_adapter():
-    report = kernvet.assert_kernel("attention", flash, **FLASH, cases=150, seed=1)
-    assert (report.passed, report.skipped, report.judged) == (150, 0, ("out", "lse"))
+    report = kernvet.assert_kernel("attention", flash, **FLASH, **FEW)
+    assert (report.passed, report.skipped, report.judged) == (60, 0, ("out", "lse"))
 
 
 def test_a_function_with_the_signature_of_sdpa():

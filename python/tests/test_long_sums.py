@@ -1,5 +1,7 @@
 """Allowances at real lengths: tight on varied data, and wide enough where roundings line up."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -36,7 +38,8 @@ ORDERS = [
     in_chunks,
     lambda terms: np.ascontiguousarray(terms).sum(-1, dtype=F32),  # pairwise
 ]
-LENGTHS = [128, 1024, 8192, 32768, 131072]
+# Explaining a failure at the longest takes half a minute.
+LENGTHS = [128, 1024, 8192, 32768, pytest.param(131072, marks=pytest.mark.full)]
 
 
 def normal(*shape):
@@ -85,7 +88,7 @@ def test_f16_operands_do_not_pass_as_f32_in_attention(n):
         judge_attention(q, k, v, attend(as_f16(q), as_f16(k), as_f16(v), in_chunks))
 
 
-@pytest.mark.parametrize("width", [32, 64, 128])
+@pytest.mark.parametrize("width", [32, 64, pytest.param(128, marks=pytest.mark.full)])
 def test_the_last_of_32768_keys_is_missed(width):
     q, (k, v) = normal(1, width), normal(2, 32768, width)
     with pytest.raises(AssertionError, match="attention is wrong"):
@@ -123,8 +126,17 @@ def test_roundings_that_line_up_raise_no_alarm_in_linear(kind):
             kernvet.assert_close("linear", {"x": x, "weight": weight}, linear(x, weight, total))
 
 
-@pytest.mark.parametrize("lead", [8, 12, 15, 17, 20])
-@pytest.mark.parametrize("spread", [0, 0.01, 1])
+# A default run has each lead once.
+SINKS = [(8, 1), (12, 0.01), (15, 0), (17, 0.01), (20, 1)]
+
+
+@pytest.mark.parametrize(
+    ("lead", "spread"),
+    [
+        pytest.param(*each, marks=[] if each in SINKS else pytest.mark.full)
+        for each in itertools.product([8, 12, 15, 17, 20], [0, 0.01, 1])
+    ],
+)
 def test_an_attention_sink_raises_no_alarm(lead, spread):
     n, width = 32768, 16
     q, (k, v) = np.ones((2, width), F32), normal(2, n, width)

@@ -1,19 +1,18 @@
 """Allowances that are derived from a function, beside the built-in ones for the same inputs.
 
-`pytest -s` prints the ratios that docs/own-allowances.md gives.
+`pytest -s --full` prints the ratios that docs/own-allowances.md gives.
 """
 
 import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
 import kernvet
-
-torch = pytest.importorskip("torch")
-from kernvet._own.allowance.expectation import _Estimator  # noqa: E402
-from kernvet._own.allowance.precision import Precision  # noqa: E402
-from kernvet._own.runs import run  # noqa: E402
+from kernvet._own.allowance.expectation import _Estimator
+from kernvet._own.allowance.precision import Precision
+from kernvet._own.runs import run
 
 F = torch.nn.functional
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
@@ -47,8 +46,17 @@ SIZES = {
 }
 
 
-@pytest.mark.parametrize(("own", "built_in"), [("f32", "f32"), ("default", "eager")])
-@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize(
+    ("dtype", "own", "built_in"),
+    [
+        ("f32", "f32", "f32"),
+        ("bf16", "default", "eager"),
+        pytest.param("f32", "default", "eager", marks=pytest.mark.full),
+        pytest.param("f16", "f32", "f32", marks=pytest.mark.full),
+        pytest.param("f16", "default", "eager", marks=pytest.mark.full),
+        pytest.param("bf16", "f32", "f32", marks=pytest.mark.full),
+    ],
+)
 @pytest.mark.parametrize("op", SIZES, ids=lambda op: op.__name__)
 def test_at_most_four_times_the_built_in_ones(op, dtype, own, built_in, root):
     descriptor = f"{op.__name__} {SIZES[op]} dtype={dtype} backward=true precision={built_in}"

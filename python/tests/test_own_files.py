@@ -6,10 +6,11 @@ import shlex
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
 import kernvet
 
-torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 OPS = """
@@ -133,6 +134,7 @@ def test_an_error_of_the_reference_exits_2(command):
     assert "x + undefined" in text and "FAIL" not in text
 
 
+@pytest.mark.full
 def test_fixtures_hold_answers_and_allowances(command):
     op = write("ops.py", OPS) + ":scaled"
     status, text = command("fixtures", "generate", "golden", op, "--dtype=bf16")
@@ -145,6 +147,7 @@ def test_fixtures_hold_answers_and_allowances(command):
     assert command("fixtures", "verify", "golden", op, "--backend=ops.py:wrong")[0] == 1
 
 
+@pytest.mark.full
 def test_a_task_too_large_is_refused_with_sizes_that_work(command):
     arguments = "check", write("task.py", TASK), "--backend", write("a.py", ANSWERS) + ":ModelNew"
     status, text = command(*arguments)
@@ -196,7 +199,6 @@ def test_a_definitions_constant_axes_change_only_on_request():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_workload_reads_stored_tensors(encoding):
-    save_file = pytest.importorskip("safetensors.torch").save_file
     Path("blob").mkdir()
     Path("workloads").mkdir()
     save_file({"i": torch.tensor([8, 0, 8], dtype=torch.int32)}, "blob/ids.safetensors")

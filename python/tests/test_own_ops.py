@@ -3,10 +3,10 @@
 import re
 
 import pytest
+import torch
 
 import kernvet
 
-torch = pytest.importorskip("torch")
 F = torch.nn.functional
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
@@ -234,15 +234,14 @@ def test_an_op_with_no_rule_is_named():
     assert "no rule for lgamma" in check(op, op, backward=False).text
 
 
-def test_it_finds_pytorchs_16_bit_sums_if_they_are_there():
+def test_it_finds_pytorchs_16_bit_sums():
     @kernvet.op(x="T E", weight="E", bias="E")
     def layer_norm(x, weight, bias):
         return F.layer_norm(x, weight.shape, weight, bias)
 
     x, bias = torch.randn(1000, 8).bfloat16(), torch.zeros(8).bfloat16().requires_grad_()
     layer_norm(x, bias.detach() + 1, bias).backward(torch.ones_like(x))
-    if bias.grad[0] == 1000:
-        pytest.skip("this PyTorch sums in f32")
+    assert bias.grad[0] != 1000, "this PyTorch sums in f32, so the fault is gone"
     report = check(layer_norm, layer_norm, cases=60)
     assert re.search(r"d_(bias|weight) \(b?f16\): \d+ of", report.text)
 

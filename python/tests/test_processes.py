@@ -119,8 +119,6 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     ids=["reference", "assert_close", "cpu kernel"],
 )
 def test_a_call_works_again_in_a_forked_child(python, monkeypatch, work):
-    if "torch" in work:
-        pytest.importorskip("torch")
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     status, output = python("-c", FORKED.format(work))
     assert status == 0, output

@@ -43,7 +43,7 @@ def users_pytest(python, monkeypatch):
     ("flags", "folder"),
     [
         ([], ".pytest_cache/d/kernvet"),
-        (["-n", "2"], ".pytest_cache/d/kernvet"),
+        pytest.param(["-n", "2"], ".pytest_cache/d/kernvet", marks=pytest.mark.full),
         (["-p", "no:cacheprovider", "--basetemp=scratch"], "scratch"),
     ],
 )
@@ -64,8 +64,8 @@ def test_bad_numbers_are_named(users_pytest, monkeypatch):
         kernvet.check("linear", lambda x, weight: x @ weight.T, arrays="numpy")
 
 
+@pytest.mark.full
 def test_the_example_for_ci_passes(python, root):
-    pytest.importorskip("triton")
     example = root / "examples/test_triton_kernels.py"
     flags = ["-p", "pytest_kernvet", "-p", "no:cacheprovider", "--kernvet-seed=1"]
     status, output = python("-m", "pytest", example, *flags, "--kernvet-cases=2")

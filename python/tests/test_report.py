@@ -124,15 +124,17 @@ def test_names_stay_text_in_junit_and_markdown(command):
     assert r"\| \*b\* \[c\](d)" in markdown
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="this needs chromium")
+@pytest.mark.full
 def test_the_page_in_a_browser(command):
-    playwright = pytest.importorskip("playwright.sync_api")
+    from playwright.sync_api import sync_playwright
+
+    assert shutil.which("chromium"), "this needs chromium"
     Path(HOSTILE).write_text(KERNELS)
     names = "cpu", FAULT, f"{HOSTILE}:linear"
     arguments = "attention", "linear", "--dtype", "f32", "--cases", 60, "--budget", "5m"
     assert command("report", "-o", "r", *backends(*names), *arguments)[0] == 1
     address = Path("r/index.html").resolve().as_uri()
-    with playwright.sync_playwright() as driver:
+    with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
         for width in (1280, 360):
             page = browser.new_page(viewport={"width": width, "height": 700}, offline=True)
@@ -151,20 +153,17 @@ def test_the_page_in_a_browser(command):
             assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
-@pytest.mark.parametrize(
-    "setting",
-    [
-        "REPORT_AGGREGATES_ONLY=true",
-        "DISPLAY_AGGREGATES_ONLY=true",
-        "LIST_TESTS=true",
-        "FILTER=nothing",
-        "REPETITIONS=2",
-        "FORMAT=unknown",
-        "OUT=stray.json",
-    ],
-)
-def test_google_benchmark_variables_change_nothing(command, monkeypatch, setting):
-    monkeypatch.setenv(*f"BENCHMARK_{setting}".split("="))
+def test_google_benchmark_variables_change_nothing(command, monkeypatch):
+    for name, value in {
+        "REPORT_AGGREGATES_ONLY": "true",
+        "DISPLAY_AGGREGATES_ONLY": "true",
+        "LIST_TESTS": "true",
+        "FILTER": "nothing",
+        "REPETITIONS": "2",
+        "FORMAT": "unknown",
+        "OUT": "stray.json",
+    }.items():
+        monkeypatch.setenv(f"BENCHMARK_{name}", value)
     status, output = command("report", "-o", "r", "--cases", 2, "--case", "swiglu T=8 F=64")
     assert status == 0, output
     assert [len(row["seconds"]) for row in read("r/report.json")["speed"]] == [7]

@@ -1,5 +1,4 @@
 import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -38,7 +37,7 @@ def test_shards_add_up_and_a_missing_one_is_named(command):
     assert "not shards of one run" in command("report", "-o", "r", *parts)[1]
 
 
-@pytest.mark.skipif(not shutil.which("mpirun.openmpi"), reason="this needs Open MPI")
+@pytest.mark.full
 def test_mpirun_gives_each_rank_its_shard(command):
     launcher = "mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "3"
     subprocess.run(
@@ -86,7 +85,8 @@ def test_a_bad_shard_is_refused(command, shard):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_writes_what_it_found(command, how):
-    arguments = "check", "swiglu", "attention", "--cases", "500", "--json", "a.json"
+    ops = "swiglu", "attention", "linear", "grouped_matmul"  # the signal comes after the first
+    arguments = "check", *ops, "--small", "--cases", "200", "--json", "a.json"
     with subprocess.Popen(
         [sys.executable, "-m", "kernvet", *arguments], stdout=subprocess.PIPE, text=True
     ) as process:
@@ -94,7 +94,7 @@ def test_an_interrupted_run_writes_what_it_found(command, how):
         process.send_signal(how)
         process.communicate()
     assert process.returncode == 130
-    assert read("a.json")["ops"][0]["passed"] == 500
+    assert read("a.json")["ops"][0]["passed"] == 200
     status, output = command("report", "-o", "r", "a.json")
     assert status == 3
     assert "was interrupted" in output

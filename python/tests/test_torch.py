@@ -2,11 +2,12 @@ import runpy
 from inspect import Parameter, Signature
 
 import pytest
+import torch
 
 import kernvet
 from kernvet._schema import schema_of
 
-torch = pytest.importorskip("torch", reason="install requirements/peers.txt into .venv")
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 
 @pytest.mark.parametrize("op", [op for op in kernvet._core.op_names() if schema_of(op).gradients])
@@ -21,7 +22,7 @@ def test_our_torch_functions_pass_with_gradients_by_autograd(op):
     inputs, _, _, options = kernvet._core.describe(op)
     names = [name for name in inputs + options if name[:2] != "d_" and "_scale" not in name]
     ours.__signature__ = Signature([Parameter(name, Parameter.KEYWORD_ONLY) for name in names])
-    report = kernvet.check(op, ours, cases=50, seed=1, philox_dropout=True)
+    report = kernvet.check(op, ours, cases=50, small=True, seed=1, philox_dropout=True)
     assert report.ok and report.skipped == 0, report
 
 
@@ -70,7 +71,7 @@ def test_a_wrong_backward_is_found_and_a_missing_one_is_named():
 )
 def test_pytorch_examples_pass(root, op, name, settings):
     function = runpy.run_path(str(root / "examples/pytorch_kernels.py"))[name]
-    report = kernvet.check(op, function, cases=60, seed=1, **settings)
+    report = kernvet.check(op, function, cases=60, small=True, seed=1, **settings)
     assert report.ok, report
 
 
@@ -95,11 +96,11 @@ def loop_of_linear(x, weight, offsets):
 @pytest.mark.parametrize(
     ("op", "function"), [("cross_entropy", loss_in_f32), ("grouped_matmul", loop_of_linear)]
 )
-def test_the_reference_agrees_with_pytorch(op, function, one_torch_thread):
+def test_the_reference_agrees_with_pytorch(op, function):
     kernvet.assert_kernel(op, function, dtypes=["f32"], cases=100, small=True, seed=1)
 
 
-def test_pytorchs_own_loss_needs_its_convention_and_preset(one_torch_thread):
+def test_pytorchs_own_loss_needs_its_convention_and_preset():
     def loss(input, target):
         return torch.nn.functional.cross_entropy(input, target)
 

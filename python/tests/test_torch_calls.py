@@ -7,12 +7,12 @@ from inspect import Parameter, Signature
 
 import numpy as np
 import pytest
+import torch
 
 import kernvet
+import kernvet.torch as ours
 from kernvet._schema import schema_of
 
-torch = pytest.importorskip("torch", reason="install requirements/peers.txt into .venv")
-ours = pytest.importorskip("kernvet.torch")
 functional = torch.nn.functional
 close = torch.testing.assert_close
 
@@ -70,8 +70,9 @@ def test_large_memory_is_used_again_only_when_nothing_holds_it(holder):
     assert ours.swiglu(x, x).data_ptr() != address, held
 
 
+@pytest.mark.parametrize("cases", [8, pytest.param(25, marks=pytest.mark.full)])
 @pytest.mark.parametrize("op", kernvet._core.op_names())
-def test_a_trace_has_the_shapes_and_values_of_an_eager_call(op, one_torch_thread):
+def test_a_trace_has_the_shapes_and_values_of_an_eager_call(op, cases, one_torch_thread):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     function = getattr(ours, op)
@@ -100,7 +101,7 @@ def test_a_trace_has_the_shapes_and_values_of_an_eager_call(op, one_torch_thread
     names = [name for name in inputs + options if name[:2] != "d_"]
     names = [name for name in names if "_scale" not in name or not schema_of(op).gradients]
     by_trace.__signature__ = Signature([Parameter(name, Parameter.KEYWORD_ONLY) for name in names])
-    report = kernvet.check(op, by_trace, cases=25, small=True, seed=1, philox_dropout=True)
+    report = kernvet.check(op, by_trace, cases=cases, small=True, seed=1, philox_dropout=True)
     assert report.ok and report.skipped == 0, report
 
 
@@ -128,6 +129,7 @@ def test_compile_takes_the_whole_graph_with_gradients():
         close(*(torch.autograd.grad(out.sum(), [x, *block.parameters()]) for out in outs))
 
 
+@pytest.mark.full
 def test_an_export_is_saved_and_runs_at_another_length(tmp_path):
     block, x = Block(), torch.randn(2, 3, 9, 16)
     lengths = {"x": {2: torch.export.Dim("length")}}
@@ -162,7 +164,7 @@ UNUSUAL_CALLS = {
 }
 
 
-@pytest.mark.parametrize("traced", [compiled, counted])
+@pytest.mark.parametrize("traced", [pytest.param(compiled, marks=pytest.mark.full), counted])
 @pytest.mark.parametrize("name", UNUSUAL_CALLS)
 def test_a_trace_takes_what_an_eager_call_takes(traced, name):
     x, call = torch.randn(1, 2, 4, 8, requires_grad=True), UNUSUAL_CALLS[name]

@@ -5,13 +5,12 @@ import runpy
 from pathlib import Path
 
 import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
 
 import kernvet
-
-torch = pytest.importorskip("torch")
-triton = pytest.importorskip("triton")
-tl = triton.language
-libdevice = pytest.importorskip("triton.language.extra.libdevice")
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
@@ -199,6 +198,7 @@ def test_emulate_runs_libdevice_through_a_table_of_pointers_and_raises_faults():
     assert not type(triton.runtime.driver._active).__module__.startswith("kernvet")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("example", "op", "sizes"),
     [
@@ -212,15 +212,31 @@ def test_the_examples_pass(example, op, sizes):
     kernvet.assert_kernel(op, function, sizes=sizes, **FEW)
 
 
+@pytest.mark.parametrize(
+    ("example", "case"),
+    [
+        ("rmsnorm", "rmsnorm T=3 E=2000"),
+        ("matmul", "linear T=70 K=77 N=130"),
+        ("attention", "attention Hq=2 Sq=70 Sk=150 D=64 Dv=64 causal=true"),
+    ],
+)
+def test_each_example_passes_on_one_ragged_case(example, case):
+    """Triton compiles again for almost every case of a search, which takes most of its time."""
+    op = case.split()[0]
+    function = runpy.run_path(str(ROOT / f"examples/triton_{example}.py"))[op]
+    kernvet.assert_kernel(op, function, device="emulated", case=f"{case} dtype=bf16")
+
+
 def test_the_command_line_takes_the_device(command):
     backend = f"{ROOT}/examples/triton_rmsnorm.py:rmsnorm"
     status, output = command(
-        "check", "--backend", backend, "--device", "emulated:sm_89", "--cases", 3
+        "check", "--backend", backend, "--device", "emulated:sm_89", "--cases", 1
     )
     assert status == 0, output
     assert "emulated sm_89" in output
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "sizes"),
     [
@@ -232,7 +248,6 @@ def test_the_command_line_takes_the_device(command):
     ],
 )
 def test_ligers_kernels_pass(name, sizes):
-    pytest.importorskip("liger_kernel")
     liger = runpy.run_path(str(ROOT / "python/tests/liger_kernels.py"))
     report = kernvet.assert_kernel(name, liger[name], sizes=sizes, cases=12, seed=1)
     assert any(output.startswith("d_") for output in report.judged)

@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import kernvet
 
-torch = pytest.importorskip("torch")
 functional = torch.nn.functional
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 SMALL = {"cases": 150, "seed": 1, "small": True, "save_dir": None}
@@ -90,9 +90,12 @@ SCALINGS = {
 }
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", SCALINGS)
 def test_a_models_frequencies_are_transformers(command, tmp_path, name):
-    transformers = pytest.importorskip("transformers")
+    import transformers
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
     config = transformers.LlamaConfig(
         hidden_size=256,
         num_attention_heads=2,
@@ -105,15 +108,14 @@ def test_a_models_frequencies_are_transformers(command, tmp_path, name):
     (entry,) = json.loads((tmp_path / "a/manifest.json").read_text())["fixtures"]
     case = kernvet.load_case(tmp_path / "a" / entry["file"])
 
-    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
-
     inv_freq, mscale = ROPE_INIT_FUNCTIONS[SCALINGS[name]["rope_type"]](config)
     np.testing.assert_allclose(case["inv_freq"], inv_freq, rtol=3e-6)  # theirs are worked in f32
     assert case.options.get("mscale", 1) == pytest.approx(mscale, rel=1e-12)
 
 
+@pytest.mark.full
 def test_transformers_rotation_passes():
-    llama = pytest.importorskip("transformers.models.llama.modeling_llama")
+    from transformers.models.llama import modeling_llama as llama
 
     def rotate(x, inv_freq, mscale, position_ids):
         angles = (position_ids[..., None].float() * inv_freq).repeat(1, 1, 2)

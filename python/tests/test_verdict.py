@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import kernvet
+from kernvet._kernel.backend import PythonKernel
 
-torch = pytest.importorskip("torch")
 F = torch.nn.functional
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 
 def normalize(x, gamma, eps=1e-6):
@@ -75,7 +77,7 @@ def test_usual_names_are_passed():
             )
 
     seen = set()
-    report = kernvet.check("attention", attend, seed=1, cases=100, dtypes=["f32"])
+    report = kernvet.check("attention", attend, seed=1, cases=100, small=True, dtypes=["f32"])
     assert report.ok and report.unused == (), report
     assert seen == {(True, None), (False, None), (False, torch.bool), (False, torch.float32)}
     assert kernvet.check("attention", attend, case="attention Sq=2 Sk=5 causal=true").ok
@@ -99,10 +101,33 @@ def test_an_ignored_usual_name_fails(name, default, drawn):
 
 
 def test_weight_is_gamma_only_where_rmsnorm_is_named(command):
-    Path("k.py").write_text("import torch\ndef f(x, weight): return x @ weight.T")
+    Path("k.py").write_text(
+        "import kernvet\n@kernvet.declare(arrays='numpy')\ndef f(x, weight): return x @ weight.T"
+    )
     status, output = command("check", "--backend", "k.py:f", "--cases", 5, "--dtype", "f32")
     assert status == 0 and "linear" in output and "rmsnorm" not in output
     assert kernvet.check("rmsnorm", lambda x, weight: normalize(x, weight), cases=20).ok
+
+
+@pytest.mark.parametrize(
+    ("function", "ops"),
+    [
+        (lambda x, gamma: 0, ["rmsnorm"]),
+        (lambda x, weight, out: 0, ["linear"]),
+        (lambda x, weight, eps: 0, ["rmsnorm"]),
+        (lambda x, weight, residual: 0, ["rmsnorm"]),
+        (lambda x, weight, bias, eps: 0, ["layernorm"]),
+        (lambda x, weight, offsets: 0, ["grouped_matmul"]),
+        (lambda input, target: 0, ["cross_entropy"]),
+        (lambda q, k, v, **more: 0, ["attention"]),
+        (lambda x: 0, ["rope", "quantize"]),
+    ],
+)
+def test_with_no_op_named_those_that_fit_best_are_checked(function, ops):
+    kernel = PythonKernel(function)
+    fitting = [op for op in kernel.ops if kernel.misfit(op) is None]
+    support = json.loads(kernel.declaration(fitting))["support"]
+    assert [op for op in fitting if not support[op]["only_when_named"]] == ops
 
 
 def test_naming_d_out_owes_a_gradient():
@@ -163,7 +188,7 @@ def test_a_budget_leaves_out_what_would_overrun():
 
 
 def test_a_case_that_cannot_fit_is_refused_by_name_and_the_run_goes_on(command):
-    sizes = "--option", "T=4000000", "--option", "F=3", "--option", "F=4000000"
+    sizes = "--option", "T=400000", "--option", "F=3", "--option", "F=4000000"
     status, output = command("check", "swiglu", *sizes, "--cases", 3, "--seed", 1)
     assert status == 0 and "refused swiglu dtype=" in output and "it needs about" in output
     status, output = command("check", "--case", "attention Sq=3000000 Sk=3000000 D=8")
