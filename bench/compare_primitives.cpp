@@ -1,10 +1,9 @@
-// Runs each PTX primitive on the GPU and on an emulator, and compares the results.
+// Runs each PTX primitive on the GPU and on the emulator, and compares the results.
 #include <fmt/format.h>
 
-#include "emulator/source/emulator.h"
 #include "optimized/cuda/blocks/hopper_probe.h"
 #include "optimized/cuda/blocks/probe.h"
-#include "optimized/cuda/kernels/ptx_device.h"
+#include "optimized/cuda/emulated/emulator.h"
 #include "optimized/cuda/native/gpu_device.h"
 #include "properties/backends/device_copy.h"
 
@@ -21,9 +20,13 @@ AnyProbe results_on(Device& gpu, void (*run)(AnyProbe*, const Queue&)) {
   return probe;
 }
 
-// Returns whether there are none.
-template <class Names>
-bool report(std::string_view what, const Names& differences) {
+// Returns whether the GPU and the emulator agree.
+template <class AnyProbe>
+bool compare(std::string_view what, Device& gpu, void (*run)(AnyProbe*, const Queue&)) {
+  Emulator emulator(gpu.gpu());
+  AnyProbe emulated = AnyProbe::with_inputs();
+  run(&emulated, Queue(emulator, nullptr, {}));
+  const auto differences = results_on(gpu, run).differences(emulated);
   if (differences.empty())
     fmt::print("PASS: {} equal the emulator's\n", what);
   else
@@ -32,32 +35,18 @@ bool report(std::string_view what, const Names& differences) {
   return differences.empty();
 }
 
-bool compare_common(Device& gpu) {
-  Emulator emulator(gpu.gpu());
-  Probe emulated = Probe::with_inputs();
-  run_probe(&emulated, Queue(emulator, nullptr, {}));
-  return report(fmt::format("the primitives of an sm_{}", gpu.gpu().arch),
-                results_on(gpu, run_probe).differences(emulated));
-}
-
-bool compare_hoppers(Device& gpu) {
-  ptx::Executor executor(gpu.gpu());
-  PtxDevice device(executor);
-  HopperProbe emulated = HopperProbe::with_inputs();
-  device.buffers = {{"the probe", reinterpret_cast<std::uintptr_t>(&emulated), sizeof emulated}};
-  run_hopper_probe(&emulated, Queue(device, nullptr, {}));
-  return report("Hopper's own instructions",
-                results_on(gpu, run_hopper_probe).differences(emulated));
-}
-
 }  // namespace
 }  // namespace kernvet::cuda
 
 int main() try {
   using namespace kernvet::cuda;
   const std::unique_ptr<Device> gpu = open_gpu(false);
-  const bool is_same = compare_common(*gpu);
-  return (gpu->gpu().arch != 90 || compare_hoppers(*gpu)) && is_same ? 0 : 1;
+  const bool is_same =
+      compare(fmt::format("the primitives of an sm_{}", gpu->gpu().arch), *gpu, run_probe);
+  return (gpu->gpu().arch != 90 || compare("Hopper's own instructions", *gpu, run_hopper_probe)) &&
+                 is_same
+             ? 0
+             : 1;
 } catch (const kernvet::Unsupported& reason) {
   std::fprintf(stderr, "not all was compared: %s\n", reason.what());
   return 3;

@@ -40,7 +40,7 @@ def parse(body: str) -> Iterator[Instruction]:
 
 
 def disassemble(binary: Path, arch: str) -> dict[str, Code]:
-    """By names such as Gemm<6>, or DenseRmsNormForward<4,0>, where 4 is DType::bf16."""
+    """By names such as Gemm<6>, or Rope<> for a kernel with no variants."""
     sass = subprocess.check_output(
         [TOOLS / "cuobjdump", "-sass", "-arch", arch, binary],
         env=os.environ | {"NVDISASM_PATH": str(TOOLS)},
@@ -49,9 +49,8 @@ def disassemble(binary: Path, arch: str) -> dict[str, Code]:
     kernels = {}
     for body in sass.split("Function : ")[1:]:
         name = body.split()[0]
-        if ours := re.match(r"\w*?entryINS1_\d+(\w+?)(?:I((?:L\w+?\d+E)+))?E", name):
-            arguments = re.findall(r"(\d+)E", re.sub(r"LN\w+?E", "L", ours[2] or ""))
-            name = f"{ours[1]}<{','.join(arguments)}>"
+        if ours := re.match(r"\w*?entryINS1_\d+(\w+?)(?:ILi(\d+)E)?E", name):
+            name = f"{ours[1]}<{ours[2] or ''}>"
         kernels[name] = list(parse(body))
     return kernels
 
@@ -116,7 +115,8 @@ def tritons_kernels(arch: str) -> dict[str, Code]:
     return kernels
 
 
-# At bf16, and for attention D = 128. The numbers are places in kBuiltTiles and kGemmVariants.
+# At bf16, and for attention D = 128. The numbers are indices into kBuiltTiles and kGemmVariants,
+# and for a norm into kDenseTypes.
 LOOPS = {
     "attention forward": "LeanAttention<37>",
     "attention backward": "AttentionBackward<40>",
@@ -124,7 +124,7 @@ LOOPS = {
     "linear, d_x": "Gemm<7>",
     "linear, d_weight": "Gemm<8>",
 }
-ROWS = {"rmsnorm": "DenseRmsNormForward<4,0>", "layernorm": "DenseLayerNormForward<4,0>"}
+ROWS = {"rmsnorm": "DenseRmsNormForward<2>", "layernorm": "DenseLayerNormForward<2>"}
 
 
 def main(arch: str = "sm_80") -> None:

@@ -18,7 +18,7 @@ Exit backends_command() {
                    fmt::join(cpu::simd_targets(), ", cpu:"));
       }
       if (name == "cuda") fmt::print("{:<14} without cuBLASLt: cuda:own\n", "");
-      if (name == "cuda" || name == "cuda-ptx")
+      if (name.starts_with("cuda"))
         fmt::print("{:<14} warp-specialized attention, on an sm_90: {}:hopper\n", "", name);
       if (name.starts_with("cuda-"))
         fmt::print("{0:<14} as another GPU: {1}:sm_80, {1}:sm_89\n", "", name);

@@ -1,36 +1,54 @@
-# Sets KERNVET_WITH_CUDA. The emulator is built either way; AUTO spares a machine with no GPU the
-# minutes that nvcc takes.
+# Decides what nvcc builds. It sets KERNVET_PTX if it builds our kernels' PTX, for the emulator, and
+# KERNVET_WITH_CUDA if it also builds them for GPUs. That takes minutes, so AUTO asks for a GPU.
 set(KERNVET_CUDA AUTO CACHE STRING
-    "Build the kernels for GPUs: ON, OFF, AUTO (if there is one, and nvcc), or PTX (for the emulator only)")
-set(KERNVET_WITH_CUDA ${KERNVET_CUDA})
-find_program(KERNVET_NVCC nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
-# The PTX of our kernels needs nvcc, but no GPU.
-set(KERNVET_PTX OFF)
-if(KERNVET_NVCC AND KERNVET_CUDA)
-  execute_process(COMMAND ${KERNVET_NVCC} --version OUTPUT_VARIABLE nvcc_version)
-  if(nvcc_version MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_GREATER_EQUAL 12.4)
-    set(KERNVET_PTX ON)
-  endif()
-endif()
-if(KERNVET_CUDA STREQUAL "PTX")
-  if(NOT KERNVET_PTX)
-    message(FATAL_ERROR "The PTX of our kernels needs nvcc 12.4 or later, on PATH or in CUDA_HOME")
-  endif()
-  set(KERNVET_WITH_CUDA OFF)
-elseif(KERNVET_CUDA STREQUAL AUTO AND NOT (KERNVET_NVCC AND (EXISTS /dev/nvidiactl OR EXISTS /dev/dxg)))
-  set(KERNVET_WITH_CUDA OFF)
-endif()
+    "What nvcc builds: ON (PTX and GPU code), PTX, OFF, or AUTO (what this machine can use)")
 
-if(KERNVET_WITH_CUDA)
-  if(KERNVET_NVCC AND NOT CMAKE_CUDA_COMPILER)
-    set(CMAKE_CUDA_COMPILER ${KERNVET_NVCC})
-  endif()
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
-  set(CMAKE_CUDA_RUNTIME_LIBRARY None)
-  enable_language(CUDA)
-  set(CMAKE_CUDA_STANDARD 20)
-  # CMake knows nvcc's flag only from 3.25.2.
-  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
-  find_package(CUDAToolkit 12.4 REQUIRED)  # the first with mma.sync for FP8
+# The first nvcc that has mma.sync for FP8, which came in 12.4: the machine's own, or else NVIDIA's
+# from PyPI, where ./run or pip has put it.
+function(kernvet_find_nvcc result)
+  string(REPLACE ":" ";" folders "$ENV{CUDA_HOME}/bin:/usr/local/cuda/bin:$ENV{PATH}")
+  foreach(folder IN LISTS folders KERNVET_PACKAGED_NVCC)
+    execute_process(COMMAND ${folder}/nvcc --version OUTPUT_VARIABLE version ERROR_QUIET)
+    if(version MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_GREATER_EQUAL 12.4)
+      set(${result} ${folder}/nvcc CACHE FILEPATH "nvcc 12.4 or later" FORCE)
+      return()
+    endif()
+  endforeach()
+endfunction()
+
+set(KERNVET_PTX OFF)
+set(KERNVET_WITH_CUDA OFF)
+if(NOT KERNVET_CUDA)
+  return()
 endif()
+if(NOT EXISTS "${KERNVET_NVCC}")
+  kernvet_find_nvcc(KERNVET_NVCC)
+endif()
+if(NOT EXISTS "${KERNVET_NVCC}")
+  if(KERNVET_CUDA STREQUAL "AUTO")
+    return()
+  endif()
+  message(FATAL_ERROR "KERNVET_CUDA=${KERNVET_CUDA} needs nvcc 12.4 or later, on PATH or in CUDA_HOME")
+endif()
+set(KERNVET_PTX ON)
+
+file(REAL_PATH ${KERNVET_NVCC} toolkit)
+get_filename_component(toolkit ${toolkit}/../.. ABSOLUTE)
+set(KERNVET_CUDA_HEADERS ${toolkit}/include ${toolkit}/include/cccl)
+
+if(KERNVET_CUDA STREQUAL "PTX" OR
+   (KERNVET_CUDA STREQUAL "AUTO" AND NOT (EXISTS /dev/nvidiactl OR EXISTS /dev/dxg)))
+  return()
+endif()
+set(KERNVET_WITH_CUDA ON)
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${KERNVET_NVCC})
+endif()
+set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
+# CMake knows nvcc's flag only from 3.25.2.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+find_package(CUDAToolkit 12.4 REQUIRED)

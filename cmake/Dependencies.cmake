@@ -5,8 +5,6 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 
 if(NOT KERNVET_SELF_CONTAINED)
-  set(Boost_USE_STATIC_LIBS ON)  # a wheel then needs no Boost
-  find_package(Boost CONFIG QUIET COMPONENTS context)
   find_package(benchmark QUIET)
   find_package(CLI11 2 QUIET)
   find_package(Eigen3 QUIET NO_MODULE)
@@ -20,15 +18,6 @@ if(NOT KERNVET_SELF_CONTAINED)
   kernvet_find(MbedTLS::digests mbedtls/md.h mbedcrypto)
 endif()
 
-set(arch ${CMAKE_SYSTEM_PROCESSOR}_sysv)
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
-  set(arch arm64_aapcs)
-endif()
-kernvet_fetch(boost Boost::context  # 1.74.0; no one commit holds its headers
-  URL https://archives.boost.io/release/1.74.0/source/boost_1_74_0.tar.gz
-  SHA256 afff36d392885120bcac079148c177d1f6f7730ec3d47233aa51b0afa4db94a5
-  UNPACK boost_1_74_0/boost boost_1_74_0/libs/context/src boost_1_74_0/LICENSE_1_0.txt
-  INCLUDE . SOURCES libs/context/src/asm/*_${arch}_elf_gas.S LICENCE LICENSE_1_0.txt)
 kernvet_fetch(benchmark benchmark::benchmark  # 1.7.1
   GITHUB google/benchmark d572f4777349d43653b21d6c2fc63020ab326db2
   SOURCES src/*.cc EXCEPT benchmark_main LICENCE LICENSE)
@@ -68,6 +57,6 @@ if(KERNVET_UNFETCHED)
     "Install them, or save each archive under that name in one folder, and name the folder in the "
     "environment variable KERNVET_SOURCES.")
 endif()
-if(KERNVET_FETCHED MATCHES "boost|mbedtls|zlib")
-  enable_language(C ASM)
+if(KERNVET_FETCHED MATCHES "mbedtls|zlib")
+  enable_language(C)
 endif()

@@ -23,6 +23,6 @@ public/public_api --gtest_brief=1
 
 # The matcher needs none of the kernels' libraries.
 quietly cmake -S "$root/testing/install" -B matcher -G Ninja -DCMAKE_PREFIX_PATH="$folder/prefix" \
-  -DMATCHER_ONLY=ON -DCMAKE_DISABLE_FIND_PACKAGE_{hwy,Boost,CUDAToolkit,Eigen3}=ON
+  -DMATCHER_ONLY=ON -DCMAKE_DISABLE_FIND_PACKAGE_{hwy,CUDAToolkit,Eigen3}=ON
 quietly cmake --build matcher
 matcher/matcher_only --gtest_brief=1

@@ -1,4 +1,4 @@
-// What the emulators see a kernel do wrong, and a GPU may hide.
+// What the emulator sees a kernel do wrong, and a GPU may hide.
 #pragma once
 
 #include <string>

@@ -30,8 +30,6 @@ class SharedMemory {
   bool read(Word address, int bytes, const Accessor& who);
   // Several threads may write the same value.
   void write(Word address, int bytes, const Accessor& who, const void* value);
-  // For a caller that does not know the value yet.
-  void* write(Word address, int bytes, const Accessor& who);
   // An asynchronous copy owns its bytes from its start until it lands.
   void start_copy(Word address, int bytes, const Accessor& who, const void* value);
   void land_copy(Word address, int bytes, const Accessor& who);

@@ -2,7 +2,7 @@
 // GPU (link kernvet::gpu) or the emulator (link kernvet::emulator). This header needs no CUDA.
 #pragma once
 
-#include "emulator/source/emulator.h"
 #include "lists/cuda_ops.h"
+#include "optimized/cuda/emulated/emulator.h"
 #include "optimized/cuda/native/gpu_device.h"
 #include "support/error.h"

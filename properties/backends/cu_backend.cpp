@@ -74,11 +74,11 @@ void* open_library(const fs::path& library, int scope) {
 }
 
 struct EmulatedPlugin {
-  PtxCalls calls;
+  cuda::ptx::Executor executor;
   cuda::ptx::Runtime runtime;
 
   EmulatedPlugin(const cuda::Gpu& gpu, std::string ptx)
-      : calls(gpu), runtime(calls.executor, std::move(ptx)) {}
+      : executor(gpu), runtime(executor, std::move(ptx)) {}
 };
 
 Backend emulated_backend(const std::string& path, const fs::path& source, const fs::path& folder,
@@ -100,13 +100,13 @@ Backend emulated_backend(const std::string& path, const fs::path& source, const 
   Backend backend = plugin_backend(
       path, open_library(folder / "plugin.so", RTLD_LOCAL),
       [plugin](const Case* on_device, const std::function<void()>& call) {
-        plugin->calls.run([&] {
+        run_ptx_call(plugin->executor, [&] {
           plugin->runtime.call(
               on_device != nullptr ? buffers_of(*on_device) : std::vector<cuda::ptx::Buffer>(),
               call);
         });
       });
-  plugin->calls.attach_to(backend);
+  declare_emulated(backend, plugin->executor);
   backend.info.summary += fmt::format("; its PTX on this CPU, as an sm_{}; not a GPU", gpu.arch);
   return backend;
 }

@@ -2,14 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cstddef>
 #include <cstring>
 
-#include "emulator/source/emulator.h"
 #include "lists/cuda_passes.h"
 #include "optimized/cuda/blocks/probe.h"
-#include "optimized/cuda/kernels/ptx_device.h"
+#include "optimized/cuda/emulated/emulator.h"
 #include "optimized/cuda/native/gpu_device.h"
 #include "properties/backends/cuda_passes.h"
 #include "properties/backends/device_copy.h"
@@ -32,23 +30,18 @@ std::vector<CudaKernel> usual_kernels() {
 #undef KERNVET_ENTRY
 }
 
-// The workspace starts as NaN, and ends in a guard.
-void run_emulated(cuda::Device& device, Binder bind, const Case& call, PtxCalls* ptx) {
+// The kernels may touch only the case's tensors and the workspace, which starts as NaN.
+void run_emulated(cuda::Emulator& emulator, Binder bind, const Case& call) {
   const Launches launches = bind(call, call);
-  const Index bytes = Queue::workspace_bytes(device, launches);
-  const SharedMemory memory(bytes + 4096);
-  std::memset(memory.data(), 0xFF, memory.bytes());
-  const auto launch = [&] { launches(Queue(device, nullptr, {memory.data(), bytes})); };
-  if (ptx == nullptr) {
-    launch();
-  } else {
-    std::vector<cuda::ptx::Buffer> buffers = buffers_of(call);
-    buffers.push_back({"the workspace", reinterpret_cast<std::uintptr_t>(memory.data()), bytes});
-    static_cast<cuda::PtxDevice&>(device).buffers = std::move(buffers);
-    ptx->run(launch);
-  }
-  if (std::count(memory.data() + bytes, memory.data() + memory.bytes(), std::byte{0xFF}) != 4096)
-    throw cuda::DeviceError("a kernel wrote past its workspace");
+  const Index bytes = Queue::workspace_bytes(emulator, launches);
+  const SharedMemory memory(bytes + 1);  // it cannot be empty
+  std::memset(memory.data(), 0xFF, bytes);
+  emulator.buffers = buffers_of(call);
+  emulator.buffers.push_back(
+      {"the workspace", reinterpret_cast<std::uintptr_t>(memory.data()), bytes});
+  run_ptx_call(emulator.executor, [&] {
+    launches(Queue(emulator, nullptr, {memory.data(), bytes}));
+  });
 }
 
 // For compute-sanitizer to report: the probe's last word lies beyond its memory.
@@ -78,27 +71,21 @@ double run_on_gpu(cuda::Device& device, Binder bind, const Case& call, Index cou
 
 Backend cuda_backend(std::string_view name) {
   const Names parts = split(name, ":");
-  const bool from_ptx = parts[0] == "cuda-ptx", emulated = from_ptx || parts[0] == "cuda-emulated";
+  const bool emulated = parts[0] != "cuda";
   const Names on_gpu{"cuda", "cuda:own", "cuda:hopper", "cuda:overrun"};
   if (!emulated && !contains(on_gpu, name)) reject_unknown("backend", name, on_gpu);
-  if (name == "cuda-emulated:hopper")
-    reject("the kernel for Hopper runs only from its PTX: use cuda-ptx:hopper");
-  const bool is_hopper = name == "cuda:hopper" || name == "cuda-ptx:hopper";
-  const auto emulated_gpu = [&] {
-    return cuda::gpu_named(parts.size() > 1 && !is_hopper ? name.substr(parts[0].size() + 1)
-                                                          : "sm_90");
-  };
-  const auto ptx = from_ptx ? std::make_shared<PtxCalls>(emulated_gpu()) : nullptr;
-  const std::shared_ptr<cuda::Device> device =
-      from_ptx   ? std::make_unique<cuda::PtxDevice>(ptx->executor)
-      : emulated ? std::make_unique<cuda::Emulator>(emulated_gpu())
-                 : cuda::open_gpu(name == "cuda");
+  const std::string_view suffix = parts.size() > 1 ? name.substr(parts[0].size() + 1) : "sm_90";
+  const bool is_hopper = suffix == "hopper";
+  const auto emulator =
+      emulated ? std::make_shared<cuda::Emulator>(cuda::gpu_named(is_hopper ? "sm_90" : suffix))
+               : nullptr;
+  std::shared_ptr<cuda::Device> device = emulator;
+  if (!emulated) device = cuda::open_gpu(name == "cuda");
   const int arch = device->gpu().arch;
   if (is_hopper && arch != 90)
     throw Unsupported(fmt::format("{} needs an sm_90, and the GPU is an sm_{}", name, arch));
   const std::string summary =
-      emulated ? fmt::format("the CUDA kernels{} on this CPU, as an sm_{}; not a GPU",
-                             from_ptx ? "' PTX" : "", arch)
+      emulated ? fmt::format("the CUDA kernels' PTX on this CPU, as an sm_{}; not a GPU", arch)
                : fmt::format("sm_{}, {} cuBLASLt", arch,
                              device->library_bytes() > 0 ? "with" : "without");
   Backend backend{{.name = std::string(name),
@@ -106,11 +93,9 @@ Backend cuda_backend(std::string_view name) {
                                                    : "; attention head sizes to 256; no f64"),
                    .declared_options = fmt::format(R"({{"precision":"f64_angles{}"}})",
                                                    arch >= 89 ? "+fp8_sums" : ""),
-                   .untimed = emulated ? "it is emulated" : "",
                    .on_gpu = !emulated,
-                   .has_deterministic_mode = true,
-                   .emulated = emulated}};
-  if (ptx) ptx->attach_to(backend);
+                   .has_deterministic_mode = true}};
+  if (emulated) declare_emulated(backend, emulator->executor);
   const auto products_before = std::make_shared<Index>();
   backend.notes = [=]() -> std::vector<std::string> {
     if (device->library_products() == *products_before) return {};
@@ -121,7 +106,7 @@ Backend cuda_backend(std::string_view name) {
        is_hopper ? std::vector{hopper_kernel()} : usual_kernels()) {
     const Kernel kernel = [=, bind = binder](const Case& call) {
       refuse_other_conventions(call);
-      if (emulated) return run_emulated(*device, bind, call, ptx.get());
+      if (emulated) return run_emulated(*emulator, bind, call);
       if (overruns) overrun(*device);
       *products_before = device->library_products();
       run_on_gpu(*device, bind, call, 1);

@@ -1,7 +1,7 @@
 // What random cases do not reach: settings of the CUDA API, and what the emulator counts.
 #include <sys/mman.h>
 
-#include "emulator/source/emulator.h"
+#include "optimized/cuda/emulated/emulator.h"
 #include "optimized/cuda/ops/attention.h"
 #include "optimized/cuda/ops/layernorm.h"
 #include "optimized/cuda/ops/linear.h"
@@ -54,21 +54,20 @@ class Cuda : public ::testing::Test {
 };
 
 TEST_F(Cuda, TensorCoreKernelsHaveNoBankConflicts) {
-  device.count_conflicts = true;
   for (const char* sizes :
        {"Sq=130 D=64 Dv=64", "Sq=130 D=128 Dv=128", "Sq=3 D=64 Dv=64", "Sq=3 D=128 Dv=128",
         "Sq=130 D=128 Dv=128 softcap=9", "Sq=3 D=128 Dv=128 bias=QK dropout_p=0.1"}) {
     EXPECT_EQ(failures(attend(std::string("dtype=bf16 Sk=130 causal=true backward=true ") + sizes)),
               "");
-    EXPECT_EQ(device.counts.bank_conflicts, 0) << sizes;
+    EXPECT_EQ(device.executor.counts.bank_conflicts, 0) << sizes;
   }
   const Case call = blank("linear dtype=f16 T=128 K=128 N=128 backward=true");
   run([&](Queue queue) {
     EXPECT_EQ(cuda::linear_forward(linear_args(call), queue), cuda::GemmPath::own);
     cuda::linear_backward(linear_args(call), queue);
   });
-  EXPECT_EQ(device.counts.bank_conflicts, 0);
-  EXPECT_GT(device.counts.tensor_core_steps, 0);
+  EXPECT_EQ(device.executor.counts.bank_conflicts, 0);
+  EXPECT_GT(device.executor.counts.tensor_core_steps, 0);
 }
 
 struct NamingEmulator : cuda::Emulator {
@@ -87,7 +86,6 @@ TEST_F(Cuda, LeanLoopsTakeAlignedRowsAndAreRightOnEveryGpu) {
         "dtype=f16 layout=thd B=3 Sq=70 Sk=90 lengths_q=70,0,3 lengths_k=5,7,90 D=256 Dv=136"}) {
     for (const cuda::Gpu& gpu : cuda::known_gpus()) {
       NamingEmulator own(gpu);
-      own.count_conflicts = true;
       Case call = blank(std::string("attention backward=true ") + fields);
       call.tensors.erase("keep_out");  // its shape would need the longest length
       run_on(own, [&](Queue queue) {
@@ -95,7 +93,7 @@ TEST_F(Cuda, LeanLoopsTakeAlignedRowsAndAreRightOnEveryGpu) {
         cuda::attention_backward(attention_args(call), queue);
       });
       EXPECT_EQ(failures(call), "") << fields;
-      EXPECT_EQ(own.counts.bank_conflicts, 0) << fields;
+      EXPECT_EQ(own.executor.counts.bank_conflicts, 0) << fields;
       const auto is_lean = [](const cuda::KernelId& kernel) {
         return cuda::kBuiltTiles[kernel.variant].loop == cuda::Loop::lean;
       };
@@ -121,10 +119,10 @@ TEST_F(Cuda, FewRowsSplitTheDepthIfTheWorkspaceHasRoom) {
     const auto multiply = [&](Queue queue) { cuda::linear_forward(linear_args(call), queue); };
     NamingEmulator own(device.gpu());
     run_on(own, multiply);
-    EXPECT_EQ(own.launched.back().name, "gemm_combine");
+    EXPECT_EQ(own.launched.back().name, "GemmCombine");
     EXPECT_EQ(failures(call), "");
     multiply(Queue(own, nullptr, {}));
-    EXPECT_EQ(own.launched.back().name, "gemm");
+    EXPECT_EQ(own.launched.back().name, "Gemm");
     EXPECT_EQ(failures(call), "");
   }
   const Backend backend = load_builtin_backend("cuda-emulated:sm_89");
@@ -152,16 +150,16 @@ TEST_F(Cuda, NormsHoldDenseRowsOfEachTypeInRegisters) {
     });
     EXPECT_EQ(failures(plain) + failures(fused) + failures(centered), "") << sizes;
     EXPECT_EQ(std::ranges::count_if(
-                  own.launched, [](const auto& each) { return each.name.starts_with("dense_"); }),
+                  own.launched, [](const auto& each) { return each.name.starts_with("Dense"); }),
               6);
   }
 }
 
 TEST_F(Cuda, HiddenTilesAreSkipped) {
   const auto steps = [&](const std::string& masking) {
-    device.counts = {};
+    device.executor.counts = {};
     attend("dtype=bf16 Sq=1024 Sk=1024 D=64 Dv=64 backward=true " + masking);
-    return static_cast<double>(device.counts.tensor_core_steps);
+    return static_cast<double>(device.executor.counts.tensor_core_steps);
   };
   const double dense = steps("");
   EXPECT_LT(steps("causal=true"), 0.6 * dense);
@@ -251,7 +249,7 @@ TEST_F(Cuda, TheWorkspaceIsLinearAndCheckedBeforeAnyLaunch) {
             10 * Queue::workspace_bytes(device, backward(shorter)));
   EXPECT_THAT(rejection([&] { backward(shorter)(Queue(device, nullptr, {})); }),
               HasSubstr("workspace has 0 bytes"));
-  EXPECT_EQ(device.counts.launches, 0);
+  EXPECT_EQ(device.executor.counts.launches, 0);
 }
 
 TEST_F(Cuda, RowsMaskedWithTheLowestFloatAreRight) {

@@ -28,13 +28,13 @@ Outcome::Kind outcome_of(cuda::emulated::Fault::Kind kind) {
   return std::array{memory, race, error, hang}[static_cast<int>(kind)];
 }
 
-void PtxCalls::attach_to(Backend& backend) {
+void declare_emulated(Backend& backend, const cuda::ptx::Executor& executor) {
   backend.info.emulated = backend.info.runs_ptx = true;
   backend.info.untimed = "it is emulated";
-  backend.account = [this] { return CallAccount{executor.counts.by_name()}; };
+  backend.account = [&executor] { return CallAccount{executor.counts.by_name()}; };
 }
 
-void PtxCalls::run(const std::function<void()>& launches) try {
+void run_ptx_call(cuda::ptx::Executor& executor, const std::function<void()>& launches) try {
   executor.counts = {};
   launches();
 } catch (const cuda::emulated::Fault& fault) {

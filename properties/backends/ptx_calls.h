@@ -14,16 +14,11 @@ cuda::Gpu emulated_gpu_named(std::string_view device);
 
 Outcome::Kind outcome_of(cuda::emulated::Fault::Kind kind);
 
-class PtxCalls {
- public:
-  explicit PtxCalls(const cuda::Gpu& gpu) : executor(gpu) {}
+// Marks the backend as emulated, and has it report the counts of the executor, which must outlive
+// it.
+void declare_emulated(Backend& backend, const cuda::ptx::Executor& executor);
 
-  // Declares that the backend is emulated, and gives it the counts. It must not outlive this.
-  void attach_to(Backend& backend);
-  // One call of a kernel. Throws Stopped where the executor throws.
-  void run(const std::function<void()>& launches);
-
-  cuda::ptx::Executor executor;
-};
+// Runs one call of a backend, with fresh counts. The executor's faults are thrown as Stopped.
+void run_ptx_call(cuda::ptx::Executor& executor, const std::function<void()>& launches);
 
 }  // namespace kernvet

@@ -18,10 +18,10 @@ def cmake(*arguments):
 
 
 def test_one_message_lists_all_that_is_missing(root):
-    absent = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("fmt", "hwy", "Boost")]
+    absent = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("fmt", "hwy")]
     status, output = cmake("-S", root, "-B", "build", *absent)
     assert (status, output.count("CMake Error")) == (1, 1), output
-    assert re.findall(r"(\w+).tar.gz, from https://", output) == ["boost", "fmt", "highway"]
+    assert re.findall(r"(\w+).tar.gz, from https://", output) == ["fmt", "highway"]
     assert "KERNVET_SOURCES" in output
 
 

@@ -23,8 +23,9 @@ USES = {
     "optimized/cuda/blocks": ["optimized/cuda/runtime"],
     "optimized/cuda/ops": ["optimized/cuda/blocks"],
     "emulator": ["optimized/cuda/runtime"],
-    "optimized/cuda/kernels": ["optimized/cuda/blocks", "emulator"],
-    "optimized/cuda/native": ["optimized/cuda/kernels"],
+    "optimized/cuda/kernels": ["optimized/cuda/blocks"],
+    "optimized/cuda/emulated": ["optimized/cuda/runtime", "emulator"],
+    "optimized/cuda/native": ["optimized/cuda/blocks"],
     "fixtures/io": ["reference/spec"],
     "properties/op": ["reference/bounds", "fixtures/io"],
     "properties/judge": ["properties/op"],
@@ -37,6 +38,7 @@ USES = {
         "properties/ops",
         "optimized/cpu/ops",
         "optimized/cuda/ops",
+        "optimized/cuda/emulated",
         "optimized/cuda/native",
     ],
     "properties/draw": ["properties/worker", "properties/registry"],
@@ -58,7 +60,7 @@ JOINS = {
 }
 # Headers that are generated or public.
 UNLAYERED = ("lists/", "include/kernvet/")
-KERNEL_SYMBOL = re.compile(r"\b(kernvet::(cpu|cuda)|hwy|boost)::")
+KERNEL_SYMBOL = re.compile(r"\b(kernvet::(cpu|cuda)|hwy)::")
 
 
 def folder_of(path):
@@ -101,7 +103,7 @@ def test_includes_point_one_way():
 
 def test_the_reference_and_the_kernels_share_only_the_specs():
     kernels = visible_from("optimized/cpu/ops") | visible_from("optimized/cuda/ops")
-    kernels |= visible_from("optimized/cuda/native")
+    kernels |= visible_from("optimized/cuda/native") | visible_from("optimized/cuda/kernels")
     assert kernels & visible_from("reference/ops") == {"support", "reference/spec"}
 
 

@@ -19,14 +19,14 @@ Launch launch_over(const Matrix& matrix, std::string_view kernel) {
 void add(const TensorView& from, const TensorView& addend, const TensorView& to, Queue queue) {
   if (!to) return;
   const AddParams params{Matrix::of(from), Matrix::of(addend), Matrix::of(to)};
-  queue.launch(launch_over(params.to, "add"), params);
+  queue.launch(launch_over(params.to, "Add"), params);
 }
 
 void sum_columns(const ScaledMatrix& from, const Matrix& to, Queue queue) {
   const Index width = to.columns.size,
               parts = std::clamp<Index>(from.matrix.rows.size / 1024, 1, 64);
   const auto launch = [&](const ColumnSumParams& params) {
-    queue.launch({{"sum_columns"},
+    queue.launch({{"SumColumns"},
                   params.to.rows.size * ceil_div(width, kWarp),
                   kRowThreads,
                   4 * kRowThreads},

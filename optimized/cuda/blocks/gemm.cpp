@@ -111,14 +111,14 @@ GemmPath gemm(GemmParams params, Queue queue) {
   params.is_lean =
       is_lean(params.a, kind.a, kind.a_transposed) && is_lean(params.b, kind.b, kind.b_transposed);
   split_depth(params, queue);
-  queue.launch({{"gemm", variant},
+  queue.launch({{"Gemm", variant},
                 blocks_of(params) * params.splits,
                 GemmTile::kThreads,
                 GemmTile::kSharedBytes},
                params);
   if (params.splits > 1) {
     queue.launch(
-        {{"gemm_combine"}, ceil_div(m * ceil_div(n, 4), GemmTile::kThreads), GemmTile::kThreads},
+        {{"GemmCombine"}, ceil_div(m * ceil_div(n, 4), GemmTile::kThreads), GemmTile::kThreads},
         params);
   }
   return GemmPath::own;

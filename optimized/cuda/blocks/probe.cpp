@@ -43,8 +43,8 @@ std::vector<std::string_view> Probe::differences(const Probe& other) const {
 }
 
 void run_probe(Probe* probe, const Queue& queue) {
-  queue.launch({{"probe"}, 1, kWarp, 16 * kWarp}, ProbeParams{probe});
-  if (queue.gpu().arch >= 89) queue.launch({{"probe_fp8"}, 1, kWarp}, ProbeParams{probe});
+  queue.launch({{"ProbeKernel"}, 1, kWarp, 16 * kWarp}, ProbeParams{probe});
+  if (queue.gpu().arch >= 89) queue.launch({{"Fp8Probe"}, 1, kWarp}, ProbeParams{probe});
 }
 
 }  // namespace kernvet::cuda

@@ -10,7 +10,7 @@
 #include "optimized/cuda/kernels/attention_scores.cuh"
 #include "optimized/cuda/kernels/partition.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 template <int kVariant>
 class AttentionBackward {
@@ -265,8 +265,8 @@ class AttentionBackward {
 };
 
 void add_attention_backward(KernelTable& table) {
-  add_tile_kernels<AttentionBackward, Pass::backward, Loop::general>(table, "attention_backward");
-  add_tile_kernels<AttentionBackward, Pass::backward, Loop::lean>(table, "attention_backward");
+  add_tile_kernels<AttentionBackward, Pass::backward, Loop::general>(table);
+  add_tile_kernels<AttentionBackward, Pass::backward, Loop::lean>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

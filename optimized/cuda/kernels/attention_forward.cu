@@ -2,7 +2,7 @@
 #include "optimized/cuda/kernels/attention_rows.cuh"
 #include "optimized/cuda/kernels/attention_scores.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 template <int kVariant>
 class AttentionForward {
@@ -116,7 +116,7 @@ class AttentionForward {
 };
 
 void add_attention_forward(KernelTable& table) {
-  add_tile_kernels<AttentionForward, Pass::forward, Loop::general>(table, "attention_forward");
+  add_tile_kernels<AttentionForward, Pass::forward, Loop::general>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -4,7 +4,7 @@
 // At D = 128 it has just enough registers, so even the order of its steps may decide a spill.
 #include "optimized/cuda/kernels/attention_rows.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 template <int kVariant>
 struct LeanAttention {
@@ -69,7 +69,7 @@ struct LeanAttention {
 };
 
 void add_attention_lean(KernelTable& table) {
-  add_tile_kernels<LeanAttention, Pass::forward, Loop::lean>(table, "attention_forward");
+  add_tile_kernels<LeanAttention, Pass::forward, Loop::lean>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -1,7 +1,7 @@
 // The small kernels before and after attention's two main ones.
 #include "optimized/cuda/kernels/attention_scores.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 struct AttentionPass {
   using Params = AttentionParams;
@@ -193,12 +193,12 @@ struct AttentionBiasInOrder : AttentionPass {
 };
 
 void add_attention_passes(KernelTable& table) {
-  add_kernel<AttentionCombine>(table, "attention_combine");
-  add_kernel<AttentionKeepOut>(table, "attention_keep_out");
-  add_kernel<AttentionDelta>(table, "attention_delta");
-  add_kernel<AttentionConvert>(table, "attention_convert");
-  add_kernel<AttentionSinks>(table, "attention_sinks");
-  add_kernel<AttentionBiasInOrder>(table, "attention_bias_in_order");
+  add_kernel<AttentionCombine>(table);
+  add_kernel<AttentionKeepOut>(table);
+  add_kernel<AttentionDelta>(table);
+  add_kernel<AttentionConvert>(table);
+  add_kernel<AttentionSinks>(table);
+  add_kernel<AttentionBiasInOrder>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -9,7 +9,7 @@
 #include "optimized/cuda/kernels/attention_unit.cuh"
 #include "optimized/cuda/kernels/partition.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 // A block's rows, and its share of the key tiles that their windows reach.
 template <int kRows, int kKeys>
@@ -161,4 +161,4 @@ class RunningRows {
   float total_[kSlots];  // this thread's share of each row's
 };
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

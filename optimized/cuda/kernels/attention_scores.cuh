@@ -5,7 +5,7 @@
 
 #include "optimized/cuda/kernels/attention_unit.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 struct Score {
   float value;      // -inf if hidden
@@ -150,4 +150,4 @@ struct ScoreTile {
   }
 };
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

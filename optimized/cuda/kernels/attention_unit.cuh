@@ -4,7 +4,7 @@
 #include "optimized/cuda/blocks/attention_params.h"
 #include "optimized/cuda/kernels/stage.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 struct Span {
   int first, end;
@@ -154,11 +154,11 @@ KERNVET_DEVICE void hide_outside_windows(Scores& scores, const Unit& unit, int f
 
 // A kernel for each of kBuiltTiles that has this pass and loop.
 template <template <int> class Kernel, Pass kPass, Loop kLoop, int kVariant = 0>
-void add_tile_kernels(KernelTable& table, std::string_view name) {
+void add_tile_kernels(KernelTable& table) {
   if constexpr (kBuiltTiles[kVariant].pass == kPass && kBuiltTiles[kVariant].loop == kLoop)
-    add_kernel<Kernel<kVariant>>(table, name, kVariant);
+    add_kernel<Kernel<kVariant>>(table);
   if constexpr (kVariant + 1 < kBuiltTiles.size())
-    add_tile_kernels<Kernel, kPass, kLoop, kVariant + 1>(table, name);
+    add_tile_kernels<Kernel, kPass, kLoop, kVariant + 1>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

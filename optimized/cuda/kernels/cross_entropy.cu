@@ -4,7 +4,7 @@
 #include "optimized/cuda/blocks/cross_entropy_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 struct CrossEntropy {
   using Params = CrossEntropyParams;
@@ -97,9 +97,9 @@ struct CrossEntropyBackward : CrossEntropy {
 };
 
 void add_cross_entropy(KernelTable& table) {
-  add_kernel<CrossEntropyForward>(table, "cross_entropy_forward");
-  add_kernel<CrossEntropyTotal>(table, "cross_entropy_total");
-  add_kernel<CrossEntropyBackward>(table, "cross_entropy_backward");
+  add_kernel<CrossEntropyForward>(table);
+  add_kernel<CrossEntropyTotal>(table);
+  add_kernel<CrossEntropyBackward>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

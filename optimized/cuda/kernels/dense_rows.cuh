@@ -5,7 +5,7 @@
 #include "optimized/cuda/blocks/row_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 // Which runs of a row are this thread's.
 template <int kRuns>
@@ -108,13 +108,8 @@ KERNVET_DEVICE float team_sum(float value, int team, SharedAddress scratch) {
   return value;
 }
 
-// A kernel's variant is the place of its type in kDenseTypes, and so many more with a residual.
-template <template <DType, bool> class Kernel, bool kResidual = false>
-void add_dense_kernels(KernelTable& table, std::string_view name) {
-  constexpr int kFirst = kResidual ? kDenseTypes.size() : 0;
-  add_kernel<Kernel<kDenseTypes[0], kResidual>>(table, name, kFirst);
-  add_kernel<Kernel<kDenseTypes[1], kResidual>>(table, name, kFirst + 1);
-  add_kernel<Kernel<kDenseTypes[2], kResidual>>(table, name, kFirst + 2);
-}
+// A variant is the index of its type in kDenseTypes. Those with a residual follow those without.
+template <int kVariant>
+inline constexpr DType kDenseTypeOf = kDenseTypes[kVariant % kDenseTypes.size()];
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

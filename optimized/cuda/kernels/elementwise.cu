@@ -1,6 +1,6 @@
 #include "optimized/cuda/kernels/own_run.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 struct Add {
   using Params = AddParams;
@@ -43,8 +43,8 @@ struct SumColumns {
 };
 
 void add_elementwise(KernelTable& table) {
-  add_kernel<Add>(table, "add");
-  add_kernel<SumColumns>(table, "sum_columns");
+  add_kernel<Add>(table);
+  add_kernel<SumColumns>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

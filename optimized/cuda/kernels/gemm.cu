@@ -1,6 +1,6 @@
 #include "optimized/cuda/kernels/gemm.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 // Adds the splits' sums in order. A thread has four neighbours.
 struct GemmCombine {
@@ -24,7 +24,7 @@ struct GemmCombine {
 
 void add_gemm(KernelTable& table) {
   add_gemms<false>(table);
-  add_kernel<GemmCombine>(table, "gemm_combine");
+  add_kernel<GemmCombine>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

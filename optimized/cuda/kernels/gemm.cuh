@@ -10,7 +10,7 @@
 #include "optimized/cuda/kernels/gemm_result.cuh"
 #include "optimized/cuda/kernels/partition.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 // A block's tile of c, and the part of the depth that it sums.
 struct GemmPlace {
@@ -250,9 +250,8 @@ class Gemm : public GemmTile {
 
 template <bool kFp8, int kVariant = 0>
 void add_gemms(KernelTable& table) {
-  if constexpr (is_fp8(kGemmVariants[kVariant].a) == kFp8)
-    add_kernel<Gemm<kVariant>>(table, "gemm", kVariant);
+  if constexpr (is_fp8(kGemmVariants[kVariant].a) == kFp8) add_kernel<Gemm<kVariant>>(table);
   if constexpr (kVariant + 1 < kGemmVariants.size()) add_gemms<kFp8, kVariant + 1>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -2,7 +2,7 @@
 #include "optimized/cuda/kernels/gemm.cuh"
 #include "optimized/cuda/kernels/probe.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 struct Fp8Probe {
   using Params = ProbeParams;
@@ -15,7 +15,7 @@ struct Fp8Probe {
 
 void add_gemm_fp8(KernelTable& table) {
   add_gemms<true>(table);
-  add_kernel<Fp8Probe>(table, "probe_fp8");
+  add_kernel<Fp8Probe>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

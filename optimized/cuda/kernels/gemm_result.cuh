@@ -4,7 +4,7 @@
 #include "optimized/cuda/blocks/gemm_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 class GemmResult {
  public:
@@ -54,4 +54,4 @@ class GemmResult {
   double alpha_;  // the folded scales need not fit f32 for the result to
 };
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

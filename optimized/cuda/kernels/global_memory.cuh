@@ -3,7 +3,7 @@
 
 #include "optimized/cuda/kernels/primitives.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 KERNVET_DEVICE float widen_16(DType dtype, Word bits) {
   return dtype == DType::f16 ? widen_f16(bits & 0xFFFF) : float_of(bits << 16);
@@ -122,4 +122,4 @@ struct Values {
   }
 };
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -7,7 +7,7 @@
 
 #include "optimized/cuda/kernels/stage.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 KERNVET_DEVICE int fragment_row(int lane = lane_index()) { return lane >> 2; }
 KERNVET_DEVICE int fragment_column(int lane = lane_index()) { return (lane & 3) * 2; }
@@ -131,4 +131,4 @@ struct Instruction<DType::f32> {
   }
 };
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -4,7 +4,7 @@
 #include "optimized/cuda/blocks/layernorm_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 struct LayerNorm {
   using Params = LayerNormParams;
@@ -140,8 +140,8 @@ struct LayerNormBackward : LayerNorm {
 };
 
 void add_layernorm(KernelTable& table) {
-  add_kernel<LayerNormForward>(table, "layernorm_forward");
-  add_kernel<LayerNormBackward>(table, "layernorm_backward");
+  add_kernel<LayerNormForward>(table);
+  add_kernel<LayerNormBackward>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

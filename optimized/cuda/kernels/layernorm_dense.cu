@@ -2,12 +2,12 @@
 #include "optimized/cuda/blocks/layernorm_params.h"
 #include "optimized/cuda/kernels/dense_rows.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
-template <DType kType, bool /*kResidual*/>
+template <int kVariant>
 struct DenseLayerNormForward {
   using Params = LayerNormParams;
-  using Row = DenseRow<kType, kForwardRuns>;
+  using Row = DenseRow<kDenseTypeOf<kVariant>, kForwardRuns>;
   static constexpr int kThreads = kRowThreads;
 
   static KERNVET_DEVICE void run(const Params& p) {
@@ -32,10 +32,10 @@ struct DenseLayerNormForward {
 };
 
 // A block takes a part of the rows. Each thread keeps the sums of its own columns, in order.
-template <DType kType, bool /*kResidual*/>
+template <int kVariant>
 struct DenseLayerNormBackward {
   using Params = LayerNormParams;
-  using Row = DenseRow<kType, kBackwardRuns>;
+  using Row = DenseRow<kDenseTypeOf<kVariant>, kBackwardRuns>;
   static constexpr int kThreads = kMostDenseThreads;
   static constexpr int kLeastBlocks = 1;
 
@@ -70,8 +70,8 @@ struct DenseLayerNormBackward {
 };
 
 void add_layernorm_dense(KernelTable& table) {
-  add_dense_kernels<DenseLayerNormForward>(table, "dense_layernorm_forward");
-  add_dense_kernels<DenseLayerNormBackward>(table, "dense_layernorm_backward");
+  add_variants<DenseLayerNormForward, kDenseTypes.size()>(table);
+  add_variants<DenseLayerNormBackward, kDenseTypes.size()>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

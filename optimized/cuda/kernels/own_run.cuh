@@ -3,7 +3,7 @@
 #include "optimized/cuda/blocks/row_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 using Row = Values<kRun>;
 
@@ -25,4 +25,4 @@ struct OwnRun {
   }
 };
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -3,7 +3,7 @@
 
 #include "optimized/cuda/kernels/instruction.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 // How a tile holds a product's operand.
 template <class Tile, bool kIsTransposed>
@@ -125,4 +125,4 @@ struct Partition {
   }
 };
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -1,5 +1,6 @@
-// Every kernel's source builds twice: by nvcc into namespace `native`, and by the host's compiler
-// into `emulated`. A kernel is a struct with Params, kThreads and run().
+// What every kernel's file includes. A kernel is a struct with Params, kThreads and run(). It may
+// be a template of one int, its variant. The host launches it by the struct's name and that
+// variant, which a GPU finds in a KernelTable and the emulator finds in the PTX.
 #pragma once
 
 #include <algorithm>
@@ -9,19 +10,11 @@
 #include "optimized/cuda/runtime/device.h"
 #include "optimized/cuda/runtime/views.h"
 
-#ifdef __CUDACC__
-#define KERNVET_TARGET native
 #define KERNVET_DEVICE __device__ __forceinline__
 #include "optimized/cuda/kernels/ptx.cuh"
-#else
-#define KERNVET_TARGET emulated
-#define KERNVET_DEVICE inline
-#include "emulator/source/primitives.h"
-#endif
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
-#ifdef __CUDACC__
 // How many blocks a multiprocessor should have the registers for.
 template <class Kernel>
 constexpr int least_blocks() {
@@ -38,19 +31,19 @@ __global__ __launch_bounds__(Kernel::kThreads,
                                                                 typename Kernel::Params params) {
   Kernel::run(params);
 }
-#else
-template <class Kernel>
-void entry(const void* params) {
-  Kernel::run(*static_cast<const typename Kernel::Params*>(params));
-}
-#endif
 
+// This also makes nvcc compile the kernel.
 template <class Kernel>
-void add_kernel(KernelTable& table, std::string_view name, int variant = 0) {
-  table.push_back({{name, variant},
-                   Kernel::kThreads,
-                   reinterpret_cast<const void*>(&entry<Kernel>),
-                   typeid(Kernel).name()});
+void add_kernel(KernelTable& table) {
+  table.push_back(
+      {kernel_named_in(typeid(Kernel).name()), reinterpret_cast<const void*>(&entry<Kernel>)});
+}
+
+// Adds the variants from 0 to kCount - 1.
+template <template <int> class Kernel, int kCount>
+void add_variants(KernelTable& table) {
+  if constexpr (kCount > 1) add_variants<Kernel, kCount - 1>(table);
+  add_kernel<Kernel<kCount - 1>>(table);
 }
 
 template <int kCount>
@@ -104,4 +97,4 @@ KERNVET_DEVICE float reduce(float value, int threads, Combine combine, SharedAdd
   return value;
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

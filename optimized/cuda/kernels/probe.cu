@@ -1,6 +1,6 @@
 #include "optimized/cuda/kernels/probe.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 struct ProbeKernel {
   using Params = ProbeParams;
@@ -38,6 +38,6 @@ struct ProbeKernel {
   }
 };
 
-void add_probe(KernelTable& table) { add_kernel<ProbeKernel>(table, "probe"); }
+void add_probe(KernelTable& table) { add_kernel<ProbeKernel>(table); }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

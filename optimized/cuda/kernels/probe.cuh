@@ -3,7 +3,7 @@
 #include "optimized/cuda/blocks/probe.h"
 #include "optimized/cuda/kernels/primitives.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 // On integers from -3 to 4, whose sums are exact however the tensor cores round.
 template <DType kA, DType kB>
@@ -25,4 +25,4 @@ KERNVET_DEVICE void probe_mma(Probe& probe, int first_result) {
   for (int i = 0; i < 4; ++i) probe.results[lane_index()][first_result + i] = bits_of(c[i]);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -1,11 +1,11 @@
-// All that the kernels know of the hardware. emulator/source/primitives.h has the same functions.
+// The hardware's instructions, as functions. The kernels have no inline PTX but this and hopper/.
 #pragma once
 
 #include "optimized/cuda/runtime/gpu.h"
 #include "optimized/cuda/runtime/minifloat.h"
 
 // NOLINTBEGIN(bugprone-branch-clone): it takes any two asm statements to be the same.
-namespace kernvet::cuda::native {
+namespace kernvet::cuda::kernels {
 
 using SharedAddress = Word;  // bytes into the block's shared memory
 
@@ -157,5 +157,5 @@ KERNVET_DEVICE Word pack(float low, float high) {
   return result;
 }
 
-}  // namespace kernvet::cuda::native
+}  // namespace kernvet::cuda::kernels
 // NOLINTEND(bugprone-branch-clone)

@@ -3,7 +3,7 @@
 #include "optimized/cuda/blocks/row_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 class Quantize {
  public:
@@ -139,6 +139,6 @@ class Quantize {
   int down_, across_;
 };
 
-void add_quantize(KernelTable& table) { add_kernel<Quantize>(table, "quantize"); }
+void add_quantize(KernelTable& table) { add_kernel<Quantize>(table); }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

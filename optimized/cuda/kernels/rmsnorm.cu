@@ -5,7 +5,7 @@
 #include "optimized/cuda/blocks/row_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 using Row = Values<kRun>;
 
@@ -34,8 +34,9 @@ struct RmsNorm {
   }
 };
 
-template <bool kResidual>
+template <int kVariant>
 struct RmsNormForward : RmsNorm {
+  static constexpr bool kResidual = kVariant == 1;
   static KERNVET_DEVICE void run(const Params& p) {
     const int row = block_index() * (block_threads() / p.team) + thread_index() / p.team;
     const int width = row < p.x.rows.size ? p.x.columns.size : 0;
@@ -61,8 +62,9 @@ struct RmsNormForward : RmsNorm {
 
 // A block takes a slab of the columns through a part of the rows. Each thread keeps the d_gamma of
 // its own columns in shared memory, so the order of every sum is fixed.
-template <bool kResidual>
+template <int kVariant>
 struct RmsNormBackward : RmsNorm {
+  static constexpr bool kResidual = kVariant == 1;
   static constexpr int kLeastBlocks = kResidual ? 2 : 3;
 
   static KERNVET_DEVICE SharedAddress sum_address(int round, int i) {
@@ -119,10 +121,10 @@ struct RmsNormBackward : RmsNorm {
 };
 
 void add_rmsnorm(KernelTable& table) {
-  add_kernel<RmsNormForward<false>>(table, "rmsnorm_forward");
-  add_kernel<RmsNormForward<true>>(table, "rmsnorm_forward", 1);
-  add_kernel<RmsNormBackward<false>>(table, "rmsnorm_backward");
-  add_kernel<RmsNormBackward<true>>(table, "rmsnorm_backward", 1);
+  add_kernel<RmsNormForward<0>>(table);
+  add_kernel<RmsNormForward<1>>(table);
+  add_kernel<RmsNormBackward<0>>(table);
+  add_kernel<RmsNormBackward<1>>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -1,7 +1,7 @@
 // rmsnorm.cu's equations, on rows that are held in registers.
 #include "optimized/cuda/kernels/dense_rows.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 // x, or x + residual.
 template <bool kResidual, class Row, class Share>
@@ -15,10 +15,11 @@ KERNVET_DEVICE void load_norm_input(const RmsNormParams& p, int row, const Share
   }
 }
 
-template <DType kType, bool kResidual>
+template <int kVariant>
 struct DenseRmsNormForward {
+  static constexpr bool kResidual = kVariant >= kDenseTypes.size();
   using Params = RmsNormParams;
-  using Row = DenseRow<kType, kForwardRuns>;
+  using Row = DenseRow<kDenseTypeOf<kVariant>, kForwardRuns>;
   static constexpr int kThreads = kRowThreads;
 
   static KERNVET_DEVICE void run(const Params& p) {
@@ -38,10 +39,11 @@ struct DenseRmsNormForward {
 };
 
 // A block takes a part of the rows. Each thread sums the d_gamma of its own columns, in order.
-template <DType kType, bool kResidual>
+template <int kVariant>
 struct DenseRmsNormBackward {
+  static constexpr bool kResidual = kVariant >= kDenseTypes.size();
   using Params = RmsNormParams;
-  using Row = DenseRow<kType, kBackwardRuns>;
+  using Row = DenseRow<kDenseTypeOf<kVariant>, kBackwardRuns>;
   static constexpr int kThreads = kMostDenseThreads;
   static constexpr int kLeastBlocks = 1;
 
@@ -78,10 +80,8 @@ struct DenseRmsNormBackward {
 };
 
 void add_rmsnorm_dense(KernelTable& table) {
-  add_dense_kernels<DenseRmsNormForward>(table, "dense_rmsnorm_forward");
-  add_dense_kernels<DenseRmsNormForward, true>(table, "dense_rmsnorm_forward");
-  add_dense_kernels<DenseRmsNormBackward>(table, "dense_rmsnorm_backward");
-  add_dense_kernels<DenseRmsNormBackward, true>(table, "dense_rmsnorm_backward");
+  add_variants<DenseRmsNormForward, 2 * kDenseTypes.size()>(table);
+  add_variants<DenseRmsNormBackward, 2 * kDenseTypes.size()>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -4,7 +4,7 @@
 #include "optimized/cuda/blocks/row_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 struct Rope {
   using Params = RopeParams;
@@ -81,6 +81,6 @@ struct Rope {
   }
 };
 
-void add_rope(KernelTable& table) { add_kernel<Rope>(table, "rope"); }
+void add_rope(KernelTable& table) { add_kernel<Rope>(table); }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

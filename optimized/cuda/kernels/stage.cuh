@@ -5,7 +5,7 @@
 
 #include "optimized/cuda/kernels/global_memory.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 // Row-major, with each row's 16-byte chunks permuted by its number. One chunk of 8 successive rows
 // then covers all banks, as ldmatrix needs, and so do two chunks of 4 rows, as f32 pairs need.
@@ -165,4 +165,4 @@ KERNVET_DEVICE void drain_rows(SharedTile<DType::f32, kColumns> tile, Extent ext
   }
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

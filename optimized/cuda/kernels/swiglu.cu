@@ -1,9 +1,11 @@
-// g = min(gate, limit)       factor = clamp(up, ±limit) + up_offset       out = activation(g) ·
-// factor No gradient flows to an input that is past the limit.
+// g = min(gate, limit)
+// factor = clamp(up, ±limit) + up_offset
+// out = activation(g) · factor
+// No gradient flows to an input that is past the limit.
 #include "optimized/cuda/kernels/own_run.cuh"
 #include "reference/spec/activation.h"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 struct Activated {
   float value, slope;
@@ -61,15 +63,16 @@ struct SwiGlu {
   }
 };
 
-template <Activation... kKinds>
-void add_activations(KernelTable& table) {
-  (add_kernel<SwiGlu<kKinds, false>>(table, "swiglu_forward", static_cast<int>(kKinds)), ...);
-  (add_kernel<SwiGlu<kKinds, true>>(table, "swiglu_backward", static_cast<int>(kKinds)), ...);
-}
+// The variant is the Activation.
+template <int kVariant>
+struct SwiGluForward : SwiGlu<static_cast<Activation>(kVariant), false> {};
+template <int kVariant>
+struct SwiGluBackward : SwiGlu<static_cast<Activation>(kVariant), true> {};
 
 void add_swiglu(KernelTable& table) {
-  add_activations<Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu2>(
-      table);
+  constexpr int kActivations = static_cast<int>(Activation::relu2) + 1;
+  add_variants<SwiGluForward, kActivations>(table);
+  add_variants<SwiGluBackward, kActivations>(table);
 }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -2,7 +2,7 @@
 #include "optimized/cuda/blocks/row_params.h"
 #include "optimized/cuda/kernels/global_memory.cuh"
 
-namespace kernvet::cuda::KERNVET_TARGET {
+namespace kernvet::cuda::kernels {
 
 struct Widen {
   using Params = WidenParams;
@@ -21,6 +21,6 @@ struct Widen {
   }
 };
 
-void add_widen(KernelTable& table) { add_kernel<Widen>(table, "widen"); }
+void add_widen(KernelTable& table) { add_kernel<Widen>(table); }
 
-}  // namespace kernvet::cuda::KERNVET_TARGET
+}  // namespace kernvet::cuda::kernels

@@ -5,15 +5,30 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 
-#include "optimized/cuda/kernels/table.h"
+#include "lists/cuda_files.h"
 #include "optimized/cuda/native/cublaslt.h"
 #include "support/error.h"
 
 namespace kernvet::cuda {
+
+// Each file NAME.cu in kernels/ defines add_NAME.
+namespace kernels {
+#define KERNVET_DECLARE(name) void add_##name(KernelTable& table);
+KERNVET_EACH_CUDA_FILE(KERNVET_DECLARE)
+}  // namespace kernels
+
 namespace {
+
+KernelTable all_kernels() {
+  KernelTable table;
+#define KERNVET_ADD(name) kernels::add_##name(table);
+  KERNVET_EACH_CUDA_FILE(KERNVET_ADD)
+  return table;
+}
 
 void check(cudaError_t status, std::string_view what) {
   if (status != cudaSuccess)
@@ -52,7 +67,11 @@ class GpuDevice : public Device {
 
   void launch(const Launch& launch, const void* params, void* stream) override {
     constexpr int kWithoutOptIn = 48 << 10;
-    const void* function = find_kernel(kernels_, launch.kernel).function;
+    const auto entry = std::ranges::find(kernels_, launch.kernel, &KernelEntry::id);
+    if (entry == kernels_.end())
+      throw DeviceError(fmt::format("this build has no kernel {}<{}>", launch.kernel.name,
+                                    launch.kernel.variant));
+    const void* function = entry->function;
     if (launch.shared_bytes > kWithoutOptIn) {
       // Always the most, so that calls from several threads cannot undo each other.
       check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
@@ -100,7 +119,7 @@ class GpuDevice : public Device {
 
  private:
   Gpu gpu_ = current_gpu();
-  KernelTable kernels_ = native::all_kernels();
+  KernelTable kernels_ = all_kernels();
   std::unique_ptr<CublasLt> library_;
   std::atomic<Index> library_products_ = 0;
 };

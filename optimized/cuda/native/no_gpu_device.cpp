@@ -1,4 +1,4 @@
-// For a build without nvcc.
+// For a build that has no code for a GPU.
 #include <dlfcn.h>
 
 #include "optimized/cuda/native/gpu_device.h"

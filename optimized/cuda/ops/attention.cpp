@@ -208,10 +208,12 @@ void attention_forward(const AttentionArgs& args, Queue queue, const AttentionSe
                  HopperAttentionParams{params, map_of(params.k, params.head_dim),
                                        map_of(params.v, params.value_dim)});
   } else {
-    queue.launch(call.main("attention_forward", tasks * params.splits), params);
+    const bool is_lean = call.plan.shape.loop == Loop::lean;
+    queue.launch(call.main(is_lean ? "LeanAttention" : "AttentionForward", tasks * params.splits),
+                 params);
   }
-  if (params.splits > 1) queue.launch(call.by_rows("attention_combine"), params);
-  if (args.keep_out) queue.launch(call.by_rows("attention_keep_out"), params);
+  if (params.splits > 1) queue.launch(call.by_rows("AttentionCombine"), params);
+  if (args.keep_out) queue.launch(call.by_rows("AttentionKeepOut"), params);
 }
 
 void attention_backward(const AttentionArgs& args, Queue queue, const AttentionSettings& settings) {
@@ -233,20 +235,20 @@ void attention_backward(const AttentionArgs& args, Queue queue, const AttentionS
   const TensorView bias_sums = plan_bias_sums(call, queue);
 
   queue.clear(params.row_sums, sum_floats);
-  queue.launch(call.by_rows("attention_delta"), params);
+  queue.launch(call.by_rows("AttentionDelta"), params);
   if (args.d_sinks)
-    queue.launch({{"attention_sinks"}, call.problem.query_heads, kPassThreads, 4 * kWarp}, params);
+    queue.launch({{"AttentionSinks"}, call.problem.query_heads, kPassThreads, 4 * kWarp}, params);
   if (bias_sums && settings.deterministic &&
       bias_sums.elements() != call.problem.scores_shape().elements()) {
     queue.launch(
-        {{"attention_bias_in_order"}, ceil_div(bias_sums.elements(), kPassThreads), kPassThreads},
+        {{"AttentionBiasInOrder"}, ceil_div(bias_sums.elements(), kPassThreads), kPassThreads},
         params);
     params.bias_sums = {};
   } else if (bias_sums) {
     queue.clear(static_cast<float*>(bias_sums.data), bias_sums.elements());
   }
-  queue.launch(call.main("attention_backward", call.units() * params.splits), params);
-  if (args.d_q) queue.launch(call.by_rows("attention_convert"), params);
+  queue.launch(call.main("AttentionBackward", call.units() * params.splits), params);
+  if (args.d_q) queue.launch(call.by_rows("AttentionConvert"), params);
   add(bias_sums, {}, args.d_bias, queue);
 }
 

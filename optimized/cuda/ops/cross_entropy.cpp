@@ -28,7 +28,7 @@ CrossEntropyParams params_of(const CrossEntropyArgs& args) {
           .team = team_for(ceil_div(args.logits.shape[-1], 2 * kRun))};
 }
 
-constexpr Launch kOverAllLosses{{"cross_entropy_total"}, 1, kRowThreads, 4 * kWarp};
+constexpr Launch kOverAllLosses{{"CrossEntropyTotal"}, 1, kRowThreads, 4 * kWarp};
 
 }  // namespace
 
@@ -39,11 +39,9 @@ void cross_entropy_forward(const CrossEntropyArgs& args, Queue queue) {
   params.losses = Matrix::of(
       params.is_reduced ? TensorView::dense(queue.take_floats(rows), DType::f32, {rows}) : args.out,
       0);
-  queue.launch({{"cross_entropy_forward"},
-                ceil_div(rows, kRowThreads / params.team),
-                kRowThreads,
-                4 * kWarp},
-               params);
+  queue.launch(
+      {{"CrossEntropyForward"}, ceil_div(rows, kRowThreads / params.team), kRowThreads, 4 * kWarp},
+      params);
   if (!params.is_reduced) return;
   params.total = Matrix::of(args.out, 0);
   queue.launch(kOverAllLosses, params);
@@ -59,7 +57,7 @@ void cross_entropy_backward(const CrossEntropyArgs& args, Queue queue) {
     params.divisor = queue.take_floats(1);
     queue.launch(kOverAllLosses, params);
   }
-  queue.launch(launch_over(params.logits, "cross_entropy_backward"), params);
+  queue.launch(launch_over(params.logits, "CrossEntropyBackward"), params);
 }
 
 }  // namespace kernvet::cuda

@@ -38,10 +38,10 @@ void layernorm_forward(const LayerNormArgs& args, Queue queue) {
   const LayerNormParams params = params_of(args);
   Checks("layernorm").present("out", args.out);
   if (const auto variant = dense_variant_of(params)) {
-    return queue.launch(dense_forward_launch({"dense_layernorm_forward", *variant}, params.x),
+    return queue.launch(dense_forward_launch({"DenseLayerNormForward", *variant}, params.x),
                         params);
   }
-  queue.launch({{"layernorm_forward"},
+  queue.launch({{"LayerNormForward"},
                 ceil_div(params.x.rows.size, kRowThreads / params.team),
                 kRowThreads,
                 4 * kWarp},
@@ -63,8 +63,8 @@ void layernorm_backward(const LayerNormArgs& args, Queue queue) {
     *each =
         Matrix::of(TensorView::dense(queue.take_floats(parts * width), DType::f32, {parts, width}));
   const std::optional<int> dense = dense_variant_of(params);
-  queue.launch(dense ? dense_backward_launch({"dense_layernorm_backward", *dense}, params.x, parts)
-                     : Launch{{"layernorm_backward"},
+  queue.launch(dense ? dense_backward_launch({"DenseLayerNormBackward", *dense}, params.x, parts)
+                     : Launch{{"LayerNormBackward"},
                               parts * ceil_div(width, LayerNormParams::kSlab),
                               threads,
                               4 * (kWarp + sums)},

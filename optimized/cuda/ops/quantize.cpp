@@ -27,7 +27,7 @@ QuantizeParams divided(const Matrix& x, const Block& block, const Shape& blocks)
 
 void launch(QuantizeParams params, Step step, const Queue& queue) {
   params.step = step;
-  queue.launch({{"quantize"},
+  queue.launch({{"Quantize"},
                 ceil_div(params.blocks * params.parts * params.team, kRowThreads),
                 kRowThreads,
                 4 * kWarp},

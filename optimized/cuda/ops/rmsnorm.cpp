@@ -44,10 +44,9 @@ void rmsnorm_forward(const RmsNormArgs& args, Queue queue) {
   const RmsNormParams params = params_of(args);
   Checks("rmsnorm").present("out", args.out);
   if (const auto variant = dense_variant_of(params)) {
-    return queue.launch(dense_forward_launch({"dense_rmsnorm_forward", *variant}, params.x),
-                        params);
+    return queue.launch(dense_forward_launch({"DenseRmsNormForward", *variant}, params.x), params);
   }
-  queue.launch({{"rmsnorm_forward", args.residual ? 1 : 0},
+  queue.launch({{"RmsNormForward", args.residual ? 1 : 0},
                 ceil_div(params.x.rows.size, kRowThreads / params.team),
                 kRowThreads,
                 4 * kWarp},
@@ -65,8 +64,8 @@ void rmsnorm_backward(const RmsNormArgs& args, Queue queue) {
   params.d_gamma_parts =
       Matrix::of(TensorView::dense(queue.take_floats(parts * width), DType::f32, {parts, width}));
   const std::optional<int> dense = dense_variant_of(params);
-  queue.launch(dense ? dense_backward_launch({"dense_rmsnorm_backward", *dense}, params.x, parts)
-                     : Launch{{"rmsnorm_backward", args.residual ? 1 : 0},
+  queue.launch(dense ? dense_backward_launch({"DenseRmsNormBackward", *dense}, params.x, parts)
+                     : Launch{{"RmsNormBackward", args.residual ? 1 : 0},
                               parts * ceil_div(width, RmsNormParams::kSlab),
                               threads,
                               4 * (kWarp + sums)},

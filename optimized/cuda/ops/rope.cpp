@@ -34,7 +34,7 @@ void rotate(const RopeArgs& args, const Queue& queue, bool inverse) {
       .inverse = inverse,
       .inv_freq = Strided::of(args.inv_freq),
       .mscale = static_cast<float>(args.options.mscale)};
-  queue.launch({{"rope"},
+  queue.launch({{"Rope"},
                 problem.batch * problem.tokens,
                 std::max(team_for(ceil_div(channels, 2 * kRun)), kWarp),
                 static_cast<int>(angle_bytes)},

@@ -16,7 +16,7 @@ ScaledMatrix widened(TensorView codes, Scaling scaling, const TensorView& global
     auto* to = static_cast<char*>(queue.take(shape.elements() * size_of(type)).data);
     const WidenParams params{Strided::of(from), to, static_cast<const float*>(factor),
                              from.shape[0], small_size(from.shape[1], "K")};
-    queue.launch({{"widen"}, ceil_div(from.elements(), kRowThreads), kRowThreads}, params);
+    queue.launch({{"Widen"}, ceil_div(from.elements(), kRowThreads), kRowThreads}, params);
     return TensorView::dense(to, type, shape);
   };
   if (codes.dtype == DType::e2m1)

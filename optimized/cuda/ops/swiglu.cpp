@@ -23,7 +23,7 @@ void run(const SwiGluArgs& args, const Queue& queue, bool backward) {
       static_cast<float>(args.options.alpha),
       args.options.limit > 0 ? static_cast<float>(args.options.limit) : HUGE_VALF,
       static_cast<float>(args.options.up_offset)};
-  Launch launch = launch_over(params.gate, backward ? "swiglu_backward" : "swiglu_forward");
+  Launch launch = launch_over(params.gate, backward ? "SwiGluBackward" : "SwiGluForward");
   launch.kernel.variant = static_cast<int>(args.options.activation);
   queue.launch(launch, params);
 }

@@ -1,6 +1,7 @@
 #include "optimized/cuda/runtime/device.h"
 
 #include <algorithm>
+#include <charconv>
 #include <limits>
 
 #include "optimized/integers.h"
@@ -8,15 +9,20 @@
 
 namespace kernvet::cuda {
 
-const KernelEntry& find_kernel(const KernelTable& table, const KernelId& id) {
-  const auto found = std::ranges::find(table, id, &KernelEntry::id);
-  if (found == table.end())
-    throw DeviceError(fmt::format("this build has no kernel {} {}", id.name, id.variant));
-  return *found;
-}
-
-TensorMap Device::tensor_map(const TensorMapRequest& /*request*/) const {
-  throw Unsupported("the warp-specialized kernel runs only on a GPU, or from its PTX");
+// Gemm<3> is mangled as "4GemmILi3EE", which comes after its namespace or "entry<".
+KernelId kernel_named_in(std::string_view symbol) {
+  for (const std::string_view before :
+       {"N7kernvet4cuda7kernels", "_ZN7kernvet4cuda7kernels5entryINS1_"}) {
+    if (!symbol.starts_with(before)) continue;
+    std::size_t length = 0;
+    const char* name = std::from_chars(symbol.begin() + before.size(), symbol.end(), length).ptr;
+    const std::string_view rest(name, symbol.end());
+    KernelId id{rest.substr(0, length)};
+    if (rest.substr(id.name.size()).starts_with("ILi"))
+      std::from_chars(name + length + 3, symbol.end(), id.variant);
+    return id;
+  }
+  throw DeviceError(fmt::format("{} is not the name of one of our kernels", symbol));
 }
 
 Queue::Queue(Device& device, void* stream, Scratch workspace)

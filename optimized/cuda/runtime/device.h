@@ -21,6 +21,7 @@ class DeviceError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The name of a kernel's struct, and its template argument if it has one.
 struct KernelId {
   std::string_view name;
   int variant = 0;
@@ -35,15 +36,16 @@ struct Launch {
   int shared_bytes = 0;
 };
 
-// What each build of the kernels' source exports.
+// `symbol` is the mangled name of a kernel's struct or of its entry point, and must outlive the
+// result.
+KernelId kernel_named_in(std::string_view symbol);
+
+// The kernels that are built for a GPU.
 struct KernelEntry {
   KernelId id;
-  int most_threads;
   const void* function;
-  const char* type_name = nullptr;  // the kernel's struct, mangled
 };
 using KernelTable = std::vector<KernelEntry>;
-const KernelEntry& find_kernel(const KernelTable& table, const KernelId& id);
 
 struct Scratch {
   void* data = nullptr;
@@ -63,7 +65,7 @@ class Device {
   virtual bool library_gemm(const GemmParams&, Scratch, void* /*stream*/) { return false; }
   virtual Index library_products() const { return 0; }  // how many it has taken
   // Throws Unsupported if the device does not run the kernels for Hopper.
-  virtual TensorMap tensor_map(const TensorMapRequest& request) const;
+  virtual TensorMap tensor_map(const TensorMapRequest& request) const = 0;
 };
 
 // A stream of a device, and the caller's workspace. Ops take it by value, deal pieces out of their

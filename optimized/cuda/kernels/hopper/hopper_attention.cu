@@ -4,7 +4,7 @@
 #include "optimized/cuda/kernels/attention_rows.cuh"
 #include "optimized/cuda/kernels/hopper/tiles.cuh"
 
-namespace kernvet::cuda::native {
+namespace kernvet::cuda::kernels {
 
 template <int kVariant>
 class HopperAttention {
@@ -133,8 +133,7 @@ class HopperAttention {
 };
 
 void add_hopper_attention(KernelTable& table) {
-  add_tile_kernels<HopperAttention, Pass::forward, Loop::warp_specialized>(table,
-                                                                           "HopperAttention");
+  add_tile_kernels<HopperAttention, Pass::forward, Loop::warp_specialized>(table);
 }
 
-}  // namespace kernvet::cuda::native
+}  // namespace kernvet::cuda::kernels

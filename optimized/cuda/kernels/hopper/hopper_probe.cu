@@ -2,7 +2,7 @@
 #include "optimized/cuda/blocks/hopper_probe.h"
 #include "optimized/cuda/kernels/hopper/tiles.cuh"
 
-namespace kernvet::cuda::native {
+namespace kernvet::cuda::kernels {
 
 template <int kVariant>
 struct HopperProbeKernel {
@@ -63,8 +63,8 @@ struct HopperProbeKernel {
 };
 
 void add_hopper_probe(KernelTable& table) {
-  add_kernel<HopperProbeKernel<0>>(table, "HopperProbeKernel", 0);
-  add_kernel<HopperProbeKernel<1>>(table, "HopperProbeKernel", 1);
+  add_kernel<HopperProbeKernel<0>>(table);
+  add_kernel<HopperProbeKernel<1>>(table);
 }
 
-}  // namespace kernvet::cuda::native
+}  // namespace kernvet::cuda::kernels

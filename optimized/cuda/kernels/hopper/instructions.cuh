@@ -1,11 +1,10 @@
-// Hopper's own instructions. Only nvcc builds this folder, for sm_90a; without a GPU, its kernels
-// run from their PTX. They are found by their struct's name.
+// Hopper's own instructions. This folder is compiled for sm_90a, and no other GPU can run it.
 #pragma once
 
 #include "optimized/cuda/kernels/primitives.cuh"
 #include "optimized/cuda/runtime/tensor_map.h"
 
-namespace kernvet::cuda::native {
+namespace kernvet::cuda::kernels {
 
 inline constexpr int kWarpgroupThreads = 4 * kWarp;
 
@@ -133,4 +132,4 @@ KERNVET_DEVICE void start_product(float (*c)[4], const Word (&a)[4], std::uint64
                                "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
-}  // namespace kernvet::cuda::native
+}  // namespace kernvet::cuda::kernels

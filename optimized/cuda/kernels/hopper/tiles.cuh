@@ -4,7 +4,7 @@
 #include "optimized/cuda/kernels/hopper/instructions.cuh"
 #include "optimized/cuda/kernels/partition.cuh"
 
-namespace kernvet::cuda::native {
+namespace kernvet::cuda::kernels {
 
 // Panels of 64 columns, one after the other. In a panel, a row's chunks are permuted by its number.
 template <DType kType, int kRows, int kColumns>
@@ -140,4 +140,4 @@ KERNVET_DEVICE void finish(Sums& c) {
   pin(c);
 }
 
-}  // namespace kernvet::cuda::native
+}  // namespace kernvet::cuda::kernels

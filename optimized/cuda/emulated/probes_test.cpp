@@ -1,17 +1,15 @@
-#include "optimized/cuda/blocks/hopper_probe.h"
-
 #include "emulator/machine/tensor_core.h"
-#include "optimized/cuda/kernels/ptx_device.h"
+#include "optimized/cuda/blocks/hopper_probe.h"
+#include "optimized/cuda/blocks/probe.h"
+#include "optimized/cuda/emulated/emulator.h"
 #include "testing/helpers.h"
 
 namespace kernvet::cuda {
 namespace {
 
-TEST(HopperProbe, GivesEveryResultAndNamesThoseThatDiffer) try {
-  ptx::Executor executor(gpu_named("sm_90"));
-  PtxDevice device(executor);
+TEST(HopperProbe, GivesEveryResultAndNamesThoseThatDiffer) {
+  Emulator device(gpu_named("sm_90"));
   HopperProbe probe = HopperProbe::with_inputs();
-  device.buffers = {{"the probe", reinterpret_cast<std::uintptr_t>(&probe), sizeof probe}};
   run_hopper_probe(&probe, Queue(device, nullptr, {}));
   EXPECT_EQ(probe.differences(HopperProbe::with_inputs()).size(), 8);
   EXPECT_THAT(probe.differences(probe), ::testing::IsEmpty());
@@ -25,10 +23,18 @@ TEST(HopperProbe, GivesEveryResultAndNamesThoseThatDiffer) try {
   for (int k = 0; k < HopperProbe::kTensorColumns; ++k) sum += input(row, k) * input(other, k);
   EXPECT_NEAR(float_of(probe.results[1].from_shared[5 * HopperProbe::kTileRows / 2 + 1]), sum,
               1e-5);
-} catch (const ptx::Lacking&) {
-  throw;
-} catch (const Unsupported& reason) {
-  GTEST_SKIP() << reason.what();
+}
+
+TEST(Probe, NamesThePrimitivesThatDiffer) {
+  const auto on = [](const char* gpu) {
+    Emulator emulator(gpu_named(gpu));
+    Probe probe = Probe::with_inputs();
+    run_probe(&probe, Queue(emulator, nullptr, {}));
+    return probe;
+  };
+  EXPECT_THAT(on("sm_90").differences(on("sm_89")), ::testing::IsEmpty());
+  EXPECT_THAT(on("sm_90").differences(on("sm_80")), ::testing::ElementsAre("mma fp8"));
+  EXPECT_EQ(on("sm_90").differences(Probe::with_inputs()).size(), 12);
 }
 
 }  // namespace
