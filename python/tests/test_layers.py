@@ -116,8 +116,9 @@ def test_the_backends_do_link_kernels():
     assert list(filter(KERNEL_SYMBOL.search, symbols("core", "--undefined-only")))
 
 
-@pytest.mark.parametrize("folder", 
-    ["draw", "trial", "explain", "run", "backends", "worker", "judge", "diagnosis", "op"])
+@pytest.mark.parametrize(
+    "folder", ["draw", "trial", "explain", "run", "backends", "worker", "judge", "diagnosis", "op"]
+)
 def test_shared_code_holds_no_ops_name(folder):
     ops = re.findall(r"^\w+$", (ROOT / "properties/ops/list.txt").read_text(), re.MULTILINE)
     named = re.compile(f'"({"|".join(ops)})"|/ops/({"|".join(ops)})/')
