@@ -3,31 +3,29 @@
 set(KERNVET_CUDA AUTO CACHE STRING
     "What nvcc builds: ON (PTX and GPU code), PTX, OFF, or AUTO (what this machine can use)")
 
-# The first nvcc that has mma.sync for FP8, which came in 12.4: the machine's own, or else NVIDIA's
-# from PyPI, where ./run or pip has put it.
-function(kernvet_find_nvcc result)
+# KERNVET_NVCC is the first nvcc that has mma.sync for FP8, which came in 12.4. NVIDIA's packages
+# from PyPI come last: pip's are at the end of PATH, and ./run keeps its own in .venv.
+set(from_pypi "/nvidia/cu13/bin/nvcc$")
+function(kernvet_find_nvcc)
   string(REPLACE ":" ";" folders "$ENV{CUDA_HOME}/bin:/usr/local/cuda/bin:$ENV{PATH}")
-  foreach(folder IN LISTS folders KERNVET_PACKAGED_NVCC)
+  foreach(folder ${folders} ${PROJECT_SOURCE_DIR}/.venv/nvcc/nvidia/cu13/bin)
     execute_process(COMMAND ${folder}/nvcc --version OUTPUT_VARIABLE version ERROR_QUIET)
     if(version MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_GREATER_EQUAL 12.4)
-      set(${result} ${folder}/nvcc CACHE FILEPATH "nvcc 12.4 or later" FORCE)
+      set(KERNVET_NVCC ${folder}/nvcc CACHE FILEPATH "nvcc 12.4 or later" FORCE)
       return()
     endif()
   endforeach()
 endfunction()
+# One from PyPI gives way to a toolkit that was installed since.
+if(NOT EXISTS "${KERNVET_NVCC}" OR KERNVET_NVCC MATCHES "${from_pypi}")
+  kernvet_find_nvcc()
+endif()
 
 set(KERNVET_PTX OFF)
 set(KERNVET_WITH_CUDA OFF)
-if(NOT KERNVET_CUDA)
+if(NOT KERNVET_CUDA OR (KERNVET_CUDA STREQUAL "AUTO" AND NOT EXISTS "${KERNVET_NVCC}"))
   return()
-endif()
-if(NOT EXISTS "${KERNVET_NVCC}")
-  kernvet_find_nvcc(KERNVET_NVCC)
-endif()
-if(NOT EXISTS "${KERNVET_NVCC}")
-  if(KERNVET_CUDA STREQUAL "AUTO")
-    return()
-  endif()
+elseif(NOT EXISTS "${KERNVET_NVCC}")
   message(FATAL_ERROR "KERNVET_CUDA=${KERNVET_CUDA} needs nvcc 12.4 or later, on PATH or in CUDA_HOME")
 endif()
 set(KERNVET_PTX ON)
@@ -36,9 +34,13 @@ file(REAL_PATH ${KERNVET_NVCC} toolkit)
 get_filename_component(toolkit ${toolkit}/../.. ABSOLUTE)
 set(KERNVET_CUDA_HEADERS ${toolkit}/include ${toolkit}/include/cccl)
 
+# PyPI's packages are not a whole toolkit, so they build only the PTX.
+string(REGEX MATCH "${from_pypi}" is_from_pypi ${KERNVET_NVCC})
 if(KERNVET_CUDA STREQUAL "PTX" OR
-   (KERNVET_CUDA STREQUAL "AUTO" AND NOT (EXISTS /dev/nvidiactl OR EXISTS /dev/dxg)))
+   (KERNVET_CUDA STREQUAL "AUTO" AND (is_from_pypi OR NOT (EXISTS /dev/nvidiactl OR EXISTS /dev/dxg))))
   return()
+elseif(is_from_pypi)
+  message(FATAL_ERROR "GPU code needs the CUDA toolkit, and ${KERNVET_NVCC} is only its compiler")
 endif()
 set(KERNVET_WITH_CUDA ON)
 if(NOT CMAKE_CUDA_COMPILER)

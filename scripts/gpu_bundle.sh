@@ -15,7 +15,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 bundle=$scratch/kernvet-gpu
 mkdir -p "$bundle"/{bin,lib,compiler-lib,sanitizer,share}
-cp -r "$root/build/share/kernvet" "$bundle/share" # the PTX, which is compared with the GPU
+cp -r "$root/build/share/kernvet" "$bundle/share" # the PTX, which the emulator runs beside the GPU
 cp "$root"/build/bin/{kernvet,compare_primitives} "$bundle/bin"
 strip "$bundle"/bin/*
 ldd "$bundle"/bin/* | awk '$2 == "=>" { print $3 }' | sort -u | while read -r library; do

@@ -17,7 +17,7 @@ tidy=$(command -v clang-tidy-22 || echo clang-tidy)
 # Headers take most of a file's time, so files are read in the units in which they are compiled.
 mapfile -t units < <(grep -oP '"file": "\K[^"]*/Unity/[^"]*' build/compile_commands.json)
 apart() {
-  comm -z -23 <(files '*.cpp' 'optimized/*.cu' ':!*/hopper/*' | sort -z) \
+  comm -z -23 <(files '*.cpp' | sort -z) \
     <(grep -hoP '^#include "\K[^"]*' /dev/null "${units[@]}" |
       xargs -r -d '\n' realpath -z --relative-to . | sort -z)
 }
@@ -27,13 +27,19 @@ apart() {
   xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" "$tidy" -p build --quiet --extra-arg=-Wno-unknown-warning-option \
   --extra-arg=-Wno-deprecated-declarations --extra-arg=-idirafter"$(c++ -print-file-name=include)" \
   --extra-arg=-DHWY_COMPILE_ONLY_STATIC 2>&1 | { grep --line-buffered -v 'warnings\? generated\.$' || true; }
-if nvcc=$(command -v nvcc) && [ "$tidy" != clang-tidy ]; then # an older clang cannot read the toolkit
-  cuda=$(dirname "$(readlink -f "$nvcc")")/..
-  as_cuda=(-std=c++20 -Iinclude --cuda-path="$cuda" -isystem "$cuda/include/cccl" -Wno-unknown-cuda-version)
-  files 'examples/*.cu' 'python/*.cu' | xargs -0 -P 2 -I {} "$tidy" --quiet {} -- "${as_cuda[@]}" --cuda-host-only \
-    -D__CUDACC_VER_MAJOR__=13 -D__CUDACC_VER_MINOR__=0 -isystem "$(echo .venv/lib/python*/site-packages)/cutlass_library/source/include"
-  # These have no build for the host.
-  files '*/hopper/*.cu' | xargs -0 -P 2 -I {} "$tidy" --quiet {} -- "${as_cuda[@]}" -I. -Ibuild/generated \
-    --cuda-device-only --cuda-gpu-arch=sm_90a -nocudalib
-fi
 files '*.c' | xargs -0 -I {} "$tidy" --quiet {} -- -Iinclude
+
+echo "clang-tidy, on CUDA"
+[ "$tidy" != clang-tidy ] || { echo "the .cu files need clang-tidy-22: an older one cannot read CUDA's headers" >&2; exit 3; }
+cuda=$(dirname "$(readlink -f "$(sed -n 's/^KERNVET_NVCC:[A-Z]*=//p' build/CMakeCache.txt)")")/..
+mkdir -p build/lint
+touch build/lint/curand_mtgp32_kernel.h # clang includes this, and the nvcc from PyPI lacks it
+as_cuda=(-std=c++20 -I. -Iinclude --cuda-path="$cuda" -isystem "$cuda/include/cccl" -idirafter build/lint
+  -Wno-unknown-cuda-version -nocudalib)
+# Our kernels are read as one unit, for the one GPU that has all of their instructions.
+files 'optimized/*.cu' | xargs -0 printf "#include \"$PWD/%s\"\n" >build/lint/kernels.cu
+"$tidy" --quiet build/lint/kernels.cu -- "${as_cuda[@]}" --cuda-device-only --cuda-gpu-arch=sm_90a &
+kernels=$!
+files '*.cu' ':!optimized' | xargs -0 -I {} "$tidy" --quiet {} -- "${as_cuda[@]}" --cuda-host-only \
+  -D__CUDACC_VER_MAJOR__=13 -D__CUDACC_VER_MINOR__=0 -isystem "$(echo .venv/lib/python*/site-packages)/cutlass_library/source/include"
+wait "$kernels"

@@ -71,17 +71,25 @@ configure() {
   done
 }
 
-# build TARGET [-DNAME=VALUE...]
-build() {
+# The value of a CMake setting, once the build is configured.
+cached() { sed -n "s/^$1:[A-Z]*=//p" "$root/build/CMakeCache.txt"; }
+
+# Runs a command while no other ./run is building, so that two do not build over each other.
+locked() {
   mkdir -p "$root/build"
-  (
-    flock 9 # several commands at once must not build over each other
-    configure "${@:2}"
-    local command=(cmake --build "$root/build" --target "$1" -j "$(jobs_here)")
-    if "${command[@]}" -- -n 2>/dev/null | grep -q 'no work to do'; then exit 0; fi
-    say "building $1"
-    if [ -t 2 ]; then "${command[@]}" >&2 || give_up "the build failed"; else quietly "${command[@]}"; fi
-  ) 9>"$root/build/.lock" || exit
+  (flock 9 && "$@") 9>"$root/build/.lock" || exit
+}
+
+is_up_to_date() { cmake --build "$root/build" --target "$1" -- -n 2>/dev/null | grep -q 'no work to do'; }
+
+# build TARGET [-DNAME=VALUE...]
+build() { locked build_now "$@"; }
+build_now() {
+  configure "${@:2}"
+  ! is_up_to_date "$1" || return 0
+  say "building $1"
+  local command=(cmake --build "$root/build" --target "$1" -j "$(jobs_here)")
+  if [ -t 2 ]; then "${command[@]}" >&2 || give_up "the build failed"; else quietly "${command[@]}"; fi
 }
 
 # python_tools NAME [PIP_ARGS] installs requirements/NAME.txt into .venv.
@@ -95,18 +103,37 @@ python_tools() {
   cp "$list" "$stamp"
 }
 
+# need_nvcc [-DNAME=VALUE...] configures the build, and puts its nvcc on PATH. Where CMake finds none,
+# NVIDIA's packages get a folder of their own, since PyTorch pins other versions of them.
+need_nvcc() {
+  locked find_or_install_nvcc "$@"
+  PATH=$PATH:$(dirname "$(cached KERNVET_NVCC)")
+}
+find_or_install_nvcc() {
+  configure "$@"
+  [ -x "$(cached KERNVET_NVCC)" ] || quietly cmake -S "$root" -B "$root/build" # one may have come since
+  [ ! -x "$(cached KERNVET_NVCC)" ] || return 0
+  rm -f "$root/.venv/installed-nvcc.txt"
+  python_tools nvcc --target "$root/.venv/nvcc" --upgrade
+  quietly cmake -S "$root" -B "$root/build"
+  [ -x "$(cached KERNVET_NVCC)" ] || give_up "install nvcc 12.4 or later: NVIDIA's packages have none for this machine"
+}
+
+# PTX that is older than its source may not fit the command, and would give false findings.
+drop_stale_ptx() {
+  local files=("$root"/build/share/kernvet/ptx/*.ptx)
+  [ ! -e "${files[0]}" ] || is_up_to_date ptx_of_kernels || rm -f "${files[@]}"
+}
+
 # Leaves in $everything the settings that build the tests, the benchmarks and the Python module.
+# Without a GPU, nvcc compiles each kernel once, to PTX.
 prepare_everything() {
   need "${command_packages[@]}" "${test_packages[@]}"
   python_tools test
   "$root/.venv/bin/python" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' \
     2>/dev/null || need python3-dev:dpkg
-  everything=(-DKERNVET_TESTS=ON -DKERNVET_BENCHMARKS=ON -DKERNVET_PYTHON=ON
+  everything=(-DKERNVET_TESTS=ON -DKERNVET_BENCHMARKS=ON -DKERNVET_PYTHON=ON -DKERNVET_CUDA=AUTO
     "-DPython_EXECUTABLE=$root/.venv/bin/python")
-  if command -v nvcc >/dev/null || [ -x "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" ]; then
-    python_tools cuda --no-deps
-    everything+=(-DKERNVET_CUDA=ON)
-  else
-    say "no nvcc here, so the CUDA kernels are built for the emulator alone"
-  fi
+  python_tools cuda --no-deps
+  need_nvcc "${everything[@]}"
 }

@@ -22,3 +22,4 @@ PYTHON
 env/bin/pytest -q mine.py --kernvet-cases 30 --kernvet-seed 1
 env/bin/kernvet check --backend mine.py:linear --cases 30 --seed 1 --jobs 2
 env/bin/kernvet check attention --cases 30 --seed 1
+env/bin/kernvet check swiglu --backend cuda-emulated --cases 10 --seed 1

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds self-contained manylinux_2_28 wheels and the CPack archive, into dist/. It needs micromamba
-# and nvcc:  scripts/wheel.sh [PYTHON_VERSION...]
+# Builds self-contained manylinux_2_28 wheels and the CPack archive, into dist/. It needs micromamba.
+#   scripts/wheel.sh [PYTHON_VERSION...]
 # The wheel for 3.12 uses the stable ABI, so it serves every later version.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)

@@ -1,7 +1,6 @@
 """A .cu plug-in on the emulated GPU, and our own kernels from their PTX."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -9,10 +8,6 @@ import pytest
 ROOT = Path(__file__).parents[2]
 EXAMPLE = (ROOT / "examples/rmsnorm.cu").read_text()
 STORE = "out[c] = x[c] * rstd * gamma[c];"
-
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("nvcc") or Path("/usr/local/cuda/bin/nvcc").exists()), reason="needs nvcc"
-)
 
 
 @pytest.fixture

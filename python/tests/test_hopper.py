@@ -2,7 +2,6 @@
 
 import re
 import runpy
-import shutil
 import sysconfig
 from pathlib import Path
 
@@ -14,17 +13,12 @@ from kernvet import _core
 ROOT = Path(__file__).parents[2]
 CUTLASS = Path(sysconfig.get_path("purelib")) / "cutlass_library/source/include"
 pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
-needs_nvcc = pytest.mark.skipif(
-    not (shutil.which("nvcc") or Path("/usr/local/cuda/bin/nvcc").exists()), reason="needs nvcc"
-)
 # One type and one head size, since Triton compiles again for each.
 FEW = {"device": "emulated:sm_90", "dtypes": ["bf16"], "cases": 10, "seed": 1, "save_dir": None}
 
 
 @pytest.fixture(scope="module")
 def example():
-    pytest.importorskip("torch")
-    pytest.importorskip("triton")
     return runpy.run_path(ROOT / "examples/triton_hopper.py")
 
 
@@ -99,8 +93,7 @@ def test_sizes_of_one_op_do_not_stop_a_function_whose_names_fit_two(command):
     assert (status, "PASS linear" in output) == (0, True), output
 
 
-@needs_nvcc
-@pytest.mark.skipif(not CUTLASS.exists(), reason="needs requirements/cuda.txt")
+@pytest.mark.full
 def test_cutlass_warp_specialized_gemm_passes(command, monkeypatch):
     monkeypatch.setenv("NVCC_APPEND_FLAGS", f'-I"{CUTLASS}" -DNDEBUG')
     plugin = ROOT / "python/tests/cuda/cutlass_gemm.cu"
@@ -110,7 +103,6 @@ def test_cutlass_warp_specialized_gemm_passes(command, monkeypatch):
     assert (status, "PASS linear: 30 cases" in output) == (0, True), output
 
 
-@needs_nvcc
 def test_our_warp_specialized_kernel_passes(command):
     status, output = command(
         "check", "--backend", "cuda-ptx:hopper", "--cases", 40, "--seed", 1, "--counts"
@@ -119,7 +111,6 @@ def test_our_warp_specialized_kernel_passes(command):
     assert " 0 bank conflicts" in output
 
 
-@needs_nvcc
 @pytest.mark.parametrize(
     "case",
     [

@@ -12,12 +12,12 @@ MMA_ATTENTION = ("AttentionForward", "LeanAttention", "AttentionBackward")
 
 
 def kernels_for(arch):
-    if not (sass.TOOLS / "cuobjdump").exists() or b".nv_fatbin" not in sass.LIBRARY.read_bytes():
-        pytest.skip("this needs a build with CUDA, and requirements/cuda.txt")
+    assert b".nv_fatbin" in sass.LIBRARY.read_bytes(), "this needs a build with -DKERNVET_CUDA=ON"
     return sass.disassemble(sass.LIBRARY, arch)
 
 
 # Disassembling is slow, so each architecture has one test.
+@pytest.mark.full
 @pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_90"])
 def test_kernels_use_tensor_cores_and_no_local_memory_and_their_loops_are_lean(arch):
     kernels = kernels_for(arch)

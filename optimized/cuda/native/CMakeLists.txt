@@ -1,10 +1,13 @@
 if(NOT KERNVET_WITH_CUDA)
   kernvet_library(gpu SOURCES no_gpu_device.cpp LEVEL -Og PUBLIC kernvet::cuda PRIVATE ${CMAKE_DL_LIBS})
   # Nothing links the host code for a GPU here, but it must still compile, and the linters read it.
-  if(KERNVET_TESTS AND KERNVET_CUDA_HEADERS)
+  # Beside an nvcc from PyPI, cuBLASLt's header is the one that PyTorch brings.
+  file(GLOB from_pytorch ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/nvidia/cu13/include)
+  find_path(cublas cublasLt.h HINTS ${KERNVET_CUDA_HEADERS} ${from_pytorch} NO_CACHE)
+  if(KERNVET_TESTS AND KERNVET_PTX AND cublas)
     add_library(gpu_host_code OBJECT cublaslt.cpp gpu_device.cpp)
     kernvet_set_up_unit(gpu_host_code -O0 kernvet::cuda "")
-    target_include_directories(gpu_host_code SYSTEM PRIVATE ${KERNVET_CUDA_HEADERS})
+    target_include_directories(gpu_host_code SYSTEM PRIVATE ${KERNVET_CUDA_HEADERS} ${cublas})
   endif()
   return()
 endif()
