@@ -20,6 +20,11 @@ endfunction()
 if(NOT EXISTS "${KERNVET_NVCC}" OR KERNVET_NVCC MATCHES "${from_pypi}")
   kernvet_find_nvcc()
 endif()
+if(EXISTS "${KERNVET_NVCC}")
+  file(REAL_PATH ${KERNVET_NVCC} toolkit)
+  get_filename_component(toolkit ${toolkit}/../.. ABSOLUTE)
+  set(KERNVET_CUDA_HEADERS ${toolkit}/include ${toolkit}/include/cccl)
+endif()
 
 set(KERNVET_PTX OFF)
 set(KERNVET_WITH_CUDA OFF)
@@ -29,10 +34,6 @@ elseif(NOT EXISTS "${KERNVET_NVCC}")
   message(FATAL_ERROR "KERNVET_CUDA=${KERNVET_CUDA} needs nvcc 12.4 or later, on PATH or in CUDA_HOME")
 endif()
 set(KERNVET_PTX ON)
-
-file(REAL_PATH ${KERNVET_NVCC} toolkit)
-get_filename_component(toolkit ${toolkit}/../.. ABSOLUTE)
-set(KERNVET_CUDA_HEADERS ${toolkit}/include ${toolkit}/include/cccl)
 
 # PyPI's packages are not a whole toolkit, so they build only the PTX.
 string(REGEX MATCH "${from_pypi}" is_from_pypi ${KERNVET_NVCC})

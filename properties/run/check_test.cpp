@@ -5,6 +5,7 @@
 #include <sstream>
 #include "include/kernvet/rapidcheck.h"
 #include "optimized/cpu/runtime/runtime.h"
+#include "properties/draw/fitting.h"
 #include "properties/draw/narrow.h"
 #include "properties/draw/trees.h"
 #include "properties/op/values.h"
@@ -25,9 +26,13 @@ struct Counts {
   int passed = 0, telling = 0, skipped = 0;
 };
 
-Counts holds_on(const std::string& backend, const Op& op, const Limits& limits, int count) {
+Counts holds_on(const std::string& backend, const Op& op, const Limits& limits, int count,
+                double most_work = 0) {
   Worker worker(backend);
-  const rc::Gen<Descriptor> cases = cases_of(op, narrowed(limits, op, worker.info()));
+  rc::Gen<Descriptor> cases = cases_of(op, narrowed(limits, op, worker.info()));
+  if (most_work > 0)
+    cases = rc::gen::suchThat(cases,
+                              [=](const Descriptor& each) { return work_of(each) <= most_work; });
   Counts counts;
   const auto property = [&] {
     Trial trial = execute(worker, *cases, Seconds(60));
@@ -58,19 +63,29 @@ INSTANTIATE_TEST_SUITE_P(Targets, Properties,
                                             ::testing::ValuesIn(all_ops())),
                          name_of_test);
 
-class CudaProperties : public Properties {};
-
-TEST_P(CudaProperties, HoldOnTheEmulator) {
-  const auto& [gpu, op] = GetParam();
-  const Counts counts = holds_on("cuda-emulated:" + gpu, *op, {}, 100);
-  EXPECT_GE(counts.passed, op->name == "attention" ? 85 : 100);  // all but head sizes over 256
-  EXPECT_GT(counts.telling, 70);
+// The emulator's time goes to the few largest cases, which only ./run test --full draws.
+void expect_to_hold_on_emulator(const TargetAndOp& param, int count, double most_work = 0) {
+  const auto& [gpu, op] = param;
+  const Counts counts = holds_on("cuda-emulated:" + gpu, *op, {}, count, most_work);
+  EXPECT_GE(counts.passed,
+            op->name == "attention" ? 0.85 * count : count);  // all but head sizes over 256
+  EXPECT_GT(counts.telling, 0.7 * count);
 }
 
-INSTANTIATE_TEST_SUITE_P(Gpus, CudaProperties,
-                         ::testing::Combine(::testing::Values("sm_80", "sm_89", "sm_90"),
-                                            ::testing::ValuesIn(all_ops())),
-                         name_of_test);
+class CudaProperties : public Properties {};
+class FullCudaProperties : public Properties {};
+
+TEST_P(CudaProperties, HoldOnTheEmulator) {
+  expect_to_hold_on_emulator(GetParam(), 40, kSmallWork / 150);
+}
+TEST_P(FullCudaProperties, HoldOnTheEmulator) { expect_to_hold_on_emulator(GetParam(), 100); }
+
+auto each_gpu_and_op() {
+  return ::testing::Combine(::testing::Values("sm_80", "sm_89", "sm_90"),
+                            ::testing::ValuesIn(all_ops()));
+}
+INSTANTIATE_TEST_SUITE_P(Gpus, CudaProperties, each_gpu_and_op(), name_of_test);
+INSTANTIATE_TEST_SUITE_P(Full, FullCudaProperties, each_gpu_and_op(), name_of_test);
 
 Finding finding_in(const std::string& how, const CheckSettings& settings = {}) {
   Worker worker("test:" + how);

@@ -129,6 +129,8 @@ def test_cub_wmma_cooperative_groups_and_libdevice_agree_with_the_host(command):
     assert status == 0, output
 
 
+# The C++ tests check the same backend on smaller cases.
+@pytest.mark.full
 @pytest.mark.parametrize("gpu", ["sm_80", "sm_89", "sm_90"])
 def test_our_kernels_pass_from_their_ptx(command, gpu):
     status, output = command(
