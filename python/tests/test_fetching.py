@@ -1,10 +1,13 @@
-"""What CMake does about a library that is not installed. Nothing here uses the network."""
+"""What a build does about a library or an nvcc that is not installed. Nothing uses the network."""
 
 import os
 import re
+import runpy
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -53,6 +56,29 @@ def test_a_local_copy_is_built_in_with_its_licence(root, top):
         assert status == 0, output
     assert subprocess.run("build/main").returncode == 42
     assert Path("build/licences/tiny/COPYING").read_text() == "the terms"
+
+
+@pytest.mark.parametrize(
+    ("release", "settings", "is_wanted"),
+    [
+        ("12.4", None, False),
+        ("13.0", None, False),
+        ("12.3", None, True),
+        ("12.3", {"cmake.define.KERNVET_CUDA": "OFF"}, False),
+    ],
+)
+def test_pip_asks_for_nvcc_only_if_it_needs_one(root, monkeypatch, release, settings, is_wanted):
+    usual = SimpleNamespace(get_requires_for_build_wheel=lambda _: ["ninja"])
+    monkeypatch.setitem(sys.modules, "scikit_build_core", SimpleNamespace(build=usual))
+    monkeypatch.setitem(sys.modules, "scikit_build_core.build", usual)
+    Path("nvcc").touch(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()))
+    version = SimpleNamespace(stdout=f"Cuda compilation tools, release {release}, V{release}.1")
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: version)
+    backend = runpy.run_path(root / "scripts/build_backend.py")
+    pinned = (root / "requirements/nvcc.txt").read_text().splitlines()[-1]
+    wanted = ["ninja", pinned] if is_wanted else ["ninja"]
+    assert backend["get_requires_for_build_wheel"](settings) == wanted
 
 
 def test_the_package_the_command_and_the_changelog_have_one_version(command, root):
