@@ -7,7 +7,7 @@ from typing import Any
 
 from kernvet import _core
 from kernvet._arrays import Bits
-from kernvet._worker import DRIVER_SOCKET, end_with_parent
+from kernvet._process import DRIVER_SOCKET, end_with_parent
 
 
 class _Server:
@@ -19,9 +19,9 @@ class _Server:
         except ImportError as error:
             raise ValueError("an op of your own needs torch, which is not installed") from error
         from kernvet._own.answers import Reference
-        from kernvet._own.loading import load
+        from kernvet._own.load.address import load
 
-        # The kernel runs at the same time.
+        # The kernel runs in another process at the same time, and needs half of the cores.
         torch.set_num_threads(max(1, torch.get_num_threads() // 2))
         program = load(question["address"], question["settings"], question["workloads"])
         self.reference = Reference(program)

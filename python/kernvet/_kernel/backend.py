@@ -1,0 +1,181 @@
+"""A Python function as a backend of the search.
+
+Nothing that the function does may escape into the search, so every exception, exit and hang
+becomes a status with a message.
+"""
+
+import contextlib
+import inspect
+import json
+import signal
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+from kernvet import _core
+from kernvet._arrays import TORCH_STATE, Bits
+from kernvet._gpu.device import is_present, is_spoiled
+from kernvet._gpu.emulation import Emulation, KernelFault, Lacking
+from kernvet._kernel.call import BoundFunction
+from kernvet._kernel.declaration import declaration_of
+from kernvet._kernel.parameters import Binding
+from kernvet._kernel.settings import Settings
+from kernvet._schema import Schema, schema_of
+
+
+class OwnKernel(NamedTuple):
+    """A kernel for an op of the user's own, adapted to take that op's names."""
+
+    schema: Schema
+    function: Callable[..., Any]
+
+
+class _Overdue(BaseException):
+    """Ends a call that took too long. A kernel's own `except Exception` does not catch it."""
+
+
+@contextlib.contextmanager
+def _ended_after(seconds: float | None) -> Iterator[None]:
+    if seconds is None:
+        yield
+        return
+
+    def end(*_: object) -> None:
+        raise _Overdue
+
+    handler = signal.signal(signal.SIGALRM, end)
+    timer = signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__package__")).partition(".")[0] == "kernvet"
+
+
+def _account_of(error: Exception, absent: Sequence[str]) -> str:
+    """The error's message, then its traceback from the kernel's first frame on, with its causes.
+
+    `absent` names the optional inputs that were passed as None.
+    """
+    frames = error.__traceback__
+    while frames is not None and _is_ours(frames.tb_frame):
+        frames = frames.tb_next
+    summary = "".join(traceback.format_exception_only(error))
+    whole = "".join(traceback.format_exception(type(error), error, frames))
+    if absent and "None" in summary:
+        hint = f"it was given no {' or '.join(absent)}; if it needs them, pass requires={absent}\n"
+        return summary + hint + whole.removesuffix(summary)
+    return summary + whole.removesuffix(summary)
+
+
+class PythonKernel:
+    def __init__(
+        self, function: Callable[..., Any], own: Sequence[OwnKernel] = (), /, **settings: Any
+    ) -> None:
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.settings = Settings.of({**getattr(function, "kernvet_settings", {}), **settings})
+        # Seconds for one call. A worker process needs none, since the command kills a hung one.
+        self.timeout: float | None = None
+        self.ops: dict[str, BoundFunction] = {}
+        # A function with no signature can still serve an op of the user's own, by position.
+        with contextlib.suppress(ValueError) if own else contextlib.nullcontext():
+            for op in _core.op_names():
+                self._bind(schema_of(op), function)
+        for each in own:
+            self._bind(*each)
+        if self.settings.arrays == "torch":
+            self._require_torch()
+        self.emulation = Emulation(self.settings.device) if self.settings.is_emulated() else None
+
+    def _bind(self, schema: Schema, function: Callable[..., Any]) -> None:
+        try:
+            parameters = inspect.signature(function).parameters
+        except ValueError as error:
+            raise ValueError(
+                f"{self.name} has no signature to read; wrap it in a function that names its inputs"
+            ) from error
+        asked = [*self.settings.requires, *self.settings.fixed]
+        binding = Binding(schema, parameters, asked)
+        self.ops[schema.name] = BoundFunction(function, binding, self.settings)
+
+    def _require_torch(self) -> None:
+        try:
+            import torch  # noqa: F401
+        except ImportError as error:
+            raise ValueError(
+                "torch is not installed; install it, or pass arrays='numpy'"
+            ) from error
+        if self.settings.is_on_device() and not is_present(self.settings.device):
+            raise _core.Unsupported(f"device is {self.settings.device!r}, but torch finds no GPU")
+
+    def misfit(self, op: str) -> str | None:
+        """Says why the function cannot be a kernel of this op, or returns None if it can."""
+        if op not in self.ops:
+            _core.describe(op)  # refuses an unknown op
+        return self.ops[op].binding.misfit(self.name)
+
+    def declaration(self, ops: Sequence[str]) -> str:
+        chosen = {op: self.ops[op] for op in ops}
+        return declaration_of(self.name, self.settings, chosen, self.emulation)
+
+    def __call__(
+        self, op: str, tensors: Mapping[str, Bits], options: str, memory: Any, variant: int
+    ) -> tuple[str, bytes, list[str], list[str], tuple[dict[str, int], int, str]]:
+        """Runs one case. `variant` picks among an autotuner's configurations.
+
+        Returns the status, its message, the outputs that were written, notes for the report, and
+        what an emulated GPU did.
+        """
+        if self.emulation is None:
+            return *self._answer(op, tensors, options, memory), ({}, 1, "")
+        self.emulation.prepare_call(variant)
+        status, message, written, notes = self._answer(op, tensors, options, memory)
+        return status, message, written, notes + self.emulation.notes, self.emulation.account()
+
+    def _answer(
+        self, op: str, tensors: Mapping[str, Bits], options: str, memory: Any
+    ) -> tuple[str, bytes, list[str], list[str]]:
+        if self._is_device_spoiled():
+            return "unsupported", b"an earlier call left the device unusable", [], []
+        # The reference of a user's own op may be at work on another thread.
+        turn = TORCH_STATE if self.settings.arrays == "torch" else contextlib.nullcontext()
+        gpu = self.emulation or contextlib.nullcontext()
+        try:
+            with turn, gpu, _ended_after(self.timeout), self._torch_modes():
+                return "done", b"", *self.ops[op].run(tensors, json.loads(options), memory)
+        except KernelFault as fault:
+            status, message = fault.kind.replace("exception", "error"), str(fault)
+        except Lacking as reason:
+            status, message = "lacking", str(reason)
+        except _core.Unsupported as reason:
+            status, message = "unsupported", str(reason) or "it raised kernvet.Unsupported"
+        except SystemExit as request:  # sys.exit(0) would end the caller's tests as if they passed
+            status, message = "error", f"SystemExit, with exit status {request.code or 0}"
+        except _Overdue:
+            status, message = "hang", f"no answer within {self.timeout:.3g} s"
+        except Exception as error:
+            binding = self.ops[op].binding
+            absent = [n for n in binding.own if n in binding.schema.optional and n not in tensors]
+            status, message = "error", _account_of(error, absent).rstrip()
+        if self._is_device_spoiled():
+            status = "crash"
+        return status, message.encode(errors="backslashreplace"), [], []
+
+    @contextlib.contextmanager
+    def _torch_modes(self) -> Iterator[None]:
+        """Turns autograd on, even if the caller is in no_grad or inference mode."""
+        if self.settings.arrays != "torch":
+            yield
+            return
+        import torch
+
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+
+    def _is_device_spoiled(self) -> bool:
+        return self.settings.is_on_device() and is_spoiled(self.settings.device)
