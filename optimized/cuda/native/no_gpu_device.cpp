@@ -10,7 +10,8 @@ std::unique_ptr<Device> open_gpu(bool /*use_cublaslt*/) {
   if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr)
     throw Unsupported("there is no CUDA driver (libcuda.so.1)");
   throw Unsupported(
-      "this build has no GPU code; install the CUDA toolkit, and build from source with -DKERNVET_CUDA=ON");
+      "this build has no GPU code; install the CUDA toolkit, and build from source with "
+      "-DKERNVET_CUDA=ON");
 }
 
 }  // namespace kernvet::cuda
