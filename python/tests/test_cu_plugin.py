@@ -1,7 +1,6 @@
 """A .cu plug-in on the emulated GPU, and our own kernels from their PTX."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -9,10 +8,6 @@ import pytest
 ROOT = Path(__file__).parents[2]
 EXAMPLE = (ROOT / "examples/rmsnorm.cu").read_text()
 STORE = "out[c] = x[c] * rstd * gamma[c];"
-
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("nvcc") or Path("/usr/local/cuda/bin/nvcc").exists()), reason="needs nvcc"
-)
 
 
 @pytest.fixture
@@ -134,6 +129,8 @@ def test_cub_wmma_cooperative_groups_and_libdevice_agree_with_the_host(command):
     assert status == 0, output
 
 
+# The C++ tests check the same backend on smaller cases.
+@pytest.mark.full
 @pytest.mark.parametrize("gpu", ["sm_80", "sm_89", "sm_90"])
 def test_our_kernels_pass_from_their_ptx(command, gpu):
     status, output = command(
