@@ -1,6 +1,7 @@
 #include "emulator/ptx/decoder.h"
 
 #include "emulator/ptx/ops/lanewise.h"
+#include "emulator/ptx/ops/opcodes.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
@@ -15,7 +16,6 @@ Operand of_width(const Operand& operand, const Type& type) {
 Decoder::Decoder(Translation& translation, const Statement& statement, int origin)
     : translation_(translation),
       statement_(statement),
-      modifiers_(split(statement.name, ".")),
       is_taken_(statement.arguments.size()),
       blank_{.ptx_line = statement.line, .origin = origin} {}
 
@@ -30,19 +30,12 @@ void Decoder::decode() {
   }
   if (statement_.kind == Statement::Kind::unread) throw NotDecoded{"in this form"};
   if (statement_.name.starts_with('.')) return;  // a hint, or a declaration
-  opcode_ = modifiers_.front();
-  modifiers_.erase(modifiers_.begin());
+  const Opcode* row = find_opcode(statement_.name);
+  require(row != nullptr);
+  opcode_ = row->name;
+  modifiers_ = split(statement_.name.substr(opcode_.size()), ".");
   blank_.is_move = opcode_ == "mov";
-  // Families that share an opcode tell theirs by its type.
-  const Type* type = modifiers_.empty() ? nullptr : type_named(modifiers_.back());
-  const bool is_real = type != nullptr && type->is_real();
-  require(decode_warpgroup(*this) || decode_mbarrier(*this) || decode_tensor_map(*this) ||
-          decode_bulk_copy(*this) || decode_move(*this) || decode_memory(*this) ||
-          decode_comparison(*this) || decode_conversion(*this) || decode_control(*this) ||
-          (is_real ? decode_approximation(*this) || decode_real(*this)
-                   : decode_integer(*this) || decode_bits(*this)) ||
-          decode_matrix(*this) || decode_wmma(*this) || decode_collective(*this) ||
-          decode_copy(*this) || decode_atomic(*this));
+  row->decode(*this);
   require(is_all_taken());
   if (std::ranges::count(is_taken_, false) > 0) throw NotDecoded{"with so many operands"};
 }

@@ -15,6 +15,7 @@ class Decoder {
 
   Translation& translation() { return translation_; }
   Kernel& kernel() { return translation_.kernel(); }
+  // The name of its row in the table, such as "add" or "cp.async.wait_group".
   std::string_view opcode() const { return opcode_; }
   static void require(bool condition) {
     if (!condition) throw NotDecoded();
@@ -68,27 +69,5 @@ class Decoder {
 };
 
 void run_nothing(const Step& step, Warp& warp, Word lanes);
-// For an instruction that changes no result, whatever its modifiers and arguments.
-void emit_hint(Decoder& d);
-
-// Each returns false if the instruction is not of its family.
-bool decode_real(Decoder& decoder);
-bool decode_approximation(Decoder& decoder);
-bool decode_integer(Decoder& decoder);
-bool decode_bits(Decoder& decoder);
-bool decode_comparison(Decoder& decoder);
-bool decode_conversion(Decoder& decoder);
-bool decode_move(Decoder& decoder);
-bool decode_memory(Decoder& decoder);
-bool decode_atomic(Decoder& decoder);
-bool decode_copy(Decoder& decoder);
-bool decode_bulk_copy(Decoder& decoder);
-bool decode_tensor_map(Decoder& decoder);
-bool decode_mbarrier(Decoder& decoder);
-bool decode_warpgroup(Decoder& decoder);
-bool decode_collective(Decoder& decoder);
-bool decode_matrix(Decoder& decoder);
-bool decode_wmma(Decoder& decoder);
-bool decode_control(Decoder& decoder);
 
 }  // namespace kernvet::cuda::ptx

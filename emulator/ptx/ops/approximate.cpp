@@ -88,11 +88,10 @@ Operand approximate_f64(Decoder& d, const Operand& value, bool is_coarse) {
 
 }  // namespace
 
-bool decode_approximation(Decoder& decoder) {
+void decode_approximation(Decoder& decoder) {
   const auto* own = std::ranges::find(kApproximations, decoder.opcode(), &Approximation::opcode);
-  if (own == std::end(kApproximations)) return false;
   const int kind = decoder.take_one_of({"approx", "full"});
-  if (kind < 0) return false;
+  decoder.require(own != std::end(kApproximations) && kind >= 0);
   const Type type = decoder.take_type();
   const bool divides = own->opcode == "div", is_coarse = type == kF64 && decoder.take("ftz");
   decode_elementwise(decoder, type, divides ? 2 : 1, [&](std::vector<Operand> values) {
@@ -106,7 +105,6 @@ bool decode_approximation(Decoder& decoder) {
         static_cast<int>(own - kApproximations);
     return result;
   });
-  return true;
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -122,9 +122,7 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
 
 }  // namespace
 
-bool decode_atomic(Decoder& decoder) {
-  Decoder& d = decoder;
-  if (d.opcode() != "atom" && d.opcode() != "red") return false;
+void decode_atomic(Decoder& d) {
   const int first = d.opcode() == "atom" ? 1 : 0;  // the address's place
   const int semantics = take_semantics(d).value_or(0);
   auto update = static_cast<Update>(
@@ -154,7 +152,6 @@ bool decode_atomic(Decoder& decoder) {
     step.is_strong = true;
     step.mode = semantics | static_cast<int>(update) << kUpdateShift;
   }
-  return true;
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -59,6 +59,8 @@ Word looked_up(Word a, Word b, Word c, Word table) {
   return choose(a, choose(b, pair(6), pair(4)), choose(b, pair(2), pair(0)));
 }
 
+}  // namespace
+
 void decode_logic(Decoder& d) {
   const Type type = d.take_type();
   const std::string_view op = d.opcode();
@@ -167,32 +169,17 @@ void decode_bit_field(Decoder& d) {
   }
 }
 
-}  // namespace
+void decode_permutation(Decoder& d) {
+  d.require(d.take("b32"));
+  apply_to_arguments(d, lanewise([](Word a, Word b, Word c) { return permuted(a, b, c); }), kB32,
+                     {kB32, kB32, kB32});
+}
 
-bool decode_bits(Decoder& decoder) {
-  const std::string_view op = decoder.opcode();
-  if (op == "and" || op == "or" || op == "xor" || op == "not") {
-    decode_logic(decoder);
-  } else if (op == "shl" || op == "shr") {
-    decode_shift(decoder);
-  } else if (op == "shf") {
-    decode_funnel_shift(decoder);
-  } else if (op == "popc" || op == "clz" || op == "bfind") {
-    decode_bit_count(decoder);
-  } else if (op == "bfe" || op == "bfi" || op == "brev") {
-    decode_bit_field(decoder);
-  } else if (op == "prmt" && decoder.take("b32")) {
-    apply_to_arguments(decoder, lanewise([](Word a, Word b, Word c) { return permuted(a, b, c); }),
-                       kB32, {kB32, kB32, kB32});
-  } else if (op == "lop3" && decoder.take("b32")) {
-    apply_to_arguments(decoder, lanewise([](Word a, Word b, Word c, Word table) {
-                         return looked_up(a, b, c, table);
-                       }),
-                       kB32, {kB32, kB32, kB32, kB32});
-  } else {
-    return false;
-  }
-  return true;
+void decode_truth_table(Decoder& d) {
+  d.require(d.take("b32"));
+  const Map map =
+      lanewise([](Word a, Word b, Word c, Word table) { return looked_up(a, b, c, table); });
+  apply_to_arguments(d, map, kB32, {kB32, kB32, kB32, kB32});
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -178,7 +178,10 @@ void run_wait_for_stores(const Step& step, Warp& warp, Word lanes) {
   });
 }
 
-void decode_start_of_bulk_copy(Decoder& d) {
+}  // namespace
+
+void decode_bulk_copy(Decoder& d) {
+  d.note_async_work();
   if (d.has("multicast::cluster")) throw NotDecoded{"of clusters"};
   const bool stores = d.take("bulk_group"), is_box = d.take("tensor");
   const int rank = is_box ? 1 + d.take_one_of({"1d", "2d", "3d", "4d", "5d"}) : 0;
@@ -208,24 +211,15 @@ void decode_start_of_bulk_copy(Decoder& d) {
   if (stores && is_box) d.kernel().global_granule = 1;  // a row may end with any element
 }
 
-}  // namespace
-
-bool decode_bulk_copy(Decoder& decoder) {
-  Decoder& d = decoder;
-  if (d.opcode() != "cp" || d.has("reduce") || !d.has("async") || !d.take("bulk")) return false;
-  d.take("async");
+void decode_bulk_commit(Decoder& d) {
   d.note_async_work();
-  if (d.take("commit_group")) {
-    d.emit(run_commit_stores, {}, {});
-  } else if (d.take("wait_group")) {
-    d.take("read");
-    d.emit(run_wait_for_stores, {}, {d.source(0, kB32)});
-  } else if (d.has("prefetch")) {
-    emit_hint(d);
-  } else {
-    decode_start_of_bulk_copy(d);
-  }
-  return true;
+  d.emit(run_commit_stores, {}, {});
+}
+
+void decode_bulk_wait(Decoder& d) {
+  d.note_async_work();
+  d.take("read");
+  d.emit(run_wait_for_stores, {}, {d.source(0, kB32)});
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -154,11 +154,9 @@ Step& emit_meeting(Decoder& d, Run run, const std::vector<Operand>& results,
   return step;
 }
 
+}  // namespace
+
 void decode_barrier(Decoder& d) {
-  if (d.take("warp") && d.take("sync")) {
-    d.emit(run_warp_sync, {}, {d.source(0, kB32)}).flow = Step::Flow::warp_sync;
-    return;
-  }
   if (d.has("cluster")) throw NotDecoded{"of clusters"};
   d.take("cta");
   const int kind = d.take_one_of({"sync", "arrive", "red"}), first = kind == 2 ? 1 : 0;
@@ -183,44 +181,52 @@ void decode_barrier(Decoder& d) {
   step.mode = mode;
 }
 
-}  // namespace
+void decode_warp_sync(Decoder& d) {
+  d.emit(run_warp_sync, {}, {d.source(0, kB32)}).flow = Step::Flow::warp_sync;
+}
 
-bool decode_collective(Decoder& decoder) {
-  Decoder& d = decoder;
-  const std::string_view op = d.opcode();
-  if (op == "bar" || op == "barrier") {
-    decode_barrier(d);
-  } else if (op == "shfl" && d.take("b32")) {
-    emit_meeting(d, run_shuffle, value_and_predicate(d), {kB32, kB32, kB32, kB32},
-                 d.take_one_of({"up", "down", "bfly", "idx"}))
-        .passes = Step::Passes::itself;
-  } else if (op == "vote" && d.take_one_of({"pred", "b32"}) >= 0) {
-    emit_meeting(d, run_summary, {d.result(0, kB32)}, {kPredicate, kB32},
-                 d.take_one_of({"all", "any", "uni", "ballot"}));
-  } else if (op == "redux") {
-    const int index = d.take_one_of({"add", "min", "max", "and", "or", "xor"});
-    const Type type = d.take_type();
-    d.require(index >= 0 && type.is_integer() && type.bits == 32);
-    emit_meeting(d, run_summary, {d.result(0, kB32)}, {kB32, kB32},
-                 static_cast<int>(Summary::add) + index)
-        .is_signed = type.is_signed();
-  } else if (op == "match") {
-    emit_meeting(d, run_match, value_and_predicate(d), {d.take_type(), kB32},
-                 d.take_one_of({"any", "all"}));
-  } else if (op == "elect") {
-    emit_meeting(d, run_election, value_and_predicate(d), {kB32}, 0);
-  } else if (op == "activemask" && d.take("b32")) {
-    d.emit(run_active_mask, {d.result(0, kB32)}, {});
-  } else if (op == "fence" || op == "membar") {
-    d.take_one_of({"sc", "acq_rel", "acquire", "release"});
-    d.take("mbarrier_init");
-    d.require(d.take_one_of({"cta", "cluster", "gl", "gpu", "sys"}) >= 0);
-    d.kernel().has_partial_barriers = true;
-    d.emit(run_fence, {}, {});
-  } else {
-    return false;
-  }
-  return true;
+void decode_shuffle(Decoder& d) {
+  d.require(d.take("b32"));
+  emit_meeting(d, run_shuffle, value_and_predicate(d), {kB32, kB32, kB32, kB32},
+               d.take_one_of({"up", "down", "bfly", "idx"}))
+      .passes = Step::Passes::itself;
+}
+
+void decode_vote(Decoder& d) {
+  d.require(d.take_one_of({"pred", "b32"}) >= 0);
+  emit_meeting(d, run_summary, {d.result(0, kB32)}, {kPredicate, kB32},
+               d.take_one_of({"all", "any", "uni", "ballot"}));
+}
+
+void decode_warp_reduction(Decoder& d) {
+  const int index = d.take_one_of({"add", "min", "max", "and", "or", "xor"});
+  const Type type = d.take_type();
+  d.require(index >= 0 && type.is_integer() && type.bits == 32);
+  emit_meeting(d, run_summary, {d.result(0, kB32)}, {kB32, kB32},
+               static_cast<int>(Summary::add) + index)
+      .is_signed = type.is_signed();
+}
+
+void decode_match(Decoder& d) {
+  emit_meeting(d, run_match, value_and_predicate(d), {d.take_type(), kB32},
+               d.take_one_of({"any", "all"}));
+}
+
+void decode_election(Decoder& d) {
+  emit_meeting(d, run_election, value_and_predicate(d), {kB32}, 0);
+}
+
+void decode_active_mask(Decoder& d) {
+  d.require(d.take("b32"));
+  d.emit(run_active_mask, {d.result(0, kB32)}, {});
+}
+
+void decode_fence(Decoder& d) {
+  d.take_one_of({"sc", "acq_rel", "acquire", "release"});
+  d.take("mbarrier_init");
+  d.require(d.take_one_of({"cta", "cluster", "gl", "gpu", "sys"}) >= 0);
+  d.kernel().has_partial_barriers = true;
+  d.emit(run_fence, {}, {});
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -58,6 +58,8 @@ std::vector<Operand> compared(Decoder& d, const Type& type, bool with_opposite) 
   return results;
 }
 
+}  // namespace
+
 void decode_set_predicate(Decoder& d) {
   const Argument& targets = d.argument(0);
   const std::vector<Operand> results = compared(d, d.take_type(), targets.terms.size() == 2);
@@ -101,19 +103,6 @@ void decode_selection(Decoder& d) {
   });
   apply_to_arguments(d, map, type, {type, type, kPredicate});
   d.kernel().steps.back().passes = Step::Passes::selected;
-}
-
-}  // namespace
-
-bool decode_comparison(Decoder& decoder) {
-  const std::string_view op = decoder.opcode();
-  const auto decode = op == "setp"    ? decode_set_predicate
-                      : op == "selp"  ? decode_selection
-                      : op == "set"   ? decode_set
-                      : op == "testp" ? decode_test
-                                      : nullptr;
-  if (decode != nullptr) decode(decoder);
-  return decode != nullptr;
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -34,7 +34,15 @@ Step& emit_branch(Decoder& d, int label) {
   return step;
 }
 
+}  // namespace
+
+void decode_branch(Decoder& d) {
+  d.take("uni");
+  emit_branch(d, d.translation().label(d.term(0).name));
+}
+
 void decode_indexed_branch(Decoder& d) {
+  d.take("uni");
   const Operand index = d.source(0, kB32);
   Wide place = 0;
   for (const Term& target : d.translation().branch_targets(d.term(1).name)) {
@@ -52,6 +60,7 @@ void decode_indexed_branch(Decoder& d) {
 }
 
 void decode_call(Decoder& d) {
+  d.take("uni");
   const int callee = d.argument(0).form == Argument::Form::list ? 1 : 0;
   const std::string_view name = d.term(callee).name;
   const std::vector<Term> none;
@@ -67,7 +76,6 @@ void decode_call(Decoder& d) {
     d.emit(run_nothing, {}, {});
     return;
   }
-  d.take("uni");
   d.require(d.is_all_taken());  // a callee's steps cannot be taken back
   // The lanes that its guard leaves out go round the callee.
   const int after = d.translation().new_label();
@@ -81,40 +89,23 @@ void decode_call(Decoder& d) {
   d.translation().place_label(after);
 }
 
-}  // namespace
-
 void run_nothing(const Step& /*step*/, Warp& /*warp*/, Word /*lanes*/) {}
 
-void emit_hint(Decoder& d) {
+// The instruction changes no result, whatever its modifiers and arguments.
+void decode_hint(Decoder& d) {
   d.take_all_starting("");
   for (int i = 0; i < d.argument_count(); ++i) d.argument(i);
   d.emit(run_nothing, {}, {});
 }
 
-bool decode_control(Decoder& decoder) {
-  Decoder& d = decoder;
-  const std::string_view op = d.opcode();
-  if (op == "bra") {
-    emit_branch(d, d.translation().label(d.term(0).name));
-  } else if (op == "brx" && d.take("idx")) {
-    decode_indexed_branch(d);
-  } else if (op == "call") {
-    decode_call(d);
-  } else if (op == "exit" || (op == "ret" && d.translation().is_in_kernel())) {
-    d.emit(nullptr, {}, {}).flow = Step::Flow::exit;
-  } else if (op == "ret") {
-    emit_branch(d, d.translation().return_label());
-  } else if (op == "trap" || op == "brkpt") {
-    d.emit(run_trap, {}, {});
-  } else if (contains({"nanosleep", "prefetch", "prefetchu", "pmevent", "griddepcontrol",
-                       "createpolicy"},
-                      op)) {
-    emit_hint(d);
-  } else {
-    return false;
-  }
+void decode_exit(Decoder& d) { d.emit(nullptr, {}, {}).flow = Step::Flow::exit; }
+
+void decode_return(Decoder& d) {
   d.take("uni");
-  return true;
+  if (d.translation().is_in_kernel()) return decode_exit(d);
+  emit_branch(d, d.translation().return_label());
 }
+
+void decode_trap(Decoder& d) { d.emit(run_trap, {}, {}); }
 
 }  // namespace kernvet::cuda::ptx

@@ -98,9 +98,7 @@ Operand real_to_real(Decoder& d, const Operand& value, const Type& to, Rounding 
 
 }  // namespace
 
-bool decode_conversion(Decoder& decoder) {
-  Decoder& d = decoder;
-  if (d.opcode() != "cvt") return false;
+void decode_conversion(Decoder& d) {
   const Type to = d.take_type(), from = d.take_type();
   d.require(to != kPredicate && from != kPredicate);
   const int to_whole = d.take_one_of({"rni", "rzi", "rmi", "rpi"});
@@ -138,7 +136,6 @@ bool decode_conversion(Decoder& decoder) {
   const Operand result = d.any_result(d.term(0), to);
   d.require(result.is_wide || !to.is_wide());
   d.assign(result, d.resized(value, result.is_wide, to.is_signed()));
-  return true;
 }
 
 }  // namespace kernvet::cuda::ptx

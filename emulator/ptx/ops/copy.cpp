@@ -84,8 +84,10 @@ void run_arrival_of_copies(const Step& step, Warp& warp, Word lanes) {
   std::erase_if(warp.copies, [](const Warp::Copies& copies) { return copies.lanes == 0; });
 }
 
+}  // namespace
+
 void decode_arrival_of_copies(Decoder& d) {
-  d.require(d.take("arrive") && d.take("b64"));
+  d.require(d.take("b64"));
   d.note_async_work();
   const AddressOperand address = take_address(d, 0, take_space(d));
   Step& step = d.emit(run_arrival_of_copies, {}, {address.base});
@@ -93,7 +95,7 @@ void decode_arrival_of_copies(Decoder& d) {
   step.mode = d.take("noinc") ? 1 : 0;
 }
 
-void decode_start_of_copy(Decoder& d) {
+void decode_copy(Decoder& d) {
   const bool has_size = d.argument_count() > (d.has("L2::cache_hint") ? 4 : 3);
   take_cache_hints(d, 3);
   d.require(d.take("global") && take_space(d) == Space::shared);
@@ -110,23 +112,13 @@ void decode_start_of_copy(Decoder& d) {
   step.mode = static_cast<int>(from.offset);
 }
 
-}  // namespace
+void decode_copy_commit(Decoder& d) { d.emit(run_commit, {}, {}); }
 
-bool decode_copy(Decoder& decoder) {
-  if (decoder.opcode() != "cp" || !decoder.take("async") || decoder.has("bulk")) return false;
-  if (decoder.take("commit_group")) {
-    decoder.emit(run_commit, {}, {});
-  } else if (decoder.take("wait_group")) {
-    decoder.emit(run_wait, {}, {decoder.source(0, kB32)});
-  } else if (decoder.take("wait_all")) {
-    decoder.emit(run_commit, {}, {});
-    decoder.emit(run_wait, {}, {decoder.constant(0)});
-  } else if (decoder.take("mbarrier")) {
-    decode_arrival_of_copies(decoder);
-  } else {
-    decode_start_of_copy(decoder);
-  }
-  return true;
+void decode_copy_wait(Decoder& d) { d.emit(run_wait, {}, {d.source(0, kB32)}); }
+
+void decode_copy_wait_all(Decoder& d) {
+  d.emit(run_commit, {}, {});
+  d.emit(run_wait, {}, {d.constant(0)});
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -56,6 +56,8 @@ void add_with_carry(Decoder& d, const Type& type, const Operand& a, const Operan
   d.assign(d.result(0, type), total);
 }
 
+}  // namespace
+
 void decode_sum(Decoder& d) {
   const Type type = d.take_type();
   const bool subtracts = d.opcode()[0] == 's', reads_carry = d.opcode().ends_with('c');
@@ -99,8 +101,6 @@ void decode_dot_of_bytes(Decoder& d) {
            d.constant((is_a_signed ? 1 : 0) + (is_b_signed ? 2 : 0))});
 }
 
-}  // namespace
-
 void apply_to_arguments(Decoder& decoder, Map map, const Type& result,
                         std::initializer_list<Type> sources) {
   std::vector<Operand> operands;
@@ -109,37 +109,28 @@ void apply_to_arguments(Decoder& decoder, Map map, const Type& result,
   decoder.apply(map, decoder.result(0, result), operands);
 }
 
-bool decode_integer(Decoder& decoder) {
-  const std::string_view op = decoder.opcode();
-  if (op == "add" || op == "sub" || op == "addc" || op == "subc") {
-    decode_sum(decoder);
-  } else if (op == "mul" || op == "mad" || op == "madc") {
-    decode_product(decoder);
-  } else if (op == "dp4a") {
-    decode_dot_of_bytes(decoder);
-  } else if (op == "neg" || op == "abs") {
-    const Type type = decoder.take_type();
-    const Map map = for_integer(type, [&]<class T>(T) {
-      return op == "neg" ? lanewise([](Lane<T> a) { return 0 - a; })
-                         : lanewise([](T a) { return a >= T{1} ? Lane<T>(a) : 0 - Lane<T>(a); });
-    });
-    apply_to_arguments(decoder, map, type, {type});
-  } else if (op == "min" || op == "max" || op == "div" || op == "rem") {
-    const Type type = decoder.take_type();
-    const Map map = for_integer(type, [&]<class T>(T) {
-      return op == "min"   ? lanewise([](T a, T b) { return a < b ? a : b; })
-             : op == "max" ? lanewise([](T a, T b) { return a < b ? b : a; })
-             : op == "div"
-                 ? lanewise([](T a, T b) { return quotient(a, b); })
-                 : lanewise([](T a, T b) -> T {
-                     return b == 0 ? -1 : Lane<T>(a) - Lane<T>(quotient(a, b)) * Lane<T>(b);
-                   });
-    });
-    apply_to_arguments(decoder, map, type, {type, type});
-  } else {
-    return false;
-  }
-  return true;
+void decode_unary_integer(Decoder& d) {
+  const Type type = d.take_type();
+  const Map map = for_integer(type, [&]<class T>(T) {
+    return d.opcode() == "neg"
+               ? lanewise([](Lane<T> a) { return 0 - a; })
+               : lanewise([](T a) { return a >= T{1} ? Lane<T>(a) : 0 - Lane<T>(a); });
+  });
+  apply_to_arguments(d, map, type, {type});
+}
+
+void decode_binary_integer(Decoder& d) {
+  const std::string_view op = d.opcode();
+  const Type type = d.take_type();
+  const Map map = for_integer(type, [&]<class T>(T) {
+    return op == "min"   ? lanewise([](T a, T b) { return a < b ? a : b; })
+           : op == "max" ? lanewise([](T a, T b) { return a < b ? b : a; })
+           : op == "div" ? lanewise([](T a, T b) { return quotient(a, b); })
+                         : lanewise([](T a, T b) -> T {
+                             return b == 0 ? -1 : Lane<T>(a) - Lane<T>(quotient(a, b)) * Lane<T>(b);
+                           });
+  });
+  apply_to_arguments(d, map, type, {type, type});
 }
 
 }  // namespace kernvet::cuda::ptx

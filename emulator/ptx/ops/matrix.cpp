@@ -113,7 +113,10 @@ void run_product(const Step& step, Warp& warp, Word lanes) {
   ++warp.block.counts.tensor_core_steps;
 }
 
+}  // namespace
+
 void decode_matrix_access(Decoder& d) {
+  take_sync_aligned(d);
   const bool stores = d.opcode() == "stmatrix";
   const int size = d.take_one_of({"x1", "x2", "x4"});
   d.require(size >= 0 && d.take("m8n8") && d.take("b16"));
@@ -128,7 +131,15 @@ void decode_matrix_access(Decoder& d) {
   step.mode = d.take("trans") ? 1 : 0;
 }
 
+void decode_matrix_transpose(Decoder& d) {
+  take_sync_aligned(d);
+  d.require(d.take("m8n8") && d.take("trans") && d.take("b16"));
+  emit_for_whole_warp(d, run_transpose, {d.result(0, kB32)}, {d.source(1, kB32)}).passes =
+      Step::Passes::by_warp;
+}
+
 void decode_matrix_product(Decoder& d) {
+  take_sync_aligned(d);
   const int shape = d.take_one_of({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32"});
   d.require(shape >= 0 && d.take("row") && d.take("col"));
   const Type sums = d.take_type(), a = d.take_type(), b = d.take_type();
@@ -139,8 +150,6 @@ void decode_matrix_product(Decoder& d) {
                       d.vector(2, words), d.vector(3, of_sums));
   d.kernel().steps.back().is_signed = saturates;
 }
-
-}  // namespace
 
 void require_whole_warp(const Warp& warp, Word lanes) {
   if (lanes == kAllLanes) return;
@@ -200,23 +209,6 @@ void emit_matrix_product(Decoder& d, const Type& sums, const Type& a_type, const
     const Operand high = narrowed(d, sums_after[2 * i + 1], pair, Rounding::nearest);
     d.assign(d.result(results[i], pair), packed(d, low, high, 16));
   }
-}
-
-bool decode_matrix(Decoder& decoder) {
-  const std::string_view op = decoder.opcode();
-  if (!contains({"mma", "ldmatrix", "stmatrix", "movmatrix"}, op)) return false;
-  decoder.require(decoder.take("sync") && decoder.take("aligned"));
-  if (op == "mma") {
-    decode_matrix_product(decoder);
-  } else if (op == "ldmatrix" || op == "stmatrix") {
-    decode_matrix_access(decoder);
-  } else {
-    decoder.require(decoder.take("m8n8") && decoder.take("trans") && decoder.take("b16"));
-    emit_for_whole_warp(decoder, run_transpose, {decoder.result(0, kB32)},
-                        {decoder.source(1, kB32)})
-        .passes = Step::Passes::by_warp;
-  }
-  return true;
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -11,6 +11,7 @@ namespace kernvet::cuda::ptx {
 using Matrix8x8 = std::uint16_t[8][8];
 void transpose(Matrix8x8& matrix);
 
+inline void take_sync_aligned(Decoder& d) { d.require(d.take("sync") && d.take("aligned")); }
 void require_whole_warp(const Warp& warp, Word lanes);  // throws Fault
 Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& results,
                           std::vector<Operand> sources);

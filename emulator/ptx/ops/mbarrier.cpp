@@ -60,38 +60,46 @@ Step& emit_on_mbarrier(Decoder& d, Run run, const Operand& result, const Address
   return step;
 }
 
-}  // namespace
-
-bool decode_mbarrier(Decoder& decoder) {
-  Decoder& d = decoder;
-  if (d.opcode() != "mbarrier") return false;
+// Takes the modifiers that all of these instructions have.
+Space take_mbarrier_space(Decoder& d) {
   d.note_async_work();
   d.take_one_of({"release", "acquire", "relaxed"});
   d.take_one_of({"cta", "cluster"});
   d.require(d.take("b64"));
-  const Space space = take_space(d);
-  const auto emit = [&](Action action, const Operand& state, int address, const Operand& count) {
-    emit_on_mbarrier(d, run_mbarrier, state, take_address(d, address, space), count).mode =
+  return take_space(d);
+}
+
+}  // namespace
+
+void decode_mbarrier_arrival(Decoder& d) {
+  const Space space = take_mbarrier_space(d);
+  const auto emit = [&](Action action, const Operand& state, const Operand& count) {
+    emit_on_mbarrier(d, run_mbarrier, state, take_address(d, 1, space), count).mode =
         static_cast<int>(action);
   };
-  if (const int arrival = d.take_one_of({"arrive", "arrive_drop"}); arrival >= 0) {
-    d.take("noComplete");
-    const bool expects = d.take("expect_tx");
-    if (expects) emit(Action::expect, d.temporary(), 1, d.source(2, kB32));
-    emit(arrival == 0 ? Action::arrive : Action::arrive_and_drop, d.result(0, kB64), 1,
-         !expects && d.argument_count() > 2 ? d.source(2, kB32) : d.constant(1));
-  } else if (d.take_one_of({"test_wait", "try_wait"}) >= 0) {
-    if (d.argument_count() > 3) d.argument(3);  // how long to sleep
-    emit_on_mbarrier(d, run_try_wait, d.result(0, kPredicate), take_address(d, 1, space),
-                     d.source(2, d.take("parity") ? kB32 : kB64));
-  } else {
-    const auto action =
-        static_cast<Action>(d.take_one_of({"init", "inval", "expect_tx", "complete_tx"}));
-    d.require(action >= Action::initialize);
-    emit(action, d.temporary(), 0,
-         action == Action::invalidate ? d.constant(0) : d.source(1, kB32));
-  }
-  return true;
+  d.take("noComplete");
+  const bool expects = d.take("expect_tx");
+  if (expects) emit(Action::expect, d.temporary(), d.source(2, kB32));
+  emit(d.opcode() == "mbarrier.arrive" ? Action::arrive : Action::arrive_and_drop,
+       d.result(0, kB64), !expects && d.argument_count() > 2 ? d.source(2, kB32) : d.constant(1));
+}
+
+void decode_mbarrier_wait(Decoder& d) {
+  const Space space = take_mbarrier_space(d);
+  if (d.argument_count() > 3) d.argument(3);  // how long to sleep
+  emit_on_mbarrier(d, run_try_wait, d.result(0, kPredicate), take_address(d, 1, space),
+                   d.source(2, d.take("parity") ? kB32 : kB64));
+}
+
+void decode_mbarrier_update(Decoder& d) {
+  const Space space = take_mbarrier_space(d);
+  const Action action = d.opcode() == "mbarrier.init"        ? Action::initialize
+                        : d.opcode() == "mbarrier.inval"     ? Action::invalidate
+                        : d.opcode() == "mbarrier.expect_tx" ? Action::expect
+                                                             : Action::complete;
+  const Operand count = action == Action::invalidate ? d.constant(0) : d.source(1, kB32);
+  emit_on_mbarrier(d, run_mbarrier, d.temporary(), take_address(d, 0, space), count).mode =
+      static_cast<int>(action);
 }
 
 }  // namespace kernvet::cuda::ptx

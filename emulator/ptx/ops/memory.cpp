@@ -139,10 +139,8 @@ Step& emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address,
   return step;
 }
 
-bool decode_memory(Decoder& decoder) {
-  Decoder& d = decoder;
+void decode_load_or_store(Decoder& d) {
   const bool stores = d.opcode() == "st";
-  if (!stores && d.opcode() != "ld" && d.opcode() != "ldu") return false;
   const std::optional<int> semantics = take_semantics(d);
   const bool skips_cache = d.has("cg") || d.has("cv");
   take_cache_hints(d, 2);
@@ -158,7 +156,6 @@ bool decode_memory(Decoder& decoder) {
   Step& step = emit_load_or_store(d, stores, address, type, values);
   step.is_strong = semantics.has_value();
   step.mode = semantics.value_or(0) | (skips_cache ? int{kSkipsCache} : 0);
-  return true;
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -11,6 +11,15 @@ const Type& bits_type(int bits) {
   return *type;
 }
 
+void run_in_own_cluster(const Step& step, Warp& warp, Word lanes) {
+  for_each_bit(lanes, [&](int lane) {
+    if (warp.in(step.operands[0])[lane] != 0)
+      throw Lacking("clusters, and so another block's shared memory");
+  });
+}
+
+}  // namespace
+
 void decode_mov(Decoder& d) {
   const Type type = d.take_type();
   const int results = std::ssize(d.argument(0).terms), sources = std::ssize(d.argument(1).terms);
@@ -50,31 +59,11 @@ void decode_space_test(Decoder& d) {
           d.result(0, kPredicate), {d.source(1, kB64), d.constant(window_of(space), true)});
 }
 
-void run_in_own_cluster(const Step& step, Warp& warp, Word lanes) {
-  for_each_bit(lanes, [&](int lane) {
-    if (warp.in(step.operands[0])[lane] != 0)
-      throw Lacking("clusters, and so another block's shared memory");
-  });
-}
-
 void decode_mapping_to_block(Decoder& d) {
   take_space(d);
   const Type type = d.take_type();
   d.emit(run_in_own_cluster, {}, {d.source(2, kB32)});
   d.assign(d.result(0, type), d.source(1, type));
-}
-
-}  // namespace
-
-bool decode_move(Decoder& decoder) {
-  const std::string_view op = decoder.opcode();
-  const auto decode = op == "mov"        ? decode_mov
-                      : op == "cvta"     ? decode_address_conversion
-                      : op == "mapa"     ? decode_mapping_to_block
-                      : op == "isspacep" ? decode_space_test
-                                         : nullptr;
-  if (decode != nullptr) decode(decoder);
-  return decode != nullptr;
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -46,13 +46,11 @@ Map arithmetic_map(std::string_view op) {
 
 }  // namespace
 
-bool decode_real(Decoder& decoder) {
+void decode_real(Decoder& decoder) {
   const std::string_view op = decoder.opcode();
-  const int sources = contains({"add", "sub", "mul", "div", "min", "max", "copysign"}, op) ? 2
-                      : contains({"fma", "mad"}, op)                                       ? 3
-                      : contains({"neg", "abs", "rcp", "sqrt"}, op)                        ? 1
-                                                                                           : 0;
-  if (sources == 0) return false;
+  const int sources = contains({"fma", "mad"}, op)                  ? 3
+                      : contains({"neg", "abs", "rcp", "sqrt"}, op) ? 1
+                                                                    : 2;
   const Type type = decoder.take_type();
   const Rounding rounding = take_rounding(decoder).value_or(Rounding::nearest);
   const bool keeps_nan = (op == "min" || op == "max") && type != kF64 && decoder.take("NaN");
@@ -70,7 +68,6 @@ bool decode_real(Decoder& decoder) {
                            }),
                            {values[0], values[1], result});
   });
-  return true;
 }
 
 }  // namespace kernvet::cuda::ptx

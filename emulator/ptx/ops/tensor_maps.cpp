@@ -138,7 +138,9 @@ void run_async_fence(const Step& /*step*/, Warp& warp, Word /*lanes*/) {
   warp.block.shared.async().pass_proxy_fence(warp.index);
 }
 
-void decode_replace(Decoder& d) {
+}  // namespace
+
+void decode_map_replace(Decoder& d) {
   const auto field = static_cast<Field>(
       d.take_one_of({"global_address", "rank", "elemtype", "interleave_layout", "swizzle_mode",
                      "fill_mode", "box_dim", "global_dim", "global_stride", "element_stride"}));
@@ -153,7 +155,7 @@ void decode_replace(Decoder& d) {
   step.mode = static_cast<int>(field);
 }
 
-void decode_publish(Decoder& d) {
+void decode_map_publish(Decoder& d) {
   d.require(d.take("global") && take_space(d) == Space::shared && d.take("tensormap::generic") &&
             d.take("sync") && d.take("aligned") && take_semantics(d));
   const AddressOperand to = take_address(d, 0, Space::global),
@@ -183,8 +185,6 @@ void decode_proxy_fence(Decoder& d) {
   d.emit(run_acquire_map, {}, {address.base}).offset = address.offset;
 }
 
-}  // namespace
-
 TensorMap read_tensor_map(const Step& step, Warp& warp, int lane, const Operand& base,
                           Index offset) {
   MapInMemory memory(step, warp, lane, base, offset, Space::generic);
@@ -209,20 +209,6 @@ TensorMap read_tensor_map(const Step& step, Warp& warp, int lane, const Operand&
   if (map.swizzle != 0 && map.box[0] * map.element_bytes() != map.swizzle_span())
     throw Lacking("tensor maps whose box is narrower than their swizzle");
   return map;
-}
-
-bool decode_tensor_map(Decoder& decoder) {
-  Decoder& d = decoder;
-  if (d.opcode() == "fence" && d.take("proxy")) {
-    decode_proxy_fence(d);
-  } else if (d.opcode() == "tensormap" && d.take("replace")) {
-    decode_replace(d);
-  } else if (d.opcode() == "tensormap" && d.take("cp_fenceproxy")) {
-    decode_publish(d);
-  } else {
-    return false;
-  }
-  return true;
 }
 
 }  // namespace kernvet::cuda::ptx

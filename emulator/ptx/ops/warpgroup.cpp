@@ -80,7 +80,7 @@ void pass_on_undefined_rows(Warp& warp, std::span<const Operand> sums, std::span
 
 // The operands are the sums, a (four registers, or a descriptor), b's descriptor, whether to add to
 // the sums, and the mask. `is_signed` stands for .satfinite.
-void run_group_product(const Step& step, Warp& warp, Word lanes) {
+void run_wgmma(const Step& step, Warp& warp, Word lanes) {
   const int first_warp = first_warp_of_group(warp, lanes);
   const bool has_register_a = (step.mode & kHasRegisterA) != 0;
   const std::span operands(step.operands);
@@ -127,19 +127,19 @@ void run_group_product(const Step& step, Warp& warp, Word lanes) {
   warp.block.counts.tensor_core_steps += std::ssize(sums) / 4;
 }
 
-void run_group_fence(const Step& /*step*/, Warp& warp, Word lanes) {
+void run_wgmma_fence(const Step& /*step*/, Warp& warp, Word lanes) {
   first_warp_of_group(warp, lanes);
   warp.products.fence();
 }
 
-void run_group_commit(const Step& /*step*/, Warp& warp, Word lanes) {
+void run_wgmma_commit(const Step& /*step*/, Warp& warp, Word lanes) {
   first_warp_of_group(warp, lanes);
   warp.products.commit();
 }
 
 // A product has ended only when all four warps have issued it. Any of them may then free its
 // operands, as CUTLASS has one thread do. The operand is how many groups may stay in flight.
-void run_group_wait(const Step& step, Warp& warp, Word lanes) {
+void run_wgmma_wait(const Step& step, Warp& warp, Word lanes) {
   const int first_warp = first_warp_of_group(warp, lanes);
   const Word groups_left = warp.in(step.operands[0])[0];
   const Word count = warp.products.count_leaving(groups_left);
@@ -172,7 +172,16 @@ int take_columns(Decoder& d, int depth) {
   throw NotDecoded();
 }
 
-void decode_group_product(Decoder& d) {
+void take_group_modifiers(Decoder& d) {
+  take_sync_aligned(d);
+  d.note_async_work();
+}
+
+}  // namespace
+
+void decode_wgmma(Decoder& d) {
+  take_group_modifiers(d);
+  d.require(!d.has("sp"));
   const Type sum = d.take_type(), a = d.take_type(), b = d.take_type();
   if (sum.is_half()) throw NotDecoded{"with sums in f16"};
   int mode = operand_types_of_product(sum, a, b), next = 3;
@@ -192,33 +201,31 @@ void decode_group_product(Decoder& d) {
   for (int scale = 0; a.is_real() && scale < 2; ++scale) take_flag(-1, kNegates);
   if (a.is_half() && !has_register_a) take_flag(1, kTransposesA);
   if (a.is_half()) take_flag(1, kTransposesB);
-  Step& step = emit_for_whole_warp(d, run_group_product, {}, operands);
+  Step& step = emit_for_whole_warp(d, run_wgmma, {}, operands);
   step.mode = mode | (has_register_a ? int{kHasRegisterA} : 0);
   step.is_signed = sum.is_integer() && d.take("satfinite");
   step.is_group_product = true;
 }
 
-}  // namespace
+void decode_wgmma_fence(Decoder& d) {
+  take_group_modifiers(d);
+  emit_for_whole_warp(d, run_wgmma_fence, {}, {});
+}
 
-bool decode_warpgroup(Decoder& decoder) {
-  Decoder& d = decoder;
-  if (d.opcode() != "wgmma" && d.opcode() != "setmaxnreg") return false;
-  d.require(d.take("sync") && d.take("aligned"));
-  d.note_async_work();
-  if (d.opcode() == "setmaxnreg") {
-    d.require(d.take_one_of({"inc", "dec"}) >= 0 && d.take("u32"));
-    emit_for_whole_warp(d, run_register_change, {}, {d.source(0, kB32)});
-  } else if (d.take("fence")) {
-    emit_for_whole_warp(d, run_group_fence, {}, {});
-  } else if (d.take("commit_group")) {
-    emit_for_whole_warp(d, run_group_commit, {}, {});
-  } else if (d.take("wait_group")) {
-    emit_for_whole_warp(d, run_group_wait, {}, {d.source(0, kB32)});
-  } else {
-    d.require(d.take("mma_async") && !d.has("sp"));
-    decode_group_product(d);
-  }
-  return true;
+void decode_wgmma_commit(Decoder& d) {
+  take_group_modifiers(d);
+  emit_for_whole_warp(d, run_wgmma_commit, {}, {});
+}
+
+void decode_wgmma_wait(Decoder& d) {
+  take_group_modifiers(d);
+  emit_for_whole_warp(d, run_wgmma_wait, {}, {d.source(0, kB32)});
+}
+
+void decode_register_change(Decoder& d) {
+  take_group_modifiers(d);
+  d.require(d.take_one_of({"inc", "dec"}) >= 0 && d.take("u32"));
+  emit_for_whole_warp(d, run_register_change, {}, {d.source(0, kB32)});
 }
 
 }  // namespace kernvet::cuda::ptx

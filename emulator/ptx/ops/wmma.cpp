@@ -44,7 +44,19 @@ Wide element_address(Wide first, Word stride, Word lane, Word which) {
   return first + Wide{stride} * cell.row + cell.column * bytes;
 }
 
-void decode_fragment_access(Decoder& d, bool stores, int depth) {
+// The k of the shape.
+int take_depth(Decoder& d) {
+  const int shape = d.take_one_of({"m16n16k8", "m16n16k16"});
+  d.require(shape >= 0);
+  take_sync_aligned(d);
+  return 8 << shape;
+}
+
+}  // namespace
+
+void decode_fragment_access(Decoder& d) {
+  const bool stores = d.opcode() == "wmma.store";
+  const int depth = take_depth(d);
   const int named = d.take_one_of({"a", "b", "c", "d"}), by_rows = d.take_one_of({"col", "row"});
   const Word matrix = std::min<Word>(named, kSums);
   const Type type = d.take_type();
@@ -89,7 +101,8 @@ void decode_fragment_access(Decoder& d, bool stores, int depth) {
   meet();
 }
 
-void decode_fragment_product(Decoder& d, int depth) {
+void decode_fragment_product(Decoder& d) {
+  const int depth = take_depth(d);
   d.take_all_starting("row");
   d.take_all_starting("col");
   const Type sums = d.take_type();
@@ -105,18 +118,6 @@ void decode_fragment_product(Decoder& d, int depth) {
                         std::span(a).first(4), std::span(b).subspan(2 * side, 2),
                         std::span(c).subspan(side * half, half));
   }
-}
-
-}  // namespace
-
-bool decode_wmma(Decoder& decoder) {
-  if (decoder.opcode() != "wmma") return false;
-  const int shape = decoder.take_one_of({"m16n16k8", "m16n16k16"});
-  const int action = decoder.take_one_of({"load", "store", "mma"});
-  decoder.require(shape >= 0 && action >= 0 && decoder.take("sync") && decoder.take("aligned"));
-  action == 2 ? decode_fragment_product(decoder, 8 << shape)
-              : decode_fragment_access(decoder, action == 1, 8 << shape);
-  return true;
 }
 
 }  // namespace kernvet::cuda::ptx
