@@ -26,6 +26,7 @@ void Barriers::arrive(Warp& warp) {
   const int lane = std::countr_zero(first.lanes), thread = warp.thread(lane);
   warp.site = first.site;
   const Step& step = block_.grid.kernel.steps[first.site];
+  const auto& use = step.as<BarrierUse>();
   const Word number = warp.in(step.operands[step.results])[lane];
   const Word threads = warp.in(step.operands[step.results + 1])[lane];
   if (number >= barriers_.size() || threads % kWarp != 0 ||
@@ -51,7 +52,7 @@ void Barriers::arrive(Warp& warp) {
     const Step& own = block_.grid.kernel.steps[path.site];
     const int own_lane = std::countr_zero(path.lanes);
     if (warp.in(own.operands[own.results])[own_lane] != number ||
-        (path.site != first.site && ((own.mode | step.mode) & kAligned) != 0)) {
+        (path.site != first.site && (use.is_aligned || own.as<BarrierUse>().is_aligned))) {
       throw Fault(Fault::Kind::race, fmt::format(fmt::runtime(kAtAnother), warp.thread(own_lane)),
                   thread, path.site);
     }
@@ -63,14 +64,14 @@ void Barriers::arrive(Warp& warp) {
     barrier.threads = threads;
     barrier.site = first.site;
     barrier.first_thread = thread;
-  } else if (threads == 0 && (step.mode & kAligned) != 0 && barrier.site != first.site) {
+  } else if (threads == 0 && use.is_aligned && barrier.site != first.site) {
     throw Fault(Fault::Kind::race, fmt::format(fmt::runtime(kAtAnother), barrier.first_thread),
                 thread, barrier.site);
   }
   ++block_.counts.instructions;
   barrier.arrived |= Word{1} << warp.index;
   if (barrier.threads != 0) block_.ordering.release(warp.index, barrier.clock);
-  if ((step.mode & kOnlyArrives) != 0) {
+  if (use.only_arrives) {
     step_past_barrier(warp);
   } else {
     barrier.waiting |= Word{1} << warp.index;
@@ -103,9 +104,10 @@ void Barriers::complete(Barrier& barrier) {
     for (const Warp::Path& path : warp.paths) {
       const Step& step = kernel.steps[path.site];
       if (step.results == 0) continue;
-      const bool holds =
-          (step.mode & kAll) != 0 ? barrier.votes == barrier.voters : barrier.votes > 0;
-      const Word result = (step.mode & kCounts) != 0 ? barrier.votes : holds ? kAllLanes : 0;
+      using enum BarrierUse::Reduction;
+      const auto reduction = step.as<BarrierUse>().reduction;
+      const bool holds = reduction == all ? barrier.votes == barrier.voters : barrier.votes > 0;
+      const Word result = reduction == count ? barrier.votes : holds ? kAllLanes : 0;
       for_each_bit(path.lanes, [&](int lane) { warp.set(step.operands[0], lane, result); });
       warp.undefined.set(step.operands[0], path.lanes, {});
     }

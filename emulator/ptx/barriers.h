@@ -11,9 +11,15 @@ namespace kernvet::cuda::ptx {
 
 class Block;
 
-// A barrier's step has these as its mode. Its sources are its number, its count of threads (0 for
-// all) and a predicate to reduce.
-enum BarrierMode { kAligned = 1, kOnlyArrives = 2, kCounts = 4, kAll = 8, kAny = 16 };
+// The payload of a barrier's step. The step's sources are the barrier's number, its count of
+// threads (0 for all) and a predicate to reduce.
+struct BarrierUse {
+  enum class Reduction : std::uint8_t { count, all, any };
+
+  bool is_aligned;      // all lanes of a warp must be at this same instruction
+  bool only_arrives;    // the warp goes on without waiting
+  Reduction reduction;  // for bar.red, which has a result
+};
 
 class Barriers {
  public:

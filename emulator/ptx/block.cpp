@@ -39,8 +39,12 @@ Block::Block(const Grid& its_grid)
       shared(shared_layout_of(grid), ordering),
       writer(grid.memory, ordering),
       barriers(*this),
-      mbarriers(*this) {
-  for (int index = 0; index < warps_of(grid); ++index) warps_.emplace_back(*this, index);
+      mbarriers(*this),
+      wgmmas(warps_of(grid)) {
+  for (int index = 0; index < warps_of(grid); ++index) {
+    warps_.emplace_back(*this, index);
+    copies.emplace_back(shared, index);
+  }
 }
 
 void Block::start(Word index, std::uint64_t seed) {
@@ -55,8 +59,12 @@ void Block::start(Word index, std::uint64_t seed) {
   writer.start_block(index);
   barriers.reset();
   mbarriers.reset();
-  unfenced_maps.clear();
-  spare_registers = 0;
+  for (AsyncCopies& each : copies) each.reset();
+  for (Wgmmas& each : wgmmas) each.reset(grid.kernel, shared.async());
+  if (grid.kernel.has_async_work) tma.stores.assign(grid.threads, {});
+  tma.unfenced_maps.clear();
+  register_pool.held.fill(grid.kernel.registers_at_launch);
+  register_pool.spare = 0;
   note_progress();
   for (Warp& warp : warps_) warp.start();
 }

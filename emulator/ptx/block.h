@@ -6,10 +6,12 @@
 #include <random>
 
 #include "emulator/machine/global_memory.h"
+#include "emulator/ptx/async_copies.h"
 #include "emulator/ptx/barriers.h"
 #include "emulator/ptx/executor.h"
 #include "emulator/ptx/mbarriers.h"
 #include "emulator/ptx/warp.h"
+#include "emulator/ptx/wgmmas.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -22,6 +24,22 @@ struct Grid {
   std::vector<std::byte> parameters;
   emulated::GlobalMemory& memory;
   Word error_seed;  // of approximate instructions
+};
+
+// What a block's bulk copies keep from one instruction to the next.
+struct Tma {
+  struct Stores {
+    Word committed = 0;  // groups
+    emulated::Progress* finished = nullptr;
+  };
+  std::vector<Stores> stores;          // by thread
+  std::map<Wide, Site> unfenced_maps;  // tensor maps that the block has changed, and where
+};
+
+// The registers that setmaxnreg moves between warps, counted for one lane.
+struct RegisterPool {
+  std::array<int, kMostThreads / kWarp> held;  // by warp
+  int spare = 0;
 };
 
 class Block {
@@ -49,8 +67,10 @@ class Block {
   emulated::GlobalMemory::Writer writer;
   Barriers barriers;
   Mbarriers mbarriers;
-  std::map<Wide, Site> unfenced_maps;  // tensor maps that it has changed, and where
-  int spare_registers = 0;             // for each lane of one warp
+  std::vector<AsyncCopies> copies;  // by warp
+  std::vector<Wgmmas> wgmmas;       // by warp
+  Tma tma;
+  RegisterPool register_pool;
   emulated::Ordering::Clock fenced{};  // what the block's fences have released
   Counts counts;                       // since its start
   Index polls = 0;                     // loops that made a strong read

@@ -25,6 +25,13 @@ class Decoder {
   bool take(std::string_view modifier);
   // The place in the list of the one that it has, or -1.
   int take_one_of(std::initializer_list<std::string_view> modifiers);
+  // The same where one is required, and the list is in the enum's order.
+  template <class Enum>
+  Enum take_enum(std::initializer_list<std::string_view> modifiers) {
+    const int index = take_one_of(modifiers);
+    require(index >= 0);
+    return static_cast<Enum>(index);
+  }
   void take_all_starting(std::string_view prefix);
   bool is_all_taken() const { return modifiers_.empty(); }
   Type take_type();  // the first that is left

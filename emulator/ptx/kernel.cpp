@@ -64,7 +64,7 @@ bool leads_to(const Kernel& kernel, Site from, Site to) {
     if (is_seen[site]) continue;
     is_seen[site] = true;
     const Step& step = kernel.steps[site];
-    if (step.flow == Step::Flow::branch) open.push_back(step.offset);
+    if (step.flow == Step::Flow::branch) open.push_back(step.target);
     if (step.is_guarded || (step.flow != Step::Flow::branch && step.flow != Step::Flow::exit))
       open.push_back(site + 1);
   }

@@ -4,6 +4,7 @@
 // together.
 #pragma once
 
+#include <any>
 #include <string>
 #include <vector>
 
@@ -54,23 +55,27 @@ struct Step {
     itself
   };
 
+  template <class Payload>
+  const Payload& as() const {
+    return std::any_cast<const Payload&>(payload);
+  }
+
   Run run = nullptr;
   Map map = nullptr;
   std::vector<Operand> operands;  // results first
+  // What `run` needs beside the operands, in a type that its instruction's file defines.
+  std::any payload;
   Operand guard;
+  Site target = 0;  // of a branch
   Flow flow = Flow::next;
   Passes passes = Passes::by_lane;
-  bool is_guarded = false, is_guard_negated = false;
-  bool is_first = false;                           // of its instruction
-  bool is_move = false, is_group_product = false;  // see products.h
   std::uint8_t results = 0;
-
-  // Of an access to memory.
-  Space space = Space::generic;
-  std::uint8_t element_bytes = 0, elements = 0;
-  bool is_signed = false, is_strong = false, is_result_used = false;
-  Index offset = 0;  // also a branch's target
-  int mode = 0;      // what else `run` needs to know
+  bool is_guarded = false, is_guard_negated = false;
+  bool is_first = false;                   // of its instruction
+  bool is_move = false, is_wgmma = false;  // see wgmmas.h
+  bool touches_memory = false;
+  bool is_strong = false;  // an atomic, volatile or relaxed access
+  bool is_result_used = false;
 
   int ptx_line = 0;
   int origin = 0;  // in Kernel::origins
@@ -109,7 +114,7 @@ struct Kernel {
   std::vector<Row> constants;
   Word register_rows = 0;
   std::vector<std::pair<Special, Operand>> specials;
-  std::vector<std::string> lacking;  // what each step that we cannot run is
+  std::vector<std::string> lacking;  // describes each instruction that we cannot run
 
   Index local_bytes = 0;
   Index static_shared_bytes = 0;          // as a GPU counts them

@@ -24,7 +24,7 @@ void each_register(Step& step, Visit visit) {
 std::vector<Life> lives_of(Kernel& kernel, const std::vector<bool>& is_temporary) {
   std::vector<bool> starts_stretch(kernel.steps.size());
   for (const Step& step : kernel.steps) {
-    if (step.flow == Step::Flow::branch) starts_stretch[step.offset] = true;
+    if (step.flow == Step::Flow::branch) starts_stretch[step.target] = true;
   }
   std::vector<Life> lives(is_temporary.size());
   for (Index i = 0, stretch = 0; i < std::ssize(kernel.steps); ++i) {
@@ -34,7 +34,7 @@ std::vector<Life> lives_of(Kernel& kernel, const std::vector<bool>& is_temporary
       Life& life = lives[operand.row];
       life.is_brief = life.last < 0 ? is_result && (!step.is_guarded || is_temporary[operand.row])
                                     : life.is_brief && life.stretch == stretch;
-      life.is_brief = life.is_brief && !step.is_group_product;  // it reads them until its wait
+      life.is_brief = life.is_brief && !step.is_wgmma;  // it reads them until its wait
       life.is_read = life.is_read || !is_result;
       life.last = i;
       life.stretch = stretch;

@@ -19,7 +19,7 @@ constexpr Index kDynamicSharedAlignment = 1024;
 constexpr Index kMostLocalBytes = 512 << 10;
 
 void run_lacking(const Step& step, Warp& warp, Word /*lanes*/) {
-  throw Lacking(warp.kernel().lacking[step.mode]);
+  throw Lacking(warp.kernel().lacking[step.as<std::size_t>()]);
 }
 
 // ptxas gives a kernel with setmaxnreg all the registers that its bounds allow.
@@ -73,7 +73,7 @@ Kernel Translation::finish() {
            kernel_.name, kernel_.local_bytes, kMostLocalBytes);
   }
   for (Step& step : kernel_.steps) {
-    if (step.flow == Step::Flow::branch) step.offset = label_steps_[step.offset];
+    if (step.flow == Step::Flow::branch) step.target = label_steps_[step.target];
   }
   if (has_dynamic_shared_) {
     const Word end = kernel_.shared.bytes;
@@ -265,7 +265,7 @@ void Translation::translate_instruction(const Statement& statement) {
     decoder.decode();
   } catch (const NotDecoded& failure) {
     kernel_.steps.resize(first);
-    decoder.emit(run_lacking, {}, {}).mode = static_cast<int>(kernel_.lacking.size());
+    decoder.emit(run_lacking, {}, {}).payload = kernel_.lacking.size();
     kernel_.lacking.push_back(fmt::format("the PTX instruction {}{}{}", in_quotes(statement.name),
                                           failure.reason.empty() ? "" : " ", failure.reason));
   }

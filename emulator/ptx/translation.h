@@ -87,7 +87,7 @@ class Translation {
   Scope module_scope_;
   std::map<const Function*, std::vector<Statement>> bodies_;
   std::map<const Variable*, Wide> shared_addresses_;
-  std::vector<Index> label_steps_;
+  std::vector<Site> label_steps_;
   std::vector<bool> is_temporary_;  // by register
   std::map<std::pair<Wide, bool>, Operand> constants_;
   std::optional<Operand> carry_flag_;

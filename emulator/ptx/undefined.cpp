@@ -21,7 +21,7 @@ void Undefined::forbid(const Lanes& undefined, Warp& warp, const char* use) {
     warp.site = undefined.source;
     throw Fault(race->second);
   }
-  const bool is_loaded = warp.kernel().steps[undefined.source].element_bytes > 0;
+  const bool is_loaded = warp.kernel().steps[undefined.source].touches_memory;
   throw Fault(Fault::Kind::memory,
               fmt::format("{} a value that comes from {}", use,
                           is_loaded ? "uninitialized shared memory"

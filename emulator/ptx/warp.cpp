@@ -46,13 +46,8 @@ void Warp::start() {
   paths = {{0, live}};
   is_at_barrier = has_polled = false;
   std::ranges::fill(local_memory, std::byte{0xFF});
-  std::ranges::fill(committed_groups, 0);
   std::ranges::fill(last_access, 0);
   undefined.forget();
-  std::ranges::fill(bulk_stores, BulkStores());
-  products.reset(*kernel_);
-  if (kernel_->has_async_work) finished_products = &block.shared.async().new_progress();
-  register_count = kernel_->registers_at_launch;
   for (const auto& [special, operand] : kernel_->specials) {
     for (int lane = 0; lane < kWarp; ++lane)
       out(operand)[lane] = value_of(special, block, thread(lane));
@@ -101,13 +96,13 @@ void Warp::retry(const Wait& wait) {
 
 // A loop that polls memory lets others run, since it may be waiting for one of them.
 void Warp::take_branch(const Step& step, Word lanes) {
-  const bool goes_back = step.offset <= site, spins = goes_back && (has_polled || must_yield_);
+  const bool goes_back = step.target <= site, spins = goes_back && (has_polled || must_yield_);
   turn_left_ -= goes_back ? 1 : 0;
   if (spins) {
     block.polls += has_polled ? 1 : 0;
     has_polled = must_yield_ = false;
   }
-  add_path({static_cast<Site>(step.offset), lanes, spins ? State::spinning : State::ready});
+  add_path({step.target, lanes, spins ? State::spinning : State::ready});
 }
 
 bool Warp::can_meet(const Step& step, Word lanes) const {
@@ -136,19 +131,14 @@ void Warp::note_exit(Word lanes) {
   for (Path& path : paths) {
     if (path.state == State::waiting) path.state = State::ready;
   }
-  if (live != 0) return;
-  for (const Copies& each : copies) {
-    for_each_bit(each.lanes, [&](int lane) {
-      block.shared.land_copy(each.addresses[lane], each.bytes, {index, kLaneBits[lane], each.site});
-    });
-  }
-  copies.clear();
+  if (live == 0) block.copies[index].land_all(kAllLanes, [](auto...) {});
 }
 
 // Runs straight code, up to a branch or to `until`, where another path is.
 void Warp::run_path(Path path, Site until) {
   const Step* steps = kernel_->steps.data();
   Index& instructions = block.counts.instructions;
+  Wgmmas& wgmmas = block.wgmmas[index];
   for (site = path.site; site != until; ++site) {
     const Step& step = steps[site];
     Word lanes = path.lanes;
@@ -160,7 +150,7 @@ void Warp::run_path(Path path, Site until) {
     instructions += step.is_first && !waits ? 1 : 0;
     if (lanes == 0) continue;
     if (!waits && step.run != nullptr) {
-      if (products.has_begun() && !step.is_group_product) products.watch(step, *this, lanes);
+      if (wgmmas.has_begun() && !step.is_wgmma) wgmmas.watch(step, *this, lanes);
       step.run(step, *this, lanes);
       if (!must_retry_) [[likely]]
         continue;

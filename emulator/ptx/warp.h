@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "emulator/ptx/kernel.h"
-#include "emulator/ptx/products.h"
 #include "emulator/ptx/undefined.h"
 
 namespace kernvet::cuda::ptx {
@@ -18,17 +17,6 @@ struct Warp {
     Site site;
     Word lanes;
     enum class State : std::uint8_t { ready, waiting, spinning } state = State::ready;
-  };
-  struct Copies {  // of one cp.async
-    Word lanes;
-    int bytes;
-    Site site;
-    Word addresses[kWarp];
-    Word groups[kWarp];
-  };
-  struct BulkStores {  // of one thread, in groups
-    Word committed = 0;
-    emulated::Progress* finished = nullptr;
   };
   // What only another warp of the block can bring about.
   struct Wait {
@@ -86,18 +74,12 @@ struct Warp {
   bool has_polled = false;  // made a strong read, since it last branched back
 
   std::vector<std::byte> local_memory;  // [lane][byte]
-  std::vector<Copies> copies;           // in flight
-  Word committed_groups[kWarp] = {};
   // Since the last barrier; 0 if none. A global store does not count: compilers merge that of an
   // early return with one behind the barrier.
   Site last_access[kWarp] = {};
   Undefined undefined;
 
   Wait failed_wait;  // the last of this turn
-  BulkStores bulk_stores[kWarp];
-  Products products;
-  emulated::Progress* finished_products = nullptr;  // a warpgroup uses its first warp's
-  int register_count = 0;                           // of each thread
 
  private:
   void run_path(Path path, Site until);

@@ -20,17 +20,17 @@ void take_cache_hints(Decoder& d, int arguments) {
   d.take_one_of({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
 }
 
-std::optional<int> take_semantics(Decoder& d) {
+Semantics take_semantics(Decoder& d) {
   const int kind = d.take_one_of({"release", "acq_rel", "acquire", "relaxed", "volatile"});
   d.take_one_of({"cta", "cluster", "gpu", "sys"});
   d.take("weak");
-  if (kind < 0) return std::nullopt;
+  if (kind < 0) return {};
   if (kind < 2) d.kernel().has_partial_barriers = true;
-  return kind < 2 ? int{kReleases} : 0;
+  return {.is_strong = true, .releases = kind < 2};
 }
 
-void note_release(const Step& step, Warp& warp) {
-  if ((step.mode & kReleases) != 0) warp.block.ordering.release(warp.index, warp.block.fenced);
+void note_release(const Semantics& semantics, Warp& warp) {
+  if (semantics.releases) warp.block.ordering.release(warp.index, warp.block.fenced);
   warp.block.writer.release();
 }
 
@@ -68,21 +68,19 @@ Word shared_address_of(const Step& step, Warp& warp, int lane, const Operand& ba
               "names an mbarrier, or a bulk copy's side, outside shared memory", warp.thread(lane));
 }
 
-void describe_access(Decoder& d, Step& step, const AddressOperand& address, const Type& type,
-                     int elements, bool writes) {
+Transfer describe_access(Decoder& d, Step& step, const AddressOperand& address, const Type& type,
+                         int elements, bool writes) {
   d.require(type != kPredicate && !(writes && address.space == Space::constant));
   step.passes = Step::Passes::itself;
-  step.space = address.space == Space::constant ? Space::global : address.space;
-  step.offset = address.offset;
-  step.element_bytes = static_cast<std::uint8_t>(type.bits / 8);
-  step.elements = static_cast<std::uint8_t>(elements);
-  step.is_signed = type.is_signed();
-  const int bytes = step.element_bytes * elements;
+  step.touches_memory = true;
+  const Space space = address.space == Space::constant ? Space::global : address.space;
+  const Transfer transfer{space, address.offset, type.bits / 8, elements, type.is_signed()};
   Kernel& kernel = d.kernel();
-  if (step.space == Space::generic || step.space == Space::shared)
-    kernel.shared.granule = std::min(kernel.shared.granule, bytes);
-  if (writes && (step.space == Space::generic || step.space == Space::global))
-    kernel.global_granule = std::min(kernel.global_granule, bytes);
+  if (space == Space::generic || space == Space::shared)
+    kernel.shared.granule = std::min(kernel.shared.granule, transfer.bytes());
+  if (writes && (space == Space::generic || space == Space::global))
+    kernel.global_granule = std::min(kernel.global_granule, transfer.bytes());
+  return transfer;
 }
 
 Access::Access(const Step& step, Warp& warp, Word lanes, const Operand& base, Index offset,

@@ -25,13 +25,32 @@ inline emulated::Accessor accessor_of(const Warp& warp, int lane) {
 // For what must lie in shared memory, from an address in that space or a generic one. Throws Fault.
 Word shared_address_of(const Step& step, Warp& warp, int lane, const Operand& base, Index offset);
 
-// Fills in a step that reads or writes `elements` of a type at the address.
-void describe_access(Decoder& d, Step& step, const AddressOperand& address, const Type& type,
-                     int elements, bool writes);
+// What each lane of a step reads or writes: `elements` of one type, at its address plus `offset`.
+struct Transfer {
+  Space space;
+  Index offset;
+  int element_bytes, elements;
+  bool is_signed;
 
-// A weak ld into these registers, or a weak st of them.
-Step& emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address, const Type& type,
-                         const std::vector<Operand>& values);
+  int bytes() const { return element_bytes * elements; }
+};
+// Marks the step as an access, and tells the race checks how small the kernel's accesses are.
+Transfer describe_access(Decoder& d, Step& step, const AddressOperand& address, const Type& type,
+                         int elements, bool writes);
+
+struct Semantics {
+  bool is_strong = false, releases = false;
+  bool skips_cache = false;  // older code uses ld.cg to read what other blocks are writing
+};
+// Takes .relaxed, .acquire, .volatile and the like, with a scope.
+Semantics take_semantics(Decoder& d);
+// Before a strong write, and after a strong read.
+void note_release(const Semantics& semantics, Warp& warp);
+void note_acquire(const Step& step, Warp& warp);
+
+// An ld into these registers, or an st of them.
+void emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address, const Type& type,
+                        const std::vector<Operand>& values, const Semantics& semantics = {});
 
 // Some lanes' access to one space.
 class Access {
@@ -77,13 +96,5 @@ class Access {
   Wide addresses_[kWarp];
   emulated::GlobalMemory::Region* regions_[kWarp];
 };
-
-// The modes of an access. Older code uses ld.cg to read what other blocks are writing.
-enum Semantics { kReleases = 1, kSkipsCache = 2 };
-// Takes .relaxed, .acquire, .volatile and the like, with a scope. Empty for a weak access.
-std::optional<int> take_semantics(Decoder& d);
-// Before a strong write, and after a strong read.
-void note_release(const Step& step, Warp& warp);
-void note_acquire(const Step& step, Warp& warp);
 
 }  // namespace kernvet::cuda::ptx

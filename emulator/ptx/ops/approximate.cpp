@@ -54,7 +54,7 @@ double share_of_bound(Word a, Word b, Word seed) {
 }
 
 void run_approximation(const Step& step, Warp& warp, Word lanes) {
-  const Approximation& own = kApproximations[step.mode];
+  const Approximation& own = *step.as<const Approximation*>();
   const Word *a = warp.in(step.operands[1]), *b = warp.in(step.operands.back());
   Word* result = warp.out(step.operands[0]);
   for_each_bit(lanes, [&](int lane) {
@@ -101,8 +101,7 @@ void decode_approximation(Decoder& decoder) {
           lanewise([](float b) { return std::abs(b) > 0x1p126F ? b * INFINITY : b; }), {values[1]});
     }
     const Operand result = decoder.temporary();
-    decoder.emit(run_approximation, {result}, values).mode =
-        static_cast<int>(own - kApproximations);
+    decoder.emit(run_approximation, {result}, values).payload = own;
     return result;
   });
 }

@@ -7,7 +7,6 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-// A step's mode has one of these above its Semantics.
 enum class Update : int {
   add,
   min,
@@ -24,7 +23,13 @@ enum class Update : int {
   add_f16,
   add_bf16
 };
-constexpr int kUpdateShift = 4;
+
+// A step updates one element.
+struct Atomic : Transfer {
+  Update update;
+  Semantics semantics;
+  int vector_bytes;  // if it is the first element of a vector, which must be aligned as a whole
+};
 
 Wide sum_of_halves(Wide a, Wide b, DType format) {
   Word sum = 0;
@@ -35,16 +40,16 @@ Wide sum_of_halves(Wide a, Wide b, DType format) {
   return sum;
 }
 
-Wide updated(const Step& step, Wide old, Wide b, Wide c, bool is_global) {
-  const int unused = 64 - 8 * step.element_bytes;
+Wide updated(const Atomic& own, Wide old, Wide b, Wide c, bool is_global) {
+  const int unused = 64 - 8 * own.element_bytes;
   const auto is_below = [&](Wide x, Wide y) {
-    return step.is_signed ? Index(x << unused) < Index(y << unused) : x << unused < y << unused;
+    return own.is_signed ? Index(x << unused) < Index(y << unused) : x << unused < y << unused;
   };
   // In global memory, a GPU's f32 addition flushes subnormals.
   const auto real = [&](Wide bits) {
     return float_of(is_global && (bits & 0x7F800000) == 0 ? bits & 0x80000000 : bits);
   };
-  switch (static_cast<Update>(step.mode >> kUpdateShift)) {
+  switch (own.update) {
     case Update::add: return old + b;
     case Update::min: return is_below(b, old) ? b : old;
     case Update::max: return is_below(old, b) ? b : old;
@@ -64,30 +69,27 @@ Wide updated(const Step& step, Wide old, Wide b, Wide c, bool is_global) {
 
 // The operands are the old value, b, c and the address.
 void run_atomic(const Step& step, Warp& warp, Word lanes) {
-  const int bytes = step.element_bytes;
-  Access access(step, warp, lanes, step.operands[3], step.offset, bytes);
+  const auto& own = step.as<Atomic>();
+  const int bytes = own.bytes();
+  Access access(step, warp, lanes, step.operands[3], own.offset, bytes);
   Block& block = warp.block;
-  if (step.elements > 1) {  // this is the first of a vector, which must be aligned as a whole
-    Access(step, warp, lanes, step.operands[3], step.offset, bytes * step.elements)
+  if (own.vector_bytes > 0)
+    Access(step, warp, lanes, step.operands[3], own.offset, own.vector_bytes)
         .check_global(lanes, "updates");
-  }
-  const auto is = [&](Update update) {
-    return static_cast<Update>(step.mode >> kUpdateShift) == update;
-  };
   Undefined::forbid(
       (warp.undefined.of(step.operands[1]) | warp.undefined.of(step.operands[2])) & lanes, warp,
       "updates memory with");
   const auto update = [&](int lane, const std::byte* memory, bool is_global) {
     Wide old = 0;
     std::memcpy(&old, memory, bytes);
-    const Wide value = updated(step, old, warp.get(step.operands[1], lane),
+    const Wide value = updated(own, old, warp.get(step.operands[1], lane),
                                warp.get(step.operands[2], lane), is_global);
     warp.set(step.operands[0], lane, old);
     return value;
   };
   Word undefined = 0;
-  note_release(step, warp);
-  access.for_each_space(step.space, [&](Space space, Word some) {
+  note_release(own.semantics, warp);
+  access.for_each_space(own.space, [&](Space space, Word some) {
     if (space == Space::global) {
       access.check_global(some, "updates");
       for_each_bit(some, [&](int lane) {
@@ -103,11 +105,11 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
         const bool is_defined = block.shared.read(address, bytes, access.by(lane));
         const Wide value = update(lane, block.shared.at(address), false);
         emulated::Accessor who = access.by(lane);
-        who.is_swap = is(Update::swap_if_equal);
+        who.is_swap = own.update == Update::swap_if_equal;
         block.shared.write(address, bytes, who, &value);
         if (is_defined) return;
         undefined |= Word{1} << lane;
-        if (!is(Update::exchange)) block.shared.undefine(address, bytes);
+        if (own.update != Update::exchange) block.shared.undefine(address, bytes);
       });
       access.count_bank_conflicts(some);
       warp.note_access(some);
@@ -124,13 +126,12 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
 
 void decode_atomic(Decoder& d) {
   const int first = d.opcode() == "atom" ? 1 : 0;  // the address's place
-  const int semantics = take_semantics(d).value_or(0);
-  auto update = static_cast<Update>(
-      d.take_one_of({"add", "min", "max", "and", "or", "xor", "exch", "inc", "dec", "cas"}));
+  const Semantics semantics = take_semantics(d);
+  auto update =
+      d.take_enum<Update>({"add", "min", "max", "and", "or", "xor", "exch", "inc", "dec", "cas"});
   const int elements = 1 << (d.take_one_of({"v2", "v4", "v8"}) + 1);
   const Type type = d.take_type();
-  d.require(update >= Update::add && type.bits >= 16 && !is_fp8(type.format) &&
-            (!type.is_real() || update == Update::add));
+  d.require(type.bits >= 16 && !is_fp8(type.format) && (!type.is_real() || update == Update::add));
   if (type.is_real()) {
     update = type == kF64                ? Update::add_f64
              : type.format == DType::f32 ? Update::add_f32
@@ -147,10 +148,9 @@ void decode_atomic(Decoder& d) {
     const Operand old =
         first == 1 ? d.result(d.vector(0, elements)[i], type) : d.temporary(type.is_wide());
     Step& step = d.emit(run_atomic, {old}, {b, c, address.base});
-    describe_access(d, step, address, type, 1, true);
-    step.elements = static_cast<std::uint8_t>(i == 0 ? elements : 1);
     step.is_strong = true;
-    step.mode = semantics | static_cast<int>(update) << kUpdateShift;
+    step.payload = Atomic{describe_access(d, step, address, type, 1, true), update, semantics,
+                          i == 0 && elements > 1 ? elements * type.bits / 8 : 0};
   }
 }
 

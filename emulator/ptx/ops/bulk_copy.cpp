@@ -16,6 +16,11 @@ using emulated::TensorMap;
 enum BulkOperand { kSharedSide, kGlobalSide, kMbarrier, kExtent };
 constexpr Index kMostBulkBytes = 256 << 10;
 
+struct BulkTransfer {
+  bool stores;  // from shared to global memory
+  Index global_offset;
+};
+
 void adjust_f32(const TensorMap& map, std::byte* chunk) {
   for (int first = 0; first < kAsyncChunk; first += 4) {
     Word bits = 0;
@@ -37,7 +42,7 @@ class BulkCopy {
         who_(accessor_of(warp, lane)),
         map_(map),
         next_(shared_address_of(step, warp, lane, step.operands[kSharedSide], 0)),
-        stores_(step.mode != 0) {
+        stores_(step.as<BulkTransfer>().stores) {
     if (next_ % alignment != 0 || bytes % kAsyncChunk != 0 || bytes > kMostBulkBytes) {
       refuse(
           fmt::format("copies {} bytes at byte {} of shared memory; TMA takes multiples of 16 "
@@ -49,7 +54,7 @@ class BulkCopy {
           shared_address_of(step, warp, lane, step.operands[kMbarrier], 0), bytes, who_);
       return;
     }
-    Warp::BulkStores& own = warp.bulk_stores[lane];
+    Tma::Stores& own = block_.tma.stores[warp.thread(lane)];
     if (own.finished == nullptr) own.finished = &block_.shared.async().new_progress();
     work_ = &block_.shared.async().start(
         {AsyncWork::Kind::store, who_.site, who_.first_thread(), own.finished, own.committed + 1});
@@ -114,18 +119,19 @@ void forbid_undefined_operands(const Step& step, Warp& warp, Word lanes) {
     Undefined::forbid(warp.undefined.of(operand) & lanes, warp, "starts a bulk copy with");
 }
 
-// In both, the mode is 1 for a store, and the offset is that of the global side.
 void run_copy_of_run(const Step& step, Warp& warp, Word lanes) {
   forbid_undefined_operands(step, warp, lanes);
   for_each_bit(lanes, [&](int lane) {
     const Index bytes = warp.in(step.operands[kExtent])[lane];
-    BulkCopy(step, warp, lane, bytes, kAsyncChunk)
-        .move_row(warp.get(step.operands[kGlobalSide], lane) + step.offset, bytes, 0, bytes);
+    const Wide address =
+        warp.get(step.operands[kGlobalSide], lane) + step.as<BulkTransfer>().global_offset;
+    BulkCopy(step, warp, lane, bytes, kAsyncChunk).move_row(address, bytes, 0, bytes);
   });
 }
 
 void copy_box(const Step& step, Warp& warp, int lane) {
-  const TensorMap map = read_tensor_map(step, warp, lane, step.operands[kGlobalSide], step.offset);
+  const TensorMap map = read_tensor_map(step, warp, lane, step.operands[kGlobalSide],
+                                        step.as<BulkTransfer>().global_offset);
   const int rank = static_cast<int>(step.operands.size()) - kExtent;
   if (rank != map.last_axis + 1) {
     throw Fault(
@@ -143,7 +149,7 @@ void copy_box(const Step& step, Warp& warp, int lane) {
   BulkCopy copy(step, warp, lane, rows * row_bytes, 128, map);
   if (corner[0] * element % kAsyncChunk != 0)
     copy.refuse(fmt::format("copies a box from column {}, not a multiple of 16 bytes", corner[0]));
-  if (step.mode != 0 && std::ranges::min(corner) < 0)
+  if (step.as<BulkTransfer>().stores && std::ranges::min(corner) < 0)
     copy.refuse("stores a box at a negative index");
   for (Index row = 0; row < rows; ++row) {
     Wide address = map.address + corner[0] * element;
@@ -165,14 +171,14 @@ void run_copy_of_box(const Step& step, Warp& warp, Word lanes) {
 }
 
 void run_commit_stores(const Step& /*step*/, Warp& warp, Word lanes) {
-  for_each_bit(lanes, [&](int lane) { ++warp.bulk_stores[lane].committed; });
+  for_each_bit(lanes, [&](int lane) { ++warp.block.tma.stores[warp.thread(lane)].committed; });
 }
 
 // Its operand is how many of a thread's latest groups may stay in flight.
 void run_wait_for_stores(const Step& step, Warp& warp, Word lanes) {
   const Word groups_left = warp.in(step.operands[0])[0];
   for_each_bit(lanes, [&](int lane) {
-    const Warp::BulkStores& own = warp.bulk_stores[lane];
+    const Tma::Stores& own = warp.block.tma.stores[warp.thread(lane)];
     if (own.finished != nullptr && own.committed > groups_left)
       own.finished->witness(warp.index, own.committed - groups_left, warp.block.ordering.now());
   });
@@ -206,8 +212,7 @@ void decode_bulk_copy(Decoder& d) {
   if (!is_box) operands.push_back(d.source(2, kB32));
   Step& step = d.emit(is_box ? run_copy_of_box : run_copy_of_run, {}, operands);
   step.passes = Step::Passes::itself;
-  step.offset = global.offset;
-  step.mode = stores ? 1 : 0;
+  step.payload = BulkTransfer{stores, global.offset};
   if (stores && is_box) d.kernel().global_granule = 1;  // a row may end with any element
 }
 

@@ -24,10 +24,11 @@ void note_meeting(const Step& step, Warp& warp, Word lanes) {
   });
 }
 
-enum ShuffleMode { kUp, kDown, kButterfly, kIndexed };
+enum class Shuffle { up, down, butterfly, indexed };
 
 // The operands are d, p, a, b, c and the mask.
 void run_shuffle(const Step& step, Warp& warp, Word lanes) {
+  const auto shuffle = step.as<Shuffle>();
   const Word *a = warp.in(step.operands[2]), *b = warp.in(step.operands[3]);
   const Word *c = warp.in(step.operands[4]), *masks = warp.in(step.operands[5]);
   const Undefined::Lanes undefined = warp.undefined.of(step.operands[2]);
@@ -35,11 +36,11 @@ void run_shuffle(const Step& step, Warp& warp, Word lanes) {
   for (int lane = 0; lane < kWarp; ++lane) {
     const int offset = b[lane] & 31, segment = c[lane] >> 8 & 31, first = lane & segment;
     const int bound = first | (c[lane] & 31 & ~segment);
-    int from = step.mode == kUp          ? lane - offset
-               : step.mode == kDown      ? lane + offset
-               : step.mode == kButterfly ? lane ^ offset
-                                         : first | (offset & ~segment);
-    const bool is_taken = step.mode == kUp ? from >= bound : from <= bound;
+    int from = shuffle == Shuffle::up          ? lane - offset
+               : shuffle == Shuffle::down      ? lane + offset
+               : shuffle == Shuffle::butterfly ? lane ^ offset
+                                               : first | (offset & ~segment);
+    const bool is_taken = shuffle == Shuffle::up ? from >= bound : from <= bound;
     from = is_taken ? from : lane;
     const Word is_absent = ~(masks[lane] & lanes) >> from & 1;
     values[lane] = a[from] | -is_absent;
@@ -59,11 +60,16 @@ void run_shuffle(const Step& step, Warp& warp, Word lanes) {
 
 enum class Summary : int { all, any, uniform, ballot, add, min, max, bit_and, bit_or, bit_xor };
 
+struct WarpReduction {
+  Summary summary;
+  bool is_signed = false;
+};
+
 // The operands are d, a and the mask.
 void run_summary(const Step& step, Warp& warp, Word lanes) {
-  const auto summary = static_cast<Summary>(step.mode);
+  const Summary summary = step.as<WarpReduction>().summary;
   const Word* values = warp.in(step.operands[1]);
-  const Word flip = step.is_signed ? Word{1} << 31 : 0;
+  const Word flip = step.as<WarpReduction>().is_signed ? Word{1} << 31 : 0;
   const auto combined = [&](Word a, Word b) {
     switch (summary) {
       case Summary::add: return a + b;
@@ -88,7 +94,9 @@ void run_summary(const Step& step, Warp& warp, Word lanes) {
   warp.set_lanes(step.operands[0], results, lanes);
 }
 
-// The operands are d, p, a and the mask. The mode is 1 for match.all.
+enum class Match { any, all };
+
+// The operands are d, p, a and the mask.
 void run_match(const Step& step, Warp& warp, Word lanes) {
   Word results[kWarp] = {}, all_match[kWarp] = {};
   for_each_group(step, warp, lanes, [&](Word group) {
@@ -98,7 +106,7 @@ void run_match(const Step& step, Warp& warp, Word lanes) {
         results[lane] |= is_equal ? Word{1} << other : 0;
       });
       all_match[lane] = results[lane] == group ? kAllLanes : 0;
-      if (step.mode == 1) results[lane] &= all_match[lane];
+      if (step.as<Match>() == Match::all) results[lane] &= all_match[lane];
     });
   });
   note_meeting(step, warp, lanes);
@@ -143,14 +151,14 @@ std::vector<Operand> value_and_predicate(Decoder& d) {
 
 // The arguments after the first are its sources.
 Step& emit_meeting(Decoder& d, Run run, const std::vector<Operand>& results,
-                   std::initializer_list<Type> types, int mode) {
-  d.require(d.take("sync") && mode >= 0);
+                   std::initializer_list<Type> types, std::any payload = {}) {
+  d.require(d.take("sync"));
   std::vector<Operand> sources;
   for (const Type& type : types) sources.push_back(d.source(1 + std::ssize(sources), type));
   Step& step = d.emit(run, results, sources);
   step.flow = Step::Flow::meeting;
   step.passes = Step::Passes::by_warp;
-  step.mode = mode;
+  step.payload = std::move(payload);
   return step;
 }
 
@@ -160,14 +168,12 @@ void decode_barrier(Decoder& d) {
   if (d.has("cluster")) throw NotDecoded{"of clusters"};
   d.take("cta");
   const int kind = d.take_one_of({"sync", "arrive", "red"}), first = kind == 2 ? 1 : 0;
-  int mode = (d.take("aligned") || d.opcode() == "bar" ? int{kAligned} : 0) |
-             (kind == 1 ? int{kOnlyArrives} : 0);
+  BarrierUse use{.is_aligned = d.take("aligned") || d.opcode() == "bar", .only_arrives = kind == 1};
   d.require(kind >= 0);
   std::vector<Operand> results;
   if (kind == 2) {
-    const int reduction = d.take_one_of({"popc", "and", "or"});
-    d.require(reduction >= 0 && !d.take_type().is_wide());
-    mode |= kCounts << reduction;
+    use.reduction = d.take_enum<BarrierUse::Reduction>({"popc", "and", "or"});
+    d.require(!d.take_type().is_wide());
     results.push_back(d.result(0, kB32));
   }
   const bool has_count = d.argument_count() == 2 + 2 * first;
@@ -178,7 +184,7 @@ void decode_barrier(Decoder& d) {
   Step& step = d.emit(nullptr, results, sources);
   step.flow = Step::Flow::barrier;
   step.passes = Step::Passes::itself;
-  step.mode = mode;
+  step.payload = use;
 }
 
 void decode_warp_sync(Decoder& d) {
@@ -188,33 +194,31 @@ void decode_warp_sync(Decoder& d) {
 void decode_shuffle(Decoder& d) {
   d.require(d.take("b32"));
   emit_meeting(d, run_shuffle, value_and_predicate(d), {kB32, kB32, kB32, kB32},
-               d.take_one_of({"up", "down", "bfly", "idx"}))
+               d.take_enum<Shuffle>({"up", "down", "bfly", "idx"}))
       .passes = Step::Passes::itself;
 }
 
 void decode_vote(Decoder& d) {
   d.require(d.take_one_of({"pred", "b32"}) >= 0);
   emit_meeting(d, run_summary, {d.result(0, kB32)}, {kPredicate, kB32},
-               d.take_one_of({"all", "any", "uni", "ballot"}));
+               WarpReduction{d.take_enum<Summary>({"all", "any", "uni", "ballot"})});
 }
 
 void decode_warp_reduction(Decoder& d) {
   const int index = d.take_one_of({"add", "min", "max", "and", "or", "xor"});
   const Type type = d.take_type();
   d.require(index >= 0 && type.is_integer() && type.bits == 32);
+  const auto summary = static_cast<Summary>(static_cast<int>(Summary::add) + index);
   emit_meeting(d, run_summary, {d.result(0, kB32)}, {kB32, kB32},
-               static_cast<int>(Summary::add) + index)
-      .is_signed = type.is_signed();
+               WarpReduction{summary, type.is_signed()});
 }
 
 void decode_match(Decoder& d) {
   emit_meeting(d, run_match, value_and_predicate(d), {d.take_type(), kB32},
-               d.take_one_of({"any", "all"}));
+               d.take_enum<Match>({"any", "all"}));
 }
 
-void decode_election(Decoder& d) {
-  emit_meeting(d, run_election, value_and_predicate(d), {kB32}, 0);
-}
+void decode_election(Decoder& d) { emit_meeting(d, run_election, value_and_predicate(d), {kB32}); }
 
 void decode_active_mask(Decoder& d) {
   d.require(d.take("b32"));

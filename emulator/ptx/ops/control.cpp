@@ -30,7 +30,7 @@ void run_failed_assertion(const Step& step, Warp& warp, Word lanes) {
 Step& emit_branch(Decoder& d, int label) {
   Step& step = d.emit(nullptr, {}, {});
   step.flow = Step::Flow::branch;
-  step.offset = label;
+  step.target = label;
   return step;
 }
 

@@ -77,7 +77,10 @@ Map encoder_of(Rounding rounding) {
 }
 
 void run_rounded(const Step& step, Warp& warp, Word lanes) {
-  std::fesetround(step.mode);
+  const auto rounding = step.as<Rounding>();
+  std::fesetround(rounding == Rounding::to_zero ? FE_TOWARDZERO
+                  : rounding == Rounding::down  ? FE_DOWNWARD
+                                                : FE_UPWARD);
   run_map(step, warp, lanes);
   std::fesetround(FE_TONEAREST);
 }
@@ -167,9 +170,7 @@ Operand compute_rounded(Decoder& d, Rounding rounding, Map map, const std::vecto
   if (rounding == Rounding::nearest) return result;
   Step& step = d.kernel().steps.back();
   step.run = run_rounded;
-  step.mode = rounding == Rounding::to_zero ? FE_TOWARDZERO
-              : rounding == Rounding::down  ? FE_DOWNWARD
-                                            : FE_UPWARD;
+  step.payload = rounding;
   return result;
 }
 

@@ -10,13 +10,19 @@ namespace {
 
 constexpr int kMatrixRowBytes = 16;
 
+// Of ldmatrix and stmatrix. An element is a lane's word of one matrix.
+struct MatrixTransfer : Transfer {
+  bool transposes;
+};
+
 // Lanes 8i to 8i+7 name the rows of matrix i. Calls visit(row, address, all the warp).
 template <class Visit>
 void for_each_matrix_row(const Step& step, Warp& warp, Word lanes, Visit visit) {
   require_whole_warp(warp, lanes);
-  const Word rows = kAllLanes >> (kWarp - 8 * step.elements);
-  Access access(step, warp, rows, step.operands[step.elements], step.offset, kMatrixRowBytes);
-  access.for_each_space(step.space, [&](Space space, Word some) {
+  const auto& own = step.as<MatrixTransfer>();
+  const Word rows = kAllLanes >> (kWarp - 8 * own.elements);
+  Access access(step, warp, rows, step.operands[own.elements], own.offset, kMatrixRowBytes);
+  access.for_each_space(own.space, [&](Space space, Word some) {
     if (space != Space::shared) {
       throw Fault(Fault::Kind::memory, "names a matrix outside shared memory",
                   warp.thread(std::countr_zero(some)));
@@ -30,6 +36,7 @@ void for_each_matrix_row(const Step& step, Warp& warp, Word lanes, Visit visit) 
 }
 
 void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
+  const auto& own = step.as<MatrixTransfer>();
   emulated::SharedMemory& shared = warp.block.shared;
   Matrix8x8 matrices[4];
   Word undefined[4] = {};
@@ -41,8 +48,8 @@ void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
           shared.is_any_defined(address + 4 * word, 4) ? 0 : Word{1} << (row % 8 * 4 + word);
     std::memcpy(matrices[row / 8][row % 8], shared.at(address), kMatrixRowBytes);
   });
-  for (int i = 0; i < step.elements; ++i) {
-    if (step.mode != 0) {
+  for (int i = 0; i < own.elements; ++i) {
+    if (own.transposes) {
       transpose(matrices[i]);
       const Word before = std::exchange(undefined[i], 0);
       for (int lane = 0; before != 0 && lane < kWarp; ++lane) {
@@ -56,10 +63,11 @@ void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
 }
 
 void run_store_matrices(const Step& step, Warp& warp, Word lanes) {
+  const auto& own = step.as<MatrixTransfer>();
   Matrix8x8 matrices[4];
-  for (int i = 0; i < step.elements; ++i) {
+  for (int i = 0; i < own.elements; ++i) {
     std::memcpy(matrices[i], warp.in(step.operands[i]), sizeof(Matrix8x8));
-    if (step.mode != 0) transpose(matrices[i]);
+    if (own.transposes) transpose(matrices[i]);
   }
   for_each_matrix_row(step, warp, lanes, [&](int row, Word address, const emulated::Accessor& all) {
     warp.block.shared.write(address, kMatrixRowBytes, all, matrices[row / 8][row % 8]);
@@ -93,15 +101,19 @@ void pass_on_undefined(const Step& step, Warp& warp, int b_words) {
   for (int i = 0; i < 4; ++i) warp.undefined.set(step.operands[i], kAllLanes, results[i]);
 }
 
-// The operands are four of d, four of c, a and b. The mode has the two DTypes, and
-// `is_signed` stands for .satfinite.
+struct Mma : ProductTypes {
+  int b_words;  // registers of b; a has twice as many
+};
+
+// The operands are four registers of d, four of c, and then those of a and of b.
 void run_product(const Step& step, Warp& warp, Word lanes) {
   require_whole_warp(warp, lanes);
+  const auto& own = step.as<Mma>();
   emulated::Fragments fragments;
-  fragments.a_type = static_cast<DType>(step.mode >> 8);
-  fragments.b_type = static_cast<DType>(step.mode & 0xFF);
-  fragments.saturates = step.is_signed;
-  const int words = fragments.b_words = step.elements;
+  fragments.a_type = own.a;
+  fragments.b_type = own.b;
+  fragments.saturates = own.saturates;
+  const int words = fragments.b_words = own.b_words;
   for (int i = 0; i < 4; ++i)
     std::memcpy(fragments.c[i], warp.in(step.operands[4 + i]), Operand::kRowBytes);
   for (int i = 0; i < 2 * words; ++i) fragments.a[i] = warp.in(step.operands[8 + i]);
@@ -127,8 +139,8 @@ void decode_matrix_access(Decoder& d) {
   sources.push_back(address.base);
   Step& step =
       emit_for_whole_warp(d, stores ? run_store_matrices : run_load_matrices, results, sources);
-  describe_access(d, step, address, kB32, 1 << size, false);
-  step.mode = d.take("trans") ? 1 : 0;
+  step.payload =
+      MatrixTransfer{describe_access(d, step, address, kB32, 1 << size, false), d.take("trans")};
 }
 
 void decode_matrix_transpose(Decoder& d) {
@@ -147,8 +159,7 @@ void decode_matrix_product(Decoder& d) {
   d.require(d.take_type() == sums && (words == 1 || words == 2));
   const bool saturates = sums.is_integer() && d.take("satfinite");
   emit_matrix_product(d, sums, a, b, d.vector(0, of_sums), d.vector(1, 2 * words),
-                      d.vector(2, words), d.vector(3, of_sums));
-  d.kernel().steps.back().is_signed = saturates;
+                      d.vector(2, words), d.vector(3, of_sums), saturates);
 }
 
 void require_whole_warp(const Warp& warp, Word lanes) {
@@ -173,7 +184,7 @@ Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& resul
   return step;
 }
 
-int operand_types_of_product(const Type& sums, const Type& a_type, const Type& b_type) {
+ProductTypes types_of_product(const Type& sums, const Type& a_type, const Type& b_type) {
   const auto is_byte = [](const Type& type) { return type.name == "s8" || type.name == "u8"; };
   const auto dtype_of = [&](const Type& type) {
     return !is_byte(type) ? type.format : type.is_signed() ? DType::i8 : DType::u8;
@@ -184,13 +195,14 @@ int operand_types_of_product(const Type& sums, const Type& a_type, const Type& b
                              (is_fp8(a_type.format)
                                   ? is_fp8(b_type.format)
                                   : a_type == b_type && (a_type.is_half() || a_type == kTf32)));
-  return static_cast<int>(dtype_of(a_type)) << 8 | static_cast<int>(dtype_of(b_type));
+  return {dtype_of(a_type), dtype_of(b_type)};
 }
 
 void emit_matrix_product(Decoder& d, const Type& sums, const Type& a_type, const Type& b_type,
                          std::span<const Term> results, std::span<const Term> a,
-                         std::span<const Term> b, std::span<const Term> c) {
-  const int types = operand_types_of_product(sums, a_type, b_type);
+                         std::span<const Term> b, std::span<const Term> c, bool saturates) {
+  Mma mma{types_of_product(sums, a_type, b_type), static_cast<int>(b.size())};
+  mma.saturates = saturates;
   // Sums in f16 are made in f32, and then rounded.
   const Type& pair = *type_named("f16x2");
   std::vector<Operand> sums_after, sources;
@@ -201,9 +213,7 @@ void emit_matrix_product(Decoder& d, const Type& sums, const Type& a_type, const
   }
   for (const Term& term : a) sources.push_back(d.source(term, kB32));
   for (const Term& term : b) sources.push_back(d.source(term, kB32));
-  Step& step = emit_for_whole_warp(d, run_product, sums_after, sources);
-  step.elements = static_cast<std::uint8_t>(b.size());
-  step.mode = types;
+  emit_for_whole_warp(d, run_product, sums_after, sources).payload = mma;
   for (int i = 0; sums.is_half() && i < 2; ++i) {
     const Operand low = narrowed(d, sums_after[2 * i], pair, Rounding::nearest);
     const Operand high = narrowed(d, sums_after[2 * i + 1], pair, Rounding::nearest);

@@ -16,12 +16,16 @@ void require_whole_warp(const Warp& warp, Word lanes);  // throws Fault
 Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& results,
                           std::vector<Operand> sources);
 
-// The DType of a, above the 8 bits of b's. Throws NotDecoded if no product has these types.
-int operand_types_of_product(const Type& sums, const Type& a_type, const Type& b_type);
+struct ProductTypes {
+  DType a, b;
+  bool saturates = false;  // .satfinite, for integer sums
+};
+// Throws NotDecoded if no product has these types.
+ProductTypes types_of_product(const Type& sums, const Type& a_type, const Type& b_type);
 
 // results = a × b + c, of 16 × 8 sums. b has one or two registers, and a twice as many.
 void emit_matrix_product(Decoder& d, const Type& sums, const Type& a_type, const Type& b_type,
                          std::span<const Term> results, std::span<const Term> a,
-                         std::span<const Term> b, std::span<const Term> c);
+                         std::span<const Term> b, std::span<const Term> c, bool saturates = false);
 
 }  // namespace kernvet::cuda::ptx

@@ -6,6 +6,10 @@ namespace {
 
 constexpr int kMostElements = 8, kMostAccessBytes = 64;
 
+struct LoadOrStore : Transfer {
+  Semantics semantics;
+};
+
 template <class T>
 void scatter_to_register(Warp& warp, const Operand& result, Word lanes,
                          const std::byte* const (&sources)[kWarp], int offset) {
@@ -36,18 +40,19 @@ Word racing_reads(const Access& access, Warp& warp, Word lanes, int bytes) {
 
 // The operands are the results and the address.
 void run_load(const Step& step, Warp& warp, Word lanes) {
-  const int size = step.element_bytes, bytes = size * step.elements;
-  Access access(step, warp, lanes, step.operands.back(), step.offset, bytes);
+  const auto& own = step.as<LoadOrStore>();
+  const int size = own.element_bytes, elements = own.elements, bytes = own.bytes();
+  Access access(step, warp, lanes, step.operands.back(), own.offset, bytes);
   emulated::SharedMemory& shared = warp.block.shared;
   const std::byte* sources[kWarp];
   Word undefined[kMostElements] = {};
-  const bool may_be_padding = size == 1 && step.elements > 1;  // as nvcc copies a struct's
-  access.for_each_space(step.space, [&](Space space, Word some) {
+  const bool may_be_padding = size == 1 && elements > 1;  // as nvcc copies a struct's
+  access.for_each_space(own.space, [&](Space space, Word some) {
     if (space == Space::global) {
       access.check_global(some, "reads");
       warp.note_access(some);
       for_each_bit(some, [&](int lane) { sources[lane] = access.global(lane); });
-      if (step.is_strong || (step.mode & kSkipsCache) != 0) return;
+      if (step.is_strong || own.semantics.skips_cache) return;
       const Word racing = racing_reads(access, warp, some, bytes);
       for (Word& of_element : undefined) of_element |= racing;
     } else if (space == Space::shared) {
@@ -55,7 +60,7 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
         const Word address = access.shared_address(lane);
         const bool is_defined = shared.read(address, bytes, access.by(lane));
         sources[lane] = shared.at(address);
-        for (int i = 0; !is_defined && !may_be_padding && i < step.elements; ++i)
+        for (int i = 0; !is_defined && !may_be_padding && i < elements; ++i)
           undefined[i] |= shared.is_any_defined(address + i * size, size) ? 0 : Word{1} << lane;
       });
       access.count_bank_conflicts(some);
@@ -71,12 +76,12 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
   });
   const auto scatter =
       size == 8   ? scatter_to_register<Wide>
-      : size == 4 ? step.is_signed ? scatter_to_register<std::int32_t> : scatter_to_register<Word>
+      : size == 4 ? own.is_signed ? scatter_to_register<std::int32_t> : scatter_to_register<Word>
       : size == 2
-          ? step.is_signed ? scatter_to_register<std::int16_t> : scatter_to_register<std::uint16_t>
-      : step.is_signed ? scatter_to_register<std::int8_t>
-                       : scatter_to_register<std::uint8_t>;
-  for (int i = 0; i < step.elements; ++i) {
+          ? own.is_signed ? scatter_to_register<std::int16_t> : scatter_to_register<std::uint16_t>
+      : own.is_signed ? scatter_to_register<std::int8_t>
+                      : scatter_to_register<std::uint8_t>;
+  for (int i = 0; i < elements; ++i) {
     scatter(warp, step.operands[i], lanes, sources, i * size);
     warp.undefined.set(step.operands[i], lanes, {undefined[i], warp.site});
   }
@@ -85,12 +90,13 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
 
 // The operands are the values and the address.
 void run_store(const Step& step, Warp& warp, Word lanes) {
-  const int size = step.element_bytes, bytes = size * step.elements;
-  Access access(step, warp, lanes, step.operands.back(), step.offset, bytes);
+  const auto& own = step.as<LoadOrStore>();
+  const int size = own.element_bytes, elements = own.elements, bytes = own.bytes();
+  Access access(step, warp, lanes, step.operands.back(), own.offset, bytes);
   Block& block = warp.block;
   std::byte values[kWarp][kMostAccessBytes + sizeof(Wide)];
   Undefined::Lanes undefined;
-  for (int i = 0; i < step.elements; ++i) {
+  for (int i = 0; i < elements; ++i) {
     // Each element is written as 8 bytes, and the next overwrites what is too much.
     for_each_bit(lanes, [&](int lane) {
       const Wide value = warp.get(step.operands[i], lane);
@@ -98,8 +104,8 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
     });
     undefined = undefined | (warp.undefined.of(step.operands[i]) & lanes);
   }
-  if (step.is_strong) note_release(step, warp);
-  access.for_each_space(step.space, [&](Space space, Word some) {
+  if (step.is_strong) note_release(own.semantics, warp);
+  access.for_each_space(own.space, [&](Space space, Word some) {
     if (space == Space::global) {
       access.check_global(some, "writes");
       Undefined::forbid(undefined & some, warp, "stores");
@@ -113,7 +119,7 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
       for_each_bit(some, [&](int lane) {
         block.shared.write(access.shared_address(lane), bytes, access.by(lane), values[lane]);
       });
-      for (int i = 0; undefined.mask != 0 && i < step.elements; ++i) {
+      for (int i = 0; undefined.mask != 0 && i < elements; ++i) {
         for_each_bit(some & warp.undefined.of(step.operands[i]).mask, [&](int lane) {
           block.shared.undefine(access.shared_address(lane) + i * size, size);
         });
@@ -131,18 +137,19 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
 
 }  // namespace
 
-Step& emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address, const Type& type,
-                         const std::vector<Operand>& values) {
+void emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address, const Type& type,
+                        const std::vector<Operand>& values, const Semantics& semantics) {
   Step& step = stores ? d.emit(run_store, {}, values) : d.emit(run_load, values, {});
   step.operands.push_back(address.base);
-  describe_access(d, step, address, type, static_cast<int>(values.size()), stores);
-  return step;
+  step.is_strong = semantics.is_strong;
+  const auto elements = static_cast<int>(values.size());
+  step.payload = LoadOrStore{describe_access(d, step, address, type, elements, stores), semantics};
 }
 
 void decode_load_or_store(Decoder& d) {
   const bool stores = d.opcode() == "st";
-  const std::optional<int> semantics = take_semantics(d);
-  const bool skips_cache = d.has("cg") || d.has("cv");
+  Semantics semantics = take_semantics(d);
+  semantics.skips_cache = d.has("cg") || d.has("cv");
   take_cache_hints(d, 2);
   d.take("nc");
   const int elements = 1 << (d.take_one_of({"v2", "v4", "v8"}) + 1);
@@ -153,9 +160,7 @@ void decode_load_or_store(Decoder& d) {
     values.push_back(stores ? d.any_source(term, type) : d.any_result(term, type));
     d.require(values.back().is_wide || !type.is_wide());
   }
-  Step& step = emit_load_or_store(d, stores, address, type, values);
-  step.is_strong = semantics.has_value();
-  step.mode = semantics.value_or(0) | (skips_cache ? int{kSkipsCache} : 0);
+  emit_load_or_store(d, stores, address, type, values, semantics);
 }
 
 }  // namespace kernvet::cuda::ptx

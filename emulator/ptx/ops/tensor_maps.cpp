@@ -46,7 +46,7 @@ class MapInMemory {
       block.writer.write(access.region(lane_), access.address(lane_), kAsyncChunk, access.by(lane_),
                          chunk);
       block.writer.let_go();
-      if (chunk == bytes_) block.unfenced_maps[access.address(lane_)] = warp_.site;
+      if (chunk == bytes_) block.tma.unfenced_maps[access.address(lane_)] = warp_.site;
     });
   }
 
@@ -93,15 +93,20 @@ enum class Field : int {
   step
 };
 
+struct Replacement : Transfer {
+  Field field;
+};
+
 // The operands are the address, the axis and the value.
 void run_replace(const Step& step, Warp& warp, Word lanes) {
+  const auto& own = step.as<Replacement>();
   Undefined::forbid(warp.undefined.of(step.operands[2]) & lanes, warp, "gives a tensor map");
   for_each_bit(lanes, [&](int lane) {
-    MapInMemory memory(step, warp, lane, step.operands[0], step.offset, step.space);
+    MapInMemory memory(step, warp, lane, step.operands[0], own.offset, own.space);
     TensorMap map = memory.read();
     const Wide axis = warp.get(step.operands[1], lane), value = warp.get(step.operands[2], lane);
     const auto byte = static_cast<std::uint8_t>(std::min<Wide>(value, 255));
-    switch (static_cast<Field>(step.mode)) {
+    switch (own.field) {
       case Field::address: map.address = value; break;
       case Field::rank: map.last_axis = byte; break;
       case Field::type: map.type = byte; break;
@@ -117,19 +122,25 @@ void run_replace(const Step& step, Warp& warp, Word lanes) {
   });
 }
 
-// The operands are the global address, the shared one and the mask. The mode is the second's
-// offset.
+struct Publication {
+  Index global_offset, shared_offset;
+};
+
+// The operands are the global address, the shared one and the mask.
 void run_publish(const Step& step, Warp& warp, Word lanes) {
+  const auto& own = step.as<Publication>();
   const int lane = std::countr_zero(lanes);
-  MapInMemory(step, warp, lane, step.operands[0], step.offset, Space::global)
-      .write(MapInMemory(step, warp, lane, step.operands[1], step.mode, Space::shared).read());
+  MapInMemory(step, warp, lane, step.operands[0], own.global_offset, Space::global)
+      .write(
+          MapInMemory(step, warp, lane, step.operands[1], own.shared_offset, Space::shared).read());
   // All the lanes take part, and what they do next comes after it.
   warp.block.ordering.sync_lanes(warp.index, warp.as_whole(lanes));
 }
 
+// The operand is the map's address, and the payload is that address's offset.
 void run_acquire_map(const Step& step, Warp& warp, Word lanes) {
   for_each_bit(lanes, [&](int lane) {
-    warp.block.unfenced_maps.erase(warp.get(step.operands[0], lane) + step.offset);
+    warp.block.tma.unfenced_maps.erase(warp.get(step.operands[0], lane) + step.as<Index>());
   });
 }
 
@@ -141,29 +152,27 @@ void run_async_fence(const Step& /*step*/, Warp& warp, Word /*lanes*/) {
 }  // namespace
 
 void decode_map_replace(Decoder& d) {
-  const auto field = static_cast<Field>(
-      d.take_one_of({"global_address", "rank", "elemtype", "interleave_layout", "swizzle_mode",
-                     "fill_mode", "box_dim", "global_dim", "global_stride", "element_stride"}));
-  d.require(field >= Field::address && d.take("tile") && d.take("b1024"));
+  const auto field =
+      d.take_enum<Field>({"global_address", "rank", "elemtype", "interleave_layout", "swizzle_mode",
+                          "fill_mode", "box_dim", "global_dim", "global_stride", "element_stride"});
+  d.require(d.take("tile") && d.take("b1024"));
   const bool has_axis = field >= Field::box;
   const Wide axis = has_axis ? d.term(1).bits : 0;
   d.require(axis < TensorMap::kMostAxes);
   const Operand value = d.source(has_axis ? 2 : 1, d.take_type());
   const AddressOperand address = take_address(d, 0, take_space(d));
   Step& step = d.emit(run_replace, {}, {address.base, d.constant(axis), value});
-  describe_access(d, step, address, kB32, 4, true);
-  step.mode = static_cast<int>(field);
+  step.payload = Replacement{describe_access(d, step, address, kB32, 4, true), field};
 }
 
 void decode_map_publish(Decoder& d) {
   d.require(d.take("global") && take_space(d) == Space::shared && d.take("tensormap::generic") &&
-            d.take("sync") && d.take("aligned") && take_semantics(d));
+            d.take("sync") && d.take("aligned") && take_semantics(d).is_strong);
   const AddressOperand to = take_address(d, 0, Space::global),
                        from = take_address(d, 1, Space::shared);
   d.require(d.term(2).bits == TensorMap::kBytes && from.offset == static_cast<int>(from.offset));
-  Step& step = emit_for_whole_warp(d, run_publish, {}, {to.base, from.base});
-  step.offset = to.offset;
-  step.mode = static_cast<int>(from.offset);
+  emit_for_whole_warp(d, run_publish, {}, {to.base, from.base}).payload =
+      Publication{to.offset, from.offset};
 }
 
 void decode_proxy_fence(Decoder& d) {
@@ -175,14 +184,14 @@ void decode_proxy_fence(Decoder& d) {
     return;
   }
   const bool acquires = d.has("acquire");
-  d.require(d.take("tensormap::generic") && take_semantics(d));
+  d.require(d.take("tensormap::generic") && take_semantics(d).is_strong);
   if (!acquires) {
     d.emit(run_nothing, {}, {});
     return;
   }
   const AddressOperand address = take_address(d, 0, Space::generic);
   d.argument(1);
-  d.emit(run_acquire_map, {}, {address.base}).offset = address.offset;
+  d.emit(run_acquire_map, {}, {address.base}).payload = address.offset;
 }
 
 TensorMap read_tensor_map(const Step& step, Warp& warp, int lane, const Operand& base,
@@ -192,7 +201,7 @@ TensorMap read_tensor_map(const Step& step, Warp& warp, int lane, const Operand&
   if (memory.space() == Space::shared)
     throw Fault(Fault::Kind::memory, "copies with a tensor map in shared memory",
                 warp.thread(lane));
-  const auto& unfenced = warp.block.unfenced_maps;
+  const auto& unfenced = warp.block.tma.unfenced_maps;
   if (const auto found = unfenced.find(warp.get(base, lane) + offset); found != unfenced.end()) {
     throw Fault(Fault::Kind::race,
                 "copies with a tensor map that was changed, with no fence.proxy.tensormap since",

@@ -14,12 +14,9 @@ using emulated::AsyncWork;
 using emulated::kAsyncChunk;
 using emulated::kWarpgroup;
 
-// A product's mode has these above its two DTypes.
-enum ProductMode {
-  kHasRegisterA = 1 << 16,
-  kTransposesA = 1 << 17,
-  kTransposesB = 1 << 18,
-  kNegates = 1 << 19
+struct Wgmma : ProductTypes {
+  bool has_register_a = false, transposes_a = false, transposes_b = false;
+  bool negates = false;  // just one of a and b is scaled by -1
 };
 
 int first_warp_of_group(const Warp& warp, Word lanes) {
@@ -79,27 +76,28 @@ void pass_on_undefined_rows(Warp& warp, std::span<const Operand> sums, std::span
 }
 
 // The operands are the sums, a (four registers, or a descriptor), b's descriptor, whether to add to
-// the sums, and the mask. `is_signed` stands for .satfinite.
+// the sums, and the mask.
 void run_wgmma(const Step& step, Warp& warp, Word lanes) {
   const int first_warp = first_warp_of_group(warp, lanes);
-  const bool has_register_a = (step.mode & kHasRegisterA) != 0;
+  const auto& own = step.as<Wgmma>();
+  const bool has_register_a = own.has_register_a;
   const std::span operands(step.operands);
   const auto sums = operands.first(operands.size() - (has_register_a ? 7 : 4));
   const auto a = operands.subspan(sums.size(), has_register_a ? 4 : 0);
   const bool adds = warp.true_lanes(operands.end()[-2]) != 0;
   AsyncWork& work = warp.block.shared.async().start(
-      {AsyncWork::Kind::product, warp.site, warp.thread(0),
-       warp.block.warp(first_warp).finished_products, warp.products.issue(warp, sums, a, adds)});
+      {AsyncWork::Kind::product, warp.site, warp.thread(0), warp.block.wgmmas[first_warp].progress,
+       warp.block.wgmmas[warp.index].issue(warp, sums, a, adds)});
   warp.block.note_progress();
   if (warp.undefined.is_any()) pass_on_undefined_rows(warp, sums, a, adds);
 
   Word a_words[4][kWarp], b_words[2][kWarp];
-  emulated::Fragments fragments{.a_type = static_cast<DType>(step.mode >> 8 & 0xFF),
-                                .b_type = static_cast<DType>(step.mode & 0xFF),
+  emulated::Fragments fragments{.a_type = own.a,
+                                .b_type = own.b,
                                 .b_words = 2,
                                 .a = {a_words[0], a_words[1], a_words[2], a_words[3]},
                                 .b = {b_words[0], b_words[1]},
-                                .saturates = step.is_signed,
+                                .saturates = own.saturates,
                                 .is_wgmma = true};
   const Index bytes = size_of(fragments.a_type);
   const Word signs = bytes == 4 ? 0x80000000 : bytes == 2 ? 0x80008000 : 0x80808080;
@@ -107,14 +105,12 @@ void run_wgmma(const Step& step, Warp& warp, Word lanes) {
     if (has_register_a) {
       std::memcpy(a_words[i], warp.in(a[i]), Operand::kRowBytes);
     } else {
-      SharedOperand{descriptor_in(operands[sums.size()], warp), (step.mode & kTransposesA) != 0,
-                    warp, work}
-          .read(16 * (warp.index - first_warp) + i % 2 * 8, i / 2, a_words[i]);
+      SharedOperand{descriptor_in(operands[sums.size()], warp), own.transposes_a, warp, work}.read(
+          16 * (warp.index - first_warp) + i % 2 * 8, i / 2, a_words[i]);
     }
-    for (Word& word : a_words[i]) word ^= (step.mode & kNegates) != 0 ? signs : 0;
+    for (Word& word : a_words[i]) word ^= own.negates ? signs : 0;
   }
-  const SharedOperand b{descriptor_in(operands.end()[-3], warp), (step.mode & kTransposesB) != 0,
-                        warp, work};
+  const SharedOperand b{descriptor_in(operands.end()[-3], warp), own.transposes_b, warp, work};
   for (Word first = 0; first < sums.size(); first += 4) {
     for (Word half = 0; half < 2; ++half) b.read(2 * first, half, b_words[half]);
     std::memset(fragments.c, 0, sizeof fragments.c);
@@ -129,12 +125,12 @@ void run_wgmma(const Step& step, Warp& warp, Word lanes) {
 
 void run_wgmma_fence(const Step& /*step*/, Warp& warp, Word lanes) {
   first_warp_of_group(warp, lanes);
-  warp.products.fence();
+  warp.block.wgmmas[warp.index].fence();
 }
 
 void run_wgmma_commit(const Step& /*step*/, Warp& warp, Word lanes) {
   first_warp_of_group(warp, lanes);
-  warp.products.commit();
+  warp.block.wgmmas[warp.index].commit();
 }
 
 // A product has ended only when all four warps have issued it. Any of them may then free its
@@ -142,25 +138,24 @@ void run_wgmma_commit(const Step& /*step*/, Warp& warp, Word lanes) {
 void run_wgmma_wait(const Step& step, Warp& warp, Word lanes) {
   const int first_warp = first_warp_of_group(warp, lanes);
   const Word groups_left = warp.in(step.operands[0])[0];
-  const Word count = warp.products.count_leaving(groups_left);
+  const Word count = warp.block.wgmmas[warp.index].count_leaving(groups_left);
   for (int other = first_warp; other < first_warp + kWarpgroup; ++other) {
-    if (warp.block.warp(other).products.issued() < count)
+    if (warp.block.wgmmas[other].issued() < count)
       return warp.retry({Warp::Wait::For::warpgroup, static_cast<Word>(other)});
   }
-  warp.products.finish(warp, groups_left);
-  warp.block.warp(first_warp)
-      .finished_products->witness(warp.index, count, warp.block.ordering.now());
+  warp.block.wgmmas[warp.index].finish(warp, groups_left);
+  warp.block.wgmmas[first_warp].progress->witness(warp.index, count, warp.block.ordering.now());
 }
 
 // The operand is the registers that each thread is to have.
 void run_register_change(const Step& step, Warp& warp, Word lanes) {
   first_warp_of_group(warp, lanes);
-  if (warp.register_count == 0) return;  // with no launch bound, it has no effect
-  const int more = static_cast<int>(warp.in(step.operands[0])[0]) - warp.register_count;
-  if (more > warp.block.spare_registers)
-    return warp.retry({Warp::Wait::For::registers, static_cast<Word>(more)});
-  warp.block.spare_registers -= more;
-  warp.register_count += more;
+  RegisterPool& pool = warp.block.register_pool;
+  if (pool.held[warp.index] == 0) return;  // with no launch bound, it has no effect
+  const int more = static_cast<int>(warp.in(step.operands[0])[0]) - pool.held[warp.index];
+  if (more > pool.spare) return warp.retry({Warp::Wait::For::registers, static_cast<Word>(more)});
+  pool.spare -= more;
+  pool.held[warp.index] += more;
   warp.block.note_progress();
 }
 
@@ -184,27 +179,28 @@ void decode_wgmma(Decoder& d) {
   d.require(!d.has("sp"));
   const Type sum = d.take_type(), a = d.take_type(), b = d.take_type();
   if (sum.is_half()) throw NotDecoded{"with sums in f16"};
-  int mode = operand_types_of_product(sum, a, b), next = 3;
+  Wgmma wgmma{types_of_product(sum, a, b)};
+  int next = 3;
   std::vector<Operand> operands;
   for (const Term& term : d.vector(0, take_columns(d, 256 / a.bits) / 2))
     operands.push_back(d.result(term, kB32));
-  const bool has_register_a = d.argument(1).form == Argument::Form::vector;
+  const bool has_register_a = wgmma.has_register_a = d.argument(1).form == Argument::Form::vector;
   for (const Term& term : d.vector(1, has_register_a ? 4 : 1))
     operands.push_back(d.source(term, has_register_a ? kB32 : kB64));
   operands.push_back(d.source(2, kB64));
   operands.push_back(d.source(next++, kPredicate));
-  const auto take_flag = [&](Index when, ProductMode flag) {
+  const auto next_is = [&](Index value) {
     const Term& term = d.term(next++);
     d.require(term.kind == Term::Kind::integer);
-    mode ^= static_cast<Index>(term.bits) == when ? int{flag} : 0;
+    return static_cast<Index>(term.bits) == value;
   };
-  for (int scale = 0; a.is_real() && scale < 2; ++scale) take_flag(-1, kNegates);
-  if (a.is_half() && !has_register_a) take_flag(1, kTransposesA);
-  if (a.is_half()) take_flag(1, kTransposesB);
+  for (int scale = 0; a.is_real() && scale < 2; ++scale) wgmma.negates ^= next_is(-1);
+  wgmma.transposes_a = a.is_half() && !has_register_a && next_is(1);
+  wgmma.transposes_b = a.is_half() && next_is(1);
+  wgmma.saturates = sum.is_integer() && d.take("satfinite");
   Step& step = emit_for_whole_warp(d, run_wgmma, {}, operands);
-  step.mode = mode | (has_register_a ? int{kHasRegisterA} : 0);
-  step.is_signed = sum.is_integer() && d.take("satfinite");
-  step.is_group_product = true;
+  step.payload = wgmma;
+  step.is_wgmma = true;
 }
 
 void decode_wgmma_fence(Decoder& d) {

@@ -12,10 +12,11 @@ namespace {
 
 enum Matrix16 : Word { kA, kB, kSums };
 
-// The operands are the address and the bytes from one row, or column, to the next.
+// The operands are the address and the bytes from one row, or column, to the next. The payload is
+// the address's offset.
 void run_start_of_access(const Step& step, Warp& warp, Word lanes) {
   for_each_bit(lanes, [&](int lane) {
-    const Wide address = warp.get(step.operands[0], lane) + step.offset,
+    const Wide address = warp.get(step.operands[0], lane) + step.as<Index>(),
                stride = warp.get(step.operands[1], lane);
     // The ISA asks 32 bytes of the address, but GPUs get by with 16, and code relies on that.
     if ((address | stride) % 16 == 0) return;
@@ -77,7 +78,7 @@ void decode_fragment_access(Decoder& d) {
   const Operand base = d.resized(first.base, true, false),
                 lane = d.translation().symbol("%laneid").operand;
   const auto meet = [&] {
-    emit_for_whole_warp(d, run_start_of_access, {}, {base, stride}).offset = first.offset;
+    emit_for_whole_warp(d, run_start_of_access, {}, {base, stride}).payload = first.offset;
   };
   meet();
   for (int word = 0; word < words; ++word) {

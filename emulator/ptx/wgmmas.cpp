@@ -1,15 +1,17 @@
-#include "emulator/ptx/products.h"
+#include "emulator/ptx/wgmmas.h"
 
 #include "emulator/ptx/warp.h"
 
 namespace kernvet::cuda::ptx {
 
-void Products::reset(const Kernel& kernel) {
+void Wgmmas::reset(const Kernel& kernel, emulated::AsyncAccesses& async) {
   *this = {};
-  if (kernel.has_async_work) registers_.resize(kernel.register_rows);
+  if (!kernel.has_async_work) return;
+  registers_.resize(kernel.register_rows);
+  progress = &async.new_progress();
 }
 
-void Products::require_ready(const Register& read, const Warp& warp, Word lanes) const {
+void Wgmmas::require_ready(const Register& read, const Warp& warp, Word lanes) const {
   if (read.product <= finished_) return;
   throw Fault(Fault::Kind::race,
               "uses the result of a wgmma that may still be running: no wgmma.wait_group for it "
@@ -18,8 +20,8 @@ void Products::require_ready(const Register& read, const Warp& warp, Word lanes)
 }
 
 // Compilers let arithmetic sink past a fence, so one anywhere since the last wait will do.
-Word Products::issue(const Warp& warp, std::span<const Operand> sums, std::span<const Operand> a,
-                     bool adds) {
+Word Wgmmas::issue(const Warp& warp, std::span<const Operand> sums, std::span<const Operand> a,
+                   bool adds) {
   const auto shape = static_cast<Word>(sums.size());
   bool needs_fence = issued_++ == 0;
   for (const Operand& each : a) {
@@ -43,11 +45,11 @@ Word Products::issue(const Warp& warp, std::span<const Operand> sums, std::span<
   return issued_;
 }
 
-Word Products::count_leaving(Word groups) const {
+Word Wgmmas::count_leaving(Word groups) const {
   return groups < groups_.size() ? groups_[groups_.size() - 1 - groups] : finished_;
 }
 
-void Products::finish(const Warp& warp, Word groups_left) {
+void Wgmmas::finish(const Warp& warp, Word groups_left) {
   finished_ = count_leaving(groups_left);
   while (groups_.size() > groups_left) groups_.pop_front();
   for (; !borrowed_.empty() && borrowed_.front().product <= finished_; borrowed_.pop_front()) {
@@ -61,7 +63,7 @@ void Products::finish(const Warp& warp, Word groups_left) {
   is_fenced_ = false;
 }
 
-void Products::watch(const Step& step, const Warp& warp, Word lanes) {
+void Wgmmas::watch(const Step& step, const Warp& warp, Word lanes) {
   Register result{.written_after = step.is_move ? 0 : waits_};
   for (std::size_t i = step.results; i < step.operands.size(); ++i) {
     if (step.operands[i].is_constant) continue;

@@ -10,9 +10,9 @@
 
 namespace kernvet::cuda::ptx {
 
-class Products {
+class Wgmmas {
  public:
-  void reset(const Kernel& kernel);
+  void reset(const Kernel& kernel, emulated::AsyncAccesses& async);
   bool has_begun() const { return is_fenced_ || issued_ > 0; }
   Word issued() const { return issued_; }
 
@@ -27,6 +27,9 @@ class Products {
 
   // Before each other step runs. Throws Fault.
   void watch(const Step& step, const Warp& warp, Word lanes);
+
+  // Which warps have seen how many of them end. A warpgroup uses that of its first warp.
+  emulated::Progress* progress = nullptr;
 
  private:
   struct Register {
