@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kernvet)
-set(libraries support spec reference optimized cpu cuda machine ptx emulator gpu matcher core search)
+set(libraries support spec reference optimized cpu cuda ptx emulator gpu matcher core search)
 list(TRANSFORM libraries PREPEND kernvet_)
 install(TARGETS kernvet ${libraries} EXPORT kernvet_targets)
 install(EXPORT kernvet_targets NAMESPACE kernvet:: FILE kernvetTargets.cmake DESTINATION ${package_folder})

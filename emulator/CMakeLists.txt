@@ -1,18 +1,29 @@
 # The emulator without any kernel. kernvet::emulator adds ours.
-kernvet_library(machine SOURCES machine/*.cpp LEVEL -O2 PUBLIC kernvet::cuda)
-
-# Registers are rows of bytes that each step reads as its own type.
 kernvet_library(ptx
-  SOURCES ptx/*.cpp ptx/ops/*.cpp runtime/*.cpp EXCEPT "/fuzz_" LEVEL -O2 PUBLIC kernvet::machine PRIVATE OpenMP::OpenMP_CXX)
+  SOURCES ptx/*.cpp machine/*.cpp isa/*.cpp runtime/*.cpp EXCEPT "/fuzz_" LEVEL -O2
+  PUBLIC kernvet::cuda PRIVATE OpenMP::OpenMP_CXX)
+# Registers are rows of bytes that each step reads as its own type, which strict aliasing forbids.
 target_compile_options(kernvet_ptx PRIVATE -fno-strict-aliasing -fno-math-errno -fno-trapping-math)
 
-kernvet_test(machine SOURCES machine/*_test.cpp LINK kernvet::machine kernvet::matcher)
-if(KERNVET_TESTS)
-  set_target_properties(machine_test PROPERTIES UNITY_BUILD OFF)  # CuTe's names meet the emulator's
-  target_compile_options(machine_test PRIVATE -Wno-unknown-pragmas)
-  file(GLOB packaged ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/cutlass_library/source/include)
-  find_path(KERNVET_CUTLASS cute/tensor.hpp HINTS ${packaged})
-  if(KERNVET_CUDA_HEADERS AND KERNVET_CUTLASS)
-    target_include_directories(machine_test SYSTEM PRIVATE ${KERNVET_CUTLASS} ${KERNVET_CUDA_HEADERS})
-  endif()
+if(NOT KERNVET_TESTS)
+  return()
 endif()
+
+# CI also builds this under ASan, so it takes only the one file of the reference that it needs.
+kernvet_test(ptx
+  SOURCES isa/*_test.cpp machine/findings_test.cpp machine/warp_test.cpp ../reference/numerics/number_format.cpp
+  LINK kernvet::ptx kernvet::spec)
+
+# This compares the tensor cores with recordings from GPUs, and their layouts with CuTe's.
+kernvet_test(tensor_core SOURCES machine/tensor_sums_test.cpp machine/cute_test.cpp LINK kernvet::ptx kernvet::matcher)
+set_target_properties(tensor_core_test PROPERTIES UNITY_BUILD OFF)  # CuTe's names meet the emulator's
+target_compile_options(tensor_core_test PRIVATE -Wno-unknown-pragmas)
+file(GLOB packaged ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/cutlass_library/source/include)
+find_path(KERNVET_CUTLASS cute/tensor.hpp HINTS ${packaged})
+if(KERNVET_CUDA_HEADERS AND KERNVET_CUTLASS)
+  target_include_directories(tensor_core_test SYSTEM PRIVATE ${KERNVET_CUTLASS} ${KERNVET_CUDA_HEADERS})
+endif()
+
+# Compiled here so that it keeps building; scripts/fuzz_ptx.sh links it with libFuzzer.
+add_library(fuzz_ptx OBJECT runtime/fuzz_ptx.cpp)
+target_link_libraries(fuzz_ptx PRIVATE kernvet::ptx)

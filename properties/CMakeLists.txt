@@ -45,7 +45,6 @@ kernvet_library(faults
 target_compile_options(kernvet_faults PRIVATE -ftree-vectorize) # they also run at real sizes
 
 kernvet_test(io SOURCES ../fixtures/io/*_test.cpp LINK kernvet::matcher)
-kernvet_test(ptx SOURCES ../emulator/ptx/*_test.cpp LINK kernvet::ptx kernvet::reference)
 kernvet_test(core
   SOURCES op/*_test.cpp judge/*_test.cpp diagnosis/*_test.cpp ops/*/*_test.cpp registry/*_test.cpp
           worker/*_test.cpp backends/*_test.cpp
@@ -54,10 +53,8 @@ kernvet_test(search OWN_MAIN
   SOURCES draw/*_test.cpp run/*_test.cpp run/test_main.cpp LINK kernvet::search kernvet::core)
 kernvet_test(faults OWN_MAIN SOURCES faults/*_test.cpp faults/test_main.cpp LINK kernvet::faults)
 
-# Compiled here so that they keep building; scripts/fuzz.sh and fuzz_ptx.sh link them with libFuzzer.
+# Compiled here so that it keeps building; scripts/fuzz.sh links it with libFuzzer.
 if(KERNVET_TESTS)
   add_library(fuzz_case_file OBJECT registry/fuzz_case_file.cpp)
   target_link_libraries(fuzz_case_file PRIVATE kernvet::matcher)
-  add_library(fuzz_ptx OBJECT ../emulator/ptx/fuzz_ptx.cpp)
-  target_link_libraries(fuzz_ptx PRIVATE kernvet::ptx)
 endif()

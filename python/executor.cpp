@@ -18,8 +18,8 @@ namespace kernvet {
 namespace {
 
 namespace nb = nanobind;
-using cuda::emulated::Fault;
 using cuda::ptx::Executor;
+using cuda::ptx::Fault;
 using cuda::ptx::Module;
 
 // Returns a finding's kind and text, if there is one.
@@ -57,7 +57,7 @@ nb::bytes encode_tensor_map(int type, std::uintptr_t address,
   if (box.size() != sizes.size() || strides.size() + 1 != sizes.size())
     throw InvalidInput("a tensor descriptor's shape, strides and block differ in rank");
   const std::vector<cuda::Word> steps(sizes.size(), 1);
-  const auto map = cuda::emulated::TensorMap::of_driver(
+  const auto map = cuda::ptx::TensorMap::of_driver(
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       type, static_cast<int>(sizes.size()), reinterpret_cast<const void*>(address), sizes.data(),
       strides.data(), box.data(), steps.data(), 0, swizzle, fills_with_nan ? 1 : 0);

@@ -9,7 +9,7 @@ build kernvet
 folder=$root/build-fuzz/ptx
 mkdir -p "$folder/corpus"
 cd "$folder"
-printf '#include "%s"\n' "$root"/emulator/{machine,ptx,ptx/ops}/*.cpp "$root/optimized/cuda/runtime/gpu.cpp" |
+printf '#include "%s"\n' "$root"/emulator/{ptx,machine,isa,runtime}/*.cpp "$root/optimized/cuda/runtime/gpu.cpp" |
   grep -v _test.cpp >all.cpp
 # A kernel's own arithmetic may divide reals by zero, and overflow them.
 ccache clang++ -std=c++20 -O1 -gline-tables-only -fopenmp -fno-strict-aliasing -Wno-psabi -I"$root" \

@@ -6,7 +6,7 @@
 
 #include "optimized/integers.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 void Progress::witness(int warp, Word count, Word time) {
   if (std::ssize(sightings_) <= warp) sightings_.resize(warp + 1);
@@ -101,4 +101,4 @@ void AsyncAccesses::pass_proxy_fence(int warp) {
   }
 }
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

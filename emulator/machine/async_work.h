@@ -8,7 +8,7 @@
 
 #include "emulator/machine/ordering.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 inline constexpr int kWarpgroup = 4;  // warps
 inline constexpr int kAsyncChunk = 16;
@@ -85,4 +85,4 @@ class AsyncAccesses {
   std::deque<AsyncWork> work_;
 };
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

@@ -7,7 +7,7 @@
 #if __has_include(<cute/tensor.hpp>)
 #include <cute/tensor.hpp>
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 namespace {
 
 // CuTe maps (thread, value) to a column-major index.
@@ -85,7 +85,7 @@ TEST(OperandLayouts, EqualCuTes) {
 }
 
 }  // namespace
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx
 #else
 TEST(FragmentLayouts, EqualCuTes) { GTEST_SKIP() << "this needs the CUDA and CUTLASS headers"; }
 #endif

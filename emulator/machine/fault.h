@@ -3,14 +3,11 @@
 
 #include <string>
 
+#include "emulator/ptx/lanes.h"
 #include "optimized/cuda/runtime/device.h"
-#include "optimized/cuda/runtime/minifloat.h"
+#include "support/error.h"
 
-namespace kernvet::cuda::emulated {
-
-// The instruction that made an access, by its place in the kernel.
-using Site = Word;
-inline constexpr Site kNoSite = (1 << 21) - 1;
+namespace kernvet::cuda::ptx {
 
 class Fault : public DeviceError {
  public:
@@ -25,4 +22,10 @@ class Fault : public DeviceError {
   Site other;
 };
 
-}  // namespace kernvet::cuda::emulated
+// The kernel ran into PTX that the executor does not have. That is no fault of the kernel's.
+class Lacking : public Unsupported {
+ public:
+  using Unsupported::Unsupported;
+};
+
+}  // namespace kernvet::cuda::ptx

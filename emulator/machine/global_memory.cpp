@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 namespace {
 
@@ -174,4 +174,4 @@ int sectors_of(const Address (&addresses)[kWarp], Word lanes) {
   return count;
 }
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

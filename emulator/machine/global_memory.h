@@ -13,7 +13,7 @@
 
 #include "emulator/machine/ordering.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 using Address = std::uint64_t;
 
@@ -94,4 +94,4 @@ std::string coordinates_of(Word index, const std::array<Word, 3>& extent);
 // The 32-byte sectors that these lanes touch.
 int sectors_of(const Address (&addresses)[kWarp], Word lanes);
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

@@ -3,7 +3,7 @@
 
 #include "emulator/machine/tensor_map.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 struct MatrixDescriptor {
   Word start, leading_offset, stride_offset;  // bytes
@@ -33,4 +33,4 @@ struct MatrixDescriptor {
   }
 };
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 void Ordering::LaneClocks::join(Word lanes, Word time) {
   latest = time;
@@ -53,4 +53,4 @@ bool Ordering::follows(const Accessor& who, int warp, Word lanes, Word time, boo
   return warp == who.warp && (was_read ? own.met : own.synced).cover(who.lanes, lanes, time);
 }
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

@@ -8,9 +8,7 @@
 
 #include "emulator/machine/fault.h"
 
-namespace kernvet::cuda::emulated {
-
-inline constexpr Word kAllLanes = ~Word{0};
+namespace kernvet::cuda::ptx {
 
 // Some lanes of one warp, at one instruction.
 struct Accessor {
@@ -70,10 +68,4 @@ class Ordering {
   Word now_ = 1, last_barrier_ = 1;
 };
 
-// Calls f(i) for each bit i of the mask, lowest first.
-template <class F>
-[[gnu::always_inline]] inline void for_each_bit(Word mask, F f) {
-  for (; mask != 0; mask &= mask - 1) f(std::countr_zero(mask));
-}
-
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

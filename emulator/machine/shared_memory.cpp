@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 namespace {
 
 [[noreturn, gnu::cold]] void refuse_shared(Fault::Kind kind, const Accessor& who, const char* verb,
@@ -235,4 +235,4 @@ int bank_conflicts(const Word (&addresses)[kWarp], Word lanes, int bytes) {
   return conflicts;
 }
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

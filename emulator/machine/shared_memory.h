@@ -6,7 +6,7 @@
 
 #include "emulator/machine/async_work.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 class SharedMemory {
  public:
@@ -72,4 +72,4 @@ class SharedMemory {
 // The passes beyond the fewest that these lanes need, for accesses of one size.
 int bank_conflicts(const Word (&addresses)[kWarp], Word lanes, int bytes);
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

@@ -5,7 +5,7 @@
 
 #include "emulator/machine/tensor_sums.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 namespace {
 
 const float* values_of(DType dtype) {
@@ -106,4 +106,4 @@ void multiply_fragments(int arch, Fragments& fragments) {
   (is_fp8(type) ? multiply<4> : type == DType::f32 ? multiply<1> : multiply<2>)(arch, fragments);
 }
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

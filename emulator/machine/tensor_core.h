@@ -4,7 +4,7 @@
 #include "optimized/cuda/runtime/gpu.h"
 #include "optimized/cuda/runtime/minifloat.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 struct Cell {
   int row, column;
@@ -39,4 +39,4 @@ struct Fragments {
 };
 void multiply_fragments(int arch, Fragments& fragments);
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 namespace {
 
 // u8 u16 u32 s32 u64 s64 f16 f32 f32.ftz f64 bf16 tf32 tf32.ftz
@@ -71,4 +71,4 @@ std::string TensorMap::objection() const {
   return "";
 }
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

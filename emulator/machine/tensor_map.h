@@ -8,7 +8,7 @@
 
 #include "optimized/cuda/runtime/minifloat.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 // Both TMA and wgmma permute the 16-byte chunks of each `span` bytes (16, 32, 64 or 128) by the
 // bits of the address from 128 up.
@@ -42,4 +42,4 @@ struct TensorMap {
 };
 static_assert(sizeof(TensorMap) <= TensorMap::kBytes);
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

@@ -11,7 +11,7 @@
 #define KERNVET_ALSO_FOR_AVX2
 #endif
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 namespace {
 
 constexpr int kF32LeastExponent = -126;
@@ -209,4 +209,4 @@ void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Fact
   }
 }
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

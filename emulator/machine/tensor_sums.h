@@ -6,7 +6,7 @@
 
 #include "reference/spec/dtype.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 struct SumRule {
   int block;         // products in one sum
@@ -30,4 +30,4 @@ struct Factors {
 void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b,
                 float (&c)[16][8]);
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

@@ -9,7 +9,7 @@
 #include "optimized/cuda/runtime/minifloat.h"
 #include "testing/helpers.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 namespace {
 
 // The products go to every cell, which must all agree.
@@ -124,4 +124,4 @@ TEST(TensorSums, ReachBothEndsOfF32) {
 }
 
 }  // namespace
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

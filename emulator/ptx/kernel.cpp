@@ -1,11 +1,14 @@
 #include "emulator/ptx/kernel.h"
 
+#include <cxxabi.h>
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <memory>
 
 namespace kernvet::cuda::ptx {
 namespace {
@@ -69,6 +72,29 @@ bool leads_to(const Kernel& kernel, Site from, Site to) {
       open.push_back(site + 1);
   }
   return false;
+}
+
+std::string short_name(const Kernel& kernel) {
+  constexpr std::size_t kMostBytes = 160;
+  std::string name = kernel.name;
+  if (name.starts_with("void ")) name.erase(0, 5);
+  for (int depth = 0; name.ends_with(')') || (depth > 0 && !name.empty()); name.pop_back())
+    depth += name.back() == ')' ? 1 : name.back() == '(' ? -1 : 0;
+  return name.size() > kMostBytes ? name.substr(0, kMostBytes) + "..." : name;
+}
+
+std::vector<Index> parameter_sizes(const Kernel& kernel) {
+  std::vector<Index> sizes;
+  sizes.reserve(kernel.parameters.size());
+  for (const Kernel::Parameter& parameter : kernel.parameters) sizes.push_back(parameter.bytes);
+  return sizes;
+}
+
+std::string demangled(const std::string& name) {
+  if (!name.starts_with("_Z")) return name;
+  const std::unique_ptr<char, void (*)(void*)> text(
+      abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
+  return text ? text.get() : name;
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -8,16 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "emulator/machine/shared_memory.h"
+#include "emulator/ptx/lanes.h"
 #include "emulator/ptx/syntax.h"
 
 namespace kernvet::cuda::ptx {
-
-using emulated::Fault;
-using emulated::for_each_bit;
-using emulated::kAllLanes;
-using emulated::Site;
-using Wide = std::uint64_t;
 
 // A lane has a Word, or a Wide in a 64-bit register. Narrower values leave the high bits
 // unspecified, and a predicate is 0 or all ones.
@@ -29,6 +23,7 @@ struct Operand {
   bool is_wide = false;
 };
 
+class Block;
 struct Warp;
 struct Step;
 using Run = void (*)(const Step& step, Warp& warp, Word lanes);
@@ -92,7 +87,8 @@ struct Origin {
   int caller = 0;  // another origin; 0 is none
 };
 
-enum class Special : std::uint8_t;
+// Gives the value of a special register, such as %tid.x.
+using Special = Word (*)(const Block& block, Word thread);
 
 struct Kernel {
   struct Parameter {
@@ -117,15 +113,22 @@ struct Kernel {
   std::vector<std::string> lacking;  // describes each instruction that we cannot run
 
   Index local_bytes = 0;
-  Index static_shared_bytes = 0;          // as a GPU counts them
-  emulated::SharedMemory::Layout shared;  // dynamic memory follows its bytes
-  int global_granule = 4;
+  Index static_shared_bytes = 0;  // as a GPU counts them
+  int shared_bytes = 0;           // with the gaps between variables; dynamic memory follows
+  std::vector<std::pair<Word, Word>> shared_gaps;  // [first, last) bytes
+  int shared_granule = 4, global_granule = 4;      // the bytes that the race checks treat as one
   bool has_strong_reads = false, has_partial_barriers = false;
   bool has_async_work = false;  // TMA, wgmma or an mbarrier
 
   std::vector<Origin> origins{1};
   std::map<Index, std::string> files;
 };
+
+// "rmsnorm<float>", without the parameters, and of bounded length.
+std::string short_name(const Kernel& kernel);
+std::vector<Index> parameter_sizes(const Kernel& kernel);
+// A C++ name as it was written; any other name as it is.
+std::string demangled(const std::string& name);
 
 // "mine.cu:12: total += x[i];", with the calls that led there on further lines.
 std::string describe_site(const Kernel& kernel, Site site);

@@ -2,10 +2,6 @@
 
 #include <charconv>
 
-#include "emulator/ptx/decoder.h"
-#include "emulator/ptx/executor.h"
-#include "emulator/ptx/specials.h"
-#include "emulator/ptx/warp.h"
 #include "optimized/integers.h"
 #include "reference/spec/checks.h"
 
@@ -17,10 +13,6 @@ namespace {
 constexpr Index kSharedGap = 256;
 constexpr Index kDynamicSharedAlignment = 1024;
 constexpr Index kMostLocalBytes = 512 << 10;
-
-void run_lacking(const Step& step, Warp& warp, Word /*lanes*/) {
-  throw Lacking(warp.kernel().lacking[step.as<std::size_t>()]);
-}
 
 // ptxas gives a kernel with setmaxnreg all the registers that its bounds allow.
 int registers_at_launch(const Function& function) {
@@ -46,8 +38,8 @@ Wide literal_bits(const Term& term, const Type& type) {
 }
 
 Translation::Translation(const ModuleSyntax& module, const Addresses& addresses,
-                         const std::string& name)
-    : module_(module), addresses_(addresses) {
+                         const InstructionSet& isa, const std::string& name)
+    : module_(module), addresses_(addresses), isa_(isa) {
   const Function& function = module.functions.at(name);
   kernel_.name = demangled(name);
   kernel_.target = module.target;
@@ -76,9 +68,9 @@ Kernel Translation::finish() {
     if (step.flow == Step::Flow::branch) step.target = label_steps_[step.target];
   }
   if (has_dynamic_shared_) {
-    const Word end = kernel_.shared.bytes;
-    kernel_.shared.bytes = static_cast<int>(round_up(end, kDynamicSharedAlignment));
-    kernel_.shared.gaps.emplace_back(end, kernel_.shared.bytes);
+    const Word end = kernel_.shared_bytes;
+    kernel_.shared_bytes = static_cast<int>(round_up(end, kDynamicSharedAlignment));
+    kernel_.shared_gaps.emplace_back(end, kernel_.shared_bytes);
   }
   allocate_registers(kernel_, is_temporary_);
   return std::move(kernel_);
@@ -131,7 +123,7 @@ void Translation::declare(const Variable& variable, Scope& scope) {
     symbol.address = shared_addresses_[&variable];
   } else if (variable.space == Space::shared) {
     Index& counted = kernel_.static_shared_bytes;
-    const Index packed = round_up(counted, variable.alignment), end = kernel_.shared.bytes;
+    const Index packed = round_up(counted, variable.alignment), end = kernel_.shared_bytes;
     counted = packed + variable.bytes();
     // It is as well aligned as it would be without the gap, and no better.
     const Index first = end == 0 ? 0
@@ -139,8 +131,8 @@ void Translation::declare(const Variable& variable, Scope& scope) {
                                                      std::max(kSharedGap, variable.alignment));
     if (first + variable.bytes() > 16 << 20)
       reject("{} declares {} bytes of shared memory, or more", kernel_.name, counted);
-    kernel_.shared.gaps.emplace_back(end, first);
-    kernel_.shared.bytes = static_cast<int>(first + variable.bytes());
+    kernel_.shared_gaps.emplace_back(end, first);
+    kernel_.shared_bytes = static_cast<int>(first + variable.bytes());
     symbol.address = shared_addresses_[&variable] = first;
   } else if (variable.space == Space::local || variable.space == Space::param) {
     symbol = {
@@ -155,8 +147,8 @@ void Translation::declare(const Variable& variable, Scope& scope) {
 Symbol Translation::module_symbol(std::string_view name) {
   auto& symbols = module_scope_.symbols;
   if (const auto found = symbols.find(name); found != symbols.end()) return found->second;
-  if (const std::optional<Special> special = special_named(name)) {
-    kernel_.specials.emplace_back(*special, new_register(false, false));
+  if (const Special special = isa_.special_named(name)) {
+    kernel_.specials.emplace_back(special, new_register(false, false));
     return symbols[name] = {Space::reg, kernel_.specials.back().second};
   }
   if (const auto placed = addresses_.find(name); placed != addresses_.end())
@@ -251,25 +243,11 @@ void Translation::translate_function(const Function& function, Scope parameters)
         frame.origin = frame.origins[statement.place] = std::ssize(kernel_.origins) - 1;
         break;
       }
-      default: translate_instruction(statement);
+      default: isa_.decode(*this, statement, frame.origin);
     }
   }
   place_label(frames_.back().end_label);
   frames_.pop_back();
-}
-
-void Translation::translate_instruction(const Statement& statement) {
-  const std::size_t first = kernel_.steps.size();
-  Decoder decoder(*this, statement, frames_.back().origin);
-  try {
-    decoder.decode();
-  } catch (const NotDecoded& failure) {
-    kernel_.steps.resize(first);
-    decoder.emit(run_lacking, {}, {}).payload = kernel_.lacking.size();
-    kernel_.lacking.push_back(fmt::format("the PTX instruction {}{}{}", in_quotes(statement.name),
-                                          failure.reason.empty() ? "" : " ", failure.reason));
-  }
-  if (kernel_.steps.size() > first) kernel_.steps[first].is_first = true;
 }
 
 // Arguments and results are .param variables, which the callee uses in place.
@@ -294,10 +272,6 @@ void Translation::inline_call(std::string_view name, const std::vector<Term>& re
   bind(function.results, results);
   bind(function.parameters, arguments);
   translate_function(function, std::move(parameters));
-}
-
-Kernel translate(const ModuleSyntax& module, const Addresses& addresses, const std::string& name) {
-  return Translation(module, addresses, name).finish();
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -1,5 +1,5 @@
 // From a kernel's statements to its steps: scopes, labels, variables and calls. What each opcode
-// means is in ops/.
+// means is in isa/.
 #pragma once
 
 #include <unordered_map>
@@ -11,7 +11,15 @@ namespace kernvet::cuda::ptx {
 
 using Addresses = std::map<std::string_view, Wide>;  // of the module's variables
 
-Kernel translate(const ModuleSyntax& module, const Addresses& addresses, const std::string& name);
+// A special register of our own, with a name that no PTX can spell.
+inline constexpr std::string_view kDynamicSharedStart = "dynamic shared start";
+
+class Translation;
+// What isa/ provides.
+struct InstructionSet {
+  void (*decode)(Translation& translation, const Statement& statement, int origin);
+  Special (*special_named)(std::string_view name);
+};
 
 // A literal as a value of this type.
 Wide literal_bits(const Term& term, const Type& type);
@@ -33,7 +41,8 @@ struct Symbol {
 // The kernel so far, as an instruction's decoder sees it.
 class Translation {
  public:
-  Translation(const ModuleSyntax& module, const Addresses& addresses, const std::string& name);
+  Translation(const ModuleSyntax& module, const Addresses& addresses, const InstructionSet& isa,
+              const std::string& name);
 
   Kernel finish();
   Kernel& kernel() { return kernel_; }
@@ -78,10 +87,10 @@ class Translation {
   Symbol module_symbol(std::string_view name);
   Symbol new_register(const Type& type);
   Operand new_register(bool is_wide, bool is_temporary);
-  void translate_instruction(const Statement& statement);
 
   const ModuleSyntax& module_;
   const Addresses& addresses_;
+  InstructionSet isa_;
   Kernel kernel_;
   std::vector<Frame> frames_;
   Scope module_scope_;

@@ -13,8 +13,6 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-using emulated::Fault;
-
 constexpr Index kAllocationAlignment = 256, kMostAllocatedBytes = Index{16} << 30;
 constexpr Index kSharedWithoutOptIn = 48 << 10;
 
@@ -47,7 +45,7 @@ void Runtime::serve(kernvet_host& host) {
     served->attempt([&] { throw Lacking(fmt::format("the emulator lacks {}", what)); });
   };
   host.encode_tensor_map = [](void* to, auto... arguments) {
-    const auto map = emulated::TensorMap::of_driver(arguments...);
+    const auto map = TensorMap::of_driver(arguments...);
     std::ranges::copy(map.bytes(), static_cast<std::byte*>(to));
     return map.objection().empty();
   };
@@ -59,7 +57,7 @@ void Runtime::serve(kernvet_host& host) {
   };
   host.static_shared_bytes = [](const char* kernel) {
     std::size_t bytes = 0;
-    served->attempt([&] { bytes = static_shared_bytes(served->module_.kernel(kernel)); });
+    served->attempt([&] { bytes = served->module_.kernel(kernel).static_shared_bytes; });
     return bytes;
   };
   host.launch = [](const char* kernel, const unsigned* blocks, const unsigned* threads,
@@ -103,8 +101,7 @@ void Runtime::check_range(const void* memory, Index bytes, const char* call) con
 void Runtime::launch(const std::string& name, KernelLaunch launch, Index opted_in,
                      void** arguments) {
   const Kernel& kernel = module_.kernel(name);
-  const Index allowed =
-      opted_in >= 0 ? opted_in : kSharedWithoutOptIn - static_shared_bytes(kernel);
+  const Index allowed = opted_in >= 0 ? opted_in : kSharedWithoutOptIn - kernel.static_shared_bytes;
   if (launch.shared_bytes > allowed && launch.shared_bytes <= executor_.gpu().shared_per_block) {
     throw Fault(
         Fault::Kind::error,
@@ -112,7 +109,7 @@ void Runtime::launch(const std::string& name, KernelLaunch launch, Index opted_i
                     "of {}, which cudaFuncSetAttribute raises",
                     short_name(kernel), launch.shared_bytes, allowed));
   }
-  launch.arguments.assign(arguments, arguments + parameter_sizes(kernel).size());
+  launch.arguments.assign(arguments, arguments + kernel.parameters.size());
   launch.buffers = buffers();
   executor_.launch(module_, name, launch);
 }

@@ -1,7 +1,7 @@
 // The emulator's side of the stand-in for the CUDA runtime: a plug-in's device memory and launches.
 #pragma once
 
-#include "emulator/ptx/executor.h"
+#include "emulator/runtime/executor.h"
 #include "emulator/runtime/host.h"
 
 namespace kernvet::cuda::ptx {

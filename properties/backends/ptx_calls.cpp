@@ -23,7 +23,7 @@ cuda::Gpu emulated_gpu_named(std::string_view device) {
   reject_unknown("device", device, {"cuda", "emulated", "emulated:sm_89", "emulated:sm_90"});
 }
 
-Outcome::Kind outcome_of(cuda::emulated::Fault::Kind kind) {
+Outcome::Kind outcome_of(cuda::ptx::Fault::Kind kind) {
   using enum Outcome::Kind;
   return std::array{memory, race, error, hang}[static_cast<int>(kind)];
 }
@@ -37,7 +37,7 @@ void declare_emulated(Backend& backend, const cuda::ptx::Executor& executor) {
 void run_ptx_call(cuda::ptx::Executor& executor, const std::function<void()>& launches) try {
   executor.counts = {};
   launches();
-} catch (const cuda::emulated::Fault& fault) {
+} catch (const cuda::ptx::Fault& fault) {
   throw Stopped(outcome_of(fault.kind), fault.what());
 } catch (const cuda::ptx::Lacking& lacking) {
   throw Stopped(Outcome::Kind::lacking, lacking.what());

@@ -1,7 +1,7 @@
 // What the backends that run PTX have in common: an executor, and its faults as findings.
 #pragma once
 
-#include "emulator/ptx/executor.h"
+#include "emulator/runtime/executor.h"
 #include "properties/worker/protocol.h"
 
 namespace kernvet {
@@ -12,7 +12,7 @@ std::vector<cuda::ptx::Buffer> buffers_of(const Case& call);
 // "emulated" is an sm_80. Throws InvalidInput for any device but "emulated" and "emulated:sm_NN".
 cuda::Gpu emulated_gpu_named(std::string_view device);
 
-Outcome::Kind outcome_of(cuda::emulated::Fault::Kind kind);
+Outcome::Kind outcome_of(cuda::ptx::Fault::Kind kind);
 
 // Marks the backend as emulated, and has it report the counts of the executor, which must outlive
 // it.

@@ -58,9 +58,9 @@ void Emulator::launch(const Launch& launch, const void* params, void* /*stream*/
 }
 
 TensorMap Emulator::tensor_map(const TensorMapRequest& request) const {
-  const auto map = emulated::TensorMap::of_driver(
-      request.kType, 4, request.data, request.sizes.data(), request.strides.data(),
-      request.box().data(), request.kSteps.data(), 0, request.kSwizzle, 0);
+  const auto map = ptx::TensorMap::of_driver(request.kType, 4, request.data, request.sizes.data(),
+                                             request.strides.data(), request.box().data(),
+                                             request.kSteps.data(), 0, request.kSwizzle, 0);
   if (const std::string objection = map.objection(); !objection.empty())
     throw DeviceError("CUDA would refuse a tensor map: " + objection);
   return {map.bytes()};

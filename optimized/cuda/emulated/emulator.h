@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "emulator/ptx/executor.h"
+#include "emulator/runtime/executor.h"
 #include "optimized/cuda/runtime/device.h"
 
 namespace kernvet::cuda {

@@ -9,7 +9,7 @@
 #include <deque>
 #include <optional>
 
-#include "emulator/ptx/executor.h"
+#include "emulator/runtime/executor.h"
 #include "optimized/cuda/runtime/device.h"
 
 namespace kernvet::cuda {

@@ -15,7 +15,7 @@ TEST(HopperProbe, GivesEveryResultAndNamesThoseThatDiffer) {
   EXPECT_THAT(probe.differences(probe), ::testing::IsEmpty());
   EXPECT_THAT(probe.results[0].phases, ::testing::ElementsAre(2, 2, 1, 1, 2, 2));
   // Thread 5's second sum.
-  const auto [row, other] = emulated::c_cell(5, 1);
+  const auto [row, other] = ptx::c_cell(5, 1);
   const auto input = [&](int of_row, int column) {
     return float_of(probe.inputs[1][HopperProbe::kFirstRow + of_row][column] << 16);
   };

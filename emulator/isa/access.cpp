@@ -1,0 +1,160 @@
+#include "emulator/isa/access.h"
+
+#include <fmt/core.h>
+
+#include "emulator/isa/lanewise.h"
+
+namespace kernvet::cuda::ptx {
+
+Space take_space(Decoder& d) {
+  if (d.take("global")) return Space::global;
+  if (d.take_one_of({"shared", "shared::cta", "shared::cluster"}) >= 0) return Space::shared;
+  if (d.take_one_of({"param", "param::entry", "param::func"}) >= 0) return Space::param;
+  return d.take("local") ? Space::local : d.take("const") ? Space::constant : Space::generic;
+}
+
+void take_cache_hints(Decoder& d, int arguments) {
+  if (d.take("L2::cache_hint")) d.argument(std::max(arguments, d.argument_count() - 1));
+  d.take_all_starting("L1::");
+  d.take_all_starting("L2::");
+  d.take_one_of({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
+}
+
+Semantics take_semantics(Decoder& d) {
+  const int kind = d.take_one_of({"release", "acq_rel", "acquire", "relaxed", "volatile"});
+  d.take_one_of({"cta", "cluster", "gpu", "sys"});
+  d.take("weak");
+  if (kind < 0) return {};
+  if (kind < 2) d.kernel().has_partial_barriers = true;
+  return {.is_strong = true, .releases = kind < 2};
+}
+
+void note_release(const Semantics& semantics, Warp& warp) {
+  if (semantics.releases) warp.block.ordering.release(warp.index, warp.block.fenced);
+  warp.block.writer.release();
+}
+
+void note_acquire(const Step& step, Warp& warp) {
+  if (!step.is_result_used) return;
+  warp.has_polled = true;
+  warp.block.ordering.acquire(warp.index, warp.block.fenced);
+  warp.block.writer.acquire();
+}
+
+AddressOperand take_address(Decoder& d, int index, Space space, int coordinates) {
+  const Argument& argument = d.argument(index);
+  d.require(argument.form == Argument::Form::address &&
+            std::ssize(argument.terms) == 1 + coordinates);
+  const Term& term = argument.terms[0];
+  const auto offset = static_cast<Index>(term.bits);
+  if (term.kind != Term::Kind::name) return {d.constant(0), offset, space};
+  const Symbol symbol = d.translation().symbol(term.name);
+  if (symbol.space == Space::reg) return {symbol.operand, offset, space};
+  return {symbol.is_address_in_operand ? symbol.operand : d.constant(symbol.address, true), offset,
+          symbol.space};
+}
+
+Operand with_offset_added(Decoder& d, const AddressOperand& address) {
+  const bool is_wide = address.base.is_wide;
+  return d.compute(is_wide ? kAdd64 : kAdd32, {address.base, d.constant(address.offset, is_wide)},
+                   is_wide);
+}
+
+Word shared_address_of(const Step& step, Warp& warp, int lane, const Operand& base, Index offset) {
+  const Wide address = Access(step, warp, Word{1} << lane, base, offset, 1).address(lane);
+  const Wide within = address - (address > kAllLanes ? window_of(Space::shared) : 0);
+  if (within <= kAllLanes) return static_cast<Word>(within);
+  throw Fault(Fault::Kind::memory,
+              "names an mbarrier, or a bulk copy's side, outside shared memory", warp.thread(lane));
+}
+
+Transfer describe_access(Decoder& d, Step& step, const AddressOperand& address, const Type& type,
+                         int elements, bool writes) {
+  d.require(type != kPredicate && !(writes && address.space == Space::constant));
+  step.passes = Step::Passes::itself;
+  step.touches_memory = true;
+  const Space space = address.space == Space::constant ? Space::global : address.space;
+  const Transfer transfer{space, address.offset, type.bits / 8, elements, type.is_signed()};
+  Kernel& kernel = d.kernel();
+  if (space == Space::generic || space == Space::shared)
+    kernel.shared_granule = std::min(kernel.shared_granule, transfer.bytes());
+  if (writes && (space == Space::generic || space == Space::global))
+    kernel.global_granule = std::min(kernel.global_granule, transfer.bytes());
+  return transfer;
+}
+
+Access::Access(const Step& step, Warp& warp, Word lanes, const Operand& base, Index offset,
+               int bytes)
+    : step_(step), warp_(warp), lanes_(lanes), bytes_(bytes) {
+  if (warp.undefined.is_any())
+    Undefined::forbid(warp.undefined.of(base) & lanes, warp, "takes an address from");
+  if (base.is_wide) {
+    const Wide* bases = warp.in<Wide>(base);
+    for (int lane = 0; lane < kWarp; ++lane) addresses_[lane] = bases[lane] + offset;
+  } else {
+    const Word* bases = warp.in(base);
+    for (int lane = 0; lane < kWarp; ++lane)
+      addresses_[lane] = bases[lane] + static_cast<Word>(offset);
+  }
+}
+
+// An address just below a window is taken to have run out of it.
+Word Access::take_lanes_in(Space space) {
+  constexpr Wide kReach = Wide{1} << 40;
+  Word taken = space == Space::global ? lanes_ : 0;
+  for_each_bit(lanes_ & ~taken, [&](int lane) {
+    if (addresses_[lane] - window_of(space) + kReach >= 2 * kReach) return;
+    addresses_[lane] -= window_of(space);
+    taken |= Word{1} << lane;
+  });
+  lanes_ &= ~taken;
+  return taken;
+}
+
+void Access::count_bank_conflicts(Word lanes) {
+  Word addresses[kWarp];
+  for (int lane = 0; lane < kWarp; ++lane) addresses[lane] = static_cast<Word>(addresses_[lane]);
+  warp_.block.counts.bank_conflicts += bank_conflicts(addresses, lanes, bytes_);
+}
+
+void Access::check_global(Word lanes, const char* verb) {
+  Wide lowest = ~Wide{0}, highest = 0, all = 0;
+  for_each_bit(lanes, [&](int lane) {
+    lowest = std::min(lowest, addresses_[lane]);
+    highest = std::max(highest, addresses_[lane]);
+    all |= addresses_[lane];
+  });
+  GlobalMemory& memory = warp_.block.grid.memory;
+  auto* common = (all & (bytes_ - 1)) == 0 && highest + bytes_ > highest
+                     ? memory.region_of(lowest, highest + bytes_)
+                     : nullptr;
+  std::ranges::fill(regions_, common);
+  for_each_bit(common != nullptr ? 0 : lanes, [&](int lane) {
+    regions_[lane] = &memory.check(addresses_[lane], bytes_, by(lane), verb);
+  });
+  warp_.block.counts.global_sectors += sectors_of(addresses_, lanes);
+}
+
+void Access::check_within(int lane, Index size, const char* verb, const char* space) const {
+  const auto address = static_cast<Index>(addresses_[lane]);
+  const bool is_inside = address >= 0 && address <= size - bytes_;
+  if (is_inside && (address & (bytes_ - 1)) == 0) return;
+  throw Fault(Fault::Kind::memory,
+              fmt::format("{} {} memory at byte {}, {}", verb, space, address,
+                          is_inside ? fmt::format("misaligned for {} bytes", bytes_)
+                                    : fmt::format("outside its {} bytes", size)),
+              warp_.thread(lane));
+}
+
+std::byte* Access::local(int lane, const char* verb) const {
+  const Index size = warp_.kernel().local_bytes;
+  check_within(lane, size, verb, "local");
+  return warp_.local_memory.data() + lane * size + addresses_[lane];
+}
+
+const std::byte* Access::parameter(int lane) const {
+  check_within(lane, warp_.kernel().parameter_bytes, "reads", "parameter");
+  return warp_.block.grid.parameters.data() + addresses_[lane];
+}
+
+}  // namespace kernvet::cuda::ptx

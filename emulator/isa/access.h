@@ -1,0 +1,100 @@
+// What the instructions that touch memory share: their spaces, addresses, checks and counts.
+#pragma once
+
+#include "emulator/isa/decoder.h"
+#include "emulator/machine/block.h"
+
+namespace kernvet::cuda::ptx {
+
+Space take_space(Decoder& d);
+// Modifiers and operands that only guide the caches. `arguments` is how many it has without those.
+void take_cache_hints(Decoder& d, int arguments);
+
+struct AddressOperand {
+  Operand base;
+  Index offset;
+  Space space;  // a call's .param variables are in local memory
+};
+// A tensor map's address is followed by its coordinates.
+AddressOperand take_address(Decoder& d, int index, Space space, int coordinates = 0);
+Operand with_offset_added(Decoder& d, const AddressOperand& address);
+
+inline Accessor accessor_of(const Warp& warp, int lane) {
+  return {warp.index, Word{1} << lane, warp.site};
+}
+// For what must lie in shared memory, from an address in that space or a generic one. Throws Fault.
+Word shared_address_of(const Step& step, Warp& warp, int lane, const Operand& base, Index offset);
+
+// What each lane of a step reads or writes: `elements` of one type, at its address plus `offset`.
+struct Transfer {
+  Space space;
+  Index offset;
+  int element_bytes, elements;
+  bool is_signed;
+
+  int bytes() const { return element_bytes * elements; }
+};
+// Marks the step as an access, and tells the race checks how small the kernel's accesses are.
+Transfer describe_access(Decoder& d, Step& step, const AddressOperand& address, const Type& type,
+                         int elements, bool writes);
+
+struct Semantics {
+  bool is_strong = false, releases = false;
+  bool skips_cache = false;  // older code uses ld.cg to read what other blocks are writing
+};
+// Takes .relaxed, .acquire, .volatile and the like, with a scope.
+Semantics take_semantics(Decoder& d);
+// Before a strong write, and after a strong read.
+void note_release(const Semantics& semantics, Warp& warp);
+void note_acquire(const Step& step, Warp& warp);
+
+// An ld into these registers, or an st of them.
+void emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address, const Type& type,
+                        const std::vector<Operand>& values, const Semantics& semantics = {});
+
+// Some lanes' access to one space.
+class Access {
+ public:
+  // Throws Fault if an address is undefined.
+  Access(const Step& step, Warp& warp, Word lanes, const Operand& base, Index offset, int bytes);
+
+  // Calls visit(space, lanes) for each space that the addresses are in. They are then within it.
+  template <class Visit>
+  void for_each_space(Space space, Visit visit) {
+    if (space != Space::generic) return visit(space, lanes_);
+    for (const Space each : {Space::shared, Space::local, Space::param, Space::global}) {
+      if (const Word lanes = take_lanes_in(each); lanes != 0) visit(each, lanes);
+    }
+  }
+
+  Accessor by(int lane) const {
+    return {warp_.index, Word{1} << lane, warp_.site, step_.is_strong};
+  }
+  Wide address(int lane) const { return addresses_[lane]; }
+  Word shared_address(int lane) const {
+    return static_cast<Word>(std::min<Wide>(addresses_[lane], kAllLanes));
+  }
+  void count_bank_conflicts(Word lanes);
+
+  // These throw Fault. The first checks all of the lanes, and counts their sectors.
+  void check_global(Word lanes, const char* verb);
+  GlobalMemory::Region& region(int lane) const { return *regions_[lane]; }
+  std::byte* global(int lane) const {
+    return reinterpret_cast<std::byte*>(addresses_[lane]);  // NOLINT(performance-no-int-to-ptr)
+  }
+  std::byte* local(int lane, const char* verb) const;
+  const std::byte* parameter(int lane) const;
+
+ private:
+  Word take_lanes_in(Space space);
+  void check_within(int lane, Index size, const char* verb, const char* space) const;
+
+  const Step& step_;
+  Warp& warp_;
+  Word lanes_;
+  int bytes_;
+  Wide addresses_[kWarp];
+  GlobalMemory::Region* regions_[kWarp];
+};
+
+}  // namespace kernvet::cuda::ptx

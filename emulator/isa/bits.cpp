@@ -1,0 +1,185 @@
+// Logic, shifts and bit fields.
+#include <algorithm>
+
+#include "emulator/isa/integer_types.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+template <class T>
+constexpr Word kBitsOf = 8 * sizeof(T);
+
+// The lowest `count` bits, for any count.
+template <class T>
+T low_bits(Word count) {
+  return count >= kBitsOf<T> ? ~T{0} : (T{1} << count) - 1;
+}
+
+template <class T>
+T shifted_right(T a, Word amount) {
+  if (amount < kBitsOf<T>) return static_cast<T>(a >> amount);
+  return std::is_signed_v<T> ? static_cast<T>(a >> (kBitsOf<T> - 1)) : T{0};
+}
+
+template <class T>
+Lane<T> extracted(T a, Word position, Word length) {
+  using Bits = Lane<T>;
+  length &= 0xFF;
+  const Bits kept = low_bits<Bits>(length), field = Bits(shifted_right(a, position & 0xFF));
+  const bool is_negative = std::is_signed_v<T> && (field & kept & ~(kept >> 1)) != 0;
+  return is_negative ? field | ~kept : field & kept;
+}
+
+template <class T>
+T inserted(T field, T into, Word position, Word length) {
+  position &= 0xFF;
+  if (position >= kBitsOf<T>) return into;
+  const T place = low_bits<T>(length & 0xFF) << position;
+  return (into & ~place) | (field << position & place);
+}
+
+Word permuted(Word a, Word b, Word selectors) {
+  const Wide bytes = Wide{b} << 32 | a;
+  Word result = 0;
+  for (int i = 0; i < 4; ++i, selectors >>= 4) {
+    const Word byte = bytes >> 8 * (selectors & 7) & 0xFF;
+    result |= ((selectors & 8) != 0 ? (byte >> 7) * 0xFF : byte) << 8 * i;
+  }
+  return result;
+}
+
+// Bit 4a + 2b + c of the table is the result.
+Word looked_up(Word a, Word b, Word c, Word table) {
+  const auto choose = [](Word which, Word one, Word zero) {
+    return (which & one) | (~which & zero);
+  };
+  const auto pair = [&](int first) {
+    return choose(c, -(table >> (first + 1) & 1), -(table >> first & 1));
+  };
+  return choose(a, choose(b, pair(6), pair(4)), choose(b, pair(2), pair(0)));
+}
+
+}  // namespace
+
+void decode_logic(Decoder& d) {
+  const Type type = d.take_type();
+  const std::string_view op = d.opcode();
+  const Map map = for_width(type, [&]<class T>(T) {
+    return op == "and"   ? lanewise([](T a, T b) { return a & b; })
+           : op == "or"  ? lanewise([](T a, T b) { return a | b; })
+           : op == "xor" ? lanewise([](T a, T b) { return a ^ b; })
+                         : lanewise([](T a) { return ~a; });
+  });
+  if (op == "not") return apply_to_arguments(d, map, type, {type});
+  apply_to_arguments(d, map, type, {type, type});
+  if (type == kPredicate && op != "xor") {
+    d.kernel().steps.back().passes =
+        op == "and" ? Step::Passes::unless_false : Step::Passes::unless_true;
+  }
+}
+
+void decode_shift(Decoder& d) {
+  const Type type = d.take_type();
+  const Map map =
+      d.opcode() == "shl"
+          ? for_width(type,
+                      []<class T>(T) {
+                        return lanewise_with_fma([](T a, Word amount) {
+                          return amount < kBitsOf<T> ? a << amount : T{0};
+                        });
+                      })
+          : for_integer(type, []<class T>(T) {
+              return lanewise_with_fma([](T a, Word amount) { return shifted_right(a, amount); });
+            });
+  apply_to_arguments(d, map, type, {type, kB32});
+}
+
+void decode_funnel_shift(Decoder& d) {
+  const int direction = d.take_one_of({"l", "r"}), mode = d.take_one_of({"clamp", "wrap"});
+  d.require(direction >= 0 && mode >= 0 && d.take_type() == kB32);
+  const Operand amount =
+      d.compute(mode == 0 ? lanewise([](Word c) { return std::min(c, Word{32}); })
+                          : lanewise([](Word c) { return c & 31; }),
+                {d.source(3, kB32)});
+  d.apply(direction == 0 ? lanewise([](Word a, Word b, Word n) -> Word {
+            return (Wide{b} << 32 | a) << n % 64 >> 32;
+          })
+                         : lanewise([](Word a, Word b, Word n) -> Word {
+                             return (Wide{b} << 32 | a) >> n % 64;
+                           }),
+          d.result(0, kB32), {d.source(1, kB32), d.source(2, kB32), amount});
+}
+
+void decode_bit_count(Decoder& d) {
+  const Type type = d.take_type();
+  d.require(type.bits >= 32);
+  const std::string_view op = d.opcode();
+  const bool gives_shift = op == "bfind" && d.take("shiftamt");
+  Operand value = d.source(1, type);
+  if (op == "bfind" && type.is_signed()) {
+    value = d.compute(
+        for_width(type,
+                  []<class T>(T) {
+                    return lanewise([](T a) { return a >> (kBitsOf<T> - 1) != 0 ? ~a : a; });
+                  }),
+        {value}, type.is_wide());
+  }
+  const Map map = for_width(type, [&]<class T>(T) {
+    return op == "popc"  ? lanewise([](T a) { return std::popcount(a); })
+           : op == "clz" ? lanewise([](T a) { return std::countl_zero(a); })
+           : gives_shift ? lanewise([](T a) { return a == 0 ? -1 : std::countl_zero(a); })
+                         : lanewise([](T a) { return static_cast<int>(std::bit_width(a)) - 1; });
+  });
+  d.apply(map, d.result(0, kB32), {value});
+}
+
+void decode_bit_field(Decoder& d) {
+  const Type type = d.take_type();
+  d.require(type.bits >= 32);
+  if (d.opcode() == "bfe") {
+    apply_to_arguments(d,
+                       for_integer(type,
+                                   []<class T>(T) {
+                                     return lanewise([](T a, Word position, Word length) {
+                                       return extracted(a, position, length);
+                                     });
+                                   }),
+                       type, {type, kB32, kB32});
+  } else if (d.opcode() == "bfi") {
+    apply_to_arguments(d,
+                       for_width(type,
+                                 []<class T>(T) {
+                                   return lanewise([](T a, T b, Word position, Word length) {
+                                     return inserted(a, b, position, length);
+                                   });
+                                 }),
+                       type, {type, type, kB32, kB32});
+  } else {
+    apply_to_arguments(d,
+                       for_width(type,
+                                 []<class T>(T) {
+                                   return lanewise([](T a) {
+                                     T reversed = 0;
+                                     for (Word i = 0; i < kBitsOf<T>; ++i)
+                                       reversed = reversed << 1 | (a >> i & 1);
+                                     return reversed;
+                                   });
+                                 }),
+                       type, {type});
+  }
+}
+
+void decode_permutation(Decoder& d) {
+  d.require(d.take("b32"));
+  apply_to_arguments(d, lanewise([](Word a, Word b, Word c) { return permuted(a, b, c); }), kB32,
+                     {kB32, kB32, kB32});
+}
+
+void decode_truth_table(Decoder& d) {
+  d.require(d.take("b32"));
+  const Map map =
+      lanewise([](Word a, Word b, Word c, Word table) { return looked_up(a, b, c, table); });
+  apply_to_arguments(d, map, kB32, {kB32, kB32, kB32, kB32});
+}
+
+}  // namespace kernvet::cuda::ptx

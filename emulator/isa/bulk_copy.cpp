@@ -1,0 +1,226 @@
+// cp.async.bulk: TMA's copies of a run of bytes, or of a tensor's box. A load is counted by an
+// mbarrier, and a store belongs to a group that its thread waits for.
+#include <fmt/core.h>
+
+#include "emulator/isa/lanewise.h"
+#include "emulator/isa/tensor_maps.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+// The operands of a copy; a run has its size, and a box its coordinates, from kExtent on.
+enum BulkOperand { kSharedSide, kGlobalSide, kMbarrier, kExtent };
+constexpr Index kMostBulkBytes = 256 << 10;
+
+struct BulkTransfer {
+  bool stores;  // from shared to global memory
+  Index global_offset;
+};
+
+void adjust_f32(const TensorMap& map, std::byte* chunk) {
+  for (int first = 0; first < kAsyncChunk; first += 4) {
+    Word bits = 0;
+    std::memcpy(&bits, chunk + first, 4);
+    const Word exponent = bits & 0x7F800000;
+    if (map.flushes_subnormals() && exponent == 0) bits &= 0x80000000;
+    if (map.is_tf32() && exponent != 0x7F800000)
+      bits = (bits + 0xFFF + (bits >> 13 & 1)) & 0xFFFFE000;
+    std::memcpy(chunk + first, &bits, 4);
+  }
+}
+
+// One thread's copy. It is made of rows, which follow one another in shared memory.
+class BulkCopy {
+ public:
+  BulkCopy(const Step& step, Warp& warp, int lane, Index bytes, Word alignment,
+           const TensorMap& map = {})
+      : block_(warp.block),
+        who_(accessor_of(warp, lane)),
+        map_(map),
+        next_(shared_address_of(step, warp, lane, step.operands[kSharedSide], 0)),
+        stores_(step.as<BulkTransfer>().stores) {
+    if (next_ % alignment != 0 || bytes % kAsyncChunk != 0 || bytes > kMostBulkBytes) {
+      refuse(
+          fmt::format("copies {} bytes at byte {} of shared memory; TMA takes multiples of 16 "
+                      "that fit there, at a multiple of {}",
+                      bytes, next_, alignment));
+    }
+    if (!stores_) {
+      work_ = &block_.mbarriers.start_copy(
+          shared_address_of(step, warp, lane, step.operands[kMbarrier], 0), bytes, who_);
+      return;
+    }
+    Tma::Stores& own = block_.tma.stores[warp.thread(lane)];
+    if (own.finished == nullptr) own.finished = &block_.shared.async().new_progress();
+    work_ = &block_.shared.async().start(
+        {AsyncWork::Kind::store, who_.site, who_.first_thread(), own.finished, own.committed + 1});
+  }
+
+  [[noreturn]] void refuse(const std::string& text) const {
+    throw Fault(Fault::Kind::memory, text, who_.first_thread());
+  }
+
+  // Of the row at `address`, only the bytes from `first` to `last` are in the tensor.
+  void move_row(Wide address, Index bytes, Index first, Index last) {
+    if (first < last) block_.counts.global_sectors += (last - first + 31) / 32;
+    for (Index at = 0; at < bytes; at += kAsyncChunk, next_ += kAsyncChunk) {
+      const int inside = at < first ? 0 : std::clamp<Index>(last - at, 0, kAsyncChunk);
+      const Word shared = swizzled(next_, map_.swizzle_span());
+      stores_ ? store(shared, address + at, inside) : load(shared, address + at, inside);
+    }
+  }
+
+ private:
+  GlobalMemory::Region& region_of(Wide address, int bytes, const char* verb) const {
+    auto* region = block_.grid.memory.region_of(address, address + bytes);
+    return region != nullptr && address % kAsyncChunk == 0
+               ? *region
+               : block_.grid.memory.check(address, kAsyncChunk, who_, verb);
+  }
+
+  void load(Word shared, Wide address, int bytes) const {
+    std::array<std::uint16_t, kAsyncChunk / 2> chunk;
+    chunk.fill(map_.fills_with_nan != 0 ? 0x7FF7 : 0);  // NaN in every type
+    if (bytes > 0) {
+      region_of(address, bytes, "reads");
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      std::memcpy(chunk.data(), reinterpret_cast<const void*>(address), bytes);
+    }
+    if (map_.is_tf32() || map_.flushes_subnormals())
+      adjust_f32(map_, reinterpret_cast<std::byte*>(chunk.data()));
+    block_.shared.write_async(shared, who_, *work_, chunk.data());
+  }
+
+  void store(Word shared, Wide address, int bytes) const {
+    if (bytes == 0) return;
+    block_.shared.read_async(shared, who_, *work_);
+    if (!block_.shared.is_any_defined(shared, bytes))
+      refuse(fmt::format("stores uninitialized shared memory, from byte {}", shared));
+    auto& region = region_of(address, bytes, "writes");
+    block_.writer.hold(address);
+    block_.writer.write(region, address, bytes, who_, block_.shared.at(shared));
+    block_.writer.let_go();
+  }
+
+  Block& block_;
+  Accessor who_;
+  TensorMap map_;
+  Word next_;  // in shared memory, before the swizzle
+  bool stores_;
+  AsyncWork* work_ = nullptr;
+};
+
+void forbid_undefined_operands(const Step& step, Warp& warp, Word lanes) {
+  for (const Operand& operand : step.operands)
+    Undefined::forbid(warp.undefined.of(operand) & lanes, warp, "starts a bulk copy with");
+}
+
+void run_copy_of_run(const Step& step, Warp& warp, Word lanes) {
+  forbid_undefined_operands(step, warp, lanes);
+  for_each_bit(lanes, [&](int lane) {
+    const Index bytes = warp.in(step.operands[kExtent])[lane];
+    const Wide address =
+        warp.get(step.operands[kGlobalSide], lane) + step.as<BulkTransfer>().global_offset;
+    BulkCopy(step, warp, lane, bytes, kAsyncChunk).move_row(address, bytes, 0, bytes);
+  });
+}
+
+void copy_box(const Step& step, Warp& warp, int lane) {
+  const TensorMap map = read_tensor_map(step, warp, lane, step.operands[kGlobalSide],
+                                        step.as<BulkTransfer>().global_offset);
+  const int rank = static_cast<int>(step.operands.size()) - kExtent;
+  if (rank != map.last_axis + 1) {
+    throw Fault(
+        Fault::Kind::error,
+        fmt::format("gives {} coordinates for a tensor map of rank {}", rank, map.last_axis + 1),
+        warp.thread(lane));
+  }
+  const Index element = map.element_bytes(), row_bytes = map.box[0] * element;
+  Index rows = 1;
+  TensorMap::ByAxis<Index> corner{};
+  for (int axis = 0; axis < rank; ++axis) {
+    corner[axis] = warp.in<std::int32_t>(step.operands[kExtent + axis])[lane];
+    rows *= axis > 0 ? map.box[axis] : 1;
+  }
+  BulkCopy copy(step, warp, lane, rows * row_bytes, 128, map);
+  if (corner[0] * element % kAsyncChunk != 0)
+    copy.refuse(fmt::format("copies a box from column {}, not a multiple of 16 bytes", corner[0]));
+  if (step.as<BulkTransfer>().stores && std::ranges::min(corner) < 0)
+    copy.refuse("stores a box at a negative index");
+  for (Index row = 0; row < rows; ++row) {
+    Wide address = map.address + corner[0] * element;
+    bool is_inside = true;
+    for (Index axis = 1, rest = row; axis < rank; rest /= map.box[axis++]) {
+      const Index index = corner[axis] + rest % map.box[axis];
+      is_inside = is_inside && index >= 0 && index < map.sizes[axis];
+      address += index * map.strides[axis - 1];
+    }
+    const Index last = std::min(row_bytes, (map.sizes[0] - corner[0]) * element);
+    copy.move_row(address, row_bytes, std::max<Index>(-corner[0] * element, 0),
+                  is_inside ? last : 0);
+  }
+}
+
+void run_copy_of_box(const Step& step, Warp& warp, Word lanes) {
+  forbid_undefined_operands(step, warp, lanes);
+  for_each_bit(lanes, [&](int lane) { copy_box(step, warp, lane); });
+}
+
+void run_commit_stores(const Step& /*step*/, Warp& warp, Word lanes) {
+  for_each_bit(lanes, [&](int lane) { ++warp.block.tma.stores[warp.thread(lane)].committed; });
+}
+
+// Its operand is how many of a thread's latest groups may stay in flight.
+void run_wait_for_stores(const Step& step, Warp& warp, Word lanes) {
+  const Word groups_left = warp.in(step.operands[0])[0];
+  for_each_bit(lanes, [&](int lane) {
+    const Tma::Stores& own = warp.block.tma.stores[warp.thread(lane)];
+    if (own.finished != nullptr && own.committed > groups_left)
+      own.finished->witness(warp.index, own.committed - groups_left, warp.block.ordering.now());
+  });
+}
+
+}  // namespace
+
+void decode_bulk_copy(Decoder& d) {
+  d.note_async_work();
+  if (d.has("multicast::cluster")) throw NotDecoded{"of clusters"};
+  const bool stores = d.take("bulk_group"), is_box = d.take("tensor");
+  const int rank = is_box ? 1 + d.take_one_of({"1d", "2d", "3d", "4d", "5d"}) : 0;
+  d.take("tile");
+  d.require((stores || d.take("mbarrier::complete_tx::bytes")) && d.take("global") &&
+            take_space(d) == Space::shared && is_box == (rank > 0));
+  const int global_place = stores ? 0 : 1, mbarrier_place = is_box ? 2 : 3;
+  take_cache_hints(d, mbarrier_place + (stores ? 0 : 1));
+  const auto shared_operand = [&](int place) {
+    return with_offset_added(d, take_address(d, place, Space::shared));
+  };
+  const AddressOperand global =
+      take_address(d, global_place, is_box ? Space::generic : Space::global, rank);
+  std::vector<Operand> operands{
+      shared_operand(1 - global_place),
+      d.compute(kAdd64,
+                {d.resized(global.base, true, false), d.constant(window_of(global.space), true)},
+                true),
+      stores ? d.constant(0) : shared_operand(mbarrier_place)};
+  for (int axis = 1; axis <= rank; ++axis)
+    operands.push_back(d.source(d.argument(global_place).terms[axis], kB32));
+  if (!is_box) operands.push_back(d.source(2, kB32));
+  Step& step = d.emit(is_box ? run_copy_of_box : run_copy_of_run, {}, operands);
+  step.passes = Step::Passes::itself;
+  step.payload = BulkTransfer{stores, global.offset};
+  if (stores && is_box) d.kernel().global_granule = 1;  // a row may end with any element
+}
+
+void decode_bulk_commit(Decoder& d) {
+  d.note_async_work();
+  d.emit(run_commit_stores, {}, {});
+}
+
+void decode_bulk_wait(Decoder& d) {
+  d.note_async_work();
+  d.take("read");
+  d.emit(run_wait_for_stores, {}, {d.source(0, kB32)});
+}
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,111 @@
+// Branches, calls, traps, and the instructions that only give hints.
+#include <fmt/core.h>
+
+#include "emulator/isa/access.h"
+#include "emulator/isa/lanewise.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+void run_trap(const Step& /*step*/, Warp& warp, Word lanes) {
+  throw Fault(Fault::Kind::error, "traps", warp.thread(std::countr_zero(lanes)));
+}
+
+// Its operand is the place in local memory of a pointer to the assertion's text.
+void run_failed_assertion(const Step& step, Warp& warp, Word lanes) {
+  constexpr std::size_t kMostTextBytes = 200;
+  const int lane = std::countr_zero(lanes);
+  Wide address = 0;
+  std::memcpy(&address, Access(step, warp, lanes, step.operands[0], 0, 8).local(lane, "reads"), 8);
+  std::string text;
+  for (; text.size() < kMostTextBytes && warp.block.grid.memory.region_of(address, address + 1);
+       ++address) {
+    const char next = *reinterpret_cast<const char*>(address);  // NOLINT(performance-no-int-to-ptr)
+    if (next == '\0') break;
+    text += next;
+  }
+  throw Fault(Fault::Kind::error, fmt::format("fails the assertion `{}`", text), warp.thread(lane));
+}
+
+Step& emit_branch(Decoder& d, int label) {
+  Step& step = d.emit(nullptr, {}, {});
+  step.flow = Step::Flow::branch;
+  step.target = label;
+  return step;
+}
+
+}  // namespace
+
+void decode_branch(Decoder& d) {
+  d.take("uni");
+  emit_branch(d, d.translation().label(d.term(0).name));
+}
+
+void decode_indexed_branch(Decoder& d) {
+  d.take("uni");
+  const Operand index = d.source(0, kB32);
+  Wide place = 0;
+  for (const Term& target : d.translation().branch_targets(d.term(1).name)) {
+    // The branch's own guard takes the place of the instruction's, so that is folded into it.
+    const Operand is_taken = d.temporary();
+    d.apply(lanewise([](Word) { return false; }), is_taken, {index}).is_guarded = false;
+    d.apply(lanewise([](Word a, Word b) { return a == b; }), is_taken,
+            {index, d.constant(place++)});
+    Step& step = emit_branch(d, d.translation().label(target.name));
+    step.guard = is_taken;
+    step.is_guarded = true;
+    step.is_guard_negated = false;
+  }
+  d.emit(run_trap, {}, {});
+}
+
+void decode_call(Decoder& d) {
+  d.take("uni");
+  const int callee = d.argument(0).form == Argument::Form::list ? 1 : 0;
+  const std::string_view name = d.term(callee).name;
+  const std::vector<Term> none;
+  const std::vector<Term>& results = callee == 1 ? d.argument(0).terms : none;
+  const std::vector<Term>& arguments =
+      d.argument_count() > callee + 1 ? d.argument(callee + 1).terms : none;
+  if (d.argument_count() > callee + 2) throw NotDecoded{"through a pointer"};
+  if (name == "__assertfail" && !arguments.empty()) {
+    d.emit(run_failed_assertion, {}, {d.source(arguments[0], kB64)});
+    return;
+  }
+  if (name == "vprintf") {  // a check runs a kernel hundreds of times, so nothing is printed
+    d.emit(run_nothing, {}, {});
+    return;
+  }
+  d.require(d.is_all_taken());  // a callee's steps cannot be taken back
+  // The lanes that its guard leaves out go round the callee.
+  const int after = d.translation().new_label();
+  if (Step& skip = emit_branch(d, after); skip.is_guarded) {
+    skip.is_guard_negated = !skip.is_guard_negated;
+  } else {
+    skip.flow = Step::Flow::next;
+    skip.run = run_nothing;
+  }
+  d.translation().inline_call(name, results, arguments);
+  d.translation().place_label(after);
+}
+
+void run_nothing(const Step& /*step*/, Warp& /*warp*/, Word /*lanes*/) {}
+
+// The instruction changes no result, whatever its modifiers and arguments.
+void decode_hint(Decoder& d) {
+  d.take_all_starting("");
+  for (int i = 0; i < d.argument_count(); ++i) d.argument(i);
+  d.emit(run_nothing, {}, {});
+}
+
+void decode_exit(Decoder& d) { d.emit(nullptr, {}, {}).flow = Step::Flow::exit; }
+
+void decode_return(Decoder& d) {
+  d.take("uni");
+  if (d.translation().is_in_kernel()) return decode_exit(d);
+  emit_branch(d, d.translation().return_label());
+}
+
+void decode_trap(Decoder& d) { d.emit(run_trap, {}, {}); }
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,224 @@
+// ldmatrix, stmatrix and mma.sync. A whole warp runs each, so the last operand is a full mask.
+#include "emulator/isa/matrix.h"
+
+#include "emulator/isa/access.h"
+#include "emulator/isa/formats.h"
+#include "emulator/machine/tensor_core.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+constexpr int kMatrixRowBytes = 16;
+
+// Of ldmatrix and stmatrix. An element is a lane's word of one matrix.
+struct MatrixTransfer : Transfer {
+  bool transposes;
+};
+
+// Lanes 8i to 8i+7 name the rows of matrix i. Calls visit(row, address, all the warp).
+template <class Visit>
+void for_each_matrix_row(const Step& step, Warp& warp, Word lanes, Visit visit) {
+  require_whole_warp(warp, lanes);
+  const auto& own = step.as<MatrixTransfer>();
+  const Word rows = kAllLanes >> (kWarp - 8 * own.elements);
+  Access access(step, warp, rows, step.operands[own.elements], own.offset, kMatrixRowBytes);
+  access.for_each_space(own.space, [&](Space space, Word some) {
+    if (space != Space::shared) {
+      throw Fault(Fault::Kind::memory, "names a matrix outside shared memory",
+                  warp.thread(std::countr_zero(some)));
+    }
+    for_each_bit(some, [&](int row) {
+      visit(row, access.shared_address(row), Accessor{warp.index, kAllLanes, warp.site});
+    });
+    access.count_bank_conflicts(some);
+  });
+  warp.block.ordering.meet_lanes(warp.index, kAllLanes);
+}
+
+void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
+  const auto& own = step.as<MatrixTransfer>();
+  SharedMemory& shared = warp.block.shared;
+  Matrix8x8 matrices[4];
+  Word undefined[4] = {};
+  for_each_matrix_row(step, warp, lanes, [&](int row, Word address, const Accessor& all) {
+    // Transposed, a register has halves of two rows, and is undefined only if both are.
+    const bool is_defined = shared.read(address, kMatrixRowBytes, all);
+    for (int word = 0; !is_defined && word < 4; ++word)
+      undefined[row / 8] |=
+          shared.is_any_defined(address + 4 * word, 4) ? 0 : Word{1} << (row % 8 * 4 + word);
+    std::memcpy(matrices[row / 8][row % 8], shared.at(address), kMatrixRowBytes);
+  });
+  for (int i = 0; i < own.elements; ++i) {
+    if (own.transposes) {
+      transpose(matrices[i]);
+      const Word before = std::exchange(undefined[i], 0);
+      for (int lane = 0; before != 0 && lane < kWarp; ++lane) {
+        const Word both_rows = before >> (lane % 4 * 8 + lane / 8);
+        undefined[i] |= (both_rows & both_rows >> 4 & 1) << lane;
+      }
+    }
+    std::memcpy(warp.out(step.operands[i]), matrices[i], sizeof(Matrix8x8));
+    warp.undefined.set(step.operands[i], lanes, {undefined[i], warp.site});
+  }
+}
+
+void run_store_matrices(const Step& step, Warp& warp, Word lanes) {
+  const auto& own = step.as<MatrixTransfer>();
+  Matrix8x8 matrices[4];
+  for (int i = 0; i < own.elements; ++i) {
+    std::memcpy(matrices[i], warp.in(step.operands[i]), sizeof(Matrix8x8));
+    if (own.transposes) transpose(matrices[i]);
+  }
+  for_each_matrix_row(step, warp, lanes, [&](int row, Word address, const Accessor& all) {
+    warp.block.shared.write(address, kMatrixRowBytes, all, matrices[row / 8][row % 8]);
+  });
+}
+
+void run_transpose(const Step& step, Warp& warp, Word lanes) {
+  require_whole_warp(warp, lanes);
+  Matrix8x8 matrix;
+  std::memcpy(matrix, warp.in(step.operands[1]), sizeof matrix);
+  transpose(matrix);
+  std::memcpy(warp.out(step.operands[0]), matrix, sizeof matrix);
+}
+
+// An undefined element of a spoils its row of the result, and one of b its column.
+void pass_on_undefined(const Step& step, Warp& warp, int b_words) {
+  const auto of = [&](int index) { return warp.undefined.of(step.operands[index]); };
+  Undefined::Lanes rows[2], columns, results[4];
+  for (int i = 0; i < 2 * b_words; ++i) rows[i % 2] = rows[i % 2] | of(8 + i);
+  for (int i = 0; i < b_words; ++i) columns = columns | of(8 + 2 * b_words + i);
+  for (int i = 0; i < 4; ++i) {
+    results[i] = of(4 + i);
+    for (int lane = 0; lane < kWarp; ++lane) {
+      const auto [row, column] = c_cell(lane, i);
+      const Undefined::Lanes cause =
+          (rows[row / 8] & 0xFU << row % 8 * 4) | (columns & 0xFU << column * 4);
+      if (cause.mask != 0)
+        results[i] = results[i] | Undefined::Lanes{Word{1} << lane, cause.source};
+    }
+  }
+  for (int i = 0; i < 4; ++i) warp.undefined.set(step.operands[i], kAllLanes, results[i]);
+}
+
+struct Mma : ProductTypes {
+  int b_words;  // registers of b; a has twice as many
+};
+
+// The operands are four registers of d, four of c, and then those of a and of b.
+void run_product(const Step& step, Warp& warp, Word lanes) {
+  require_whole_warp(warp, lanes);
+  const auto& own = step.as<Mma>();
+  Fragments fragments;
+  fragments.a_type = own.a;
+  fragments.b_type = own.b;
+  fragments.saturates = own.saturates;
+  const int words = fragments.b_words = own.b_words;
+  for (int i = 0; i < 4; ++i)
+    std::memcpy(fragments.c[i], warp.in(step.operands[4 + i]), Operand::kRowBytes);
+  for (int i = 0; i < 2 * words; ++i) fragments.a[i] = warp.in(step.operands[8 + i]);
+  for (int i = 0; i < words; ++i) fragments.b[i] = warp.in(step.operands[8 + 2 * words + i]);
+  if (warp.undefined.is_any()) pass_on_undefined(step, warp, words);
+  multiply_fragments(warp.block.grid.gpu.arch, fragments);
+  for (int i = 0; i < 4; ++i)
+    std::memcpy(warp.out(step.operands[i]), fragments.c[i], Operand::kRowBytes);
+  ++warp.block.counts.tensor_core_steps;
+}
+
+}  // namespace
+
+void decode_matrix_access(Decoder& d) {
+  take_sync_aligned(d);
+  const bool stores = d.opcode() == "stmatrix";
+  const int size = d.take_one_of({"x1", "x2", "x4"});
+  d.require(size >= 0 && d.take("m8n8") && d.take("b16"));
+  const AddressOperand address = take_address(d, stores ? 0 : 1, take_space(d));
+  std::vector<Operand> results, sources;
+  for (const Term& term : d.vector(stores ? 1 : 0, 1 << size))
+    stores ? sources.push_back(d.source(term, kB32)) : results.push_back(d.result(term, kB32));
+  sources.push_back(address.base);
+  Step& step =
+      emit_for_whole_warp(d, stores ? run_store_matrices : run_load_matrices, results, sources);
+  step.payload =
+      MatrixTransfer{describe_access(d, step, address, kB32, 1 << size, false), d.take("trans")};
+}
+
+void decode_matrix_transpose(Decoder& d) {
+  take_sync_aligned(d);
+  d.require(d.take("m8n8") && d.take("trans") && d.take("b16"));
+  emit_for_whole_warp(d, run_transpose, {d.result(0, kB32)}, {d.source(1, kB32)}).passes =
+      Step::Passes::by_warp;
+}
+
+void decode_matrix_product(Decoder& d) {
+  take_sync_aligned(d);
+  const int shape = d.take_one_of({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32"});
+  d.require(shape >= 0 && d.take("row") && d.take("col"));
+  const Type sums = d.take_type(), a = d.take_type(), b = d.take_type();
+  const int words = (4 << shape) * a.bits / 128, of_sums = sums.bits / 8;
+  d.require(d.take_type() == sums && (words == 1 || words == 2));
+  const bool saturates = sums.is_integer() && d.take("satfinite");
+  emit_matrix_product(d, sums, a, b, d.vector(0, of_sums), d.vector(1, 2 * words),
+                      d.vector(2, words), d.vector(3, of_sums), saturates);
+}
+
+void require_whole_warp(const Warp& warp, Word lanes) {
+  if (lanes == kAllLanes) return;
+  throw Fault(Fault::Kind::race, "runs a matrix instruction with only some lanes of its warp",
+              warp.thread(std::countr_zero(lanes)));
+}
+
+void transpose(Matrix8x8& matrix) {
+  for (int row = 0; row < 8; ++row) {
+    for (int column = 0; column < row; ++column)
+      std::swap(matrix[row][column], matrix[column][row]);
+  }
+}
+
+Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& results,
+                          std::vector<Operand> sources) {
+  sources.push_back(d.constant(kAllLanes));
+  Step& step = d.emit(run, results, sources);
+  step.flow = Step::Flow::meeting;
+  step.passes = Step::Passes::itself;
+  return step;
+}
+
+ProductTypes types_of_product(const Type& sums, const Type& a_type, const Type& b_type) {
+  const auto is_byte = [](const Type& type) { return type.name == "s8" || type.name == "u8"; };
+  const auto dtype_of = [&](const Type& type) {
+    return !is_byte(type) ? type.format : type.is_signed() ? DType::i8 : DType::u8;
+  };
+  Decoder::require(is_byte(a_type)
+                       ? is_byte(b_type) && sums.name == "s32"
+                       : (sums == kF32 || sums.name == "f16") &&
+                             (is_fp8(a_type.format)
+                                  ? is_fp8(b_type.format)
+                                  : a_type == b_type && (a_type.is_half() || a_type == kTf32)));
+  return {dtype_of(a_type), dtype_of(b_type)};
+}
+
+void emit_matrix_product(Decoder& d, const Type& sums, const Type& a_type, const Type& b_type,
+                         std::span<const Term> results, std::span<const Term> a,
+                         std::span<const Term> b, std::span<const Term> c, bool saturates) {
+  Mma mma{types_of_product(sums, a_type, b_type), static_cast<int>(b.size())};
+  mma.saturates = saturates;
+  // Sums in f16 are made in f32, and then rounded.
+  const Type& pair = *type_named("f16x2");
+  std::vector<Operand> sums_after, sources;
+  for (int i = 0; i < 4; ++i) {
+    sums_after.push_back(sums.is_half() ? d.temporary() : d.result(results[i], sums));
+    sources.push_back(sums.is_half() ? widened(d, d.source(c[i / 2], pair), pair, i % 2)
+                                     : d.source(c[i], sums));
+  }
+  for (const Term& term : a) sources.push_back(d.source(term, kB32));
+  for (const Term& term : b) sources.push_back(d.source(term, kB32));
+  emit_for_whole_warp(d, run_product, sums_after, sources).payload = mma;
+  for (int i = 0; sums.is_half() && i < 2; ++i) {
+    const Operand low = narrowed(d, sums_after[2 * i], pair, Rounding::nearest);
+    const Operand high = narrowed(d, sums_after[2 * i + 1], pair, Rounding::nearest);
+    d.assign(d.result(results[i], pair), packed(d, low, high, 16));
+  }
+}
+
+}  // namespace kernvet::cuda::ptx

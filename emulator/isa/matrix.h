@@ -1,0 +1,31 @@
+// What wmma and wgmma share with mma.sync.
+#pragma once
+
+#include <span>
+
+#include "emulator/isa/decoder.h"
+
+namespace kernvet::cuda::ptx {
+
+// A register's lanes lie as the matrix's rows do, so a transposed one swaps rows and columns.
+using Matrix8x8 = std::uint16_t[8][8];
+void transpose(Matrix8x8& matrix);
+
+inline void take_sync_aligned(Decoder& d) { d.require(d.take("sync") && d.take("aligned")); }
+void require_whole_warp(const Warp& warp, Word lanes);  // throws Fault
+Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& results,
+                          std::vector<Operand> sources);
+
+struct ProductTypes {
+  DType a, b;
+  bool saturates = false;  // .satfinite, for integer sums
+};
+// Throws NotDecoded if no product has these types.
+ProductTypes types_of_product(const Type& sums, const Type& a_type, const Type& b_type);
+
+// results = a × b + c, of 16 × 8 sums. b has one or two registers, and a twice as many.
+void emit_matrix_product(Decoder& d, const Type& sums, const Type& a_type, const Type& b_type,
+                         std::span<const Term> results, std::span<const Term> a,
+                         std::span<const Term> b, std::span<const Term> c, bool saturates = false);
+
+}  // namespace kernvet::cuda::ptx

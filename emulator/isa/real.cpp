@@ -1,0 +1,73 @@
+// Arithmetic on real numbers that IEEE 754 defines.
+#include <cmath>
+
+#include "emulator/isa/formats.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+// The exact a × b + c, to be rounded to 16 bits next. The product is exact in f64, and the error of
+// the sum says to which side the exact value lies.
+float fma_to_odd(float a, float b, float c) {
+  const double product = double{a} * b, sum = product + c, part = sum - product;
+  const double error = (product - (sum - part)) + (c - part);
+  if (error == 0 || error != error) return rounded_to_odd(sum);
+  return rounded_to_odd(
+      std::bit_cast<double>((std::bit_cast<Wide>(sum) - ((error < 0) == (sum < 0) ? 0 : 1)) | 1));
+}
+
+// NaN loses to a number, and -0 is below +0.
+template <bool kIsMax, class T>
+[[gnu::always_inline]] inline Lane<T> extreme(T a, T b) {
+  const Lane<T> tie = kIsMax ? to_lane(a) & to_lane(b) : to_lane(a) | to_lane(b);
+  const bool takes_b =
+      (a != a) | (kIsMax ? a < b : b < a);  // NOLINT(misc-redundant-expression): NaN
+  const Lane<T> chosen = canonical(takes_b ? b : a);
+  return a == b ? tie : chosen;
+}
+
+template <class T>
+Map arithmetic_map(std::string_view op) {
+  using Bits = Lane<T>;
+  constexpr Bits kSign = Bits{1} << (8 * sizeof(T) - 1);
+  if (op == "add") return lanewise_with_fma([](T a, T b) { return canonical(a + b); });
+  if (op == "sub") return lanewise_with_fma([](T a, T b) { return canonical(a - b); });
+  if (op == "mul") return lanewise_with_fma([](T a, T b) { return canonical(a * b); });
+  if (op == "div") return lanewise([](T a, T b) { return canonical(a / b); });
+  if (op == "rcp") return lanewise([](T a) { return canonical(1 / a); });
+  if (op == "sqrt") return lanewise([](T a) { return canonical(std::sqrt(a)); });
+  if (op == "min") return lanewise_with_fma([](T a, T b) { return extreme<false>(a, b); });
+  if (op == "max") return lanewise_with_fma([](T a, T b) { return extreme<true>(a, b); });
+  if (op == "neg") return lanewise([](Bits a) { return a ^ kSign; });
+  if (op == "abs") return lanewise([](Bits a) { return a & ~kSign; });
+  if (op == "copysign") return lanewise([](Bits a, Bits b) { return (a & kSign) | (b & ~kSign); });
+  return lanewise_with_fma([](T a, T b, T c) { return canonical(std::fma(a, b, c)); });
+}
+
+}  // namespace
+
+void decode_real(Decoder& decoder) {
+  const std::string_view op = decoder.opcode();
+  const int sources = contains({"fma", "mad"}, op)                  ? 3
+                      : contains({"neg", "abs", "rcp", "sqrt"}, op) ? 1
+                                                                    : 2;
+  const Type type = decoder.take_type();
+  const Rounding rounding = take_rounding(decoder).value_or(Rounding::nearest);
+  const bool keeps_nan = (op == "min" || op == "max") && type != kF64 && decoder.take("NaN");
+  decoder.require(!type.is_half() || rounding == Rounding::nearest);
+  // For a sum or product of 16-bit values, f32 has so many bits that rounding twice does no harm.
+  const Map map = type.is_half() && sources == 3
+                      ? lanewise([](float a, float b, float c) { return fma_to_odd(a, b, c); })
+                  : type == kF64 ? arithmetic_map<double>(op)
+                                 : arithmetic_map<float>(op);
+  decode_elementwise(decoder, type, sources, [&](const std::vector<Operand>& values) {
+    const Operand result = compute_rounded(decoder, rounding, map, values, type.is_wide());
+    if (!keeps_nan) return result;
+    return decoder.compute(lanewise([](float a, float b, Word chosen) {
+                             return a != a || b != b ? 0x7FFFFFFF : chosen;
+                           }),
+                           {values[0], values[1], result});
+  });
+}
+
+}  // namespace kernvet::cuda::ptx

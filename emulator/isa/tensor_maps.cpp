@@ -1,0 +1,220 @@
+// Reading a tensor map, making one on the device, and the proxy fences.
+#include "emulator/isa/tensor_maps.h"
+
+#include <fmt/core.h>
+
+#include "emulator/isa/matrix.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+// A map's bytes, moved as a lane's own accesses of 16 bytes.
+class MapInMemory {
+ public:
+  MapInMemory(const Step& step, Warp& warp, int lane, const Operand& base, Index offset,
+              Space space)
+      : step_(step), warp_(warp), lane_(lane), base_(base), offset_(offset), space_(space) {}
+
+  TensorMap read() {
+    each_chunk([&](Access& access, Space space, std::byte* chunk) {
+      if (space == Space::global) access.check_global(Word{1} << lane_, "reads");
+      if (space == Space::shared)
+        warp_.block.shared.read(access.shared_address(lane_), kAsyncChunk, access.by(lane_));
+      std::memcpy(chunk,
+                  space == Space::global   ? access.global(lane_)
+                  : space == Space::shared ? warp_.block.shared.at(access.shared_address(lane_))
+                                           : access.parameter(lane_),
+                  kAsyncChunk);
+    });
+    TensorMap map;
+    std::memcpy(&map, bytes_, sizeof map);
+    return map;
+  }
+
+  void write(const TensorMap& map) {
+    Block& block = warp_.block;
+    std::memcpy(bytes_, &map, sizeof map);
+    each_chunk([&](Access& access, Space space, const std::byte* chunk) {
+      if (space == Space::shared)
+        return block.shared.write(access.shared_address(lane_), kAsyncChunk, access.by(lane_),
+                                  chunk);
+      access.check_global(Word{1} << lane_, "writes");
+      block.writer.hold(access.address(lane_));
+      block.writer.write(access.region(lane_), access.address(lane_), kAsyncChunk, access.by(lane_),
+                         chunk);
+      block.writer.let_go();
+      if (chunk == bytes_) block.tma.unfenced_maps[access.address(lane_)] = warp_.site;
+    });
+  }
+
+  Space space() const { return found_in_; }
+
+ private:
+  template <class Visit>
+  void each_chunk(Visit visit) {
+    for (int first = 0; first < TensorMap::kBytes; first += kAsyncChunk) {
+      Access access(step_, warp_, Word{1} << lane_, base_, offset_ + first, kAsyncChunk);
+      access.for_each_space(space_, [&](Space space, Word /*lanes*/) {
+        if (space == Space::local || (access.address(lane_) - first) % TensorMap::kAlignment != 0) {
+          throw Fault(
+              Fault::Kind::memory,
+              space == Space::local
+                  ? "uses a tensor map in local memory; a parameter must be __grid_constant__"
+                  : "uses a tensor map that is not on a multiple of 64 bytes",
+              warp_.thread(lane_));
+        }
+        visit(access, found_in_ = space, bytes_ + first);
+      });
+    }
+  }
+
+  const Step& step_;
+  Warp& warp_;
+  int lane_;
+  Operand base_;
+  Index offset_;
+  Space space_, found_in_ = Space::generic;
+  std::byte bytes_[TensorMap::kBytes] = {};
+};
+
+enum class Field : int {
+  address,
+  rank,
+  type,
+  interleave,
+  swizzle,
+  fill,
+  box,  // from here on, of an axis
+  size,
+  stride,
+  step
+};
+
+struct Replacement : Transfer {
+  Field field;
+};
+
+// The operands are the address, the axis and the value.
+void run_replace(const Step& step, Warp& warp, Word lanes) {
+  const auto& own = step.as<Replacement>();
+  Undefined::forbid(warp.undefined.of(step.operands[2]) & lanes, warp, "gives a tensor map");
+  for_each_bit(lanes, [&](int lane) {
+    MapInMemory memory(step, warp, lane, step.operands[0], own.offset, own.space);
+    TensorMap map = memory.read();
+    const Wide axis = warp.get(step.operands[1], lane), value = warp.get(step.operands[2], lane);
+    const auto byte = static_cast<std::uint8_t>(std::min<Wide>(value, 255));
+    switch (own.field) {
+      case Field::address: map.address = value; break;
+      case Field::rank: map.last_axis = byte; break;
+      case Field::type: map.type = byte; break;
+      case Field::interleave: map.interleave = byte; break;
+      case Field::swizzle: map.swizzle = byte; break;
+      case Field::fill: map.fills_with_nan = byte; break;
+      case Field::box: map.box[axis] = static_cast<Word>(value); break;
+      case Field::size: map.sizes[axis] = static_cast<Word>(value); break;
+      case Field::stride: map.strides[axis] = value; break;
+      case Field::step: map.steps[axis] = byte;
+    }
+    memory.write(map);
+  });
+}
+
+struct Publication {
+  Index global_offset, shared_offset;
+};
+
+// The operands are the global address, the shared one and the mask.
+void run_publish(const Step& step, Warp& warp, Word lanes) {
+  const auto& own = step.as<Publication>();
+  const int lane = std::countr_zero(lanes);
+  MapInMemory(step, warp, lane, step.operands[0], own.global_offset, Space::global)
+      .write(
+          MapInMemory(step, warp, lane, step.operands[1], own.shared_offset, Space::shared).read());
+  // All the lanes take part, and what they do next comes after it.
+  warp.block.ordering.sync_lanes(warp.index, warp.as_whole(lanes));
+}
+
+// The operand is the map's address, and the payload is that address's offset.
+void run_acquire_map(const Step& step, Warp& warp, Word lanes) {
+  for_each_bit(lanes, [&](int lane) {
+    warp.block.tma.unfenced_maps.erase(warp.get(step.operands[0], lane) + step.as<Index>());
+  });
+}
+
+void run_async_fence(const Step& /*step*/, Warp& warp, Word /*lanes*/) {
+  warp.block.ordering.tick();
+  warp.block.shared.async().pass_proxy_fence(warp.index);
+}
+
+}  // namespace
+
+void decode_map_replace(Decoder& d) {
+  const auto field =
+      d.take_enum<Field>({"global_address", "rank", "elemtype", "interleave_layout", "swizzle_mode",
+                          "fill_mode", "box_dim", "global_dim", "global_stride", "element_stride"});
+  d.require(d.take("tile") && d.take("b1024"));
+  const bool has_axis = field >= Field::box;
+  const Wide axis = has_axis ? d.term(1).bits : 0;
+  d.require(axis < TensorMap::kMostAxes);
+  const Operand value = d.source(has_axis ? 2 : 1, d.take_type());
+  const AddressOperand address = take_address(d, 0, take_space(d));
+  Step& step = d.emit(run_replace, {}, {address.base, d.constant(axis), value});
+  step.payload = Replacement{describe_access(d, step, address, kB32, 4, true), field};
+}
+
+void decode_map_publish(Decoder& d) {
+  d.require(d.take("global") && take_space(d) == Space::shared && d.take("tensormap::generic") &&
+            d.take("sync") && d.take("aligned") && take_semantics(d).is_strong);
+  const AddressOperand to = take_address(d, 0, Space::global),
+                       from = take_address(d, 1, Space::shared);
+  d.require(d.term(2).bits == TensorMap::kBytes && from.offset == static_cast<int>(from.offset));
+  emit_for_whole_warp(d, run_publish, {}, {to.base, from.base}).payload =
+      Publication{to.offset, from.offset};
+}
+
+void decode_proxy_fence(Decoder& d) {
+  if (d.take("async")) {
+    // Global memory is not followed from one proxy to the other.
+    const bool is_for_shared = take_space(d) != Space::global;
+    d.note_async_work();
+    d.emit(is_for_shared ? run_async_fence : run_nothing, {}, {});
+    return;
+  }
+  const bool acquires = d.has("acquire");
+  d.require(d.take("tensormap::generic") && take_semantics(d).is_strong);
+  if (!acquires) {
+    d.emit(run_nothing, {}, {});
+    return;
+  }
+  const AddressOperand address = take_address(d, 0, Space::generic);
+  d.argument(1);
+  d.emit(run_acquire_map, {}, {address.base}).payload = address.offset;
+}
+
+TensorMap read_tensor_map(const Step& step, Warp& warp, int lane, const Operand& base,
+                          Index offset) {
+  MapInMemory memory(step, warp, lane, base, offset, Space::generic);
+  const TensorMap map = memory.read();
+  if (memory.space() == Space::shared)
+    throw Fault(Fault::Kind::memory, "copies with a tensor map in shared memory",
+                warp.thread(lane));
+  const auto& unfenced = warp.block.tma.unfenced_maps;
+  if (const auto found = unfenced.find(warp.get(base, lane) + offset); found != unfenced.end()) {
+    throw Fault(Fault::Kind::race,
+                "copies with a tensor map that was changed, with no fence.proxy.tensormap since",
+                warp.thread(lane), found->second);
+  }
+  if (const std::string objection = map.objection(); !objection.empty()) {
+    throw Fault(Fault::Kind::error, "copies with an invalid tensor map: " + objection,
+                warp.thread(lane));
+  }
+  const bool has_steps = std::any_of(map.steps.begin() + 1, map.steps.begin() + 1 + map.last_axis,
+                                     [](int each) { return each != 1; });
+  if (map.interleave != 0 || has_steps)
+    throw Lacking("tensor maps that interleave or skip elements");
+  if (map.swizzle != 0 && map.box[0] * map.element_bytes() != map.swizzle_span())
+    throw Lacking("tensor maps whose box is narrower than their swizzle");
+  return map;
+}
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,223 @@
+// What the four warps of a warpgroup run together: wgmma and setmaxnreg. Each warp works out its
+// own 16 rows of a product when it issues it.
+#include <fmt/core.h>
+
+#include "emulator/isa/access.h"
+#include "emulator/isa/matrix.h"
+#include "emulator/machine/matrix_descriptor.h"
+#include "emulator/machine/tensor_core.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+struct Wgmma : ProductTypes {
+  bool has_register_a = false, transposes_a = false, transposes_b = false;
+  bool negates = false;  // just one of a and b is scaled by -1
+};
+
+int first_warp_of_group(const Warp& warp, Word lanes) {
+  require_whole_warp(warp, lanes);
+  const int first = warp.index / kWarpgroup * kWarpgroup;
+  if ((first + kWarpgroup) * kWarp <= warp.block.grid.threads) return first;
+  throw Fault(Fault::Kind::error, "runs a warpgroup's instruction in a group of under 128 threads",
+              warp.thread(0));
+}
+
+// An operand in shared memory, read as the registers that mma.sync would take.
+struct SharedOperand {
+  MatrixDescriptor descriptor;
+  bool is_transposed;
+  Warp& warp;
+  AsyncWork& work;
+
+  // The first or second half along k of eight rows. A register's lanes lie as those rows do.
+  void read(Word first_row, Word half, Word (&lanes)[kWarp]) const {
+    Matrix8x8 matrix;
+    for (Word i = 0; i < 8; ++i) {
+      const Word address = is_transposed ? descriptor.chunk_of_eight_rows(first_row, 8 * half + i)
+                                         : descriptor.chunk_of_row(first_row + i, half);
+      warp.block.shared.read_async(address, {warp.index, kAllLanes, warp.site}, work);
+      std::memcpy(matrix[i], warp.block.shared.at(address), kAsyncChunk);
+    }
+    if (is_transposed) transpose(matrix);
+    std::memcpy(lanes, matrix, sizeof matrix);
+  }
+};
+
+MatrixDescriptor descriptor_in(const Operand& operand, Warp& warp) {
+  Undefined::forbid(warp.undefined.of(operand), warp, "takes a matrix descriptor from");
+  const Wide* bits = warp.in<Wide>(operand);
+  if (std::count(bits, bits + kWarp, bits[0]) != kWarp) {
+    throw Fault(Fault::Kind::error, "gives wgmma a matrix descriptor that differs between lanes",
+                warp.thread(0));
+  }
+  const MatrixDescriptor descriptor(bits[0]);
+  if (descriptor.base_offset != 0) throw Lacking("a matrix descriptor's base offset");
+  return descriptor;
+}
+
+// Every sum of a row depends on all of that row of a.
+void pass_on_undefined_rows(Warp& warp, std::span<const Operand> sums, std::span<const Operand> a,
+                            bool adds) {
+  Undefined::Lanes rows[2];
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    Undefined::Lanes lanes = warp.undefined.of(a[i]);
+    for_each_bit(lanes.mask, [&](int lane) { lanes.mask |= 0xFU << (lane & -4); });
+    rows[i % 2] = rows[i % 2] | lanes;
+  }
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    warp.undefined.set(sums[i], kAllLanes,
+                       rows[i / 2 % 2] | (warp.undefined.of(sums[i]) & (adds ? kAllLanes : 0)));
+  }
+}
+
+// The operands are the sums, a (four registers, or a descriptor), b's descriptor, whether to add to
+// the sums, and the mask.
+void run_wgmma(const Step& step, Warp& warp, Word lanes) {
+  const int first_warp = first_warp_of_group(warp, lanes);
+  const auto& own = step.as<Wgmma>();
+  const bool has_register_a = own.has_register_a;
+  const std::span operands(step.operands);
+  const auto sums = operands.first(operands.size() - (has_register_a ? 7 : 4));
+  const auto a = operands.subspan(sums.size(), has_register_a ? 4 : 0);
+  const bool adds = warp.true_lanes(operands.end()[-2]) != 0;
+  AsyncWork& work = warp.block.shared.async().start(
+      {AsyncWork::Kind::product, warp.site, warp.thread(0), warp.block.wgmmas[first_warp].progress,
+       warp.block.wgmmas[warp.index].issue(warp, sums, a, adds)});
+  warp.block.note_progress();
+  if (warp.undefined.is_any()) pass_on_undefined_rows(warp, sums, a, adds);
+
+  Word a_words[4][kWarp], b_words[2][kWarp];
+  Fragments fragments{.a_type = own.a,
+                      .b_type = own.b,
+                      .b_words = 2,
+                      .a = {a_words[0], a_words[1], a_words[2], a_words[3]},
+                      .b = {b_words[0], b_words[1]},
+                      .saturates = own.saturates,
+                      .is_wgmma = true};
+  const Index bytes = size_of(fragments.a_type);
+  const Word signs = bytes == 4 ? 0x80000000 : bytes == 2 ? 0x80008000 : 0x80808080;
+  for (Word i = 0; i < 4; ++i) {
+    if (has_register_a) {
+      std::memcpy(a_words[i], warp.in(a[i]), Operand::kRowBytes);
+    } else {
+      SharedOperand{descriptor_in(operands[sums.size()], warp), own.transposes_a, warp, work}.read(
+          16 * (warp.index - first_warp) + i % 2 * 8, i / 2, a_words[i]);
+    }
+    for (Word& word : a_words[i]) word ^= own.negates ? signs : 0;
+  }
+  const SharedOperand b{descriptor_in(operands.end()[-3], warp), own.transposes_b, warp, work};
+  for (Word first = 0; first < sums.size(); first += 4) {
+    for (Word half = 0; half < 2; ++half) b.read(2 * first, half, b_words[half]);
+    std::memset(fragments.c, 0, sizeof fragments.c);
+    for (int i = 0; adds && i < 4; ++i)
+      std::memcpy(fragments.c[i], warp.in(sums[first + i]), Operand::kRowBytes);
+    multiply_fragments(warp.block.grid.gpu.arch, fragments);
+    for (int i = 0; i < 4; ++i)
+      std::memcpy(warp.out(sums[first + i]), fragments.c[i], Operand::kRowBytes);
+  }
+  warp.block.counts.tensor_core_steps += std::ssize(sums) / 4;
+}
+
+void run_wgmma_fence(const Step& /*step*/, Warp& warp, Word lanes) {
+  first_warp_of_group(warp, lanes);
+  warp.block.wgmmas[warp.index].fence();
+}
+
+void run_wgmma_commit(const Step& /*step*/, Warp& warp, Word lanes) {
+  first_warp_of_group(warp, lanes);
+  warp.block.wgmmas[warp.index].commit();
+}
+
+// A product has ended only when all four warps have issued it. Any of them may then free its
+// operands, as CUTLASS has one thread do. The operand is how many groups may stay in flight.
+void run_wgmma_wait(const Step& step, Warp& warp, Word lanes) {
+  const int first_warp = first_warp_of_group(warp, lanes);
+  const Word groups_left = warp.in(step.operands[0])[0];
+  const Word count = warp.block.wgmmas[warp.index].count_leaving(groups_left);
+  for (int other = first_warp; other < first_warp + kWarpgroup; ++other) {
+    if (warp.block.wgmmas[other].issued() < count)
+      return warp.retry({Warp::Wait::For::warpgroup, static_cast<Word>(other)});
+  }
+  warp.block.wgmmas[warp.index].finish(warp, groups_left);
+  warp.block.wgmmas[first_warp].progress->witness(warp.index, count, warp.block.ordering.now());
+}
+
+// The operand is the registers that each thread is to have.
+void run_register_change(const Step& step, Warp& warp, Word lanes) {
+  first_warp_of_group(warp, lanes);
+  RegisterPool& pool = warp.block.register_pool;
+  if (pool.held[warp.index] == 0) return;  // with no launch bound, it has no effect
+  const int more = static_cast<int>(warp.in(step.operands[0])[0]) - pool.held[warp.index];
+  if (more > pool.spare) return warp.retry({Warp::Wait::For::registers, static_cast<Word>(more)});
+  pool.spare -= more;
+  pool.held[warp.index] += more;
+  warp.block.note_progress();
+}
+
+// The n of the modifier m64nNkK, where K must be `depth`.
+int take_columns(Decoder& d, int depth) {
+  for (int columns = 8; columns <= 256; columns += 8) {
+    if (d.take(fmt::format("m64n{}k{}", columns, depth))) return columns;
+  }
+  throw NotDecoded();
+}
+
+void take_group_modifiers(Decoder& d) {
+  take_sync_aligned(d);
+  d.note_async_work();
+}
+
+}  // namespace
+
+void decode_wgmma(Decoder& d) {
+  take_group_modifiers(d);
+  d.require(!d.has("sp"));
+  const Type sum = d.take_type(), a = d.take_type(), b = d.take_type();
+  if (sum.is_half()) throw NotDecoded{"with sums in f16"};
+  Wgmma wgmma{types_of_product(sum, a, b)};
+  int next = 3;
+  std::vector<Operand> operands;
+  for (const Term& term : d.vector(0, take_columns(d, 256 / a.bits) / 2))
+    operands.push_back(d.result(term, kB32));
+  const bool has_register_a = wgmma.has_register_a = d.argument(1).form == Argument::Form::vector;
+  for (const Term& term : d.vector(1, has_register_a ? 4 : 1))
+    operands.push_back(d.source(term, has_register_a ? kB32 : kB64));
+  operands.push_back(d.source(2, kB64));
+  operands.push_back(d.source(next++, kPredicate));
+  const auto next_is = [&](Index value) {
+    const Term& term = d.term(next++);
+    d.require(term.kind == Term::Kind::integer);
+    return static_cast<Index>(term.bits) == value;
+  };
+  for (int scale = 0; a.is_real() && scale < 2; ++scale) wgmma.negates ^= next_is(-1);
+  wgmma.transposes_a = a.is_half() && !has_register_a && next_is(1);
+  wgmma.transposes_b = a.is_half() && next_is(1);
+  wgmma.saturates = sum.is_integer() && d.take("satfinite");
+  Step& step = emit_for_whole_warp(d, run_wgmma, {}, operands);
+  step.payload = wgmma;
+  step.is_wgmma = true;
+}
+
+void decode_wgmma_fence(Decoder& d) {
+  take_group_modifiers(d);
+  emit_for_whole_warp(d, run_wgmma_fence, {}, {});
+}
+
+void decode_wgmma_commit(Decoder& d) {
+  take_group_modifiers(d);
+  emit_for_whole_warp(d, run_wgmma_commit, {}, {});
+}
+
+void decode_wgmma_wait(Decoder& d) {
+  take_group_modifiers(d);
+  emit_for_whole_warp(d, run_wgmma_wait, {}, {d.source(0, kB32)});
+}
+
+void decode_register_change(Decoder& d) {
+  take_group_modifiers(d);
+  d.require(d.take_one_of({"inc", "dec"}) >= 0 && d.take("u32"));
+  emit_for_whole_warp(d, run_register_change, {}, {d.source(0, kB32)});
+}
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,60 @@
+// The cp.async copies that one warp has in flight. A copy lands as late as it can, when its thread
+// waits for it or exits, so that a missing wait always shows.
+#pragma once
+
+#include "emulator/machine/shared_memory.h"
+#include "emulator/ptx/kernel.h"
+
+namespace kernvet::cuda::ptx {
+
+class AsyncCopies {
+ public:
+  struct Batch {  // the lanes' copies from one instruction
+    Word lanes;
+    int bytes;
+    Site site;
+    std::array<Word, kWarp> groups, addresses;
+  };
+
+  AsyncCopies(SharedMemory& shared, int warp) : shared_(shared), warp_(warp) {}
+
+  void reset() { committed_.fill(0); }
+  // The caller fills in the addresses.
+  Batch& add(Word lanes, int bytes, Site site) {
+    return in_flight_.emplace_back(Batch{lanes, bytes, site, committed_});
+  }
+  void commit(Word lanes) {
+    for_each_bit(lanes, [&](int lane) { ++committed_[lane]; });
+  }
+  void wait(Word lanes, Word groups_left) {
+    land(lanes, Index{groups_left} + 1, [](auto...) {});
+  }
+  // Also lands the copies that are in no committed group. Calls then(address, bytes, who) for each.
+  template <class Then>
+  void land_all(Word lanes, Then then) {
+    land(lanes, 0, then);
+  }
+
+ private:
+  // A copy's age is the number of groups that its thread has committed since it started the copy.
+  template <class Then>
+  void land(Word lanes, Index least_age, Then then) {
+    for (Batch& batch : in_flight_) {
+      for_each_bit(batch.lanes & lanes, [&](int lane) {
+        if (committed_[lane] - batch.groups[lane] < least_age) return;
+        const Accessor who{warp_, Word{1} << lane, batch.site};
+        shared_.land_copy(batch.addresses[lane], batch.bytes, who);
+        batch.lanes &= ~who.lanes;
+        then(batch.addresses[lane], batch.bytes, who);
+      });
+    }
+    std::erase_if(in_flight_, [](const Batch& batch) { return batch.lanes == 0; });
+  }
+
+  SharedMemory& shared_;
+  int warp_;
+  std::vector<Batch> in_flight_;
+  std::array<Word, kWarp> committed_{};
+};
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,54 @@
+// A block's sixteen barriers. Threads that have ended count as arrived, as on a GPU, so returning
+// early is sound. Going round a barrier and on to the code behind it is not.
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "emulator/machine/ordering.h"
+#include "emulator/ptx/kernel.h"
+
+namespace kernvet::cuda::ptx {
+
+// The payload of a barrier's step. The step's sources are the barrier's number, its count of
+// threads (0 for all) and a predicate to reduce.
+struct BarrierUse {
+  enum class Reduction : std::uint8_t { count, all, any };
+
+  bool is_aligned;      // all lanes of a warp must be at this same instruction
+  bool only_arrives;    // the warp goes on without waiting
+  Reduction reduction;  // for bar.red, which has a result
+};
+
+class Barriers {
+ public:
+  explicit Barriers(Block& block) : block_(block) {}
+
+  void reset();
+  // These throw Fault. All of the warp's paths are at barriers' steps.
+  void arrive(Warp& warp);
+  // No warp can run: lets go of those that wait only for threads that have ended.
+  void resolve();
+
+  void note_exit(int thread, Site last_access) {
+    accesses_before_exit_.try_emplace(last_access, thread);
+  }
+
+ private:
+  struct Barrier {
+    Word arrived = 0, waiting = 0;  // warps
+    Word threads = 0, voters = 0, votes = 0;
+    Site site = 0;
+    int first_thread = 0;
+    Ordering::Clock clock{};
+  };
+
+  bool is_complete(const Barrier& barrier) const;
+  void complete(Barrier& barrier);
+
+  Block& block_;
+  std::array<Barrier, 16> barriers_;
+  std::map<Site, int> accesses_before_exit_;  // since the last barrier, and a thread that made each
+};
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,192 @@
+#include "emulator/machine/grid.h"
+
+#include <fmt/format.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <cfenv>
+#include <numeric>
+#include <thread>
+#include <utility>
+
+#include "emulator/machine/block.h"
+#include "support/clock.h"
+#include "support/machine.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+constexpr Index kMostBlocks = Index{1} << 26;
+constexpr Index kMostParameterBytes = 32764, kMostStaticShared = 48 << 10;
+// A block that has polled so often is taken to be waiting for another.
+constexpr Index kPollsBeforeParking = 64;
+// A longer turn is work. An instruction of polling takes as long as so many others.
+constexpr Index kMostInPollingTurn = 64, kCostOfPolling = 16;
+// Time is counted in 32 bits, so a Block is replaced long before they run out.
+constexpr Word kLastStartTime = Word{1} << 30;
+
+// How many blocks the GPU would hold at once, leaving registers aside.
+Index resident_blocks(const Grid& grid) {
+  const Index shared = grid.kernel.static_shared_bytes + grid.launch.shared_bytes + kReservedShared;
+  return grid.gpu.multiprocessors *
+         std::min<Index>({32, 2048 / grid.threads, grid.gpu.shared_per_multiprocessor / shared});
+}
+
+// Deals a launch's blocks to the CPU's threads.
+class Dispatch {
+ public:
+  Dispatch(const Grid& grid, const Watchdog& watchdog, std::uint64_t seed)
+      : grid_(grid), watchdog_(watchdog), seed_(seed), count_(volume_of(grid.launch.blocks)) {
+    // A kernel that waits for other blocks may rely on the order in which GPUs start them.
+    if (grid.kernel.has_strong_reads) return;
+    first_ = static_cast<Index>(seed % count_);
+    stride_ = static_cast<Index>((seed >> 32) % count_);
+    while (std::gcd(stride_, count_) != 1) ++stride_;
+  }
+
+  Counts run() {
+    const int threads = static_cast<int>(std::min<Index>(thread_count(), count_));
+#pragma omp parallel num_threads(threads)
+    {
+      // The caller may have set the CPU to flush subnormals.
+      std::fenv_t callers;
+      std::fegetenv(&callers);
+      std::fesetenv(FE_DFL_ENV);
+      try {
+        work(omp_get_thread_num() == 0);
+      } catch (...) {
+        const std::lock_guard lock(mutex_);
+        if (!has_failed_.exchange(true)) failure_ = std::current_exception();
+      }
+      std::fesetenv(&callers);
+    }
+    if (failure_) std::rethrow_exception(failure_);
+    return counts_;
+  }
+
+ private:
+  void work(bool is_caller) {
+    std::deque<std::unique_ptr<Block>> parked;
+    std::unique_ptr<Block> block;
+    while (!has_failed_) {
+      const bool has_room = running_ < resident_blocks(grid_) || parked.empty();
+      if (const Index next = has_room && started_ < count_ ? started_++ : count_; next < count_) {
+        ++running_;
+        if (!block || block->ordering.now() > kLastStartTime)
+          block = std::make_unique<Block>(grid_);
+        block->start(static_cast<Word>((first_ + next * stride_) % count_), seed_);
+      } else if (!parked.empty()) {
+        block = std::move(parked.front());
+        parked.pop_front();
+      } else {
+        break;
+      }
+      if (!finish(*block, is_caller)) parked.push_back(std::exchange(block, nullptr));
+    }
+    for (; is_caller && running_ > 0 && !has_failed_; std::this_thread::yield()) look_up();
+  }
+
+  // Returns false if it should be set aside.
+  bool finish(Block& block, bool is_caller) {
+    const Index most = watchdog_.most_instructions, before = block.counts.instructions;
+    block.polls = 0;
+    for (Index counted = before; !has_failed_ && block.advance();) {
+      if (is_caller) look_up();
+      if (block.counts.instructions > most)
+        block.give_up(fmt::format("is still running after {} instructions of its block", most));
+      const Index turn =
+          block.counts.instructions - std::exchange(counted, block.counts.instructions);
+      if (turn > kMostInPollingTurn && idle_ > 0) idle_ = 0;
+      if (block.polls < kPollsBeforeParking) continue;
+      const Index idle = idle_ += block.counts.instructions - before;
+      if (idle > most / kCostOfPolling * omp_get_num_threads())
+        block.give_up("is still waiting for a value that no block writes");
+      return false;
+    }
+    idle_ = 0;
+    const std::lock_guard lock(mutex_);
+    counts_ += block.counts;
+    --running_;
+    return true;
+  }
+
+  void look_up() {
+    if (!watchdog_.while_running || ++turns_ % 16 != 0 || Clock::now() < next_look_) return;
+    watchdog_.while_running();
+    next_look_ = after(Seconds(0.05));
+  }
+
+  const Grid& grid_;
+  const Watchdog& watchdog_;
+  std::uint64_t seed_;
+  Index count_, first_ = 0, stride_ = 1;
+  std::atomic<Index> started_ = 0, running_ = 0;
+  std::atomic<Index> idle_ = 0;  // instructions of polling since a block last worked or ended
+  std::atomic<bool> has_failed_ = false;
+  std::mutex mutex_;
+  std::exception_ptr failure_;
+  Counts counts_;
+  Index turns_ = 0;
+  Clock::time_point next_look_ = after(Seconds(0.05));
+};
+
+}  // namespace
+
+double volume_of(const Extent& extent) { return 1.0 * extent[0] * extent[1] * extent[2]; }
+
+void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& launch) {
+  const auto require = [&](bool condition, const std::string& problem) {
+    if (condition) return;
+    throw Fault(Fault::Kind::error, fmt::format("an sm_{} cannot launch {}: {}", gpu.arch,
+                                                short_name(kernel), problem));
+  };
+  const double threads = volume_of(launch.threads);
+  const Index shared = kernel.static_shared_bytes + launch.shared_bytes;
+  require(kernel.target <= gpu.arch, fmt::format("it was compiled for sm_{}", kernel.target));
+  require(threads >= 1 && threads <= kMostThreads && launch.threads[2] <= 64,
+          fmt::format("a block of {} threads is over the limit of 1024, and 64 along z",
+                      fmt::join(launch.threads, " x ")));
+  require(launch.blocks[0] >> 31 == 0 && launch.blocks[1] <= 65535 && launch.blocks[2] <= 65535,
+          fmt::format("a grid of {} blocks is over the limit of 2147483647 x 65535 x 65535",
+                      fmt::join(launch.blocks, " x ")));
+  require(kernel.most_threads == 0 || threads <= kernel.most_threads,
+          fmt::format("{} threads are over its launch bound of {}", threads, kernel.most_threads));
+  require(kernel.required_threads == 0 || threads == kernel.required_threads,
+          fmt::format("it requires {} threads, and got {}", kernel.required_threads, threads));
+  require(launch.shared_bytes >= 0 && shared <= gpu.shared_per_block &&
+              kernel.static_shared_bytes <= kMostStaticShared,
+          fmt::format("{} bytes of shared memory are over the limit of {}, of which {} static",
+                      shared, gpu.shared_per_block, kMostStaticShared));
+  require(kernel.parameter_bytes <= kMostParameterBytes,
+          fmt::format("its parameters have over {} bytes", kMostParameterBytes));
+  require(launch.arguments.size() == kernel.parameters.size(),
+          fmt::format("it has {} parameters, and got {} arguments", kernel.parameters.size(),
+                      launch.arguments.size()));
+  if (kernel.needs_clusters)
+    throw Lacking(fmt::format("the emulator lacks clusters, which {} needs", short_name(kernel)));
+  if (volume_of(launch.blocks) > kMostBlocks)
+    throw Lacking(fmt::format("the emulator runs at most {} blocks in a launch", kMostBlocks));
+}
+
+Counts& Counts::operator+=(const Counts& other) {
+  launches += other.launches;
+  instructions += other.instructions;
+  tensor_core_steps += other.tensor_core_steps;
+  bank_conflicts += other.bank_conflicts;
+  global_sectors += other.global_sectors;
+  return *this;
+}
+
+std::map<std::string, Index> Counts::by_name() const {
+  return {{"launches", launches},
+          {"instructions", instructions},
+          {"tensor_core_steps", tensor_core_steps},
+          {"bank_conflicts", bank_conflicts},
+          {"global_sectors", global_sectors}};
+}
+
+Counts run_blocks(const Grid& grid, const Watchdog& watchdog, std::uint64_t seed) {
+  return Dispatch(grid, watchdog, seed).run();
+}
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,60 @@
+// A launch of a kernel. Its blocks run on the CPU's threads, in an order that the seed decides, so
+// that a kernel cannot rely on an order that a GPU does not promise.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "emulator/machine/global_memory.h"
+#include "emulator/ptx/kernel.h"
+
+namespace kernvet::cuda::ptx {
+
+using Extent = std::array<Word, 3>;
+
+struct KernelLaunch {
+  Extent blocks{1, 1, 1}, threads{1, 1, 1};
+  Index shared_bytes = 0;  // dynamic
+  std::vector<const void*> arguments;
+  std::vector<Buffer> buffers;  // all that it may touch, beside the module's variables
+  // Triton has all lanes store a reduction's result in one place of shared memory, though FMAs make
+  // their copies differ in the last bits. Any of them will do, so that is no race.
+  bool is_from_triton = false;
+};
+
+struct Counts {
+  Index launches = 0;
+  Index instructions = 0;  // of a warp, as are the next two
+  Index tensor_core_steps = 0;
+  Index bank_conflicts = 0;  // passes beyond the fewest
+  Index global_sectors = 0;  // 32 bytes each, for each instruction that touches them
+
+  Counts& operator+=(const Counts& other);
+  std::map<std::string, Index> by_name() const;
+};
+
+// What ends a launch early.
+struct Watchdog {
+  // A block that runs more instructions than this has hung.
+  Index most_instructions = Index{1} << 27;
+  // Called on the launching thread, many times a second. What it throws ends the launch.
+  std::function<void()> while_running;
+};
+
+// What the blocks of a launch share.
+struct Grid {
+  const Gpu& gpu;
+  const Kernel& kernel;
+  const KernelLaunch& launch;
+  int threads;  // in a block
+  std::vector<std::byte> parameters;
+  GlobalMemory& memory;
+  Word error_seed;  // of approximate instructions
+};
+
+double volume_of(const Extent& extent);
+// Both throw Fault or Lacking.
+void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& launch);
+Counts run_blocks(const Grid& grid, const Watchdog& watchdog, std::uint64_t seed);
+
+}  // namespace kernvet::cuda::ptx

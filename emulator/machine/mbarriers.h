@@ -1,0 +1,59 @@
+// A block's mbarriers. A phase ends when enough threads have arrived, and the bytes that they
+// expect have landed. A copy's bytes land as late as they can: when a wait would fail without them.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "emulator/machine/async_work.h"
+#include "emulator/ptx/kernel.h"
+
+namespace kernvet::cuda::ptx {
+
+class Mbarriers {
+ public:
+  explicit Mbarriers(Block& block) : block_(block) {}
+
+  void reset() { mbarriers_.clear(); }
+
+  // All of these throw Fault.
+  void initialize(Word address, Word count, const Accessor& who);
+  void invalidate(Word address, const Accessor& who);
+  void expect_bytes(Word address, Index bytes, const Accessor& who);
+  void expect_arrival(Word address, const Accessor& who);
+  // Returns the number of the phase. With `drops`, later phases wait for so many fewer.
+  Word arrive(Word address, Word count, bool drops, const Accessor& who);
+  // A copy that this phase, or a later one, is to count.
+  AsyncWork& start_copy(Word address, Index bytes, const Accessor& who);
+  // A copy that has landed when this phase ends.
+  AsyncWork& join_copy(Word address, const Accessor& who);
+  // Whether the phase of this parity has ended, of this one and the one before.
+  bool try_wait(Word address, Word parity, const Accessor& who);
+
+  bool has_begun_phase(Word address) const {
+    return mbarriers_.at(address).missing_arrivals != mbarriers_.at(address).count;
+  }
+  // "the mbarrier at byte 64, whose phase 0 has had 1 of its 2 arrivals"
+  std::string describe(Word address) const;
+
+ private:
+  struct Copy {
+    AsyncWork* work;
+    Index bytes;
+  };
+  struct Mbarrier {
+    Word count = 0, missing_arrivals = 0, phase = 0;
+    Index missing_bytes = 0;
+    Progress* phases = nullptr;
+    Ordering::Clock arrived{}, released{};
+    std::deque<Copy> copies;  // that have not landed
+  };
+
+  Mbarrier& at(Word address, const Accessor& who);
+  void end_phase_if_complete(Mbarrier& mbarrier);
+
+  Block& block_;
+  std::map<Word, Mbarrier> mbarriers_;
+};
+
+}  // namespace kernvet::cuda::ptx

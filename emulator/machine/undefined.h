@@ -1,0 +1,49 @@
+// Follows values that came from shared memory that nothing wrote, from a lane that took no part in
+// a shuffle, or from a global read that raced with a write. Compilers load such values ahead of a
+// test and drop them, so the load is no fault. The fault is to store one in global memory, or to
+// let it decide an address or a branch. A warp pays for this only once it has met such a value.
+#pragma once
+
+#include <vector>
+
+#include "emulator/machine/fault.h"
+#include "emulator/ptx/kernel.h"
+
+namespace kernvet::cuda::ptx {
+
+class Undefined {
+ public:
+  struct Lanes {
+    Word mask = 0;
+    Site source = kNoSite;
+
+    Lanes operator&(Word others) const { return {mask & others, source}; }
+    Lanes operator|(const Lanes& other) const {
+      return {mask | other.mask, mask != 0 ? source : other.source};
+    }
+  };
+
+  bool is_any() const { return !rows_.empty(); }
+  void forget() {
+    rows_.clear();
+    races_.clear();
+  }
+  // What to report if a value that this step loaded is used.
+  void explain(Site load, const Fault& race) { races_.insert_or_assign(load, race); }
+
+  Lanes of(const Operand& operand) const {
+    return operand.is_constant || operand.row >= rows_.size() ? Lanes() : rows_[operand.row];
+  }
+  // After `written` lanes of the operand were given a value.
+  void set(const Operand& operand, Word written, const Lanes& undefined);
+
+  // Before a step runs, as its `passes` says. Both throw Fault.
+  void pass_on(const Step& step, Warp& warp, Word active, Word lanes);
+  static void forbid(const Lanes& undefined, Warp& warp, const char* use);
+
+ private:
+  std::vector<Lanes> rows_;
+  std::map<Site, Fault> races_;
+};
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,80 @@
+#include "emulator/machine/wgmmas.h"
+
+#include "emulator/machine/warp.h"
+
+namespace kernvet::cuda::ptx {
+
+void Wgmmas::reset(const Kernel& kernel, AsyncAccesses& async) {
+  *this = {};
+  if (!kernel.has_async_work) return;
+  registers_.resize(kernel.register_rows);
+  progress = &async.new_progress();
+}
+
+void Wgmmas::require_ready(const Register& read, const Warp& warp, Word lanes) const {
+  if (read.product <= finished_) return;
+  throw Fault(Fault::Kind::race,
+              "uses the result of a wgmma that may still be running: no wgmma.wait_group for it "
+              "comes before this",
+              warp.thread(std::countr_zero(lanes)), read.site);
+}
+
+// Compilers let arithmetic sink past a fence, so one anywhere since the last wait will do.
+Word Wgmmas::issue(const Warp& warp, std::span<const Operand> sums, std::span<const Operand> a,
+                   bool adds) {
+  const auto shape = static_cast<Word>(sums.size());
+  bool needs_fence = issued_++ == 0;
+  for (const Operand& each : a) {
+    if (each.is_constant) continue;
+    require_ready(registers_[each.row], warp, kAllLanes);
+    needs_fence = needs_fence || registers_[each.row].written_after == waits_;
+    Borrowed& borrowed = borrowed_.emplace_back(Borrowed{issued_, warp.site, each});
+    std::memcpy(&borrowed.values, warp.in(each), Operand::kRowBytes);
+  }
+  for (const Operand& each : sums) {
+    Register& sum = registers_[each.row];
+    if (adds && sum.shape != shape) require_ready(sum, warp, kAllLanes);
+    needs_fence = needs_fence || (adds && sum.written_after == waits_);
+    sum = {issued_, warp.site, shape};
+  }
+  if (needs_fence && !is_fenced_) {
+    throw Fault(Fault::Kind::race,
+                "starts a wgmma with no wgmma.fence since its registers were written",
+                warp.thread(0));
+  }
+  return issued_;
+}
+
+Word Wgmmas::count_leaving(Word groups) const {
+  return groups < groups_.size() ? groups_[groups_.size() - 1 - groups] : finished_;
+}
+
+void Wgmmas::finish(const Warp& warp, Word groups_left) {
+  finished_ = count_leaving(groups_left);
+  while (groups_.size() > groups_left) groups_.pop_front();
+  for (; !borrowed_.empty() && borrowed_.front().product <= finished_; borrowed_.pop_front()) {
+    const Borrowed& each = borrowed_.front();
+    if (std::memcmp(&each.values, warp.in(each.operand), Operand::kRowBytes) == 0) continue;
+    throw Fault(Fault::Kind::race,
+                "waits for a wgmma too late: the registers of its operand a have been changed",
+                warp.thread(0), each.site);
+  }
+  ++waits_;
+  is_fenced_ = false;
+}
+
+void Wgmmas::watch(const Step& step, const Warp& warp, Word lanes) {
+  Register result{.written_after = step.is_move ? 0 : waits_};
+  for (std::size_t i = step.results; i < step.operands.size(); ++i) {
+    if (step.operands[i].is_constant) continue;
+    const Register& read = registers_[step.operands[i].row];
+    if (!step.is_move) {
+      require_ready(read, warp, lanes);
+    } else if (read.product >= result.product) {
+      result = read;
+    }
+  }
+  for (int i = 0; i < step.results; ++i) registers_[step.operands[i].row] = result;
+}
+
+}  // namespace kernvet::cuda::ptx

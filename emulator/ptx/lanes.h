@@ -1,0 +1,27 @@
+// A warp's 32 lanes run together, so a set of lanes is a mask with a bit for each.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "optimized/cuda/runtime/gpu.h"
+#include "optimized/cuda/runtime/minifloat.h"
+
+namespace kernvet::cuda::ptx {
+
+// What a lane has in a 64-bit register.
+using Wide = std::uint64_t;
+
+inline constexpr Word kAllLanes = ~Word{0};
+
+// A step of a kernel, by its index. Findings use it to name the line that made an access.
+using Site = Word;
+inline constexpr Site kNoSite = (1 << 21) - 1;
+
+// Calls f(i) for each bit i of the mask, lowest first.
+template <class F>
+[[gnu::always_inline]] inline void for_each_bit(Word mask, F f) {
+  for (; mask != 0; mask &= mask - 1) f(std::countr_zero(mask));
+}
+
+}  // namespace kernvet::cuda::ptx

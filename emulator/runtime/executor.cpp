@@ -1,0 +1,119 @@
+#include "emulator/runtime/executor.h"
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+
+#include "emulator/isa/decoder.h"
+#include "emulator/isa/specials.h"
+#include "reference/spec/checks.h"
+
+namespace kernvet::cuda::ptx {
+
+struct Module::Contents {
+  std::string text;
+  ModuleSyntax syntax;
+  std::vector<std::byte> memory;
+  Addresses addresses;
+  std::vector<Buffer> variables;
+  std::map<std::string, Kernel> kernels;
+
+  void place_variables();
+};
+
+void Module::Contents::place_variables() {
+  constexpr Index kGapBytes = 256;  // so that an overrun reaches no other variable
+  std::vector<Variable> placed = syntax.variables;
+  std::erase_if(placed, [](const Variable& variable) {
+    return variable.space != Space::global && variable.space != Space::constant;
+  });
+  Index bytes = 0;
+  for (const Variable& variable : placed)
+    bytes += variable.bytes() + variable.alignment + kGapBytes;
+  if (bytes > kMostVariableBytes)
+    reject("the PTX's variables need {} bytes, and the limit is {}", bytes, kMostVariableBytes);
+  memory.resize(bytes);
+  const auto first = reinterpret_cast<Wide>(memory.data());
+  Wide next = first;
+  for (const Variable& variable : placed) {
+    next = (next + variable.alignment - 1) & -variable.alignment;
+    addresses[variable.name] = next;
+    variables.push_back({std::string(variable.name), next, variable.bytes()});
+    next += variable.bytes() + kGapBytes;
+  }
+  for (std::size_t i = 0; i < placed.size(); ++i) {
+    const Variable& variable = placed[i];
+    std::byte* to = memory.data() + (variables[i].begin - first);
+    for (const Term& term : variable.initializer) {
+      const Type* type = type_named(variable.type);
+      const auto named = addresses.find(term.name);  // a function has no address here
+      const Wide bits = term.kind != Term::Kind::name ? literal_bits(term, type ? *type : kB64)
+                        : named != addresses.end()    ? named->second + term.bits
+                                                      : 0;
+      std::memcpy(to, &bits, std::min<Index>(variable.element_bytes, sizeof bits));
+      to += variable.element_bytes;
+    }
+  }
+}
+
+Module::Module(std::string text) : contents_(std::make_unique<Contents>()) {
+  contents_->text = std::move(text);
+  contents_->syntax = parse_module(contents_->text);
+  contents_->place_variables();
+}
+
+Module::~Module() = default;
+
+std::vector<std::string> Module::kernel_names() const {
+  std::vector<std::string> names;
+  for (const auto& [name, function] : contents_->syntax.functions) {
+    if (function.is_kernel) names.emplace_back(name);
+  }
+  return names;
+}
+
+const Kernel& Module::kernel(const std::string& name) {
+  Contents& own = *contents_;
+  if (const auto found = own.kernels.find(name); found != own.kernels.end()) return found->second;
+  const auto function = own.syntax.functions.find(name);
+  if (function == own.syntax.functions.end() || !function->second.is_kernel)
+    reject("the PTX has no kernel {}", in_quotes(name));
+  return own.kernels[name] =
+             Translation(own.syntax, own.addresses, {decode_instruction, special_named}, name)
+                 .finish();
+}
+
+const std::vector<Buffer>& Module::variables() const { return contents_->variables; }
+
+std::string read_ptx(const std::string& path) {
+  std::ifstream file(path);
+  if (!file) reject("cannot read {}", path);
+  return (std::ostringstream() << file.rdbuf()).str();
+}
+
+void Executor::launch(Module& module, const std::string& name, const KernelLaunch& launch) {
+  const Kernel& kernel = module.kernel(name);
+  check_limits(gpu_, kernel, launch);
+  if (volume_of(launch.blocks) == 0) return;
+  ++counts.launches;
+  std::vector<Buffer> buffers = launch.buffers;
+  buffers.insert(buffers.end(), module.variables().begin(), module.variables().end());
+  GlobalMemory memory(std::move(buffers), kernel.global_granule, launch.blocks,
+                      kernel.has_strong_reads);
+  Grid grid{gpu_,
+            kernel,
+            launch,
+            static_cast<int>(volume_of(launch.threads)),
+            std::vector<std::byte>(kernel.parameter_bytes),
+            memory,
+            static_cast<Word>(std::mt19937_64(seed_)())};
+  for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
+    const auto [offset, bytes] = kernel.parameters[i];
+    std::copy_n(static_cast<const std::byte*>(launch.arguments[i]), bytes,
+                grid.parameters.begin() + offset);
+  }
+  counts += run_blocks(grid, *this, random_());
+}
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,49 @@
+// Runs anyone's kernel from its PTX, on the CPU, and more strictly than a GPU does. Device pointers
+// are host pointers, and a launch has ended when it returns. Nothing here says how fast a kernel
+// is.
+#pragma once
+
+#include <memory>
+#include <random>
+
+#include "emulator/machine/grid.h"
+
+namespace kernvet::cuda::ptx {
+
+class Module {
+ public:
+  explicit Module(std::string text);  // throws InvalidInput
+  ~Module();
+
+  std::vector<std::string> kernel_names() const;
+  // Decodes it, the first time. Throws InvalidInput.
+  const Kernel& kernel(const std::string& name);
+  // Its __device__ and __constant__ variables, which last from one launch to the next.
+  const std::vector<Buffer>& variables() const;
+
+ private:
+  struct Contents;
+  std::unique_ptr<Contents> contents_;
+};
+
+std::string read_ptx(const std::string& path);  // throws InvalidInput
+
+class Executor : public Watchdog {
+ public:
+  // The seed orders blocks and warps, and decides the errors of approximate instructions.
+  explicit Executor(const Gpu& gpu, std::uint64_t seed = 1)
+      : gpu_(gpu), seed_(seed), random_(seed) {}
+
+  const Gpu& gpu() const { return gpu_; }
+  // Throws Fault, naming the kernel, block, thread and line; or Lacking.
+  void launch(Module& module, const std::string& name, const KernelLaunch& launch);
+
+  Counts counts;
+
+ private:
+  Gpu gpu_;
+  std::uint64_t seed_;
+  std::mt19937_64 random_;
+};
+
+}  // namespace kernvet::cuda::ptx
