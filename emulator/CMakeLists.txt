@@ -1,7 +1,7 @@
 # The emulator without any kernel. kernvet::emulator adds ours.
 kernvet_library(ptx
   SOURCES ptx/*.cpp machine/*.cpp isa/*.cpp runtime/*.cpp EXCEPT "/fuzz_" LEVEL -O2
-  PUBLIC kernvet::cuda PRIVATE OpenMP::OpenMP_CXX)
+  PUBLIC kernvet::support PRIVATE OpenMP::OpenMP_CXX)
 # Registers are rows of bytes that each step reads as its own type, which strict aliasing forbids.
 target_compile_options(kernvet_ptx PRIVATE -fno-strict-aliasing -fno-math-errno -fno-trapping-math)
 

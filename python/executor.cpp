@@ -25,7 +25,7 @@ using cuda::ptx::Module;
 // Returns a finding's kind and text, if there is one.
 std::optional<std::pair<std::string, nb::bytes>> launch(
     Executor& executor, Module& module, const std::string& kernel, const cuda::ptx::Extent& blocks,
-    cuda::Word threads, Index shared_bytes, const std::vector<nb::bytes>& arguments,
+    cuda::ptx::Word threads, Index shared_bytes, const std::vector<nb::bytes>& arguments,
     const std::vector<std::tuple<std::string, std::uintptr_t, Index>>& buffers) {
   cuda::ptx::KernelLaunch request{blocks, {threads, 1, 1}, shared_bytes};
   request.is_from_triton = true;
@@ -53,10 +53,11 @@ std::optional<std::pair<std::string, nb::bytes>> launch(
 nb::bytes encode_tensor_map(int type, std::uintptr_t address,
                             const std::vector<std::uint64_t>& sizes,
                             const std::vector<std::uint64_t>& strides,
-                            const std::vector<cuda::Word>& box, int swizzle, bool fills_with_nan) {
+                            const std::vector<cuda::ptx::Word>& box, int swizzle,
+                            bool fills_with_nan) {
   if (box.size() != sizes.size() || strides.size() + 1 != sizes.size())
     throw InvalidInput("a tensor descriptor's shape, strides and block differ in rank");
-  const std::vector<cuda::Word> steps(sizes.size(), 1);
+  const std::vector<cuda::ptx::Word> steps(sizes.size(), 1);
   const auto map = cuda::ptx::TensorMap::of_driver(
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       type, static_cast<int>(sizes.size()), reinterpret_cast<const void*>(address), sizes.data(),

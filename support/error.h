@@ -16,4 +16,13 @@ class Unsupported : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+namespace cuda {
+
+// A CUDA call failed, or the emulator saw what is undefined on a GPU.
+class DeviceError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace cuda
 }  // namespace kernvet

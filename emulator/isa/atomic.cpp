@@ -31,7 +31,7 @@ struct Atomic : Transfer {
   int vector_bytes;  // if it is the first element of a vector, which must be aligned as a whole
 };
 
-Wide sum_of_halves(Wide a, Wide b, DType format) {
+Wide sum_of_halves(Wide a, Wide b, Format format) {
   Word sum = 0;
   for (const int shift : {0, 16}) {
     const auto value = [&](Wide codes) { return value_of_half(codes >> shift & 0xFFFF, format); };
@@ -62,8 +62,8 @@ Wide updated(const Atomic& own, Wide old, Wide b, Wide c, bool is_global) {
     case Update::swap_if_equal: return old << unused == b << unused ? c : old;
     case Update::add_f32: return canonical(real(bits_of(real(old) + real(b))));
     case Update::add_f64: return canonical(std::bit_cast<double>(old) + std::bit_cast<double>(b));
-    case Update::add_f16: return sum_of_halves(old, b, DType::f16);
-    default: return sum_of_halves(old, b, DType::bf16);
+    case Update::add_f16: return sum_of_halves(old, b, Format::f16);
+    default: return sum_of_halves(old, b, Format::bf16);
   }
 }
 
@@ -133,10 +133,10 @@ void decode_atomic(Decoder& d) {
   const Type type = d.take_type();
   d.require(type.bits >= 16 && !is_fp8(type.format) && (!type.is_real() || update == Update::add));
   if (type.is_real()) {
-    update = type == kF64                ? Update::add_f64
-             : type.format == DType::f32 ? Update::add_f32
-             : type.format == DType::f16 ? Update::add_f16
-                                         : Update::add_bf16;
+    update = type == kF64                 ? Update::add_f64
+             : type.format == Format::f32 ? Update::add_f32
+             : type.format == Format::f16 ? Update::add_f16
+                                          : Update::add_bf16;
   }
   d.take("noftz");
   take_cache_hints(d, first + 2);

@@ -71,10 +71,10 @@ void decode_set_predicate(Decoder& d) {
 void decode_set(Decoder& d) {
   const Type type = d.take_type();
   const std::vector<Operand> results = compared(d, d.take_type(), false);
-  const Word one = type.format == DType::f32    ? 0x3F800000
-                   : type.format == DType::f16  ? 0x3C003C00
-                   : type.format == DType::bf16 ? 0x3F803F80
-                                                : kAllLanes;
+  const Word one = type.format == Format::f32    ? 0x3F800000
+                   : type.format == Format::f16  ? 0x3C003C00
+                   : type.format == Format::bf16 ? 0x3F803F80
+                                                 : kAllLanes;
   const Operand holds = results.size() == 2 ? packed(d, results[0], results[1], 16) : results[0];
   d.require(!type.is_wide());
   d.apply(kAnd32, d.result(0, type), {holds, d.constant(one)});

@@ -6,73 +6,22 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-struct Format {
-  int exponent_bits, fraction_bits;
-  bool has_infinity = true;
-
-  constexpr int bias() const { return (1 << (exponent_bits - 1)) - 1; }
-  constexpr int sign_shift() const { return exponent_bits + fraction_bits; }
-  constexpr Word nan() const { return (Word{1} << sign_shift()) - 1; }
-  constexpr Word largest() const {
-    return (has_infinity ? nan() >> fraction_bits << fraction_bits : nan()) - 1;
-  }
-};
-constexpr Format kF16Format{5, 10}, kBf16Format{8, 7}, kTf32Format{8, 10}, kE5m2Format{5, 2},
-    kE4m3Format{4, 3, false};
-
-template <Format kFormat>
-[[gnu::always_inline]] inline Word decoded(Word code) {
-  const Word magnitude = code & kFormat.nan(), sign = code >> kFormat.sign_shift() << 31;
-  const Word shifted = magnitude << (23 - kFormat.fraction_bits);
-  // The least code beyond the largest is infinity, where there is one.
-  const Word special =
-      kFormat.has_infinity && magnitude == kFormat.largest() + 1 ? sign | 0x7F800000 : 0x7FFFFFFF;
-  constexpr Word kRebias = Word{127 - kFormat.bias()} << 23;
-  constexpr float kLeastStep = float_of(kRebias - ((kFormat.fraction_bits - 1) << 23));
-  const Word finite = magnitude >> kFormat.fraction_bits == 0
-                          ? bits_of(static_cast<float>(static_cast<int>(magnitude)) * kLeastStep)
-                          : shifted + kRebias;
-  return magnitude > kFormat.largest() ? special : sign | finite;
-}
-
-template <Format kFormat>
-[[gnu::always_inline]] inline Word encoded(Word bits, Rounding rounding, bool is_finite) {
-  constexpr int kLeastNormal = 128 - kFormat.bias();  // as an f32's stored exponent
-  const Word magnitude = bits & 0x7FFFFFFF, sign = bits >> 31;
-  if (magnitude > 0x7F800000) return kFormat.nan();
-  const int exponent = std::max<int>(magnitude >> 23, 1);
-  const Word significand = magnitude - ((exponent - 1) << 23);
-  const int dropped =
-      std::min(23 - kFormat.fraction_bits + std::max(kLeastNormal - exponent, 0), 30);
-  const Word half = Word{1} << (dropped - 1);
-  const bool goes_out = rounding == (sign != 0 ? Rounding::down : Rounding::up);
-  const Word push = rounding == Rounding::nearest        ? half - 1 + (significand >> dropped & 1)
-                    : rounding == Rounding::nearest_away ? half
-                    : goes_out                           ? 2 * half - 1
-                                                         : 0;
-  Word code = ((significand + push) >> dropped) +
-              (std::max(exponent - kLeastNormal, 0) << kFormat.fraction_bits);
-  if (code > kFormat.largest())
-    code = kFormat.largest() + (is_finite || (push == 0 && magnitude != 0x7F800000) ? 0 : 1);
-  return sign << kFormat.sign_shift() | code;
-}
-
-template <Format kFormat>
+template <Encoding kEncoding>
 Map decoder_of() {
   return lanewise_with_fma(
-      [](Word codes, Word shift) { return decoded<kFormat>(codes >> shift % 32); });
+      [](Word codes, Word shift) { return decoded<kEncoding>(codes >> shift % 32); });
 }
 
-template <Format kFormat>
+template <Encoding kEncoding>
 Map encoder_of(Rounding rounding) {
-  constexpr int kShift = kFormat.sign_shift() == kTf32Format.sign_shift() ? 13 : 0;
+  constexpr int kShift = kEncoding.sign_shift() == kTf32Encoding.sign_shift() ? 13 : 0;
   if (rounding == Rounding::nearest) {
     return lanewise_with_fma([](Word bits, Word is_finite) {
-      return encoded<kFormat>(bits, Rounding::nearest, is_finite != 0) << kShift;
+      return encoded<kEncoding>(bits, Rounding::nearest, is_finite != 0) << kShift;
     });
   }
   return lanewise([](Word bits, Word is_finite, Word how) {
-    return encoded<kFormat>(bits, static_cast<Rounding>(how), is_finite != 0) << kShift;
+    return encoded<kEncoding>(bits, static_cast<Rounding>(how), is_finite != 0) << kShift;
   });
 }
 
@@ -98,36 +47,36 @@ float rounded_to_odd(double value) {
   return float_of((bits_of(nearest) - (std::abs(nearest) > std::abs(value) ? 1 : 0)) | 1);
 }
 
-float value_of_half(Word code, DType format) {
-  return float_of(format == DType::f16 ? decoded<kF16Format>(code) : code << 16);
+float value_of_half(Word code, Format format) {
+  return float_of(format == Format::f16 ? decoded<kF16Encoding>(code) : code << 16);
 }
 
-Word half_nearest(float value, DType format) {
-  return format == DType::f16 ? encoded<kF16Format>(bits_of(value), Rounding::nearest, false)
-                              : encoded<kBf16Format>(bits_of(value), Rounding::nearest, false);
+Word half_nearest(float value, Format format) {
+  return format == Format::f16 ? encoded<kF16Encoding>(bits_of(value), Rounding::nearest, false)
+                               : encoded<kBf16Encoding>(bits_of(value), Rounding::nearest, false);
 }
 
 Operand widened(Decoder& d, const Operand& value, const Type& type, int half) {
-  if (type.format == DType::f32 || type.format == DType::f64) return value;
-  if (type.format == DType::bf16) {
+  if (type.format == Format::f32 || type.format == Format::f64) return value;
+  if (type.format == Format::bf16) {
     return d.compute(half == 0 ? lanewise([](Word a) { return a << 16; })
                                : lanewise([](Word a) { return a & 0xFFFF0000; }),
                      {value});
   }
-  return d.compute(type.format == DType::f16    ? decoder_of<kF16Format>()
-                   : type.format == DType::e4m3 ? decoder_of<kE4m3Format>()
-                                                : decoder_of<kE5m2Format>(),
+  return d.compute(type.format == Format::f16    ? decoder_of<kF16Encoding>()
+                   : type.format == Format::e4m3 ? decoder_of<kE4m3Encoding>()
+                                                 : decoder_of<kE5m2Encoding>(),
                    {value, d.constant(half * type.bits / type.packed)});
 }
 
 Operand narrowed(Decoder& d, const Operand& value, const Type& type, Rounding rounding,
                  bool is_finite) {
   if (type == kF32 || type == kF64) return value;
-  const Map map = type == kTf32                ? encoder_of<kTf32Format>(rounding)
-                  : type.format == DType::bf16 ? encoder_of<kBf16Format>(rounding)
-                  : type.format == DType::f16  ? encoder_of<kF16Format>(rounding)
-                  : type.format == DType::e4m3 ? encoder_of<kE4m3Format>(rounding)
-                                               : encoder_of<kE5m2Format>(rounding);
+  const Map map = type == kTf32                 ? encoder_of<kTf32Encoding>(rounding)
+                  : type.format == Format::bf16 ? encoder_of<kBf16Encoding>(rounding)
+                  : type.format == Format::f16  ? encoder_of<kF16Encoding>(rounding)
+                  : type.format == Format::e4m3 ? encoder_of<kE4m3Encoding>(rounding)
+                                                : encoder_of<kE5m2Encoding>(rounding);
   return d.compute(map, {value, d.constant(is_finite ? 1 : 0), d.constant(Word(rounding))});
 }
 
@@ -142,12 +91,12 @@ Operand packed(Decoder& d, const Operand& low, const Operand& high, int bits_eac
   return result;
 }
 
-Operand flushed(Decoder& d, const Operand& value, bool is_wanted, DType format) {
+Operand flushed(Decoder& d, const Operand& value, bool is_wanted, Format format) {
   if (!is_wanted || value.is_wide) return value;
   const Map map = lanewise([](Word a, std::int32_t least) {
     return static_cast<std::int32_t>(a & 0x7FFFFFFF) < least ? a & 0x80000000 : a;
   });
-  return d.compute(map, {value, d.constant(bits_of(format == DType::f16 ? 0x1p-14F : 0x1p-126F))});
+  return d.compute(map, {value, d.constant(bits_of(format == Format::f16 ? 0x1p-14F : 0x1p-126F))});
 }
 
 Operand saturated(Decoder& d, const Operand& value, bool is_wanted) {

@@ -6,10 +6,9 @@
 
 #include "emulator/isa/decoder.h"
 #include "emulator/isa/lanewise.h"
+#include "emulator/machine/encodings.h"
 
 namespace kernvet::cuda::ptx {
-
-enum class Rounding : Word { nearest, to_zero, down, up, nearest_away };
 
 // Takes .rn, .rz, .rm, .rp or .rna.
 std::optional<Rounding> take_rounding(Decoder& d);
@@ -25,8 +24,8 @@ std::optional<Rounding> take_rounding(Decoder& d);
 float rounded_to_odd(double value);
 
 // For one value of f16 or bf16.
-float value_of_half(Word code, DType format);
-Word half_nearest(float value, DType format);
+float value_of_half(Word code, Format format);
+Word half_nearest(float value, Format format);
 
 // Element `half` of a packed type, as an f32. An f32 or f64 stays as it is.
 Operand widened(Decoder& d, const Operand& value, const Type& type, int half = 0);
@@ -35,7 +34,7 @@ Operand narrowed(Decoder& d, const Operand& value, const Type& type, Rounding ro
                  bool is_finite = false);
 Operand packed(Decoder& d, const Operand& low, const Operand& high, int bits_each);
 // Each returns the value itself unless `is_wanted`.
-Operand flushed(Decoder& d, const Operand& value, bool is_wanted, DType format = DType::f32);
+Operand flushed(Decoder& d, const Operand& value, bool is_wanted, Format format = Format::f32);
 Operand saturated(Decoder& d, const Operand& value, bool is_wanted);  // to [0, 1]
 Operand rectified(Decoder& d, const Operand& value, bool is_wanted);  // negatives to 0
 

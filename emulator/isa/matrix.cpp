@@ -187,7 +187,7 @@ Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& resul
 ProductTypes types_of_product(const Type& sums, const Type& a_type, const Type& b_type) {
   const auto is_byte = [](const Type& type) { return type.name == "s8" || type.name == "u8"; };
   const auto dtype_of = [&](const Type& type) {
-    return !is_byte(type) ? type.format : type.is_signed() ? DType::i8 : DType::u8;
+    return !is_byte(type) ? type.format : type.is_signed() ? Format::i8 : Format::u8;
   };
   Decoder::require(is_byte(a_type)
                        ? is_byte(b_type) && sums.name == "s32"

@@ -17,7 +17,7 @@ Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& resul
                           std::vector<Operand> sources);
 
 struct ProductTypes {
-  DType a, b;
+  Format a, b;
   bool saturates = false;  // .satfinite, for integer sums
 };
 // Throws NotDecoded if no product has these types.

@@ -95,8 +95,7 @@ void run_wgmma(const Step& step, Warp& warp, Word lanes) {
                       .b = {b_words[0], b_words[1]},
                       .saturates = own.saturates,
                       .is_wgmma = true};
-  const Index bytes = size_of(fragments.a_type);
-  const Word signs = bytes == 4 ? 0x80000000 : bytes == 2 ? 0x80008000 : 0x80808080;
+  const Word signs = own.a == Format::f32 ? 0x80000000 : is_fp8(own.a) ? 0x80808080 : 0x80008000;
   for (Word i = 0; i < 4; ++i) {
     if (has_register_a) {
       std::memcpy(a_words[i], warp.in(a[i]), Operand::kRowBytes);

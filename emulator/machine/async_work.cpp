@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "optimized/integers.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda::ptx {
 

@@ -4,7 +4,6 @@
 #include <string>
 
 #include "emulator/ptx/lanes.h"
-#include "optimized/cuda/runtime/device.h"
 #include "support/error.h"
 
 namespace kernvet::cuda::ptx {

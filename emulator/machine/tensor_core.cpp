@@ -1,33 +1,42 @@
 #include "emulator/machine/tensor_core.h"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
+#include "emulator/machine/encodings.h"
 #include "emulator/machine/tensor_sums.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
 
-const float* values_of(DType dtype) {
-  static const auto table = [](DType type, Word codes) {
-    std::vector<float> values(codes);
-    for (Word code = 0; code < codes; ++code) values[code] = Minifloat::of(type).decode(code);
-    return values;
-  };
-  static const std::vector<float> f16 = table(DType::f16, 1 << 16), e4m3 = table(DType::e4m3, 256),
-                                  e5m2 = table(DType::e5m2, 256);
-  return (dtype == DType::e4m3 ? e4m3 : dtype == DType::e5m2 ? e5m2 : f16).data();
+// The value of every code. A NaN keeps its sign.
+template <Encoding kEncoding>
+std::vector<float> table_of() {
+  std::vector<float> values(2 << kEncoding.sign_shift());
+  for (Word code = 0; code < values.size(); ++code) {
+    const float value = float_of(decoded<kEncoding>(code));
+    values[code] =
+        std::isnan(value) ? float_of(code >> kEncoding.sign_shift() << 31 | 0x7FC00000) : value;
+  }
+  return values;
+}
+
+const float* values_of(Format format) {
+  static const std::vector<float> f16 = table_of<kF16Encoding>(), e4m3 = table_of<kE4m3Encoding>(),
+                                  e5m2 = table_of<kE5m2Encoding>();
+  return (format == Format::e4m3 ? e4m3 : format == Format::e5m2 ? e5m2 : f16).data();
 }
 
 // Moves the elements of a's registers, or b's, to their cells.
 template <int kPerWord, int kRows>
-void deal(const Word* const* registers, int words, DType type, bool is_widened,
+void deal(const Word* const* registers, int words, Format type, bool is_widened,
           Factors<kRows>& factors) {
   constexpr int kBits = 32 / kPerWord;
   constexpr Word kTf32Bits = 0xFFFFE000;
   const float* values = values_of(type);
   const int half_depth = words * kPerWord * (kRows == 16 ? 1 : 2);
-  factors.type = is_widened ? DType::f16 : type;
+  factors.type = is_widened ? Format::f16 : type;
   const auto deal_as = [&](auto value_of) {
     for (int i = 0; i < words * kPerWord; ++i) {
       for (int quarter = 0; quarter < 4; ++quarter) {
@@ -43,7 +52,7 @@ void deal(const Word* const* registers, int words, DType type, bool is_widened,
   };
   if constexpr (kPerWord == 1) {
     deal_as([](Word bits) { return float_of(bits & kTf32Bits); });
-  } else if (type == DType::bf16) {
+  } else if (type == Format::bf16) {
     deal_as([](Word bits) { return float_of(bits << 16); });
   } else {
     deal_as([&](Word bits) { return values[bits & ((1 << kBits) - 1)]; });
@@ -79,9 +88,9 @@ void multiply(int arch, Fragments& own) {
 void multiply_integers(Fragments& own) {
   int a[16][32], b[8][32];
   for (int lane = 0; lane < kWarp; ++lane) {
-    const auto element = [&](const Word* const* registers, int i, DType type) -> int {
+    const auto element = [&](const Word* const* registers, int i, Format type) -> int {
       const Word bits = registers[i / 4][lane] >> i % 4 * 8 & 0xFF;
-      return static_cast<int>(bits) - (type == DType::i8 && bits >= 128 ? 256 : 0);
+      return static_cast<int>(bits) - (type == Format::i8 && bits >= 128 ? 256 : 0);
     };
     for (int i = 0; i < 8 * own.b_words; ++i)
       a[a_cell(lane, i, 4).row][a_cell(lane, i, 4).column] = element(own.a, i, own.a_type);
@@ -101,9 +110,9 @@ void multiply_integers(Fragments& own) {
 }  // namespace
 
 void multiply_fragments(int arch, Fragments& fragments) {
-  const DType type = fragments.a_type;
-  if (is_integer(type)) return multiply_integers(fragments);
-  (is_fp8(type) ? multiply<4> : type == DType::f32 ? multiply<1> : multiply<2>)(arch, fragments);
+  const Format type = fragments.a_type;
+  if (type == Format::u8 || type == Format::i8) return multiply_integers(fragments);
+  (is_fp8(type) ? multiply<4> : type == Format::f32 ? multiply<1> : multiply<2>)(arch, fragments);
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -1,8 +1,8 @@
 // Where mma.sync and ldmatrix keep each element, and a warp's product of fragments.
 #pragma once
 
-#include "optimized/cuda/runtime/gpu.h"
-#include "optimized/cuda/runtime/minifloat.h"
+#include "emulator/ptx/lanes.h"
+#include "emulator/ptx/types.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -29,7 +29,7 @@ constexpr Cell loaded_cell(int lane, int i, bool transposed) {
 
 // The registers of one mma.sync, each with a word for every lane. f32 stands for tf32.
 struct Fragments {
-  DType a_type, b_type;
+  Format a_type, b_type;
   int b_words;  // 1 or 2, and twice as many of a
   const Word* a[4];
   const Word* b[2];

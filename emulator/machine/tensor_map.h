@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "optimized/cuda/runtime/minifloat.h"
+#include "emulator/ptx/lanes.h"
 
 namespace kernvet::cuda::ptx {
 

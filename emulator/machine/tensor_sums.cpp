@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "optimized/cuda/runtime/minifloat.h"
+#include "emulator/machine/encodings.h"
 
 #ifdef __x86_64__
 #define KERNVET_ALSO_FOR_AVX2 [[gnu::target_clones("avx2", "default")]]
@@ -50,9 +50,11 @@ struct Split {
   }
 };
 
-int least_exponent_of(DType type) {
-  return type == DType::f32 || type == DType::bf16 ? kF32LeastExponent
-                                                   : 1 - Minifloat::of(type).bias;
+int least_exponent_of(Format type) {
+  return type == Format::f16    ? 1 - kF16Encoding.bias()
+         : type == Format::e4m3 ? 1 - kE4m3Encoding.bias()
+         : type == Format::e5m2 ? 1 - kE5m2Encoding.bias()
+                                : kF32LeastExponent;
 }
 
 // Adds significand × 2^shift, truncated. The shift comes with f32's bias. Significands are below 4,
@@ -196,10 +198,10 @@ bool add_moderate_block(const SumRule& rule, int first, const Factors<16>& a, co
 
 }  // namespace
 
-SumRule sum_rule(int arch, DType operands) {
+SumRule sum_rule(int arch, Format operands) {
   const int f16_block = arch >= 90 ? 16 : 8;
   if (is_fp8(operands)) return {2 * f16_block, 13, 13};
-  return {operands == DType::f32 ? f16_block / 2 : f16_block, arch >= 90 ? 25 : 24, 23};
+  return {operands == Format::f32 ? f16_block / 2 : f16_block, arch >= 90 ? 25 : 24, 23};
 }
 
 void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b,

@@ -4,7 +4,7 @@
 // the total is truncated again.
 #pragma once
 
-#include "reference/spec/dtype.h"
+#include "emulator/ptx/types.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -15,14 +15,14 @@ struct SumRule {
 };
 
 // f32 stands for tf32. On sm_90, FP8's rule is that of wgmma.
-SumRule sum_rule(int arch, DType operands);
+SumRule sum_rule(int arch, Format operands);
 
 // One operand of a product.
 template <int kRows>
 struct Factors {
   static constexpr int kMostDepth = 32;
 
-  DType type;                       // it decides which values are subnormal
+  Format type;                      // it decides which values are subnormal
   float values[kMostDepth][kRows];  // [k][row]
 };
 

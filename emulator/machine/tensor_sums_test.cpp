@@ -5,15 +5,15 @@
 #include <limits>
 #include <random>
 
+#include "emulator/ptx/lanes.h"
 #include "fixtures/io/tensor_file.h"
-#include "optimized/cuda/runtime/minifloat.h"
 #include "testing/helpers.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
 
 // The products go to every cell, which must all agree.
-float tensor_sum(int arch, DType type, std::vector<float> a_row, std::vector<float> b_row,
+float tensor_sum(int arch, Format type, std::vector<float> a_row, std::vector<float> b_row,
                  float c) {
   const SumRule rule = sum_rule(arch, type);
   const int depth = std::max(rule.block, static_cast<int>(a_row.size()));
@@ -41,8 +41,8 @@ TEST(TensorSums, EqualThoseOfRealGpusToTheBit) {
     if (entry.path().extension() != ".safetensors") continue;
     const std::string name = entry.path().stem(), gpu = name.substr(0, 4), word = name.substr(5);
     const int arch = gpu == "A100" ? 80 : gpu == "L40S" ? 89 : 90;
-    const DType type = word == "tf32" ? DType::f32 : dtype_named(word).value();
-    const TensorMap tensors = io::read_tensors(entry.path(), "").tensors;
+    const Format type = type_named(word)->format;
+    const auto tensors = io::read_tensors(entry.path(), "").tensors;
     const auto floats = [&](const char* key) { return static_cast<float*>(tensors.at(key).data); };
     const Index rows = tensors.at("a").shape[0], depth = tensors.at("a").shape[1];
     const auto row_of = [&](const char* key, Index row) {
@@ -70,9 +70,9 @@ TEST(TensorSums, AreTheSameOnTheFastPath) {
                         static_cast<int>(random() % (2 * spread)) - spread - bits + 1);
     };
     const SumRule rule =
-        sum_rule(trial % 2 == 0 ? 80 : 90, trial % 5 == 0 ? DType::e4m3 : DType::bf16);
-    Factors<16> a{DType::bf16, {}};
-    Factors<8> b{DType::bf16, {}};
+        sum_rule(trial % 2 == 0 ? 80 : 90, trial % 5 == 0 ? Format::e4m3 : Format::bf16);
+    Factors<16> a{Format::bf16, {}};
+    Factors<8> b{Format::bf16, {}};
     float fast[16][8], general[16][8];
     for (int k = 0; k < 32; ++k) {
       std::ranges::generate(a.values[k], [&] { return draw(8); });
@@ -90,37 +90,37 @@ TEST(TensorSums, AreTheSameOnTheFastPath) {
 
 TEST(TensorSums, KeepOneBitMoreOnHopper) {
   const std::vector<float> a(4, 0x1p-12F), b(4, 0x1p-13F);
-  EXPECT_EQ(tensor_sum(80, DType::f16, a, b, 1), 1);
-  EXPECT_EQ(tensor_sum(90, DType::f16, a, b, 1), 1 + 0x1p-23F);
+  EXPECT_EQ(tensor_sum(80, Format::f16, a, b, 1), 1);
+  EXPECT_EQ(tensor_sum(90, Format::f16, a, b, 1), 1 + 0x1p-23F);
 }
 
 TEST(TensorSums, AlignToProductsThatAreNotNormalized) {
   // 1.5 × 1.5 counts as 2.25 × 2^0, and 1 × 2.25 as 1.125 × 2^1.
   const auto after = [](float x, float y) {
-    return tensor_sum(80, DType::f16, {x, -x, 0x1p-12F}, {y, y, 0x1p-12F}, 0);
+    return tensor_sum(80, Format::f16, {x, -x, 0x1p-12F}, {y, y, 0x1p-12F}, 0);
   };
   EXPECT_EQ(after(1.5F, 1.5F), 0x1p-24F);
   EXPECT_EQ(after(1, 2.25F), 0);
 }
 
 TEST(TensorSums, DoNotAlignToAZeroProduct) {
-  EXPECT_EQ(tensor_sum(80, DType::bf16, {0, 0x1p-60F}, {0x1p120F, 0x1p-60F}, 0), 0x1p-120F);
+  EXPECT_EQ(tensor_sum(80, Format::bf16, {0, 0x1p-60F}, {0x1p120F, 0x1p-60F}, 0), 0x1p-120F);
 }
 
 TEST(TensorSums, HoldTheLargestTerms) {
   const std::vector<float> most(16, 2 - 0x1p-10F);
-  EXPECT_EQ(tensor_sum(90, DType::f16, most, most, 1.5F), 65.5F - 0x1p-4F + 0x1p-16F);
+  EXPECT_EQ(tensor_sum(90, Format::f16, most, most, 1.5F), 65.5F - 0x1p-4F + 0x1p-16F);
 }
 
 TEST(TensorSums, ReachBothEndsOfF32) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
-  EXPECT_EQ(tensor_sum(80, DType::bf16, {0x1.Cp-75F}, {0x1p-74F}, 0), 0x1p-149F);
-  EXPECT_EQ(tensor_sum(80, DType::bf16, {0x1p127F, -0x1p127F}, {0x1p127F, 0x1p127F}, 0), 0);
-  EXPECT_EQ(tensor_sum(80, DType::bf16, {0x1p127F}, {-2}, 0), -kInfinity);
-  EXPECT_EQ(tensor_sum(80, DType::f16, {kInfinity, 1}, {-1, 1}, 1), -kInfinity);
-  EXPECT_EQ(tensor_sum(80, DType::f16, {1}, {1}, kInfinity), kInfinity);
-  EXPECT_TRUE(std::isnan(tensor_sum(80, DType::f16, {kInfinity}, {0}, 1)));
-  EXPECT_TRUE(std::isnan(tensor_sum(80, DType::f16, {kInfinity}, {1}, -kInfinity)));
+  EXPECT_EQ(tensor_sum(80, Format::bf16, {0x1.Cp-75F}, {0x1p-74F}, 0), 0x1p-149F);
+  EXPECT_EQ(tensor_sum(80, Format::bf16, {0x1p127F, -0x1p127F}, {0x1p127F, 0x1p127F}, 0), 0);
+  EXPECT_EQ(tensor_sum(80, Format::bf16, {0x1p127F}, {-2}, 0), -kInfinity);
+  EXPECT_EQ(tensor_sum(80, Format::f16, {kInfinity, 1}, {-1, 1}, 1), -kInfinity);
+  EXPECT_EQ(tensor_sum(80, Format::f16, {1}, {1}, kInfinity), kInfinity);
+  EXPECT_TRUE(std::isnan(tensor_sum(80, Format::f16, {kInfinity}, {0}, 1)));
+  EXPECT_TRUE(std::isnan(tensor_sum(80, Format::f16, {kInfinity}, {1}, -kInfinity)));
 }
 
 }  // namespace

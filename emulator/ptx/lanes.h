@@ -4,13 +4,17 @@
 #include <bit>
 #include <cstdint>
 
-#include "optimized/cuda/runtime/gpu.h"
-#include "optimized/cuda/runtime/minifloat.h"
+#include "support/gpu.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda::ptx {
 
-// What a lane has in a 64-bit register.
+// What a lane has in a register.
+using Word = std::uint32_t;
 using Wide = std::uint64_t;
+
+constexpr Word bits_of(float value) { return std::bit_cast<Word>(value); }
+constexpr float float_of(Word bits) { return std::bit_cast<float>(bits); }
 
 inline constexpr Word kAllLanes = ~Word{0};
 

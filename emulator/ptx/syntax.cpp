@@ -5,7 +5,7 @@
 
 #include "emulator/ptx/tokens.h"
 #include "emulator/ptx/types.h"
-#include "reference/spec/checks.h"
+#include "support/reject.h"
 
 namespace kernvet::cuda::ptx {
 namespace {

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "reference/spec/dtype.h"
+#include "support/integers.h"
 #include "support/names.h"
 
 namespace kernvet::cuda::ptx {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <charconv>
 
-#include "reference/spec/checks.h"
+#include "support/reject.h"
 
 namespace kernvet::cuda::ptx {
 namespace {

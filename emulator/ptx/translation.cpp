@@ -2,8 +2,8 @@
 
 #include <charconv>
 
-#include "optimized/integers.h"
-#include "reference/spec/checks.h"
+#include "support/integers.h"
+#include "support/reject.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
@@ -29,7 +29,7 @@ int registers_at_launch(const Function& function) {
 
 Wide literal_bits(const Term& term, const Type& type) {
   if (type == kPredicate) return term.bits != 0 ? kAllLanes : 0;
-  if (type.format != DType::f32 && type.format != DType::f64) return term.bits;
+  if (type.format != Format::f32 && type.format != Format::f64) return term.bits;
   if (term.kind == (type.is_wide() ? Term::Kind::f64 : Term::Kind::f32)) return term.bits;
   const double value = term.kind == Term::Kind::f32   ? float_of(static_cast<Word>(term.bits))
                        : term.kind == Term::Kind::f64 ? std::bit_cast<double>(term.bits)

@@ -7,7 +7,7 @@
 
 #include "emulator/isa/decoder.h"
 #include "emulator/isa/specials.h"
-#include "reference/spec/checks.h"
+#include "support/reject.h"
 
 namespace kernvet::cuda::ptx {
 

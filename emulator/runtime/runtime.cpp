@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "emulator/machine/tensor_map.h"
-#include "optimized/integers.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda::ptx {
 namespace {

@@ -7,14 +7,9 @@
 #include <utility>
 
 #include "reference/spec/tensor.h"
-#include "support/error.h"
+#include "support/reject.h"
 
 namespace kernvet {
-
-template <class... Args>
-[[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) {
-  throw InvalidInput(fmt::format(format, std::forward<Args>(args)...));
-}
 
 enum class Holds { floats, wide_floats, floats_or_fp8, fp8, integers, flags, codes };
 

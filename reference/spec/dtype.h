@@ -6,9 +6,9 @@
 #include <optional>
 #include <string_view>
 
-namespace kernvet {
+#include "support/integers.h"
 
-using Index = std::int64_t;
+namespace kernvet {
 
 enum class DType : std::uint8_t {
   none,  // an absent tensor

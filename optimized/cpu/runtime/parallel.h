@@ -2,7 +2,7 @@
 // decide who runs a task, so results are the same to the bit for any thread count.
 #pragma once
 
-#include "optimized/integers.h"
+#include "support/integers.h"
 
 namespace kernvet::cpu {
 

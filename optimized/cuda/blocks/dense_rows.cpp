@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "optimized/cuda/blocks/elementwise.h"
-#include "optimized/integers.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda {
 namespace {

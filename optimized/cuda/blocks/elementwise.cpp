@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "optimized/integers.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda {
 

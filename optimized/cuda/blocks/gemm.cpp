@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "optimized/cuda/blocks/elementwise.h"
-#include "optimized/integers.h"
 #include "reference/spec/tensor.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "optimized/integers.h"
 #include "reference/spec/checks.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "optimized/cuda/runtime/gpu.h"
 #include "optimized/cuda/runtime/views.h"
+#include "support/gpu.h"
 
 namespace kernvet::cuda {
 

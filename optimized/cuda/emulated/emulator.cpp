@@ -50,8 +50,8 @@ void Emulator::launch(const Launch& launch, const void* params, void* /*stream*/
   const auto [module, name] = kernels_->find(launch.kernel);
   const Index bytes = ptx::parameter_sizes(module.kernel(name)).at(0);
   executor.launch(module, name,
-                  {.blocks = {static_cast<Word>(launch.blocks), 1, 1},
-                   .threads = {static_cast<Word>(launch.threads), 1, 1},
+                  {.blocks = {static_cast<ptx::Word>(launch.blocks), 1, 1},
+                   .threads = {static_cast<ptx::Word>(launch.threads), 1, 1},
                    .shared_bytes = launch.shared_bytes,
                    .arguments = {params},
                    .buffers = buffers.empty() ? memory_reached_from(params, bytes) : buffers});

@@ -1,8 +1,8 @@
 // The hardware's instructions, as functions. The kernels have no inline PTX but this and hopper/.
 #pragma once
 
-#include "optimized/cuda/runtime/gpu.h"
 #include "optimized/cuda/runtime/minifloat.h"
+#include "support/gpu.h"
 
 // NOLINTBEGIN(bugprone-branch-clone): it takes any two asm statements to be the same.
 namespace kernvet::cuda::kernels {

@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 
 #include "optimized/cuda/blocks/gemm_params.h"
-#include "optimized/integers.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "optimized/cuda/blocks/cross_entropy_params.h"
 #include "optimized/cuda/blocks/elementwise.h"
-#include "optimized/integers.h"
 #include "optimized/limits.h"
 #include "reference/spec/checks.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "optimized/cuda/blocks/dense_rows.h"
 #include "optimized/cuda/blocks/elementwise.h"
-#include "optimized/integers.h"
 #include "optimized/limits.h"
 #include "reference/spec/checks.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda {
 namespace {

@@ -1,9 +1,9 @@
 #include "optimized/cuda/ops/rope.h"
 
 #include "optimized/cuda/blocks/elementwise.h"
-#include "optimized/integers.h"
 #include "optimized/limits.h"
 #include "reference/spec/checks.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda {
 namespace {

@@ -1,9 +1,9 @@
 #include "optimized/cuda/ops/scaled_matmul.h"
 
 #include "optimized/cuda/blocks/row_params.h"
-#include "optimized/integers.h"
 #include "optimized/limits.h"
 #include "reference/spec/checks.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda {
 namespace {

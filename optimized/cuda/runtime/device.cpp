@@ -4,8 +4,8 @@
 #include <charconv>
 #include <limits>
 
-#include "optimized/integers.h"
 #include "reference/spec/checks.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda {
 

@@ -3,23 +3,17 @@
 #pragma once
 
 #include <functional>
-#include <stdexcept>
 #include <string_view>
 #include <vector>
 
-#include "optimized/cuda/runtime/gpu.h"
 #include "optimized/cuda/runtime/tensor_map.h"
 #include "reference/spec/dtype.h"
+#include "support/error.h"
+#include "support/gpu.h"
 
 namespace kernvet::cuda {
 
 struct GemmParams;
-
-// A CUDA call failed, or the emulator saw what is undefined on a GPU.
-class DeviceError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 // The name of a kernel's struct, and its template argument if it has one.
 struct KernelId {

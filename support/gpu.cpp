@@ -1,6 +1,6 @@
-#include "optimized/cuda/runtime/gpu.h"
+#include "support/gpu.h"
 
-#include "reference/spec/checks.h"
+#include "support/reject.h"
 
 namespace kernvet::cuda {
 

@@ -1,4 +1,4 @@
-// The limits that a tile plan and a launch must respect.
+// The limits of a GPU. The kernels' host code plans within them, and the emulator enforces them.
 #pragma once
 
 #include <span>
