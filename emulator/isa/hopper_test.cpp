@@ -60,6 +60,13 @@ TEST(HopperCopies, ALoadLandsWhenItIsWaitedFor) {
   EXPECT_NE(on_hopper(replaced(bulk_load(), "bar.sync 0;")).objection(), "");
 }
 
+TEST(HopperCopies, ALoadComesAfterTheThreadsWritesEvenOfTheSameValue) {
+  const std::string zeros = "st.shared.u32 [%slot], 0;";
+  EXPECT_EQ(finding_in(zeros + bulk_load()), "");
+  EXPECT_THAT(finding_in(replaced(bulk_load(), "bar.sync 0;", "bar.sync 0;" + zeros)),
+              StartsWith("race"));
+}
+
 TEST(HopperCopies, AWrongCountIsADeadlockThatShowsTheCounts) {
   EXPECT_THAT(finding_in(replaced(bulk_load(), "[gates], 1;", "[gates], 2;")),
               AllOf(StartsWith("hang"), HasSubstr("deadlock"), HasSubstr("1 of its 2 arrivals")));

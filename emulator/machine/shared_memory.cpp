@@ -133,7 +133,8 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
     if (races_with(last, false)) [[unlikely]] {
       const Word first = i << shift_;
       const bool repeats =
-          last.time != kGap && (last.time == kInFlight) == (time == kInFlight) &&
+          value != nullptr && last.time != kGap &&
+          (last.time == kInFlight) == (time == kInFlight) &&
           ((has_rough_copies_ && last.site == who.site) ||
            std::memcmp(at(first), static_cast<const char*>(value) + (first - address),
                        std::size_t{1} << shift_) == 0);
@@ -150,7 +151,7 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
     // Other threads' atomics must still come after the plain write that this one follows.
     if (!who.is_strong || last.is_strong || last.time < barrier) last = own;
   }
-  std::memcpy(&bytes_[address], value, bytes);
+  if (value != nullptr) std::memcpy(&bytes_[address], value, bytes);
 }
 
 void SharedMemory::write(Word address, int bytes, const Accessor& who, const void* value) {
