@@ -3,6 +3,7 @@
 
 #include "emulator/isa/decoder.h"
 #include "emulator/machine/block.h"
+#include "emulator/machine/tensor_map.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -51,6 +52,10 @@ void note_acquire(const Step& step, Warp& warp);
 // An ld into these registers, or an st of them.
 void emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address, const Type& type,
                         const std::vector<Operand>& values, const Semantics& semantics = {});
+
+// The map at a lane's generic address, for a copy. Throws Fault, or Lacking.
+TensorMap read_tensor_map(const Step& step, Warp& warp, int lane, const Operand& base,
+                          Index offset);
 
 // Some lanes' access to one space.
 class Access {

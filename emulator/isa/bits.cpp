@@ -38,6 +38,13 @@ T inserted(T field, T into, Word position, Word length) {
   return (into & ~place) | (field << position & place);
 }
 
+template <class T>
+T reversed(T a) {
+  T result = 0;
+  for (Word i = 0; i < kBitsOf<T>; ++i) result = result << 1 | (a >> i & 1);
+  return result;
+}
+
 Word permuted(Word a, Word b, Word selectors) {
   const Wide bytes = Wide{b} << 32 | a;
   Word result = 0;
@@ -78,19 +85,19 @@ void decode_logic(Decoder& d) {
   }
 }
 
-void decode_shift(Decoder& d) {
+void decode_shift_left(Decoder& d) {
   const Type type = d.take_type();
-  const Map map =
-      d.opcode() == "shl"
-          ? for_width(type,
-                      []<class T>(T) {
-                        return lanewise_with_fma([](T a, Word amount) {
-                          return amount < kBitsOf<T> ? a << amount : T{0};
-                        });
-                      })
-          : for_integer(type, []<class T>(T) {
-              return lanewise_with_fma([](T a, Word amount) { return shifted_right(a, amount); });
-            });
+  const Map map = for_width(type, []<class T>(T) {
+    return lanewise_with_fma([](T a, Word n) { return n < kBitsOf<T> ? a << n : T{0}; });
+  });
+  apply_to_arguments(d, map, type, {type, kB32});
+}
+
+void decode_shift_right(Decoder& d) {
+  const Type type = d.take_type();
+  const Map map = for_integer(type, []<class T>(T) {
+    return lanewise_with_fma([](T a, Word n) { return shifted_right(a, n); });
+  });
   apply_to_arguments(d, map, type, {type, kB32});
 }
 
@@ -101,13 +108,12 @@ void decode_funnel_shift(Decoder& d) {
       d.compute(mode == 0 ? lanewise([](Word c) { return std::min(c, Word{32}); })
                           : lanewise([](Word c) { return c & 31; }),
                 {d.source(3, kB32)});
-  d.apply(direction == 0 ? lanewise([](Word a, Word b, Word n) -> Word {
-            return (Wide{b} << 32 | a) << n % 64 >> 32;
-          })
-                         : lanewise([](Word a, Word b, Word n) -> Word {
-                             return (Wide{b} << 32 | a) >> n % 64;
-                           }),
-          d.result(0, kB32), {d.source(1, kB32), d.source(2, kB32), amount});
+  const Map left =
+      lanewise([](Word a, Word b, Word n) -> Word { return (Wide{b} << 32 | a) << n % 64 >> 32; });
+  const Map right =
+      lanewise([](Word a, Word b, Word n) -> Word { return (Wide{b} << 32 | a) >> n % 64; });
+  d.apply(direction == 0 ? left : right, d.result(0, kB32),
+          {d.source(1, kB32), d.source(2, kB32), amount});
 }
 
 void decode_bit_count(Decoder& d) {
@@ -117,12 +123,10 @@ void decode_bit_count(Decoder& d) {
   const bool gives_shift = op == "bfind" && d.take("shiftamt");
   Operand value = d.source(1, type);
   if (op == "bfind" && type.is_signed()) {
-    value = d.compute(
-        for_width(type,
-                  []<class T>(T) {
-                    return lanewise([](T a) { return a >> (kBitsOf<T> - 1) != 0 ? ~a : a; });
-                  }),
-        {value}, type.is_wide());
+    const Map flip = for_width(type, []<class T>(T) {
+      return lanewise([](T a) { return a >> (kBitsOf<T> - 1) != 0 ? ~a : a; });
+    });
+    value = d.compute(flip, {value}, type.is_wide());
   }
   const Map map = for_width(type, [&]<class T>(T) {
     return op == "popc"  ? lanewise([](T a) { return std::popcount(a); })
@@ -137,36 +141,17 @@ void decode_bit_field(Decoder& d) {
   const Type type = d.take_type();
   d.require(type.bits >= 32);
   if (d.opcode() == "bfe") {
-    apply_to_arguments(d,
-                       for_integer(type,
-                                   []<class T>(T) {
-                                     return lanewise([](T a, Word position, Word length) {
-                                       return extracted(a, position, length);
-                                     });
-                                   }),
-                       type, {type, kB32, kB32});
-  } else if (d.opcode() == "bfi") {
-    apply_to_arguments(d,
-                       for_width(type,
-                                 []<class T>(T) {
-                                   return lanewise([](T a, T b, Word position, Word length) {
-                                     return inserted(a, b, position, length);
-                                   });
-                                 }),
-                       type, {type, type, kB32, kB32});
-  } else {
-    apply_to_arguments(d,
-                       for_width(type,
-                                 []<class T>(T) {
-                                   return lanewise([](T a) {
-                                     T reversed = 0;
-                                     for (Word i = 0; i < kBitsOf<T>; ++i)
-                                       reversed = reversed << 1 | (a >> i & 1);
-                                     return reversed;
-                                   });
-                                 }),
-                       type, {type});
+    const Map map = for_integer(type, []<class T>(T) {
+      return lanewise([](T a, Word first, Word length) { return extracted(a, first, length); });
+    });
+    return apply_to_arguments(d, map, type, {type, kB32, kB32});
   }
+  const Map map = for_width(type, [&]<class T>(T) {
+    if (d.opcode() == "brev") return lanewise([](T a) { return reversed(a); });
+    return lanewise([](T a, T b, Word at, Word length) { return inserted(a, b, at, length); });
+  });
+  if (d.opcode() == "brev") return apply_to_arguments(d, map, type, {type});
+  apply_to_arguments(d, map, type, {type, type, kB32, kB32});
 }
 
 void decode_permutation(Decoder& d) {

@@ -2,8 +2,8 @@
 // mbarrier, and a store belongs to a group that its thread waits for.
 #include <fmt/core.h>
 
+#include "emulator/isa/access.h"
 #include "emulator/isa/lanewise.h"
-#include "emulator/isa/tensor_maps.h"
 
 namespace kernvet::cuda::ptx {
 namespace {

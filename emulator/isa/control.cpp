@@ -89,8 +89,6 @@ void decode_call(Decoder& d) {
   d.translation().place_label(after);
 }
 
-void run_nothing(const Step& /*step*/, Warp& /*warp*/, Word /*lanes*/) {}
-
 // The instruction changes no result, whatever its modifiers and arguments.
 void decode_hint(Decoder& d) {
   d.take_all_starting("");

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "emulator/isa/lanewise.h"
-#include "emulator/isa/opcodes.h"
 #include "emulator/machine/warp.h"
 
 namespace kernvet::cuda::ptx {
@@ -19,6 +18,16 @@ void run_lacking(const Step& step, Warp& warp, Word /*lanes*/) {
 }
 
 }  // namespace
+
+void run_map(const Step& step, Warp& warp, Word lanes) {
+  constexpr std::size_t kMostSources = 4;
+  const void* sources[kMostSources] = {};
+  for (std::size_t i = 1; i < step.operands.size(); ++i) sources[i - 1] = warp.in(step.operands[i]);
+  if (lanes == kAllLanes) return step.map(sources, warp.out(step.operands[0]));
+  Wide values[kWarp];
+  step.map(sources, values);
+  warp.set_lanes(step.operands[0], values, lanes);
+}
 
 void decode_instruction(Translation& translation, const Statement& statement, int origin) {
   Kernel& kernel = translation.kernel();

@@ -78,6 +78,22 @@ class Decoder {
   std::optional<Word> last_temporary_;
 };
 
-void run_nothing(const Step& step, Warp& warp, Word lanes);
+inline void run_nothing(const Step& /*step*/, Warp& /*warp*/, Word /*lanes*/) {}
+
+using Decode = void(Decoder& decoder);
+
+// A row of the table in opcodes.cpp.
+struct Opcode {
+  // An instruction is real if its last modifier is a floating-point type, as in add.rn.f32.
+  enum class Types { any, real, not_real };
+
+  std::string_view name;  // what the instruction starts with, such as "cp.async.bulk"
+  Decode* decode;
+  Types types = Types::any;
+};
+
+// The row with the longest name that fits an instruction such as "ld.global.f32", or null.
+const Opcode* find_opcode(std::string_view instruction);
+Special special_named(std::string_view name);  // null if specials.cpp has no such register
 
 }  // namespace kernvet::cuda::ptx

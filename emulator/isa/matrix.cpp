@@ -3,7 +3,6 @@
 
 #include "emulator/isa/access.h"
 #include "emulator/isa/formats.h"
-#include "emulator/machine/tensor_core.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
@@ -110,9 +109,7 @@ void run_product(const Step& step, Warp& warp, Word lanes) {
   require_whole_warp(warp, lanes);
   const auto& own = step.as<Mma>();
   Fragments fragments;
-  fragments.a_type = own.a;
-  fragments.b_type = own.b;
-  fragments.saturates = own.saturates;
+  static_cast<ProductTypes&>(fragments) = own;
   const int words = fragments.b_words = own.b_words;
   for (int i = 0; i < 4; ++i)
     std::memcpy(fragments.c[i], warp.in(step.operands[4 + i]), Operand::kRowBytes);

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "emulator/isa/decoder.h"
+#include "emulator/machine/tensor_core.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -16,10 +17,6 @@ void require_whole_warp(const Warp& warp, Word lanes);  // throws Fault
 Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& results,
                           std::vector<Operand> sources);
 
-struct ProductTypes {
-  Format a, b;
-  bool saturates = false;  // .satfinite, for integer sums
-};
 // Throws NotDecoded if no product has these types.
 ProductTypes types_of_product(const Type& sums, const Type& a_type, const Type& b_type);
 

@@ -1,5 +1,5 @@
-#include "emulator/isa/opcodes.h"
-
+// This one table says which instructions the emulator has, and which function decodes each. An
+// instruction that fits no row is lacking.
 #include <map>
 
 #include "emulator/isa/decoder.h"
@@ -8,18 +8,19 @@ namespace kernvet::cuda::ptx {
 
 Decode decode_mov, decode_address_conversion, decode_space_test, decode_mapping_to_block,
     decode_conversion, decode_sum, decode_product, decode_dot_of_bytes, decode_unary_integer,
-    decode_binary_integer, decode_logic, decode_shift, decode_funnel_shift, decode_bit_count,
-    decode_bit_field, decode_permutation, decode_truth_table, decode_real, decode_approximation,
-    decode_set_predicate, decode_set, decode_selection, decode_test, decode_branch,
-    decode_indexed_branch, decode_call, decode_return, decode_exit, decode_trap, decode_hint,
-    decode_load_or_store, decode_atomic, decode_barrier, decode_warp_sync, decode_shuffle,
-    decode_vote, decode_warp_reduction, decode_match, decode_election, decode_active_mask,
-    decode_fence, decode_copy, decode_copy_commit, decode_copy_wait, decode_copy_wait_all,
-    decode_arrival_of_copies, decode_bulk_copy, decode_bulk_commit, decode_bulk_wait,
-    decode_map_replace, decode_map_publish, decode_proxy_fence, decode_mbarrier_update,
-    decode_mbarrier_arrival, decode_mbarrier_wait, decode_matrix_product, decode_matrix_access,
-    decode_matrix_transpose, decode_fragment_access, decode_fragment_product, decode_wgmma,
-    decode_wgmma_fence, decode_wgmma_commit, decode_wgmma_wait, decode_register_change;
+    decode_binary_integer, decode_logic, decode_shift_left, decode_shift_right, decode_funnel_shift,
+    decode_bit_count, decode_bit_field, decode_permutation, decode_truth_table, decode_real,
+    decode_approximation, decode_set_predicate, decode_set, decode_selection, decode_test,
+    decode_branch, decode_indexed_branch, decode_call, decode_return, decode_exit, decode_trap,
+    decode_hint, decode_load_or_store, decode_atomic, decode_barrier, decode_warp_sync,
+    decode_shuffle, decode_vote, decode_warp_reduction, decode_match, decode_election,
+    decode_active_mask, decode_fence, decode_copy, decode_copy_commit, decode_copy_wait,
+    decode_copy_wait_all, decode_arrival_of_copies, decode_bulk_copy, decode_bulk_commit,
+    decode_bulk_wait, decode_map_replace, decode_map_publish, decode_proxy_fence,
+    decode_mbarrier_update, decode_mbarrier_arrival, decode_mbarrier_wait, decode_matrix_product,
+    decode_matrix_access, decode_matrix_transpose, decode_fragment_access, decode_fragment_product,
+    decode_wgmma, decode_wgmma_fence, decode_wgmma_commit, decode_wgmma_wait,
+    decode_register_change;
 
 namespace {
 
@@ -31,38 +32,31 @@ constexpr Opcode::Types kReal = Opcode::Types::real, kNotReal = Opcode::Types::n
 
 // Opcodes that share a decoder share a row, with spaces between their names.
 constexpr Opcode kOpcodes[] = {
-    // move.cpp
     {"mov", decode_mov},
     {"cvta", decode_address_conversion},
     {"isspacep", decode_space_test},
     {"mapa", decode_mapping_to_block},
-    // convert.cpp
     {"cvt", decode_conversion},
-    // integer.cpp
     {"add addc sub subc", decode_sum, kNotReal},
     {"mul mad madc", decode_product, kNotReal},
     {"dp4a", decode_dot_of_bytes, kNotReal},
     {"abs neg", decode_unary_integer, kNotReal},
     {"div max min rem", decode_binary_integer, kNotReal},
-    // bits.cpp
     {"and not or xor", decode_logic, kNotReal},
-    {"shl shr", decode_shift, kNotReal},
+    {"shl", decode_shift_left, kNotReal},
+    {"shr", decode_shift_right, kNotReal},
     {"shf", decode_funnel_shift, kNotReal},
     {"bfind clz popc", decode_bit_count, kNotReal},
     {"bfe bfi brev", decode_bit_field, kNotReal},
     {"prmt", decode_permutation, kNotReal},
     {"lop3", decode_truth_table, kNotReal},
-    // real.cpp
     {"abs add copysign fma mad max min mul neg sub", decode_real, kReal},
-    // approximate.cpp
     {"cos ex2 lg2 rsqrt sin tanh", decode_approximation, kReal},
     {"div rcp sqrt", decode_real_or_approximation, kReal},
-    // compare.cpp
     {"setp", decode_set_predicate},
     {"set", decode_set},
     {"selp", decode_selection},
     {"testp", decode_test},
-    // control.cpp
     {"bra", decode_branch},
     {"brx.idx", decode_indexed_branch},
     {"call", decode_call},
@@ -71,11 +65,8 @@ constexpr Opcode kOpcodes[] = {
     {"brkpt trap", decode_trap},
     {"cp.async.bulk.prefetch createpolicy griddepcontrol nanosleep pmevent prefetch prefetchu",
      decode_hint},
-    // memory.cpp
     {"ld ldu st", decode_load_or_store},
-    // atomic.cpp
     {"atom red", decode_atomic},
-    // collective.cpp
     {"bar barrier", decode_barrier},
     {"bar.warp.sync", decode_warp_sync},
     {"shfl", decode_shuffle},
@@ -85,33 +76,26 @@ constexpr Opcode kOpcodes[] = {
     {"elect", decode_election},
     {"activemask", decode_active_mask},
     {"fence membar", decode_fence},
-    // copy.cpp
     {"cp.async", decode_copy},
     {"cp.async.commit_group", decode_copy_commit},
     {"cp.async.wait_group", decode_copy_wait},
     {"cp.async.wait_all", decode_copy_wait_all},
     {"cp.async.mbarrier.arrive", decode_arrival_of_copies},
-    // bulk_copy.cpp
     {"cp.async.bulk", decode_bulk_copy},
     {"cp.async.bulk.commit_group", decode_bulk_commit},
     {"cp.async.bulk.wait_group", decode_bulk_wait},
-    // tensor_maps.cpp
     {"tensormap.replace", decode_map_replace},
     {"tensormap.cp_fenceproxy", decode_map_publish},
     {"fence.proxy", decode_proxy_fence},
-    // mbarrier.cpp
     {"mbarrier.init mbarrier.inval mbarrier.expect_tx mbarrier.complete_tx",
      decode_mbarrier_update},
     {"mbarrier.arrive mbarrier.arrive_drop", decode_mbarrier_arrival},
     {"mbarrier.test_wait mbarrier.try_wait", decode_mbarrier_wait},
-    // matrix.cpp
     {"mma", decode_matrix_product},
     {"ldmatrix stmatrix", decode_matrix_access},
     {"movmatrix", decode_matrix_transpose},
-    // wmma.cpp
     {"wmma.load wmma.store", decode_fragment_access},
     {"wmma.mma", decode_fragment_product},
-    // warpgroup.cpp
     {"wgmma.mma_async", decode_wgmma},
     {"wgmma.fence", decode_wgmma_fence},
     {"wgmma.commit_group", decode_wgmma_commit},

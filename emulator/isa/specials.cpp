@@ -1,5 +1,5 @@
-#include "emulator/isa/specials.h"
-
+// The special registers, such as %tid.x.
+#include "emulator/isa/decoder.h"
 #include "emulator/machine/block.h"
 
 namespace kernvet::cuda::ptx {

@@ -1,8 +1,7 @@
 // Reading a tensor map, making one on the device, and the proxy fences.
-#include "emulator/isa/tensor_maps.h"
-
 #include <fmt/core.h>
 
+#include "emulator/isa/access.h"
 #include "emulator/isa/matrix.h"
 
 namespace kernvet::cuda::ptx {

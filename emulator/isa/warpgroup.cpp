@@ -5,7 +5,6 @@
 #include "emulator/isa/access.h"
 #include "emulator/isa/matrix.h"
 #include "emulator/machine/matrix_descriptor.h"
-#include "emulator/machine/tensor_core.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
@@ -88,14 +87,12 @@ void run_wgmma(const Step& step, Warp& warp, Word lanes) {
   if (warp.undefined.is_any()) pass_on_undefined_rows(warp, sums, a, adds);
 
   Word a_words[4][kWarp], b_words[2][kWarp];
-  Fragments fragments{.a_type = own.a,
-                      .b_type = own.b,
-                      .b_words = 2,
-                      .a = {a_words[0], a_words[1], a_words[2], a_words[3]},
-                      .b = {b_words[0], b_words[1]},
-                      .saturates = own.saturates,
-                      .is_wgmma = true};
-  const Word signs = own.a == Format::f32 ? 0x80000000 : is_fp8(own.a) ? 0x80808080 : 0x80008000;
+  Fragments fragments{
+      own, 2, {a_words[0], a_words[1], a_words[2], a_words[3]}, {b_words[0], b_words[1]}};
+  fragments.is_wgmma = true;
+  const Word signs = own.a_type == Format::f32 ? 0x80000000
+                     : is_fp8(own.a_type)      ? 0x80808080
+                                               : 0x80008000;
   for (Word i = 0; i < 4; ++i) {
     if (has_register_a) {
       std::memcpy(a_words[i], warp.in(a[i]), Operand::kRowBytes);

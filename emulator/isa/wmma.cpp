@@ -5,7 +5,6 @@
 #include "emulator/isa/access.h"
 #include "emulator/isa/formats.h"
 #include "emulator/isa/matrix.h"
-#include "emulator/machine/tensor_core.h"
 
 namespace kernvet::cuda::ptx {
 namespace {

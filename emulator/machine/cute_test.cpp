@@ -1,8 +1,7 @@
 // The emulator could share a misreading of PTX with the kernels. CuTe's layouts are NVIDIA's own.
-#include <gtest/gtest.h>
-
 #include "emulator/machine/matrix_descriptor.h"
 #include "emulator/machine/tensor_core.h"
+#include "emulator/runtime/test_kernels.h"
 
 #if __has_include(<cute/tensor.hpp>)
 #include <cute/tensor.hpp>
@@ -32,11 +31,22 @@ void expect_mma_layouts(int per_word) {
 template <class Operation>
 void expect_ldmatrix_layout(bool transposed) {
   using Traits = cute::Copy_Traits<Operation>;
+  // Each lane gives the address of one row, whose elements hold 8 × row + column.
+  TestKernel kernel;
+  kernel.threads = kWarp;
+  kernel.body = fmt::format(
+      "mad.lo.u32 %r0, %t, 0x80008, 0x10000; add.u32 %r1, %r0, 0x20002; add.u32 %r2, %r1, "
+      "0x20002;"
+      "add.u32 %r3, %r2, 0x20002; mad.lo.u32 %r4, %t, 12, %slot; st.shared.v4.u32 [%r4], {0};"
+      "bar.sync 0; ldmatrix.sync.aligned.m8n8.x4{1}.shared.b16 {0}, [%r4];"
+      "mad.wide.u32 %own, %t, 12, %own; st.global.v4.u32 [%own], {0};",
+      "{%r0, %r1, %r2, %r3}", transposed ? ".trans" : "");
+  kernel.run();
   for (int lane = 0; lane < kWarp; ++lane) {
     for (int i = 0; i < 8; ++i) {
-      const Cell from = loaded_cell(lane, i, transposed);
+      const int loaded = kernel.memory[4 * lane + i / 2] >> i % 2 * 16 & 0xFFFF;
       EXPECT_EQ(typename Traits::DstLayout()(lane, 16 * i),
-                typename Traits::SrcLayout()(from.row, 16 * from.column));
+                typename Traits::SrcLayout()(loaded / 8, 16 * (loaded % 8)));
     }
   }
 }

@@ -1,4 +1,4 @@
-// Where mma.sync and ldmatrix keep each element, and a warp's product of fragments.
+// Where mma.sync keeps each element, and a warp's product of fragments.
 #pragma once
 
 #include "emulator/ptx/lanes.h"
@@ -21,21 +21,18 @@ constexpr Cell b_cell(int lane, int i, int per_word) {  // [n][k]
 }
 constexpr Cell c_cell(int lane, int i) { return {lane / 4 + i / 2 * 8, lane % 4 * 2 + i % 2}; }
 
-// Of ldmatrix: the row is the lane that gave its address.
-constexpr Cell loaded_cell(int lane, int i, bool transposed) {
-  const int across = lane % 4 * 2 + i % 2, matrix = i / 2 * 8;
-  return transposed ? Cell{matrix + across, lane / 4} : Cell{matrix + lane / 4, across};
-}
+struct ProductTypes {
+  Format a_type, b_type;   // f32 stands for tf32
+  bool saturates = false;  // .satfinite, for integer sums
+};
 
-// The registers of one mma.sync, each with a word for every lane. f32 stands for tf32.
-struct Fragments {
-  Format a_type, b_type;
+// The registers of one mma.sync, each with a word for every lane.
+struct Fragments : ProductTypes {
   int b_words;  // 1 or 2, and twice as many of a
   const Word* a[4];
   const Word* b[2];
-  float c[4][kWarp];       // the sums, before and after; for i8 and u8, the bits of integers
-  bool saturates = false;  // integer sums
-  bool is_wgmma = false;   // a piece of one, laid out as for mma.sync
+  float c[4][kWarp];      // the sums, before and after; for i8 and u8, the bits of integers
+  bool is_wgmma = false;  // a piece of one, laid out as for mma.sync
 };
 void multiply_fragments(int arch, Fragments& fragments);
 

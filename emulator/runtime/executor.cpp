@@ -6,7 +6,6 @@
 #include <sstream>
 
 #include "emulator/isa/decoder.h"
-#include "emulator/isa/specials.h"
 #include "support/reject.h"
 
 namespace kernvet::cuda::ptx {
