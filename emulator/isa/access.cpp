@@ -98,7 +98,7 @@ Access::Access(const Step& step, Warp& warp, Word lanes, const Operand& base, In
   }
 }
 
-// An address just below a window is taken to have run out of it.
+// An address just below a space's window counts as an access out of that space's bounds.
 Word Access::take_lanes_in(Space space) {
   constexpr Wide kReach = Wide{1} << 40;
   Word taken = space == Space::global ? lanes_ : 0;

@@ -8,7 +8,7 @@
 namespace kernvet::cuda::ptx {
 
 Space take_space(Decoder& d);
-// Modifiers and operands that only guide the caches. `arguments` is how many it has without those.
+// Takes the modifiers and the operand that only guide the caches. `arguments` counts the others.
 void take_cache_hints(Decoder& d, int arguments);
 
 struct AddressOperand {
@@ -23,7 +23,7 @@ Operand with_offset_added(Decoder& d, const AddressOperand& address);
 inline Accessor accessor_of(const Warp& warp, int lane) {
   return {warp.index, Word{1} << lane, warp.site};
 }
-// For what must lie in shared memory, from an address in that space or a generic one. Throws Fault.
+// Turns a shared or generic address into a shared one. Throws Fault if it is in another space.
 Word shared_address_of(const Step& step, Warp& warp, int lane, const Operand& base, Index offset);
 
 // What each lane of a step reads or writes: `elements` of one type, at its address plus `offset`.
@@ -45,7 +45,7 @@ struct Semantics {
 };
 // Takes .relaxed, .acquire, .volatile and the like, with a scope.
 Semantics take_semantics(Decoder& d);
-// Before a strong write, and after a strong read.
+// Call the first before a strong write, and the second after a strong read.
 void note_release(const Semantics& semantics, Warp& warp);
 void note_acquire(const Step& step, Warp& warp);
 
@@ -63,7 +63,7 @@ class Access {
   // Throws Fault if an address is undefined.
   Access(const Step& step, Warp& warp, Word lanes, const Operand& base, Index offset, int bytes);
 
-  // Calls visit(space, lanes) for each space that the addresses are in. They are then within it.
+  // Calls visit(space, lanes) for each space that lanes address, with addresses relative to it.
   template <class Visit>
   void for_each_space(Space space, Visit visit) {
     if (space != Space::generic) return visit(space, lanes_);

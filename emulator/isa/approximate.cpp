@@ -45,7 +45,7 @@ constexpr Approximation kApproximations[] = {
     {"tanh", [](double a, double) { return std::tanh(a); },
      [](double, double exact) { return 0x1p-11 * std::abs(exact); }, true}};
 
-// From -1 to 1. A function that is odd or even stays so.
+// A hash from -1 to 1. It ignores the inputs' signs, so that an odd or even function stays so.
 double share_of_bound(Word a, Word b, Word seed) {
   Wide mixed = (Wide{b << 1} << 32 | a << 1) + seed;
   mixed = (mixed ^ mixed >> 31) * 0xBF58476D1CE4E5B9;
@@ -61,7 +61,7 @@ void run_approximation(const Step& step, Warp& warp, Word lanes) {
     const double exact = own.exact(float_of(a[lane]), float_of(b[lane]));
     auto value = static_cast<float>(exact);
     if (value != exact && std::isfinite(value) && value != 0) {
-      // Rounding takes up to half an ulp of the bound.
+      // Rounding to f32 adds up to half an ulp, which must fit within the bound.
       const double room = own.bound(float_of(a[lane]), exact) - ulp_of(exact) / 2;
       const double moved = exact + std::copysign(room, exact) *
                                        share_of_bound(a[lane], b[lane], warp.block.grid.error_seed);

@@ -8,7 +8,7 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-// The operands of a copy; a run has its size, and a box its coordinates, from kExtent on.
+// The operands of a copy; from kExtent on come its size in bytes, or its box's coordinates.
 enum BulkOperand { kSharedSide, kGlobalSide, kMbarrier, kExtent };
 constexpr Index kMostBulkBytes = 256 << 10;
 

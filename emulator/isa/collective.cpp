@@ -141,7 +141,7 @@ void run_fence(const Step& /*step*/, Warp& warp, Word /*lanes*/) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
-// Of d|p, where p is optional.
+// The results of an operand such as `d|p`, where p is optional.
 std::vector<Operand> value_and_predicate(Decoder& d) {
   const std::vector<Term>& terms = d.argument(0).terms;
   d.require(terms.size() == 1 || terms.size() == 2);

@@ -20,7 +20,7 @@ Map comparison_map() {
 }
 
 Word take_outcomes(Decoder& d, const Type& type) {
-  // In the order of their sets, from 1.
+  // A modifier's place in this list, counted from 1, is its set of Outcomes.
   const int index = d.take_one_of(
       {"lt", "eq", "le", "gt", "ne", "ge", "num", "nan", "ltu", "equ", "leu", "gtu", "neu", "geu"});
   if (index >= 0) return index + 1;

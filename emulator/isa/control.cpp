@@ -46,7 +46,7 @@ void decode_indexed_branch(Decoder& d) {
   const Operand index = d.source(0, kB32);
   Wide place = 0;
   for (const Term& target : d.translation().branch_targets(d.term(1).name)) {
-    // The branch's own guard takes the place of the instruction's, so that is folded into it.
+    // A step has one guard, so `is_taken` combines the instruction's guard with the comparison.
     const Operand is_taken = d.temporary();
     d.apply(lanewise([](Word) { return false; }), is_taken, {index}).is_guarded = false;
     d.apply(lanewise([](Word a, Word b) { return a == b; }), is_taken,
@@ -77,7 +77,7 @@ void decode_call(Decoder& d) {
     return;
   }
   d.require(d.is_all_taken());  // a callee's steps cannot be taken back
-  // The lanes that its guard leaves out go round the callee.
+  // Lanes whose guard is false branch past the inlined callee.
   const int after = d.translation().new_label();
   if (Step& skip = emit_branch(d, after); skip.is_guarded) {
     skip.is_guard_negated = !skip.is_guard_negated;

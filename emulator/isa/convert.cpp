@@ -8,7 +8,7 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-// The low bits that the type has, extended over the whole lane as its sign says.
+// Sign-extends or zero-extends a value of this type to its whole register.
 Operand extended(Decoder& d, const Operand& value, const Type& type) {
   const Operand fitted = d.resized(value, type.is_wide(), false);
   if (type.bits >= 32) return fitted;
@@ -39,7 +39,7 @@ Operand integer_to_integer(Decoder& d, const Operand& value, const Type& from, c
   return d.resized(clamped, to.is_wide(), false);
 }
 
-// Gives f64 for f64, and otherwise an f32 that rounds rightly to the type.
+// Gives an f64 if `to` is f64. Otherwise it gives an f32, which `narrowed` will round correctly.
 Operand integer_to_real(Decoder& d, const Operand& value, const Type& from, const Type& to,
                         Rounding rounding) {
   const Type& whole = from.bits < 32 ? *type_named("s32") : from;
@@ -47,7 +47,7 @@ Operand integer_to_real(Decoder& d, const Operand& value, const Type& from, cons
     return to == kF64   ? lanewise([](T a) { return static_cast<double>(a); })
            : to == kF32 ? lanewise([](T a) { return static_cast<float>(a); })
                         : lanewise([](T a) {
-                            // Bits that f64 would round are gathered into one that it keeps.
+                            // A sticky bit replaces the low bits that f64 would round.
                             if constexpr (sizeof(T) == 8) {
                               if (std::abs(static_cast<double>(a)) >= 0x1p53 && (a & 0xFFF) != 0)
                                 a = (a & ~T{0xFFF}) | 0x800;

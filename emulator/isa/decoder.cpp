@@ -53,7 +53,7 @@ Decoder::Decoder(Translation& translation, const Statement& statement, int origi
 void Decoder::decode() {
   if (const std::optional<Term>& guard = statement_.guard) {
     blank_.guard = source(Term{guard->kind, guard->name, guard->bits}, kPredicate);
-    // The first of two results may be the guard itself.
+    // In `@p setp p|q`, writing p would change the guard before q is written, so it is copied.
     if (argument_count() > 0 && statement_.arguments[0].form == Argument::Form::pair)
       blank_.guard = compute(kOr32, {blank_.guard, blank_.guard});
     blank_.is_guarded = true;

@@ -26,7 +26,7 @@ class Decoder {
 
   bool has(std::string_view modifier) const { return contains(modifiers_, modifier); }
   bool take(std::string_view modifier);
-  // The place in the list of the one that it has, or -1.
+  // Takes the first of these that the instruction has, and returns its place in the list, or -1.
   int take_one_of(std::initializer_list<std::string_view> modifiers);
   // The same where one is required, and the list is in the enum's order.
   template <class Enum>
@@ -37,7 +37,7 @@ class Decoder {
   }
   void take_all_starting(std::string_view prefix);
   bool is_all_taken() const { return modifiers_.empty(); }
-  Type take_type();  // the first that is left
+  Type take_type();  // the first type among the modifiers that are left
 
   void note_async_work() { kernel().has_async_work = kernel().has_partial_barriers = true; }
 
@@ -59,12 +59,12 @@ class Decoder {
   Operand constant(Wide bits, bool is_wide = false) { return translation_.constant(bits, is_wide); }
   Operand temporary(bool is_wide = false) { return translation_.temporary(is_wide); }
 
-  // The step carries the instruction's guard and line. It stays in place until the next is emitted.
+  // The step carries the instruction's guard and line. The reference lasts until the next `emit`.
   Step& emit(Run run, std::vector<Operand> results, const std::vector<Operand>& sources);
   Step& apply(Map map, const Operand& result, const std::vector<Operand>& sources);
-  // The same into a temporary, which it returns.
+  // Applies the map into a new temporary, and returns that.
   Operand compute(Map map, const std::vector<Operand>& sources, bool is_wide = false);
-  // Ends an instruction by copying, or by sending the last step's result straight there.
+  // Emits `result = value`. If the last step computed `value`, it writes `result` instead.
   void assign(const Operand& result, const Operand& value);
   Operand resized(const Operand& value, bool is_wide, bool is_signed);
 

@@ -13,7 +13,7 @@ namespace kernvet::cuda::ptx {
 // Takes .rn, .rz, .rm, .rp or .rna.
 std::optional<Rounding> take_rounding(Decoder& d);
 
-// A GPU's f32 arithmetic makes one NaN, 0x7FFFFFFF. Code that rounds by adding to the bits sees it.
+// A GPU's f32 arithmetic gives only the NaN 0x7FFFFFFF. That matters to code that adds to the bits.
 [[gnu::always_inline]] inline Word canonical(float value) {
   return value != value ? 0x7FFFFFFF : bits_of(value);
 }
@@ -29,7 +29,7 @@ Word half_nearest(float value, Format format);
 
 // Element `half` of a packed type, as an f32. An f32 or f64 stays as it is.
 Operand widened(Decoder& d, const Operand& value, const Type& type, int half = 0);
-// The code of an f32 in one element of the type.
+// Rounds an f32 to the bits of one element of the type.
 Operand narrowed(Decoder& d, const Operand& value, const Type& type, Rounding rounding,
                  bool is_finite = false);
 Operand packed(Decoder& d, const Operand& low, const Operand& high, int bits_each);

@@ -14,7 +14,7 @@ struct MatrixTransfer : Transfer {
   bool transposes;
 };
 
-// Lanes 8i to 8i+7 name the rows of matrix i. Calls visit(row, address, all the warp).
+// Lanes 8i to 8i+7 name the rows of matrix i. Calls visit(row, address, accessor) for each.
 template <class Visit>
 void for_each_matrix_row(const Step& step, Warp& warp, Word lanes, Visit visit) {
   require_whole_warp(warp, lanes);
@@ -40,7 +40,7 @@ void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
   Matrix8x8 matrices[4];
   Word undefined[4] = {};
   for_each_matrix_row(step, warp, lanes, [&](int row, Word address, const Accessor& all) {
-    // Transposed, a register has halves of two rows, and is undefined only if both are.
+    // After .trans, a register holds elements of two rows, and is undefined only if both are.
     const bool is_defined = shared.read(address, kMatrixRowBytes, all);
     for (int word = 0; !is_defined && word < 4; ++word)
       undefined[row / 8] |=

@@ -8,7 +8,7 @@
 
 namespace kernvet::cuda::ptx {
 
-// A register's lanes lie as the matrix's rows do, so a transposed one swaps rows and columns.
+// One register's 32 lanes, in order, hold an 8 × 8 matrix of 16-bit elements, row by row.
 using Matrix8x8 = std::uint16_t[8][8];
 void transpose(Matrix8x8& matrix);
 

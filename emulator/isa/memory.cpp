@@ -20,8 +20,8 @@ void scatter_to_register(Warp& warp, const Operand& result, Word lanes,
   });
 }
 
-// Such a value counts as undefined. Triton has threads load copies of an element that is being
-// changed in place, and drops them.
+// The lanes whose read races with a write. Their values count as undefined, which is no fault yet:
+// in a kernel that works in place, Triton has spare threads load such values and drop them.
 Word racing_reads(const Access& access, Warp& warp, Word lanes, int bytes) {
   GlobalMemory::Writer& writer = warp.block.writer;
   Word racing = 0;
@@ -46,7 +46,7 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
   SharedMemory& shared = warp.block.shared;
   const std::byte* sources[kWarp];
   Word undefined[kMostElements] = {};
-  const bool may_be_padding = size == 1 && elements > 1;  // as nvcc copies a struct's
+  const bool may_be_padding = size == 1 && elements > 1;  // nvcc loads a struct's padding so
   access.for_each_space(own.space, [&](Space space, Word some) {
     if (space == Space::global) {
       access.check_global(some, "reads");
@@ -97,7 +97,7 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
   std::byte values[kWarp][kMostAccessBytes + sizeof(Wide)];
   Undefined::Lanes undefined;
   for (int i = 0; i < elements; ++i) {
-    // Each element is written as 8 bytes, and the next overwrites what is too much.
+    // Each element is copied as 8 bytes, and the next element overwrites the excess.
     for_each_bit(lanes, [&](int lane) {
       const Wide value = warp.get(step.operands[i], lane);
       std::memcpy(values[lane] + i * size, &value, sizeof value);

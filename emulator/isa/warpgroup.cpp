@@ -29,7 +29,7 @@ struct SharedOperand {
   Warp& warp;
   AsyncWork& work;
 
-  // The first or second half along k of eight rows. A register's lanes lie as those rows do.
+  // Reads the first or second 16 bytes of eight rows into one register, as ldmatrix would.
   void read(Word first_row, Word half, Word (&lanes)[kWarp]) const {
     Matrix8x8 matrix;
     for (Word i = 0; i < 8; ++i) {
@@ -139,7 +139,7 @@ void run_wgmma_wait(const Step& step, Warp& warp, Word lanes) {
   warp.block.wgmmas[first_warp].progress->witness(warp.index, count, warp.block.ordering.now());
 }
 
-// The operand is the registers that each thread is to have.
+// The operand is the number of registers that each thread is to have.
 void run_register_change(const Step& step, Warp& warp, Word lanes) {
   first_warp_of_group(warp, lanes);
   RegisterPool& pool = warp.block.register_pool;

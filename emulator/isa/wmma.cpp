@@ -28,8 +28,8 @@ void run_start_of_access(const Step& step, Warp& warp, Word lanes) {
   warp.block.ordering.meet_lanes(warp.index, kAllLanes);
 }
 
-// `which` has the matrix, the element's number in a lane, the element's bytes and whether it is by
-// rows.
+// The bytes of `which`, lowest first, are the matrix, the element's number within its lane, the
+// element's size, and whether the matrix is row-major.
 Wide element_address(Wide first, Word stride, Word lane, Word which) {
   const int i = which >> 8 & 0xFF, bytes = which >> 16 & 0xFF, per_word = 4 / bytes;
   Cell cell = a_cell(lane, i, per_word);
@@ -65,7 +65,7 @@ void decode_fragment_access(Decoder& d) {
              : depth == 8    ? type == kTf32
                              : type.is_half() && type.packed == 1));
   const int bytes = type.bits / 8, per_word = 4 / bytes, words = matrix == kSums ? 8 / per_word : 4;
-  // An operand in f16 has each register twice.
+  // In f16, a and b have 8 registers, of which the last 4 repeat the first 4.
   const std::vector<Term>& terms =
       d.vector(stores ? 1 : 0, matrix != kSums && type.name == "f16" ? 8 : words);
   const AddressOperand first = take_address(d, stores ? 0 : 1, take_space(d));

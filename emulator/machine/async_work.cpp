@@ -81,7 +81,7 @@ void AsyncAccesses::note_read(Word address, AsyncWork& work) {
   const bool is_store = work.kind == AsyncWork::Kind::store;
   AsyncWork*& last = reads_[address / kAsyncChunk * readers_ +
                             (is_store ? readers_ - 1 : work.thread / (kWarpgroup * kWarp))];
-  // Another warp of the warpgroup may be further on.
+  // Another warp of the warpgroup may already have issued a later wgmma, which then stays.
   if (is_store || last == nullptr || last->count < work.count) last = &work;
 }
 

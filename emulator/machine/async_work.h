@@ -1,6 +1,6 @@
-// Hopper's copies and products go on beside the threads that start them. The emulator does such
-// work at once, but lets a thread rely on it only after a wait: its own, or one that it comes
-// after. Each 16-byte chunk of shared memory remembers the work that last wrote and read it.
+// TMA copies and wgmmas run asynchronously. The emulator does such work at once, but a thread may
+// rely on it only after it has waited, or has synchronized with a thread that has. Each 16-byte
+// chunk of shared memory remembers the work that last wrote and read it.
 #pragma once
 
 #include <deque>
@@ -13,11 +13,11 @@ namespace kernvet::cuda::ptx {
 inline constexpr int kWarpgroup = 4;  // warps
 inline constexpr int kAsyncChunk = 16;
 
-// Things that complete in order, such as an mbarrier's phases, and which warps have seen how many.
+// A count that only rises, such as an mbarrier's phases, and when each warp saw it at each value.
 class Progress {
  public:
   void witness(int warp, Word count, Word time);
-  // Whether `who` comes after a warp saw this many.
+  // Whether `who` has seen this count, or has since synchronized with a warp that had.
   bool is_known(Word count, const Accessor& who, const Ordering& ordering) const;
   bool was_seen(Word count) const { return count <= most_; }
 
@@ -37,8 +37,8 @@ struct AsyncWork {
   Site site;
   int thread;
   const Progress* progress;
-  Word count = kNever;  // it is done when its progress has come this far
-  Word known_by = 0;    // warps
+  Word count = kNever;  // the work is done when `progress` reaches this count
+  Word known_by = 0;    // a mask of the warps that are known to have waited for it
 };
 
 class AsyncAccesses {
@@ -58,11 +58,11 @@ class AsyncAccesses {
   void note_read(Word address, AsyncWork& work);
   void note_write(Word address, AsyncWork& work);
 
-  // Whether threads have touched the chunk themselves since work last wrote it.
+  // Whether an ordinary load or store has touched the chunk since TMA last wrote it.
   bool is_touched(Word address) const { return chunks_[address / kAsyncChunk].is_touched; }
   void touch(Word address, int bytes, bool is_touched = true);
 
-  // Work sees a thread's write only if a proxy fence lies between them.
+  // TMA and wgmma see an ordinary store only if a fence.proxy.async lies between them.
   void pass_proxy_fence(int warp);
   bool is_fenced(int warp, Word time, const Accessor& who) const {
     return fenced_[warp].is_known(time + 1, who, ordering_);
@@ -77,7 +77,7 @@ class AsyncAccesses {
   void require_done(AsyncWork* work, Word address, const Accessor& who, const char* verb) const;
 
   const Ordering& ordering_;
-  int readers_;  // the products of each warpgroup, and then stores
+  int readers_;  // one for each warpgroup's wgmmas, and a last one for TMA's stores
   std::vector<Chunk> chunks_;
   std::vector<AsyncWork*> reads_;  // [chunk][reader]
   std::vector<Progress> fenced_;   // by warp: the time before which its writes are fenced

@@ -1,5 +1,5 @@
 // A block's sixteen barriers. Threads that have ended count as arrived, as on a GPU, so returning
-// early is sound. Going round a barrier and on to the code behind it is not.
+// early is sound. A thread that skips a barrier and runs the code after it is a race.
 #pragma once
 
 #include <array>
@@ -25,9 +25,9 @@ class Barriers {
   explicit Barriers(Block& block) : block_(block) {}
 
   void reset();
-  // These throw Fault. All of the warp's paths are at barriers' steps.
+  // Called when every lane of the warp is at a barrier. This and `resolve` throw Fault.
   void arrive(Warp& warp);
-  // No warp can run: lets go of those that wait only for threads that have ended.
+  // Called when no warp can run. It releases those that wait only for threads that have ended.
   void resolve();
 
   void note_exit(int thread, Site last_access) {
@@ -48,7 +48,7 @@ class Barriers {
 
   Block& block_;
   std::array<Barrier, 16> barriers_;
-  std::map<Site, int> accesses_before_exit_;  // since the last barrier, and a thread that made each
+  std::map<Site, int> accesses_before_exit_;  // each exited thread's last access, and that thread
 };
 
 }  // namespace kernvet::cuda::ptx

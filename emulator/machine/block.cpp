@@ -7,7 +7,8 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-// A turn this short that fails a wait did nothing else. A kernel may try a few times and go on.
+// A turn is idle if it fails a wait within this many instructions. A kernel may poll a few times
+// and then go on, so only many idle turns make a deadlock.
 constexpr Index kMostInIdleTurn = 64;
 constexpr int kIdleTurnsOfDeadlock = 256;
 
@@ -117,7 +118,7 @@ void Block::take_turn(Warp& warp) {
     if (each.can_run() && idle_turns_[each.index] < kIdleTurnsOfDeadlock) return;
     if (each.can_run()) stuck.push_back(&each);
   }
-  // A phase that has had some of what it needs is likelier the cause than one that has had nothing.
+  // Blames the likeliest cause. An mbarrier with some arrivals is likelier than one with none.
   const auto rank = [&](const Warp* each) {
     const Warp::Wait& wait = each->failed_wait;
     return wait.what == Warp::Wait::For::registers   ? 0
@@ -133,7 +134,7 @@ void Block::take_turn(Warp& warp) {
               "is in a deadlock: it waits " + describe_wait(first.failed_wait, *this), thread);
 }
 
-// The next block gets this one's shared memory.
+// A copy that outlives its block would touch the shared memory of the next block.
 void Block::require_no_copy_in_flight() {
   const AsyncWork* copy = shared.async().unfinished_copy();
   if (copy == nullptr) return;

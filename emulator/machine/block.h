@@ -37,9 +37,9 @@ class Block {
   Block& operator=(const Block&) = delete;
 
   void start(Word index, std::uint64_t seed);
-  // Gives a warp a turn, and returns false once all have ended. Throws Fault or Lacking, located.
+  // Gives a warp a turn, and returns false once all have ended. Throws Fault or Lacking.
   bool advance();
-  [[noreturn]] void give_up(const std::string& reason);  // as a hang
+  [[noreturn]] void give_up(const std::string& reason);  // throws a Fault of the kind hang
 
   Word index() const { return index_; }
   Warp& warp(int index) { return warps_[index]; }
@@ -59,7 +59,7 @@ class Block {
   std::vector<Wgmmas> wgmmas;       // by warp
   Tma tma;
   RegisterPool register_pool;
-  Ordering::Clock fenced{};  // what the block's fences have released
+  Ordering::Clock fenced{};  // the accesses that the block's fences have released
   Counts counts;             // since its start
   Index polls = 0;           // loops that made a strong read
 
@@ -68,7 +68,7 @@ class Block {
   void take_turn(Warp& warp);
   void require_no_copy_in_flight();
 
-  std::array<int, kMostThreads / kWarp> idle_turns_{};  // by warp: in which it only failed a wait
+  std::array<int, kMostThreads / kWarp> idle_turns_{};  // each warp's turns of fruitless waiting
   std::deque<Warp> warps_;
   Warp* current_ = nullptr;
   Word index_ = 0;

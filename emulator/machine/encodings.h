@@ -29,7 +29,7 @@ template <Encoding kEncoding>
 [[gnu::always_inline]] inline Word decoded(Word code) {
   const Word magnitude = code & kEncoding.nan(), sign = code >> kEncoding.sign_shift() << 31;
   const Word shifted = magnitude << (23 - kEncoding.fraction_bits);
-  // The least code beyond the largest is infinity, where there is one.
+  // The code after the largest finite one is infinity, if the format has it. The rest are NaN.
   const Word special = kEncoding.has_infinity && magnitude == kEncoding.largest() + 1
                            ? sign | 0x7F800000
                            : 0x7FFFFFFF;

@@ -12,7 +12,8 @@ class Fault : public DeviceError {
  public:
   enum class Kind { memory, race, error, hang };
 
-  // The text continues "thread 5 ...". `other` is the second access of a race, or another cause.
+  // The report puts "thread 5" before the text. `other` is the second access of a race, or the
+  // instruction that gave an undefined value.
   Fault(Kind its_kind, const std::string& text, int its_thread = -1, Site its_other = kNoSite)
       : DeviceError(text), kind(its_kind), thread(its_thread), other(its_other) {}
 

@@ -12,7 +12,7 @@ namespace {
 
 using LastWrite = GlobalMemory::LastWrite;
 
-// Zeros that cost memory only where they are touched, since a tensor may span gigabytes of gaps.
+// These zeros take memory only where they are touched, since a strided tensor may span gigabytes.
 std::shared_ptr<LastWrite> sparse_writes(std::size_t count) {
   const std::size_t bytes = count * sizeof(LastWrite);
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
@@ -138,7 +138,7 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
     if (who.is_strong && is_same()) continue;  // a failed attempt at a lock writes nothing
     own.is_repeated = follows(who, *last) ? 0 : 1;
     if (own.is_repeated != 0 && !is_same()) throw race(region, address + first, who, *last, true);
-    // Other blocks' atomics must still come after the plain write that this one follows.
+    // An atomic keeps its block's plain write on record, so other blocks' atomics race with that.
     if (!who.is_strong || last->is_strong != 0 || last->block != own.block) *last = own;
   }
   std::memcpy(to, value, bytes);

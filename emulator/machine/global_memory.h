@@ -1,6 +1,6 @@
-// The memory that a launch may touch, shared by all of its blocks. Each granule (the kernel's
-// smallest store) remembers its last writer, so that two unordered writes of different values are
-// found whichever ran first. A read is compared only with the writes that came before it.
+// The memory that a launch may touch, shared by all of its blocks. Each granule (the bytes of the
+// kernel's narrowest store) remembers its last writer, so that two unordered writes of different
+// values are found whichever ran first. A read is compared only with earlier writes.
 #pragma once
 
 #include <atomic>
@@ -40,7 +40,7 @@ class GlobalMemory {
   };
 
   // One block's writes. Blocks are ordered only by a strong write in one and a later strong read in
-  // the other, as in a lock. Which addresses those had is not compared.
+  // the other, as in a lock. The two need not have the same address.
   class Writer {
    public:
     Writer(GlobalMemory& memory, const Ordering& ordering) : memory_(memory), ordering_(ordering) {}
@@ -52,9 +52,9 @@ class GlobalMemory {
     // Keeps other blocks from writing near the address, until the next `hold` or `let_go`.
     void hold(Address address);
     void let_go() { lock_ = {}; }
-    // The address must be held. Throws Fault.
+    // The caller must `hold` the address. Throws Fault.
     void write(Region& region, Address address, int bytes, const Accessor& who, const void* value);
-    // The same for a plain read, which may race with a plain write.
+    // The race of a plain read with an earlier plain write, if any. The address must be held too.
     std::optional<Fault> race_of_read(const Region& region, Address address, int bytes,
                                       const Accessor& who) const;
 
@@ -70,7 +70,7 @@ class GlobalMemory {
     Word block_ = 0, acquired_ = 0;
   };
 
-  // `grid` names blocks in messages. `may_synchronize`: the kernel has a strong read.
+  // `grid` names blocks in messages. `may_synchronize` is true if the kernel has a strong read.
   GlobalMemory(std::vector<Buffer> buffers, int granule, const std::array<Word, 3>& grid,
                bool may_synchronize);
 

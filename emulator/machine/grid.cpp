@@ -20,9 +20,10 @@ constexpr Index kMostBlocks = Index{1} << 26;
 constexpr Index kMostParameterBytes = 32764, kMostStaticShared = 48 << 10;
 // A block that has polled so often is taken to be waiting for another.
 constexpr Index kPollsBeforeParking = 64;
-// A longer turn is work. An instruction of polling takes as long as so many others.
+// A turn of over 64 instructions is real work, not polling. For the limit on a hang, an instruction
+// of polling counts as 16, since it takes that much longer to emulate.
 constexpr Index kMostInPollingTurn = 64, kCostOfPolling = 16;
-// Time is counted in 32 bits, so a Block is replaced long before they run out.
+// A Block object is reused, and its clock has 32 bits, so it is replaced well before they overflow.
 constexpr Word kLastStartTime = Word{1} << 30;
 
 // How many blocks the GPU would hold at once, leaving registers aside.
@@ -86,7 +87,7 @@ class Dispatch {
     for (; is_caller && running_ > 0 && !has_failed_; std::this_thread::yield()) look_up();
   }
 
-  // Returns false if it should be set aside.
+  // Returns false if the block keeps polling memory, and should be set aside for another.
   bool finish(Block& block, bool is_caller) {
     const Index most = watchdog_.most_instructions, before = block.counts.instructions;
     block.polls = 0;

@@ -24,10 +24,10 @@ struct KernelLaunch {
 
 struct Counts {
   Index launches = 0;
-  Index instructions = 0;  // of a warp, as are the next two
+  Index instructions = 0;  // this and the next two count once for a whole warp
   Index tensor_core_steps = 0;
-  Index bank_conflicts = 0;  // passes beyond the fewest
-  Index global_sectors = 0;  // 32 bytes each, for each instruction that touches them
+  Index bank_conflicts = 0;  // extra passes through shared memory
+  Index global_sectors = 0;  // the 32-byte sectors that each instruction touches, summed
 
   Counts& operator+=(const Counts& other);
   std::map<std::string, Index> by_name() const;

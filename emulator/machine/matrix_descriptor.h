@@ -1,4 +1,4 @@
-// Where wgmma finds an operand in shared memory. Rows are those of a [64][k], or of b [n][k].
+// Where wgmma finds an operand in shared memory. A row is one of a[64][k], or of b[n][k].
 #pragma once
 
 #include "emulator/machine/tensor_map.h"
@@ -23,7 +23,7 @@ struct MatrixDescriptor {
                         half * (span == 16 ? leading_offset : 16),
                     span);
   }
-  // Transposed, a chunk has one k of eight rows.
+  // In a transposed operand, a 16-byte chunk holds element k of eight consecutive rows.
   constexpr Word chunk_of_eight_rows(Word first_row, Word k) const {
     const Word byte = 2 * first_row;
     const Word along_rows = span == 16 ? stride_offset : leading_offset;

@@ -8,7 +8,7 @@ namespace kernvet::cuda::ptx {
 namespace {
 
 constexpr Word kMostOfMbarrier = (1 << 20) - 1;  // arrivals, and bytes
-// What an mbarrier's bytes hold, so that overwriting them shows. As f16 or f32 it is NaN.
+// An mbarrier's bytes hold this, so that a store over them is noticed. As f16 or f32 it is NaN.
 constexpr Wide kLiveMbarrier = 0x7FFB7FFA7FFB7FFA;
 
 }  // namespace

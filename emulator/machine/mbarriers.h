@@ -21,13 +21,13 @@ class Mbarriers {
   void invalidate(Word address, const Accessor& who);
   void expect_bytes(Word address, Index bytes, const Accessor& who);
   void expect_arrival(Word address, const Accessor& who);
-  // Returns the number of the phase. With `drops`, later phases wait for so many fewer.
+  // Returns the number of the phase. With `drops`, later phases expect `count` fewer arrivals.
   Word arrive(Word address, Word count, bool drops, const Accessor& who);
-  // A copy that this phase, or a later one, is to count.
+  // Starts a TMA load, whose bytes count toward this phase or a later one.
   AsyncWork& start_copy(Word address, Index bytes, const Accessor& who);
-  // A copy that has landed when this phase ends.
+  // Ties a cp.async to the mbarrier, so that it has landed when this phase ends.
   AsyncWork& join_copy(Word address, const Accessor& who);
-  // Whether the phase of this parity has ended, of this one and the one before.
+  // Whether the phase with this parity has ended. Parity names the current phase or the one before.
   bool try_wait(Word address, Word parity, const Accessor& who);
 
   bool has_begun_phase(Word address) const {

@@ -1,5 +1,5 @@
-// Which of a block's past accesses a thread may rely on. Time advances at each synchronization, and
-// an access carries the time at which it was made. So a race is found whichever way the warps ran.
+// The happens-before relation within a block, kept as vector clocks. Time advances at each
+// synchronization, and every access records its time. So a race is found in any order of the warps.
 #pragma once
 
 #include <algorithm>
@@ -24,7 +24,7 @@ struct Accessor {
 
 class Ordering {
  public:
-  // For each warp, the time before which its accesses are known.
+  // For each warp, a time. All of that warp's earlier accesses happen before the clock's owner.
   using Clock = std::array<Word, kMostThreads / kWarp>;
 
   explicit Ordering(int warps) : warps_(warps) {}
@@ -33,7 +33,7 @@ class Ordering {
   Word last_barrier() const { return last_barrier_; }
   Word last_meeting(int warp) const { return warps_[warp].met.latest; }
 
-  // The time before which all lanes of one warp know the other's accesses.
+  // What `other` did before this time happens before all that `warp` does from now on.
   Word known_time(int warp, int other) const {
     return std::max(last_barrier_, warps_[warp].known[other]);
   }
@@ -54,7 +54,7 @@ class Ordering {
  private:
   struct LaneClocks {
     Word whole = 0, latest = 0;
-    std::array<std::array<Word, kWarp>, kWarp> pairs{};  // [who knows][of whom]
+    std::array<std::array<Word, kWarp>, kWarp> pairs{};  // when two lanes last synchronized
 
     void join(Word lanes, Word time);
     bool cover(Word who, Word lanes, Word time) const;

@@ -38,7 +38,7 @@ void SharedMemory::start_block() {
   std::ranges::fill(bytes_, std::byte{0xFF});
   block_start_ = ordering_.now();
   async_.start_block();
-  // Work then looks at the granules there, and finds the gap.
+  // TMA and wgmma check only touched chunks, so this makes them notice a gap between variables.
   for (const auto& [first, last] : gaps_) async_.touch(first, static_cast<int>(last - first));
 }
 
@@ -148,7 +148,7 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
       if (races_with(read, true)) [[unlikely]]
         refuse(i, who, "writes", read, "read");
     }
-    // Other threads' atomics must still come after the plain write that this one follows.
+    // An atomic keeps a recent plain write on record, so other threads' atomics race with that.
     if (!who.is_strong || last.is_strong || last.time < barrier) last = own;
   }
   if (value != nullptr) std::memcpy(&bytes_[address], value, bytes);
@@ -192,7 +192,7 @@ void SharedMemory::write_async(Word address, const Accessor& who, AsyncWork& wor
                                const void* value) {
   check_place(address, kAsyncChunk, who, "writes");
   if (async_.is_touched(address)) {
-    write(address, kAsyncChunk, who, nullptr);
+    write(address, kAsyncChunk, who, nullptr);  // with no value, so that an equal one also races
     async_.touch(address, kAsyncChunk, false);
   } else {
     async_.check_write(address, kAsyncChunk, who);

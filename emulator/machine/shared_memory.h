@@ -1,5 +1,5 @@
-// A block's shared memory. Each granule (the kernel's smallest access) remembers who last wrote it
-// and who has read it since, and Ordering says whether the next access comes after those.
+// A block's shared memory. Each granule (the bytes of the kernel's narrowest access) remembers who
+// last wrote it and who has read it since. Ordering says whether a new access races with those.
 #pragma once
 
 #include <vector>
@@ -13,16 +13,16 @@ class SharedMemory {
   struct Layout {
     int bytes = 0;
     int granule = 4;
-    // More than 1 keeps each warp's reads apart, which barriers among only some warps need.
+    // 1, or one for each warp if the kernel synchronizes only some of its warps at a time.
     int read_histories = 1;
     std::vector<std::pair<Word, Word>> gaps;  // [first, last) bytes between its variables
-    bool has_rough_copies = false;  // threads at one instruction may write different values
-    bool has_async_work = false;    // TMA, wgmma or an mbarrier; it needs a history for each warp
+    bool has_rough_copies = false;            // see KernelLaunch::is_from_triton
+    bool has_async_work = false;  // TMA, wgmma or an mbarrier; it needs a history for each warp
   };
 
   SharedMemory(const Layout& layout, const Ordering& ordering);
 
-  // After a barrier, and with asynchronous work before another. All is then NaN, and undefined.
+  // Makes every byte NaN, and undefined. The caller passes a barrier before this and after it.
   void start_block();
   const std::byte* at(Word address) const { return &bytes_[address]; }
 
@@ -34,7 +34,7 @@ class SharedMemory {
   void start_copy(Word address, int bytes, const Accessor& who, const void* value);
   void land_copy(Word address, int bytes, const Accessor& who);
 
-  // A chunk, by the work that `who` starts.
+  // A TMA copy or a wgmma that `who` starts reads or writes 16 bytes.
   void read_async(Word address, const Accessor& who, AsyncWork& work);
   void write_async(Word address, const Accessor& who, AsyncWork& work, const void* value);
   AsyncAccesses& async() { return async_; }
@@ -50,7 +50,7 @@ class SharedMemory {
     bool is_strong = false, is_swap = false;
     bool is_copy = false;  // by cp.async
   };
-  static constexpr Word kInFlight = ~Word{0}, kGap = kInFlight - 1;  // as a write's time
+  static constexpr Word kInFlight = ~Word{0}, kGap = kInFlight - 1;  // stand in for a write's time
 
   void check_place(Word address, int bytes, const Accessor& who, const char* verb) const;
   void check_read(Word granule, const Accessor& who) const;
@@ -69,7 +69,7 @@ class SharedMemory {
   Word block_start_ = 0;
 };
 
-// The passes beyond the fewest that these lanes need, for accesses of one size.
+// How many more passes these lanes' accesses need than they would with no conflict.
 int bank_conflicts(const Word (&addresses)[kWarp], Word lanes, int bytes);
 
 }  // namespace kernvet::cuda::ptx

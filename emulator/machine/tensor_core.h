@@ -32,7 +32,7 @@ struct Fragments : ProductTypes {
   const Word* a[4];
   const Word* b[2];
   float c[4][kWarp];      // the sums, before and after; for i8 and u8, the bits of integers
-  bool is_wgmma = false;  // a piece of one, laid out as for mma.sync
+  bool is_wgmma = false;  // these are 8 columns of a wgmma, laid out as for mma.sync
 };
 void multiply_fragments(int arch, Fragments& fragments);
 

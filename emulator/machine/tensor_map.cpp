@@ -12,7 +12,7 @@ namespace {
 constexpr int kElementBytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 4, 8, 2, 4, 4};
 constexpr int kFirstRealType = 6;
 
-// A value that is out of range stays so.
+// Clamps instead of wrapping, so that an invalid value stays invalid.
 std::uint8_t as_byte(Word value) { return static_cast<std::uint8_t>(std::min<Word>(value, 255)); }
 
 }  // namespace
@@ -22,7 +22,7 @@ TensorMap TensorMap::of_driver(int type, int rank, const void* address, const st
                                int interleave, int swizzle, int fill) {
   TensorMap map{};
   map.address = reinterpret_cast<std::uintptr_t>(address);
-  // The driver's list has f64, bf16 and f32.ftz in that order.
+  // The driver numbers f64, bf16 and f32.ftz as 8, 9 and 10, and PTX as 9, 10 and 8.
   map.type = as_byte(type == 10 ? 8 : type == 8 || type == 9 ? type + 1 : type);
   map.last_axis = as_byte(rank - 1);
   map.interleave = as_byte(interleave);

@@ -27,12 +27,12 @@ struct TensorMap {
   ByAxis<std::uint8_t> steps;
   std::uint8_t last_axis, type, interleave, swizzle, fills_with_nan;
 
-  // From the arguments of cuTensorMapEncodeTiled. See `objection` for whether that takes them.
+  // From the arguments of cuTensorMapEncodeTiled. `objection` says if the driver would refuse them.
   static TensorMap of_driver(int type, int rank, const void* address, const std::uint64_t* sizes,
                              const std::uint64_t* strides, const Word* box, const Word* steps,
                              int interleave, int swizzle, int fill);
 
-  // The rule that it breaks, or empty.
+  // The rule of TMA that this map breaks, or an empty string.
   std::string objection() const;
   std::array<std::byte, kBytes> bytes() const;
   int element_bytes() const;

@@ -15,7 +15,7 @@ namespace kernvet::cuda::ptx {
 namespace {
 
 constexpr int kF32LeastExponent = -126;
-constexpr int kZerosExponent = -400;  // so that a zero's product is below every other
+constexpr int kZerosExponent = -400;  // so that a zero never sets a sum's alignment
 
 using Floats [[gnu::vector_size(32)]] = float;
 using Ints [[gnu::vector_size(32)]] = int;
@@ -57,8 +57,8 @@ int least_exponent_of(Format type) {
                                 : kF32LeastExponent;
 }
 
-// Adds significand × 2^shift, truncated. The shift comes with f32's bias. Significands are below 4,
-// so a shift of -2 or less gives 0.
+// Adds significand × 2^shift, truncated. `shift` has f32's bias of 127 added. Significands are
+// below 4, so a shift of -2 or less gives 0.
 [[gnu::always_inline]] inline void add_whole_steps(const Floats& significand, const Ints& shift,
                                                    Ints& sum) {
   sum += __builtin_convertvector(significand * Floats((shift > 125 ? shift : 125) << 23), Ints);
@@ -96,7 +96,7 @@ void add_block(const SumRule& rule, int first, const Factors<16>& a_values,
       step = exponent > step ? exponent : step;
     }
     step -= rule.aligned_bits;
-    // Sixteen products below 2^27 steps fit an int, but not together with c.
+    // Each product is below 2^27 units of that bit. Sixteen fit an int, so c needs its own.
     Ints products{}, c_steps{};
     const Ints to_steps = 127 - step;
 #pragma GCC unroll 4
@@ -122,8 +122,8 @@ void add_block(const SumRule& rule, int first, const Factors<16>& a_values,
   std::memcpy(sums, totals, sizeof totals);
 }
 
-// 2^exponent of each value, and 0 for a zero. Marks the lanes that are not zero, and not within
-// 2^±most.
+// 2^exponent of each value, and 0 for a zero. Sets `is_extreme` if a nonzero value's exponent is
+// beyond ±most.
 [[gnu::always_inline]] inline void take_powers(const float* values, int vectors, int least_exponent,
                                                int most, Floats* powers, Ints& is_extreme) {
   const int least = (least_exponent + 127) << 23;
@@ -155,7 +155,7 @@ bool add_moderate_block(const SumRule& rule, int first, const Factors<16>& a, co
   if (has_any(is_extreme)) return false;
   std::memcpy(b_values, b.values[first], block * sizeof(Floats));
   std::memcpy(totals, sums, sizeof totals);
-  constexpr int kRows = 4;  // at a time, since each row's steps wait for one another
+  constexpr int kRows = 4;  // at a time, to hide the latency of each row's additions
   for (int top = 0; top < 16; top += kRows) {
     Floats largest[kRows], to_steps[kRows];
     Ints products[kRows] = {};

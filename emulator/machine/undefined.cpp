@@ -32,7 +32,7 @@ void Undefined::forbid(const Lanes& undefined, Warp& warp, const char* use) {
 void Undefined::pass_on(const Step& step, Warp& warp, Word active, Word lanes) {
   using enum Step::Passes;
   const Lanes guard = step.is_guarded ? of(step.guard) & active : Lanes();
-  // A thread whose copy of an element raced may still branch on it, and then store nothing.
+  // Branching on a racing read is allowed: Triton has threads do so, and then store nothing.
   if (step.map == nullptr && !races_.contains(guard.source)) forbid(guard, warp, "branches on");
   if (step.passes == itself) return;
   const Operand* sources = step.operands.data() + step.results;

@@ -34,10 +34,10 @@ class Undefined {
   Lanes of(const Operand& operand) const {
     return operand.is_constant || operand.row >= rows_.size() ? Lanes() : rows_[operand.row];
   }
-  // After `written` lanes of the operand were given a value.
+  // Records which of the operand's `written` lanes now hold an undefined value.
   void set(const Operand& operand, Word written, const Lanes& undefined);
 
-  // Before a step runs, as its `passes` says. Both throw Fault.
+  // Marks the step's results as its `passes` says, before it runs. Both throw Fault.
   void pass_on(const Step& step, Warp& warp, Word active, Word lanes);
   static void forbid(const Lanes& undefined, Warp& warp, const char* use);
 

@@ -167,7 +167,8 @@ void Warp::run_path(Path path, Site until) {
   add_path({site, path.lanes});
 }
 
-// Every path waits. Lanes may meet at different __syncwarp calls, and the rest is for a barrier.
+// Called when every path waits. It releases lanes that have met at __syncwarp, even at different
+// calls. If there are none, the whole warp must be at a barrier.
 bool Warp::release_waiting() {
   const auto step_of = [&](const Path& path) -> const Step& { return kernel_->steps[path.site]; };
   const auto mask_of = [&](const Path& path) {

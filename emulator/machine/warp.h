@@ -1,6 +1,6 @@
-// A warp's state, and how its lanes part and meet. Lanes that are at one step form a path. The path
-// at the earliest step runs first, so paths join again where their code does. As on a GPU since
-// sm_70, only an instruction that waits for other lanes guarantees that they are there.
+// A warp's state, and how its lanes diverge and reconverge. Lanes that are at one step form a path.
+// The path at the earliest step runs first, so paths join again where their code does. As on a GPU
+// since sm_70, only an instruction that waits for other lanes guarantees that they are there.
 #pragma once
 
 #include <cstring>
@@ -16,7 +16,7 @@ struct Warp {
     Word lanes;
     enum class State : std::uint8_t { ready, waiting, spinning } state = State::ready;
   };
-  // What only another warp of the block can bring about.
+  // A wait that only another warp of the block can end.
   struct Wait {
     enum class For : std::uint8_t { nothing, mbarrier, warpgroup, registers } what = For::nothing;
     Word detail = 0;  // the mbarrier's address, the warp that is behind, or how many registers
@@ -60,7 +60,7 @@ struct Warp {
   void set_lanes(const Operand& operand, const void* values, Word lanes);
   void note_access(Word lanes);
   Word true_lanes(const Operand& predicate) const;
-  // With the lanes that have ended, if these are all the others.
+  // The full mask if these are all the live lanes, since lanes that have ended count as present.
   Word as_whole(Word lanes) const { return lanes == live ? kAllLanes : lanes; }
 
   Block& block;
@@ -72,8 +72,8 @@ struct Warp {
   bool has_polled = false;  // made a strong read, since it last branched back
 
   std::vector<std::byte> local_memory;  // [lane][byte]
-  // Since the last barrier; 0 if none. A global store does not count: compilers merge that of an
-  // early return with one behind the barrier.
+  // Each lane's last access to memory since the last barrier, or 0. Global stores do not count,
+  // since compilers merge the store of an early return with one that comes after the barrier.
   Site last_access[kWarp] = {};
   Undefined undefined;
 

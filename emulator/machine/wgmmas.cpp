@@ -19,7 +19,7 @@ void Wgmmas::require_ready(const Register& read, const Warp& warp, Word lanes) c
               warp.thread(std::countr_zero(lanes)), read.site);
 }
 
-// Compilers let arithmetic sink past a fence, so one anywhere since the last wait will do.
+// Compilers move arithmetic below a wgmma.fence, so any fence since the last wait is accepted.
 Word Wgmmas::issue(const Warp& warp, std::span<const Operand> sums, std::span<const Operand> a,
                    bool adds) {
   const auto shape = static_cast<Word>(sums.size());

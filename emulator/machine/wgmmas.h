@@ -1,6 +1,6 @@
-// A warp's wgmma instructions, and the registers that they own until they are waited for.
-// Compilers move such registers about, which ptxas undoes. So a mov passes the ownership on, and
-// any other use is the fault.
+// A warp may not touch the registers of a wgmma until it has waited for that wgmma. Compilers do
+// copy them with a mov, which ptxas then removes. So a mov passes the restriction on to its result,
+// and any other use is a race.
 #pragma once
 
 #include <deque>
@@ -18,28 +18,29 @@ class Wgmmas {
   Word issued() const { return issued_; }
 
   void fence() { is_fenced_ = true; }
-  // Returns its number, from 1. `a` is empty if it is in shared memory. Throws Fault.
+  // Returns the wgmma's number, from 1. `a` is empty if it is in shared memory. Throws
+  // Fault.
   Word issue(const Warp& warp, std::span<const Operand> sums, std::span<const Operand> a,
              bool adds);
   void commit() { groups_.push_back(issued_); }
-  // How many products have ended once only so many groups are left.
+  // How many wgmmas have ended once all but the latest `groups` committed groups have.
   Word count_leaving(Word groups) const;
   void finish(const Warp& warp, Word groups_left);  // throws Fault
 
-  // Before each other step runs. Throws Fault.
+  // Throws Fault if a step that is no wgmma reads the result of one that is in flight.
   void watch(const Step& step, const Warp& warp, Word lanes);
 
-  // Which warps have seen how many of them end. A warpgroup uses that of its first warp.
+  // How many wgmmas each warp has waited for. A warpgroup shares the record of its first warp.
   Progress* progress = nullptr;
 
  private:
   struct Register {
-    Word product = 0;  // whose result it holds
-    Site site = 0;     // of that product
-    Word shape = 0;
-    Word written_after = 0;  // waits; 0 if a product wrote it
+    Word product = 0;        // the number of the wgmma whose result it holds, or 0
+    Site site = 0;           // of that wgmma
+    Word shape = 0;          // that wgmma's count of accumulator registers
+    Word written_after = 0;  // `waits_` when an ordinary instruction wrote it; 0 if a wgmma did
   };
-  struct Borrowed {  // a register of a
+  struct Borrowed {  // a register of operand a, which must keep its value until the wait
     Word product;
     Site site;
     Operand operand;
@@ -50,9 +51,9 @@ class Wgmmas {
 
   std::vector<Register> registers_;
   std::deque<Borrowed> borrowed_;
-  std::deque<Word> groups_;  // the last product of each that is in flight
+  std::deque<Word> groups_;  // the last wgmma of each committed group that is in flight
   Word issued_ = 0, finished_ = 0, waits_ = 1;
-  bool is_fenced_ = false;  // since the last wait
+  bool is_fenced_ = false;  // a wgmma.fence has run since the last wait
 };
 
 }  // namespace kernvet::cuda::ptx

@@ -35,19 +35,19 @@ struct Step {
     next,
     branch,
     exit,
-    meeting,    // waits for the lanes that its last operand names
-    warp_sync,  // the same, at any warp_sync
+    meeting,    // a warp-wide instruction, which waits for the lanes in its last operand's mask
+    warp_sync,  // the same, but those lanes may be at any other warp_sync
     barrier,    // see barriers.h
   };
-  // How a step passes on values that are undefined; see undefined.h.
+  // When a lane's result counts as undefined; see undefined.h.
   enum class Passes : std::uint8_t {
-    by_lane,
-    if_both,
-    selected,
-    unless_false,
-    unless_true,
-    by_warp,
-    itself
+    by_lane,       // if any of that lane's sources is
+    if_both,       // only if both sources are
+    selected,      // if the predicate is, or the source that it selects
+    unless_false,  // as by_lane, unless a defined source is false, as in `and`
+    unless_true,   // the same for true, as in `or`
+    by_warp,       // if any lane's source is
+    itself         // `run` decides
   };
 
   template <class Payload>
@@ -113,7 +113,7 @@ struct Kernel {
   std::vector<std::string> lacking;  // describes each instruction that we cannot run
 
   Index local_bytes = 0;
-  Index static_shared_bytes = 0;  // as a GPU counts them
+  Index static_shared_bytes = 0;  // without our gaps between variables
   int shared_bytes = 0;           // with the gaps between variables; dynamic memory follows
   std::vector<std::pair<Word, Word>> shared_gaps;  // [first, last) bytes
   int shared_granule = 4, global_granule = 4;      // the bytes that the race checks treat as one

@@ -34,7 +34,7 @@ std::vector<Life> lives_of(Kernel& kernel, const std::vector<bool>& is_temporary
       Life& life = lives[operand.row];
       life.is_brief = life.last < 0 ? is_result && (!step.is_guarded || is_temporary[operand.row])
                                     : life.is_brief && life.stretch == stretch;
-      life.is_brief = life.is_brief && !step.is_wgmma;  // it reads them until its wait
+      life.is_brief = life.is_brief && !step.is_wgmma;  // a wgmma outlasts its step
       life.is_read = life.is_read || !is_result;
       life.last = i;
       life.stretch = stretch;

@@ -56,7 +56,7 @@ Argument parse_argument(Tokens& tokens) {
   return argument;
 }
 
-// From the space up to the name.
+// Reads a declaration from its state space up to its name.
 Variable parse_kind(Tokens& tokens) {
   const std::optional<Space> space = space_declared_by(tokens.peek());
   if (!space) tokens.refuse("a state space, such as .param");
@@ -258,7 +258,7 @@ std::vector<Statement> parse_body(const Function& function) {
     if (tokens.peek() == "{" || tokens.peek() == "}") {
       statement.kind = tokens.take_any() == "{" ? open : close;
     } else if (tokens.take_if(".loc")) {
-      // There, LLVM counts the lines of the assembly as if they were the source's.
+      // Within inline assembly, LLVM's .loc counts the assembly's lines as the source's.
       const bool misleads = tokens.is_in_inline_asm();
       parse_location(tokens, statement);
       if (misleads) continue;

@@ -116,7 +116,7 @@ void Translation::declare(const Variable& variable, Scope& scope) {
     }
     symbol = new_register(type);
   } else if (variable.space == Space::shared && variable.elements == 0) {
-    // It follows every static variable, and some of those may not have been met yet.
+    // Dynamic memory follows the static variables, and more of those may yet be declared.
     symbol = {Space::shared, module_symbol(kDynamicSharedStart).operand, 0, true};
     has_dynamic_shared_ = true;
   } else if (shared_addresses_.contains(&variable)) {  // of a function that is inlined again
@@ -125,7 +125,7 @@ void Translation::declare(const Variable& variable, Scope& scope) {
     Index& counted = kernel_.static_shared_bytes;
     const Index packed = round_up(counted, variable.alignment), end = kernel_.shared_bytes;
     counted = packed + variable.bytes();
-    // It is as well aligned as it would be without the gap, and no better.
+    // The gap must not improve the variable's alignment, which would hide a misaligned access.
     const Index first = end == 0 ? 0
                                  : packed + round_up(end + kSharedGap - packed,
                                                      std::max(kSharedGap, variable.alignment));

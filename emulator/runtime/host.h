@@ -10,9 +10,9 @@ struct kernvet_host {
 
   void* (*allocate)(std::size_t bytes, const char* name);  // null if there is no room
   bool (*release)(void* memory);                           // false if it was not allocated
-  // False, and a finding, unless all of it is device memory.
+  // Returns false, and records a finding, unless the whole range is device memory.
   bool (*check_range)(const void* memory, std::size_t bytes, const char* call);
-  void (*lack)(const char* what);  // the call is then not checked
+  void (*lack)(const char* what);  // reports a missing feature, so the case is NOT CHECKED
   // Takes what cuTensorMapEncodeTiled does. False if that would refuse it.
   bool (*encode_tensor_map)(void* map, int type, int rank, const void* address,
                             const std::uint64_t* sizes, const std::uint64_t* strides,
@@ -20,7 +20,7 @@ struct kernvet_host {
                             int fill);
   void* (*variable)(const char* name);
   std::size_t (*static_shared_bytes)(const char* kernel);
-  // `opted_in` is the most dynamic shared memory that was asked for it, or -1.
+  // `opted_in` is the dynamic shared memory that cudaFuncSetAttribute allowed the kernel, or -1.
   void (*launch)(const char* kernel, const unsigned* blocks, const unsigned* threads,
                  std::size_t shared_bytes, int opted_in, void** arguments);
 };

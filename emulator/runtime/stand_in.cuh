@@ -129,7 +129,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* st
   attributes->ptxVersion = attributes->binaryVersion = host.arch;
   return cudaSuccess;
 }
-// Registers are left aside.
+// This ignores the limit on registers, since PTX does not say how many a kernel needs.
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* stub,
                                                           int threads, size_t shared_bytes) {
   if (registered.count(stub) == 0 || threads < 1) return failed(cudaErrorInvalidValue);
