@@ -1,6 +1,6 @@
 // This one table says which instructions the emulator has, and which function decodes each. An
 // instruction that fits no row is lacking.
-#include <map>
+#include <unordered_map>
 
 #include "emulator/isa/decoder.h"
 
@@ -107,19 +107,18 @@ constexpr Opcode kOpcodes[] = {
 
 const Opcode* find_opcode(std::string_view instruction) {
   static const auto by_name = [] {
-    std::map<std::pair<std::string_view, Opcode::Types>, Opcode> opcodes;
+    std::unordered_multimap<std::string_view, Opcode> opcodes;
     for (const Opcode& row : kOpcodes) {
       for (const std::string_view name : split(row.name, " "))
-        opcodes[{name, row.types}] = {name, row.decode, row.types};
+        opcodes.emplace(name, Opcode{name, row.decode, row.types});
     }
     return opcodes;
   }();
   const Type* type = type_named(instruction.substr(instruction.rfind('.') + 1));
+  const Opcode::Types unfit = type != nullptr && type->is_real() ? kNotReal : kReal;
   for (std::string_view name = instruction;; name = name.substr(0, name.rfind('.'))) {
-    for (const Opcode::Types types :
-         {Opcode::Types::any, type != nullptr && type->is_real() ? kReal : kNotReal}) {
-      if (const auto found = by_name.find({name, types}); found != by_name.end())
-        return &found->second;
+    for (auto [row, end] = by_name.equal_range(name); row != end; ++row) {
+      if (row->second.types != unfit) return &row->second;
     }
     if (name.find('.') == std::string_view::npos) return nullptr;
   }

@@ -14,10 +14,10 @@ namespace kernvet::cuda::ptx {
 class Wgmmas {
  public:
   void reset(const Kernel& kernel, AsyncAccesses& async);
-  bool has_begun() const { return is_fenced_ || issued_ > 0; }
+  bool has_begun() const { return has_begun_; }  // with the wgmma.fence that must come first
   Word issued() const { return issued_; }
 
-  void fence() { is_fenced_ = true; }
+  void fence() { is_fenced_ = has_begun_ = true; }
   // Returns the wgmma's number, from 1. `a` is empty if it is in shared memory. Throws
   // Fault.
   Word issue(const Warp& warp, std::span<const Operand> sums, std::span<const Operand> a,
@@ -53,6 +53,7 @@ class Wgmmas {
   std::deque<Borrowed> borrowed_;
   std::deque<Word> groups_;  // the last wgmma of each committed group that is in flight
   Word issued_ = 0, finished_ = 0, waits_ = 1;
+  bool has_begun_ = false;
   bool is_fenced_ = false;  // a wgmma.fence has run since the last wait
 };
 
