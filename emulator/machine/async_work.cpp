@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "optimized/integers.h"
+#include "support/integers.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 void Progress::witness(int warp, Word count, Word time) {
   if (std::ssize(sightings_) <= warp) sightings_.resize(warp + 1);
@@ -81,7 +81,7 @@ void AsyncAccesses::note_read(Word address, AsyncWork& work) {
   const bool is_store = work.kind == AsyncWork::Kind::store;
   AsyncWork*& last = reads_[address / kAsyncChunk * readers_ +
                             (is_store ? readers_ - 1 : work.thread / (kWarpgroup * kWarp))];
-  // Another warp of the warpgroup may be further on.
+  // Another warp of the warpgroup may already have issued a later wgmma, which then stays.
   if (is_store || last == nullptr || last->count < work.count) last = &work;
 }
 
@@ -101,4 +101,4 @@ void AsyncAccesses::pass_proxy_fence(int warp) {
   }
 }
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

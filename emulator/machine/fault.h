@@ -3,20 +3,17 @@
 
 #include <string>
 
-#include "optimized/cuda/runtime/device.h"
-#include "optimized/cuda/runtime/minifloat.h"
+#include "emulator/ptx/lanes.h"
+#include "support/error.h"
 
-namespace kernvet::cuda::emulated {
-
-// The instruction that made an access, by its place in the kernel.
-using Site = Word;
-inline constexpr Site kNoSite = (1 << 21) - 1;
+namespace kernvet::cuda::ptx {
 
 class Fault : public DeviceError {
  public:
   enum class Kind { memory, race, error, hang };
 
-  // The text continues "thread 5 ...". `other` is the second access of a race, or another cause.
+  // The report puts "thread 5" before the text. `other` is the second access of a race, or the
+  // instruction that gave an undefined value.
   Fault(Kind its_kind, const std::string& text, int its_thread = -1, Site its_other = kNoSite)
       : DeviceError(text), kind(its_kind), thread(its_thread), other(its_other) {}
 
@@ -25,4 +22,10 @@ class Fault : public DeviceError {
   Site other;
 };
 
-}  // namespace kernvet::cuda::emulated
+// The kernel ran into PTX that the executor does not have. That is no fault of the kernel's.
+class Lacking : public Unsupported {
+ public:
+  using Unsupported::Unsupported;
+};
+
+}  // namespace kernvet::cuda::ptx

@@ -1,9 +1,9 @@
-// Where wgmma finds an operand in shared memory. Rows are those of a [64][k], or of b [n][k].
+// Where wgmma finds an operand in shared memory. A row is one of a[64][k], or of b[n][k].
 #pragma once
 
 #include "emulator/machine/tensor_map.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 struct MatrixDescriptor {
   Word start, leading_offset, stride_offset;  // bytes
@@ -23,7 +23,7 @@ struct MatrixDescriptor {
                         half * (span == 16 ? leading_offset : 16),
                     span);
   }
-  // Transposed, a chunk has one k of eight rows.
+  // In a transposed operand, a 16-byte chunk holds element k of eight consecutive rows.
   constexpr Word chunk_of_eight_rows(Word first_row, Word k) const {
     const Word byte = 2 * first_row;
     const Word along_rows = span == 16 ? stride_offset : leading_offset;
@@ -33,4 +33,4 @@ struct MatrixDescriptor {
   }
 };
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

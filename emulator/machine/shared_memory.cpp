@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 namespace {
 
 [[noreturn, gnu::cold]] void refuse_shared(Fault::Kind kind, const Accessor& who, const char* verb,
@@ -38,7 +38,7 @@ void SharedMemory::start_block() {
   std::ranges::fill(bytes_, std::byte{0xFF});
   block_start_ = ordering_.now();
   async_.start_block();
-  // Work then looks at the granules there, and finds the gap.
+  // TMA and wgmma check only touched chunks, so this makes them notice a gap between variables.
   for (const auto& [first, last] : gaps_) async_.touch(first, static_cast<int>(last - first));
 }
 
@@ -133,7 +133,8 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
     if (races_with(last, false)) [[unlikely]] {
       const Word first = i << shift_;
       const bool repeats =
-          last.time != kGap && (last.time == kInFlight) == (time == kInFlight) &&
+          value != nullptr && last.time != kGap &&
+          (last.time == kInFlight) == (time == kInFlight) &&
           ((has_rough_copies_ && last.site == who.site) ||
            std::memcmp(at(first), static_cast<const char*>(value) + (first - address),
                        std::size_t{1} << shift_) == 0);
@@ -147,10 +148,10 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
       if (races_with(read, true)) [[unlikely]]
         refuse(i, who, "writes", read, "read");
     }
-    // Other threads' atomics must still come after the plain write that this one follows.
+    // An atomic keeps a recent plain write on record, so other threads' atomics race with that.
     if (!who.is_strong || last.is_strong || last.time < barrier) last = own;
   }
-  std::memcpy(&bytes_[address], value, bytes);
+  if (value != nullptr) std::memcpy(&bytes_[address], value, bytes);
 }
 
 void SharedMemory::write(Word address, int bytes, const Accessor& who, const void* value) {
@@ -191,7 +192,7 @@ void SharedMemory::write_async(Word address, const Accessor& who, AsyncWork& wor
                                const void* value) {
   check_place(address, kAsyncChunk, who, "writes");
   if (async_.is_touched(address)) {
-    write(address, kAsyncChunk, who, nullptr);
+    write(address, kAsyncChunk, who, nullptr);  // with no value, so that an equal one also races
     async_.touch(address, kAsyncChunk, false);
   } else {
     async_.check_write(address, kAsyncChunk, who);
@@ -235,4 +236,4 @@ int bank_conflicts(const Word (&addresses)[kWarp], Word lanes, int bytes) {
   return conflicts;
 }
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

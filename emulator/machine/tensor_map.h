@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <string>
 
-#include "optimized/cuda/runtime/minifloat.h"
+#include "emulator/ptx/lanes.h"
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 
 // Both TMA and wgmma permute the 16-byte chunks of each `span` bytes (16, 32, 64 or 128) by the
 // bits of the address from 128 up.
@@ -27,12 +27,12 @@ struct TensorMap {
   ByAxis<std::uint8_t> steps;
   std::uint8_t last_axis, type, interleave, swizzle, fills_with_nan;
 
-  // From the arguments of cuTensorMapEncodeTiled. See `objection` for whether that takes them.
+  // From the arguments of cuTensorMapEncodeTiled. `objection` says if the driver would refuse them.
   static TensorMap of_driver(int type, int rank, const void* address, const std::uint64_t* sizes,
                              const std::uint64_t* strides, const Word* box, const Word* steps,
                              int interleave, int swizzle, int fill);
 
-  // The rule that it breaks, or empty.
+  // The rule of TMA that this map breaks, or an empty string.
   std::string objection() const;
   std::array<std::byte, kBytes> bytes() const;
   int element_bytes() const;
@@ -42,4 +42,4 @@ struct TensorMap {
 };
 static_assert(sizeof(TensorMap) <= TensorMap::kBytes);
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

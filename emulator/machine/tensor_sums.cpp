@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "optimized/cuda/runtime/minifloat.h"
+#include "emulator/machine/encodings.h"
 
 #ifdef __x86_64__
 #define KERNVET_ALSO_FOR_AVX2 [[gnu::target_clones("avx2", "default")]]
@@ -11,11 +11,11 @@
 #define KERNVET_ALSO_FOR_AVX2
 #endif
 
-namespace kernvet::cuda::emulated {
+namespace kernvet::cuda::ptx {
 namespace {
 
 constexpr int kF32LeastExponent = -126;
-constexpr int kZerosExponent = -400;  // so that a zero's product is below every other
+constexpr int kZerosExponent = -400;  // so that a zero never sets a sum's alignment
 
 using Floats [[gnu::vector_size(32)]] = float;
 using Ints [[gnu::vector_size(32)]] = int;
@@ -50,13 +50,15 @@ struct Split {
   }
 };
 
-int least_exponent_of(DType type) {
-  return type == DType::f32 || type == DType::bf16 ? kF32LeastExponent
-                                                   : 1 - Minifloat::of(type).bias;
+int least_exponent_of(Format type) {
+  return type == Format::f16    ? 1 - kF16Encoding.bias()
+         : type == Format::e4m3 ? 1 - kE4m3Encoding.bias()
+         : type == Format::e5m2 ? 1 - kE5m2Encoding.bias()
+                                : kF32LeastExponent;
 }
 
-// Adds significand × 2^shift, truncated. The shift comes with f32's bias. Significands are below 4,
-// so a shift of -2 or less gives 0.
+// Adds significand × 2^shift, truncated. `shift` has f32's bias of 127 added. Significands are
+// below 4, so a shift of -2 or less gives 0.
 [[gnu::always_inline]] inline void add_whole_steps(const Floats& significand, const Ints& shift,
                                                    Ints& sum) {
   sum += __builtin_convertvector(significand * Floats((shift > 125 ? shift : 125) << 23), Ints);
@@ -94,7 +96,7 @@ void add_block(const SumRule& rule, int first, const Factors<16>& a_values,
       step = exponent > step ? exponent : step;
     }
     step -= rule.aligned_bits;
-    // Sixteen products below 2^27 steps fit an int, but not together with c.
+    // Each product is below 2^27 units of that bit. Sixteen fit an int, so c needs its own.
     Ints products{}, c_steps{};
     const Ints to_steps = 127 - step;
 #pragma GCC unroll 4
@@ -120,8 +122,8 @@ void add_block(const SumRule& rule, int first, const Factors<16>& a_values,
   std::memcpy(sums, totals, sizeof totals);
 }
 
-// 2^exponent of each value, and 0 for a zero. Marks the lanes that are not zero, and not within
-// 2^±most.
+// 2^exponent of each value, and 0 for a zero. Sets `is_extreme` if a nonzero value's exponent is
+// beyond ±most.
 [[gnu::always_inline]] inline void take_powers(const float* values, int vectors, int least_exponent,
                                                int most, Floats* powers, Ints& is_extreme) {
   const int least = (least_exponent + 127) << 23;
@@ -153,7 +155,7 @@ bool add_moderate_block(const SumRule& rule, int first, const Factors<16>& a, co
   if (has_any(is_extreme)) return false;
   std::memcpy(b_values, b.values[first], block * sizeof(Floats));
   std::memcpy(totals, sums, sizeof totals);
-  constexpr int kRows = 4;  // at a time, since each row's steps wait for one another
+  constexpr int kRows = 4;  // at a time, to hide the latency of each row's additions
   for (int top = 0; top < 16; top += kRows) {
     Floats largest[kRows], to_steps[kRows];
     Ints products[kRows] = {};
@@ -196,10 +198,10 @@ bool add_moderate_block(const SumRule& rule, int first, const Factors<16>& a, co
 
 }  // namespace
 
-SumRule sum_rule(int arch, DType operands) {
+SumRule sum_rule(int arch, Format operands) {
   const int f16_block = arch >= 90 ? 16 : 8;
   if (is_fp8(operands)) return {2 * f16_block, 13, 13};
-  return {operands == DType::f32 ? f16_block / 2 : f16_block, arch >= 90 ? 25 : 24, 23};
+  return {operands == Format::f32 ? f16_block / 2 : f16_block, arch >= 90 ? 25 : 24, 23};
 }
 
 void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b,
@@ -209,4 +211,4 @@ void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Fact
   }
 }
 
-}  // namespace kernvet::cuda::emulated
+}  // namespace kernvet::cuda::ptx

@@ -4,19 +4,14 @@
 // together.
 #pragma once
 
+#include <any>
 #include <string>
 #include <vector>
 
-#include "emulator/machine/shared_memory.h"
+#include "emulator/ptx/lanes.h"
 #include "emulator/ptx/syntax.h"
 
 namespace kernvet::cuda::ptx {
-
-using emulated::Fault;
-using emulated::for_each_bit;
-using emulated::kAllLanes;
-using emulated::Site;
-using Wide = std::uint64_t;
 
 // A lane has a Word, or a Wide in a 64-bit register. Narrower values leave the high bits
 // unspecified, and a predicate is 0 or all ones.
@@ -28,6 +23,7 @@ struct Operand {
   bool is_wide = false;
 };
 
+class Block;
 struct Warp;
 struct Step;
 using Run = void (*)(const Step& step, Warp& warp, Word lanes);
@@ -39,38 +35,42 @@ struct Step {
     next,
     branch,
     exit,
-    meeting,    // waits for the lanes that its last operand names
-    warp_sync,  // the same, at any warp_sync
+    meeting,    // a warp-wide instruction, which waits for the lanes in its last operand's mask
+    warp_sync,  // the same, but those lanes may be at any other warp_sync
     barrier,    // see barriers.h
   };
-  // How a step passes on values that are undefined; see undefined.h.
+  // When a lane's result counts as undefined; see undefined.h.
   enum class Passes : std::uint8_t {
-    by_lane,
-    if_both,
-    selected,
-    unless_false,
-    unless_true,
-    by_warp,
-    itself
+    by_lane,       // if any of that lane's sources is
+    if_both,       // only if both sources are
+    selected,      // if the predicate is, or the source that it selects
+    unless_false,  // as by_lane, unless a defined source is false, as in `and`
+    unless_true,   // the same for true, as in `or`
+    by_warp,       // if any lane's source is
+    itself         // `run` decides
   };
+
+  template <class Payload>
+  const Payload& as() const {
+    return std::any_cast<const Payload&>(payload);
+  }
 
   Run run = nullptr;
   Map map = nullptr;
   std::vector<Operand> operands;  // results first
+  // What `run` needs beside the operands, in a type that its instruction's file defines.
+  std::any payload;
   Operand guard;
+  Site target = 0;  // of a branch
   Flow flow = Flow::next;
   Passes passes = Passes::by_lane;
-  bool is_guarded = false, is_guard_negated = false;
-  bool is_first = false;                           // of its instruction
-  bool is_move = false, is_group_product = false;  // see products.h
   std::uint8_t results = 0;
-
-  // Of an access to memory.
-  Space space = Space::generic;
-  std::uint8_t element_bytes = 0, elements = 0;
-  bool is_signed = false, is_strong = false, is_result_used = false;
-  Index offset = 0;  // also a branch's target
-  int mode = 0;      // what else `run` needs to know
+  bool is_guarded = false, is_guard_negated = false;
+  bool is_first = false;                   // of its instruction
+  bool is_move = false, is_wgmma = false;  // see wgmmas.h
+  bool touches_memory = false;
+  bool is_strong = false;  // an atomic, volatile or relaxed access
+  bool is_result_used = false;
 
   int ptx_line = 0;
   int origin = 0;  // in Kernel::origins
@@ -87,7 +87,8 @@ struct Origin {
   int caller = 0;  // another origin; 0 is none
 };
 
-enum class Special : std::uint8_t;
+// Gives the value of a special register, such as %tid.x.
+using Special = Word (*)(const Block& block, Word thread);
 
 struct Kernel {
   struct Parameter {
@@ -109,18 +110,25 @@ struct Kernel {
   std::vector<Row> constants;
   Word register_rows = 0;
   std::vector<std::pair<Special, Operand>> specials;
-  std::vector<std::string> lacking;  // what each step that we cannot run is
+  std::vector<std::string> lacking;  // describes each instruction that we cannot run
 
   Index local_bytes = 0;
-  Index static_shared_bytes = 0;          // as a GPU counts them
-  emulated::SharedMemory::Layout shared;  // dynamic memory follows its bytes
-  int global_granule = 4;
+  Index static_shared_bytes = 0;  // without our gaps between variables
+  int shared_bytes = 0;           // with the gaps between variables; dynamic memory follows
+  std::vector<std::pair<Word, Word>> shared_gaps;  // [first, last) bytes
+  int shared_granule = 4, global_granule = 4;      // the bytes that the race checks treat as one
   bool has_strong_reads = false, has_partial_barriers = false;
   bool has_async_work = false;  // TMA, wgmma or an mbarrier
 
   std::vector<Origin> origins{1};
   std::map<Index, std::string> files;
 };
+
+// "rmsnorm<float>", without the parameters, and of bounded length.
+std::string short_name(const Kernel& kernel);
+std::vector<Index> parameter_sizes(const Kernel& kernel);
+// A C++ name as it was written; any other name as it is.
+std::string demangled(const std::string& name);
 
 // "mine.cu:12: total += x[i];", with the calls that led there on further lines.
 std::string describe_site(const Kernel& kernel, Site site);

@@ -50,17 +50,17 @@ void Emulator::launch(const Launch& launch, const void* params, void* /*stream*/
   const auto [module, name] = kernels_->find(launch.kernel);
   const Index bytes = ptx::parameter_sizes(module.kernel(name)).at(0);
   executor.launch(module, name,
-                  {.blocks = {static_cast<Word>(launch.blocks), 1, 1},
-                   .threads = {static_cast<Word>(launch.threads), 1, 1},
+                  {.blocks = {static_cast<ptx::Word>(launch.blocks), 1, 1},
+                   .threads = {static_cast<ptx::Word>(launch.threads), 1, 1},
                    .shared_bytes = launch.shared_bytes,
                    .arguments = {params},
                    .buffers = buffers.empty() ? memory_reached_from(params, bytes) : buffers});
 }
 
 TensorMap Emulator::tensor_map(const TensorMapRequest& request) const {
-  const auto map = emulated::TensorMap::of_driver(
-      request.kType, 4, request.data, request.sizes.data(), request.strides.data(),
-      request.box().data(), request.kSteps.data(), 0, request.kSwizzle, 0);
+  const auto map = ptx::TensorMap::of_driver(request.kType, 4, request.data, request.sizes.data(),
+                                             request.strides.data(), request.box().data(),
+                                             request.kSteps.data(), 0, request.kSwizzle, 0);
   if (const std::string objection = map.objection(); !objection.empty())
     throw DeviceError("CUDA would refuse a tensor map: " + objection);
   return {map.bytes()};
