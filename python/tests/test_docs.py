@@ -1,93 +1,149 @@
-"""Runs the code blocks of the README and docs/, each page's in order in one folder."""
+"""Runs the manual's examples as a reader would paste them, and checks its links.
 
+A page's code blocks run in order, in one empty folder. No block sees another's variables.
+
+- A block whose first line is a comment with a file's name, such as `# ops.py`, is saved under that
+  name for a later command. Any other C++ block is compiled, and not run.
+- A `text` block right after an example is its output. The cases of a check vary between
+  versions, so of a check's output only the verdict, the cause and the remedies are compared.
+- `<!-- slow -->` above a block leaves it to the full tests.
+- `<!-- not run: REASON -->` above a block leaves it out.
+"""
+
+import contextlib
+import io
 import re
+import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-CODE_BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-# .ci/run does these itself.
-CI_STEPS = "./run test", "pip install", "scripts/gpu_bundle.sh", "cmake ", "cpack "
-
-# What the examples leave to the reader.
-READERS_PYTHON = """
-import numpy as np, torch
-
-def my_attention(q, k, v, causal=True, scale=None):
-    import kernvet.torch
-    return kernvet.torch.attention(q, k, v, causal=causal, scale=scale)
-
-q, k, v = torch.randn(3, 1, 2, 5, 8)
-for name, array in zip("qkvo", (q, k, v, my_attention(q, k, v))):
-    np.save(name, array.numpy())
-halves = [each.bfloat16() for each in (q, k, v)]
-halves.append(my_attention(*halves, causal=False))
-np.savez("dump", **{n: each.view(torch.int16).numpy() for n, each in zip("qkvo", halves)})
-"""
-READERS_CPP = """
-#include <vector>
-{includes}
-void example(void* q, void* k, void* v, void* out, void* stream, void* (*allocate)(long)) {{
-const long batch = 1, heads = 2, tokens = 3, head_dim = 8;
-{body}
-}}
-"""
+README = ROOT / "README.md"
+PAGES = [README, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+CODE_BLOCK = re.compile(
+    r"^(?:<!-- (slow|not run: [^\n]+) -->\n)?```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?",
+    re.MULTILINE | re.DOTALL,
+)
+FILE_NAME = re.compile(r"(?:#|//) (\w+\.\w+)\n")
+GIST = re.compile(r"^(?:PASS|FAIL) \w+|cause: .*|remedy: .*", re.MULTILINE)
 
 
-def blocks_of(page):
-    return CODE_BLOCK.findall(page.read_text())
+class Example(NamedTuple):
+    marker: str
+    language: str
+    code: str
+    output: str
+
+
+def examples_of(page):
+    blocks = map(Example._make, CODE_BLOCK.findall(page.read_text()))
+    return [each for each in blocks if each.language != "text" and "not run" not in each.marker]
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def run_program(*command):
+    """Returns its status and all that it printed."""
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return done.returncode, done.stdout
+
+
+def run_in_this_process(script):
+    """Saves the seconds that a new interpreter takes to import PyTorch."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        runpy.run_path(str(script), run_name="__main__")
+    return 0, printed.getvalue()
+
+
+def run_example(example, stem, in_new_interpreter):
+    if example.language == "sh":
+        return run_program("bash", "-ec", example.code)
+    source = Path(f"{stem}.{ {'python': 'py', 'cpp': 'cpp'}[example.language] }").absolute()
+    source.write_text(example.code)
+    if example.language == "cpp":
+        folders = [f"-I{ROOT / each}" for each in (".", "include", "build/generated")]
+        return run_program("c++", "-std=c++20", "-fsyntax-only", *folders, source)
+    if in_new_interpreter:
+        return run_program(sys.executable, source)
+    return run_in_this_process(source)
+
+
+def run_examples(examples, in_new_interpreters):
+    for number, example in enumerate(examples):
+        if named := FILE_NAME.match(example.code):
+            Path(named[1]).write_text(example.code)
+            continue
+        status, printed = run_example(example, f"example_{number}", in_new_interpreters)
+        command_fails = example.language == "sh" and "FAIL" in example.output
+        assert status == (1 if command_fails else 0), example.code + printed
+        is_verdict = example.output.startswith(("PASS", "FAIL"))
+        for line in GIST.findall(example.output) if is_verdict else example.output.splitlines():
+            assert line in printed, example.code + printed
+
+
+@pytest.fixture
+def installed(tmp_path_factory, monkeypatch, one_torch_thread):
+    """Gives the examples the commands of an installed package, and no module of the checkout."""
+    commands = tmp_path_factory.mktemp("bin")
+    python = shlex.quote(sys.executable)
+    for name, command in {
+        "kernvet": shlex.quote(str(ROOT / "build/bin/kernvet")),
+        "python": python,
+        "pytest": f"env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {python} -m pytest -p pytest_kernvet",
+    }.items():
+        (commands / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (commands / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(commands), prepend=":")
+    monkeypatch.setenv("KERNVET_PYTHON", sys.executable)
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if each not in ("", str(ROOT))])
+
+
+@pytest.mark.parametrize("page", list(filter(examples_of, PAGES)), ids=name_of)
+def test_quick_examples_run(page, installed, monkeypatch):
+    monkeypatch.setenv("KERNVET_CASES", "40")
+    monkeypatch.setenv("KERNVET_SEED", "1")
+    quick = [each for each in examples_of(page) if each.marker != "slow"]
+    run_examples(quick, in_new_interpreters=page == README)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("page", list(filter(examples_of, PAGES)), ids=name_of)
+def test_all_examples_run_as_written(page, installed):
+    if any("examples/" in each.code for each in examples_of(page) if each.language == "sh"):
+        Path("examples").symlink_to(ROOT / "examples")
+    run_examples(examples_of(page), in_new_interpreters=True)
 
 
 def prose_of(page):
-    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    return CODE_BLOCK.sub("", page.read_text())
 
 
-@pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, python, monkeypatch):
-    pytest.importorskip("torch")
-    for folder in ("include", "examples"):
-        Path(folder).symlink_to(ROOT / folder)
-    for name in ("run", "kernvet"):
-        Path(name).symlink_to(ROOT / "build/bin/kernvet")
-    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=":")
-    monkeypatch.setenv("KERNVET_PYTHON", sys.executable)
-    assert python("-c", READERS_PYTHON)[0] == 0
-    for language, code in blocks_of(page):
-        if language == "py":  # it needs a package that the tests lack, or ends its process
-            continue
-        lines = code.splitlines()
-        if language == "python":
-            command = [sys.executable, "-c", READERS_PYTHON + code]
-        elif language == "cpp":
-            includes = [line for line in lines if line.startswith("#include")]
-            body = "\n".join(line for line in lines if line not in includes)
-            Path("a.cpp").write_text(READERS_CPP.format(includes="\n".join(includes), body=body))
-            folders = [f"-I{ROOT}", f"-I{ROOT}/build/generated", "-Iinclude"]
-            command = ["c++", "-std=c++20", "-fsyntax-only", *folders, "a.cpp"]
-        else:
-            assert language == "sh"
-            own = (line for line in lines if not line.startswith(CI_STEPS))
-            # A bare check takes a minute, and other tests have its cases.
-            script = re.sub(r"check +#", "check --cases 20 #", "\n".join(own))
-            command = ["bash", "-ec", script]
-        assert subprocess.run(command).returncode == 0, code
+def anchors_of(page):
+    titles = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles]
 
 
-def test_links_lead_somewhere():
-    links = [
-        (page, *link)
-        for page in PAGES
-        for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose_of(page))
-    ]
-    assert len(links) > 30
-    for page, path, anchor in links:
-        target = page.parent / path if path else page
-        assert target.exists(), (page, path)
-        if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            anchors = [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles]
-            assert anchor in anchors, (page, anchor)
+def links_of(page):
+    """Each link's target, and its anchor or ""."""
+    links = re.findall(r'(?:\]\(|src=")(?!http)([^)"#]*)#?([^)"]*)', prose_of(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in links]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere(page):
+    assert links_of(page)
+    for target, anchor in links_of(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target), target
+
+
+def test_readme_links_to_every_page():
+    linked = {target for target, _ in links_of(README)}
+    assert {page.resolve() for page in PAGES if page != README} <= linked
