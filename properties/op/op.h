@@ -1,6 +1,6 @@
 // An op is one value: its schema, its settings, its reference, and the examples from which tests,
 // fixtures and benchmarks are made. The command line, case files, workers and the search read this
-// value, and hold no op's name. docs/adding-an-op.md walks through one.
+// value, and hold no op's name. docs/contributing.md walks through one.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,4 @@
-"""Includes and links point one way, as docs/architecture.md lays out."""
+"""Includes and links point one way, as docs/contributing.md lays out."""
 
 import re
 import subprocess

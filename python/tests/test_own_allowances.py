@@ -1,6 +1,6 @@
 """Allowances that are derived from a function, beside the built-in ones for the same inputs.
 
-`pytest -s` prints the ratios that docs/own-allowances.md gives.
+`pytest -s` prints the ratios that docs/reference/evidence.md gives.
 """
 
 import subprocess

@@ -1,8 +1,8 @@
 // The error of adding up n terms. Each addition errs by up to u times the partial sum. Those errors
 // are independent, and grow with √n, unless something lines them up: terms that repeat, small terms
 // that a large partial sum swallows, or an accumulator that truncates. Each of these is looked for
-// in the data or the precision, and charged as drift only where it is found. docs/allowances.md
-// derives the rules.
+// in the data or the precision, and charged as drift only where it is found.
+// docs/reference/allowances.md derives the rules.
 #pragma once
 
 #include "reference/bounds/rounding_model.h"

@@ -1,6 +1,6 @@
 // How roundings reach a sum: the rules that every op's allowance is built from. Throughout,
-// `total` is the sum of the terms and `squares` the sum of their squares. docs/allowances.md
-// derives them.
+// `total` is the sum of the terms and `squares` the sum of their squares.
+// docs/reference/allowances.md derives them.
 #pragma once
 
 #include <functional>

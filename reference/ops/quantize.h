@@ -12,7 +12,7 @@ namespace kernvet::reference {
 // `global_scale`. All are to be matched bit for bit.
 Expectations quantize(const QuantizeArgs& args, const Precision& precision = float64_precision());
 
-// Where a kernel differs from the contract on purpose. docs/ops.md describes each.
+// Where a kernel differs from the contract on purpose. docs/reference/ops.md describes each.
 struct ScaleConventions {
   float amax_floor = 0;              // a smaller amax is raised to this
   float zero_scale = 1;              // of an all-zero block

@@ -1,4 +1,4 @@
-// Attention's arguments and their validation. docs/ops.md gives the equations.
+// Attention's arguments and their validation. docs/reference/ops.md gives the equations.
 #pragma once
 
 #include <cstdint>

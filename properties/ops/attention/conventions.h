@@ -1,4 +1,4 @@
-// The conventions that an attention kernel may declare. docs/ops.md lists them.
+// The conventions that an attention kernel may declare. docs/reference/ops.md lists them.
 #pragma once
 
 #include "properties/op/case.h"

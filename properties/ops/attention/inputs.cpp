@@ -1,4 +1,4 @@
-// From an attention descriptor to its tensors. docs/descriptors.md explains each field.
+// From an attention descriptor to its tensors. docs/reference/cases.md explains each field.
 #include <algorithm>
 #include <bit>
 #include <cmath>

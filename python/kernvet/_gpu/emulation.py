@@ -1,4 +1,4 @@
-"""Runs Triton kernels from their PTX, on the CPU. docs/emulated-gpu.md describes it."""
+"""Runs Triton kernels from their PTX, on the CPU. docs/guides/no-gpu.md describes it."""
 
 import contextlib
 import os

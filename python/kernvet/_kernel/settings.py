@@ -1,4 +1,4 @@
-"""What a Python kernel declares about itself. docs/your-kernel.md explains each setting."""
+"""What a Python kernel declares about itself. docs/reference/python.md explains each setting."""
 
 import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -21,7 +21,8 @@ parser.add_argument("--cases", type=int)
 parser.add_argument("--seed", type=int, default=random.randrange(10**9))
 arguments = parser.parse_intermixed_args()
 
-# oneDNN's transposed convolution corrupts the heap at many channels; see docs/findings.md.
+# oneDNN's transposed convolution corrupts the heap at many channels.
+# See docs/reference/evidence.md.
 torch.backends.mkldnn.enabled = False
 wrong = passed = 0
 for name in arguments.programs:

@@ -1,4 +1,4 @@
-"""How far a sound kernel's sums may be off. These are the rules of docs/allowances.md."""
+"""How far a sound kernel's sums may be off. The rules are in docs/reference/allowances.md."""
 
 import math
 from typing import Any
