@@ -8,7 +8,6 @@ option(KERNVET_SELF_CONTAINED "Build every library in, and ship GCC's runtimes" 
 option(KERNVET_UNITY "Compile each target's files as one, which is much faster" ON)
 option(KERNVET_WERROR "Treat compiler warnings as errors" OFF)
 option(KERNVET_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
-set(KERNVET_UNSANITIZED "" CACHE STRING "Libraries that a sanitized build leaves plain, to save time")
 
 include(GNUInstallDirs)
 include(cmake/Settings.cmake)

@@ -9,8 +9,7 @@ target_compile_definitions(kernvet PRIVATE KERNVET_VERSION="${PROJECT_VERSION}"
 kernvet_compile_as_one(kernvet)
 target_compile_options(kernvet PRIVATE $<IF:$<CONFIG:Sanitize>,-O0,-Og>)
 
-kernvet_test(golden SOURCES ../fixtures/golden/*.cpp LINK kernvet::core MbedTLS::digests)
-kernvet_test(cli SOURCES cli_test.cpp outside_cases_test.cpp LINK kernvet::core)
+kernvet_test(cli SOURCES *_test.cpp ../fixtures/golden/*.cpp LINK kernvet::core MbedTLS::digests)
 if(KERNVET_TESTS)
   add_dependencies(cli_test kernvet)
   target_compile_definitions(cli_test PRIVATE KERNVET_EXECUTABLE="$<TARGET_FILE:kernvet>")

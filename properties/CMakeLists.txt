@@ -44,10 +44,9 @@ kernvet_library(faults
   SOURCES faults/*.cpp ops/*/faults.cpp ops/*/faults/*.cpp LEVEL -O1 PUBLIC kernvet::search kernvet::core)
 target_compile_options(kernvet_faults PRIVATE -ftree-vectorize) # they also run at real sizes
 
-kernvet_test(io SOURCES ../fixtures/io/*_test.cpp LINK kernvet::matcher)
 kernvet_test(core
   SOURCES op/*_test.cpp judge/*_test.cpp diagnosis/*_test.cpp ops/*/*_test.cpp registry/*_test.cpp
-          worker/*_test.cpp backends/*_test.cpp
+          worker/*_test.cpp backends/*_test.cpp ../fixtures/io/*_test.cpp
   LINK kernvet::core)
 kernvet_test(search OWN_MAIN
   SOURCES draw/*_test.cpp run/*_test.cpp run/test_main.cpp LINK kernvet::search kernvet::core)

@@ -18,6 +18,13 @@ say() { echo "run: $*" >&2; }
 give_up() { say "$*"; exit 3; }
 jobs_here() { getconf _NPROCESSORS_ONLN; }
 
+# timed NAME COMMAND...
+timed() {
+  local start=$SECONDS
+  "${@:2}"
+  say "$((SECONDS - start)) s for $1"
+}
+
 is_present() {
   local package=${1%%:*} sign=${1#*:} prefix prefixes
   case "$sign" in
@@ -126,13 +133,13 @@ drop_stale_ptx() {
 }
 
 # Leaves in $everything the settings that build the tests, the benchmarks and the Python module.
-# Without a GPU, nvcc compiles each kernel once, to PTX.
+# Its argument is KERNVET_CUDA. By default, and without a GPU, nvcc compiles each kernel once, to PTX.
 prepare_everything() {
   need "${command_packages[@]}" "${test_packages[@]}"
   python_tools test
   "$root/.venv/bin/python" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' \
     2>/dev/null || need python3-dev:dpkg
-  everything=(-DKERNVET_TESTS=ON -DKERNVET_BENCHMARKS=ON -DKERNVET_PYTHON=ON -DKERNVET_CUDA=AUTO
+  everything=(-DKERNVET_TESTS=ON -DKERNVET_BENCHMARKS=ON -DKERNVET_PYTHON=ON "-DKERNVET_CUDA=${1:-AUTO}"
     "-DPython_EXECUTABLE=$root/.venv/bin/python")
   python_tools cuda --no-deps
   need_nvcc "${everything[@]}"
