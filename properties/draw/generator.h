@@ -92,6 +92,7 @@ struct Generator {
   std::map<std::string_view, std::string> second_switches;
   // Makes a finished draw valid, where a recipe's size does not suit what else was drawn.
   void (*mend)(Draw&) = nullptr;
+  Names forward_only;  // the flags with which the op has no backward pass
 };
 
 // NAME_generator() from the op's generator.cpp, or else the default.

@@ -144,6 +144,16 @@ Limits with_required(const Op& op, Limits limits, Draw::Key key) {
   return limits;
 }
 
+// If every case must have a backward pass, turns off the flags that have none. Where the user asks
+// for one of them too, it stays on, and the op then names the contradiction.
+Limits without_forward_only(const Op& op, Limits limits) {
+  const bool asks_for_fp8 = !limits.dtypes.empty() && limits.working_types().empty();
+  if (limits.pin_of(*setting_named(op, "backward")) != Pin{"true"} || asks_for_fp8) return limits;
+  for (const std::string_view flag : generator_of(op).forward_only)
+    limits.pinned.try_emplace(std::string(flag), Pin{"false"});
+  return limits;
+}
+
 Limits without_sizes(const Op& op, Limits limits) {
   std::erase_if(limits.pinned, [&](const auto& pin) { return is_size(op, pin.first); });
   return limits;
@@ -230,7 +240,8 @@ Descriptor Schedule::drawn(const Slot& slot, const Draw::Key& key, const Limits&
   const std::string& recipe = slot.recipe;
   const auto draw_within = [&](const Limits& limits, const std::function<void(Draw&)>& finish) {
     const Stream random(seed_, fmt::format("recipe {} {}", key.shape, key.attempt));
-    Limits aimed = following(recipe, op_, with_required(op_, limits, key), random);
+    Limits aimed =
+        following(recipe, op_, with_required(op_, without_forward_only(op_, limits), key), random);
     if (!recipe.empty()) {  // fast paths need dense tensors
       aimed.dense = true;
       aimed.large = false;

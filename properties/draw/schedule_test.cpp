@@ -129,6 +129,7 @@ TEST(Schedule, EveryCaseIsValidUnderPins) {
   const std::vector<std::pair<std::string, Limits>> runs{
       {"attention", {.pinned = {{"Hq", {"6"}}}, .exclusive = {"mask", "bias", "causal"}}},
       {"attention", {.dtypes = {DType::e4m3}, .pinned = {{"Hkv", {"3"}}, {"D", {"8", "24"}}}}},
+      {"attention", {.pinned = {{"backward", {"true"}}}, .additions = true}},
       {"rope", {.pinned = {{"rotary_dim", {"null"}}}}},
       {"rope", {.pinned = {{"rotary_dim", {"8"}}, {"D", {"12"}}}}},
       {"linear", {.dtypes = {DType::bf16, DType::e5m2}}},

@@ -149,7 +149,8 @@ Generator attention_generator() {
                         {"block_table", "backward", {"false"}}},
           .has_unknown_mask = has_unknown_mask,
           .recover_mask = recover_mask,
-          .second_switches = {{"k_scale", "fp8_cache"}, {"v_scale", "fp8_cache"}}};
+          .second_switches = {{"k_scale", "fp8_cache"}, {"v_scale", "fp8_cache"}},
+          .forward_only = {"fp8", "fp8_cache", "paged"}};
 }
 
 }  // namespace kernvet

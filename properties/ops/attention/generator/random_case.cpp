@@ -290,8 +290,7 @@ void draw_attention(Draw& draw) {
   if (draw.percent(25)) draw_relation(draw);
   draw_strides(draw);
 
-  const bool must_go_backward = draw.is_pinned("backward") && draw.flag("backward");
-  if (!must_go_backward && draw.percent(15)) draw.set("paged", true);
+  if (draw.percent(15)) draw.set("paged", true);
   if (draw.flag("paged")) draw_pages(draw);
   if (draw.flag("fp8_cache")) draw.reset("backward");
 }
