@@ -12,7 +12,7 @@ if(NOT KERNVET_SELF_CONTAINED)
   find_package(hwy 1 QUIET)
   find_package(nlohmann_json 3.11 QUIET)
   find_package(rapidcheck QUIET)
-  kernvet_find(minizip::unzip minizip/unzip.h minizip)
+  kernvet_find(libzip::zip zip.h zip)
   kernvet_find(utfcpp::utf8 utf8.h)
   kernvet_find(rapidjson::rapidjson rapidjson/reader.h)
   kernvet_find(MbedTLS::digests mbedtls/md.h mbedcrypto)
@@ -46,10 +46,17 @@ kernvet_fetch(rapidjson rapidjson::rapidjson  # 1.1.0
   GITHUB Tencent/rapidjson f54b0e47a08782a6131cc3d60f94d038fa6e0a51 LICENCE license.txt)
 kernvet_fetch(utfcpp utfcpp::utf8  # 3.2.3
   GITHUB nemtrif/utfcpp 79835a5fa57271f07a90ed36123e30ae9741178e INCLUDE source LICENCE LICENSE)
-kernvet_fetch(zlib minizip::unzip  # 1.2.13
-  GITHUB madler/zlib 04f42ceca40f73e2978b50e93806c2a18c1281fc
-  INCLUDE . contrib
-  SOURCES adler32.c crc32.c inf*.c zutil.c contrib/minizip/ioapi.c contrib/minizip/unzip.c LICENCE LICENSE)
+if(NOT TARGET libzip::zip)
+  kernvet_fetch(zlib ZLIB::ZLIB  # 1.2.13
+    GITHUB madler/zlib 04f42ceca40f73e2978b50e93806c2a18c1281fc INCLUDE . SOURCES *.c EXCEPT "/gz[a-z]*.c" LICENCE LICENSE)
+  # libzip's own CMake files write its configuration. They insist on a zlib, but never link it here.
+  kernvet_fetch(libzip libzip::zip  # 1.7.3
+    GITHUB nih-at/libzip 66e496489bdae81bfda8b0088172871d8fda0032
+    CONFIGURE -DZLIB_INCLUDE_DIR=${zlib_folder} -DZLIB_LIBRARY=z -DBUILD_SHARED_LIBS=OFF -DENABLE_BZIP2=OFF
+              -DENABLE_LZMA=OFF -DENABLE_OPENSSL=OFF -DENABLE_GNUTLS=OFF -DENABLE_MBEDTLS=OFF
+    INCLUDE lib configured SOURCES lib/*.c configured/lib/zip_err_str.c LINK ZLIB::ZLIB
+    EXCEPT "/zip_[a-z_]*(win32|uwp|crypto|winzip|bzip2|xz)[a-z0-9_]*.c" LICENCE LICENSE)
+endif()
 
 if(KERNVET_UNFETCHED)
   message(FATAL_ERROR

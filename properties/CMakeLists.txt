@@ -24,7 +24,7 @@ kernvet_library(matcher
   HOT op/sampling.cpp op/values.cpp judge/evidence.cpp judge/judge.cpp judge/statistics.cpp
   HOT_LEVEL -O2
   PUBLIC kernvet::reference nlohmann_json::nlohmann_json
-  PRIVATE minizip::unzip rapidjson::rapidjson)
+  PRIVATE libzip::zip rapidjson::rapidjson)
 
 # These are written out again beside a .cu plug-in, and built with it.
 kernvet_embed(plugin_h.inc ${PROJECT_SOURCE_DIR}/include/kernvet/plugin.h)

@@ -18,5 +18,5 @@ printf '%s\n' "${sources[@]#"$root"/}" | grep -vE '_test.cpp|/(cpu|cuda|generato
   xargs -P "$(jobs_here)" -n 2 sh -c 'exec ccache clang++ -std=c++20 -O1 -gline-tables-only "$0" \
     -fno-sanitize-recover=all -I"$1" -I"$1/build/generated" -c "$1/$2" -o "$3"' "$sanitize" "$root"
 clang++ "$sanitize" ./*.o "$root"/build/{reference,support}/libkernvet_*.a \
-  -lfmt -lminizip -l:libgomp.so.1 -o fuzz_case_file
+  -lfmt -lzip -l:libgomp.so.1 -o fuzz_case_file
 ./fuzz_case_file -max_total_time="${1:-60}" -timeout=1 -malloc_limit_mb=512 -max_len=20000 corpus "${@:2}"

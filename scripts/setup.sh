@@ -6,8 +6,8 @@ command_packages=(
   g++:c++ cmake:cmake ninja-build:ninja ccache:ccache
   libeigen3-dev:eigen3/Eigen/Core libhwy-dev:hwy/highway.h librapidcheck-dev:rapidcheck.h
   libcli11-dev:CLI/CLI.hpp nlohmann-json3-dev:nlohmann/json.hpp libfmt-dev:fmt/core.h
-  rapidjson-dev:rapidjson/reader.h libminizip-dev:minizip/unzip.h libutfcpp-dev:utf8.h
-  zlib1g-dev:zlib.h libbenchmark-dev:benchmark/benchmark.h
+  rapidjson-dev:rapidjson/reader.h libzip-dev:zip.h libutfcpp-dev:utf8.h
+  libbenchmark-dev:benchmark/benchmark.h
   libmbedtls-dev:mbedtls/md.h
 )
 test_packages=(libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h librandom123-dev:Random123/philox.h)

@@ -85,6 +85,25 @@ def test_raw_bits_need_a_declared_type(command):
     assert command("verify", "--op", "swiglu", "--dtype", "f16", "a.npz")[0] == 1
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_archive_in_the_form_of_one_over_two_gibibytes(command, monkeypatch, save):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
+    ones = np.ones((2, 3), "f4")
+    save("a.npz", gate=ones, up=0 * ones, out=0 * ones)
+    assert b"PK\6\6" in Path("a.npz").read_bytes()
+    assert command("verify", "--op", "swiglu", "a.npz")[0] == 0
+
+
+def test_an_archive_with_a_changed_byte_is_refused(command):
+    ones = np.ones((200, 300), "f4")
+    np.savez("a.npz", gate=ones, up=0 * ones, out=0 * ones)
+    damaged = bytearray(Path("a.npz").read_bytes())
+    damaged[200_000] ^= 1
+    Path("a.npz").write_bytes(damaged)
+    status, output = command("verify", "--op", "swiglu", "a.npz")
+    assert status == 2 and "checksum" in output, output
+
+
 def npy(header, data=b""):
     return b"\x93NUMPY\x01\x00" + len(header).to_bytes(2, "little") + header.encode() + data
 
