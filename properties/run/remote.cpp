@@ -11,11 +11,17 @@ namespace kernvet {
 
 using nlohmann::json;
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CheckRequest, ops, backend, replay, cases, budget,
-                                                seed, timeout, shrink_budget, large, small,
-                                                keep_going, counts, no_save, save_dir)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CheckRequest, ops, replay, cases, budget, seed,
+                                                timeout, shrink_budget, large, small, keep_going,
+                                                counts, no_save)
 
 namespace {
+
+// Text that holds a path comes as a list of bytes, since it need not be UTF-8.
+std::string from_bytes(const json& list) {
+  const std::vector<unsigned char> bytes = list;
+  return {bytes.begin(), bytes.end()};
+}
 
 class RemoteCaller : public Caller {
  public:
@@ -41,11 +47,15 @@ class RemoteCaller : public Caller {
   void serve() {
     json result;
     try {
-      const RunResult run = run_check(opening_.at("request"), *this);
+      const json& sent = opening_.at("request");
+      CheckRequest request = sent;
+      request.backend = from_bytes(sent.at("backend"));
+      request.save_dir = from_bytes(sent.at("save_dir"));
+      const RunResult run = run_check(request, *this);
       result = {{"status", run.status}, {"record", run.record}};
     } catch (const CallerLost& lost) {
       fmt::print(stderr, "kernvet: the calling process ended during this case:\n  {}\n{}\n",
-                 lost.in_flight, opening_.at("crash_advice").get<std::string>());
+                 lost.in_flight, from_bytes(opening_.at("crash_advice")));
       return;
     } catch (const std::exception&) {
       const auto [status, message] = current_complaint();

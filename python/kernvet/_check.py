@@ -3,6 +3,7 @@
 import inspect
 import os
 import shlex
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -174,9 +175,9 @@ def check(
     switches |= {"counts": counts, "no_save": save_dir is None}
     request = {
         "ops": [name],
-        "backend": _address_of(function),
-        "cases": None if cases is None else int(cases),
-        "save_dir": os.fspath(save_dir or ""),
+        "backend": _driver.as_bytes(_address_of(function)),
+        "cases": None if cases is None else min(int(cases), sys.maxsize),
+        "save_dir": _driver.as_bytes(save_dir or ""),
         **{setting: str(value) for setting, value in texts.items() if value is not None},
         **{setting: bool(value) for setting, value in switches.items()},
     }

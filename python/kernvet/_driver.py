@@ -83,6 +83,11 @@ def _answering(answer: Answer) -> Iterator[socket.socket]:
         thread.join()
 
 
+def as_bytes(path: str | os.PathLike[str]) -> list[int]:
+    """A path need not be UTF-8, as JSON's strings must be, so it is sent as a list of bytes."""
+    return list(os.fsencode(path))
+
+
 def _is_watched() -> bool:
     """Whether stderr is a terminal or a notebook."""
     return hasattr(sys.stderr, "pub_thread") or os.isatty(2)
@@ -104,17 +109,19 @@ def run(
                 "kernel_socket": for_kernel.fileno(),
                 "reference_socket": for_reference[0].fileno() if reference else -1,
                 "is_watched": _is_watched(),
-                "crash_advice": crash_advice,
+                "crash_advice": as_bytes(crash_advice),
             }
         )
         for_questions = stack.enter_context(_answering(caller))
+        drivers_ends = [for_kernel, for_questions, *for_reference]
         driver = subprocess.Popen(
             [EXECUTABLE, "--internal-check", str(for_questions.fileno())],
-            pass_fds=[each.fileno() for each in (for_kernel, for_questions, *for_reference)],
+            pass_fds=[each.fileno() for each in drivers_ends],
         )
         stack.callback(driver.wait)
         stack.callback(driver.kill)
-        for_kernel.close()
+        for each in drivers_ends:  # a child that the kernel forks would otherwise hold them open
+            each.close()
         _core.serve(ours.detach(), declaration, kernel, [reference.for_core()] if reference else [])
         driver.wait()
     if caller.received is None:

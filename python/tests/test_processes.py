@@ -145,3 +145,22 @@ def test_the_command_uses_the_interpreter_that_the_user_names(command, monkeypat
     monkeypatch.setenv("KERNVET_PYTHON", "/no/such/python")
     status, output = command("check", "--backend", "kernels.py:mine")
     assert status == 2 and "cannot run /no/such/python" in output, output
+
+
+POOLED = """
+import concurrent.futures, kernvet, numpy
+
+pool = concurrent.futures.ProcessPoolExecutor(1)
+
+def wrong(gate, up):
+    return pool.submit(numpy.multiply, gate.copy(), up.copy()).result()
+
+folder = "d\\udcff"
+report = kernvet.check("swiglu", wrong, arrays="numpy", case="swiglu dtype=f32", save_dir=folder)
+assert report.failed == 1
+"""
+
+
+def test_a_check_ends_though_the_kernel_forks_and_saves_under_any_name():
+    subprocess.run([sys.executable, "-c", POOLED], check=True, timeout=60)
+    assert len(os.listdir(b"d\xff")) == 1
