@@ -41,8 +41,9 @@ function(kernvet_unpack folder url)
 endfunction()
 
 # kernvet_fetch(NAME TARGET {GITHUB repository commit | URL url} LICENCE pattern
-# [INCLUDE folders] [SOURCES patterns [EXCEPT regex]] [HEADERS folders]) defines TARGET,
-# unless it has been found. HEADERS are those that our installed headers include.
+# [CONFIGURE arguments] [INCLUDE folders] [SOURCES patterns [EXCEPT regex] [LINK targets]] [HEADERS folders])
+# defines TARGET, unless it has been found. HEADERS are those that our installed headers include. With
+# CONFIGURE, the library's own CMake files first write what they generate to its folder `configured`.
 function(kernvet_fetch name target)
   if(TARGET ${target})
     return()

@@ -92,8 +92,9 @@ TEST_P(Sensitivity, OnNormalInputs) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Types, Sensitivity, ::testing::Values(DType::f32, DType::f16, DType::bf16),
-                         [](const auto& each) { return std::string(name_of(each.param)); });
+const auto kTypeName = [](const auto& each) { return std::string(name_of(each.param)); };
+INSTANTIATE_TEST_SUITE_P(Types, Sensitivity, ::testing::Values(DType::bf16), kTypeName);
+INSTANTIATE_TEST_SUITE_P(Full, Sensitivity, ::testing::Values(DType::f32, DType::f16), kTypeName);
 
 }  // namespace
 }  // namespace kernvet::testing

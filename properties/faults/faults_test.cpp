@@ -73,16 +73,17 @@ INSTANTIATE_TEST_SUITE_P(Faults, Planted, ::testing::ValuesIn(planted(true)), na
 INSTANTIATE_TEST_SUITE_P(FullFaultsInF32, Planted, ::testing::ValuesIn(planted(false)),
                          name_of_fault);
 
-class Controls : public ::testing::TestWithParam<std::string_view> {};
+class Controls : public ::testing::TestWithParam<std::tuple<std::string_view, Index>> {};
 
 TEST_P(Controls, RaiseNoAlarm) {
-  Worker worker{std::string(GetParam())};
+  const auto [backend, cases] = GetParam();
+  Worker worker{std::string(backend)};
   for (const Op* op : all_ops()) {
     const CheckResult result =
-        check(worker, *op, {.seed = GetParam().size(), .cases = 150, .limits = {.small = true}});
+        check(worker, *op, {.seed = backend.size(), .cases = cases, .limits = {.small = true}});
     ASSERT_TRUE(result.findings.empty())
         << describe(result.findings[0].trial, "") << to_string(result.findings[0].replay);
-    EXPECT_EQ(result.passed, 150);
+    EXPECT_EQ(result.passed, cases);
   }
 }
 
@@ -122,8 +123,13 @@ TEST(Sound, ALayersFewRerunsMayUnderestimateItsSpread) {
   EXPECT_TRUE(check_replay(worker, replay, {}).ok());
 }
 
-INSTANTIATE_TEST_SUITE_P(Sound, Controls, ::testing::ValuesIn(faults::sound_backend_names()),
-                         [](const auto& each) { return as_test_name(each.param); });
+auto each_control_on(Index cases) {
+  return ::testing::Combine(::testing::ValuesIn(faults::sound_backend_names()),
+                            ::testing::Values(cases));
+}
+const auto kControlName = [](const auto& each) { return as_test_name(std::get<0>(each.param)); };
+INSTANTIATE_TEST_SUITE_P(Sound, Controls, each_control_on(50), kControlName);
+INSTANTIATE_TEST_SUITE_P(Full, Controls, each_control_on(150), kControlName);
 
 }  // namespace
 }  // namespace kernvet::testing

@@ -50,20 +50,27 @@ Counts holds_on(const std::string& backend, const Op& op, const Limits& limits, 
   return counts;
 }
 
-TEST_P(Properties, HoldOnTheCpu) {
-  const auto& [target, op] = GetParam();
+// Only the best instruction set of this CPU gets real sizes.
+void expect_to_hold_on_cpu(const TargetAndOp& param, int count) {
+  const auto& [target, op] = param;
   const Counts counts =
-      holds_on("cpu:" + target, *op, {.small = target != cpu::simd_targets().front()}, 250);
-  EXPECT_EQ(counts.passed, 250);
-  EXPECT_GT(counts.telling, 200);
+      holds_on("cpu:" + target, *op, {.small = target != cpu::simd_targets().front()}, count);
+  EXPECT_EQ(counts.passed, count);
+  EXPECT_GT(counts.telling, 0.8 * count);
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, Properties,
-                         ::testing::Combine(::testing::ValuesIn(cpu::simd_targets()),
-                                            ::testing::ValuesIn(all_ops())),
-                         name_of_test);
+class FullProperties : public Properties {};
 
-// The emulator's time goes to the few largest cases, which only ./run test --full draws.
+TEST_P(Properties, HoldOnTheCpu) { expect_to_hold_on_cpu(GetParam(), 80); }
+TEST_P(FullProperties, HoldOnTheCpu) { expect_to_hold_on_cpu(GetParam(), 250); }
+
+auto each_target_and_op() {
+  return ::testing::Combine(::testing::ValuesIn(cpu::simd_targets()),
+                            ::testing::ValuesIn(all_ops()));
+}
+INSTANTIATE_TEST_SUITE_P(Targets, Properties, each_target_and_op(), name_of_test);
+INSTANTIATE_TEST_SUITE_P(Full, FullProperties, each_target_and_op(), name_of_test);
+
 void expect_to_hold_on_emulator(const TargetAndOp& param, int count, double most_work = 0) {
   const auto& [gpu, op] = param;
   const Counts counts = holds_on("cuda-emulated:" + gpu, *op, {}, count, most_work);

@@ -16,9 +16,38 @@ constexpr Index kMostCopiedBytes = 1 << 20;  // a larger dense output stays wher
 
 Index aligned(Index bytes) { return (bytes + kGuardBytes - 1) / kGuardBytes * kGuardBytes; }
 
-// NaN in every floating-point type.
-std::byte poison_of(DType dtype) {
-  return dtype == DType::e4m3fnuz || dtype == DType::e5m2fnuz ? std::byte{0x80} : std::byte{0xFF};
+// What an output's elements start as: NaN in every floating-point type.
+std::uint64_t poison_of(DType dtype) {
+  return dtype == DType::e4m3fnuz || dtype == DType::e5m2fnuz ? 0x80 : ~std::uint64_t{0};
+}
+
+// A loop that runs one element too far reads one guard, and writes its result over another. That
+// must change the bits there. So a guard is a signalling NaN, which any arithmetic changes, and its
+// payload is the tensor's number, which a copy from another tensor changes. Other types have no
+// such NaN, so their outputs' guards hold an arbitrary value that differs from their inputs'.
+std::uint64_t guard_of(DType dtype, std::uint64_t number, bool is_input) {
+  number %= 32;
+  switch (dtype) {
+    case DType::f16: return 0xFD00 | number;
+    case DType::bf16: return 0xFFA0 | number;
+    case DType::f32: return (0xFFA0 | number) << 16;
+    case DType::f64: return (0x7FFA0 | number) << 45;
+    default: return is_input ? poison_of(dtype) : 0x5A5A5A5A5A5A5A5A;
+  }
+}
+
+void fill(std::byte* first, Index bytes, std::uint64_t element, DType dtype) {
+  std::memcpy(first, &element, std::min(bytes, size_of(dtype)));
+  for (Index done = size_of(dtype); done < bytes; done *= 2)
+    std::memcpy(first + done, first, std::min(done, bytes - done));
+}
+
+void fill(const TensorView& tensor, std::uint64_t element) {
+  const bool is_direct = tensor.is_dense();
+  const Tensor dense = is_direct ? Tensor{tensor} : Tensor::zeros(tensor.dtype, tensor.shape);
+  if (dense.elements() == 0) return;
+  fill(dense.address(0), dense.elements() * size_of(dense.dtype), element, dense.dtype);
+  if (!is_direct) copy_elements(dense, tensor);
 }
 
 // Counts are in elements.
@@ -87,6 +116,7 @@ PlacedCase::PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs,
     const auto choice = strides.find(name);
     const Arrangement plan = arrange(tensor.shape, choice == strides.end() ? "" : choice->second);
     const Index size = size_of(tensor.dtype);
+    const std::uint64_t guard = guard_of(tensor.dtype, first_bytes.size(), inputs_.has(name));
     tensor.strides = plan.strides;
     first_bytes[name] = used + kGuardBytes + plan.lead * size;
     for (Index piece = 0; piece < plan.pieces; ++piece) {
@@ -94,16 +124,17 @@ PlacedCase::PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs,
       const Index end = begin + aligned((plan.lead + plan.span) * size) + 2 * kGuardBytes;
       // A dense tensor has no gaps, so only its two guards need watching.
       if (plan.pieces == 1 && tensor.is_dense()) {
-        regions_.push_back({name, begin, first_bytes[name], poison_of(tensor.dtype)});
+        regions_.push_back({name, begin, first_bytes[name], guard});
         begin = first_bytes[name] + tensor.elements() * size;
       }
-      regions_.push_back({name, begin, end, poison_of(tensor.dtype)});
+      regions_.push_back({name, begin, end, guard});
     }
     used = regions_.back().end;
   }
   memory_ = SharedMemory::for_case(std::max(used, kGuardBytes));
   for (const Region& region : regions_) {
-    std::fill(memory_->data() + region.begin, memory_->data() + region.end, region.poison);
+    fill(memory_->data() + region.begin, region.end - region.begin, region.guard,
+         call_.tensors.at(region.tensor).dtype);
   }
   for (auto& [name, tensor] : call_.tensors) {
     tensor.data = memory_->data() + first_bytes[name];
@@ -113,18 +144,14 @@ PlacedCase::PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs,
     if (inputs_.has(name)) {
       copy_elements(inputs_[name], tensor);
     } else {
-      std::fill_n(tensor.address(0), bytes, poison_of(tensor.dtype));
+      fill(tensor, poison_of(tensor.dtype));
     }
   }
 }
 
 void PlacedCase::fill_outputs(std::byte with) {
-  for (const std::string_view name : call_.stored_outputs()) {
-    const TensorView output = call_[name];
-    const Tensor filled = Tensor::zeros(output.dtype, output.shape);
-    std::fill_n(filled.address(0), filled.elements() * size_of(filled.dtype), with);
-    copy_elements(filled, output);
-  }
+  for (const std::string_view name : call_.stored_outputs())
+    fill(call_[name], std::to_integer<std::uint64_t>(with) * 0x0101010101010101);
 }
 
 PlacedCase::Collected PlacedCase::collect(const Names& may_change) {
@@ -146,26 +173,21 @@ PlacedCase::Collected PlacedCase::collect(const Names& may_change) {
       collected.damage = fmt::format("the kernel changed its input {}, first at {}", name,
                                      to_string(now.shape.position_of(at / size)));
     }
-    if (placed.is_dense()) continue;
-    // With the elements poisoned again, every byte of the region must be poison.
-    const Tensor blank = Tensor::zeros(now.dtype, now.shape);
-    std::fill_n(blank.address(0), bytes, poison_of(now.dtype));
-    copy_elements(blank, placed);
+    // With the elements overwritten, a strided tensor's whole region must hold its guard.
+    if (!placed.is_dense()) fill(placed, std::ranges::find(regions_, name, &Region::tensor)->guard);
   }
   for (const Region& region : regions_) {
-    const std::byte* begin = memory_->data() + region.begin;
-    const std::byte* end = memory_->data() + region.end;
-    const bool intact =
-        *begin == region.poison && std::memcmp(begin, begin + 1, end - begin - 1) == 0;
-    if (intact || !collected.damage.empty()) continue;
-    const std::byte* mark =
-        std::find_if(begin, end, [&](std::byte b) { return b != region.poison; });
     const TensorView tensor = call_[region.tensor];
-    const Index size = size_of(tensor.dtype), distance = mark - tensor.address(0);
-    collected.damage =
-        fmt::format("the kernel wrote outside {}, at element offset {} (shape {}, strides {})",
-                    region.tensor, (distance - (distance < 0 ? size - 1 : 0)) / size,
-                    to_string(tensor.shape), to_string(tensor.strides));
+    const Index size = size_of(tensor.dtype);
+    const std::byte* mark = memory_->data() + region.begin;
+    const auto is_guard = [&] { return std::memcmp(mark, &region.guard, size) == 0; };
+    const bool intact =
+        is_guard() && std::memcmp(mark, mark + size, region.end - region.begin - size) == 0;
+    if (intact || !collected.damage.empty()) continue;
+    while (is_guard()) mark += size;
+    collected.damage = fmt::format(
+        "the kernel wrote outside {}, at element offset {} (shape {}, strides {})", region.tensor,
+        (mark - tensor.address(0)) / size, to_string(tensor.shape), to_string(tensor.strides));
   }
   return collected;
 }

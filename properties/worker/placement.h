@@ -1,7 +1,7 @@
-// Lays a case out in memory that a worker process can map. Each tensor gets its own strides, and
-// every byte that is not an input (outputs, gaps, both ends) starts as NaN. A kernel that reads the
-// wrong place or skips an element then shows it in a result, and one that writes the wrong place
-// leaves a mark.
+// Lays a case out in memory that a worker process can map. Each tensor gets its own strides.
+// Outputs start as NaN, and so do the guards: the gaps in each tensor, and some bytes at both of
+// its ends. A kernel that reads the wrong place or skips an element then shows it in a result, and
+// one that writes the wrong place changes a guard.
 #pragma once
 
 #include <memory>
@@ -35,8 +35,8 @@ class PlacedCase {
  private:
   struct Region {
     std::string tensor;
-    Index begin, end;  // bytes
-    std::byte poison;
+    Index begin, end;     // bytes
+    std::uint64_t guard;  // the bits of each element there
   };
 
   Case inputs_;

@@ -1,7 +1,9 @@
 #include "properties/worker/placement.h"
 
 #include <cmath>
+#include <cstring>
 
+#include "reference/numerics/number_format.h"
 #include "testing/cases.h"
 
 namespace kernvet::testing {
@@ -62,6 +64,34 @@ TEST(Placement, NoticesStrayWrites) {
   EXPECT_THAT(damage("", "out", -1), HasSubstr("wrote outside out, at element offset -1"));
   EXPECT_THAT(damage("strides.out=spaced", "out", 1), HasSubstr("wrote outside out"));
   EXPECT_THAT(damage("", "k", 8), HasSubstr("changed its input k, first at [0,0,1,1]"));
+}
+
+TEST(Placement, NoticesAnOverrunThatWritesWhatItReadFromAGuard) {
+  for (const char* dtype : {"f32", "f16", "bf16", "f64"}) {
+    const Case inputs = inputs_of(fmt::format("swiglu dtype={} T=1 F=3", dtype));
+    // One element past the end of `from` is copied, or doubled, to one past the end of `to`.
+    const auto damage = [&](const char* from, const char* to, bool is_copy) {
+      PlacedCase placed(inputs, inputs.op->plan(inputs), {});
+      const TensorView source = placed.call()[from], target = placed.call()[to];
+      const double read = reference::read_element(source.dtype, source.address(3));
+      EXPECT_TRUE(std::isnan(read)) << dtype;
+      reference::write_element(target.dtype, target.address(3), 2 * read);
+      if (is_copy) std::memcpy(target.address(3), source.address(3), size_of(source.dtype));
+      return placed.collect().damage;
+    };
+    EXPECT_THAT(damage("gate", "out", false), HasSubstr("outside out, at element offset 3"));
+    EXPECT_THAT(damage("gate", "out", true), HasSubstr("outside out, at element offset 3"));
+    EXPECT_THAT(damage("gate", "gate", false), HasSubstr("outside gate, at element offset 3"));
+  }
+}
+
+TEST(Placement, NoticesANaNCodePastTheEnd) {
+  const Case inputs = inputs_of("quantize R=1 C=3");
+  for (const int code : {0x7F, 0x80, 0xFF}) {
+    PlacedCase placed(inputs, inputs.op->plan(inputs), {});
+    *placed.call()["codes"].address(3) = static_cast<std::byte>(code);
+    EXPECT_THAT(placed.collect().damage, HasSubstr("outside codes"));
+  }
 }
 
 }  // namespace

@@ -101,11 +101,45 @@ def test_buffers_are_poisoned_and_guarded():
         into(gate, up, out)
         np.lib.stride_tricks.as_strided(out.numpy().reshape(-1), [out.numel() + 1])[-1:] = 0
 
+    def one_too_many(gate, up, out):
+        into(*map(longer, (gate, up, out)))
+
+    def longer(tensor):
+        flat = tensor.numpy().reshape(-1)
+        return torch.from_numpy(np.lib.stride_tricks.as_strided(flat, [flat.size + 1]))
+
     assert kernvet.assert_kernel("swiglu", into, **FEW).judged == ("out",)
     finding = kernvet.check("swiglu", short, **FEW).findings[0]
     assert (finding.case, finding.causes) == ("swiglu dtype=f32 F=17", ("output not overwritten",))
-    report = kernvet.check("swiglu", past, dtypes=["f32"], strides=False, **FEW)
-    assert report.findings[0].kind == "memory"
+    for overrun in (past, one_too_many):
+        report = kernvet.check("swiglu", overrun, dtypes=["f32"], strides=False, **FEW)
+        assert report.findings[0].kind == "memory"
+
+
+def test_kwargs_does_not_keep_gradients_from_being_judged():
+    def sound(gate, up, **more):
+        return F.silu(gate.double()) * up
+
+    def loses_d_up(gate, up, **more):
+        return sound(gate, up.detach())
+
+    def forward_only(gate, up, **more):
+        return sound(gate, up).detach()
+
+    def check(kernel):
+        return kernvet.check("swiglu", kernel, case="swiglu F=9 backward=true", save_dir=None)
+
+    assert check(sound).judged == ("out", "d_gate", "d_up")
+    assert "d_up" in check(loses_d_up).findings[0].message
+    assert check(forward_only).judged == ("out",)
+
+
+def test_a_size_of_none_leaves_its_axis_out():
+    def two_axes(gate, up):
+        assert gate.ndim == 2
+        return F.silu(gate.double()) * up
+
+    kernvet.assert_kernel("swiglu", two_axes, sizes={"B": None}, **FEW)
 
 
 def test_an_optional_buffer_is_passed_only_on_request():
@@ -146,6 +180,7 @@ def test_a_declared_output_must_be_returned():
     [
         ({"sizes": {"Hq": [3], "Hkv": [2]}}, ValueError, "Hq=3 and Hkv=2 contradict"),
         ({"sizes": {"Sq": range(5, 5)}}, ValueError, "Sq is range"),
+        ({"sizes": {"Sq": []}}, ValueError, "Sq is \\[\\], which holds no size"),
         ({"sizes": {"Sk": "Q"}}, ValueError, "Sk is tied to 'Q'"),
         ({"requires": ["bias"]}, ValueError, "bias is required, but the kernel does not take it"),
         ({"outputs": "out"}, TypeError, r"such as \['out'\]"),

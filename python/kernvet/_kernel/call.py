@@ -41,10 +41,14 @@ class BoundFunction:
         }
         # An op of the user's own may have an option `seed` with another meaning.
         with self._seeded(0 if schema.returned else options.get("seed", 0)):
-            by_autograd = with_torch and upstream and not self.binding.takes_upstream()
+            by_autograd = with_torch and upstream and not self.binding.names_upstream()
             leaves = self._make_leaves(inputs, shared) if by_autograd else {}
             returned = self.function(**self.binding.arguments(values | inputs | buffers))
             named = self._outputs_in(returned, inputs, buffers, shared)
+            # With d_out in its **kwargs, a function may return its own gradients, or have none.
+            is_followed = any(getattr(named.get(name), "requires_grad", False) for name in upstream)
+            if self.binding.takes_upstream() and (named.keys() & leaves or not is_followed):
+                leaves = {}
             # A declared output that is missing is a finding of its own kind.
             if leaves and all(name in named or name not in self.declared for name in upstream):
                 named = results.gradients(named, upstream, leaves) | named

@@ -17,9 +17,9 @@ _OF_A_RUN = "cases seed budget case small large keep_going save_dir timeout shri
 
 def pin_words(name: str, sizes: Sizes) -> list[str]:
     """Spells a size's allowed values as --option does: range(64, 257, 64) is "64:256:64"."""
+    if isinstance(sizes, range | list | tuple | set) and not sizes:
+        raise ValueError(f"{name} is {sizes}, which holds no size")
     if isinstance(sizes, range):
-        if not sizes:
-            raise ValueError(f"{name} is {sizes}, which holds no size")
         first, last = sorted((sizes[0], sizes[-1]))
         return [f"{first}:{last}:{abs(sizes.step)}" if first < last else str(first)]
     if isinstance(sizes, str) or not isinstance(sizes, Iterable) or getattr(sizes, "ndim", 1) == 0:
@@ -88,7 +88,9 @@ class Settings:
     def pins(self) -> dict[str, list[str]]:
         """The values that each limited size or fixed option may take."""
         sizes = {"D": self.head_dims, **self.sizes}
-        pins = {name: words for name, each in sizes.items() if (words := pin_words(name, each))}
+        if isinstance(self.head_dims, list | tuple) and not self.head_dims:  # the default
+            sizes = dict(self.sizes)
+        pins = {name: pin_words(name, each) for name, each in sizes.items()}
         return pins | {name: [to_json(value)] for name, value in self.fixed.items()}
 
 
