@@ -54,7 +54,7 @@ if(NOT TARGET libzip::zip)
     GITHUB nih-at/libzip 66e496489bdae81bfda8b0088172871d8fda0032
     CONFIGURE -DZLIB_INCLUDE_DIR=${zlib_folder} -DZLIB_LIBRARY=z -DBUILD_SHARED_LIBS=OFF -DENABLE_BZIP2=OFF
               -DENABLE_LZMA=OFF -DENABLE_OPENSSL=OFF -DENABLE_GNUTLS=OFF -DENABLE_MBEDTLS=OFF
-    INCLUDE lib configured SOURCES lib/*.c configured/lib/zip_err_str.c LINK ZLIB::ZLIB
+    INCLUDE lib configured SOURCES lib/*.c configured/zip_err_str.c LINK ZLIB::ZLIB
     EXCEPT "/zip_[a-z_]*(win32|uwp|crypto|winzip|bzip2|xz)[a-z0-9_]*.c" LICENCE LICENSE)
 endif()
 

@@ -72,7 +72,7 @@ function(kernvet_fetch name target)
   set(${name}_folder ${folder} PARENT_SCOPE)
   if(ARG_CONFIGURE AND NOT KERNVET_UNFETCHED AND NOT EXISTS ${folder}/configured/cmake_install.cmake)
     execute_process(OUTPUT_QUIET COMMAND_ERROR_IS_FATAL ANY
-      COMMAND ${CMAKE_COMMAND} -S ${folder} -B ${folder}/configured -G ${CMAKE_GENERATOR} -Wno-dev -Wno-deprecated
+      COMMAND ${CMAKE_COMMAND} -S ${folder} -B ${folder}/configured -G ${CMAKE_GENERATOR} --log-level=ERROR --no-warn-unused-cli
               -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} -DCMAKE_POLICY_VERSION_MINIMUM=3.5 ${ARG_CONFIGURE})
   endif()
   set(library kernvet_${name})

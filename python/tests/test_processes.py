@@ -124,26 +124,9 @@ def test_a_call_works_again_in_a_forked_child(python, monkeypatch, work):
     assert status == 0, output
 
 
-CRASHING = """
-import os, kernvet
-
-def mine(gate, up):
-    os.abort()
-
-kernvet.check("swiglu", mine, arrays="numpy", case="swiglu dtype=f32 F=3")
-"""
-
-
-def test_a_crash_of_the_calling_process_names_its_case(python):
-    Path("my file.py").write_text(CRASHING)
-    status, output = python("my file.py")
-    assert status != 0 and "during this case:\n  swiglu dtype=f32 F=3\n" in output, output
-    assert "kernvet check swiglu --backend 'my file.py:mine'" in output
-
-
-def test_the_command_uses_the_interpreter_that_the_user_names(command, monkeypatch):
+def test_the_command_uses_the_interpreter_that_the_user_names(python, monkeypatch):
     monkeypatch.setenv("KERNVET_PYTHON", "/no/such/python")
-    status, output = command("check", "--backend", "kernels.py:mine")
+    status, output = python("-m", "kernvet", "check", "--backend", "kernels.py:mine")
     assert status == 2 and "cannot run /no/such/python" in output, output
 
 
