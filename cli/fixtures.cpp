@@ -8,7 +8,6 @@
 #include "fixtures/golden/manifest.h"
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/draw/draw.h"
-#include "properties/judge/verdict_text.h"
 #include "properties/registry/model.h"
 #include "properties/run/text.h"
 #include "properties/trial/trial.h"

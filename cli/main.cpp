@@ -24,23 +24,24 @@ constexpr const char* kFooter =
     "Exit status: 0 all passed; 1 a wrong result, crash or hang of the kernel;\n"
     "2 bad usage or a bad file; 3 nothing could be checked.";
 
-void add_overrides(CLI::App& command, CaseOverrides& overrides) {
-  command
-      .add_option("--dtype", overrides.dtypes,
-                  "The type of tensors saved as raw bits, such as bf16")
-      ->type_name("[NAME=]T")
-      ->allow_extra_args(false);
-  command.add_option("--op", overrides.op,
-                     "The op, for a file without kernvet's metadata; or your own, as FILE.py:OP");
-  command.add_option("--option", overrides.options, "Sets one of the op's options")
-      ->type_name("KEY=JSON")
-      ->allow_extra_args(false);
-}
-
 // One value each time that the flag is given.
 CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& to,
                           const std::string& type, const std::string& help) {
   return command.add_option(flag, to, help)->type_name(type)->allow_extra_args(false);
+}
+
+void add_overrides(CLI::App& command, CaseOverrides& overrides) {
+  add_repeated(command, "--dtype", overrides.dtypes, "[NAME=]T",
+               "The type of tensors saved as raw bits, such as bf16");
+  command.add_option("--op", overrides.op,
+                     "The op, for a file without kernvet's metadata; or your own, as FILE.py:OP");
+  add_repeated(command, "--option", overrides.options, "KEY=JSON", "Sets one of the op's options");
+}
+
+void add_timeout(CLI::App& command, std::string& to) {
+  command.add_option("--timeout", to, "A kernel call that takes longer has hung")
+      ->type_name("TIME")
+      ->capture_default_str();
 }
 
 CLI::Option* add_dtypes(CLI::App& command, std::vector<std::string>& to) {
@@ -91,12 +92,9 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
   command->add_option("-j,--jobs", to.jobs, "Runs cases on this many workers at once")
       ->type_name("N")
       ->capture_default_str();
-  command
-      ->add_option("--option", to.options,
-                   "Pins an option or a size; repeat a key to allow several values. A size may be "
-                   "FIRST:LAST:STEP, or another's name")
-      ->type_name("KEY=VALUE")
-      ->allow_extra_args(false);
+  add_repeated(*command, "--option", to.options, "KEY=VALUE",
+               "Pins an option or a size; repeat a key to allow several values. A size may be "
+               "FIRST:LAST:STEP, or another's name");
   command
       ->add_option("--timeout", to.timeout,
                    "A kernel call that takes longer has hung (default: 60s; 20m with --large)")
@@ -149,9 +147,7 @@ CLI::App* add_run(CLI::App& app, RunArguments& to) {
       ->required();
   add_overrides(*command, to.overrides);
   command->add_flag("--extras", to.extras, "Also write the optional outputs");
-  command->add_option("--timeout", to.timeout, "A kernel call that takes longer has hung")
-      ->type_name("TIME")
-      ->capture_default_str();
+  add_timeout(*command, to.timeout);
   return command;
 }
 
@@ -160,10 +156,8 @@ CLI::App* add_faults(CLI::App& app, FaultsArguments& to) {
       app.add_subcommand("faults", "Check kernels with planted faults, and say which were caught");
   command->add_option("NAME", to.filters,
                       "Only faults of this kind, or whose name holds this text");
-  command->add_option("--dtype", to.dtypes, "f32, f16 or bf16 (default: bf16)")
-      ->type_name("T")
-      ->delimiter(',')
-      ->allow_extra_args(false);
+  add_repeated(*command, "--dtype", to.dtypes, "T", "f32, f16 or bf16 (default: bf16)")
+      ->delimiter(',');
   command->add_option("--seed", to.seed, "Repeats a run (default: random)")->type_name("S");
   command->add_option("--seeds", to.seeds, "A fault must be caught on each of this many seeds")
       ->type_name("N");
@@ -186,9 +180,7 @@ CLI::App* add_fixtures(CLI::App& parent, const std::string& name, const std::str
     add_model_with_options(*command, to.model, to.options);
   } else {
     command->add_option("--backend", to.backend, "Judges this backend, not the stored answers");
-    command->add_option("--timeout", to.timeout, "A kernel call that takes longer has hung")
-        ->type_name("TIME")
-        ->capture_default_str();
+    add_timeout(*command, to.timeout);
   }
   return command;
 }
@@ -217,9 +209,7 @@ CLI::App* add_report(CLI::App& app, ReportArguments& to) {
       ->add_option("--against", to.against,
                    "Exits 1 if accuracy or speed is worse than in this report")
       ->type_name("OLD.json");
-  command->add_option("--timeout", to.timeout, "A kernel call that takes longer has hung")
-      ->type_name("TIME")
-      ->capture_default_str();
+  add_timeout(*command, to.timeout);
   return command;
 }
 

@@ -9,7 +9,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "emulator/machine/tensor_map.h"
 #include "properties/backends/ptx_calls.h"

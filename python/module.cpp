@@ -74,8 +74,8 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
     if (status == "race") throw Stopped(Outcome::Kind::race, message);
     if (status == "lacking") throw Stopped(Outcome::Kind::lacking, message);
     if (status == "unsupported") throw Unsupported(message);
-    if (status == "hang") throw Overdue(message);
-    if (status == "crash") throw Spoiled(message);
+    if (status == "hang") throw Stopped(Outcome::Kind::hang, message);
+    if (status == "crash") throw Stopped(Outcome::Kind::crash, message);
     if (status == "error") throw std::runtime_error(message);
     for (const std::string_view name : call.stored_outputs()) {
       if (!contains({written.begin(), written.end()}, name)) call.tensors.erase(std::string(name));

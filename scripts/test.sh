@@ -62,29 +62,25 @@ install_browser_and_mpi() {
 }
 
 [ -d ../shared/cases ] || say "no ../shared/cases here, so the tests on those files are skipped"
-case "$*" in
-  "")
-    timed "installing PyTorch, and building the command" install_and_build_command
-    timed "building the tests and the kernels' PTX" build_tests
-    timed "the C++ tests" cpp_tests -E '^Full'
-    timed "the emulator under ASan" sanitized_emulator
-    timed "the Python tests" python_tests
-    ;;
-  --full)
-    timed "installing PyTorch, and building the command" install_and_build_command
-    timed "installing a browser and Open MPI" install_browser_and_mpi
-    timed "building the tests, and the kernels for GPUs" build_tests ON
-    timed "the C++ tests" cpp_tests
-    timed "the emulator under ASan" sanitized_emulator
-    timed "the Python tests" python_tests --full
-    timed "the CPack archive" scripts/try_package.sh
-    timed "pip install from a git URL" scripts/try_install.sh "git+file://$root"
-    timed "the bundle for a GPU host" scripts/gpu_bundle.sh
-    timed "the command under ASan" sanitized_command
-    timed "a build with unity off" build_apart no-unity kernvet
-    ;;
-  *)
-    build_tests
-    cpp_tests "$@"
-    ;;
-esac
+if [ $# -gt 0 ] && [ "$*" != --full ]; then
+  build_tests
+  cpp_tests "$@"
+  exit
+fi
+timed "installing PyTorch, and building the command" install_and_build_command
+if [ $# -eq 0 ]; then
+  timed "building the tests and the kernels' PTX" build_tests
+  timed "the C++ tests" cpp_tests -E '^Full'
+else
+  timed "installing a browser and Open MPI" install_browser_and_mpi
+  timed "building the tests, and the kernels for GPUs" build_tests ON
+  timed "the C++ tests" cpp_tests
+fi
+timed "the emulator under ASan" sanitized_emulator
+timed "the Python tests" python_tests "$@"
+[ $# -gt 0 ] || exit 0
+timed "the CPack archive" scripts/try_package.sh
+timed "pip install from a git URL" scripts/try_install.sh "git+file://$root"
+timed "the bundle for a GPU host" scripts/gpu_bundle.sh
+timed "the command under ASan" sanitized_command
+timed "a build with unity off" build_apart no-unity kernvet

@@ -1,5 +1,4 @@
 // atom and red, in global and shared memory.
-#include <cmath>
 
 #include "emulator/isa/access.h"
 #include "emulator/isa/formats.h"

@@ -1,6 +1,5 @@
 // cvt, between any two of the integers and real formats.
 #include <cmath>
-#include <limits>
 
 #include "emulator/isa/formats.h"
 #include "emulator/isa/integer_types.h"

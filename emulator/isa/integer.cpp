@@ -1,6 +1,4 @@
 // Integer arithmetic.
-#include <algorithm>
-#include <limits>
 
 #include "emulator/isa/integer_types.h"
 

@@ -1,5 +1,4 @@
 // Reading a tensor map, making one on the device, and the proxy fences.
-#include <fmt/core.h>
 
 #include "emulator/isa/access.h"
 #include "emulator/isa/matrix.h"

@@ -12,7 +12,6 @@
 #include "properties/backends/cuda_passes.h"
 #include "properties/backends/device_copy.h"
 #include "properties/backends/ptx_calls.h"
-#include "reference/spec/checks.h"
 
 namespace kernvet {
 

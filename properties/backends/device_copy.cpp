@@ -26,7 +26,7 @@ void require(const char* name, Args... args) {
 }
 
 void end_on_error(int status) {
-  if (status != 0) throw Spoiled(fmt::format("CUDA error {}", status));
+  if (status != 0) throw Stopped(Outcome::Kind::crash, fmt::format("CUDA error {}", status));
 }
 
 Index size_without_far_strides(const SharedMemory& memory) {

@@ -1,7 +1,5 @@
 #include "properties/backends/ptx_calls.h"
 
-#include "reference/spec/checks.h"
-
 namespace kernvet {
 
 std::vector<cuda::ptx::Buffer> buffers_of(const Case& call) {

@@ -6,8 +6,6 @@
 
 namespace kernvet {
 
-Diagnosis diagnose(const Case& call) { return diagnose(call, Sampling()); }
-
 Diagnosis diagnose(const Case& call, const Sampling& sampling) {
   const Examination examination(call, sampling);
   if (examination.failure() == nullptr) return {};

@@ -61,17 +61,11 @@ struct Diagnosis {
 };
 
 // Of the first wrong output. Empty if the case passes.
-Diagnosis diagnose(const Case& call);
-Diagnosis diagnose(const Case& call, const Sampling& sampling);
+Diagnosis diagnose(const Case& call, const Sampling& sampling = {});
 
 std::string describe(const Diagnosis& diagnosis, std::string_view indent);
 
-// The parts of `diagnose`.
-std::vector<std::string> locate_errors(const Case& call, const OutputVerdict& output,
-                                       const reference::Expected& expected);
-std::vector<Cause> rounding_causes(const Case& call, const OutputVerdict& output,
-                                   const reference::Expected& expected);
-
+// The causes that lie in how a kernel rounds: truncation, or a 16-bit accumulator.
 std::vector<Cause> rounding_causes(const Case& call, const Evidence& evidence);
 
 // Where an output's wrong elements lie, gathered over its pieces.

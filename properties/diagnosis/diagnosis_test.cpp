@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "properties/op/values.h"
 #include "reference/numerics/number_format.h"
 #include "testing/cases.h"

@@ -110,11 +110,4 @@ std::vector<std::string> ErrorPlaces::describe(const Case& call,
   return places;
 }
 
-std::vector<std::string> locate_errors(const Case& call, const OutputVerdict& output,
-                                       const reference::Expected& expected) {
-  ErrorPlaces places;
-  places.add(Evidence::whole(output.name, call[output.name], expected), call[output.name].shape);
-  return places.describe(call, output);
-}
-
 }  // namespace kernvet

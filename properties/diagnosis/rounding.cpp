@@ -111,11 +111,6 @@ std::vector<Cause> short_accumulator(const Case& call, const Evidence& evidence)
 
 }  // namespace
 
-std::vector<Cause> rounding_causes(const Case& call, const OutputVerdict& output,
-                                   const Expected& expected) {
-  return rounding_causes(call, Evidence::whole(output.name, call[output.name], expected));
-}
-
 std::vector<Cause> rounding_causes(const Case& call, const Evidence& evidence) {
   if (is_truncated(evidence.got, evidence.piece.expected)) {
     return {{"truncation",

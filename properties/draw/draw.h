@@ -77,7 +77,4 @@ class Draw {
   bool long_ = false;
 };
 
-// Case `index` of a run; see schedule.h.
-Descriptor draw_case(const Op& op, const Limits& limits, std::uint64_t seed, Index index);
-
 }  // namespace kernvet

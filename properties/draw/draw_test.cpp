@@ -16,10 +16,10 @@ namespace {
 
 TEST(Draw, DependsOnSeedAndIndexAlone) {
   for (const Op* op : all_ops()) {
-    const std::string text = to_string(draw_case(*op, {}, 5, 11));
-    EXPECT_NE(to_string(draw_case(*op, {}, 6, 11)), text);
-    EXPECT_NE(to_string(draw_case(*op, {}, 5, 12)), text);
-    EXPECT_EQ(to_string(draw_case(*op, {}, 5, 11)), text);
+    const std::string text = to_string(Schedule(*op, {}, 5).at(11));
+    EXPECT_NE(to_string(Schedule(*op, {}, 6).at(11)), text);
+    EXPECT_NE(to_string(Schedule(*op, {}, 5).at(12)), text);
+    EXPECT_EQ(to_string(Schedule(*op, {}, 5).at(11)), text);
     EXPECT_EQ(to_string(parse_descriptor(text)), text);
   }
 }
@@ -50,8 +50,9 @@ Tightness tightness_of(const Op& op, DType dtype, Limits limits) {
   limits.random_only = true;
   limits.pinned["values"] = {"normal"};
   Tightness result;
+  const Schedule schedule(op, limits, 1);
   for (Index i = 0; i < 200; ++i) {
-    const Case call = on_cpu(generate(draw_case(op, limits, 1, i)));
+    const Case call = on_cpu(generate(schedule.at(i)));
     const reference::Expectations expected = expectations_of(call);
     for (const std::string_view name : call.stored_outputs()) {
       const reference::Expected& own = expected.find(name)->second;

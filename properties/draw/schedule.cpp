@@ -271,8 +271,4 @@ Descriptor Schedule::drawn(const Slot& slot, const Draw::Key& key, const Limits&
   });
 }
 
-Descriptor draw_case(const Op& op, const Limits& limits, std::uint64_t seed, Index index) {
-  return Schedule(op, limits, seed).at(index);
-}
-
 }  // namespace kernvet

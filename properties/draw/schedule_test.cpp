@@ -1,7 +1,5 @@
 #include "properties/draw/schedule.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <bit>
 #include <set>

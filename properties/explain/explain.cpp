@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "properties/diagnosis/examination.h"
 #include "properties/draw/simplify.h"
 #include "properties/explain/causes.h"

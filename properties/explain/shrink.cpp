@@ -2,7 +2,6 @@
 
 #include <rapidcheck.h>
 
-#include <algorithm>
 #include <set>
 
 #include "properties/draw/simplify.h"

@@ -178,10 +178,6 @@ const OutputVerdict* Verdict::first_failure() const {
   return found == outputs.end() ? nullptr : &*found;
 }
 
-const OutputVerdict* Verdict::closest() const {
-  return outputs.empty() ? nullptr : &*std::ranges::max_element(outputs, {}, &OutputVerdict::ratio);
-}
-
 bool Verdict::telling() const {
   return blind_spot.empty() &&
          std::ranges::any_of(outputs, [](const auto& each) { return !each.zero && !each.weak; });
@@ -277,7 +273,5 @@ Verdict judge(const Case& call, const Sampling& sampling, const Observer& observ
   const reference::Expectations expectations = expectations_of(call);
   return verdict_on(call, {}, &expectations, observe);
 }
-
-Verdict judge(const Case& call) { return judge(call, Sampling()); }
 
 }  // namespace kernvet

@@ -44,7 +44,6 @@ struct Verdict {
 
   bool ok() const { return first_failure() == nullptr; }
   const OutputVerdict* first_failure() const;
-  const OutputVerdict* closest() const;  // the largest ratio
   // Whether some output would have failed as all zeros.
   bool telling() const;
   bool weak() const;
@@ -67,9 +66,8 @@ reference::Precision precision_of(const Case& call);
 reference::Expectations expectations_of(const Case& call);
 
 Verdict judge(const Case& call, const reference::Expectations& expectations);
-Verdict judge(const Case& call);
 // `observe` sees each piece that is judged, with its own verdict.
-Verdict judge(const Case& call, const Sampling& sampling,
+Verdict judge(const Case& call, const Sampling& sampling = {},
               const std::function<void(const Evidence&, const OutputVerdict&)>& observe = {});
 
 }  // namespace kernvet

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "properties/draw/narrow.h"
 #include "properties/explain/explain.h"
 #include "properties/judge/tightest.h"

@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
-
 #include "reference/spec/checks.h"
 
 namespace kernvet {

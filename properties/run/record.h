@@ -9,17 +9,6 @@
 #include "fixtures/io/json.h"
 #include "properties/run/check.h"
 
-// An absent value is written as null.
-template <class T>
-struct nlohmann::adl_serializer<std::optional<T>> {
-  static void to_json(json& to, const std::optional<T>& value) {
-    to = value ? json(*value) : json();
-  }
-  static void from_json(const json& from, std::optional<T>& value) {
-    value = from.is_null() ? std::nullopt : std::optional(from.get<T>());
-  }
-};
-
 namespace kernvet {
 
 // An output as a grid of its rows by its last axis, each cell the largest error/allowance in it.

@@ -4,7 +4,6 @@
 
 #include "properties/op/additions.h"
 #include "properties/op/case.h"
-#include "properties/op/descriptor.h"
 #include "properties/op/pins.h"
 #include "reference/spec/checks.h"
 #include "support/clock.h"

@@ -1,11 +1,20 @@
 #include "properties/worker/protocol.h"
 
-#include <nlohmann/json.hpp>
-
+#include "fixtures/io/json.h"
 #include "support/error.h"
 #include "support/machine.h"
 
 namespace kernvet {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Support, accepts, outputs, dtypes, fixed, strides, exclusive,
+                                   unused, owes_gradients, only_when_named, required, owed,
+                                   overwritten, additions)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BackendInfo, name, summary, ops, declared_options, writes_f64,
+                                   own_dropout, untimed, on_gpu, has_deterministic_mode, support,
+                                   emulated, runs_ptx)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallAccount, counts, variants, variant)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, kind, message, seconds, written, notes, let_go, account)
+
 namespace {
 
 using nlohmann::json;
@@ -58,44 +67,9 @@ Outcome run_kernel(const Backend& backend, Case call, Index timed_calls) {
     return {Outcome::Kind::unsupported, reason.what()};
   } catch (const Stopped& stopped) {
     return {stopped.kind, stopped.what()};
-  } catch (const Overdue& overdue) {
-    return {Outcome::Kind::hang, overdue.what()};
-  } catch (const Spoiled& spoiled) {
-    return {Outcome::Kind::crash, spoiled.what()};
   } catch (const std::exception& error) {
     return {Outcome::Kind::error, error.what()};
   }
-}
-
-json greeting_of(const BackendInfo& info) {
-  json support = json::object();
-  for (const auto& [op, own] : info.support) {
-    support[op] = {{"accepts", own.accepts ? json(*own.accepts) : json()},
-                   {"outputs", own.outputs},
-                   {"dtypes", own.dtypes},
-                   {"fixed", own.fixed},
-                   {"strides", own.strides},
-                   {"exclusive", own.exclusive},
-                   {"unused", own.unused},
-                   {"owes_gradients", own.owes_gradients},
-                   {"only_when_named", own.only_when_named},
-                   {"required", own.required},
-                   {"owed", own.owed},
-                   {"overwritten", own.overwritten},
-                   {"additions", own.additions}};
-  }
-  return {{"name", info.name},
-          {"summary", info.summary},
-          {"ops", info.ops},
-          {"options", info.declared_options},
-          {"writes_f64", info.writes_f64},
-          {"own_dropout", info.own_dropout},
-          {"untimed", info.untimed},
-          {"on_gpu", info.on_gpu},
-          {"has_deterministic_mode", info.has_deterministic_mode},
-          {"emulated", info.emulated},
-          {"runs_ptx", info.runs_ptx},
-          {"support", support}};
 }
 
 }  // namespace
@@ -118,16 +92,7 @@ std::string encode_request(const PlacedCase& placed, int threads, Index timed_ca
                   {"variant", variant}});
 }
 
-Outcome decode_reply(const std::string& text) {
-  const json reply = json::parse(text);
-  return {reply.at("kind"),
-          reply.at("message"),
-          reply.at("seconds"),
-          reply.at("written"),
-          reply.at("notes"),
-          reply.value("let_go", false),
-          {reply.at("counts"), reply.at("variants"), reply.at("variant")}};
-}
+Outcome decode_reply(const std::string& text) { return json::parse(text); }
 
 BackendInfo decode_greeting(const std::string& text) {
   const json greeting = json::parse(text);
@@ -135,36 +100,7 @@ BackendInfo decode_greeting(const std::string& text) {
   if (greeting.contains("unsupported")) {
     throw Unsupported(greeting.at("unsupported").get<std::string>());
   }
-  BackendInfo info{greeting.at("name"),
-                   greeting.at("summary"),
-                   greeting.at("ops"),
-                   greeting.at("options"),
-                   greeting.at("writes_f64"),
-                   greeting.at("own_dropout"),
-                   greeting.value("untimed", ""),
-                   greeting.value("on_gpu", false),
-                   greeting.value("has_deterministic_mode", false)};
-  info.emulated = greeting.value("emulated", false);
-  info.runs_ptx = greeting.value("runs_ptx", false);
-  for (const auto& item : greeting.at("support").items()) {
-    const json& own = item.value();
-    Support& support = info.support[item.key()] = {std::nullopt,
-                                                   own.at("outputs"),
-                                                   own.at("dtypes"),
-                                                   own.at("fixed"),
-                                                   own.at("strides"),
-                                                   own.at("exclusive"),
-                                                   own.at("unused"),
-                                                   own.at("owes_gradients"),
-                                                   own.at("only_when_named"),
-                                                   own.at("required"),
-                                                   own.at("owed"),
-                                                   own.at("overwritten"),
-                                                   own.value("additions", false)};
-    if (!own.at("accepts").is_null())
-      support.accepts = own.at("accepts").get<std::vector<std::string>>();
-  }
-  return info;
+  return greeting;
 }
 
 const SharedMemory& memory_of(const Case& received) {
@@ -177,7 +113,7 @@ void serve(const Channel& channel, const std::function<Backend()>& load,
   json greeting;
   try {
     backend = load();
-    greeting = greeting_of(backend.info);
+    greeting = backend.info;
   } catch (const InvalidInput& error) {
     greeting = {{"invalid", error.what()}};
   } catch (const Unsupported& reason) {
@@ -196,18 +132,10 @@ void serve(const Channel& channel, const std::function<Backend()>& load,
     const auto memory = std::make_shared<SharedMemory>(message.descriptor, request.at("bytes"));
     memory->map_ahead();
     if (backend.choose_variant) backend.choose_variant(request.at("variant"));
-    const Outcome outcome =
-        run_kernel(backend, decode_case(request, memory), request.at("timed_calls"));
-    const CallAccount account = backend.account ? backend.account() : CallAccount();
-    connected = channel.send(text_of({{"kind", outcome.kind},
-                                      {"message", outcome.message},
-                                      {"seconds", outcome.seconds},
-                                      {"written", outcome.written},
-                                      {"notes", outcome.notes},
-                                      {"counts", account.counts},
-                                      {"variants", account.variants},
-                                      {"variant", account.variant},
-                                      {"let_go", memory.use_count() == 1}}));
+    Outcome outcome = run_kernel(backend, decode_case(request, memory), request.at("timed_calls"));
+    if (backend.account) outcome.account = backend.account();
+    outcome.let_go = memory.use_count() == 1;
+    connected = channel.send(text_of(outcome));
   }
 }
 

@@ -23,25 +23,13 @@ struct Outcome {
   CallAccount account;
 };
 
-// From an emulator that stopped a kernel.
+// Ends a call with a given outcome. An emulator throws it for a race, a Python kernel for its own
+// timeout, and a GPU backend for an illegal address, which counts as a crash.
 class Stopped : public std::runtime_error {
  public:
   Stopped(Outcome::Kind its_kind, const std::string& message)
       : std::runtime_error(message), kind(its_kind) {}
   Outcome::Kind kind;
-};
-
-// From a kernel that ended its own call, since the driver cannot end the process that it runs in.
-class Overdue : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-// From a kernel after which its process can run no other, as after an illegal address on a GPU.
-// It counts as a crash.
-class Spoiled : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
 };
 
 // The driver's side. `threads` of 0 leaves the count to the backend.

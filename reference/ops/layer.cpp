@@ -3,7 +3,6 @@
 #include <string>
 
 #include "reference/bounds/noise.h"
-#include "reference/numerics/number_format.h"
 #include "reference/ops/attention.h"
 #include "reference/ops/linear.h"
 #include "reference/ops/rmsnorm.h"

@@ -2,7 +2,6 @@
 #include "reference/ops/quantize.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "reference/bounds/rounding_model.h"
@@ -80,10 +79,6 @@ Expected global_scale_of(const BlockScales& scales, const QuantizeOptions& optio
 }
 
 }  // namespace
-
-std::vector<Sheet> quantize_sheets(const QuantizeArgs& args, const Precision& precision) {
-  return quantize_sheets(args, precision, {});
-}
 
 std::vector<Sheet> quantize_sheets(const QuantizeArgs& args, const Precision& precision,
                                    const ScaleConventions& conventions) {

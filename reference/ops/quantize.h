@@ -24,8 +24,7 @@ struct ScaleConventions {
 };
 
 // The same, for any rows and columns.
-std::vector<Sheet> quantize_sheets(const QuantizeArgs& args, const Precision& precision);
 std::vector<Sheet> quantize_sheets(const QuantizeArgs& args, const Precision& precision,
-                                   const ScaleConventions& conventions);
+                                   const ScaleConventions& conventions = {});
 
 }  // namespace kernvet::reference

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "properties/diagnosis/diagnosis.h"
 #include "properties/judge/effort.h"
-#include "properties/judge/relations.h"
 #include "properties/ops/attention/conventions.h"
 #include "properties/ops/common/binding.h"
 #include "reference/bounds/terms.h"

@@ -29,6 +29,23 @@ Block block_of(const Options& options, std::string_view name) {
   return {options.integers(name)[0], options.integers(name)[1]};
 }
 
+Block block_of(const Case& call, const std::string& name, int row_axis) {
+  const Shape scales = call[name + "_scale"].shape;
+  const bool by_row = scales.rank() == row_axis + 2 && scales[row_axis] > 1 && scales[-1] == 1;
+  return by_row && !call.options.is_set(name + "_block") ? Block{1, 0}
+                                                         : block_of(call.options, name + "_block");
+}
+
+OptionSpecs fp8_product_options() {
+  return {format_option("x_format"),
+          format_option("weight_format"),
+          format_option("d_out_format", "e5m2"),
+          block_option("x_block"),
+          block_option("weight_block"),
+          block_option("d_out_block"),
+          dtype_option("out_dtype")};
+}
+
 OptionSpec signed_option(std::string_view name) {
   return OptionSpec::integer(name, Index{0}, std::numeric_limits<Index>::min());
 }

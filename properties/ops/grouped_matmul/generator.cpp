@@ -12,16 +12,7 @@ void draw_grouped_matmul(Draw& draw) {
   draw.fit({"N", "K"}, kMostExpertWeights, weights);
   draw.fit({"G"}, 8 * kMostExpertWeights, weights);  // the others may be pinned
   draw.set("groups", draw.word({"even", "random", "random", "skewed", "sparse", "sparse"}));
-  draw.set("backward", draw.percent(80));
-  draw.set("fp8", draw.fp8_operands(25));
-  if (draw.flag("fp8")) {
-    const std::string format = draw.fp8_format();
-    draw_fp8_operand(draw, "x", format);
-    draw_fp8_operand(draw, "weight", format);
-    if (draw.flag("backward"))
-      draw_fp8_operand(draw, "d_out", format.ends_with("fnuz") ? "e5m2fnuz" : "e5m2");
-    draw_scales(draw);
-  }
+  draw_pass_and_fp8(draw);
   draw.family();
   draw.layouts_with_gradients({"x", "weight"});
   draw.layout("offsets");

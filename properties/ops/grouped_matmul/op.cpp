@@ -108,14 +108,6 @@ std::vector<Mistake> mistakes(const Case& call) {
 }  // namespace ops::grouped_matmul
 
 GroupedMatmulArgs grouped_matmul_args(const Case& call) {
-  // One scale to a row needs no option.
-  const auto block = [&](const std::string& name, int row_axis) {
-    const Shape scales = call[name + "_scale"].shape;
-    const bool by_row = scales.rank() == row_axis + 2 && scales[row_axis] > 1 && scales[-1] == 1;
-    return by_row && !call.options.is_set(name + "_block")
-               ? Block{1, 0}
-               : block_of(call.options, name + "_block");
-  };
   return {.x = call["x"],
           .weight = call["weight"],
           .offsets = call["offsets"],
@@ -126,7 +118,7 @@ GroupedMatmulArgs grouped_matmul_args(const Case& call) {
           .out = call["out"],
           .d_x = call["d_x"],
           .d_weight = call["d_weight"],
-          .options = {block("x", 0), block("weight", 1), block("d_out", 0)}};
+          .options = {block_of(call, "x"), block_of(call, "weight", 1), block_of(call, "d_out")}};
 }
 
 Op grouped_matmul_definition() {
@@ -140,10 +132,7 @@ Op grouped_matmul_definition() {
                  upstream_gradient("d_out", "out").fp8_by("d_out_format"),
                  input("d_out_scale", "blocks").scaling("d_out").optional(), output("out", "T N"),
                  gradient("d_x", "x"), gradient("d_weight", "weight")},
-      .options = {format_option("x_format"), format_option("weight_format"),
-                  format_option("d_out_format", "e5m2"), block_option("x_block"),
-                  block_option("weight_block"), block_option("d_out_block"),
-                  dtype_option("out_dtype")},
+      .options = fp8_product_options(),
       .fields = with_common_fields(
           {width_field("G"), count_field("T"), width_field("K"), width_field("N"),
            OptionSpec::word("groups", {"even", "random", "skewed", "sparse"}),

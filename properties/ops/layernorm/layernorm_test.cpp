@@ -1,7 +1,6 @@
 #include "reference/ops/layernorm.h"
 
 #include "properties/op/values.h"
-#include "properties/ops/layernorm/op.h"
 #include "reference/numerics/number_format.h"
 #include "testing/cases.h"
 

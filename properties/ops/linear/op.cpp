@@ -57,14 +57,6 @@ std::vector<reference::Terms> terms(const Case& call, std::string_view output,
 }  // namespace ops::linear
 
 LinearArgs linear_args(const Case& call) {
-  // One scale to a row needs no option.
-  const auto block = [&](const std::string& name) {
-    const Shape scales = call[name + "_scale"].shape;
-    const bool by_row = scales.rank() == 2 && scales[0] > 1 && scales[1] == 1;
-    return by_row && !call.options.is_set(name + "_block")
-               ? Block{1, 0}
-               : block_of(call.options, name + "_block");
-  };
   return {.x = call["x"],
           .weight = call["weight"],
           .bias = call["bias"],
@@ -76,7 +68,7 @@ LinearArgs linear_args(const Case& call) {
           .d_x = call["d_x"],
           .d_weight = call["d_weight"],
           .d_bias = call["d_bias"],
-          .options = {block("x"), block("weight"), block("d_out")}};
+          .options = {block_of(call, "x"), block_of(call, "weight"), block_of(call, "d_out")}};
 }
 
 Op linear_definition() {
@@ -91,10 +83,7 @@ Op linear_definition() {
                  upstream_gradient("d_out", "out").fp8_by("d_out_format"),
                  input("d_out_scale", "blocks").scaling("d_out").optional(), output("out", "... N"),
                  gradient("d_x", "x"), gradient("d_weight", "weight"), gradient("d_bias", "bias")},
-      .options = {format_option("x_format"), format_option("weight_format"),
-                  format_option("d_out_format", "e5m2"), block_option("x_block"),
-                  block_option("weight_block"), block_option("d_out_block"),
-                  dtype_option("out_dtype")},
+      .options = fp8_product_options(),
       .fields =
           with_common_fields({batch_field(), count_field("T"), width_field("K"), width_field("N"),
                               OptionSpec::flag("bias"), OptionSpec::flag("fp8"), scales_field()},

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <limits>
 
-#include "properties/ops/common/binding.h"
 #include "properties/ops/common/fp8_inputs.h"
 #include "properties/ops/quantize/op.h"
 #include "reference/numerics/fp4.h"

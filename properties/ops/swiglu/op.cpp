@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "properties/diagnosis/diagnosis.h"
-#include "properties/ops/common/binding.h"
 #include "properties/ops/common/common_inputs.h"
 #include "reference/numerics/number_format.h"
 #include "reference/ops/swiglu.h"

@@ -56,6 +56,7 @@ def _support_of(bound: BoundFunction, only_when_named: bool) -> dict[str, Any]:
         ],
         "owed": [name for name in bound.declared if name],
         "overwritten": bound.overwritten,
+        "additions": False,
     }
 
 
@@ -85,8 +86,8 @@ def declaration_of(
             "emulated": interpreted or emulation is not None,
             "runs_ptx": emulation is not None,
             "ops": list(ops),
-            "options": to_json({option: value for option, value in options.items() if value}),
-            "writes_f64": False,
+            "declared_options": to_json({option: value for option, value in options.items() if value}),
+            **dict.fromkeys(["writes_f64", "on_gpu", "has_deterministic_mode"], False),
             "own_dropout": not settings.philox_dropout,
             "untimed": "" if settings.device == "cpu" else untimed,
             "support": support,

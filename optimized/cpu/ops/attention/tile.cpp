@@ -1,7 +1,6 @@
 #include "optimized/cpu/ops/attention/tile.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "optimized/cpu/blocks/row_math.h"

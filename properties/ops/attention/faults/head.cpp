@@ -6,7 +6,6 @@
 #include <limits>
 
 #include <numbers>
-#include "reference/numerics/number_format.h"
 #include "reference/numerics/philox.h"
 
 namespace kernvet::faults {

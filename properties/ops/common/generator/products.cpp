@@ -1,7 +1,5 @@
 #include "properties/ops/common/generator/products.h"
 
-#include <algorithm>
-
 namespace kernvet {
 namespace {
 
@@ -32,6 +30,19 @@ void draw_fp8_operand(Draw& draw, const std::string& name, const std::string& fo
   draw.set(name + "_format", format);
   draw.set(name + "_block", draw_block(draw));
   draw.layout(name + "_scale");
+}
+
+void draw_pass_and_fp8(Draw& draw) {
+  draw.set("backward", draw.percent(80));
+  draw.set("fp8", draw.fp8_operands(25));
+  if (draw.flag("fp8")) {
+    const std::string format = draw.fp8_format();
+    draw_fp8_operand(draw, "x", format);
+    draw_fp8_operand(draw, "weight", format);
+    if (draw.flag("backward"))
+      draw_fp8_operand(draw, "d_out", format.ends_with("fnuz") ? "e5m2fnuz" : "e5m2");
+    draw_scales(draw);
+  }
 }
 
 Footprint matmul_footprint(const Descriptor& d, const Names& row_sizes, bool backward) {
