@@ -2,6 +2,7 @@
 #include "properties/backends/cpu_backend.h"
 #include "optimized/cpu/ops/attention.h"
 #include "optimized/cpu/ops/layer.h"
+#include "optimized/cpu/runtime/parallel.h"
 #include "properties/judge/judge.h"
 #include "properties/ops/attention/op.h"
 #include "reference/numerics/number_format.h"

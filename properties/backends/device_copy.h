@@ -10,7 +10,7 @@ namespace kernvet {
 
 class DeviceMemory {
  public:
-  // Waits for the device. A CUDA error spoils the context, so it throws Spoiled.
+  // Waits for the device. A CUDA error spoils the context, so it throws a Stopped crash.
   static void synchronize();
 
   explicit DeviceMemory(Index bytes);  // every byte starts as 0xFF

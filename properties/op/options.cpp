@@ -9,6 +9,7 @@
 #include <charconv>
 #include "fixtures/io/json.h"
 #include "reference/spec/checks.h"
+#include "support/copy_with.h"
 
 namespace kernvet {
 namespace {
@@ -153,36 +154,17 @@ OptionSpec OptionSpec::pair(std::string_view name, Index fallback, Index least) 
 }
 OptionSpec OptionSpec::list(std::string_view name) { return {name, Kind::list, Integers{}, 0}; }
 
-OptionSpec OptionSpec::as(Use new_use) const {
-  OptionSpec changed = *this;
-  changed.use = new_use;
-  return changed;
-}
-
-OptionSpec OptionSpec::implicit() const {
-  OptionSpec changed = *this;
-  changed.is_implicit = true;
-  return changed;
-}
-
+OptionSpec OptionSpec::as(Use new_use) const { return copy_with(*this, &OptionSpec::use, new_use); }
+OptionSpec OptionSpec::implicit() const { return copy_with(*this, &OptionSpec::is_implicit, true); }
 OptionSpec OptionSpec::on_request() const {
-  OptionSpec changed = *this;
-  changed.is_on_request = true;
-  return changed;
+  return copy_with(*this, &OptionSpec::is_on_request, true);
 }
-
 OptionSpec OptionSpec::following(std::string_view field) const {
-  OptionSpec changed = *this;
-  changed.pinned_with = field;
-  return changed;
+  return copy_with(*this, &OptionSpec::pinned_with, field);
 }
-
 OptionSpec OptionSpec::added(std::string_view for_input) const {
-  OptionSpec changed = *this;
-  changed.added_for = for_input.empty() ? name : for_input;
-  return changed;
+  return copy_with(*this, &OptionSpec::added_for, for_input.empty() ? name : for_input);
 }
-
 OptionSpec OptionSpec::with_added_choices(const Names& more) const {
   OptionSpec changed = *this;
   changed.choices.insert(changed.choices.end(), more.begin(), more.end());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "reference/spec/checks.h"
+#include "support/copy_with.h"
 #include "support/names.h"
 
 namespace kernvet {
@@ -29,23 +30,10 @@ void learn_sizes(const Checks& check, const std::string& name, const TensorView&
 }  // namespace
 
 TensorSpec TensorSpec::as_operand() const {
-  TensorSpec changed = *this;
-  changed.is_operand = true;
-  return changed;
+  return copy_with(*this, &TensorSpec::is_operand, true);
 }
-
-TensorSpec TensorSpec::as_extra() const {
-  TensorSpec changed = *this;
-  changed.is_extra = true;
-  return changed;
-}
-
-TensorSpec TensorSpec::added() const {
-  TensorSpec changed = *this;
-  changed.is_added = true;
-  return changed;
-}
-
+TensorSpec TensorSpec::as_extra() const { return copy_with(*this, &TensorSpec::is_extra, true); }
+TensorSpec TensorSpec::added() const { return copy_with(*this, &TensorSpec::is_added, true); }
 TensorSpec TensorSpec::optional(std::string field) const {
   TensorSpec changed = *this;
   changed.is_optional = true;
@@ -54,23 +42,14 @@ TensorSpec TensorSpec::optional(std::string field) const {
 }
 
 TensorSpec TensorSpec::scaling(std::string tensor) const {
-  TensorSpec changed = *this;
-  changed.scale_of = std::move(tensor);
-  return changed;
+  return copy_with(*this, &TensorSpec::scale_of, std::move(tensor));
 }
-
 TensorSpec TensorSpec::fp8_by(std::string option) const {
-  TensorSpec changed = *this;
-  changed.format_option = std::move(option);
-  return changed;
+  return copy_with(*this, &TensorSpec::format_option, std::move(option));
 }
-
 TensorSpec TensorSpec::read_by_backward(bool is_read) const {
-  TensorSpec changed = *this;
-  changed.backward_reads = is_read;
-  return changed;
+  return copy_with(*this, &TensorSpec::backward_reads, is_read);
 }
-
 TensorSpec input(std::string name, std::string shape) {
   return {.name = std::move(name), .shape = std::move(shape)};
 }
