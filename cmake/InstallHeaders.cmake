@@ -9,7 +9,7 @@ macro(queue_includes_of file)
   list(APPEND queue ${included})
 endmacro()
 
-set(queue "")
+set(queue optimized/cpu/swiglu.h)  # see optimized/cpu/CMakeLists.txt
 file(GLOB public "${source}/include/kernvet/*.h")
 foreach(file IN LISTS public)
   queue_includes_of("${file}")

@@ -1,9 +1,8 @@
+#include <kernvet/cpu_kernels.h>
 #include <kernvet/gtest.h>
 
 #include <cmath>
 #include <vector>
-
-#include "optimized/cpu/swiglu.h"
 
 namespace {
 

@@ -11,6 +11,8 @@ target_compile_definitions(kernvet_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3)")
 
 kernvet_include_all(cpu_ops.h ops/*.h)
+# The manual's example project of release 0.2.0 includes this path, so its copies do too.
+kernvet_generate(optimized/cpu/swiglu.h "#include <kernvet/cpu_kernels.h>\n")
 
 # The kernels' results are judged in properties/, against the reference.
 kernvet_test(cpu SOURCES */*_test.cpp LINK kernvet::cpu kernvet::reference)

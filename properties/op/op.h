@@ -171,7 +171,7 @@ Op make_op(Op op);
 
 // Makes the op, and adds it to all_ops() for the rest of this process. Call it before other threads
 // use the list. Throws InvalidInput if the name is taken.
-const Op& register_op(Op op);
+const Op& register_op(Op added);
 const std::vector<const Op*>& all_ops();
 const Op& op_named(std::string_view name);  // throws InvalidInput
 

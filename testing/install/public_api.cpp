@@ -6,6 +6,8 @@
 #include <kernvet/reference.h>
 #include <kernvet/tensor.h>
 
+#include "optimized/cpu/swiglu.h"
+
 namespace kernvet {
 namespace {
 

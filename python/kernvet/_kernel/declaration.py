@@ -86,7 +86,9 @@ def declaration_of(
             "emulated": interpreted or emulation is not None,
             "runs_ptx": emulation is not None,
             "ops": list(ops),
-            "declared_options": to_json({option: value for option, value in options.items() if value}),
+            "declared_options": to_json(
+                {option: value for option, value in options.items() if value}
+            ),
             **dict.fromkeys(["writes_f64", "on_gpu", "has_deterministic_mode"], False),
             "own_dropout": not settings.philox_dropout,
             "untimed": "" if settings.device == "cpu" else untimed,
