@@ -200,6 +200,7 @@ CheckResult check_replay(Worker& worker, const Replay& replay, const CheckSettin
                          const Observer& observer) {
   const Clock::time_point start = Clock::now();
   CheckResult result = empty_result(worker, *replay.back().op);
+  result.is_replay = true;
   OutputLedger ledger;
   Replay done;
   for (const Descriptor& descriptor : replay) {

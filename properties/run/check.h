@@ -52,7 +52,7 @@ struct CheckResult {
   std::string worst_case;
   OptionPairs pairs;
   std::vector<Finding> findings;  // one for each distinct fault
-  bool interrupted = false;
+  bool interrupted = false, is_replay = false;
   double seconds = 0;
   Index replaced = 0;                // of the skipped cases, those that a later draw stood in for
   Index left_out = 0;                // cases that would have overrun the budget
@@ -64,8 +64,8 @@ struct CheckResult {
 
   void count(const Descriptor& descriptor, const Trial& trial);  // one that passed or was skipped
   Index cases() const { return passed + skipped - replaced + std::ssize(findings); }
-  // Something passed that could have failed.
-  bool conclusive() const { return telling > 0 || (passed > 0 && weak == 0); }
+  // Something passed that could have failed. A replay may show that a case of zeros now passes.
+  bool conclusive() const { return telling > 0 || (is_replay && passed > 0 && weak == 0); }
   bool ok() const {
     return findings.empty() && reach.lacking.empty() && conclusive() && is_enough(passed, cases());
   }

@@ -94,7 +94,9 @@ std::string describe_result(const CheckResult& result, bool kept_going) {
     for (const std::string_view line : split(result.reach.lacking, "\n"))
       text += fmt::format("  {}\n", line);
   } else if (result.passed > 0 && !result.conclusive()) {
-    text += fmt::format("  every case was weak: {}\n", result.weakness);
+    text += result.weak > 0 ? fmt::format("  every case was weak: {}\n", result.weakness)
+                            : "  every exact output was zero or empty, so a kernel that computes "
+                              "nothing would pass\n";
   } else if (result.passed > 0 && !is_enough(result.passed, result.cases())) {
     text += fmt::format(
         "  that is under a tenth of the {} asked for; pin the sizes and options that the kernel "

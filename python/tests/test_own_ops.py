@@ -290,3 +290,10 @@ def test_assert_close_refuses_inputs_that_do_not_fit():
 def test_a_case_too_large_for_memory_is_refused_at_once():
     report = check(norm, norm, case="norm T=1000000 E=1000000")
     assert not report.ok and report.failed == 0 and "GB" in report.text
+
+
+def test_a_reference_that_is_always_zero_checks_nothing():
+    op = kernvet.op(x="T E")(lambda x: torch.tanh(x - x))
+    report = kernvet.check(op, lambda x: 0 * x, cases=6, seed=1, save_dir=None)
+    assert (report.ok, report.failed) == (False, 0)
+    assert "NOT CHECKED" in report.text and "every exact output was zero" in report.text
