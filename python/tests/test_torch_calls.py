@@ -198,3 +198,10 @@ def test_a_forked_child_finds_the_pool_unlocked():
     if (child := os.fork()) == 0:
         os._exit(int(_pool_lock.locked()))
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_second_derivative_is_refused():
+    x = torch.randn(4, 64, requires_grad=True)
+    loss = kernvet.torch.rmsnorm(x, torch.ones(64)).sum()
+    with pytest.raises(kernvet.Unsupported, match="rmsnorm has no second derivative"):
+        torch.autograd.grad(loss, x, create_graph=True)

@@ -26,8 +26,9 @@ class _Kernel(torch.autograd.Function):  # type: ignore[misc]
         return returned[0] if len(returned) == 1 else tuple(returned)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():  # in backward, that means create_graph=True
+            raise _core.Unsupported(f"kernvet.torch.{ctx.op} has no second derivative")
         needed = zip(ctx.inputs, ctx.needs_input_grad[3:], strict=True)
         wanted = gradients_of(ctx.op, [name for name, is_needed in needed if is_needed])
         tensors = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
