@@ -219,6 +219,8 @@ def test_a_workload_reads_stored_tensors(encoding):
     [
         ({"axes": {}}, "", "no axis rows"),
         ({"reference": "def other(): pass"}, "", "no function run"),
+        ({"axes": {"n": {"type": "const", "value": float("inf")}}}, "", "no valid definition"),
+        ({}, "[" * 100_000, "w.jsonl:1 is no workload: RecursionError"),
         ({}, "{", "w.jsonl:1 is no workload"),
         ({}, '{"axes": {"rows": 1}}', "the axis picked is None"),
         (
@@ -227,8 +229,48 @@ def test_a_workload_reads_stored_tensors(encoding):
             "no file x",
         ),
     ],
+    ids=lambda each: str(each)[:20],
 )
 def test_a_bad_definition_or_workload_says_why(changes, line, message):
     write("d.json", json.dumps(DEFINITION | changes))
     with pytest.raises(ValueError, match=message):
         kernvet.check("d.json", gather, workload=write("w.jsonl", line), **QUICK)
+
+
+def small_definition(shape, scalars, returned):
+    inputs = {"x": {"shape": shape, "dtype": "float32"}}
+    inputs |= {name: {"shape": None, "dtype": dtype} for name, dtype in scalars.items()}
+    definition = {
+        "name": "small",
+        "axes": {"rows": {"type": "var"}, "h": {"type": "const", "value": 10}},
+        "inputs": inputs,
+        "outputs": {"y": {"shape": shape, "dtype": "float32"}},
+        "reference": f"def run({', '.join(inputs)}):\n    return {returned}\n",
+    }
+    return write("small.json", json.dumps(definition))
+
+
+def test_a_definitions_scalars_vary():
+    scalars = {"steps": "int32", "negate": "bool", "gain": "float32"}
+    op = small_definition(["rows", "h"], scalars, "(-x if negate else x) * gain / steps")
+    settings = {"cases": 30, "seed": 1, "save_dir": None, "shrink_budget": 0}
+
+    def sound(x, steps, negate, gain):
+        return (-x if negate else x) * gain / steps
+
+    assert kernvet.check(op, sound, **settings).ok
+    for assumed in ({"steps": 1}, {"negate": True}, {"gain": 0.5}):
+
+        def wrong(x, steps, negate, gain, assumed=assumed):
+            return sound(x, **{"steps": steps, "negate": negate, "gain": gain} | assumed)
+
+        assert kernvet.check(op, wrong, **settings).failed == 1, assumed
+
+
+def test_a_definitions_axes_divide_truly():
+    op, shapes = (
+        small_definition(["rows / 2", "h / 4 * 2", "h * 0.5", "-(-h // 4)"], {}, "x + 1"),
+        [],
+    )
+    report = kernvet.check(op, lambda x: shapes.append(x.shape) or x + 1, cases=8, seed=1)
+    assert report.ok and {shape[1:] for shape in shapes} == {(5, 5, 3)}, report

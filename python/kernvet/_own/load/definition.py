@@ -26,11 +26,12 @@ from kernvet._own.load.program import (
 from kernvet._own.load.shapes import Axis, lengths_of, sizes_of
 from kernvet._own.load.tracebacks import account_of
 from kernvet._own.load.values import Values, seeded
-from kernvet._own.load.workloads import Workload, read_workloads
+from kernvet._own.load.workloads import MALFORMED, Workload, read_workloads
 from kernvet._own.tape.fitness import refuse_if_too_large
 from kernvet._own.tape.wide import Refused
 
 _INTEGERS = 1024  # random integers lie within ± this, as in both benchmarks
+_SCALARS: dict[type, list[Any]] = {float: [0.5, 0.125, 1.75], int: [1, 2, 3], bool: [True, False]}
 _QUICK_AXIS = 512  # the advice for a slow check suggests constant axes of at most this
 _WORKLOAD = "workload"  # the option that holds a workload's number, from 1
 
@@ -52,7 +53,7 @@ class Definition(Program):
             given = json.loads(path.read_bytes())
             super().__init__(given["name"])
             self._read(given)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except MALFORMED as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise Invalid(f"{path} is no valid definition: {cause}") from error
         self._run_code(
@@ -125,8 +126,9 @@ class Definition(Program):
             dtype = self.types[name]
             kind: type = float if dtype.is_floating_point else bool if dtype == torch.bool else int
             listed = [w.inputs[name]["value"] for w in self.listed if w.kind_of(name) == "scalar"]
-            self.add_option(name, [kind(listed[0] if listed else 0.5 if kind is float else 1)])
-            del self.usual[name]
+            self.add_option(name, [kind(listed[0])] if listed else _SCALARS[kind])
+            if listed:  # each workload then sets it
+                del self.usual[name]
         self.options.append(
             {"name": _WORKLOAD, "kind": "integer", "default": None, "least": 1, "implicit": True}
         )
@@ -188,7 +190,9 @@ class Definition(Program):
 
     def excuses(self, sizes: Sizes, options: Options, family: str) -> bool:
         is_listed = any(sizes == each for each, _ in self.workloads)
-        return bool(self.listed) and not (is_listed and family == "normal")
+        defaults = self.defaults()
+        is_varied = any(options[name] != defaults[name] for name in self.scalars)
+        return not (is_listed and family == "normal") if self.listed else is_varied
 
     def _elements(self, axes: Sizes) -> int:
         return sum(math.prod(lengths_of(shape, axes)) for shape in self.shapes.values())

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,11 @@ class Input:
     between: tuple[float | str, float | str] | None = None
 
 
+def _axis(text: str) -> Axis:
+    """In kernvet.op, T/2 rounds down, as T//2 does."""
+    return Axis(re.sub("/+", "//", text))
+
+
 class _Drawer:
     def __init__(self, name: str, declared: Input) -> None:
         self.name = name
@@ -46,7 +52,7 @@ class _Drawer:
             raise TypeError(f"{name} has the shape {declared.shape!r}; write it as in 'T E'")
         if declared.below is not None and declared.between is not None:
             raise TypeError(f"{name} takes either below or between")
-        self.shape = [Axis(each) for each in declared.shape.split()]
+        self.shape = [_axis(each) for each in declared.shape.split()]
         dtype = declared.dtype or (None if declared.below is None else "i64")
         self.dtype: Any = getattr(torch, LIBRARY_NAMES[dtype_name(dtype)]) if dtype else None
         self.is_float = self.dtype is None or self.dtype.is_floating_point
@@ -54,7 +60,7 @@ class _Drawer:
         bounds = (declared.between or ()) if declared.below is None else (0, declared.below)
         if len(bounds) not in (0, 2):
             raise TypeError(f"{name} has between={bounds!r}, expected (low, high)")
-        self.bounds = [Axis(each) if isinstance(each, str) else each for each in bounds]
+        self.bounds = [_axis(each) if isinstance(each, str) else each for each in bounds]
         axes = [each for each in (*self.shape, *self.bounds) if isinstance(each, Axis)]
         self.names = [name for axis in axes for name in axis.names]
 

@@ -4,16 +4,21 @@ import ast
 import bisect
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
-_OPERATORS: dict[type, Callable[[int, int], int]] = {
+from kernvet._own.load.program import Unfit
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
-    ast.Div: operator.floordiv,
+    ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
     ast.Pow: operator.pow,
+    ast.UAdd: operator.pos,
+    ast.USub: operator.neg,
 }
 _LARGEST = 2**40
 
@@ -33,14 +38,16 @@ class Axis:
             ) from error
 
     def value(self, sizes: Mapping[str, Any]) -> int:
-        return _value(self.tree, sizes)
+        if (length := _value(self.tree, sizes)) % 1:
+            raise Unfit(f"the axis {self.text} is {float(length):g}, which is no whole number")
+        return int(length)
 
     def solved_for(self, name: str, length: int, sizes: Mapping[str, Any]) -> int | None:
         """The value of the size `name` at which this axis has `length`, or None if that is not
         certain. For 2*F and a length of 6, F is 3."""
 
-        def length_at(size: int) -> int:
-            return self.value({**sizes, name: size})
+        def length_at(size: int) -> Any:
+            return _value(self.tree, {**sizes, name: size})
 
         if isinstance(self.tree, ast.Name):
             return length
@@ -51,21 +58,25 @@ class Axis:
 
 
 def _operators(tree: ast.AST) -> list[ast.AST]:
-    return [each.op for each in ast.walk(tree) if isinstance(each, ast.BinOp)]
+    return [each.op for each in ast.walk(tree) if isinstance(each, ast.BinOp | ast.UnaryOp)]
 
 
-def _check_syntax(tree: ast.AST) -> None:
-    if isinstance(tree, ast.BinOp) and type(tree.op) in _OPERATORS:
-        _check_syntax(tree.left)
-        _check_syntax(tree.right)
-    elif not isinstance(tree, ast.Name) and type(getattr(tree, "value", None)) is not int:
+def _operands(tree: Any) -> list[ast.AST]:
+    return [tree.left, tree.right] if isinstance(tree, ast.BinOp) else [tree.operand]
+
+
+def _check_syntax(tree: Any) -> None:
+    if type(getattr(tree, "op", None)) in _OPERATORS:
+        for each in _operands(tree):
+            _check_syntax(each)
+    elif not isinstance(tree, ast.Name) and type(getattr(tree, "value", None)) not in (int, float):
         raise SyntaxError
 
 
-def _value(tree: Any, sizes: Mapping[str, Any]) -> int:
-    if isinstance(tree, ast.BinOp):
-        return _OPERATORS[type(tree.op)](_value(tree.left, sizes), _value(tree.right, sizes))
-    return int(sizes[tree.id] if isinstance(tree, ast.Name) else tree.value)
+def _value(tree: Any, sizes: Mapping[str, Any]) -> Any:
+    if hasattr(tree, "op"):
+        return _OPERATORS[type(tree.op)](*(_value(each, sizes) for each in _operands(tree)))
+    return Fraction(int(sizes[tree.id]) if isinstance(tree, ast.Name) else str(tree.value))
 
 
 Shape = Sequence[Axis]

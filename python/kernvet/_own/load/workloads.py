@@ -10,6 +10,9 @@ from kernvet import _core
 from kernvet._arrays import as_torch
 from kernvet._own.load.program import Invalid
 
+# What reading JSON of the wrong form can raise.
+MALFORMED = ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError
+
 
 class Workload(NamedTuple):
     place: str  # FILE:LINE
@@ -60,7 +63,7 @@ def read_workloads(path: Path, definition: str, axes: list[str]) -> list[Workloa
                 place, dict(body["axes"]), dict(body.get("inputs", {})), path.resolve().parent
             )
             kinds = {name: workload.kind_of(name) for name in workload.inputs}
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except MALFORMED as error:
             raise Invalid(f"{place} is no workload: {type(error).__name__}: {error}") from error
         if trace.get("definition", definition) != definition:
             continue
