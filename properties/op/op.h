@@ -76,6 +76,7 @@ enum class ModelSize : std::uint8_t {
   value_head,
   kv_width,  // kv_heads · head
   mlp_width,
+  expert_input,  // `hidden`, unless the experts work on a narrower latent vector
   rope_head,
   // An op is checked even if the config lacks the next four.
   rotary_dim,

@@ -106,6 +106,7 @@ ModelValue value_of(ModelSize size, const ModelSizes& sizes) {
     case ModelSize::theta: return sizes.theta;
     case ModelSize::vocabulary: return sizes.vocabulary;
     case ModelSize::experts: return sizes.experts;
+    case ModelSize::expert_input: return sizes.expert_input;
     case ModelSize::expert_width: return sizes.expert_width;
     case ModelSize::kv_width:
       if (sizes.kv_heads && sizes.head)

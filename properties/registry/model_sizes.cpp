@@ -35,8 +35,9 @@ ModelValue head_in(const ModelConfig& config, const ModelValue& hidden, const Mo
 ModelValue mlp_width_in(const ModelConfig& config, const ModelValue& hidden) {
   ModelValue width = config.all(
       kSize, {"intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size",
-              "intermediate_size_mlp", "n_inner", "d_ff", "ffn_dim", "decoder_ffn_dim",
-              "ffn_hidden_size", "ffn_config.ffn_hidden_size"});
+              "moe_shared_expert_intermediate_size", "shared_intermediate_size",
+              "dense_intermediate_size", "intermediate_size_mlp", "n_inner", "d_ff", "ffn_dim",
+              "decoder_ffn_dim", "ffn_hidden_size", "ffn_config.ffn_hidden_size"});
   if (!width) width.add(config.all(kSize, {"hidden_dim"}));
   if (width) return width;
   // n_inner is GPT-2's key, and null means the same to every model that has it.
@@ -142,6 +143,8 @@ ModelSizes sizes_in(const ModelConfig& config, const std::map<std::string, Model
   if (sizes.experts)
     sizes.expert_width = config.first(
         kSize, {"moe_intermediate_size", "intermediate_size", "ffn_config.ffn_hidden_size"});
+  sizes.expert_input = config.first(kSize, {"moe_latent_size", "routed_expert_hidden_size"});
+  if (!sizes.expert_input) sizes.expert_input = sizes.hidden;
   sizes.ignored = ignored_in(config);
   return sizes;
 }

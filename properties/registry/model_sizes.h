@@ -13,7 +13,7 @@ struct ModelSizes {
   ModelValue rope_head;
   ModelValue rotary_dim;  // only if some channels are not rotated
   ModelValue eps, theta;
-  ModelValue vocabulary, experts, expert_width;
+  ModelValue vocabulary, experts, expert_input, expert_width;
   std::vector<std::string> ignored;  // a sentence for each key that no case follows
 };
 

@@ -26,7 +26,7 @@ void take(const Words& words, const std::string& source, Model::Settings& settin
 // By Transformers' names.
 std::string activation_named(const nlohmann::json& name) {
   const std::string text = name.is_string() ? name.get<std::string>() : "";
-  if (contains({"silu", "swish", "swiglu", "quick_gelu"}, text)) return "silu";
+  if (contains({"silu", "swish", "swiglu", "swigluoai", "quick_gelu"}, text)) return "silu";
   if (contains({"gelu", "gelu_python"}, text)) return "gelu";
   if (contains({"gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh"},
                text))
@@ -50,12 +50,15 @@ void add_activation(const ModelConfig& config, ModelVariants& found) {
                                                source, io::excerpt(name)));
   }
   const ModelValue limit = config.all(ModelConfig::Kind::real, {"swiglu_limit"});
+  const bool is_oai = is_gpt_oss || name == "swigluoai";
+  const ModelValue alpha = config.all(ModelConfig::Kind::real, {"swiglu_alpha"});
+  const double usual_alpha = is_oai || name == "quick_gelu" ? 1.702 : 1;
   take({{"activation", activation_named(name)},
-        {"alpha", name == "quick_gelu" ? "1.702" : "1"},
-        {"limit", fmt::format("{}", limit        ? limit.values[0]
-                                    : is_gpt_oss ? 7
-                                                 : 0)},
-        {"up_offset", is_gpt_oss ? "1" : "0"}},
+        {"alpha", fmt::format("{}", alpha && is_oai ? alpha.values[0] : usual_alpha)},
+        {"limit", fmt::format("{}", limit    ? limit.values[0]
+                                    : is_oai ? 7
+                                             : 0)},
+        {"up_offset", is_oai ? "1" : "0"}},
        limit ? source + " and " + limit.source : source, found.activation, found);
 }
 

@@ -216,3 +216,12 @@ def test_report_and_fixtures_take_a_supplied_size(command):
     assert {"F=7" in row["descriptor"].split() for row in rows} == {True}
     status, output = command("fixtures", "generate", "a", *supplied, "--option", "Z=1")
     assert status == 2 and "unknown size or option 'Z'" in output
+
+
+def test_latent_experts_and_a_clamped_activation_are_followed(command):
+    config = LLAMA | {"num_experts": 3, "moe_latent_size": 16, "dense_intermediate_size": 24}
+    config |= {"hidden_act": "swigluoai", "swiglu_alpha": 1.5}
+    Path("config.json").write_text(json.dumps(config))
+    status, output = command("check", "grouped_matmul", "swiglu", "--model", ".", "--cases", 12)
+    assert status == 0 and re.search(r"largest: G=3 T=\d+ K=16 N=80", output), output
+    assert "F=80,24" in output and "activation=silu alpha=1.5 limit=7 up_offset=1" in output

@@ -152,7 +152,7 @@ Op grouped_matmul_definition() {
           },
       .examples = grouped_matmul_examples(),
       .model_sizes = {{"G", ModelSize::experts},
-                      {"K", ModelSize::hidden},
+                      {"K", ModelSize::expert_input},
                       {"N", ModelSize::expert_width}},
       .python = {.positional = 3, .usual = {{"input", {"x"}}, {"w", {"weight"}}}}};
 }
