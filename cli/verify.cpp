@@ -40,7 +40,7 @@ Exit verify(const std::string& title, const CaseFile& file, const Sampling& samp
   }
   if (status == Exit::passed && as_own(*contents.op) != nullptr) {
     std::vector<std::string> passing;
-    keep_passing_precisions(contents, passing);
+    keep_passing_precisions(contents, sampling, passing);
     fmt::print("  note: {}\n", describe_tightest(passing));
   }
   if (const OutputVerdict* failure = verdict.first_failure()) {

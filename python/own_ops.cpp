@@ -2,9 +2,13 @@
 
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "fixtures/io/tensor_file.h"
 #include "properties/judge/effort.h"
+#include "properties/judge/judge.h"
 #include "properties/op/own_op.h"
+#include "properties/op/sampling.h"
 #include "properties/op/values.h"
 #include "properties/worker/parcels.h"
 #include "python/tensors.h"
@@ -15,6 +19,7 @@ namespace kernvet {
 namespace {
 
 using reference::Matrix;
+using reference::Precision;
 
 template <std::size_t Rank>
 using Doubles = nb::ndarray<double, nb::ndim<Rank>, nb::c_contig, nb::device::cpu>;
@@ -35,15 +40,88 @@ Ask asking(nb::handle answer) {
   };
 }
 
-reference::Precision precision_for(const std::string& presets, const std::string& operands) {
-  const DType dtype = dtype_named(operands).value();
-  return dtype == DType::f64 ? reference::float64_precision()
-                             : reference::precision_of(presets, dtype, dtype);
-}
-
 Eigen::Map<Matrix> matrix_in(const Doubles<3>& batch, std::size_t i) {
   return {batch.data() + i * batch.shape(1) * batch.shape(2), static_cast<Index>(batch.shape(1)),
           static_cast<Index>(batch.shape(2))};
+}
+
+// The tensors are named as Expected's members, and the kernel's output is "got".
+reference::Expected expected_in(TensorMap& parts, bool is_exact) {
+  return {parts["value"], parts["variance"], parts["drift"], is_exact, parts["alternative"]};
+}
+
+// The rules for precision and for sums. Each bound_* fills `bounds` with how far a sound kernel's
+// sums may be off.
+void define_precision(nb::module_& module) {
+  using Text = const std::string&;
+  using Batch = const Doubles<3>&;
+  nb::class_<Precision>(module, "Precision")
+      .def("__init__",
+           [](Precision* precision, Text presets, Text operands) {
+             const DType dtype = dtype_named(operands).value();
+             new (precision)
+                 Precision(dtype == DType::f64 ? reference::float64_precision()
+                                               : reference::precision_of(presets, dtype, dtype));
+           })
+      .def_prop_ro("roundoff", &Precision::roundoff)
+      .def_prop_ro("operand_roundoff", &Precision::operand_roundoff)
+      .def_prop_ro("flushed_below", &Precision::accumulator_underflow)
+      .def_prop_ro("truncates",
+                   [](const Precision& own) { return !own.of_products().errs_independently; })
+      .def_ro("tanh_error", &Precision::tanh_error)
+      .def_ro("sigmoid_by_tanh", &Precision::sigmoid_by_tanh)
+      .def_ro("rounds_as_written", &Precision::rounds_as_written)
+      .def_ro("rounds_every_step", &Precision::rounds_scores)
+      .def_ro("rearranged", &Precision::rearranged)
+      .def("bound_row_sums",
+           [](const Precision& own, Batch terms, Batch bounds) {
+             matrix_in(bounds, 0) =
+                 reference::row_sum_error(matrix_in(terms, 0), own.of_plain_sums());
+           })
+      .def("bound_products",
+           [](const Precision& own, Batch a, Batch b, Batch bounds) {
+             for (std::size_t i = 0; i < a.shape(0); ++i) {
+               const Matrix right = matrix_in(b, i);
+               matrix_in(bounds, i) =
+                   reference::matmul(matrix_in(a, i), reference::as_is(right), own).error.bound();
+             }
+           })
+      // `sums` holds three rows: the totals, the sums of squares, and the numbers of terms.
+      .def("bound_unseen_sums", [](const Precision& own, Batch sums, double chance_of_equal,
+                                   bool are_products, double least_roundoff, Batch bounds) {
+        reference::Accumulator accumulator = are_products ? own.of_products() : own.of_plain_sums();
+        accumulator.roundoff = std::max(accumulator.roundoff, least_roundoff);
+        const Matrix total = matrix_in(sums, 0), squares = matrix_in(sums, 1);
+        matrix_in(bounds, 0) = reference::unseen_sum_error(total, squares, matrix_in(sums, 2),
+                                                           chance_of_equal, accumulator);
+        if (const double u = own.operand_roundoff(); are_products && u > 0)
+          matrix_in(bounds, 0) +=
+              reference::term_rounding(u, total + squares.sqrt(), squares).bound();
+      });
+}
+
+// The judge's own rules, by which the reference decides whether its estimate needs more reruns.
+void define_judge(nb::module_& module) {
+  module.def("worst_ratio", [](const Given& given, bool is_exact) {
+    TensorMap parts = borrowed(given);
+    return judge_output("", parts["got"], expected_in(parts, is_exact)).ratio;
+  });
+  module.def("is_skewed", [](const Given& given) {
+    TensorMap parts = borrowed(given);
+    const ErrorStatistics statistics = statistics_of(parts["got"], expected_in(parts, false));
+    return statistics.biased() || statistics.too_spread();
+  });
+  module.def("looks_random", [](const Given& given) {
+    return std::ranges::all_of(borrowed(given),
+                               [](const auto& named) { return looks_random(named.second); });
+  });
+  module.def("allowance", [](const Given& given, const std::string& stored, bool is_exact) {
+    TensorMap parts = borrowed(given);
+    Returned returned;
+    add("", allowance_of(expected_in(parts, is_exact), dtype_named(stored).value()), returned);
+    return returned.at("");
+  });
+  module.def("sample_indices", sample_indices);
 }
 
 }  // namespace
@@ -77,21 +155,8 @@ void define_own_ops(nb::module_& module) {
     for (Index i = 0, count = static_cast<Index>(values.size()); i < count; ++i)
       values.data()[i] = is_uniform ? stream.uniform(i) : distribution(stream, i);
   });
-  // These two fill `bounds` with how far a sound kernel's sums may be off.
-  module.def("bound_row_sums",
-             [](const Doubles<3>& terms, Text operands, const Doubles<3>& bounds) {
-               matrix_in(bounds, 0) = reference::row_sum_error(
-                   matrix_in(terms, 0), precision_for("", operands).of_plain_sums());
-             });
-  module.def("bound_products", [](const Doubles<3>& a, const Doubles<3>& b, Text presets,
-                                  Text operands, const Doubles<3>& bounds) {
-    const reference::Precision precision = precision_for(presets, operands);
-    for (std::size_t i = 0; i < a.shape(0); ++i) {
-      const Matrix right = matrix_in(b, i);
-      matrix_in(bounds, i) =
-          reference::matmul(matrix_in(a, i), reference::as_is(right), precision).error.bound();
-    }
-  });
+  define_precision(module);
+  define_judge(module);
 }
 
 }  // namespace kernvet

@@ -73,10 +73,10 @@ std::vector<Remedy> possible_remedies(const Case& call) {
     if (contains(words, word) || word.ends_with(":NUMBER")) return;
     // `f32` only takes allowance away, and `default` is its absence.
     if (word == "f32" || (word == "default" && !contains(words, "f32"))) return;
-    if (as_own(*call.op) != nullptr &&
-        !contains({"default", "eager", "tf32", "truncating_sums", "tanh_sigmoid"}, word))
+    const OwnOp* own = as_own(*call.op);
+    if (own != nullptr ? std::ranges::count(own->presets, word) == 0 : word.ends_with("rearranged"))
       return;
-    if (word == "tf32" && call[call.op->schema.operands()[0]].dtype != DType::f32) return;
+    if (word.starts_with("tf32") && call[call.op->schema.operands()[0]].dtype != DType::f32) return;
     if (option == "precision")
       std::erase_if(words,
                     [](std::string_view each) { return each == "f32" || each == "default"; });
@@ -86,6 +86,10 @@ std::vector<Remedy> possible_remedies(const Case& call) {
   for (const char* option : {"precision", "conventions"}) {
     for (const std::string_view word : call.options.spec(option).choices) add(option, word);
   }
+  // A chunked scan on tensor cores needs both.
+  if (!call.options.has_word("precision", "tf32") &&
+      !call.options.has_word("precision", "rearranged"))
+    add("precision", "tf32+rearranged");
   if (const auto& guess = call.op->guess_conventions) {
     for (const std::string& word : guess(call)) add("conventions", word);
   }
@@ -106,7 +110,9 @@ std::vector<Remedy> Examination::remedies(Fit least) const {
   std::vector<Remedy> found;
   for (const Remedy& remedy : possible_remedies(call_)) {
     const auto is_implied = [&](const Remedy& earlier) {
+      // TF32's allowance is so much wider that it excuses whatever `rearranged` does in f32.
       return (earlier.word == "default" && remedy.option == earlier.option) ||
+             (contains({"rearranged", "tf32"}, earlier.word) && remedy.word.starts_with("tf32")) ||
              split(earlier.word, ":")[0] == split(remedy.word, ":")[0];
     };
     if (std::none_of(found.begin(), found.end(), is_implied) && fit_of(remedy, true) >= least)

@@ -48,8 +48,9 @@ Effort effort_of(const Descriptor& descriptor) {
       descriptor.fields.flag("sample") ||
       (descriptor.options.knows("sample_rows") && !descriptor.options.is_default("sample_rows"));
   // Judging a sample is cheap, so a sampled case takes about as long as a fast CPU kernel does.
+  const Footprint footprint = footprint_of(descriptor);
   return {.seconds = work_of(descriptor) * (sampled ? 0.02e-9 : 1e-9),
-          .bytes = footprint_of(descriptor).elements * per_element};
+          .bytes = footprint.bytes + footprint.elements * per_element};
 }
 
 void halve_to_fit(Draw& draw, double most_work) {
@@ -70,7 +71,7 @@ void halve_to_fit(Draw& draw, double most_work) {
 
 void make_affordable(Draw& draw, double most_whole_work) {
   const Descriptor& d = draw.descriptor();
-  if (work_of(d) <= most_whole_work || d.op->pieces == nullptr) return;
+  if (work_of(d) <= most_whole_work || d.op->pieces == nullptr || generator_of(*d.op).plan) return;
   draw.set("sample", true);
   if (const auto lighten = generator_of(*d.op).lighten) lighten(draw);
   // Every relation but `repeat` runs the whole reference for each of its calls, which is too slow

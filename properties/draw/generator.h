@@ -17,6 +17,7 @@ using Recipes = std::vector<std::string>;  // see recipe.h
 struct Footprint {
   double elements = 0;  // of the inputs and outputs
   double products = 0;  // multiply-adds
+  double bytes = 0;     // that judging takes, if they do not follow from the elements
 };
 
 // Kernels choose a fast path by the class of each size, such as "1" or "a multiple of 64". A run
@@ -61,10 +62,11 @@ struct Generator {
   Index random_cases = 300;  // in a default run
 
   std::vector<SizeClasses> axes;
-  Recipes aimed;      // other small cases that every run needs
-  Recipes real;       // real sizes that are cheap
-  Recipes landmarks;  // real sizes that are costly
-  Recipes largest;    // under --large
+  Recipes aimed;                  // other small cases that every run needs
+  Recipes real;                   // real sizes that are cheap
+  Recipes landmarks;              // real sizes that are costly
+  Recipes largest;                // under --large
+  Recipes aimed_once, real_once;  // too costly to run in each type
   bool real_only_on_request = false;
   std::string plain;     // is appended to every recipe
   std::string with_fp8;  // selects FP8 operands, if the op can do without them
@@ -93,6 +95,9 @@ struct Generator {
   // Makes a finished draw valid, where a recipe's size does not suit what else was drawn.
   void (*mend)(Draw&) = nullptr;
   Names forward_only;  // the flags with which the op has no backward pass
+  // Fills in the recipes and `random_cases`, for an op that can afford more under some limits than
+  // under others. Only those recipes then decide which cases are sampled.
+  void (*plan)(const Op&, const Limits&, Generator&) = nullptr;
 };
 
 // NAME_generator() from the op's generator.cpp, or else the default.
@@ -100,6 +105,7 @@ const Generator& generator_of(const Op& op);
 // For an op whose fields and inputs follow from its schema.
 Generator default_generator(const Op& op);
 Generator own_generator(const Op& op);  // for a user's own op
+void plan_within_budget(const Op& op, const Limits& limits, Generator& generator);  // its `plan`
 
 bool is_size(const Op& op, std::string_view name);  // the length of an axis
 Names size_names(const Op& op);

@@ -1,5 +1,5 @@
-// The generator of a user's own op. Its reference always computes whole outputs, so its sizes are
-// kept to what that can afford.
+// The generator of a user's own op. Its costs are measured from its function, and own_plan.cpp
+// chooses the sizes that those allow.
 #include <algorithm>
 #include <cmath>
 
@@ -12,14 +12,21 @@ namespace kernvet {
 namespace {
 
 Footprint footprint_by_costs(const Descriptor& d) {
-  constexpr double kWithBackward = 3;
+  // A sampled case gets one exact pass, a few rows at a time, and reruns of only some rows.
+  constexpr double kOfSampled = 0.15;
+  const OwnOp& own = *as_own(*d.op);
   Footprint footprint;
-  for (const OwnOp::Cost& cost : as_own(*d.op)->costs) {
-    double factor = d.fields.flag("backward") ? kWithBackward : 1;
+  for (const OwnOp::Cost& cost :
+       d.fields.flag("backward") ? own.costs_with_backward : own.forward_costs) {
+    const bool is_sampled = d.fields.flag("sample") &&
+                            std::ranges::any_of(own.independent_sizes, [&](const auto& size) {
+                              return cost.powers.contains(size);
+                            });
+    double factor = is_sampled ? kOfSampled : 1;
     for (const auto& [size, power] : cost.powers)
       factor *= std::pow(static_cast<double>(d.size(size)), power);
-    footprint.elements += factor * cost.elements;
     footprint.products += factor * cost.nanoseconds;
+    footprint.bytes += factor * cost.bytes;
   }
   return footprint;
 }
@@ -58,6 +65,10 @@ void draw_own(Draw& draw) {
   }
   fit_own_sizes(draw, sizes);
   draw.family();
+  const Options& fields = draw.descriptor().fields;
+  if (fields.knows("varied_weights")) draw.set("varied_weights", draw.percent(85));
+  if (fields.knows("values_at") && draw.descriptor().family() == "threshold")
+    draw.set("values_at", draw.between(0, 5));
   for (const TensorSpec& tensor : schema) {
     if (tensor.gradient_of.empty()) draw.layouts_with_gradients({tensor.name});
     if (tensor.role == Role::upstream_gradient && draw.flag("backward"))
@@ -71,11 +82,8 @@ Generator own_generator(const Op& op) {
   const OwnOp& own = *as_own(op);
   Generator generator{.draw = draw_own,
                       .footprint = footprint_by_costs,
-                      .random_cases = own.random_cases,
-                      .aimed = own.aimed,
-                      .real = own.real,
-                      .largest = own.largest,
-                      .plain = own.plain};
+                      .plain = own.plain,
+                      .plan = plan_within_budget};
   for (const std::string_view size : size_names(op)) generator.halvable.push_back({size});
   for (const auto& [name, pin] : own.usual) {
     if (pin.size() > 1 && Options(op.options).knows(name))

@@ -50,9 +50,9 @@ Recipes type_recipes(const Op& op, const Limits& limits, bool is_real) {
 
 // Combines the size classes of all axes, with at most one long axis in a case. Cases with two long
 // axes are costly, so each generator lists those among its real sizes.
-Recipes class_recipes(const Op& op, const Limits& limits) {
+Recipes class_recipes(const Generator& generator, const Limits& limits) {
   Recipes all_short{""}, one_long;
-  for (const SizeClasses& axis : generator_of(op).axes) {
+  for (const SizeClasses& axis : generator.axes) {
     if (!has_choice(limits, axis.size)) continue;
     const auto extended = [&](const Recipes& recipes, const Names& classes) {
       Recipes longer;
@@ -67,7 +67,7 @@ Recipes class_recipes(const Op& op, const Limits& limits) {
       one_long = one_long + extended(all_short, {axis.long_class});
     all_short = extended(all_short, axis.classes);
   }
-  return all_short + one_long + generator_of(op).aimed;
+  return all_short + one_long + generator.aimed;
 }
 
 // Drops each recipe that starts with an added setting, if the kernel has not asked for that
@@ -165,15 +165,17 @@ Schedule::Schedule(const Op& op, Limits limits, std::uint64_t seed)
     : op_(op), limits_(std::move(limits)), seed_(seed) {
   if (!limits_.additions) withhold_additions(limits_, op, [](std::string_view) { return false; });
   refuse_contradictions(op, limits_);
-  const Generator& generator = generator_of(op);
+  Generator generator = generator_of(op);
+  if (generator.plan != nullptr && !limits_.random_only) generator.plan(op, limits_, generator);
   const Stream random(seed, "schedule");
   // Each pass over the recipes gives each one another type, so the first third of a run already has
   // every recipe.
-  const auto in_types = [&](const Recipes& recipes, bool is_real, bool once) {
+  const auto in_types = [&](const Recipes& in_each, const Recipes& in_one, bool is_real) {
     const Recipes types = type_recipes(op, limits_, is_real);
     const Index type_count = std::ssize(types);
     std::vector<Slot> slots;
-    for (Index pass = 0; pass < (once ? 1 : type_count); ++pass) {
+    for (Index pass = 0; pass < (limits_.brief ? 1 : type_count); ++pass) {
+      const Recipes recipes = pass == 0 ? in_each + in_one : in_each;
       for (Index i = 0; i < std::ssize(recipes); ++i) {
         const std::string& type = types[(i + pass + random.below(0, type_count)) % type_count];
         slots.push_back(
@@ -191,13 +193,15 @@ Schedule::Schedule(const Op& op, Limits limits, std::uint64_t seed)
     mix({random_cases});
   } else if (limits_.large) {
     mix({random_cases});
-    for (const Slot& slot : in_types(real + taken(generator.largest), true, true))
-      slots_.push_back(slot);
+    for (const auto& slots : {in_types({}, real + generator.real_once, true),
+                              in_types(taken(generator.largest), {}, true)})
+      slots_.insert(slots_.end(), slots.begin(), slots.end());
   } else {
     const bool gets_real = !limits_.small && !generator.real_only_on_request;
     mix({random_cases,
-         in_types(shuffled(taken(class_recipes(op, limits_)), random), false, limits_.brief),
-         in_types(gets_real ? real : Recipes(), true, limits_.brief)});
+         in_types(shuffled(taken(class_recipes(generator, limits_)), random), generator.aimed_once,
+                  false),
+         gets_real ? in_types(real, generator.real_once, true) : std::vector<Slot>()});
   }
 }
 

@@ -38,8 +38,9 @@ Evidence Evidence::whole(std::string_view output, const TensorView& got,
 bool comes_whole(const Case& call, const Sampling& sampling) {
   Index elements = 0;
   for (const std::string_view name : call.stored_outputs()) elements += call[name].elements();
+  // A user's function computes its outputs at once, so pieces would save no memory.
   return call.op->pieces == nullptr || elements == 0 ||
-         (sampling.is_whole() && elements <= kMostWholeElements);
+         (sampling.is_whole() && (elements <= kMostWholeElements || call.op->own));
 }
 
 void for_each_evidence(const Case& call, const reference::Precision& precision,

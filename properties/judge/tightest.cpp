@@ -4,7 +4,8 @@
 
 namespace kernvet {
 
-void keep_passing_precisions(const Case& passed, std::vector<std::string>& passing) {
+void keep_passing_precisions(const Case& passed, const Sampling& sampling,
+                             std::vector<std::string>& passing) {
   if (passing.empty()) {
     const std::string& word = passed.options.word("precision");
     const std::string declared = word.empty() ? "default" : word;
@@ -15,7 +16,7 @@ void keep_passing_precisions(const Case& passed, std::vector<std::string>& passi
   }
   for (Case tighter = passed; passing.size() > 1; passing.erase(passing.begin())) {
     tighter.options.set("precision", passing[0]);
-    if (judge(tighter).ok()) return;
+    if (judge(tighter, sampling).ok()) return;
   }
 }
 

@@ -3,9 +3,14 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <deque>
+#include <mutex>
 
 #include "properties/op/case.h"
 #include "properties/op/fields.h"
+#include "properties/op/mistake.h"
+#include "properties/op/sampling.h"
+#include "reference/numerics/number_format.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
@@ -67,9 +72,49 @@ void generate_by(const Ask& ask, const Descriptor& descriptor, Case& call) {
   call.options.merge_json(json::parse(answer.json).at("options").dump());
 }
 
-std::vector<OutputSlot> plan_by(const Ask& ask, const Case& call) {
-  const json answer =
-      json::parse(checked(ask(question_about(call.inputs_only(), {{"ask", "plan"}}))).json);
+// A case's outputs are planned a dozen times on its way through a check. This remembers the latest
+// answers by where the inputs lie, so that they need not be sent to Python each time.
+class Plans {
+ public:
+  explicit Plans(Ask ask) : ask_(std::move(ask)) {}
+
+  json of(const Case& call) {
+    Case inputs = call.inputs_only();
+    for (const OptionSpec& of_kernel : with_kernel_options({}))
+      inputs.options.reset(of_kernel.name);
+    const Parcel question = question_about(inputs, {{"ask", "plan"}});
+    Plan plan{question.json};
+    for (const auto& [name, tensor] : inputs.tensors) {
+      plan.key += fmt::format("{} {} {} {} {}", name, tensor.data, name_of(tensor.dtype),
+                              to_string(tensor.shape), to_string(tensor.strides));
+      plan.owners.push_back(tensor.owner);
+    }
+    {
+      const std::lock_guard lock(guard_);
+      std::erase_if(latest_, [](const Plan& each) {
+        return std::ranges::any_of(each.owners, &std::weak_ptr<void>::expired);
+      });
+      const auto found = std::ranges::find(latest_, plan.key, &Plan::key);
+      if (found != latest_.end()) return found->answer;
+    }
+    plan.answer = json::parse(checked(ask_(question)).json);
+    const std::lock_guard lock(guard_);
+    return latest_.emplace_back(std::move(plan)).answer;
+  }
+
+ private:
+  struct Plan {
+    std::string key;
+    std::vector<std::weak_ptr<void>> owners;  // Other inputs may take the place of freed ones.
+    json answer;
+  };
+
+  Ask ask_;
+  std::mutex guard_;
+  std::deque<Plan> latest_;
+};
+
+std::vector<OutputSlot> slots_in(const json& answer, const Case& call) {
   const Checks check(call.op->name);
   std::vector<OutputSlot> slots;
   for (const json& output : answer.at("outputs")) {
@@ -92,48 +137,108 @@ std::vector<OutputSlot> plan_by(const Ask& ask, const Case& call) {
   return slots;
 }
 
-reference::Expectations expect_by(const Ask& ask, const Case& call,
-                                  const reference::Precision& precision) {
-  const Parcel answer = checked(
-      ask(question_about(call, {{"ask", "expect"}, {"values_only", precision.values_only}})));
+// The piece of an output that has only these indices along one axis.
+reference::Piece piece_along(const std::string& output, const Shape& shape, int axis,
+                             const Integers& indices, reference::Expected expected) {
+  const Index stride = shape.dense_strides()[axis], span = stride * shape[axis];
+  reference::Piece piece{output};
+  for (Index first = 0; first < shape.elements(); first += span) {
+    if (stride == 1) piece.rows.push_back(first);
+    for (const Index i : stride == 1 ? Integers() : indices)
+      piece.rows.push_back(first + i * stride);
+  }
+  piece.columns = stride == 1 ? indices : reference::indices_below(stride);
+  const Shape matrix{std::ssize(piece.rows), std::ssize(piece.columns)};
+  for (Tensor* part :
+       {&expected.value, &expected.variance, &expected.drift, &expected.alternative}) {
+    if (*part) *part = part->viewed_as(TensorView::dense(part->data, part->dtype, matrix));
+  }
+  piece.expected = std::move(expected);
+  return piece;
+}
+
+void visit_pieces(const Ask& ask, const Case& call, const reference::Precision& precision,
+                  const Sampling& sampling, const reference::PieceVisitor& visit) {
+  json question{{"ask", "expect"},
+                {"values_only", precision.values_only},
+                {"systematic_only", precision.systematic_only}};
+  if (!sampling.is_whole()) question["sample_seed"] = sampling.seed;
+  const Parcel answer = checked(ask(question_about(call, question)));
   const json about = json::parse(answer.json);
-  reference::Expectations expectations;
   for (const json& output : about.at("outputs")) {
     const std::string name = output.at("name");
-    const auto part = [&](const char* which) {
+    const Tensor& value = answer.tensors.at(name + " value");
+    const auto part = [&](const char* which, bool is_needed) {
       const auto found = answer.tensors.find(name + " " + which);
-      return found == answer.tensors.end() ? Tensor() : found->second;
+      if (found != answer.tensors.end()) return found->second;
+      return is_needed ? Tensor::zeros(DType::f64, value.shape) : Tensor();
     };
-    expectations[name] = {.value = part("value"),
-                          .variance = part("variance"),
-                          .drift = part("drift"),
-                          .exact = output.at("exact"),
-                          .alternative = part("alternative"),
-                          .rounds_independently = false,
-                          .undecided = output.at("undecided"),
-                          .notes = about.at("notes")};
+    const reference::Expected expected{.value = value,
+                                       .variance = part("variance", true),
+                                       .drift = part("drift", true),
+                                       .exact = output.at("exact"),
+                                       .alternative = part("alternative", false),
+                                       .rounds_independently = output.at("rounds_independently"),
+                                       .undecided = output.at("undecided"),
+                                       .notes = about.at("notes"),
+                                       .roughness = output.at("roughness")};
+    visit(output.contains("axis") ? piece_along(name, call[name].shape, output.at("axis"),
+                                                about.at("indices"), expected)
+                                  : reference::Piece::whole(name, expected));
   }
+}
+
+reference::Expectations expect_by(const Ask& ask, const Case& call,
+                                  const reference::Precision& precision) {
+  reference::Expectations expectations;
+  visit_pieces(ask, call, precision, {},
+               [&](const reference::Piece& piece) { expectations[piece.output] = piece.expected; });
   return expectations;
 }
 
+std::vector<Mistake> mistakes_by(const Ask& ask, const Case& call) {
+  const Parcel answer = checked(ask(question_about(call.inputs_only(), {{"ask", "mistakes"}})));
+  const json about = json::parse(answer.json);
+  std::vector<Mistake> mistakes;
+  for (const json& each : about.at("mistakes")) {
+    const std::string name = each.at("name");
+    const auto predict = [answer, name](std::string_view output, const Shape& position, double) {
+      const auto found = answer.tensors.find(fmt::format("{} {}", name, output));
+      if (found == answer.tensors.end()) return Prediction();
+      return Prediction{Prediction::Kind::value,
+                        reference::read_element(DType::f64, found->second.address(position))};
+    };
+    mistakes.push_back({.name = name, .explanation = each.at("explanation"), .predict = predict});
+  }
+  return mistakes;
+}
+
+std::vector<OwnOp::Cost> costs_in(const json& list) {
+  std::vector<OwnOp::Cost> costs;
+  for (const json& cost : list)
+    costs.push_back({cost.at("nanoseconds"), cost.at("bytes"), cost.at("powers")});
+  return costs;
+}
+
 std::shared_ptr<OwnOp> own_op_in(const json& description) {
-  auto own = std::make_shared<OwnOp>(OwnOp{.description = description.dump(),
-                                           .outline = description.at("outline").dump(),
-                                           .address = description.at("address"),
-                                           .how_to_shrink = description.at("how_to_shrink"),
-                                           .least_seconds = description.at("least_seconds"),
-                                           .domain = description.at("domain"),
-                                           .usual = description.at("usual"),
-                                           .dtypes = description.at("dtypes"),
-                                           .is_dense = description.at("dense"),
-                                           .aimed = description.at("aimed"),
-                                           .real = description.at("real"),
-                                           .largest = description.at("largest"),
-                                           .plain = description.at("plain"),
-                                           .random_cases = description.at("random_cases")});
-  for (const json& cost : description.at("costs"))
-    own->costs.push_back({cost.at("elements"), cost.at("nanoseconds"), cost.at("powers")});
-  return own;
+  return std::make_shared<OwnOp>(
+      OwnOp{.description = description.dump(),
+            .outline = description.at("outline").dump(),
+            .address = description.at("address"),
+            .forward_costs = costs_in(description.at("forward_costs")),
+            .costs_with_backward = costs_in(description.at("costs_with_backward")),
+            .how_to_shrink = description.at("how_to_shrink"),
+            .least_seconds = description.at("least_seconds"),
+            .domain = description.at("domain"),
+            .usual = description.at("usual"),
+            .dtypes = description.at("dtypes"),
+            .is_dense = description.at("dense"),
+            .independent_sizes = description.at("independent_sizes"),
+            .presets = description.at("presets"),
+            .edges = description.at("edges"),
+            .workloads = description.at("workloads"),
+            .whole_workloads = description.at("whole_workloads"),
+            .plain = description.at("plain")});
 }
 
 }  // namespace
@@ -152,11 +257,13 @@ Op make_own_op(const std::string& description, const Ask& ask) {
   const json described = json::parse(description);
   Op op{.name = described.at("name"),
         .schema = schema_in(described.at("tensors")),
-        .reference = [ask](const Case& call,
-                           const reference::Precision& with) { return expect_by(ask, call, with); },
+        .reference = std::bind_front(expect_by, ask),
+        .pieces = std::bind_front(visit_pieces, ask),
         .has_stages = true,  // how long it works on an allowance depends on the outputs
-        .plan = [ask](const Case& call) { return plan_by(ask, call); },
-        .generate = [ask](const Descriptor& each, Case& call) { generate_by(ask, each, call); },
+        .plan = [plans = std::make_shared<Plans>(ask)](
+                    const Case& call) { return slots_in(plans->of(call), call); },
+        .generate = std::bind_front(generate_by, ask),
+        .mistakes = std::bind_front(mistakes_by, ask),
         .own = own_op_in(described)};
   for (const json& option : described.at("options")) op.options.push_back(option_in(option));
   for (const std::string_view size : names_in(described.at("sizes")))

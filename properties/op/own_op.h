@@ -1,6 +1,6 @@
 // A user's own op. Its reference is their PyTorch function, so Python describes the op once, and
-// then answers three questions about it: a descriptor's inputs, a case's outputs, and their exact
-// values with allowances. python/kernvet/_own/load/program.py is the other side.
+// then answers questions about it: a descriptor's inputs, a case's outputs, their exact values with
+// variance and drift, and what some wrong formulas give. python/kernvet/_own/answers.py answers.
 #pragma once
 
 #include <functional>
@@ -27,16 +27,16 @@ class UnfitDraw : public Unsupported {
 };
 
 struct OwnOp {
-  // Part of what one pass over a case takes: each coefficient times the sizes' powers.
+  // Part of what judging a whole case takes: each coefficient times the sizes' powers.
   struct Cost {
-    double elements, nanoseconds;
+    double nanoseconds, bytes;
     std::map<std::string, double> powers;
   };
 
   std::string description;           // as Python gave it
   std::string outline;               // JSON: the names of its inputs and outputs, for case files
   std::vector<std::string> address;  // the arguments that name it on a command line
-  std::vector<Cost> costs;
+  std::vector<Cost> forward_costs, costs_with_backward;
   std::string how_to_shrink;  // follows the refusal of a case that is too large, unless empty
   double least_seconds = 0;   // that the smallest case takes, roughly
   // The sizes on which the function is defined. No user or kernel can widen them.
@@ -44,10 +44,12 @@ struct OwnOp {
   std::map<std::string, Pin> usual;  // pins that hold unless the user or the kernel has one
   std::vector<std::string> dtypes;   // likewise; empty: all
   bool is_dense = false;             // its format promises kernels dense tensors
-  // As in Generator.
-  std::vector<std::string> aimed, real, largest;
-  std::string plain;
-  Index random_cases = 0;
+  // The sizes along which the outputs' rows do not depend on each other, and so can be sampled.
+  std::vector<std::string> independent_sizes;
+  std::vector<std::string> presets;  // of `precision`, those that could be true of a kernel for it
+  // These are recipes; see draw/recipe.h. Each of `edges` picks edge values for some input.
+  std::vector<std::string> edges, workloads, whole_workloads;
+  std::string plain;  // as in Generator
 };
 
 const OwnOp* as_own(const Op& op);  // null for any other op

@@ -157,7 +157,8 @@ void CheckResult::count(const Descriptor& descriptor, const Trial& trial) {
   reach.add(descriptor, trial);
   if (weakness.empty()) weakness = trial.verdict.weakness();
   ++passed;
-  if (as_own(*descriptor.op) != nullptr) keep_passing_precisions(trial.result, passing_precisions);
+  if (as_own(*descriptor.op) != nullptr)
+    keep_passing_precisions(trial.result, trial.sampling, passing_precisions);
   add_pairs(descriptor, pairs);
   weak += trial.verdict.weak() ? 1 : 0;
   telling += trial.verdict.telling() ? 1 : 0;

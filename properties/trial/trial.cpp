@@ -124,7 +124,8 @@ void refuse_before_making(const Descriptor& descriptor, const BackendInfo& backe
   if (backend.emulated && descriptor.fields.flag("sample")) effort.seconds *= kEmulatorSlowdown;
   // A case this large that is not in a bulk family is refused by `generate`, with a more exact
   // message.
-  if (!is_bulk(descriptor.family()) && descriptor.op->pieces != nullptr && effort.bytes > 0x1p36) {
+  if (!is_bulk(descriptor.family()) && descriptor.op->pieces != nullptr && !descriptor.op->own &&
+      effort.bytes > 0x1p36) {
     return;
   }
   try {

@@ -84,5 +84,6 @@ def test_pip_asks_for_nvcc_only_if_it_needs_one(root, monkeypatch, release, sett
 def test_the_package_the_command_and_the_changelog_have_one_version(command, root):
     assert command("--version")[1].split() == ["kernvet", kernvet.__version__]
     assert (
-        re.search(r"^## (.*)", (root / "CHANGELOG.md").read_text(), re.M)[1] == kernvet.__version__
+        re.search(r"^## (\d.*)", (root / "CHANGELOG.md").read_text(), re.M)[1]
+        == kernvet.__version__
     )

@@ -150,6 +150,17 @@ Column row_sum_error(const Matrix& terms, const Accumulator& accumulator) {
   return (of_additions(rounding, counts, groups).bound() + 2 * u * magnitude).min(worst);
 }
 
+Matrix unseen_sum_error(const Matrix& total, const Matrix& squares, const Matrix& terms,
+                        double chance_of_equal, const Accumulator& accumulator) {
+  const double u = accumulator.roundoff;
+  const Matrix norm = squares.sqrt(), magnitude = total + norm;
+  const Matrix worst = summation_drift(u, magnitude, squares, terms);
+  if (!is_examined(accumulator, std::lround(terms.maxCoeff()))) return worst;
+  const Matrix groups = terms * (1 + terms * chance_of_equal);
+  return (of_additions(u * (magnitude + norm), terms, groups).bound() + 2 * u * terms.sqrt() * norm)
+      .min(worst);
+}
+
 Column repeats_in_rows(const Matrix& values, double u) {
   Column repeats(values.rows());
   for (Index i = 0; i < values.rows(); ++i) {

@@ -24,6 +24,10 @@ Sums sums_of_product(const Matrix& a, const Operand& b, const Accumulator& accum
                      const Column& terms = {});
 // A bound on the error of each row's sum.
 Column row_sum_error(const Matrix& terms, const Accumulator& accumulator);
+// A bound on the error of sums whose terms cannot be seen, as a convolution's cannot. Each has so
+// many terms, of which any two are equal with the given chance.
+Matrix unseen_sum_error(const Matrix& total, const Matrix& squares, const Matrix& terms,
+                        double chance_of_equal, const Accumulator& accumulator);
 
 // For each row, how many of its values equal a typical one to the accumulator's precision.
 Column repeats_in_rows(const Matrix& values, double u);

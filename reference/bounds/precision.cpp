@@ -9,11 +9,13 @@
 namespace kernvet::reference {
 namespace {
 
-constexpr std::array<PrecisionPreset, 11> kPresets{{
+constexpr std::array<PrecisionPreset, 12> kPresets{{
     {"default", "f32 sums; intermediates such as P and dS may be rounded to the operand type"},
     {"f32", "nothing but the outputs is rounded below f32"},
     {"prescaled_q", "q * scale is rounded to the operand type"},
     {"eager", "every step's result, scores included, is rounded to the operand type"},
+    {"rearranged",
+     "another algorithm, whose terms cancel: Winograd, a chunked scan, folded weights"},
     {"tf32", "matrix products cut f32 operands to 10 fraction bits"},
     {"f64_angles", "RoPE's angles are computed in float64"},
     {"reciprocal", "FP8 scaling multiplies by 1/scale"},
@@ -28,10 +30,13 @@ void apply(std::string_view preset, DType operands, Precision& precision) {
   if (preset == "f32") {
     precision.intermediate = DType::f32;
     precision.tanh_error = precision.exp_error;
+    precision.rounds_as_written = false;
   } else if (preset == "prescaled_q") {
     precision.rounds_scaled_q = true;
   } else if (preset == "eager") {
     precision.rounds_scores = precision.rounds_scaled_q = true;
+  } else if (preset == "rearranged") {
+    precision.rearranged = true;
   } else if (preset == "tf32") {
     precision.tf32 = true;
   } else if (preset == "truncating_sums") {
@@ -65,8 +70,13 @@ double Precision::intermediate_roundoff() const {
   return intermediate == accumulator ? 0 : unit_roundoff(intermediate);
 }
 
-// Tensor cores truncate, so each operand is off by up to a whole step of 2^-10.
-double Precision::operand_roundoff() const { return tf32 ? 2 * 0x1p-10 : 0; }
+// Tensor cores truncate, so each operand is off by up to a whole step of 2^-10. A rearranged kernel
+// may compute new operands, such as a folded weight, and round them to a 16-bit type.
+double Precision::operand_roundoff() const {
+  const double folded =
+      rearranged ? std::min(intermediate_roundoff(), unit_roundoff(DType::bf16)) : 0;
+  return 2 * std::max(tf32 ? 0x1p-10 : 0, folded);
+}
 
 double Precision::step_roundoff() const { return rounds_scores ? intermediate_roundoff() : 0; }
 
@@ -83,7 +93,10 @@ Accumulator Precision::of_products() const {
   return {roundoff(), of_plain_sums().errs_independently && !on_tensor_cores};
 }
 
-Accumulator Precision::of_plain_sums() const { return {roundoff(), accumulator == DType::f32}; }
+Accumulator Precision::of_plain_sums() const {
+  constexpr double kRearrangedTerms = 4;  // times as large as the reference's
+  return {roundoff() * (rearranged ? kRearrangedTerms : 1), accumulator == DType::f32};
+}
 
 std::span<const PrecisionPreset> precision_presets() { return kPresets; }
 
@@ -108,7 +121,8 @@ Precision float64_precision() {
           .saved = DType::f64,
           .rope_angles = DType::f64,
           .exp_error = 0x1p-50,
-          .tanh_error = 0x1p-50};
+          .tanh_error = 0x1p-50,
+          .rounds_as_written = false};
 }
 
 Precision values_only() {

@@ -41,11 +41,14 @@ struct Precision {
   bool rounds_d_p = false;       // attention's dP is rounded to `intermediate`
   bool sigmoid_by_tanh = false;  // sigmoid(x) = (1 + tanh(x/2)) / 2
   bool rounds_cache = false;     // attention's dequantized k and v are rounded to `intermediate`
+  // A user's function may be rounded wherever it casts to 16 bits, or computes in such a type.
+  bool rounds_as_written = true;
+  bool rearranged = false;  // the kernel's algorithm may have terms that cancel
 
   double saved_roundoff() const;
   double roundoff() const;               // of one operation in the accumulator
   double intermediate_roundoff() const;  // 0 if that is the accumulator's type
-  double operand_roundoff() const;       // of a product's two operands together; 0 unless tf32
+  double operand_roundoff() const;       // of a product's two operands together; mostly 0
   double step_roundoff() const;          // that a kernel of separate steps adds to each; else 0
   double accumulator_underflow() const;
   double underflow() const;         // the absolute error of an intermediate that is tiny

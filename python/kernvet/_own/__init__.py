@@ -1,7 +1,7 @@
 """Lets a user's own PyTorch function serve as the reference of an op.
 
 The search and the judge are in C++. They ask this package for each case's inputs, its exact outputs
-and their allowances. Three folders do the work:
+and how far rounding may move those. Three folders do the work:
 
 load/        reads a function, a KernelBench task or a definition as a `Program`, and draws inputs
 tape/        runs a function once in float64, and records each ATen op as a step
@@ -10,8 +10,11 @@ allowance/   replays a tape with simulated rounding errors, to find how far a so
 The files here connect those to the C++ side:
 
 runs         records one call of a `Program` on a tape
-description  finds the op's outputs, gradients and costs by running it on small inputs
-recipes      chooses the sizes that a default check can afford
+description  finds the op's outputs, gradients, costs and edge values by running it on small inputs
+drawing      draws a case's inputs from its descriptor
+thresholds   scales those inputs until they reach a number that the function compares with
+rows         judges a large case on a sample, where its rows are independent
+mistakes     computes what some wrong formulas would give
 answers      answers the C++ side's questions
 server       the process that answers them when the command line names the op
 kernels      adapts the kernel under test to the op's argument names

@@ -1,38 +1,35 @@
 """Answers the questions that properties/op/own_op.cpp asks about an op.
 
 A question names a method of `Reference`: _describe the op, _generate a case's inputs, _plan its
-outputs' shapes and types, or _expect their exact values and allowances.
+outputs' shapes and types, _expect their exact values with variance and drift, or list _mistakes.
 """
 
 import functools
 import hashlib
 import json
 from collections import OrderedDict
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
 
 from kernvet import _core
-from kernvet._arrays import LIBRARY_NAMES, TORCH_STATE, Bits, all_to_bits, as_torch, dtype_name
-from kernvet._own.allowance.expectation import expectations_of
+from kernvet._arrays import TORCH_STATE, Bits, all_to_bits, as_torch, dtype_name
+from kernvet._own import mistakes
+from kernvet._own.allowance.expectation import Estimator, Expected
 from kernvet._own.allowance.precision import Precision
 from kernvet._own.description import Description, reference_error
+from kernvet._own.drawing import drawn
 from kernvet._own.kernels import schema_in
-from kernvet._own.load.costs import elements_at
 from kernvet._own.load.program import Invalid, Options, Program, Tensors, Unfit
-from kernvet._own.load.values import Values
-from kernvet._own.runs import run
-from kernvet._own.tape.aten import is_continuous
-from kernvet._own.tape.fitness import refuse_if_too_large
-from kernvet._own.tape.steps import Output, Tape
-from kernvet._own.tape.wide import Refused
+from kernvet._own.rows import Sample
+from kernvet._own.runs import Call
+from kernvet._own.tape.aten import is_continuous, is_narrow
+from kernvet._own.tape.steps import Tape
 
 Answer = tuple[dict[str, Any], Tensors]
 
-# Three questions about a case need the same tape, and other cases' questions come between them.
-_KEPT_TAPES, _KEPT_BYTES = 12, 2**29
+_F32_ROUNDOFF = 2.0**-24
 
 
 def _key_of(tensors: Tensors, options: Options) -> str:
@@ -49,15 +46,56 @@ def _operands_of(inputs: Tensors, tape: Tape, got: Tensors) -> torch.dtype:
     if stored == {torch.float64} and all(tape.outputs[n].dtype != torch.float64 for n in got):
         return torch.float64  # the outputs are a fixture's exact answers, or the reference's own
     floats = [each.dtype for each in inputs.values() if each.is_floating_point()]
-    floats = [each if is_continuous(each) else torch.bfloat16 for each in floats]
     return max(floats, key=lambda each: torch.finfo(each).eps, default=torch.float32)
+
+
+def _moves_with_options(call: Call) -> Tensors:
+    """How far each output moves if the real options are rounded to f32, as a kernel's parameters
+    are. Python computes 1 - beta before any step, so no step's bound covers that."""
+    moves: Tensors = {}
+    for name, value in call.options.items():
+        if type(value) is not float or float(torch.tensor(value, dtype=torch.float32)) == value:
+            continue
+        # The value itself is left out, since the function may treat just that one in another way.
+        near, far = (
+            call._replace(
+                options=call.options | {name: value * (1 - steps * _F32_ROUNDOFF)}
+            ).record()
+            for steps in (1, 2)
+        )
+        for output, each in near.outputs.items():
+            if is_continuous(each.dtype) and far.outputs[output].value.shape == each.value.shape:
+                move = (far.outputs[output].value - each.value).abs_().nan_to_num_(0, 0, 0)
+                moves[output] = move.add_(moves.get(output, 0))
+    return moves
+
+
+Kept = TypeVar("Kept")
+
+
+class _Latest(OrderedDict[str, Kept]):
+    """A cache of the latest few values. The questions about a case need the same tape and the same
+    estimate, and other cases' questions come between them."""
+
+    def __init__(self, bytes_of: Callable[[Kept], int]) -> None:
+        super().__init__()
+        self.bytes_of = bytes_of
+
+    def of(self, key: str, make: Callable[[], Kept]) -> Kept:
+        if key not in self:
+            self[key] = make()
+        self.move_to_end(key)
+        while len(self) > 1 and (len(self) > 12 or sum(map(self.bytes_of, self.values())) > 2**27):
+            self.popitem(last=False)
+        return self[key]
 
 
 class Reference:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.tapes: OrderedDict[str, Tape] = OrderedDict()
-        self.last_expected: tuple[str, Answer] = "", ({}, {})
+        self.tapes = _Latest[Tape](Tape.size_in_bytes)
+        self.samples = _Latest[Sample | None](lambda each: each.tape.size_in_bytes() if each else 0)
+        self.estimates = _Latest[Answer](lambda each: sum(x.nbytes for x in each[1].values()))
 
     @functools.cached_property
     def about(self) -> Description:
@@ -91,10 +129,7 @@ class Reference:
 
     def answer(self, text: str, bits: Mapping[str, Bits]) -> tuple[str, dict[str, Bits]]:
         question, tensors = json.loads(text), {}
-        given = {
-            n: as_torch(each).clone(memory_format=torch.contiguous_format)
-            for n, each in bits.items()
-        }
+        given = {name: as_torch(each).contiguous() for name, each in bits.items()}
         try:
             with TORCH_STATE, torch.inference_mode(False):
                 reply, tensors = getattr(self, "_" + question["ask"])(question, given)
@@ -114,87 +149,48 @@ class Reference:
     def _options_in(self, question: Mapping[str, Any]) -> Options:
         return {name: question["options"].get(name) for name in self.program.defaults()}
 
-    def _record(self, inputs: Tensors, options: Options, upstream: Any) -> Tape:
-        about = self.about
-        leaves = about.leaves if upstream is not None else []
-        leaves = [name for name in leaves if is_continuous(inputs[name].dtype)]
-        tape = run(
-            self.program, inputs, options, about.written, leaves, upstream or (lambda *_: None)
-        )
-        for name, output in tape.outputs.items():
-            if not output.is_gradient and name not in about.outputs:
-                raise Refused(f"it returns {name} only sometimes; return the same outputs always")
-        return tape
-
-    def _keep(self, key: str, tape: Tape) -> None:
-        self.tapes[key] = tape
-        while len(self.tapes) > _KEPT_TAPES or (
-            len(self.tapes) > 1
-            and sum(t.size_in_bytes() for t in self.tapes.values()) > _KEPT_BYTES
-        ):
-            self.tapes.popitem(last=False)
-
-    def _generate(self, question: Mapping[str, Any], _: Tensors) -> Answer:
-        program, fields, options = self.program, question["fields"], self._options_in(question)
-        sizes = {name: int(fields[name]) for name in program.sizes}
-        backward = fields["backward"] == "true"
-        if backward and not self.about.leaves:
-            raise _core.Unsupported(f"the reference {program.name} has no gradient")
-        if sizes:
-            refuse_if_too_large(elements_at(self.about.costs, sizes, backward))
-        dtype = getattr(torch, LIBRARY_NAMES[fields["dtype"]])
-        values, upstreams = Values(int(fields["data"]), fields["values"], dtype), {}
-
-        def draw_upstream(name: str, output: Output) -> Tensor | None:
-            if name not in self.about.differentiable:
-                return None
-            upstreams["d_" + name] = values.upstream("d_" + name, output.value.shape, output.dtype)
-            return upstreams["d_" + name]
-
-        try:
-            inputs = program.draw(sizes, options, values)
-            tape = self._record(inputs, options, draw_upstream if backward else None)
-        except (Invalid, Unfit, Refused, _core.Unsupported):
-            raise
-        except Exception as error:
-            if not program.excuses(sizes, options, values.family):
-                raise
-            raise Unfit(f"the reference raises {type(error).__name__} on varied inputs") from error
-        if tape.unfit:
-            raise Unfit(tape.unfit)
-        self._keep(_key_of(inputs | upstreams, options), tape)
-        chosen = {name: each for name, each in options.items() if each is not None}
-        return {"options": chosen}, inputs | upstreams
-
-    def _tape_for(self, question: Mapping[str, Any], tensors: Tensors) -> tuple[Tape, str, Tensors]:
-        """Returns the case's tape, its cache key, and zeros as the gradient of each input that no
-        output depends on in this case."""
+    def _call_in(self, question: Mapping[str, Any], tensors: Tensors) -> tuple[Call, str]:
+        """Returns the case, and its key in the caches."""
         about, options = self.about, self._options_in(question)
         inputs = {name: tensors[name] for name in about.inputs if name in tensors}
         upstreams = {
             "d_" + n: tensors["d_" + n] for n in about.differentiable if "d_" + n in tensors
         }
+        self.program.call_for(inputs, options)  # refuses inputs that do not fit
+        return about.call(inputs, options, upstreams), _key_of(inputs | upstreams, options)
 
-        def stored_upstream(name: str, output: Output) -> Tensor | None:
-            found, wanted = upstreams.get("d_" + name), list(output.value.shape)
-            if found is not None and list(found.shape) != wanted:
-                raise Invalid(f"d_{name} has shape {list(found.shape)}, expected {wanted}")
-            if found is not None and not is_continuous(found.dtype):
-                raise Invalid(f"d_{name} is {dtype_name(found.dtype)}, expected a float type")
-            return found
+    def _tape_of(self, call: Call, key: str) -> Tape:
+        def record() -> Tape:
+            # The tape outlives the question, whose tensors may be the caller's own memory.
+            inputs, upstreams = (
+                {name: each.clone() for name, each in tensors.items()}
+                for tensors in (call.inputs, call.upstreams)
+            )
+            return self.about.checked(call._replace(inputs=inputs, upstreams=upstreams).record())
 
-        key = _key_of(inputs | upstreams, options)
-        if key not in self.tapes:
-            self._keep(key, self._record(inputs, options, stored_upstream if upstreams else None))
-        self.tapes.move_to_end(key)
-        tape = self.tapes[key]
-        unreached = [n for n in about.leaves if upstreams and "d_" + n not in tape.outputs]
-        return tape, key, {"d_" + name: torch.zeros_like(inputs[name]) for name in unreached}
+        return self.tapes.of(key, record)
+
+    def _unreached(self, call: Call, tape: Tape) -> Tensors:
+        """The inputs on which no output depends in this case, under their gradients' names."""
+        names = [n for n in call.leaves if call.upstreams and "d_" + n not in tape.outputs]
+        return {"d_" + name: call.inputs[name] for name in names}
+
+    def _generate(self, question: Mapping[str, Any], _: Tensors) -> Answer:
+        call, tape = drawn(self.about, question["fields"], self._options_in(question))
+        if tape is not None:
+            self.tapes.of(_key_of(call.inputs | call.upstreams, call.options), lambda: tape)
+        chosen = {name: each for name, each in call.options.items() if each is not None}
+        return {"options": chosen}, call.inputs | call.upstreams
 
     def _plan(self, question: Mapping[str, Any], tensors: Tensors) -> Answer:
-        tape, _, zeros = self._tape_for(question, tensors)
-        planned = {name: (each.dtype, each.value.shape) for name, each in tape.outputs.items()}
-        planned |= {name: (each.dtype, each.shape) for name, each in zeros.items()}
+        call, key = self._call_in(question, tensors)
+        rows = None if key in self.tapes else self.about.rows_of(call)
+        tape = rows.of(call, rows.FIRST).record() if rows else self._tape_of(call, key)
+        planned = {
+            name: (each.dtype, rows.whole_shape(name, each, call) if rows else each.value.shape)
+            for name, each in tape.outputs.items()
+        }
+        planned |= {n: (each.dtype, each.shape) for n, each in self._unreached(call, tape).items()}
         outputs = [
             {"name": name, "dtype": dtype_name(planned[name][0]), "shape": planned[name][1]}
             for name in self.description["outline"]["outputs"]
@@ -202,32 +198,76 @@ class Reference:
         ]
         return {"outputs": outputs}, {}
 
+    def _estimate(
+        self,
+        question: Mapping[str, Any],
+        call: Call,
+        tape: Tape,
+        got: Tensors,
+        precision: Precision,
+    ) -> Answer:
+        notes = list(self.program.notes)
+        if question["values_only"]:
+            expected = {n: Expected.of(each) for n, each in tape.outputs.items()}
+        else:
+            estimator = Estimator(tape, precision, got, lambda: _moves_with_options(call))
+            expected = (
+                estimator.systematic() if question["systematic_only"] else estimator.expected()
+            )
+            notes += estimator.notes()
+        for name, each in self._unreached(call, tape).items():
+            expected[name] = Expected(torch.zeros(each.shape, dtype=torch.float64))
+        outputs, parts = [], {}
+        for name, own in expected.items():
+            members = {n: x for n, x in own._asdict().items() if x is not None}
+            outputs.append(
+                {"name": name} | {n: x for n, x in members.items() if not torch.is_tensor(x)}
+            )
+            parts |= {f"{name} {n}": x for n, x in members.items() if torch.is_tensor(x)}
+        return {"outputs": outputs, "notes": notes}, parts
+
     def _expect(self, question: Mapping[str, Any], tensors: Tensors) -> Answer:
-        tape, key, zeros = self._tape_for(question, tensors)
+        call, key = self._call_in(question, tensors)
+        got = {n: tensors[n] for n in self.description["outline"]["outputs"] if n in tensors}
+        seed = question.get("sample_seed")
+        judged = key + _key_of(got, {"seed": seed})
+        rows, sample = None if seed is None else self.about.rows_of(call), None
+        if rows is not None:
+            sample = self.samples.of(judged, functools.partial(rows.sample, call, got, seed))
+        call, tape, got = sample[1:] if sample else (call, self._tape_of(call, key), got)
         if tape.unfit:
             raise Unfit(f"{tape.unfit}, so no kernel can be judged on these inputs")
-        got = {name: tensors[name] for name in tape.outputs if name in tensors}
-        presets = tuple(question["options"]["precision"].split("+"))
-        key += _key_of(got, {"presets": presets, "values_only": question["values_only"]})
-        if key == self.last_expected[0]:
-            return self.last_expected[1]
-        parts = {f"{name} value": each.double() for name, each in zeros.items()}
-        parts |= {f"{name} value": each.value for name, each in tape.outputs.items()}
-        undecided, notes = {}, list(self.program.notes)
-        if not question["values_only"]:
-            inputs = {name: tensors[name] for name in self.about.inputs}
-            precision = Precision(presets, _operands_of(inputs, tape, got))
-            expected, unknown = expectations_of(tape, precision, got)
-            for name, each in expected.items():
-                parts |= {f"{name} {n}": x for n, x in each._asdict().items() if torch.is_tensor(x)}
-                undecided[name] = each.undecided
-            notes += [
-                f"kernvet has no rule for {op}, so it guessed its error" for op in sorted(unknown)
-            ]
-        exact = {name: not is_continuous(each.dtype) for name, each in tape.outputs.items()}
+        got = {name: each for name, each in got.items() if name in tape.outputs}
+        presets, operands = question["options"]["precision"], _operands_of(call.inputs, tape, got)
+        if operands == torch.float32 and not any(is_narrow(step.dtype) for step in tape.steps):
+            presets = "+".join(sorted({*presets.split("+"), "f32"} - {"", "default"}))
+        judged += f"{presets} {question['values_only']} {question['systematic_only']}"
+        precision = Precision(presets, operands)
+        answer = self.estimates.of(
+            judged, lambda: self._estimate(question, call, tape, got, precision)
+        )
+        if rows is None or sample is None:
+            return answer
         outputs = [
-            {"name": name, "exact": exact.get(name, False), "undecided": undecided.get(name, 0)}
-            for name in (*tape.outputs, *zeros)
+            each | {"axis": rows.axes[each["name"]]}
+            for each in answer[0]["outputs"]
+            if each["name"] in sample.got
         ]
-        self.last_expected = key, ({"outputs": outputs, "notes": notes}, parts)
-        return self.last_expected[1]
+        parts = {name: each for name, each in answer[1].items() if name.split()[0] in sample.got}
+        return answer[0] | {"outputs": outputs, "indices": sample.indices}, parts
+
+    @functools.cached_property
+    def possible_mistakes(self) -> list[str]:
+        probe = self.about.probe
+        return mistakes.possible_in(self.about.call(probe.inputs, probe.options, {}))
+
+    def _mistakes(self, question: Mapping[str, Any], tensors: Tensors) -> Answer:
+        call, _ = self._call_in(question, tensors)
+        is_small = sum(each.numel() for each in call.inputs.values()) <= 2**20
+        listed, parts = [], {}
+        for name, explanation, tape in mistakes.mistakes_in(
+            call, self.possible_mistakes * is_small
+        ):
+            listed.append({"name": name, "explanation": explanation})
+            parts |= {f"{name} {output}": each.value for output, each in tape.outputs.items()}
+        return {"mistakes": listed}, parts

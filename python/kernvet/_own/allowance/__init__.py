@@ -7,6 +7,7 @@ precision    the roundings that the kernel's declared precision permits
 bounds       walks the tape, and gives each step its bound
 elementwise  the bounds of elementwise steps
 sums         the bounds of reductions, matrix products and convolutions
+rearranged   what another algorithm is allowed, such as Winograd's or a chunked scan
 row_dots     the extra error of flash attention's way to compute softmax's backward
 reruns       replays the tape with errors, and collects each output's variance
 jumps        the extra allowance where an error can flip a comparison, an argmax or a rounding

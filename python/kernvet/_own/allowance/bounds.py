@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet._own.allowance import elementwise, sums
-from kernvet._own.allowance.precision import FLUSHED_BELOW, Precision, roundoff_of
+from kernvet._own.allowance import elementwise, rearranged, sums
+from kernvet._own.allowance.precision import Precision, roundoff_of
 from kernvet._own.allowance.row_dots import RowDots
 from kernvet._own.tape import aten as ops
 from kernvet._own.tape.aten import Kind, is_narrow
@@ -100,9 +100,11 @@ class _Measurer:
         self.dtypes: dict[int, torch.dtype] = {}  # by slot
         self.inexact: set[int] = set()  # storages whose values may carry an error in a sound kernel
         self.unrounded: dict[int, torch.dtype] = {}  # storages that become 16-bit outputs
-        # For the storage of each product: how many roundings a bias that is added to it may get.
+        # For the storage of each product: the relative error that a bias gets when it is added.
         self.products: dict[int, float] = {}
         self.row_dots = RowDots(tape)
+        self.terms = rearranged.written_out_products(tape) if precision.operand_roundoff else set()
+        self.gain = rearranged.gain_of(tape) if precision.rearranged else 1
 
     def run(self) -> Bounds:
         for step in self.tape.steps:
@@ -202,7 +204,7 @@ class _Measurer:
             narrow,
             whole,
             arguments[1] if step.name in ("cumsum", "cumprod") and result.ndim > 0 else None,
-            is_product and precision.truncates,
+            (is_product and precision.truncates) or step in self.terms,
         )
 
     def amplitude_of_row_dots(self, product: Step, terms: Tensor) -> Tensor:
@@ -222,22 +224,26 @@ class _Measurer:
         if step.kind is Kind.SUM:
             fine = _OF_A_SUM * sums.bound_of_sum(step, arguments, result, precision) + u * size
             if step.name in ops.MATRIX_PRODUCTS or step.name == "convolution":
-                self.products[slot] = sums.roundings_of_addend(step, arguments, precision)
+                self.products[slot] = sums.error_of_addend(step, arguments, precision)
+            if precision.rearranged and step.name not in ops.ROW_SUMS:
+                fine = rearranged.pooled(fine.nan_to_num_(0, 0, 0).square_()).sqrt_()
         elif step.kind is Kind.ELEMENTWISE:
             fine = elementwise.amplitude_of(step, arguments, size, precision)
+            if self.gain > 1:
+                fine = fine * self.gain
+            if step in self.terms:
+                fine = fine + precision.operand_roundoff * size
             if step.name == "add" and len(step.reads) == 2:
                 for product, addend in ((0, 1), (1, 0)):
                     carried = self.products.get(self.tape.storages[step.reads[product]], 0)
                     if carried:
-                        fine = fine + _OF_A_SUM * u * carried * arguments[addend].abs()
+                        fine = fine + _OF_A_SUM * carried * arguments[addend].abs()
         elif step.kind is Kind.UNKNOWN:
             typical = size.nan_to_num(0, 0, 0).square().mean().sqrt()
             fine = _GUESSED_ROUNDOFFS * u * (size + typical)
         else:
             fine = u * size
-        if precision.operands != torch.float64:
-            fine = fine + size.clamp(max=FLUSHED_BELOW)
-        return fine.nan_to_num_(0, 0, 0)
+        return (fine + size.clamp(max=precision.flushed_below)).nan_to_num_(0, 0, 0)
 
 
 def bounds_of(tape: Tape, precision: Precision) -> Bounds:

@@ -10,10 +10,9 @@ from kernvet._own.allowance.precision import Precision
 from kernvet._own.tape import aten as ops
 from kernvet._own.tape.steps import Step
 
-# The errors that GPUs document for their fast instructions. The first two are in unit roundoffs.
+# The errors that GPUs document for their fast instructions. Both are in unit roundoffs.
 _TWO_ULP = 4
 _SINE_ERROR = 6  # absolute
-_FAST_TANH_ERROR = 2.0**-11  # relative; only 16-bit kernels use it
 # A function such as exp seldom errs by as much as its documented bound, so its standard deviation
 # is taken as a third of the bound. A uniform error within ±bound/√3 has that deviation.
 _OF_A_FUNCTION = 1 / math.sqrt(3)
@@ -36,13 +35,12 @@ def addends_of(step: Step, arguments: list[Any]) -> tuple[Any, Any]:
 def _of_function(step: Step, arguments: list[Any], size: Tensor, precision: Precision) -> Tensor:
     """The error bound of a function such as exp or log, in unit roundoffs."""
     name, x = step.name, arguments[0]
-    is_fast = precision.rounds_steps and precision.operands.itemsize < 4
-    of_tanh = _FAST_TANH_ERROR / precision.roundoff if is_fast else _TWO_ULP
+    of_tanh = precision.tanh_error / precision.roundoff
     if name == "exp":  # a kernel computes exp2(x·log2(e)), and that product is rounded
         return size * (2 * x.abs() + _TWO_ULP)
     if name == "sigmoid":
         bound = size * ((1 - size) * (2 * x.abs() + _TWO_ULP) + 1 + _TWO_ULP)
-        return bound + (of_tanh + _TWO_ULP) / 2 if "tanh_sigmoid" in precision.presets else bound
+        return bound + (of_tanh + _TWO_ULP) / 2 if precision.sigmoid_by_tanh else bound
     if name == "tanh":
         return of_tanh * size + _TWO_ULP
     # Inside a fused op, such as softplus or elu, a kernel may take log(1 + x) or exp(x) - 1.

@@ -1,25 +1,31 @@
-"""Each output's exact value and allowance. The verdict itself is the judge's, in C++.
+"""Each output's exact value, variance and drift. The judge, in C++, makes its allowance of them.
 
 Reruns are slow, so the estimate is refined in stages. A few reruns give a rough standard deviation,
 which is scaled down to be safe. If the kernel passes even then, that ends it. A kernel fails only
 after all the reruns, or when it is so far off that no better estimate could excuse it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from kernvet import _core
+from kernvet._arrays import Bits, all_to_bits, as_torch, dtype_name
+from kernvet._own.allowance import rearranged
 from kernvet._own.allowance.bounds import bounds_of
-from kernvet._own.allowance.jumps import GAIN, Jumps, shown_choices
-from kernvet._own.allowance.precision import FLUSHED_BELOW, Precision, roundoff_of
-from kernvet._own.allowance.reruns import Spread, difference
-from kernvet._own.tape.aten import is_continuous
-from kernvet._own.tape.steps import Tape
+from kernvet._own.allowance.jumps import DEVIATIONS, GAIN, Jumps, shown_choices
+from kernvet._own.allowance.precision import Precision, roundoff_of
+from kernvet._own.allowance.reruns import Rerun, Spread, difference
+from kernvet._own.tape.aten import is_continuous, is_narrow
+from kernvet._own.tape.steps import Output, Tape
 
-_DEVIATIONS = 6
 _UNBOUNDED = 1e150
+_LOST = (
+    _UNBOUNDED**2 / 8
+)  # such a variance means that a rerun was not finite, so a kernel need not be
+_SHARED_RERUNS = 16
 # If the function is about linear over its errors, the worst amplified rerun lies within this many
 # standard deviations. Any excess is a long tail, as from exp or a division, and is allowed on top.
 _USUAL_WIDEST = 3.2
@@ -40,19 +46,47 @@ _LAST_STAGE = _Stage(64, 32, 1.2)
 
 
 class Expected(NamedTuple):
+    """As in reference/bounds/expected.h. A variance or a drift of None is 0."""
+
     value: Tensor
-    variance: Tensor
-    drift: Tensor  # added to the allowance as it is: the effect of flipped decisions and long tails
-    alternative: Tensor | None  # the kernel's own value, where it is as right as `value`
-    undecided: int  # how many elements a flipped decision or an overflow leaves open
+    variance: Tensor | None = None
+    drift: Tensor | None = None  # the effect of flipped decisions, long tails and rounded options
+    alternative: Tensor | None = None  # the kernel's own value, where it is as right as `value`
+    exact: bool = False
+    rounds_independently: bool = False  # its bias and its spread are to be judged
+    undecided: int = 0  # how many elements a flipped decision or an overflow leaves open
+    roughness: float = 1
+
+    @staticmethod
+    def of(output: Output) -> "Expected":
+        return Expected(output.value, exact=not is_continuous(output.dtype))
+
+    def for_judge(self, got: Tensor | None = None) -> dict[str, Bits]:
+        parts = {"variance": self.variance, "drift": self.drift}
+        parts = {n: torch.zeros_like(self.value) if x is None else x for n, x in parts.items()}
+        return all_to_bits(
+            parts | {"value": self.value, "alternative": self.alternative, "got": got}
+        )
+
+    def allowance(self, stored: torch.dtype) -> Tensor:
+        return as_torch(_core.allowance(self.for_judge(), dtype_name(stored), self.exact))
 
 
-class _Estimator:
-    def __init__(self, tape: Tape, precision: Precision, got: Mapping[str, Tensor]) -> None:
-        self.stored = {name: each.dtype for name, each in got.items()}
-        self.got = {name: each.double() for name, each in got.items()}
+class Estimator:
+    def __init__(
+        self,
+        tape: Tape,
+        precision: Precision,
+        got: Mapping[str, Tensor],
+        moves_with_options: Callable[[], Mapping[str, Tensor]] = dict,
+    ) -> None:
+        """`got` holds the kernel's outputs, if there are any."""
+        self.got, self.precision, self.moves_with_options = got, precision, moves_with_options
         self.bounds = bounds_of(tape, precision)
-        known = shown_choices(tape, self.bounds, self.got)
+        indices = {
+            name: each.double() for name, each in got.items() if not each.is_floating_point()
+        }
+        known = shown_choices(tape, self.bounds, indices)
         self.first_outputs = tape.outputs
         if any(each.where.any() for each in known.values()):
             assert tape.again is not None
@@ -60,95 +94,189 @@ class _Estimator:
             self.bounds = bounds_of(tape, precision)
         self.tape = tape
         self.spread, self.jumps = Spread(tape, self.bounds), Jumps(tape, self.bounds, known)
+        self.option_moves: Mapping[str, Tensor] | None = None
+        self.variances: dict[str, Tensor] = {}
 
-    def is_continuous(self, name: str) -> bool:
-        return is_continuous(self.tape.outputs[name].dtype)
+    def _extend_to(self, stage: _Stage, thoroughly: bool) -> None:
+        """`thoroughly` adds the costlier estimates, which can only widen an allowance."""
+        self.spread.extend_to(stage.reruns)
+        if thoroughly:
+            self.spread.extend_mirrored_to(stage.reruns // 2)
+            is_last = stage == _LAST_STAGE
+            self.jumps.extend_to(stage.amplified if self.jumps.doubtful or is_last else 0)
+            if self.option_moves is None:
+                self.option_moves = self.moves_with_options()
+        floats = [name for name, each in self.tape.outputs.items() if is_continuous(each.dtype)]
+        self.variances = {n: self.spread.variance(n).clamp_(max=_UNBOUNDED**2) for n in floats}
+        if thoroughly or self.precision.rearranged:
+            self._allow_for_gates()
+        if self.precision.rearranged:
+            self.variances = {
+                name: rearranged.pooled(each) for name, each in self.variances.items()
+            }
 
-    def parts(self, name: str, trust: float) -> tuple[Tensor, Tensor]:
-        """Returns each element's standard deviation, multiplied by `trust`, and its drift."""
-        if not self.is_continuous(name):
-            return torch.zeros_like(self.jumps.size(name)), self.jumps.size(name)
-        deviation = self.spread.variance(name).sqrt_().clamp_(max=_UNBOUNDED)
-        if self.jumps.count == 0:
-            return deviation * trust, torch.zeros_like(deviation)
-        tail = (self.jumps.widest[name] - _USUAL_WIDEST * GAIN * deviation).clamp_(min=0)
-        drift = _JUMP_MARGIN * self.jumps.size(name) + tail * (self.jumps.count >= 12)
-        return deviation * trust, drift.clamp_(max=_UNBOUNDED)
+    def _allow_for_gates(self) -> None:
+        """Unless the kernel is rearranged, only a gate's zeros get the usual formula's variance,
+        and only that of f32 arithmetic."""
+        is_rearranged, outputs = self.precision.rearranged, self.tape.outputs
+        for gate in (n for n in rearranged.gates_of(self.tape) if "d_" + n in self.variances):
+            others = {
+                # The kernel may have rounded those gradients to their own type first.
+                name: each + (roundoff_of(outputs[name].dtype) * outputs[name].value).square() / 3
+                if is_rearranged
+                else self.spread.mirrored_variance(name)
+                for name, each in self.variances.items()
+            }
+            least = min(rearranged.variance_of_gate(gate, self.tape, others), _UNBOUNDED)
+            own, is_zero = self.variances["d_" + gate], outputs["d_" + gate].value == 0
+            self.variances["d_" + gate] = torch.where(
+                is_zero | is_rearranged, own.clamp(min=least), own
+            )
 
-    def allowance(self, name: str, trust: float) -> Tensor:
-        deviation, drift = self.parts(name, trust)
-        if not self.is_continuous(name):
-            return drift
-        output = self.tape.outputs[name]
-        stored = self.stored.get(name, output.dtype)
-        u = roundoff_of(stored)
-        step = max(2 * u * torch.finfo(stored).tiny, FLUSHED_BELOW if u > 1e-15 else 1e-300)
-        return drift.add_(deviation, alpha=_DEVIATIONS).add_(output.value.abs(), alpha=u).add_(step)
+    def _estimate(self, name: str, trust: float) -> Expected:
+        """`trust` multiplies the standard deviation."""
+        value, got, jumps = self.tape.outputs[name].value, self.got.get(name), self.jumps
+        if name not in self.variances:
+            # An element of an integer, boolean or FP8 output may lie in the range of the reruns'.
+            alternative = None
+            if got is not None:
+                moved = difference(got.double(), value)
+                is_accepted = (moved >= jumps.least[name]) & (moved <= jumps.most[name])
+                alternative = torch.where(is_accepted, got.double(), value)
+            return Expected(value, None, jumps.size(name), alternative, exact=True)
+        variance, drift = self.variances[name], (self.option_moves or {}).get(name)
+        if jumps.count > 0:
+            tail = (jumps.widest[name] - _USUAL_WIDEST * GAIN * variance.sqrt()).clamp_(min=0)
+            own = _JUMP_MARGIN * jumps.size(name) + tail * (jumps.count >= 12)
+            drift = (own if drift is None else own + drift).clamp_(max=_UNBOUNDED)
+        alternative = None
+        if got is not None and variance.numel() > 0 and variance.max() >= _LOST:
+            alternative = torch.where(variance >= _LOST, got.double(), value)
+        return Expected(value, variance if trust == 1 else variance * trust**2, drift, alternative)
 
-    def is_accepted(self, name: str) -> Tensor:
-        """Which elements of an integer, boolean or FP8 output lie in the range of the reruns'."""
-        moved = difference(self.got[name], self.tape.outputs[name].value)
-        return (moved >= self.jumps.least[name]) & (moved <= self.jumps.most[name])
+    def _worst_ratios(self, trust: float) -> list[float]:
+        estimates = ((self._estimate(name, trust), got) for name, got in self.got.items())
+        return [_core.worst_ratio(each.for_judge(got), each.exact) for each, got in estimates]
 
-    def worst_ratio(self, name: str, trust: float) -> float:
-        if self.got[name].numel() == 0:
-            return 0
-        if not self.is_continuous(name):
-            return 0 if self.is_accepted(name).all() else torch.inf
-        error = difference(self.got[name], self.tape.outputs[name].value).abs_()
-        return float(error.div_(self.allowance(name, trust)).nan_to_num_(0, torch.inf).max())
+    def _has_statistics(self, name: str) -> bool:
+        """Bias and spread are judged in 16-bit outputs. An f32 output's errors are those of the
+        kernel's own algorithm, and the reruns measure those of the function's."""
+        if (
+            name not in self.got
+            or name not in self.variances
+            or not is_narrow(self.got[name].dtype)
+        ):
+            return False
+        inputs = {n: self.tape.sources[slot] for n, slot in self.tape.inputs.items()}
+        return _core.looks_random(all_to_bits(inputs))
 
-    def refine(self) -> float:
-        """Reruns until the verdict is clear. Returns the factor for the judge's deviations."""
-        pending = [name for name in self.got if name in self.tape.outputs]
-        for stage in _STAGES if pending else ():
-            self.spread.extend_to(stage.reruns)
-            ratios = [self.worst_ratio(name, stage.trust) for name in pending]
-            if max(ratios) > 1 and stage.amplified:
-                self.spread.extend_rearranged_to(stage.reruns // 2)
-                self.jumps.extend_to(stage.amplified if self.jumps.doubtful else 0)
-                ratios = [self.worst_ratio(name, stage.trust) for name in pending]
-            is_plain = stage.reruns >= 16 and not self.jumps.doubtful and self.is_linear(pending)
-            if all(ratio <= 1 or (is_plain and ratio > _GROSS) for ratio in ratios):
-                return 1
-        self.spread.extend_to(_LAST_STAGE.reruns)
-        self.spread.extend_rearranged_to(_LAST_STAGE.reruns // 2)
-        self.jumps.extend_to(_LAST_STAGE.amplified)
-        trust = _LAST_STAGE.trust
-        if not pending or max(self.worst_ratio(name, trust) for name in pending) > 1:
-            allowances = {name: self.allowance(name, trust) for name in self.tape.outputs}
-            self.jumps.widen_where_unsettled(allowances)
-        return trust
+    def _is_skewed(self) -> bool:
+        return any(
+            _core.is_skewed(self._estimate(name, 1).for_judge(got)) and self._has_statistics(name)
+            for name, got in self.got.items()
+            if is_narrow(got.dtype) and name in self.variances
+        )
 
-    def is_linear(self, names: list[str]) -> bool:
+    def _is_linear(self) -> bool:
         """Whether the errors are mostly small beside the values, so that they have no long tail."""
         return all(
-            self.spread.variance(name).sum() <= 1e-3 * self.tape.outputs[name].value.square().sum()
-            for name in names
+            each.sum() <= 1e-3 * self.tape.outputs[name].value.square().sum()
+            for name, each in self.variances.items()
+            if name in self.got
         )
 
-    def expected(self, name: str, trust: float) -> Expected:
-        value, got = self.tape.outputs[name].value, self.got.get(name)
-        deviation, drift = self.parts(name, trust)
-        is_lost = deviation >= _UNBOUNDED / 2  # a rerun was not finite, so a kernel need not be
-        is_undecided = is_lost | (
-            self.jumps.size(name) > _DEVIATIONS * deviation + 1e-9 * value.abs()
+    def _refine(self) -> _Stage:
+        """Reruns until the verdict is clear, and returns the stage at which it was."""
+        for stage in _STAGES if self.got else ():
+            self._extend_to(stage, thoroughly=self.spread.mirrored_count > 0)
+            ratios = self._worst_ratios(stage.trust)
+            if max(ratios) > 1 and stage.amplified and self.spread.mirrored_count == 0:
+                self._extend_to(stage, thoroughly=True)
+                ratios = self._worst_ratios(stage.trust)
+            is_plain = stage.amplified and not self.jumps.doubtful and self._is_linear()
+            if is_plain and max(ratios) > _GROSS and all(not 1 < r <= _GROSS for r in ratios):
+                return stage
+            if max(ratios) <= 1 and not self._is_skewed():
+                return stage
+        self._extend_to(_LAST_STAGE, thoroughly=True)
+        trust = _LAST_STAGE.trust
+        if self.jumps.doubtful and max(self._worst_ratios(trust), default=2) > 1:
+            outputs = self.tape.outputs
+            self.jumps.widen_where_unsettled(
+                {
+                    n: self._estimate(n, trust).allowance(self.got.get(n, outputs[n]).dtype)
+                    for n in outputs
+                }
+            )
+        return _LAST_STAGE
+
+    def _undecided(self, name: str, estimate: Expected) -> int:
+        value, variance = estimate.value, estimate.variance
+        if variance is None:
+            return int(
+                ((self.jumps.size(name) > 0) | (value != self.first_outputs[name].value)).sum()
+            )
+        is_undecided = variance >= _LOST
+        if self.jumps.count > 0:
+            is_undecided |= (
+                self.jumps.size(name) > DEVIATIONS * variance.sqrt() + 1e-9 * value.abs()
+            )
+        return int(is_undecided.sum())
+
+    def expected(self) -> dict[str, Expected]:
+        stage, expected = self._refine(), {}
+        for name, output in self.tape.outputs.items():
+            estimate = self._estimate(name, max(stage.trust, 1))
+            # The median of many elements' rough estimates is near the truth. That of few is not.
+            roughness = (_LAST_STAGE.trust / stage.trust) ** (2 if output.value.numel() < 16 else 1)
+            expected[name] = estimate._replace(
+                rounds_independently=self._has_statistics(name),
+                undecided=self._undecided(name, estimate),
+                roughness=roughness,
+            )
+        return expected
+
+    def _shared_error(self, name: str, rerun: Tensor) -> float:
+        """The relative error that a rerun's elements have in common, by weighted least squares."""
+        output = self.tape.outputs[name]
+        weights = output.value / (
+            self.variances[name] + (roundoff_of(output.dtype) * output.value) ** 2 / 3
         )
-        alternative = None
-        if not self.is_continuous(name):
-            is_undecided |= value != self.first_outputs[name].value
-            alternative = None if got is None else torch.where(self.is_accepted(name), got, value)
-        elif got is not None and is_lost.any():
-            alternative = torch.where(is_lost, got, value)
-        return Expected(value, deviation.square_(), drift, alternative, int(is_undecided.sum()))
+        shared, whole = (
+            float((weights * each).nan_to_num_(0, 0, 0).sum())
+            for each in (difference(rerun, output.value), output.value)
+        )
+        return abs(shared) / whole if whole > 0 else 0
 
+    def systematic(self) -> dict[str, Expected]:
+        """The errors that may bias a whole output: those of f32 arithmetic, which depend on the
+        algorithm, and the part of the 16-bit roundings that all elements share."""
+        self._extend_to(_STAGES[-1], thoroughly=True)
+        squares = dict.fromkeys(self.variances, 0.0)
+        for seed in range(_SHARED_RERUNS):
+            for name, value in Rerun(seed, lined_up=True).run(self.tape, self.bounds).items():
+                squares[name] += self._shared_error(name, value) ** 2 / _SHARED_RERUNS
+        as_written = Rerun(0, lined_up=True)
+        as_written.stretch = 1
+        expected = {name: Expected.of(each) for name, each in self.tape.outputs.items()}
+        for name, value in as_written.run(self.tape, self.bounds).items():
+            size, drift = (
+                expected[name].value.abs().nan_to_num_(0, 0),
+                self._estimate(name, 1).drift,
+            )
+            expected[name] = expected[name]._replace(
+                variance=self.spread.mirrored_variance(name) + squares[name] * size.square(),
+                drift=self._shared_error(name, value) * size + (0 if drift is None else drift),
+            )
+        return expected
 
-def expectations_of(
-    tape: Tape, precision: Precision, got: Mapping[str, Tensor]
-) -> tuple[dict[str, Expected], set[str]]:
-    """Returns what is expected of each output, and the ATen ops whose error had to be guessed.
-    `got` holds the kernel's outputs, if there are any."""
-    estimator = _Estimator(tape, precision, got)
-    trust = estimator.refine()
-    expected = {name: estimator.expected(name, trust) for name in estimator.tape.outputs}
-    return expected, estimator.bounds.unknown
+    def notes(self) -> list[str]:
+        notes = [
+            f"kernvet has no rule for {op}, so it guessed its error"
+            for op in sorted(self.bounds.unknown)
+        ]
+        if self.jumps.has_raised:
+            notes.append(
+                "the reference raised on the other side of some ties, so only one side passes"
+            )
+        return notes

@@ -5,7 +5,6 @@ that can flip. The function is then evaluated exactly with those flips forced, t
 output moves.
 """
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,7 +19,7 @@ from kernvet._own.tape.steps import Override, Step, Tape, results_of
 
 # With errors this many times too large, a few dozen reruns flip all that a sound kernel could.
 GAIN = 4
-_DEVIATIONS = 6
+DEVIATIONS = 6  # by which a value may be off; see reference/bounds/expected.h
 _FIRST_SEED, _FIRST_TRIAL_SEED = 1000, 2000
 
 
@@ -42,7 +41,9 @@ class Jumps:
         """`known` holds the choices that were read from the kernel's outputs. They never flip."""
         self.tape, self.bounds, self.known, self.count = tape, bounds, known, 0
         self.doubtful = {step for step in bounds.doubtful if step.number not in known}
-        zeros = {name: torch.zeros_like(output.value) for name, output in tape.outputs.items()}
+        self.has_raised = False  # under some flipped decisions
+        zero = torch.zeros([], dtype=torch.float64)
+        zeros = {name: zero.expand_as(output.value) for name, output in tape.outputs.items()}
         self.least, self.most = dict(zeros), dict(zeros)
         self.widest = dict(zeros)  # each element's largest error in a rerun, without any flip
 
@@ -64,15 +65,18 @@ class Jumps:
                 overrides[step.number] = override
 
         outputs = rerun.run(self.tape, self.bounds, observe)
-        moves = {}
         assert self.tape.again is not None
-        # Each decision flips on its own, so together they may be impossible for any real input, and
-        # make the function raise. Such a rerun adds nothing to the allowance.
-        with contextlib.suppress(Exception):
+        try:
             other = self.tape.again({**overrides, **self.known}).outputs if overrides else {}
-            for name, output in self.tape.outputs.items():
-                if name in other and other[name].value.shape == output.value.shape:
-                    moves[name] = difference(other[name].value, output.value).nan_to_num_(0, 0, 0)
+        except (IndexError, ValueError, RuntimeError, AssertionError):
+            # Each decision flips on its own, so together they may be impossible for any real input,
+            # and make the function raise. Such a rerun adds nothing to the allowance.
+            other, self.has_raised = {}, True
+        moves = {
+            name: difference(other[name].value, output.value).nan_to_num_(0, 0, 0)
+            for name, output in self.tape.outputs.items()
+            if name in other and other[name].value.shape == output.value.shape
+        }
         return outputs, moves
 
     def extend_to(self, count: int) -> None:
@@ -118,7 +122,7 @@ def _sound_rows(step: Step, theirs: Tensor, tape: Tape, bounds: Bounds) -> Tenso
         )
     x = operands[0]
     squares = torch.stack([difference(each, x) for each in operands[1:]]).square()
-    reach = _DEVIATIONS * squares.mean(0).sqrt() + 2.0**-32 * x.abs() + 1e-199
+    reach = DEVIATIONS * squares.mean(0).sqrt() + 2.0**-32 * x.abs() + 1e-199
     dim = ops.argument(step.op, step.arguments, step.keywords, "dim")
     assert step.chosen is not None
     ours, shape = step.chosen, step.chosen.shape

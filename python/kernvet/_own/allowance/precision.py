@@ -1,14 +1,13 @@
 """Which roundings a kernel may make, given the precision that it declares."""
 
 from functools import cache
-from typing import NamedTuple
 
 import torch
 
-from kernvet._own.tape.aten import is_narrow
+from kernvet import _core
+from kernvet._arrays import dtype_name
+from kernvet._own.tape.aten import is_continuous, is_narrow
 from kernvet._own.tape.steps import Step
-
-FLUSHED_BELOW = 2.0**-120  # a kernel may flush smaller values to zero
 
 
 @cache
@@ -16,31 +15,18 @@ def roundoff_of(dtype: torch.dtype) -> float:
     return float(torch.finfo(dtype).eps) / 2
 
 
-class Precision(NamedTuple):
-    presets: tuple[str, ...]
-    operands: torch.dtype  # the least precise input type; float64 permits only float64 roundings
+class Precision(_core.Precision):
+    """reference/bounds/precision.h has the rules. This applies them to a tape's steps."""
 
-    @property
-    def roundoff(self) -> float:
-        """The unit roundoff of one operation. That of float64 is doubled, since the reference then
-        rounds as much as the kernel does."""
-        return 2.0**-52 if self.operands == torch.float64 else 2.0**-24
-
-    @property
-    def rounds_steps(self) -> bool:
-        """Whether intermediate results may be rounded to 16 bits."""
-        return "f32" not in self.presets and self.operands != torch.float64
-
-    @property
-    def truncates(self) -> bool:
-        """Whether matrix products may use an accumulator that truncates, as tensor cores do."""
-        declared = {"truncating_sums", "tf32", "fp8_sums"}.intersection(self.presets)
-        return bool(declared) or (self.rounds_steps and self.operands.itemsize < 4)
+    def __init__(self, presets: str, operands: torch.dtype) -> None:
+        """`operands` is the least precise input type; float64 permits only float64 roundings."""
+        super().__init__(presets, dtype_name(operands))
+        self.operands = operands if is_continuous(operands) else torch.bfloat16
 
     def narrow_type(self, step: Step) -> torch.dtype | None:
         """The 16-bit type that a kernel may round the step's result to."""
-        if not self.rounds_steps:
+        if not self.rounds_as_written:
             return None
         if is_narrow(step.dtype):
             return step.dtype
-        return self.operands if "eager" in self.presets and is_narrow(self.operands) else None
+        return self.operands if self.rounds_every_step and is_narrow(self.operands) else None

@@ -5,7 +5,7 @@ There are three kinds of rerun, and an element's variance is the largest that an
 - Independent: every element gets its own random error.
 - Lined up: equal values get equal errors, as in a real kernel, so that errors can add up in a sum.
   A 16-bit rounding is a real cast, after scaling by a random factor so that each rerun differs.
-- Rearranged: errors that cancel in this function are kept from cancelling. See `_Rearranged`.
+- Mirrored: errors that cancel in this function are kept from cancelling. See `_Mirrored`.
 
 Choices and decisions keep their exact results in every rerun. jumps.py allows for those that flip.
 """
@@ -27,7 +27,7 @@ from kernvet._own.tape.steps import Slot, Step, Tape, results_of
 Observer = Callable[[Step, list[Any], dict[str, Any]], None]
 
 _POOL = 1_048_573  # random numbers; a prime count, so that their period matches no tensor's axis
-_FIRST_REARRANGED_SEED = 3000
+_FIRST_MIRRORED_SEED = 3000
 TIE_BREAK = 2.0**-34  # relative; far below what f32 can tell apart
 
 
@@ -94,7 +94,7 @@ class Rerun:
         """Returns the float outputs. `observe` is shown the operands of each choice and decision.
         If it is given, equal input values are first nudged apart."""
         values = dict(tape.sources)
-        for slot in sorted(tape.inputs) if observe is not None else ():
+        for slot in tape.inputs.values() if observe is not None else ():
             values[slot] = self.with_ties_broken(values[slot])
         saved = self._run_steps(tape.steps[: tape.forward_steps], bounds, values, observe)
         outputs = {name: values[slot].clone() for name, slot in tape.output_slots(False)}
@@ -134,7 +134,7 @@ class Rerun:
         return saved
 
 
-class _Rearranged(Rerun):
+class _Mirrored(Rerun):
     """Stands for a kernel that computes the same function by another formula.
 
     An error that reaches a result by two paths may cancel itself, and another formula need not have
@@ -161,7 +161,7 @@ class _Rearranged(Rerun):
 
 
 class _OperandKeeper(Rerun):
-    """An exact run that keeps each step's operands, around which `_Rearranged` mirrors errors."""
+    """An exact run that keeps each step's operands, around which `_Mirrored` mirrors errors."""
 
     def __init__(self) -> None:
         super().__init__(0, lined_up=False)
@@ -188,7 +188,7 @@ class Spread:
 
     def __init__(self, tape: Tape, bounds: Bounds) -> None:
         self.tape, self.bounds, self.count = tape, bounds, 0
-        self.rearranged_count = 0
+        self.mirrored_count = 0
         self.squares = {
             name: torch.zeros(3, *output.value.shape, dtype=torch.float64)
             for name, output in tape.outputs.items()
@@ -201,26 +201,34 @@ class Spread:
                 self.squares[name][seed % 2].addcmul_(apart, apart)
         self.count = max(self.count, count)
 
-    def extend_rearranged_to(self, count: int) -> None:
-        if count <= self.rearranged_count:
+    def extend_mirrored_to(self, count: int) -> None:
+        if count <= self.mirrored_count:
             return
         keeper = _OperandKeeper()
         keeper.run(self.tape, Bounds())
-        for seed in range(self.rearranged_count, count):
-            rerun = _Rearranged(_FIRST_REARRANGED_SEED + seed, keeper.kept)
+        for seed in range(self.mirrored_count, count):
+            rerun = _Mirrored(_FIRST_MIRRORED_SEED + seed, keeper.kept)
             for name, value in rerun.run(self.tape, self.bounds).items():
                 apart = difference(value, self.tape.outputs[name].value).nan_to_num_(0, 0, 0)
                 self.squares[name][2].addcmul_(apart, apart)
-        self.rearranged_count = count
+        self.mirrored_count = count
+
+    def mirrored_variance(self, name: str) -> Tensor:
+        """The variance that errors of f32 arithmetic cause in a kernel with another formula."""
+        squares = self.squares[name][2]
+        if not squares.any():
+            return squares
+        # Where a - b is near 0 by chance, (a - b)·c has a tiny error, but a kernel that computes
+        # a·c - b·c has an ordinary one. So no element counts as less than the median. That holds
+        # also for a gradient that is 0 by structure, as that of a scan's first gate is.
+        floored = squares.clamp(min=squares[squares > 0].median())
+        if not self.tape.outputs[name].is_gradient:
+            floored.masked_fill_(squares == 0, 0)
+        return floored.div_(self.mirrored_count)
 
     def variance(self, name: str) -> Tensor:
         """For each element, the largest variance among the three kinds of rerun."""
-        independent, lined_up, rearranged = self.squares[name]
-        variance = torch.maximum(independent, lined_up) / (self.count // 2)
-        if not rearranged.any():
+        variance = self.squares[name][:2].amax(0).div_(self.count // 2)
+        if self.mirrored_count == 0:
             return variance
-        # Where a - b is near 0 by chance, (a - b)·c has a tiny error, but a kernel that computes
-        # a·c - b·c has an ordinary one. So no element counts as less than the median.
-        floor = rearranged[rearranged > 0].median()
-        rearranged = torch.where(rearranged > 0, rearranged.clamp(min=floor), 0)
-        return torch.maximum(variance, rearranged / self.rearranged_count)
+        return torch.maximum(variance, self.mirrored_variance(name))

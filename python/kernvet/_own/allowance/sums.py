@@ -1,25 +1,23 @@
-"""How far a sound kernel's sums may be off. The rules are in docs/reference/allowances.md."""
+"""How far a sound kernel's sums may be off. The rules are those of the built-in ops, in
+reference/bounds/long_sums.h. This file gives them each sum's terms, or what is known of those.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kernvet import _core
-from kernvet._arrays import dtype_name
 from kernvet._own.allowance.precision import Precision, roundoff_of
 from kernvet._own.tape import aten as ops
 from kernvet._own.tape.steps import Step, results_of
-
-_LONGEST_SHORT_SUM = 128
-_TF32_ROUNDOFF = 2 * 2.0**-10  # both operands of each product are truncated to 10 fraction bits
 
 
 def bound_of_rows(terms: Tensor, precision: Precision) -> Tensor:
     """The error bound of the sum of each row of a matrix."""
     bounds = torch.zeros(1, len(terms), 1, dtype=torch.float64)
-    _core.bound_row_sums(terms[None].contiguous(), dtype_name(precision.operands), bounds)
+    precision.bound_row_sums(terms[None].contiguous(), bounds)
     return bounds.view(-1)
 
 
@@ -36,8 +34,7 @@ def _row_sums(step: Step, arguments: list[Any], result: Tensor, precision: Preci
 def _matrix_product(a: Tensor, b: Tensor, result: Tensor, precision: Precision) -> Tensor:
     a, b = a[(None,) * (3 - a.ndim)], b[None, :, None] if b.ndim == 1 else b[(None,) * (3 - b.ndim)]
     bounds = torch.zeros(*a.shape[:2], b.shape[2], dtype=torch.float64)
-    presets, operands = "+".join(precision.presets), dtype_name(precision.operands)
-    _core.bound_products(a.contiguous(), b.contiguous(), presets, operands, bounds)
+    precision.bound_products(a.contiguous(), b.contiguous(), bounds)
     return bounds.view(result.shape)
 
 
@@ -54,14 +51,20 @@ def _chance_of_equal_terms(operands: list[Tensor]) -> float:
     return min(chances, default=0.0)
 
 
-def _additions(terms: Any, operands: list[Tensor], truncates: bool) -> Any:
-    """The error of adding `terms` terms, in roundings of the partial sum. It is one for each term
-    in a short or truncating sum. Otherwise errors partly cancel, and it grows as a square root."""
-    terms = torch.as_tensor(terms, dtype=torch.float64)
-    if truncates or terms.max() <= _LONGEST_SHORT_SUM:
-        return terms
-    groups = terms * (1 + terms * _chance_of_equal_terms(operands))
-    return torch.minimum(terms, 12 * (groups / 3).sqrt())
+def _bound_of_unseen(
+    sums: Sequence[Tensor],
+    operands: list[Tensor],
+    precision: Precision,
+    are_products: bool,
+    u: float = 0,
+) -> Tensor:
+    """`sums` are the totals, the sums of the terms' squares, and the numbers of terms. `u` is the
+    roundoff of a type that is narrower than the accumulator's, if the sums are made in one."""
+    stacked = torch.stack(list(sums)).view(3, 1, -1)
+    chance = _chance_of_equal_terms(operands)
+    bounds = torch.empty_like(stacked[:1])
+    precision.bound_unseen_sums(stacked, chance, are_products, u, bounds)
+    return bounds.view(sums[0].shape)
 
 
 def _terms_of_average(step: Step, arguments: list[Any], result: Tensor) -> float:
@@ -93,20 +96,15 @@ def _any_sum(step: Step, arguments: list[Any], result: Tensor, precision: Precis
     if step.name in ops.AVERAGES:
         count = _terms_of_average(step, arguments, result)
         squares, terms = squares * terms / count, torch.full_like(terms, count)
-    norm = squares.abs().sqrt() * abs(step.keywords.get("alpha", 1))
+    squares = squares.abs() * step.keywords.get("alpha", 1) ** 2
     total = result.abs()
     if step.name == "cumsum":
         total = total.cummax(arguments[1]).values
     is_product = step.name in ops.CONVOLUTIONS
-    u = precision.roundoff
-    if step.name in ops.SCATTERED_SUMS and (narrow := precision.narrow_type(step)) is not None:
-        u = roundoff_of(narrow)
-    operands = list(filter(is_operand, arguments))
-    additions = _additions(terms, operands, is_product and precision.truncates)
-    # Each addition rounds a partial sum, which is at most about the total plus the terms' norm.
-    bound = u * (additions / 2 * (total + 2 * norm) + 2 * terms.sqrt() * norm)
-    if is_product and "tf32" in precision.presets:
-        bound += _TF32_ROUNDOFF * (total + (1 + 2 * math.sqrt(3)) * norm)
+    narrow = precision.narrow_type(step) if step.name in ops.SCATTERED_SUMS else None
+    sums = [each.contiguous() for each in (total, squares, terms.abs())]
+    operands, u = list(filter(is_operand, arguments)), roundoff_of(narrow) if narrow else 0
+    bound = _bound_of_unseen(sums, operands, precision, is_product, u)
     return bound if is_product else bound * (terms > 1.5)
 
 
@@ -120,8 +118,10 @@ def bound_of_sum(step: Step, arguments: list[Any], result: Tensor, precision: Pr
     return _any_sum(step, arguments, result, precision)
 
 
-def roundings_of_addend(step: Step, arguments: list[Any], precision: Precision) -> float:
-    """How many roundings a bias may get when it is added to this product. A kernel may start its
-    accumulator from the bias, which is then rounded again in every addition."""
+def error_of_addend(step: Step, arguments: list[Any], precision: Precision) -> float:
+    """The relative error that a bias may get when it is added to this product. A kernel may start
+    its accumulator from the bias, which is then the partial sum of every addition."""
     terms = ops.terms_of_product(step.name, arguments)
-    return float(_additions(terms, arguments[:2], precision.truncates))
+    sums = torch.tensor([[2], [0], [terms]], dtype=torch.float64)  # twice the mean partial sum
+    bound = float(_bound_of_unseen(sums.unbind(), arguments[:2], precision, True))
+    return bound - 2 * precision.operand_roundoff  # the bias is no operand of the product

@@ -8,6 +8,7 @@ address      picks the format from the file name that the user gave
 modules      treats an nn.Module's parameters and buffers as inputs
 shapes       parses shapes such as "T 2*E"
 values       draws the values of input tensors
+edges        gives them zero rows, far rows, -inf, or the ends of their range
 costs        estimates the reference's time and memory at given sizes
 tracebacks   shows only the user's frames of an error
 """

@@ -17,15 +17,14 @@ from kernvet._own.load.tracebacks import is_users
 from kernvet._own.tape import aten as ops
 from kernvet._own.tape.steps import Step
 
-# These include the reruns that a passing case takes. The C++ side counts 100 ns for each element of
-# an input, and an element of a step's result counts as 0.4 of that.
-NANOSECONDS_PER_ELEMENT = 100
-OF_A_STEPS_ELEMENT = 0.4
-NANOSECONDS_PER_STEP = 250_000
+# Nanoseconds and bytes for each element of an input, of a step's result and of an output. They
+# include the reruns that a passing case takes, and the copies that the kernel and the judge get.
+OF_INPUT, OF_STEP, OF_OUTPUT = (40, 32), (30, 16), (80, 110)
+NANOSECONDS_PER_STEP = 150_000
+_NANOSECONDS_PER_CASE = 2e6
 _NANOSECONDS_PER_TERM = 1.5
 # In float64, PyTorch copies out each window of a convolution, and loops over its groups.
 _NANOSECONDS_PER_COPY, _NANOSECONDS_PER_GROUP = 30, 200_000
-_WITH_BACKWARD = 3
 
 
 def nanoseconds_of_product(
@@ -33,6 +32,9 @@ def nanoseconds_of_product(
 ) -> list[float]:
     """The time of a matrix product or a convolution, in parts that grow at different rates. The
     list is empty for any other op."""
+    if name == "convolution_backward":  # it costs what the forward convolution does
+        d_out, x, weight, _, *settings = arguments
+        return nanoseconds_of_product("convolution", [x, weight, None, *settings], d_out)
     if name not in ops.MATRIX_PRODUCTS and name != "convolution":
         return []
     terms = result.numel() * ops.terms_of_product(name, arguments)
@@ -48,16 +50,16 @@ def nanoseconds_of_product(
 
 
 class Tally:
-    """Adds up the work of one forward pass, apart for each place in the user's code, so that the
-    same place can be compared between runs at two sizes."""
+    """Adds up the work of one run, apart for each place in the user's code, so that the same place
+    can be compared between runs at two sizes."""
 
     def __init__(self) -> None:
-        # Each key starts with the unit, "elements" or "nanoseconds", and ends with the place.
+        # Each key starts with the unit, "nanoseconds" or "bytes", and ends with the place.
         self.totals: dict[tuple[Any, ...], float] = defaultdict(float)
 
-    def add_inputs(self, inputs: dict[str, torch.Tensor]) -> None:
-        for name, each in inputs.items():
-            self.totals["elements", name] += each.numel()
+    def add(self, place: Any, elements: int, rates: tuple[int, int]) -> None:
+        for unit, rate in zip(("nanoseconds", "bytes"), rates, strict=True):
+            self.totals[unit, "elements", place] += rate * elements
 
     def __call__(self, step: Step, arguments: list[Any], results: Sequence[Any]) -> None:
         frame: Any = sys._getframe()
@@ -66,11 +68,13 @@ class Tally:
         result = results[0] if results else None
         if not isinstance(result, torch.Tensor):
             return
-        place = frame.f_code, frame.f_lasti, step.name, tuple(n == 1 for n in result.shape)
+        node = torch._C._current_autograd_node()  # in backward, no line of the user's is running
+        place = frame.f_code, frame.f_lasti, node and node.name(), step.name, result.ndim
+        place = *place, tuple(n == 1 for n in result.shape)
         is_view = result._is_view() and step.kind is ops.Kind.EXACT
-        self.totals["nanoseconds", "steps", place] += NANOSECONDS_PER_STEP / (4 if is_view else 1)
-        if not is_view:
-            self.totals["elements", place] += OF_A_STEPS_ELEMENT * result.numel()
+        self.totals["nanoseconds", "steps", place] += NANOSECONDS_PER_STEP / (3 if is_view else 1)
+        if not is_view:  # a step that only moves values is cheap, and has no bound to keep
+            self.add(place, result.numel(), (5, 2) if step.kind is ops.Kind.EXACT else OF_STEP)
         for part, each in enumerate(nanoseconds_of_product(step.name, arguments, result)):
             self.totals["nanoseconds", part, place] += each
 
@@ -93,24 +97,16 @@ def costs_of(program: Program, sizes: Sizes, tally_at: Callable[[Sizes], Tally])
             powers[key] |= {name: power} if power > 0 else {}
     merged: dict[tuple[tuple[str, int], ...], dict[str, float]] = {}
     for key, total in base.items():
-        parts = merged.setdefault(tuple(powers[key].items()), {"elements": 0, "nanoseconds": 0})
+        parts = merged.setdefault(tuple(powers[key].items()), {"nanoseconds": 0, "bytes": 0})
         parts[key[0]] += total / _factor(powers[key], sizes)
-    return [Cost(**parts, powers=dict(monomial)) for monomial, parts in merged.items()]
+    terms = [Cost(**parts, powers=dict(monomial)) for monomial, parts in merged.items()]
+    return [Cost(_NANOSECONDS_PER_CASE, 0, {}), *terms]
 
 
 def _factor(powers: dict[str, int], sizes: Sizes) -> float:
     return math.prod(float(sizes[name]) ** power for name, power in powers.items())
 
 
-def elements_at(costs: Sequence[Cost], sizes: Sizes, backward: bool) -> float:
-    """About how many elements of the inputs and of the steps' results are in memory at once."""
-    total = sum(cost.elements * _factor(cost.powers, sizes) for cost in costs)
-    return total / OF_A_STEPS_ELEMENT * (_WITH_BACKWARD if backward else 1) / 2
-
-
-def work_at(costs: Sequence[Cost], sizes: Sizes, backward: bool) -> float:
+def work_at(costs: Sequence[Cost], sizes: Sizes) -> float:
     """About the nanoseconds that a passing case takes."""
-    return (_WITH_BACKWARD if backward else 1) * sum(
-        (NANOSECONDS_PER_ELEMENT * cost.elements + cost.nanoseconds) * _factor(cost.powers, sizes)
-        for cost in costs
-    )
+    return sum(cost.nanoseconds * _factor(cost.powers, sizes) for cost in costs)

@@ -97,7 +97,7 @@ class Function(Program):
 
     def __init__(self, function: Any, declared: dict[str, Any]) -> None:
         super().__init__(getattr(function, "__name__", type(function).__name__))
-        self.function = function
+        self.function, self.has_weights = function, is_module(function)
         self.prepare = declared.pop("prepare") if callable(declared.get("prepare")) else None
         domain = declared.pop("sizes") if isinstance(declared.get("sizes"), Mapping) else {}
         self.drawers: dict[str, _Drawer] = {}

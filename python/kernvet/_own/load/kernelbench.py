@@ -134,7 +134,11 @@ class _Sized:
                 is_whole = False
         given = [*self.arguments.values(), *model.parameters()]
         held = sum(each.numel() for each in given if isinstance(each, torch.Tensor))
-        cost = Cost(held + costs.OF_A_STEPS_ELEMENT * counter.elements, counter.nanoseconds, {})
+        nanoseconds, size = (
+            of_input * held + of_step * counter.elements
+            for of_input, of_step in zip(costs.OF_INPUT, costs.OF_STEP, strict=True)
+        )
+        cost = Cost(nanoseconds + counter.nanoseconds, size, {})
         return cost, held + counter.elements, list(model.state_dict()), is_whole
 
     def filled(self, tensors: Mapping[str, Any]) -> list[Any]:
@@ -142,7 +146,7 @@ class _Sized:
 
 
 class Task(Program):
-    is_dense = True
+    is_dense = has_weights = True
     judges_writes = False
     families = ("task", *FAMILIES)
 
@@ -234,7 +238,7 @@ class Task(Program):
             except Exception:  # these sizes do not fit each other
                 return math.inf
             is_same = traced[2:] == (parameters, is_whole)
-            return costs.work_at([traced[0]], {}, False) if is_same else math.inf
+            return traced[0].nanoseconds if is_same else math.inf
 
         while (before := work(options)) > _SMALL_WORK:
             smaller = next((each for each in self._halvings(options) if work(each) < before), None)

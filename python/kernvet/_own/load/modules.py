@@ -41,7 +41,8 @@ class ModuleState:
 
     def draw(self, values: Values) -> Tensors:
         """Returns the module's own values, with noise added to any that start as one constant.
-        Weights of all ones and biases of all zeros would hide a kernel that ignores them."""
+        Weights of all ones and biases of all zeros would hide a kernel that ignores them, and
+        weights that never change would hide one that keeps a copy of the first that it saw."""
         drawn = {}
         for name, path in self.paths.items():
             own = self.state[path].detach().cpu().double()
@@ -50,6 +51,8 @@ class ModuleState:
             )
             if is_learned and own.numel() > 0 and own.min() == own.max():
                 own = own + (values.unit(name, own.shape) - 0.5) * (own.abs().max() or 1)
+            elif is_learned and values.varies_weights:
+                own = own * (values.unit(name, own.shape) + 0.5)
             drawn[name] = rounded(own, values.dtype)
         return drawn
 

@@ -28,6 +28,9 @@ RESERVED = frozenset(
         "precision",
         "conventions",
         "deterministic",
+        "values_in",
+        "values_at",
+        "varied_weights",
     ]
 )
 _PROBED_SIZES = (8, 16, 4, 2, 32, 64, 128, 1)
@@ -42,17 +45,18 @@ class Invalid(ValueError):
 
 
 class Cost(NamedTuple):
-    """One term of a forward pass's cost. With powers {"T": 2, "E": 1}, both coefficients are to be
-    multiplied by T²·E."""
+    """One term of what it takes to judge a whole case that passes. With powers {"T": 2, "E": 1},
+    both coefficients are to be multiplied by T²·E."""
 
-    elements: float
     nanoseconds: float
+    bytes: float
     powers: dict[str, int]
 
 
 class Program:
     is_dense = False  # its format promises kernels dense tensors
     has_gradients = True
+    has_weights = False  # it is a module, whose parameters are inputs
     judges_writes = True  # an input that it changes in place is an output too
     families: Sequence[str] = FAMILIES
     advice = ""  # what to suggest when the reference raises an error
@@ -98,7 +102,7 @@ class Program:
         return False
 
     def known_costs(self) -> list[Cost] | None:
-        """Returns None if the costs must be measured by running the reference."""
+        """Those of a forward pass, or None if they must be measured by running the reference."""
         return None
 
     def how_to_shrink(self) -> str:

@@ -14,9 +14,16 @@ def is_users(filename: str) -> bool:
     return not filename.startswith(_LIBRARIES)
 
 
+def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    return [each for each in traceback.extract_tb(error.__traceback__) if is_users(each.filename)]
+
+
+def is_raised_by_user(error: BaseException) -> bool:
+    return bool(_users_frames(error))
+
+
 def account_of(error: BaseException) -> str:
     """The error's message, then the user's frames of its traceback."""
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if is_users(each.filename)]
     summary = "".join(traceback.format_exception_only(error))
     head = f"{error}\n" if isinstance(error, Refused) else summary
-    return (head + "".join(traceback.format_list(frames))).rstrip()
+    return (head + "".join(traceback.format_list(_users_frames(error)))).rstrip()

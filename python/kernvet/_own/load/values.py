@@ -2,11 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from kernvet import _core
+from kernvet._own.load import edges
 
 FAMILIES = [
     "normal",
@@ -30,10 +32,20 @@ def rounded(values: Tensor, dtype: torch.dtype) -> Tensor:
     return values.clamp(-largest, largest).to(dtype)
 
 
+@dataclass
 class Values:
-    def __init__(self, seed: int, family: str, dtype: torch.dtype) -> None:
-        self.seed, self.family, self.dtype = seed, family, dtype
-        self.first: str | None = None
+    seed: int
+    family: str
+    dtype: torch.dtype
+    only: str = ""  # if not empty, the one input that gets the family's values
+    varies_weights: bool = False  # a module's
+    attempt: int = 0  # of the family `masked`, which hides less each time
+    # The family `threshold` multiplies normal values by `scale`, so that they reach `threshold`.
+    scale: float = 1
+    threshold: float = 1
+    # The names of the inputs drawn so far, without a range and with one.
+    free: list[str] = field(default_factory=list, init=False)
+    ranged: list[str] = field(default_factory=list, init=False)
 
     def _drawn(self, name: str, shape: Sequence[int], family: str) -> Tensor:
         values = torch.empty(tuple(shape), dtype=torch.float64, device="cpu")
@@ -51,13 +63,30 @@ class Values:
     def _is_picked(self, name: str) -> bool:
         return bool(self.unit(name + " picked", []) < 0.5)
 
+    def _unit_of(self, name: str) -> edges.Unit:
+        return lambda purpose, shape: self.unit(f"{name} {purpose}", shape)
+
+    def _gets_family(self, name: str, drawn: list[str]) -> bool:
+        """The first of the `drawn` inputs gets the family, and each other half of the time."""
+        drawn.append(name)
+        is_for_all = self.family in (*_OF_ALL_INPUTS, "threshold")
+        if self.only and self.family in (*edges.OF_FREE_INPUTS, *edges.OF_RANGES):
+            return name == self.only
+        return name == drawn[0] or is_for_all or self._is_picked(name)
+
     def floats(self, name: str, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
-        """The first input gets the case's family. Each other input gets it half of the time, and
-        is otherwise normal."""
-        self.first = self.first or name
-        is_own = name == self.first or self.family in _OF_ALL_INPUTS or self._is_picked(name)
-        values = self._drawn(name, shape, self.family if is_own else "normal")
-        return rounded(values, dtype or self.dtype)
+        family, dtype = (
+            self.family if self._gets_family(name, self.free) else "normal",
+            dtype or self.dtype,
+        )
+        values = self._drawn(name, shape, family)
+        if family == "threshold":
+            values = edges.around(values, self.scale, self.threshold, dtype, self._unit_of(name))
+        elif family in edges.OF_FREE_INPUTS:
+            values = edges.with_edges(values, family, dtype, self._unit_of(name), self.attempt)
+        if family == "masked" and dtype.itemsize > 1:
+            return values.to(dtype)
+        return rounded(values, dtype)
 
     def upstream(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         is_own = self.family in _OF_UPSTREAM and self._is_picked(name)
@@ -72,10 +101,16 @@ class Values:
         """Both ends are included, and rounding takes no value past them."""
         dtype = dtype or self.dtype
         fractions = self._fractions(name, shape)
+        if self._gets_family(name, self.ranged) and self.family in edges.OF_RANGES:
+            fractions = edges.at_ends(fractions, self.family, self._unit_of(name))
         if not dtype.is_floating_point:
             return (fractions * (high - low + 1)).floor().add(low).clamp(max=high).to(dtype)
         values = rounded(low + fractions * (high - low), dtype)
         is_outside = (values.double() < low) | (values.double() > high)
+        if self.family in edges.OF_RANGES and dtype.itemsize > 1:
+            middle = torch.full_like(values, (low + high) / 2)
+            values = torch.where(is_outside, values.nextafter(middle), values)
+            is_outside = (values.double() < low) | (values.double() > high)
         return torch.where(is_outside, (low + high) / 2, values.double()).to(dtype)
 
 

@@ -196,6 +196,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             dtype or _promoted(wides),
             self.is_backward,
             self.depth > 0,
+            name == "mul" and _is_outer(wides, results[0]),
         )
         is_overridden = kind in (Kind.CHOICE, Kind.DECISION) and self.decide(step, results)
         if self.watch is not None:
@@ -264,6 +265,13 @@ def _held(argument: Any) -> Any:
     if type(argument) is Wide:
         return Slot(argument.slot)
     return argument.clone() if isinstance(argument, Tensor) else argument
+
+
+def _is_outer(wides: list[Wide], result: Tensor) -> bool:
+    """Whether each factor lacks an axis of the product, or is the same all along one."""
+    return result.ndim > 1 and all(
+        each.ndim < result.ndim or 1 in each.shape or 0 in each.stride() for each in wides
+    )
 
 
 def _promoted(wides: list[Wide]) -> torch.dtype:

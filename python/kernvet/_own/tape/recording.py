@@ -57,7 +57,7 @@ def record(
             name: recorder.source(each) if is_continuous(each.dtype) else each
             for name, each in inputs.items()
         }
-        tape.inputs = set(tape.sources)
+        tape.inputs = {name: each.slot for name, each in given.items() if type(each) is Wide}
         for name in leaves:
             given[name].requires_grad_()
         with recorder:

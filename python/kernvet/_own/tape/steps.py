@@ -26,6 +26,7 @@ class Step:
     dtype: torch.dtype  # the type that its result would have in an ordinary run of the function
     is_backward: bool
     is_fused: bool  # it is part of an op that was opened
+    is_outer: bool = False  # it multiplies a column by a row, or may do so at other sizes
     chosen: Tensor | None = None  # the result of a choice or a decision
     number: int = -1  # its place among the tape's choices and decisions, in order
     last_uses: list[int] = field(default_factory=list)  # the slots that no later step needs
@@ -65,7 +66,7 @@ class Override(NamedTuple):
 @dataclass(eq=False)
 class Tape:
     sources: dict[int, Tensor] = field(default_factory=dict)  # inputs and constants; never changed
-    inputs: set[int] = field(default_factory=set)
+    inputs: dict[str, int] = field(default_factory=dict)  # the slot of each float input
     steps: list[Step] = field(default_factory=list)
     forward_steps: int = 0
     storages: list[int] = field(

@@ -1,0 +1,83 @@
+"""What a kernel is allowed that computes the function by another algorithm.
+
+Under the preset `rearranged`, an error is held to the size of the terms around it, and not to that
+of its own result. Winograd and FFT mix neighbouring outputs, and a chunked scan takes differences
+of running sums, so their small results are as far off as their large ones.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from kernvet._own.tape import aten as ops
+from kernvet._own.tape.aten import Kind
+from kernvet._own.tape.steps import Step, Tape
+
+_LEAST_GAIN, _CHUNK = 4, 64
+
+
+def loop_length(tape: Tape) -> int:
+    """About how many turns the function's loop makes: the most that one arithmetic op repeats."""
+    steps = tape.steps[: tape.forward_steps]
+    names = Counter(step.name for step in steps if step.kind in (Kind.ELEMENTWISE, Kind.SUM))
+    return max(names.values(), default=0)
+
+
+def gain_of(tape: Tape) -> float:
+    """The factor on each elementwise error. A chunked scan rounds the sum of a whole chunk's log
+    gates where the loop rounds one."""
+    return min(_LEAST_GAIN + loop_length(tape), _CHUNK)
+
+
+def written_out_products(tape: Tape) -> set[Step]:
+    """The multiplications that are terms of a matrix product: those of two tensors that are then
+    summed, and outer products that are then added to a state."""
+    summed, added = set(), set()
+    found = set()
+    for step in reversed(tape.steps):
+        own = {tape.storages[slot] for slot in step.results if slot is not None}
+        operands = {tape.storages[slot] for slot in step.reads}
+        if step.name == "mul" and len(operands) == 2:
+            if own & summed or (own & added and step.is_outer):
+                found.add(step)
+        elif step.name in ops.ROW_SUMS or (step.kind in (Kind.EXACT, Kind.CAST) and own & summed):
+            summed |= operands
+        elif step.name in ("add", "sub") or (step.kind in (Kind.EXACT, Kind.CAST) and own & added):
+            added |= operands
+    return found
+
+
+def has_products(tape: Tape) -> bool:
+    names = {step.name for step in tape.steps}
+    return bool(names & (ops.MATRIX_PRODUCTS | ops.CONVOLUTIONS) or written_out_products(tape))
+
+
+def pooled(variance: Tensor) -> Tensor:
+    """Raises each variance to the mean of its line along any axis, and to that of the tensor."""
+    finite = variance.masked_fill(variance > 1e250, 0)
+    for dims in (*range(variance.ndim), None) if variance.numel() > 1 else ():
+        variance = torch.maximum(variance, finite.mean(dims, keepdim=True))
+    return variance
+
+
+def gates_of(tape: Tape) -> list[str]:
+    """The inputs that reach an exp, or a running product, through no matrix product."""
+    reaching: set[int] = set()
+    for step in reversed(tape.steps[: tape.forward_steps]):
+        own = {tape.storages[slot] for slot in step.results if slot is not None}
+        is_product = step.name in ops.MATRIX_PRODUCTS or step.name in ops.CONVOLUTIONS
+        if step.name in ("exp", "exp2", "cumprod") or (own & reaching and not is_product):
+            reaching.update(tape.storages[slot] for slot in step.reads)
+    return [name for name, slot in tape.inputs.items() if slot in reaching]
+
+
+def variance_of_gate(gate: str, tape: Tape, variances: Mapping[str, Tensor]) -> float:
+    """Kernels take a gate's gradient as the running sum of q·d_q - k·d_k along time, whose terms
+    cancel. This is the variance of such a sum, from the `variances` of the other gradients."""
+    others = [n for n in tape.inputs if "d_" + n in variances and n != gate]
+    terms = (tape.sources[tape.inputs[n]].square() * variances["d_" + n] for n in others)
+    total = max((float(each.nan_to_num_(0, 0).sum()) for each in terms), default=0.0)
+    shape = tape.outputs["d_" + gate].value.shape
+    return float(total / max(shape.numel(), 1) * max(shape, default=1))

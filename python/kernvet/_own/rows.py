@@ -1,0 +1,148 @@
+"""Judges a large case on a sample of its rows, where the function treats each row on its own.
+
+A row is one index along a size, such as T in a norm or M in a matrix product. The exact answer is
+still computed for every row, a chunk at a time, and the rows in which the kernel is farthest from
+it join the sample. Only the sample gets the reruns that an allowance takes.
+"""
+
+import heapq
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kernvet import _core
+from kernvet._own.allowance.reruns import difference
+from kernvet._own.load.program import Tensors
+from kernvet._own.runs import Call
+from kernvet._own.tape.steps import Output, Tape
+
+_CHUNK, _SAMPLE = 2**18, 2**15  # elements of the inputs and the outputs
+_LEAST_ROWS, _WORST_ROWS = 6, 4
+
+
+def _are_same(a: Tensor, b: Tensor) -> bool:
+    tolerance = 1e-9 * float(b.nan_to_num(0, 0, 0).abs().max()) if b.numel() else 0
+    return a.shape == b.shape and torch.allclose(a, b, 1e-9, tolerance, equal_nan=True)
+
+
+def _only_other_axis(a: Tensor, b: Tensor, lengths: tuple[int, int]) -> int | None:
+    """The axis that has these lengths in a and in b, if their shapes differ in nothing else."""
+    differing = [i for i in range(min(a.ndim, b.ndim)) if a.shape[i] != b.shape[i]]
+    if a.ndim != b.ndim or [(a.shape[i], b.shape[i]) for i in differing] != [lengths]:
+        return None
+    return differing[0]
+
+
+class Sample(NamedTuple):
+    indices: list[int]
+    call: Call  # of those rows alone
+    tape: Tape
+    got: Tensors  # the kernel's outputs in those rows, without the outputs that sum over rows
+
+
+@dataclass
+class Rows:
+    FIRST = slice(0, 2)  # enough rows to learn the outputs' shapes from
+
+    axes: dict[str, int]  # of each input, upstream gradient and output that has these rows
+    first_input: str
+
+    def count(self, call: Call) -> int:
+        return int(call.inputs[self.first_input].shape[self.axes[self.first_input]])
+
+    def part(self, name: str, tensor: Tensor, indices: slice | list[int]) -> Tensor:
+        if name not in self.axes:
+            return tensor
+        return tensor[(slice(None),) * self.axes[name] + (indices,)]
+
+    def of(self, call: Call, indices: slice | list[int]) -> Call:
+        inputs, upstreams = (
+            {name: self.part(name, each, indices).contiguous() for name, each in tensors.items()}
+            for tensors in (call.inputs, call.upstreams)
+        )
+        return call._replace(inputs=inputs, upstreams=upstreams)
+
+    def whole_shape(self, name: str, output: Output, call: Call) -> list[int]:
+        """The shape in `call` of an output that was computed from some of its rows."""
+        shape = list(output.value.shape)
+        if name in self.axes:
+            shape[self.axes[name]] = self.count(call)
+        return shape
+
+    def _worst_row(self, name: str, got: Tensor, exact: Tensor) -> tuple[float, int]:
+        """Ranks rows by a cheap bound: an error beyond the output's own rounding is measured
+        against the exact value's size plus the size of a typical one."""
+        size = exact.abs().nan_to_num_(0, 0)
+        u = torch.finfo(got.dtype).eps / 2 if got.is_floating_point() else 0
+        excess = difference(got.double(), exact).abs_().sub_(size, alpha=u)
+        excess.div_(size.add_(float(size.mean()) + 1e-300))
+        others = [axis for axis in range(exact.ndim) if axis != self.axes[name]]
+        worst, row = (excess.amax(others) if others else excess).max(0)
+        return float(worst), int(row)
+
+    def sample(self, call: Call, got: Mapping[str, Tensor], seed: int) -> Sample | None:
+        """Returns None if the case must be judged whole: if it is small, or if its rows turn out to
+        depend on each other at these sizes or values."""
+        count, names = self.count(call), [n for n in got if n in self.axes and got[n].numel()]
+        row = sum(x.numel() for n, x in (call.inputs | got).items() if n in self.axes) / count
+        wanted, chunk = max(int(_SAMPLE / row), _LEAST_ROWS), max(int(_CHUNK / row), 2)
+        if not names or 2 * wanted > count:
+            return None
+        regular, worst = _core.sample_indices(count, wanted, seed, []), []
+        exact: dict[int, tuple[Tensors, int]] = {}  # for each candidate, its values and its place
+        for first in range(0, count, chunk):
+            indices = slice(first, first + chunk)
+            tape = self.of(call, indices).record()
+            if tape.unfit or not tape.outputs.keys() >= set(names):
+                continue
+            values = {name: tape.outputs[name].value for name in names}
+            own = [self._worst_row(n, self.part(n, got[n], indices), values[n]) for n in names]
+            worst += [(excess, first + place) for excess, place in own]
+            places = [i - first for i in regular if first <= i < first + chunk]
+            places += [place for _, place in own]
+            kept = {name: self.part(name, each, places) for name, each in values.items()}
+            exact |= {first + place: (kept, i) for i, place in enumerate(places)}
+        chosen = sorted(
+            exact.keys() & {*regular, *(i for _, i in heapq.nlargest(_WORST_ROWS, worst))}
+        )
+        if not chosen:
+            return None
+        part = self.of(call, chosen)
+        tape = part.record()
+        for name in names:
+            ends = sorted({*range(0, len(chosen), math.ceil(len(chosen) / 16)), len(chosen) - 1})
+            rows = [self.part(name, exact[chosen[i]][0][name], [exact[chosen[i]][1]]) for i in ends]
+            in_chunks = torch.cat(rows, self.axes[name])
+            if tape.unfit or not _are_same(
+                self.part(name, tape.outputs[name].value, ends), in_chunks
+            ):
+                return None
+        return Sample(chosen, part, tape, {n: self.part(n, got[n], chosen) for n in names})
+
+
+def rows_between(shorter: Tensors, call: Call, tape: Tape, lengths: tuple[int, int]) -> Rows | None:
+    """Finds out whether the rows along one size are independent. `shorter` and `call` have these
+    `lengths` of it. They are if a few of the rows, in another order, give the same outputs."""
+    picked = [lengths[1] - 2, 0, 3]
+    changed = [name for name, each in call.inputs.items() if each.shape != shorter[name].shape]
+    found = {name: _only_other_axis(shorter[name], call.inputs[name], lengths) for name in changed}
+    axes = {name: axis for name, axis in found.items() if axis is not None}
+    if not axes or len(axes) < len(found):
+        return None
+    rows = Rows(axes, changed[0])
+    for name, output in rows.of(call, picked).record_with(None).outputs.items():
+        axis = _only_other_axis(output.value, tape.outputs[name].value, (len(picked), lengths[1]))
+        if axis is None:
+            return None
+        axes[name] = axes["d_" + name] = axis
+    axes |= {"d_" + name: axes[name] for name in changed}
+    for name, output in rows.of(call, picked).record().outputs.items():
+        if name in axes and not _are_same(
+            output.value, rows.part(name, tape.outputs[name].value, picked)
+        ):
+            return None
+    return rows
