@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import kernvet
-from kernvet._own.allowance.expectation import _Estimator
+from kernvet._own.allowance.expectation import Estimator
 from kernvet._own.allowance.precision import Precision
 from kernvet._own.runs import run
 
@@ -65,13 +65,11 @@ def test_at_most_four_times_the_built_in_ones(op, dtype, own, built_in, root):
     case = kernvet.load_case(next(Path().glob("*.safetensors")), arrays="torch")
     inputs = {name: case[name] for name in op.program.drawers}
     tape = run(op.program, inputs, {}, leaves=list(inputs), upstream=lambda *_: case["d_out"])
-    estimator = _Estimator(tape, Precision((own,), case["d_out"].dtype), {})
-    trust = estimator.refine()
+    dtype_of_case = case["d_out"].dtype
+    expected = Estimator(tape, Precision(own, dtype_of_case), {}).expected()
     ratios = {
-        name: round(
-            float((estimator.allowance(name, trust) / case["allowance_" + name]).median()), 2
-        )
-        for name in tape.outputs
+        name: round(float((each.allowance(dtype_of_case) / case["allowance_" + name]).median()), 2)
+        for name, each in expected.items()
     }
     print(op.__name__, dtype, own, ratios)
     assert len(ratios) == len(inputs) + 1

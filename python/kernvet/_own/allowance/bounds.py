@@ -90,6 +90,13 @@ def _is_whole_number(result: Tensor, dtype: torch.dtype) -> bool:
     return bool(torch.equal(result, result.round().to(dtype).double()))
 
 
+def _only_merges(step: Step, arguments: list[Any]) -> bool:
+    """Whether the step adds gradients that have no element in common, which is exact. Autograd does
+    so with a whole tensor for each x[t] of a loop."""
+    is_sum_of_two = step.is_backward and step.name == "add" and len(step.reads) == 2
+    return is_sum_of_two and not step.keywords and not torch.logical_and(*arguments[:2]).any()
+
+
 class _Measurer:
     """Replays the tape without errors, and bounds each step from its exact operands."""
 
@@ -139,7 +146,7 @@ class _Measurer:
             if slot is None or step.kind is Kind.DECISION:
                 continue
             storage = storages[slot]
-            rounds = self.rounds(step, result, is_inexact)
+            rounds = self.rounds(step, result, is_inexact) and not _only_merges(step, arguments)
             if rounds or is_inexact:
                 self.inexact.add(storage)
             if rounds:

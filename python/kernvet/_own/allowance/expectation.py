@@ -116,8 +116,7 @@ class Estimator:
             }
 
     def _allow_for_gates(self) -> None:
-        """Unless the kernel is rearranged, only a gate's zeros get the usual formula's variance,
-        and only that of f32 arithmetic."""
+        """The usual formula may have the errors of f32 arithmetic, or if rearranged, all errors."""
         is_rearranged, outputs = self.precision.rearranged, self.tape.outputs
         for gate in (n for n in rearranged.gates_of(self.tape) if "d_" + n in self.variances):
             others = {
@@ -128,10 +127,7 @@ class Estimator:
                 for name, each in self.variances.items()
             }
             least = min(rearranged.variance_of_gate(gate, self.tape, others), _UNBOUNDED)
-            own, is_zero = self.variances["d_" + gate], outputs["d_" + gate].value == 0
-            self.variances["d_" + gate] = torch.where(
-                is_zero | is_rearranged, own.clamp(min=least), own
-            )
+            self.variances["d_" + gate].clamp_(min=least)
 
     def _estimate(self, name: str, trust: float) -> Expected:
         """`trust` multiplies the standard deviation."""

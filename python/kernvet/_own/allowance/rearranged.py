@@ -80,4 +80,7 @@ def variance_of_gate(gate: str, tape: Tape, variances: Mapping[str, Tensor]) -> 
     terms = (tape.sources[tape.inputs[n]].square() * variances["d_" + n] for n in others)
     total = max((float(each.nan_to_num_(0, 0).sum()) for each in terms), default=0.0)
     shape = tape.outputs["d_" + gate].value.shape
-    return float(total / max(shape.numel(), 1) * max(shape, default=1))
+    is_parallel = any(step.name.startswith("cum") for step in tape.steps)
+    turns = loop_length(tape)
+    time = max((length for length in shape if is_parallel or length <= turns), default=1)
+    return float(total / max(shape.numel(), 1) * time)

@@ -1,0 +1,191 @@
+"""One wrong kernel of each kind that only some values or sizes expose, beside its sound twin."""
+
+import math
+
+import pytest
+import torch
+
+import kernvet
+
+F = torch.nn.functional
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
+
+
+def assert_caught(op, kernel_for, **settings):
+    """`kernel_for(True)` is sound, and must pass the case on which `kernel_for(False)` fails."""
+    settings = {"dtypes": ["f32"], "backward": False, "save_dir": None} | settings
+    report = kernvet.check(op, kernel_for(False), seed=1, shrink_budget=0.01, **settings)
+    assert report.failed and report.findings[0].kind in ("value", "non_finite"), report
+    kernvet.assert_kernel(op, kernel_for(True), case=report.case, **settings)
+    return report
+
+
+def test_zero_rows():
+    @kernvet.op(x="T E")
+    def by_largest(x):
+        return x / x.abs().amax(0).clamp(min=1e-30)
+
+    assert_caught(by_largest, lambda sound: by_largest if sound else lambda x: x / x.abs().amax(0))
+
+
+def test_tiny_rows():
+    def norm(sound):
+        return lambda x: x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-14 * sound + 1e-36)
+
+    assert_caught(kernvet.op(x="T 64")(norm(True)), norm)
+
+
+@pytest.mark.parametrize(("least", "most"), [(0, math.inf), (-5e4, math.inf), (-math.inf, 0)])
+def test_rows_far_from_zero(least, most):
+    def kernel_for(sound):
+        def kernel(x):
+            top = x.amax(1, keepdim=True)
+            top = top if sound else top.clamp(least, most)
+            return (x - top).exp().sum(1).log() + top[:, 0]
+
+        return kernel
+
+    op = kernvet.op(x="B C L")(lambda x: x.logsumexp(1))
+    assert_caught(op, kernel_for, fixed={"values": ["normal", "far_below", "far_above"]})
+
+
+def test_a_far_mean():
+    def kernel_for(sound):
+        return lambda x: x.var(0, correction=0) if sound else (x * x).mean(0) - x.mean(0) ** 2
+
+    assert_caught(kernvet.op(x="T E")(kernel_for(True)), kernel_for, sizes={"T": range(64, 2000)})
+
+
+def test_a_first_tile_that_is_all_masked():
+    @kernvet.op(scores="T L", bias="T L")
+    def weights(scores, bias):
+        return (scores + bias).softmax(-1)
+
+    def kernel_for(sound):
+        def kernel(scores, bias):
+            first = bias[:, :256].amax(-1, keepdim=True)
+            return weights(scores, bias) + (0 if sound else first - first)
+
+        return kernel
+
+    assert "values=masked" in assert_caught(weights, kernel_for).case
+
+
+def test_minus_infinity_is_left_out_where_the_reference_needs_numbers():
+    op, seen = kernvet.op(x="T E")(lambda x: x * x.sum()), []
+
+    def kernel(x):
+        seen.append(bool(x.isfinite().all()))
+        return op(x)
+
+    report = kernvet.check(op, kernel, cases=60, small=True, dtypes=["f32"], backward=False, seed=1)
+    assert report.ok and report.skipped == 0 and all(seen)
+
+
+@pytest.mark.parametrize("end", [0, 1])
+def test_each_end_of_a_range(end):
+    @kernvet.op(p=kernvet.Input("N", between=(0, 1)))
+    def entropy(p):
+        return torch.xlogy((p - end).abs(), (p - end).abs())
+
+    assert_caught(
+        entropy,
+        lambda sound: entropy if sound else lambda p: (p - end).abs() * (p - end).abs().log(),
+    )
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (lambda x, y: (x * y).clamp(max=1e12), lambda x, y: x * y),
+        (lambda x, y: torch.where(x >= 6, y, x), lambda x, y: torch.where(x > 6, y, x)),
+    ],
+    ids=["far_down_the_function", "at_the_threshold_itself"],
+)
+def test_thresholds(right, wrong):
+    op = kernvet.op(x="N", y="N")(right)
+    assert "values=threshold" in assert_caught(op, lambda sound: right if sound else wrong).case
+
+
+def test_three_aligned_axes():
+    def kernel_for(sound):
+        def kernel(a, b):
+            is_fast = not sound and all(size % 256 == 0 for size in (*a.shape, b.shape[1]))
+            return (a.half().float() if is_fast else a) @ b
+
+        return kernel
+
+    assert_caught(kernvet.op(a="M K", b="K N")(kernel_for(True)), kernel_for, small=True)
+
+
+@pytest.mark.parametrize("place", [2**16 + 5, 2**24 + 5])
+def test_one_element_of_a_large_tensor(place):
+    def kernel_for(sound):
+        def kernel(x):
+            out = (x * 3).contiguous()
+            out.view(-1)[place : place + 1] *= 1 if sound else 1.001
+            return out
+
+        return kernel
+
+    assert_caught(kernvet.op(x="T E")(lambda x: x * 3), kernel_for)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x / x.norm().clamp(min=100),
+        lambda x: x + torch.arange(len(x))[:, None] // 64,
+    ],
+    ids=["by_their_values", "by_their_places"],
+)
+def test_rows_that_depend_on_each_other_only_in_a_large_case_are_not_sampled(function):
+    op = kernvet.op(x="T 64")(function)
+    report = kernvet.assert_kernel(op, function, case="lambda T=4000 sample=true")
+    assert "sampled" not in report.text
+
+
+def test_a_loop_gets_over_1024_steps():
+    @kernvet.op(x="T E", keep=kernvet.Input("T E", between=(0.5, 1)))
+    def running(x, keep):
+        state, states = torch.zeros_like(x[0]), []
+        for t in range(len(x)):
+            state = keep[t] * state + x[t]
+            states.append(state)
+        return torch.stack(states)
+
+    def kernel_for(sound):
+        size = 10**6 if sound else 1024
+        return lambda x, keep: torch.cat(list(map(running, x.split(size), keep.split(size))))
+
+    assert_caught(running, kernel_for, sizes={"E": 2}, fixed={"values": "normal"})
+
+
+def test_an_output_that_is_truncated():
+    op = kernvet.op(x="T E", y="T E")(lambda x, y: x * y * x * y)
+
+    def kernel_for(sound):
+        def kernel(x, y):
+            exact = op(x.float(), y.float()).contiguous()
+            return (exact if sound else (exact.view(torch.int32) & -65536).view(exact.dtype)).to(x)
+
+        return kernel
+
+    sizes = {"T": 64, "E": 64}
+    report = assert_caught(op, kernel_for, dtypes=["bf16"], sizes=sizes, fixed={"values": "normal"})
+    assert "bias" in report.text
+
+
+def test_errors_that_all_elements_share_are_no_bias():
+    op = kernvet.op(x="64 64")(lambda x: x * x.square().mean().rsqrt() * 0.3)
+    kernvet.assert_kernel(op, op, dtypes=["bf16"], backward=False, cases=40, seed=1)
+
+
+def test_weights_that_are_packed_once():
+    op = kernvet.op(x="T 4")(torch.nn.Linear(4, 3, bias=False))
+
+    def kernel_for(sound):
+        packed = {}
+        return lambda x, weight: x @ (weight if sound else packed.setdefault(0, weight.clone())).T
+
+    assert_caught(op, kernel_for)
