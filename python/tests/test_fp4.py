@@ -1,11 +1,12 @@
 """MXFP4 and NVFP4 against torchao, and in the types that files hold them in."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 import torch
 from safetensors.torch import save_file
-from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor
+from torchao.prototype.mx_formats import kernels, mx_tensor, nvfp4_tensor
 
 import kernvet
 
@@ -110,3 +111,31 @@ def test_our_codes_go_straight_into_our_product():
         a, b, a_scale, b_scale, a_global_scale=a_global, b_global_scale=b_global, **options
     )
     assert (out - x @ weight.T).norm() < 0.25 * out.norm()
+
+
+@pytest.mark.parametrize(
+    ("wide_scale", "passes"),
+    [
+        (lambda amax, gain: amax / 6 * gain, True),
+        (lambda amax, gain: amax * (gain * (1 / 6)), True),
+        (lambda amax, gain: amax / 6 * gain * (1 - 2**-21), False),
+    ],
+)
+def test_both_of_transformer_engines_orders_pass(wide_scale, passes):
+    """In these blocks, the scale lies at or beside the tie between two E4M3 values."""
+    codes = torch.arange(1, 127, dtype=torch.uint8).view(torch.float8_e4m3fn).float()
+    amax = torch.tensor(3.3)
+    gain = torch.tensor(2688.0) / amax
+    of_blocks = torch.cat([amax[None], (codes[1:] + codes[:-1]) / 2 * 6 / gain])[:, None]
+    x = of_blocks * torch.linspace(-1, 1, 16)
+
+    def rounded(wide):
+        return wide.to(torch.float8_e4m3fn).float()
+
+    assert (rounded(of_blocks / 6 * gain) != rounded(of_blocks * (gain * (1 / 6)))).any()
+    scale = rounded(wide_scale(of_blocks, gain))
+    quotients = (x * (1 / (scale * (1 / gain)))).clamp(-6, 6)
+    outputs = {"codes": kernels.pack_uint4(kernels.f32_to_f4_unpacked(quotients))}
+    outputs |= {"scale": scale, "global_scale": amax / 2688}
+    with nullcontext() if passes else pytest.raises(AssertionError, match="scale"):
+        kernvet.assert_close("quantize", {"x": x}, outputs, format="e2m1", scale_rule="nvfp4")

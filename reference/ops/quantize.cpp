@@ -83,12 +83,12 @@ Expected global_scale_of(const BlockScales& scales, const QuantizeOptions& optio
 std::vector<Sheet> quantize_sheets(const QuantizeArgs& args, const Precision& precision,
                                    const ScaleConventions& conventions) {
   const QuantizeProblem problem = validate(args);
-  const BlockScales found = scales_of(args, problem, conventions);
+  const BlockScales found = scales_of(args, problem, precision, conventions);
   const bool is_nvfp4 = args.options.scale_rule == ScaleRule::nvfp4;
   const Tensor scales = tensor_of(problem.scale_shape, found.scale);
   // The codes follow from the scale that the kernel stored, if that is the other right answer.
   Tensor in_use = scales;
-  if (is_nvfp4 && precision.fp8_by_reciprocal && args.scale)
+  if (is_nvfp4 && args.scale)
     in_use =
         tensor_of(scales.shape,
                   (load(problem.scale) == found.neighbour).select(found.neighbour, found.scale));

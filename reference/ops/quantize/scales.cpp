@@ -60,9 +60,10 @@ float scale_for(float amax, const QuantizeOptions& options, const ScaleConventio
   return below == scale ? scale : 2 * below;
 }
 
-// In TransformerEngine's order: gain = 2688 / amax, and scale = E4M3(block's amax / 6 · gain).
+// gain = 2688 / amax, and scale = E4M3(block's amax / 6 · gain). TransformerEngine has used both
+// that order and block's amax · (gain · (1/6)), which near a tie rounds the other way.
 BlockScales nvfp4_scales(const Matrix& amax, float of_tensor, const QuantizeOptions& options,
-                         const ScaleConventions& conventions) {
+                         const Precision& precision, const ScaleConventions& conventions) {
   constexpr float kRange = 448 * 6;
   BlockScales result{
       amax, amax, of_tensor / kRange,
@@ -72,14 +73,16 @@ BlockScales nvfp4_scales(const Matrix& amax, float of_tensor, const QuantizeOpti
                   encode(DType::e4m3, std::max<double>(wide, conventions.scale_floor), true));
   };
   for (Index i = 0; i < amax.size(); ++i) {
-    const double wide = static_cast<float>(amax(i)) / 6 * result.global_gain;
-    const double smaller = as_e4m3(wide * (1 - reciprocal_error(options)));
-    result.scale(i) =
+    const auto of_block = static_cast<float>(amax(i));
+    const double wide = of_block / 6 * result.global_gain;
+    const double scale =
         amax(i) == 0 && conventions.declares_zero_scale ? conventions.zero_scale : as_e4m3(wide);
-    result.neighbour(i) = amax(i) == 0 ? result.scale(i)
-                          : smaller != result.scale(i)
-                              ? smaller
-                              : as_e4m3(wide * (1 + reciprocal_error(options)));
+    double other = as_e4m3(of_block * (result.global_gain * (1.0F / 6)));
+    for (const double error : {-reciprocal_error(options), reciprocal_error(options)}) {
+      if (precision.fp8_by_reciprocal && other == scale) other = as_e4m3(wide * (1 + error));
+    }
+    result.scale(i) = scale;
+    result.neighbour(i) = amax(i) == 0 ? scale : other;
   }
   return result;
 }
@@ -87,7 +90,7 @@ BlockScales nvfp4_scales(const Matrix& amax, float of_tensor, const QuantizeOpti
 }  // namespace
 
 BlockScales scales_of(const QuantizeArgs& args, const QuantizeProblem& problem,
-                      const ScaleConventions& conventions) {
+                      const Precision& precision, const ScaleConventions& conventions) {
   if (args.given_scale) return {load(problem.given_scale)};
   const bool is_nvfp4 = args.options.scale_rule == ScaleRule::nvfp4;
   const double delayed = !args.amax_history ? 0
@@ -100,7 +103,7 @@ BlockScales scales_of(const QuantizeArgs& args, const QuantizeProblem& problem,
   const Matrix amax = measured.max(conventions.amax_floor);
   if (is_nvfp4) {
     const double of_tensor = args.amax_history || amax.size() == 0 ? delayed : amax.maxCoeff();
-    return nvfp4_scales(amax, static_cast<float>(of_tensor), args.options, conventions);
+    return nvfp4_scales(amax, static_cast<float>(of_tensor), args.options, precision, conventions);
   }
   return {amax.unaryExpr([&](double each) -> double {
     return std::max(scale_for(static_cast<float>(each), args.options, conventions),

@@ -14,12 +14,12 @@ inline double reciprocal_error(const QuantizeOptions& options) {
 
 struct BlockScales {
   Matrix scale;
-  // NVFP4 alone. `neighbour` is the E4M3 value that another order of division may round to.
+  // NVFP4 alone. `neighbour` is the E4M3 value that another allowed order of operations rounds to.
   Matrix neighbour;
   float global_scale = 1, global_gain = 1;  // amax / 2688, and 2688 / amax
 };
 
 BlockScales scales_of(const QuantizeArgs& args, const QuantizeProblem& problem,
-                      const ScaleConventions& conventions);
+                      const Precision& precision, const ScaleConventions& conventions);
 
 }  // namespace kernvet::reference
