@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cctype>
 #include <filesystem>
 
 #include "include/kernvet/plugin.h"
@@ -18,6 +19,21 @@ std::vector<std::string> words_of(const char* text) {
   const std::string whole = text_of(text);
   const Names words = split(whole, " ,");
   return {words.begin(), words.end()};
+}
+
+// A comma may also lie inside a value, as in block=[1,0]. No key starts with a digit or a sign.
+std::vector<std::string> assignments_in(const char* text) {
+  std::vector<std::string> assignments;
+  for (const std::string& word : words_of(text)) {
+    if (assignments.empty() || std::isalpha(static_cast<unsigned char>(word[0])) != 0 ||
+        word.find('=') != std::string::npos) {
+      assignments.push_back(word);
+    } else {
+      const bool is_at_bracket = assignments.back().ends_with('[') || word.starts_with(']');
+      assignments.back() += is_at_bracket ? word : "," + word;
+    }
+  }
+  return assignments;
 }
 
 struct PluginCall : kernvet_call {
@@ -96,7 +112,7 @@ Support support_of(const kernvet_kernel& kernel) {
   support.strides = std::erase(*support.accepts, "strides") > 0;
   if (support.outputs.empty() || kernel.run == nullptr)
     reject("the plug-in's {} kernel lacks `outputs` or `run`", text_of(kernel.op));
-  for (const std::string& assignment : words_of(kernel.fixed)) {
+  for (const std::string& assignment : assignments_in(kernel.fixed)) {
     const std::size_t equals = assignment.find('=');
     if (equals == std::string::npos)
       reject("the plug-in fixes {}, expected key=value", in_quotes(assignment));

@@ -1,5 +1,6 @@
 """The C plug-in: the example as it is, and with one line changed."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -102,3 +103,27 @@ def test_an_illegal_address_gets_a_new_worker(root, command, monkeypatch, tmp_pa
     ended, output = command("check", "--backend", "./mine.so", "--cases=40", "--seed=1")
     assert ended == 1 and "crashed: CUDA error 700" in output, output
     assert "--case 'rmsnorm dtype=f32 E=9'" in output
+
+
+PRINTS_ITS_BLOCK = r"""
+#include <stdio.h>
+#include <kernvet/plugin.h>
+static int run(const kernvet_call* call) {
+  fprintf(stderr, "got %d,%d\n", (int)call->integer(call, "block", 0),
+          (int)call->integer(call, "block", 1));
+  return KERNVET_UNSUPPORTED;
+}
+static const kernvet_kernel kernel = {
+    .op = "quantize", .accepts = "x block", .outputs = "codes scale", .run = run,
+    .fixed = "block=[1,0] block=[ 2, 4 ],block=3,8, R=5"};
+const kernvet_plugin* kernvet_plugin_v1(void) {
+  static const kernvet_plugin plugin = {.name = "blocks", .kernels = &kernel, .kernel_count = 1};
+  return &plugin;
+}
+"""
+
+
+def test_a_fixed_value_may_hold_commas(root, command):
+    compile_library(PRINTS_ITS_BLOCK, "mine.so", f"-I{root}/include")
+    output = command("check", "--backend", "./mine.so", "--cases=20", "--seed=1")[1]
+    assert set(re.findall(r"got (\S+)", output)) == {"1,0", "2,4", "3,8"}, output
