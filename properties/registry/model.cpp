@@ -86,6 +86,7 @@ std::vector<std::string> account_of(const ModelSizes& sizes) {
   tell("theta", sizes.theta, ", so it is not pinned");
   if (sizes.vocabulary) tell("V", sizes.vocabulary);
   if (sizes.experts) tell("G", sizes.experts);
+  if (sizes.experts) tell("an expert's K", sizes.expert_input);
   if (sizes.expert_width) tell("an expert's N", sizes.expert_width);
   for (const std::string& note : sizes.ignored) lines.push_back("model: " + note);
   return lines;

@@ -75,6 +75,7 @@ ModelValue ModelConfig::read(Kind kind, std::string_view key, const json& value)
     reject("{} is {}, expected a positive number", path_of(key), number);
   if (kind == Kind::size && (number > kLargestSize || number != std::floor(number)))
     reject("{} is {}, expected a whole number up to {}", path_of(key), number, kLargestSize);
+  read_.emplace(key);
   return {{number},
           find(fields_, key) != nullptr
               ? path_of(key)
@@ -103,6 +104,35 @@ ModelValue ModelConfig::all(Kind kind, const Names& keys) const {
     result.add(own);
   }
   return result;
+}
+
+std::vector<double> ModelConfig::list(std::string_view key) const {
+  const json& given = (*this)[key];
+  if (!given.is_null() && !given.is_array())
+    reject("{} is {}, expected a list of numbers", path_of(key), io::excerpt(given));
+  std::vector<double> numbers;
+  for (const json& value : given) numbers.push_back(read(Kind::real, key, value).values[0]);
+  return numbers;
+}
+
+std::vector<std::string> ModelConfig::unread_sizes() const {
+  const auto is_size = [](const json& value) { return value.is_number_unsigned() && value > 0; };
+  std::vector<std::string> keys;
+  const auto look_in = [&](const json& object, const std::string& group) {
+    for (const auto& item : object.items()) {
+      const json& value = item.value();
+      const bool holds_sizes =
+          value.is_array() ? std::any_of(value.begin(), value.end(), is_size) : is_size(value);
+      if (holds_sizes && !read_.contains(group + item.key())) keys.push_back(group + item.key());
+    }
+  };
+  look_in(fields_, "");
+  // Other groups, such as vision_config, describe no part of the language model.
+  for (const auto& item : fields_.items()) {
+    if (item.key().ends_with("attn_config") || item.key() == "ffn_config")
+      look_in(item.value(), item.key() + ".");
+  }
+  return keys;
 }
 
 }  // namespace kernvet

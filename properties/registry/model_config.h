@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,10 @@ class ModelConfig {
   ModelValue first(Kind kind, const Names& keys) const;
   // Under all of these keys. A key may hold a list with a value for each layer, and 0 means none.
   ModelValue all(Kind kind, const Names& keys) const;
+  // The numbers of a list, in order. It is empty if the key is absent.
+  std::vector<double> list(std::string_view key) const;
+  // The file's keys that hold sizes, and that no call of `first` or `all` has taken so far.
+  std::vector<std::string> unread_sizes() const;
   // The file's value, or else the default, or else null.
   const nlohmann::json& operator[](std::string_view key) const;
   bool mentions(std::string_view key) const;  // even as null
@@ -47,6 +52,7 @@ class ModelConfig {
 
   nlohmann::json fields_, defaults_;
   std::string prefix_, type_;
+  mutable std::set<std::string> read_;
 };
 
 }  // namespace kernvet

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "fixtures/io/json.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
@@ -80,12 +81,30 @@ ModelValue rotary_dim_in(const ModelConfig& config, double head) {
   return channels.values == std::vector{head} ? ModelValue() : channels;
 }
 
+// Such as kv_lora_rank or d_state, but not window_size.
+bool names_a_width(std::string_view key) {
+  const Names words = split(key, "_.");
+  const auto has_any = [&](const Names& wanted) {
+    return std::ranges::any_of(words,
+                               [&](std::string_view word) { return contains(wanted, word); });
+  };
+  return has_any({"size", "sizes", "dim", "dims", "width", "rank", "channels", "d"}) &&
+         !has_any(
+             {"window", "chunk", "kernel", "conv", "patch", "image", "merge", "batch", "ep", "tp"});
+}
+
+// Call it once every size has been read.
 std::vector<std::string> ignored_in(const ModelConfig& config) {
   std::vector<std::string> notes;
   for (const char* key : {"global_head_dim", "swa_head_dim"}) {
     if (const ModelValue head = config.all(kSize, {key}))
       notes.push_back(fmt::format("{} is ignored: check those layers with --option D={}",
                                   head.source, head.values[0]));
+  }
+  for (const std::string& key : config.unread_sizes()) {
+    if (names_a_width(key))
+      notes.push_back(fmt::format("{} ({}) is ignored: no case takes that width from the config",
+                                  config.path_of(key), io::excerpt(config[key])));
   }
   return notes;
 }
@@ -143,7 +162,8 @@ ModelSizes sizes_in(const ModelConfig& config, const std::map<std::string, Model
   if (sizes.experts)
     sizes.expert_width = config.first(
         kSize, {"moe_intermediate_size", "intermediate_size", "ffn_config.ffn_hidden_size"});
-  sizes.expert_input = config.first(kSize, {"moe_latent_size", "routed_expert_hidden_size"});
+  if (sizes.experts)
+    sizes.expert_input = config.first(kSize, {"moe_latent_size", "routed_expert_hidden_size"});
   if (!sizes.expert_input) sizes.expert_input = sizes.hidden;
   sizes.ignored = ignored_in(config);
   return sizes;

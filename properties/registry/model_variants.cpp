@@ -15,10 +15,12 @@ using Words = std::vector<std::pair<std::string, std::string>>;  // a setting, a
 
 void take(const Words& words, const std::string& source, Model::Settings& settings,
           ModelVariants& found) {
+  constexpr std::size_t kMostShown = 32;  // LongRoPE's lists have dozens of numbers
   std::string line;
   for (const auto& [name, value] : words) {
     if (std::ranges::count(settings[name], value) == 0) settings[name].push_back(value);
-    line += fmt::format("{}={} ", name, value);
+    line += fmt::format("{}={}{} ", name, value.substr(0, kMostShown),
+                        value.size() > kMostShown ? "..." : "");
   }
   found.account.push_back(line + "from " + source);
 }
@@ -76,10 +78,14 @@ class Scaling {
     return type == "default" ? nlohmann::json() : type;
   }
 
-  // Empty for a type that no case follows.
+  // Empty for a type that no case follows. A setting that comes twice takes both values.
   Words words() const {
     const nlohmann::json kind = type();
-    if (kind != "linear" && kind != "llama3" && kind != "yarn") return {};
+    if (kind == "dynamic") return ntk_words();
+    // Phi-3's older files call LongRoPE "su" or "yarn".
+    const bool is_longrope = kind == "longrope" || kind == "su" ||
+                             (kind == "yarn" && config_.mentions(group_ + ".long_factor"));
+    if (!is_longrope && kind != "linear" && kind != "llama3" && kind != "yarn") return {};
     const ModelValue original = config_.first(
         ModelConfig::Kind::size,
         {"original_max_position_embeddings", group_ + ".original_max_position_embeddings"});
@@ -87,7 +93,7 @@ class Scaling {
     const double length = original ? original.values[0] : longest;
     const double factor = number("factor", length > 0 ? longest / length : 0);
     if (factor == 0 || (length == 0 && kind != "linear")) return {};
-    const auto text = [](double value) { return fmt::format("{}", value); };
+    if (is_longrope) return longrope_words(factor, length);
     Words words{{"inv_freq", kind.get<std::string>()}, {"factor", text(factor)}};
     if (kind != "linear") {
       const bool is_yarn = kind == "yarn";
@@ -104,6 +110,38 @@ class Scaling {
   }
 
  private:
+  static std::string text(double value) { return fmt::format("{}", value); }
+
+  // Dynamic NTK scales nothing within the trained length, and by factor · (n - 1) + 1 at n times
+  // that length. This takes n = factor, or at least 2. Hunyuan's `alpha` fixes the scaling instead.
+  Words ntk_words() const {
+    const double alpha = number("alpha", 0), factor = number("factor", 0);
+    if (alpha > 0) return {{"inv_freq", "ntk"}, {"factor", text(alpha)}, {"mscale", "1"}};
+    if (factor == 0) return {};
+    return {{"inv_freq", "ntk"},
+            {"factor", "1"},
+            {"factor", text(factor * (std::max(factor, 2.0) - 1) + 1)},
+            {"mscale", "1"}};
+  }
+
+  // One list of factors serves up to the original length, and the other beyond it.
+  Words longrope_words(double factor, double length) const {
+    const double mscale =
+        number("attention_factor",
+               std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(std::max(length, 2.0))));
+    Words words{{"inv_freq", "longrope"}};
+    for (const std::string reach : {"short", "long"}) {
+      const std::vector<double> given = config_.list(group_ + "." + reach + "_factor");
+      if (given.empty()) return {};
+      const std::vector<float> factors(given.begin(), given.end());  // as Transformers holds them
+      words.emplace_back("pair_factors", fmt::format("{}", fmt::join(factors, ",")));
+    }
+    const double of_short = number("short_mscale", mscale), of_long = number("long_mscale", mscale);
+    words.emplace_back("mscale", text(of_short));
+    if (of_long != of_short) words.emplace_back("mscale", text(of_long));
+    return words;
+  }
+
   // Transformers takes 0 for absent too.
   double number_at(const std::string& key, double otherwise) const {
     const ModelValue value = config_.all(ModelConfig::Kind::real, {key});
@@ -139,8 +177,8 @@ void add_scaling(const ModelConfig& config, ModelVariants& found) {
       take(words, config.path_of(group), found.scaling, found);
     } else {
       found.account.push_back(
-          fmt::format("the scaling in {} ({}) is ignored: only linear, llama3 and yarn, with their "
-                      "factor and lengths, are followed",
+          fmt::format("the scaling in {} ({}) is ignored: only linear, llama3, yarn, dynamic and "
+                      "longrope, with their factors and lengths, are followed",
                       config.path_of(group), io::excerpt(scaling.type())));
     }
   }

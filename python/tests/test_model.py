@@ -119,6 +119,10 @@ FAMILIES = {
         HEADS | {"rope_scaling": {"type": "longrope", "factor": 40}},
         ['the scaling in rope_scaling ("longrope") is ignored'],
     ),
+    "widths that no case takes": (
+        HEADS | {"kv_lora_rank": 512, "attn_config": {"d_state": [16]}},
+        ["kv_lora_rank (512) is ignored", "attn_config.d_state ([16]) is ignored"],
+    ),
     "clamped activation": (
         HEADS | {"model_type": "gpt_oss", "hidden_act": "silu", "swiglu_limit": 7.0},
         ["activation=silu alpha=1.702 limit=7 up_offset=1"],
@@ -225,3 +229,32 @@ def test_latent_experts_and_a_clamped_activation_are_followed(command):
     status, output = command("check", "grouped_matmul", "swiglu", "--model", ".", "--cases", 12)
     assert status == 0 and re.search(r"largest: G=3 T=\d+ K=16 N=80", output), output
     assert "F=80,24" in output and "activation=silu alpha=1.5 limit=7 up_offset=1" in output
+    assert "is ignored" not in output
+
+
+LONGROPE = {"short_factor": [1.0, 1.1, 1.5, 2.0], "long_factor": [1.0, 4.0, 20.0, 60.0]}
+
+
+@pytest.mark.parametrize(
+    "scaling",
+    [
+        {"rope_type": "longrope", "original_max_position_embeddings": 64} | LONGROPE,
+        {"rope_type": "dynamic", "factor": 4.0},
+    ],
+    ids=lambda each: each["rope_type"],
+)
+def test_scalings_that_depend_on_the_length_match_transformers(command, scaling):
+    from transformers import LlamaConfig
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+    config = LLAMA | {"max_position_embeddings": 512}
+    config["rope_parameters"] = scaling | {"rope_theta": 500.0}
+    Path("config.json").write_text(json.dumps(config))
+    status, output = command("fixtures", "generate", "a", "rope", "--model", ".", "--dtype", "f32")
+    assert status == 0 and "is ignored" not in output, output
+    cases = map(kernvet.load_case, Path("a").rglob("*.safetensors"))
+    seen = {(*case["inv_freq"].tolist(), case.options.get("mscale", 1)) for case in cases}
+    theirs = ROPE_INIT_FUNCTIONS[scaling["rope_type"]]
+    for length, ours in zip((2048, 1), sorted(seen), strict=True):
+        frequencies, mscale = theirs(LlamaConfig(**config), seq_len=length)
+        assert ours == pytest.approx((*frequencies.tolist(), mscale), rel=1e-6)

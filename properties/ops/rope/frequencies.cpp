@@ -39,15 +39,26 @@ double share_kept(const Descriptor& d, Index i, Index pairs, double frequency) {
                         0.0, 1.0);
 }
 
+// LongRoPE's divisor for each pair, from a text such as 1,1.5,4.
+std::vector<double> pair_factors_in(const std::string& text) {
+  std::vector<double> factors;
+  for (const std::string_view word : split(text, ","))
+    factors.push_back(number_in(word).value_or(0));
+  if (factors.empty() || std::ranges::min(factors) <= 0)
+    reject("rope: pair_factors is {}, expected positive numbers such as 1,1.5,4", in_quotes(text));
+  return factors;
+}
+
 }  // namespace
 
 OptionSpecs frequency_fields() {
-  OptionSpecs fields{
-      OptionSpec::word("inv_freq", {"none", "random", "linear", "llama3", "yarn"}).added()};
+  OptionSpecs fields{OptionSpec::word("inv_freq", {"none", "random", "linear", "llama3", "yarn",
+                                                   "ntk", "longrope"})
+                         .added()};
   for (const OptionSpec& each :
        {OptionSpec::real("factor", 8.0), OptionSpec::integer("original_length", Index{8192}, 1),
         OptionSpec::real("slow_turns", 1.0), OptionSpec::real("fast_turns", {}),
-        OptionSpec::flag("truncate", true)})
+        OptionSpec::flag("truncate", true), OptionSpec::text("pair_factors")})
     fields.push_back(each.as(OptionSpec::Use::detail).added("inv_freq"));
   return fields;
 }
@@ -57,11 +68,20 @@ Tensor draw_frequencies(const Descriptor& descriptor, Index pairs) {
   const Stream stream(descriptor, "inv_freq");
   const double factor = descriptor.fields.real("factor");
   if (factor <= 0) reject("rope: factor is {}, expected more than 0", factor);
+  const std::string& kind = descriptor.fields.word("inv_freq");
+  std::vector<double> by_pair;
+  if (kind == "longrope") by_pair = pair_factors_in(descriptor.fields.word("pair_factors"));
   return tabulate(DType::f32, {pairs}, [&](Index i) {
-    if (descriptor.fields.word("inv_freq") == "random")  // a pair of frequency 0 is not rotated
+    if (kind == "random")  // a pair of frequency 0 is not rotated
       return stream.chance(~i, 0.1) ? 0 : stream.uniform(i) * two_to(-stream.below(pairs + i, 14));
     const double plain = std::pow(descriptor.options.real("theta"),
                                   static_cast<double>(-i) / static_cast<double>(pairs));
+    // A list of another length is stretched over the pairs, so that a case can shrink.
+    if (kind == "longrope") return plain / by_pair[i * std::ssize(by_pair) / pairs];
+    // NTK raises theta by as much as divides the slowest frequency by `factor`.
+    if (kind == "ntk")
+      return plain / std::pow(factor, static_cast<double>(i) /
+                                          static_cast<double>(std::max<Index>(pairs - 1, 1)));
     const double kept = share_kept(descriptor, i, pairs, plain);
     return plain * (kept + (1 - kept) / factor);
   });
