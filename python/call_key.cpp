@@ -37,7 +37,11 @@ KeyReader::KeyReader(nb::handle torch)
       shape_(tensor_.attr("shape")),
       is_neg_(tensor_.attr("is_neg")),
       stride_(tensor_.attr("stride")),
-      data_ptr_(tensor_.attr("data_ptr")) {}
+      data_ptr_(tensor_.attr("data_ptr")),
+      storage_offset_(tensor_.attr("storage_offset")),
+      element_size_(tensor_.attr("element_size")),
+      untyped_storage_(tensor_.attr("untyped_storage")),
+      storage_bytes_(torch.attr("UntypedStorage").attr("nbytes")) {}
 
 std::optional<CallKey> KeyReader::read(const nb::tuple& arguments, const nb::dict& named) const {
   CallKey key;
@@ -90,10 +94,24 @@ bool KeyReader::add_tensor(nb::handle tensor, CallKey& key) const {
   if (get(requires_grad_, tensor).is(Py_True) && is_grad_enabled_().is(Py_True)) return false;
   if (!get(is_cpu_, tensor).is(Py_True) || is_neg_(tensor).is(Py_True)) return false;
   append(get(dtype_, tensor).ptr(), key);
-  append_sizes(get(shape_, tensor), key);
-  append_sizes(stride_(tensor), key);
+  const nb::object shape = get(shape_, tensor), strides = stride_(tensor);
+  append_sizes(shape, key);
+  append_sizes(strides, key);
   key.addresses.push_back(address_of(tensor));
-  return true;
+  return fits_storage(tensor, shape, strides);
+}
+
+// A storage can shrink under its views, as FSDP's does, so this is asked on every call.
+bool KeyReader::fits_storage(nb::handle tensor, nb::handle shape, nb::handle strides) const {
+  const auto number = [](nb::handle value) { return nb::cast<std::int64_t>(value); };
+  const auto sizes = nb::borrow<nb::tuple>(shape), steps = nb::borrow<nb::tuple>(strides);
+  std::int64_t last = number(storage_offset_(tensor));
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+    const std::int64_t size = number(sizes[axis]);
+    if (size == 0) return true;
+    last += (size - 1) * number(steps[axis]);
+  }
+  return last < number(storage_bytes_(untyped_storage_(tensor))) / number(element_size_(tensor));
 }
 
 }  // namespace kernvet

@@ -85,6 +85,23 @@ def dtype_name(dtype: object) -> str:
     return OWN_NAMES.get(name, name)
 
 
+def require_in_storage(name: str, value: Any) -> None:
+    """Refuses a torch view whose storage has shrunk under it. Reading it could end the process."""
+    if not is_torch(value) or value.numel() == 0:
+        return
+    try:
+        held = value.untyped_storage().nbytes()
+    except NotImplementedError:  # a sparse tensor, for example, has no storage
+        return
+    last = sum((size - 1) * step for size, step in zip(value.shape, value.stride(), strict=True))
+    needed = (value.storage_offset() + last + 1) * value.element_size()
+    if needed > held:
+        raise ValueError(
+            f"{name} reaches {needed} bytes into a storage that has only {held}; "
+            "its memory was freed or resized"
+        )
+
+
 def to_bits(value: Any) -> Bits:
     if "e8m0" in str(getattr(value, "dtype", "")):  # _core takes every scale as f32
         value = value.float() if is_torch(value) else np.asarray(value, np.float32)
@@ -107,6 +124,8 @@ def to_bits(value: Any) -> Bits:
 
 
 def all_to_bits(tensors: Mapping[str, Any]) -> dict[str, Bits]:
+    for name, value in tensors.items():
+        require_in_storage(name, value)
     return {name: to_bits(value) for name, value in tensors.items() if value is not None}
 
 
@@ -128,6 +147,7 @@ def _plain(value: Any) -> Any:
         return dtype_name(value)
     if not hasattr(value, "tolist"):
         raise ValueError(f"an option is {value!r}, expected a number, flag, word, list or dtype")
+    require_in_storage("an option's tensor", value)
     return value.tolist()
 
 

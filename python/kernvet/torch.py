@@ -20,13 +20,11 @@ from kernvet._torch.eager import general_function, kept_calls
 
 def _function(op: str) -> Callable[..., Any]:
     general, kept = general_function(op), kept_calls(op).run
-    # PyTorch before 2.4 has no such registration, and so only eager calls.
-    custom = CustomOp(op) if hasattr(torch.library, "custom_op") else None
-    is_compiling = torch.compiler.is_compiling if custom else bool
+    custom, is_compiling = CustomOp(op), torch.compiler.is_compiling
     untraced = torch._disable_dynamo(general)
 
     def function(*arguments: Any, **named: Any) -> Any:
-        if custom and (is_compiling() or _len_torch_dispatch_stack() or _is_tracing()):
+        if is_compiling() or _len_torch_dispatch_stack() or _is_tracing():
             if custom.can_record(arguments, named):
                 return custom.record(arguments, named)
             return untraced(*arguments, **named)

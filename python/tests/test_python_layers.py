@@ -6,7 +6,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "kernvet"
 # These top-level modules lie under every folder. The others there are the public ones, on top.
-BASE = {"_core", "_arrays", "_schema", "_files", "_process"}
+BASE = {"_core", "_arrays", "_schema", "_files", "_process", "_torch_version"}
 # Each folder, and the folders that it may import. It may also import whatever those may.
 USES = {
     "base": [],

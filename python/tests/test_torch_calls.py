@@ -1,6 +1,8 @@
 """Kept plans, reused memory, and traces."""
 
 import os
+import re
+import runpy
 import threading
 from contextlib import suppress
 from inspect import Parameter, Signature
@@ -12,6 +14,7 @@ import torch
 import kernvet
 import kernvet.torch as ours
 from kernvet._schema import schema_of
+from kernvet._torch_version import LOWEST
 
 functional = torch.nn.functional
 close = torch.testing.assert_close
@@ -205,3 +208,41 @@ def test_a_second_derivative_is_refused():
     loss = kernvet.torch.rmsnorm(x, torch.ones(64)).sum()
     with pytest.raises(kernvet.Unsupported, match="rmsnorm has no second derivative"):
         torch.autograd.grad(loss, x, create_graph=True)
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 4 * 191])
+def test_a_view_past_its_storage_is_refused(kept_bytes):
+    x, flat = torch.randn(4, 64, requires_grad=True), torch.ones(192)
+    gamma, rows, eps = flat[128:], flat[128:].expand(4, 64), flat[-1]
+    out, plain = ours.rmsnorm(x, gamma), x.detach()
+    ours.rmsnorm(plain, gamma)  # its plan is now kept
+    flat.untyped_storage().resize_(kept_bytes)
+    calls = [
+        lambda: ours.rmsnorm(plain, gamma),
+        lambda: ours.rmsnorm(x, gamma),
+        lambda: ours.rmsnorm(plain, plain[0], eps=eps),
+        lambda: torch.ops.kernvet.rmsnorm(plain, gamma),
+        lambda: out.backward(plain),
+        lambda: ours.rmsnorm(x, plain[0]).backward(rows),
+        lambda: kernvet.reference.rmsnorm(plain, gamma),
+        lambda: kernvet.assert_close("rmsnorm", {"x": plain, "gamma": plain[0]}, rows),
+    ]
+    for call in calls:
+        with pytest.raises(
+            ValueError, match=f"768 bytes into a storage that has only {kept_bytes}"
+        ):
+            call()
+    report = kernvet.check("rmsnorm", lambda x, gamma: rows, case="rmsnorm T=4 E=64", save_dir=None)
+    assert "out reaches 768 bytes" in str(report)
+
+
+def test_an_old_pytorch_is_refused(monkeypatch, root):
+    lowest = ".".join(map(str, LOWEST))
+    assert set(re.findall(r"torch>=([\d.]+)", (root / "pyproject.toml").read_text())) == {lowest}
+    monkeypatch.setattr(torch, "__version__", "2.4.1+cpu")
+    message = f"needs PyTorch {lowest} or later, and 2.4.1"
+    for package in ("kernvet._torch", "kernvet._own.tape"):
+        with pytest.raises(ImportError, match=message):
+            runpy.run_module(package + ".__init__")
+    with pytest.raises(ValueError, match=message):
+        kernvet.check("rmsnorm", lambda x, gamma: x)

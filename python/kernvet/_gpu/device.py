@@ -38,7 +38,7 @@ class DeviceCopy:
 
 
 def _module_of(device: Any) -> Any:
-    """Returns a module such as torch.cuda, or None. PyTorch 2.1 has no torch.get_device_module."""
+    """Returns a module such as torch.cuda, or None if PyTorch has none for that device."""
     import torch
 
     return getattr(torch, torch.device(device).type, None)

@@ -22,6 +22,7 @@ from kernvet._kernel.declaration import declaration_of
 from kernvet._kernel.parameters import Binding
 from kernvet._kernel.settings import Settings
 from kernvet._schema import Schema, schema_of
+from kernvet._torch_version import refuse_old_torch
 
 
 class OwnKernel(NamedTuple):
@@ -110,6 +111,7 @@ class PythonKernel:
             raise ValueError(
                 "torch is not installed; install it, or pass arrays='numpy'"
             ) from error
+        refuse_old_torch()
         if self.settings.is_on_device() and not is_present(self.settings.device):
             raise _core.Unsupported(f"device is {self.settings.device!r}, but torch finds no GPU")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernvet._arrays import is_torch
+from kernvet._arrays import is_torch, require_in_storage
 
 _BYTES = ("uint8", "float4_e2m1fn_x2")
 
@@ -100,6 +100,7 @@ def store(name: str, result: Any, target: Any) -> None:
         return
     if not hasattr(result, "shape"):
         raise TypeError(f"{name} is of type {type(result).__name__}, expected a tensor")
+    require_in_storage(name, result)
     # A scale of one element may have any shape, such as [] or [1, 1].
     if tuple(result.shape) != tuple(target.shape) and not (
         name.endswith("scale") and np.prod(result.shape) == np.prod(target.shape) == 1

@@ -6,3 +6,7 @@ eager       the autograd function for eager calls
 custom_ops  the same ops as torch.ops.kernvet.OP, for torch.compile and torch.export
 shapes      the output shapes and types that a trace needs
 """
+
+from kernvet._torch_version import refuse_old_torch
+
+refuse_old_torch()

@@ -143,17 +143,21 @@ class CustomOp:
         needs_gradient = value.requires_grad and torch.is_grad_enabled() and self.op != "quantize"
         return name in self.schema.gradients or not needs_gradient
 
+    def _by_name(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        """PyTorch 2.5's Dynamo follows neither `|` of dicts nor a zip of unequal lengths."""
+        return {**{self.inputs[place]: each for place, each in enumerate(arguments)}, **named}
+
     def can_record(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:
         """Whether the custom op takes these arguments as they are. Any other call goes to the eager
         function, which converts or refuses it."""
-        given = dict(zip(self.inputs[: self.schema.positional], arguments, strict=False)) | named
+        given = self._by_name(arguments[: self.schema.positional], named)
         return len(given) == len(arguments) + len(named) and all(
             self._takes(name, value) for name, value in given.items() if value is not None
         )
 
     def record(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """kernvet.torch.OP, in Python that Dynamo can follow."""
-        given = dict(zip(self.inputs, arguments, strict=False)) | named
+        given = self._by_name(arguments, named)
         options = {}
         for name, value in given.items():
             if name in self.inputs or value is None:

@@ -30,7 +30,9 @@ def _holders(storages: list[UntypedStorage], at: int) -> tuple[int, int]:
     return torch._C._storage_Use_Count(storages[at]._cdata), sys.getrefcount(storages[at])
 
 
-_POOL_ALONE = _holders([UntypedStorage(1, device="cpu")], 0)
+# The CPU builds of PyTorch 2.5 cannot count a storage's holders, so there nothing is used again.
+_CAN_POOL = hasattr(torch._C, "_storage_Use_Count")
+_POOL_ALONE = _holders([UntypedStorage(1, device="cpu")], 0) if _CAN_POOL else None
 
 
 def _unused(size: int) -> UntypedStorage | None:
@@ -58,7 +60,7 @@ def _large(shape: Sequence[int], dtype: torch.dtype, size: int) -> Tensor:
 
 def allocator(shape: Sequence[int], dtype: torch.dtype) -> Callable[[], Tensor]:
     size = math.prod(shape) * dtype.itemsize
-    if size >= LEAST_POOLED_BYTES and hasattr(UntypedStorage, "resizable"):  # since PyTorch 2.3
+    if size >= LEAST_POOLED_BYTES and _CAN_POOL:
         return partial(_large, shape, dtype, size)
     # empty_like is the cheapest way to make a tensor. From an expanded scalar it makes a dense one.
     # The scalar is cached, so it must not be wrapped by a transform that happens to be active now.

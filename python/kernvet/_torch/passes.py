@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kernvet import _core
-from kernvet._arrays import LIBRARY_NAMES, dtype_name
+from kernvet._arrays import LIBRARY_NAMES, dtype_name, require_in_storage
 from kernvet._schema import schema_of
 from kernvet._torch.memory import allocator
 
@@ -43,6 +43,7 @@ _plans: dict[Hashable, Plan] = {}
 def _readable(op: str, name: str, tensor: object) -> Tensor:
     if not isinstance(tensor, Tensor) or not tensor.is_cpu:
         raise _core.Unsupported(f"kernvet.torch.{op} takes CPU tensors, and {name} is not one")
+    require_in_storage(f"kernvet.torch.{op}: {name}", tensor)
     return tensor.float() if "e8m0" in str(tensor.dtype) else tensor.resolve_neg()
 
 

@@ -10,3 +10,7 @@ recorder   the dispatch mode that turns each op into a step
 recording  records a whole call, forward and backward
 fitness    notices inputs on which the reference overflows or needs too much memory
 """
+
+from kernvet._torch_version import refuse_old_torch
+
+refuse_old_torch()
