@@ -66,6 +66,13 @@ void define_own_ops(nb::module_& module) {
     const io::TensorFile file = io::read_tensors(path, "");
     Returned tensors;
     for (const auto& [name, tensor] : file.tensors) add(name, Tensor::dense_copy(tensor), tensors);
+    for (const auto& [name, tensor] : file.foreign) {  // FP4 comes as bytes, of two codes each
+      if (tensor.type != "F4" || tensor.shape.rank() == 0) continue;
+      const Shape shape = tensor.shape.with(-1, tensor.shape[-1] / 2);
+      if (io::claimed_bytes(name, DType::u8, shape) != static_cast<double>(tensor.bits.elements()))
+        continue;
+      add(name, Tensor::dense_copy(TensorView::dense(tensor.bits.data, DType::u8, shape)), tensors);
+    }
     return std::pair(std::map(file.metadata.begin(), file.metadata.end()), tensors);
   });
 

@@ -4,6 +4,8 @@ program      the interface that the three formats share
 function     `@kernvet.op` on a function or an nn.Module
 kernelbench  a KernelBench task
 definition   a FlashInfer-Bench or SOL-ExecBench definition, whose `workloads` are in another file
+sequences    draws a definition's offsets, page numbers and lengths
+fp4          holds a definition's FP4 tensors as bytes
 address      picks the format from the file name that the user gave
 modules      treats an nn.Module's parameters and buffers as inputs
 shapes       parses shapes such as "T 2*E"

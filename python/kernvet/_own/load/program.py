@@ -84,6 +84,11 @@ class Program:
         Otherwise returns None."""
         return None
 
+    def with_declared_types(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        """Wraps a kernel that takes its arguments by name, if it expects another type for one of
+        them than a case holds."""
+        return kernel
+
     def stored_inputs(self) -> Tensors:
         """The inputs that assert_close need not be given, such as a module's parameters."""
         return {}
