@@ -13,7 +13,8 @@ namespace {
 
 Footprint footprint_by_costs(const Descriptor& d) {
   // A sampled case gets one exact pass, a few rows at a time, and reruns of only some rows.
-  constexpr double kOfSampled = 0.15;
+  // Its tensors are still drawn and copied whole, at about a nanosecond for each byte of an input.
+  constexpr double kOfSampled = 0.2, kCopying = 32;
   const OwnOp& own = *as_own(*d.op);
   Footprint footprint;
   for (const OwnOp::Cost& cost :
@@ -22,11 +23,13 @@ Footprint footprint_by_costs(const Descriptor& d) {
                             std::ranges::any_of(own.independent_sizes, [&](const auto& size) {
                               return cost.powers.contains(size);
                             });
-    double factor = is_sampled ? kOfSampled : 1;
+    double factor = 1;
     for (const auto& [size, power] : cost.powers)
       factor *= std::pow(static_cast<double>(d.size(size)), power);
-    footprint.products += factor * cost.nanoseconds;
-    footprint.bytes += factor * cost.bytes;
+    const double share = is_sampled && !cost.is_loop ? kOfSampled : 1;
+    const double copying = is_sampled ? std::min(cost.bytes, kCopying) : 0;
+    footprint.products += factor * (share * cost.nanoseconds + copying);
+    footprint.bytes += factor * (is_sampled ? kOfSampled * cost.bytes + copying / 2 : cost.bytes);
   }
   return footprint;
 }

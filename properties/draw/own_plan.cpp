@@ -18,8 +18,8 @@ namespace {
 struct Budget {
   double each, all;
 };
-constexpr Budget kEdges{1.2e8, 6e9}, kClasses{4e8, 12e9}, kReal{6e8, 9e9}, kLong{2.4e10, 1.6e10},
-    kHuge{7e9, 7e9}, kLargest{3e10, 3e11};
+constexpr Budget kEdges{1e8, 3.5e9}, kClasses{3e8, 6e9}, kReal{5e8, 4.5e9}, kLong{2e10, 9e9},
+    kHuge{4e9, 4.5e9}, kLargest{3e10, 3e11};
 constexpr double kMostBytes = 1.8e9;  // of a case, unless the run is --large
 
 // The values that a size may take, in a recipe's words: first as wanted, and then ever cheaper.
@@ -54,9 +54,9 @@ class Planner {
   }
 
   void plan(Generator& generator) const {
-    constexpr double kRandomBudget = 4e9, kUsualWork = 2e7;
+    constexpr double kRandomBudget = 2.5e9, kUsualWork = 2e7;
     generator.random_cases =
-        std::clamp<Index>(std::lround(kRandomBudget / (kUsualWork + least_)), 4, 120);
+        std::clamp<Index>(std::lround(kRandomBudget / (kUsualWork + least_)), 4, 100);
     spend(edges(), kEdges, generator.aimed, generator.aimed_once);
     spend(classes(), kClasses, generator.aimed, generator.aimed_once);
     if (limits_.small && !limits_.large) return;
@@ -126,9 +126,9 @@ class Planner {
   }
 
   // Takes the aims in their order of importance, each in one type while the budget lasts, and the
-  // first whatever it costs. What is left of the budget runs the cheapest of them in every type.
+  // first whatever it costs. What is left of the budget runs the first ones in every type.
   void spend(const std::vector<Aim>& aims, Budget budget, Recipes& in_each, Recipes& in_one) const {
-    std::multimap<double, std::string> taken;
+    std::vector<std::pair<double, std::string>> taken;
     std::set<std::string> seen;
     for (const Aim& wanted : aims) {
       const std::optional<Aim> aim = fitted(wanted, budget.each);
@@ -140,15 +140,16 @@ class Planner {
       std::string recipe;
       for (std::size_t axis = 0; axis < sizes_.size(); ++axis)
         recipe += fmt::format("{}={} ", sizes_[axis], aim->sizes[axis][0]);
-      taken.emplace(work, recipe + aim->rest);
+      taken.emplace_back(work, recipe + aim->rest);
       budget.all -= work;
     }
     for (const auto& [work, recipe] : taken) {
-      budget.all -= (types_ - 1) * work;
-      // f32 shows the smallest errors, so it is the type of most cases that get only one.
-      const bool is_f32 = in_one.size() % 3 != 2 && !limits_.large;
-      if (budget.all >= 0) in_each.push_back(recipe);
-      if (budget.all < 0) in_one.push_back(recipe + (is_f32 ? " dtype=f32" : ""));
+      if (const double more = (types_ - 1) * work; more <= std::max(budget.all, 0.0)) {
+        budget.all -= more;
+        in_each.push_back(recipe);
+      } else {  // f32 shows the smallest errors, so it is the type of most of these
+        in_one.push_back(recipe + (in_one.size() % 3 != 2 ? " dtype=f32" : ""));
+      }
     }
   }
 

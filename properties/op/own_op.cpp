@@ -216,7 +216,8 @@ std::vector<Mistake> mistakes_by(const Ask& ask, const Case& call) {
 std::vector<OwnOp::Cost> costs_in(const json& list) {
   std::vector<OwnOp::Cost> costs;
   for (const json& cost : list)
-    costs.push_back({cost.at("nanoseconds"), cost.at("bytes"), cost.at("powers")});
+    costs.push_back(
+        {cost.at("nanoseconds"), cost.at("bytes"), cost.at("powers"), cost.at("is_loop")});
   return costs;
 }
 

@@ -31,6 +31,7 @@ struct OwnOp {
   struct Cost {
     double nanoseconds, bytes;
     std::map<std::string, double> powers;
+    bool is_loop;  // the number of the function's steps grows in this way
   };
 
   std::string description;           // as Python gave it

@@ -8,7 +8,7 @@ import torch
 
 from kernvet import _core
 from kernvet._arrays import LIBRARY_NAMES, to_json
-from kernvet._own.allowance.rearranged import has_products, loop_length
+from kernvet._own.allowance.rearranged import has_products
 from kernvet._own.load import edges
 from kernvet._own.load.costs import OF_INPUT, OF_OUTPUT, Tally, costs_of, work_at
 from kernvet._own.load.program import Cost, Invalid, Options, Program, Sizes, Tensors
@@ -25,7 +25,7 @@ _PROBED_FAMILIES = ("normal", "uniform", "positive")
 _PLAIN_FAMILIES = "normal|normal|offset|small|positive"
 _MOST_THRESHOLDS = 6
 _LEAST_SAMPLED = 2**17  # elements of the inputs, or of a row's inputs times the rows
-_QUICK_WORKLOAD = 5e9  # nanoseconds
+_ONE_WORKLOAD, _ALL_WORKLOADS = 5e9, 4e10  # nanoseconds
 
 
 class _Probe(NamedTuple):
@@ -186,7 +186,9 @@ class Description:
         """Returns None unless the rows along this size are independent under these options."""
         program, probe, options = self.program, self.probe, dict(given)
         values, lengths = Values(2, probe.family, self.dtype), (5, 7)
-        if size in program.domain:
+        # Each chunk of rows would run the whole of a loop along another size again.
+        loops = [cost.powers for cost in self.forward_costs if cost.is_loop]
+        if size in program.domain or any(size not in each for each in loops):
             return None
         try:
             shorter, inputs = (
@@ -319,16 +321,18 @@ class Description:
         return bool(self.leaves) and self.program.usual.get("backward") != ["false"]
 
     def _quick_workloads(self, least: float) -> list[str]:
-        """A definition's workloads. A slow one has its largest size halved until it is quick."""
+        """A definition's workloads. A slow one has its sizes halved until it is quick. They are
+        halved together, since one may have to stay above another, as keys do above queries."""
         recipes, shrunk = [], 0
         for given, options in self.program.workloads:
-            sizes = dict(given)
-            while (
-                max(sizes.values(), default=1) > 1
-                and self._work_at(sizes) > _QUICK_WORKLOAD + least
-            ):
-                largest = max(sizes, key=sizes.__getitem__)
-                sizes[largest] = (sizes[largest] + 1) // 2
+            sizes, most = (
+                dict(given),
+                min(_ONE_WORKLOAD, _ALL_WORKLOADS / len(self.program.workloads)),
+            )
+            while max(sizes.values(), default=1) > 2 and self._work_at(sizes) > most + least:
+                sizes = {
+                    name: (size + 1) // 2 if size > 2 else size for name, size in sizes.items()
+                }
             shrunk += sizes != given
             recipes.append(_recipe(sizes, options))
         if shrunk:
@@ -352,7 +356,7 @@ class Description:
         tape, presets = self.probe.tape, ["default", "eager", "tanh_sigmoid"]
         if has_products(tape):
             return [*presets, "rearranged", "tf32", "tf32+rearranged", "truncating_sums"]
-        is_scan = loop_length(tape) >= min(self.probe.sizes.values(), default=8) > 2 or any(
+        is_scan = any(cost.is_loop for cost in self.forward_costs) or any(
             step.name.startswith("cum") for step in tape.steps
         )
         return [*presets, "rearranged"] if is_scan else presets

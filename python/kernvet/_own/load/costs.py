@@ -21,7 +21,7 @@ from kernvet._own.tape.steps import Step
 # include the reruns that a passing case takes, and the copies that the kernel and the judge get.
 OF_INPUT, OF_STEP, OF_OUTPUT = (40, 32), (30, 16), (80, 110)
 NANOSECONDS_PER_STEP = 150_000
-_NANOSECONDS_PER_CASE = 2e6
+_NANOSECONDS_PER_CASE = 3e6
 _NANOSECONDS_PER_TERM = 1.5
 # In float64, PyTorch copies out each window of a convolution, and loops over its groups.
 _NANOSECONDS_PER_COPY, _NANOSECONDS_PER_GROUP = 30, 200_000
@@ -99,7 +99,11 @@ def costs_of(program: Program, sizes: Sizes, tally_at: Callable[[Sizes], Tally])
     for key, total in base.items():
         parts = merged.setdefault(tuple(powers[key].items()), {"nanoseconds": 0, "bytes": 0})
         parts[key[0]] += total / _factor(powers[key], sizes)
-    terms = [Cost(**parts, powers=dict(monomial)) for monomial, parts in merged.items()]
+    loops = [each for key, each in powers.items() if key[1] == "steps" and each]
+    terms = [
+        Cost(**parts, powers=dict(monomial), is_loop=dict(monomial) in loops)
+        for monomial, parts in merged.items()
+    ]
     return [Cost(_NANOSECONDS_PER_CASE, 0, {}), *terms]
 
 

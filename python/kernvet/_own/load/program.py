@@ -51,6 +51,7 @@ class Cost(NamedTuple):
     nanoseconds: float
     bytes: float
     powers: dict[str, int]
+    is_loop: bool = False  # the number of the function's steps grows in this way
 
 
 class Program:
