@@ -131,7 +131,8 @@ class Planner {
     std::vector<std::pair<double, std::string>> taken;
     std::set<std::string> seen;
     for (const Aim& wanted : aims) {
-      const std::optional<Aim> aim = fitted(wanted, budget.each);
+      const std::optional<Aim> aim =
+          fitted(wanted, seen.empty() ? budget.each : std::min(budget.each, budget.all));
       if (!aim) continue;
       const Descriptor d = typical(*aim);
       const double work = work_of(d);
