@@ -6,6 +6,7 @@
 
 #include "properties/draw/fitting.h"
 #include "properties/draw/recipe.h"
+#include "properties/draw/whole_case.h"
 #include "properties/op/additions.h"
 #include "reference/spec/checks.h"
 
@@ -268,6 +269,7 @@ Descriptor Schedule::drawn(const Slot& slot, const Draw::Key& key, const Limits&
     }
     if (!draw.is_long() && !limits_.random_only && (sized || !recipe.empty()))
       make_affordable(draw, recipe.empty() ? kSmallWork / 2 : kSmallWork / 40);
+    if (recipe.find(kJudgedWhole) != std::string::npos) make_whole_case(draw);
   });
 }
 

@@ -125,15 +125,17 @@ KERNVET_DEVICE void read_keys(Tile tile, const Unit& unit, const Strided& like_k
                              [&](int key) { return base + key * like_k.strides[2]; });
 }
 
-// Each key is looked up in the table, so a page may have any size.
+// Each key is looked up in the table, so a page may have any size. A page outside every window
+// may hold NaN, which a weight of 0 would not hide, so the nearest key that is seen stands in.
 template <int kRows, int kThreads, class Tile>
 KERNVET_DEVICE void read_paged_keys(Tile tile, const Unit& unit, const Strided& like_k, int width,
                                     int first) {
   const AttentionParams& p = unit.p;
   read_tile<kRows, kThreads>(tile, like_k, {unit.used_keys - first, width}, [&](int key) {
-    const Index entry = p.block_table.offset(unhoisted(unit.b), p.page.quotient(first + key));
-    return like_k.offset(load_integer(p.block_table, entry), unit.kv_head,
-                         p.page.remainder(first + key));
+    const int seen = larger(
+        smaller(larger(first + key, unit.window(0).first), unit.window(unit.rows - 1).end - 1), 0);
+    const Index entry = p.block_table.offset(unhoisted(unit.b), p.page.quotient(seen));
+    return like_k.offset(load_integer(p.block_table, entry), unit.kv_head, p.page.remainder(seen));
   });
 }
 

@@ -34,8 +34,17 @@ bool make_padding_finite(Case& call) {
     std::vector<double> values = reference::read_all(call[name]);
     if (std::ranges::all_of(values, [](double value) { return std::isfinite(value); })) continue;
     const Stream stream(0, name);
+    // Heads that are all alike may be laid out in the same memory, so they must stay alike.
+    const Shape shape = call[name].shape;
+    const int axis = call.options.word("layout") == "bhsd" ? 1 : shape.rank() - 2;
+    const Index step = shape.dense_strides()[axis];
+    const auto in_first_head = [&](Index i) { return i - i / step % shape[axis] * step; };
+    bool are_alike = true;
+    for (Index i = 0; i < std::ssize(values) && are_alike; ++i)
+      are_alike = !std::isfinite(values[i]) || values[i] == values[in_first_head(i)];
     for (Index i = 0; i < std::ssize(values); ++i) {
-      if (!std::isfinite(values[i])) values[i] = (name[0] == 'v' ? 20 : 0) + stream.normal(i);
+      if (!std::isfinite(values[i]))
+        values[i] = (name[0] == 'v' ? 20 : 0) + stream.normal(are_alike ? in_first_head(i) : i);
     }
     const Tensor mended = Tensor::zeros(call[name].dtype, call[name].shape);
     reference::write_all(mended, values.data());
@@ -132,6 +141,10 @@ std::string_view suit_attention_conventions(Case& call) {
   const bool repointed = needs_padding && make_entries_valid(call);
   const bool padded = (needs_padding && ops::attention::make_padding_finite(call)) || repointed;
   const bool scaled = call.has_convention("scores_fit") && ops::attention::make_scores_fit(call);
+  // Pages are freed by the descriptor's own alignment. Under the other one, queries may see them.
+  const bool refilled = call.has_convention("top_left") && !call.options.is_set("align") &&
+                        has_freed_page(call) && ops::attention::make_padding_finite(call);
+  if (refilled) return "top_left, under which queries would see freed pages";
   return padded ? "finite_padding" : scaled ? "scores_fit" : "";
 }
 

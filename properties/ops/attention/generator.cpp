@@ -90,7 +90,9 @@ Generator attention_generator() {
     }
   }
   const std::string paged = "paged=true backward=false mask= bias= ";
-  for (const char* page : {"1", "16", "16", "64", "256", "3:47:2"}) {
+  // Under a sliding window, a server gives away the pages that the window has left.
+  const char* sliding = "4|16|16|64 freed_pages=true window=31,0|63,0|100,0 align=bottom_right";
+  for (const char* page : {"1", "16", sliding, "64", "256", "3:47:2"}) {
     for (const char* queries : {"1", "17:70"})
       aimed.push_back(fmt::format("{}page={} Sq={} Sk=257:700 B=2:3 Hq=4 Hkv=2 D=64|128{}", paged,
                                   page, queries, every_key));
@@ -118,7 +120,9 @@ Generator attention_generator() {
           .landmarks = {"Sq=1089:1281 Sk=Sq Hq=2 Hkv=1 D=128", "Sq=2177:2561 Sk=Sq D=64" + one_head,
                         "Sq=1 Sk=32768 Hq=2 Hkv=1 D=64 backward=false" + every_key,
                         "Sq=4096 Sk=4096 D=64 causal=true" + one_head,
-                        "Sq=4097:4160 Sk=Sq D=64 backward=false" + one_head + every_key},
+                        "Sq=4097:4160 Sk=Sq D=64 backward=false" + one_head + every_key,
+                        "Sq=513:560 Sk=Sq Hq=32 Hkv=8 D=128 backward=false",
+                        "Sq=2049:2100 Sk=Sq Hq=8 Hkv=2 D=64 causal=true backward=false"},
           .largest = {"Sq=1024 Sk=1024 Hq=128 Hkv=8 D=128",
                       "Sq=1024 Sk=1024 Hq=128 Hkv=128 D=192 Dv=128",
                       "Sq=8192 Sk=8192 Hq=4 Hkv=1 D=128", "Sq=16385 Sk=16385 D=128" + one_head,

@@ -314,7 +314,8 @@ OptionSpecs attention_fields() {
        OptionSpec::flag("paged").added("block_table"),
        OptionSpec::integer("page", {}, 1).as(OptionSpec::Use::size),
        OptionSpec::flag("shared_pages").as(kDetail).added("block_table"),
-       OptionSpec::flag("fp8_cache").added("block_table")},
+       OptionSpec::flag("fp8_cache").added("block_table"),
+       OptionSpec::flag("freed_pages").as(kDetail).added("block_table")},
       {"normal", "peaked", "offset", "negative", "flat", "outliers", "small", "constant", "one_hot",
        "shifted", "extreme", "rising", "falling"});
 }
@@ -333,7 +334,7 @@ void attention_inputs(const Descriptor& descriptor, Case& call) {
   if (sizes.packed()) tensors["cu_seqlens_q"] = integer_tensor(sizes.query_starts);
   if (sizes.page > 0) {
     tensors["seqlens_k"] = integer_tensor(sizes.used_keys);
-    return move_to_pages(descriptor, tensors);
+    return move_to_pages(descriptor, sizes.query_starts, tensors);
   }
   if (sizes.packed()) tensors["cu_seqlens_k"] = integer_tensor(sizes.key_starts);
   if (!descriptor.fields.is_default("seqlens_k")) {

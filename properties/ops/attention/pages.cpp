@@ -42,6 +42,15 @@ PageTable draw_table(const Descriptor& d, const TensorView& lengths, Index pages
   return table;
 }
 
+// Whether the window of some query holds one of the keys from `first` to `last`.
+bool is_in_a_window(const Options& options, Index queries, Index keys, Index first, Index last) {
+  const Index left = options.integers("window")[0];
+  const Index right = options.flag("causal") ? 0 : options.integers("window")[1];
+  const Index first_diagonal = options.word("align") == "top_left" ? 0 : keys - queries;
+  return (left < 0 || first_diagonal - last <= left) &&
+         (right < 0 || first - (first_diagonal + queries - 1) <= right);
+}
+
 Tensor all_nan(DType dtype, const Shape& shape) {
   const Tensor one = tabulate(dtype, {}, [](Index) { return std::nan(""); });
   return Tensor::dense_copy(one.broadcast_to(shape));
@@ -55,7 +64,7 @@ Index page_size(const Descriptor& descriptor) {
                                          : 0;
 }
 
-void move_to_pages(const Descriptor& descriptor, TensorMap& tensors) {
+void move_to_pages(const Descriptor& descriptor, const Integers& query_starts, TensorMap& tensors) {
   const Layout layout = pool_layout(layout_of(descriptor.options));
   const Tensor lengths = tensors.at("seqlens_k");
   const Index page = page_size(descriptor), pages = (descriptor.size("Sk") + page - 1) / page;
@@ -65,9 +74,16 @@ void move_to_pages(const Descriptor& descriptor, TensorMap& tensors) {
     const Tensor pool = ops::attention::all_nan(
         from.dtype, shape_in(layout, table.pool, from.shape[1], page, from.shape[3]));
     for (Index b = 0; b < from.shape[0]; ++b) {
+      const Index queries = layout_of(descriptor.options) == Layout::thd
+                                ? query_starts[b + 1] - query_starts[b]
+                                : descriptor.size("Sq");
       for (Index key = 0, keys = read_integer(lengths, b); key < keys; key += page) {
         const Index count = std::min(page, keys - key),
                     entry = table.entries[b * pages + key / page];
+        if (descriptor.fields.flag("freed_pages") &&
+            !ops::attention::is_in_a_window(descriptor.options, queries, keys, key,
+                                            key + count - 1))
+          continue;
         copy_elements(from.at(0, b).slice(1, key, count),
                       as_bhsd(pool, layout).at(0, entry).slice(1, 0, count));
       }
@@ -76,6 +92,20 @@ void move_to_pages(const Descriptor& descriptor, TensorMap& tensors) {
   }
   tensors["block_table"] = tabulate(DType::i32, {lengths.shape[0], pages},
                                     [&](Index i) { return static_cast<double>(table.entries[i]); });
+}
+
+bool has_freed_page(const Case& call) {
+  if (!call.has("block_table")) return false;
+  const AttentionArgs args = attention_args(call);
+  const AttentionProblem problem = validate(args);
+  const TensorView pool = problem.by_page(args.k);
+  for (Index b = 0; b < problem.batch; ++b) {
+    for (Index key = 0; key < problem.sequence(b).used_keys; key += problem.page) {
+      const std::byte* first = pool.address({problem.page_of(b, key), 0, 0, 0});
+      if (std::isnan(reference::read_element(pool.dtype, first))) return true;
+    }
+  }
+  return false;
 }
 
 Case without_pages(const Case& call) {

@@ -21,6 +21,37 @@ TEST(Pages, GiveTheAnswerOfContiguousKeys) {
   }
 }
 
+TEST(Pages, ThatNoQuerySeesMayBeFreed) {
+  for (const std::string rest : {"Sq=1 window=9,0 page=4",
+                                 "Sq=20 window=5,2 page=3 dropout_p=0.25 layout=thd lengths_q=20,3",
+                                 "Sq=3 causal=true align=top_left page=8 layout=bshd"}) {
+    const std::string text =
+        "attention B=2 Hq=2 Sk=70 D=16 Dv=16 paged=true seqlens_k=70,45 " + rest;
+    const Case freed = inputs_of(text + " freed_pages=true"), whole = inputs_of(text);
+    EXPECT_TRUE(has_freed_page(freed) && !has_freed_page(whole)) << rest;
+    EXPECT_EQ(bits_of(expectations_of(freed).at("out").value),
+              bits_of(expectations_of(whole).at("out").value))
+        << rest;
+    EXPECT_TRUE(judge(on_cpu(freed)).ok()) << rest;
+  }
+}
+
+TEST(Pages, AreFilledAgainUnderConventionsThatReadThem) {
+  for (const std::string convention : {"finite_padding", "top_left"}) {
+    Case call = inputs_of("attention Sk=70 paged=true freed_pages=true window=9,0 conventions=" +
+                          convention);
+    EXPECT_TRUE(call.op->suit_conventions(call).starts_with(convention));
+    EXPECT_FALSE(has_freed_page(call));
+  }
+}
+
+TEST(Pages, KeepBroadcastHeadsAlikeWhenTheyAreFilled) {
+  Case call = inputs_of(
+      "attention Hq=2 Hkv=2 Sk=7 paged=true conventions=finite_padding strides.v=broadcast1");
+  call.op->suit_conventions(call);
+  EXPECT_EQ(reference::read_all(call["v"].at(1, 0)), reference::read_all(call["v"].at(1, 1)));
+}
+
 TEST(Pages, NameBadInput) {
   const auto refusal = [](const char* name, const Tensor& tensor) {
     Case call = inputs_of("attention B=2 Sk=7 paged=true page=4 seqlens_k=7,3 fp8_cache=true");

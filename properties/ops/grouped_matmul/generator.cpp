@@ -1,4 +1,5 @@
 #include "properties/ops/common/generator/products.h"
+#include "properties/ops/common/generator/widths.h"
 
 namespace kernvet {
 namespace {
@@ -31,7 +32,6 @@ Footprint grouped_footprint(const Descriptor& d) {
 Generator grouped_matmul_generator() {
   // Experts' widths, from Qwen3's to Mixtral's.
   const Integers widths{768, 1408, 2048, 2880, 4096, 7168, 14336};
-  const std::string hundreds = "G=2:3 T=257:300 ";
   return {.draw = draw_grouped_matmul,
           .footprint = grouped_footprint,
           .halvable = {{"G"}, {"T"}, {"K"}, {"N"}},
@@ -42,8 +42,8 @@ Generator grouped_matmul_generator() {
                   ladder("T", 11, 16, "G=2:9 K=8|9:17 N=8|9:17") +
                   ladder("K", 11, 16, "G=2:3 T=2:9 N=8|9:17") +
                   ladder("N", 11, 16, "G=2:3 T=2:9 K=8|9:17") +
-                  at_and_beside("K", widths, hundreds + "N=16|17:33") +
-                  at_and_beside("N", widths, hundreds + "K=16|17:33"),
+                  real_widths("T", "K", widths, 4096, "G=2:3 N=16|17:33") +
+                  real_widths("T", "N", widths, 4096, "G=2:3 K=16|17:33"),
           .landmarks = {"G=8 T=600:700 K=2048 N=768 backward=false", "G=128 T=2048 K=256 N=384"},
           .largest = {"G=128 T=4096 K=2048 N=768",
                       "G=256 T=2048 K=7168 N=1280 dtype=bf16 backward=false"},

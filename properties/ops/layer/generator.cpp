@@ -66,6 +66,8 @@ Generator layer_generator() {
                    "T=2:9 E=4096 F=33:64 num_heads=2 num_kv_heads=1 D=64",
                    "T=2:9 E=33:64 F=14336 " + llama, "T=1025:1100 E=16 F=16 " + llama,
                    "T=65:80 E=1024 F=2816 " + llama},
+          .largest = {"T=1025:1100 E=1024 F=64 num_heads=1 num_kv_heads=1 D=64",
+                      "T=1025:1100 E=64 F=1024 num_heads=1 num_kv_heads=1 D=64"},
           .real_only_on_request = true,
           .plain = "B=null backward=true",
           .changes = {"eps=0.1|1e-6", "biases=q+k+v|o+1", "extras=false|true"},

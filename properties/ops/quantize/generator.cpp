@@ -1,4 +1,4 @@
-#include "properties/draw/generator.h"
+#include "properties/ops/common/generator/widths.h"
 
 namespace kernvet {
 namespace {
@@ -61,8 +61,8 @@ Generator quantize_generator() {
               },
           .halvable = {{"R"}, {"C"}},
           .axes = {{"R"}, {"C"}},
-          .real = row_ladders("R", "C") + at_and_beside("C", hidden_widths(), "R=257:400"),
-          .landmarks = {"R=14336 C=4096"},
+          .real = row_ladders("R", "C") + real_widths("R", "C", hidden_widths(), 2048),
+          .landmarks = {"R=1025:1100 C=4096 sample=false", "R=14336 C=4096"},
           .largest = {"R=28672 C=8192", "R=131073 C=1024"},
           .changes = {"saturate=false|true", "given_scale=false|true"},
           .mend = make_width_even};

@@ -1,4 +1,4 @@
-#include "properties/draw/generator.h"
+#include "properties/ops/common/generator/widths.h"
 
 namespace kernvet {
 namespace {
@@ -36,8 +36,8 @@ Generator rmsnorm_generator() {
       .halvable = {{"B"}, {"T"}, {"E"}},
       .axes = {{"T"}, {"E"}},
       .real = row_ladders("T", "E") + ladder("B", 2, 16, "T=1:2 E=8|9:17") +
-              at_and_beside("E", hidden_widths(), "T=257:400"),
-      .landmarks = {"T=2049 E=4096 backward=false", "B=2 T=512 E=4096"},
+              real_widths("T", "E", hidden_widths(), 5120),
+      .landmarks = {"T=2049:2100 E=768|1024", "B=2 T=512 E=4096 sample=false"},
       .largest = {"T=8192 E=16384", "T=131073 E=1024", "B=8 T=2048 E=7168"},
       .plain = "B=null backward=true",
       .changes = {"eps=0.1|1e-6", "gamma_offset=0|1", "f32_gamma=false|true",

@@ -62,29 +62,31 @@ Generator rope_generator() {
   for (Index power = 512; power <= 65536; power *= 2)
     wide.push_back("H=1:2 S=2:3 tables=none rotary_dim=null D=" +
                    std::to_string(power + power / 8 + 2));
-  return {.draw = draw_rope,
-          .footprint =
-              [](const Descriptor& d) {
-                return rows_footprint(d, {"B", "H", "S", "D"}, 2);
-              },
-          .halvable = {{"B"}, {"H"}, {"S"}, {"D", "", 512}},
-          .axes = {{"S"},
-                   {"H", {"1", "2:3", "4|8", "5|7"}, ""},
-                   {"D", {"2", "4:14:2", "16|32|64|64|96|128|128", "256", "18:130:4"}, ""}},
-          .real = heads + wide + ladder("S", 9, 16, "H=1:2 D=8|16") +
-                  ladder("H", 3, 16, "S=2:3 D=4|8") + ladder("B", 2, 16, "H=1:2 S=1:2 D=4|8"),
-          .landmarks = {"S=4096 H=4 D=128", "S=32768 H=1 D=128 backward=false"},
-          .largest = {"S=131073 H=8 D=128", "S=8192 H=128 D=128"},
-          .plain = "B=1 backward=true",
-          .changes = {"theta=100|10000", "interleaved=false|true", "pos_offset=0|7",
-                      "positions=0|50", "tables=none"},
-          .yields = {{"D", {"rotary_dim"}}},
-          .agreements = {{"D", "rotary_dim",
-                          [](Index width, Index rotated) {
-                            return rotated == kUnset ? width % 2 == 0
-                                                     : rotated % 2 == 0 && rotated <= width;
-                          },
-                          "rotary_dim, which is D by default, must be even and at most D"}}};
+  return {
+      .draw = draw_rope,
+      .footprint =
+          [](const Descriptor& d) {
+            return rows_footprint(d, {"B", "H", "S", "D"}, 2);
+          },
+      .halvable = {{"B"}, {"H"}, {"S"}, {"D", "", 512}},
+      .axes = {{"S"},
+               {"H", {"1", "2:3", "4|8", "5|7"}, ""},
+               {"D", {"2", "4:14:2", "16|32|64|64|96|128|128", "256", "18:130:4"}, ""}},
+      .real = heads + wide + ladder("S", 9, 16, "H=1:2 D=8|16") +
+              ladder("H", 3, 16, "S=2:3 D=4|8") + ladder("B", 2, 16, "H=1:2 S=1:2 D=4|8"),
+      .landmarks = {"S=513:560 H=64 D=128 sample=false", "S=2049:2100 H=32 D=128 backward=false",
+                    "S=4096 H=4 D=128", "S=32768 H=1 D=128 backward=false"},
+      .largest = {"S=131073 H=8 D=128", "S=8192 H=128 D=128"},
+      .plain = "B=1 backward=true",
+      .changes = {"theta=100|10000", "interleaved=false|true", "pos_offset=0|7", "positions=0|50",
+                  "tables=none"},
+      .yields = {{"D", {"rotary_dim"}}},
+      .agreements = {{"D", "rotary_dim",
+                      [](Index width, Index rotated) {
+                        return rotated == kUnset ? width % 2 == 0
+                                                 : rotated % 2 == 0 && rotated <= width;
+                      },
+                      "rotary_dim, which is D by default, must be even and at most D"}}};
 }
 
 }  // namespace kernvet

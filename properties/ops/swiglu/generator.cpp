@@ -36,7 +36,8 @@ Generator swiglu_generator() {
           .real = row_ladders("T", "F") + ladder("B", 2, 16, "T=1:2 F=8|9:17") +
                   at_and_beside("F", mlp_widths(), "T=200:260 backward=false") +
                   at_and_beside("F", mlp_widths(), "T=2:9"),
-          .landmarks = {"T=257:300 F=11008|14336"},
+          .landmarks = {"T=513:560 F=8192 sample=false", "T=513:560 F=11008|14336 backward=false",
+                        "T=2049:2100 F=2048", "T=2049:2100 F=4096|5632|8192 backward=false"},
           .largest = {"T=2048 F=53248", "T=131073 F=1024"},
           .plain = "B=null backward=true",
           .changes = {"backward=false|true", "activation=silu|gelu", "limit=0|1"}};

@@ -77,7 +77,9 @@ KeyRange RowSpan::keys(const AttentionProblem& problem) const {
   if (rows == 0) return {};
   const Index first = window_of(problem.args.options, sequence, query(0)).first;
   const Index end = window_of(problem.args.options, sequence, query(rows - 1)).end;
-  return first < end ? KeyRange{first / 8 * 8, end} : KeyRange{};
+  // A page that lies left of the window may hold anything.
+  const Index first_readable = problem.paged() ? first / problem.page * problem.page : 0;
+  return first < end ? KeyRange{std::max(first / 8 * 8, first_readable), end} : KeyRange{};
 }
 
 HeadRows::HeadRows(const TensorView& view, Index b, Index first_row) {
@@ -340,7 +342,12 @@ const float* QueryTile::compute_dropout(const TileExtent& extent) {
   const auto kept = static_cast<float>(1 / (1 - options.dropout_p));
   if (!keep_) {
     const auto threshold = static_cast<std::uint32_t>(std::lrint(options.dropout_p * 65536));
-    draw_dropout(dropout_, extent, lanes_, options.seed, threshold, kept);
+    // The mask is drawn for eight keys at a time, and a page may start between two such runs.
+    const Index skew = extent.first_key % 8;
+    draw_dropout(skew == 0 ? dropout_ : staging_,
+                 {extent.first_key - skew, extent.keys + skew, extent.lanes}, lanes_, options.seed,
+                 threshold, kept);
+    if (skew > 0) std::copy_n(staging_ + skew * kTileRows, extent.keys * kTileRows, dropout_);
     return dropout_;
   }
   stage(keep_, extent, staging_);

@@ -16,7 +16,7 @@ namespace kernvet::cpu {
 AttentionProblem accept(const AttentionArgs& args);
 
 struct KeyRange {
-  Index first = 0;  // a multiple of 8
+  Index first = 0;  // a multiple of 8, or the start of a page
   Index end = 0;
 };
 

@@ -264,7 +264,11 @@ void draw_pages(Draw& draw) {
   draw.set("shared_pages", draw.size("B") > 1 && draw.percent(35));
   if (!draw.flag("fp8") && draw.fp8_operands(20)) draw.set("fp8_cache", true);
   if (draw.flag("fp8_cache")) draw_fp8(draw, {"k_format", "v_format"});
-  if (draw.percent(25)) draw.set("relation", "paged");
+  const Options& options = draw.descriptor().options;
+  if (!options.is_default("window") || (options.flag("causal") && !options.is_default("align")))
+    draw.set("freed_pages", draw.descriptor().fields.is_default("relation") && draw.percent(60));
+  // The relation would move a freed page's NaN among contiguous keys, which kernels need not skip.
+  if (draw.percent(25) && !draw.flag("freed_pages")) draw.set("relation", "paged");
   draw.make_dense();
   draw_strides(draw);
 }

@@ -1,4 +1,5 @@
 #include "properties/ops/common/generator/products.h"
+#include "properties/ops/common/generator/widths.h"
 
 namespace kernvet {
 namespace {
@@ -60,13 +61,15 @@ Generator matmul_generator(const std::string& rows) {
           .real = ladder(rows, 11, 16, "K=8|9:17 N=8|9:17") +
                   ladder("K", 11, 16, rows + "=2:9 N=8|9:17") +
                   ladder("N", 11, 16, rows + "=2:9 K=8|9:17") +
-                  at_and_beside("K", widths, hundreds + "N=16|17:33") +
-                  at_and_beside("N", widths, hundreds + "K=16|17:33"),
+                  real_widths(rows, "K", widths, 4096, "N=16|17:33") +
+                  real_widths(rows, "N", widths, 4096, "K=16|17:33"),
           .landmarks = {rows + "=2:9 K=4096 N=2177:2561", hundreds + "K=4096 N=4096 backward=false",
+                        rows + "=2049:2100 K=768|1024 N=768 backward=false",
                         rows + "=1 K=14336 N=2048 backward=false",
                         rows + "=2:4 K=4096 N=14336 backward=false"},
           .largest = {rows + "=2048 K=4096 N=4096", rows + "=2:9 K=28672 N=8192",
                       rows + "=2:9 K=1152 N=262144", rows + "=8193 K=64 N=32769",
+                      rows + "=8193 K=16385 N=64",
                       rows + "=2 K=16384 N=53248 dtype=bf16 backward=false"}};
 }
 
