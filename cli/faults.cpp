@@ -4,8 +4,8 @@
 #include "properties/faults/hunt.h"
 #include "properties/faults/usual_practice.h"
 #include "properties/run/text.h"
-#include "properties/worker/interrupt.h"
 #include "reference/spec/checks.h"
+#include "support/interrupt.h"
 
 namespace kernvet::cli {
 namespace {

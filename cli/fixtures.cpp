@@ -11,9 +11,9 @@
 #include "properties/registry/model.h"
 #include "properties/run/text.h"
 #include "properties/trial/trial.h"
-#include "properties/worker/interrupt.h"
 #include "reference/spec/checks.h"
 #include "support/duration.h"
+#include "support/interrupt.h"
 
 namespace kernvet::cli {
 namespace {

@@ -8,9 +8,9 @@
 #include "cli/commands.h"
 #include "cli/text.h"
 #include "fixtures/io/files.h"
-#include "properties/worker/interrupt.h"
 #include "reference/spec/checks.h"
 #include "support/duration.h"
+#include "support/interrupt.h"
 
 namespace kernvet::cli {
 namespace {

@@ -1,4 +1,5 @@
 // kernvet._core.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -40,14 +41,14 @@ struct Abandoned {
   std::exception_ptr error;
 };
 
-// `kernel(op, tensors, options, memory, variant)` writes the outputs, and returns (status, message,
-// names written, notes, CallAccount's fields).
+// `kernel(op, tensors, options, memory, variant, kept_results)` writes the outputs, and returns
+// (status, message, names written, notes, CallAccount's fields).
 void serve_python(int socket, const std::string& declaration, const nb::callable& kernel,
                   const std::vector<const Op*>& own) {
   const OpScope scope(own);
   std::vector<std::string> last_notes;
   CallAccount last_account;
-  int variant = 0;
+  CallContext context;
   const Kernel call_python = [&](Case& call) {
     const nb::gil_scoped_acquire gil;
     const OpScope built_in({});  // the kernel may call ours of the same name
@@ -58,11 +59,12 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
                                                      {static_cast<std::size_t>(memory.bytes())},
                                                      keeping(call.tensors.begin()->second));
     std::tuple<std::string, nb::bytes, std::vector<std::string>, std::vector<std::string>,
-               std::tuple<std::map<std::string, Index>, int, std::string>>
+               std::tuple<std::map<std::string, Index>, int, std::string, Index>>
         reply;
     try {
-      reply = nb::cast<decltype(reply)>(kernel(
-          call.op->name, tensors, with_defaults_resolved(call).options.to_json(), bytes, variant));
+      reply = nb::cast<decltype(reply)>(kernel(call.op->name, tensors,
+                                               with_defaults_resolved(call).options.to_json(),
+                                               bytes, context.variant, context.kept_results));
     } catch (const nb::python_error&) {
       throw Abandoned{std::current_exception()};
     }
@@ -86,7 +88,7 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
     Backend backend{.info = info,
                     .notes = [&] { return last_notes; },
                     .account = [&] { return last_account; },
-                    .choose_variant = [&](int chosen) { variant = chosen; }};
+                    .prepare = [&](const CallContext& given) { context = given; }};
     backend.info.ops.clear();
     for (const std::string& op : info.ops) try {
         backend.add(op, call_python, info.support.at(op));

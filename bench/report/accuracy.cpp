@@ -5,8 +5,8 @@
 
 #include "bench/report/measure.h"
 #include "properties/op/values.h"
-#include "properties/worker/interrupt.h"
 #include "reference/numerics/number_format.h"
+#include "support/interrupt.h"
 
 namespace kernvet::report {
 namespace {

@@ -10,8 +10,8 @@
 #include "optimized/cpu/runtime/runtime.h"
 #include "properties/draw/narrow.h"
 #include "properties/op/own_op.h"
-#include "properties/worker/interrupt.h"
 #include "support/error.h"
+#include "support/interrupt.h"
 
 namespace kernvet::report {
 namespace {

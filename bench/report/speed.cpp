@@ -10,7 +10,7 @@
 #include "bench/report/measure.h"
 #include "properties/op/case.h"
 #include "properties/op/cost.h"
-#include "properties/worker/interrupt.h"
+#include "support/interrupt.h"
 
 namespace kernvet::report {
 namespace {

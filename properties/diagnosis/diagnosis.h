@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include "properties/judge/judge.h"
+#include "support/clock.h"
 
 namespace kernvet {
 
@@ -54,14 +55,18 @@ struct Remedy {
 struct Diagnosis {
   std::vector<std::string> places;
   std::vector<Cause> causes;  // any of them reproduces the output
-  // Mistakes that the case neither shows nor rules out.
-  std::vector<std::string> undecided;
   std::vector<Remedy> remedies;
-  std::string appearance;  // what the wrong output looks like, if it has a plain pattern
+  std::string appearance;          // what the wrong output looks like, if it has a plain pattern
+  std::string apparent_precision;  // set if its errors have the size of a narrower type's roundings
+  // Mistakes that reproduce the output, though too little speaks for them to be named as its cause.
+  std::vector<Cause> suspects;
+  bool has_tried_mistakes = false;  // false if time ran out first
 };
 
-// Of the first wrong output. Empty if the case passes.
-Diagnosis diagnose(const Case& call, const Sampling& sampling = {});
+// Of the first wrong output. Empty if the case passes. At the deadline or an interrupt, it returns
+// what it has found so far.
+Diagnosis diagnose(const Case& call, const Sampling& sampling = {},
+                   Clock::time_point deadline = Clock::time_point::max());
 
 std::string describe(const Diagnosis& diagnosis, std::string_view indent);
 

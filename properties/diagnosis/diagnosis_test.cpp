@@ -37,6 +37,8 @@ TEST(Diagnosis, SaysWhereTheErrorsLie) {
               HasSubstr("only in empty rows"));
   EXPECT_THAT(places_of(gqa, [](const Shape&) { return true; }),
               HasSubstr("where:  all over out\n"));
+  EXPECT_THAT(places_of("swiglu B=5 T=3 F=4", [](const Shape& at) { return at[0] < 2; }),
+              HasSubstr("where:  only axis 0, index 0 to 1\n"));
 }
 
 TEST(Diagnosis, NamesNoMistakeForRandomDamage) {
@@ -67,6 +69,22 @@ TEST(Diagnosis, NamesNoMistakeForRandomDamage) {
     }
   }
   EXPECT_GT(failures, 250);
+}
+
+TEST(Diagnosis, BlamesPrecisionOnlyIfNoFormulaIsToBlame) {
+  Diagnosis diagnosis{.causes = {{"16-bit accumulator", "", true}},
+                      .apparent_precision = "only f16"};
+  EXPECT_THAT(describe(diagnosis, ""), HasSubstr("looks:  only f16"));
+  diagnosis.causes = {{"another activation"}};
+  EXPECT_THAT(describe(diagnosis, ""), ::testing::Not(HasSubstr("looks")));
+}
+
+TEST(Resolution, OfARoughEstimateIsItsMedianTimesItsRoughness) {
+  reference::Expected expected{doubles({3}, {1, 1, 1}), doubles({3}, {0, 0, 0}),
+                               doubles({3}, {0.001, 0.01, 0.1})};
+  EXPECT_NEAR(judge_output("out", expected.value, expected).resolution, 0.001, 1e-9);
+  expected.roughness = 2;
+  EXPECT_NEAR(judge_output("out", expected.value, expected).resolution, 0.02, 1e-9);
 }
 
 // The exact answer, cut to the output's type.

@@ -8,6 +8,7 @@
 #include "properties/op/case.h"
 #include "reference/numerics/number_format.h"
 #include "support/error.h"
+#include "support/interrupt.h"
 
 namespace kernvet {
 namespace {
@@ -79,9 +80,11 @@ std::vector<Specimen> specimens_of(const Evidence& evidence, const Shape& shape)
   return specimens;
 }
 
-Examination::Examination(const Case& call, const Sampling& sampling)
+Examination::Examination(const Case& call, const Sampling& sampling, Clock::time_point deadline)
     : call_(call),
+      deadline_(deadline),
       tried_on_(sampling.is_whole() && !comes_whole(call, sampling) ? kRequestedSample : sampling) {
+  stop_if_past(deadline_);
   verdict_ = judge(call, sampling, [&](const Evidence& evidence, const OutputVerdict& own) {
     Seen& output = seen_[own.name];
     if (own.wrong > 0) output.places.add(evidence, call[own.name].shape);
@@ -96,16 +99,13 @@ Examination::Examination(const Case& call, const Sampling& sampling)
       strides.begin(), strides.end(), failure()->worst.position.begin(), Index{0}));
 }
 
-std::vector<std::string> Examination::places() const {
-  return seen_.at(failure()->name).places.describe(call_, *failure());
-}
-
 std::vector<Cause> Examination::causes_of_rounding() const {
   return rounding_causes(call_, seen_.at(failure()->name).worst);
 }
 
 std::optional<Verdict> Examination::verdict_if_mended(const Case& changed) const try {
   const auto verdict_on = [&](const Sampling& sampling) -> std::optional<Verdict> {
+    stop_if_past(deadline_);
     Verdict verdict = judge(changed, sampling);
     for (const OutputVerdict& own : verdict.outputs) {
       if (own.name == failure()->name && own.wrong == 0) return verdict;
@@ -189,6 +189,7 @@ std::vector<Hypothesis> Examination::hypotheses(const Names& only) const {
         return each.cause.name == mistake.name;
       });
       if (own != all.end() && own->fit == Fit::yes) continue;
+      stop_if_past(deadline_);
       bool is_slight = false;
       const Fit fit =
           mistake.predict ? fit_of(mistake.predict, is_slight) : fit_of(mistake.instead);
@@ -197,7 +198,8 @@ std::vector<Hypothesis> Examination::hypotheses(const Names& only) const {
       *own = {{mistake.name, mistake.explanation, false, mistake.declaration},
               fit,
               are_omissions,
-              is_slight};
+              is_slight,
+              !mistake.predict || fit == Fit::yes};
     }
   };
   weigh(inverted_scales(tried), false);

@@ -12,8 +12,9 @@ enum class Fit : std::uint8_t { no, undecided, yes };
 struct Hypothesis {
   Cause cause;
   Fit fit;
-  bool is_omission;        // "NAME ignored" gives way to a more specific mistake that fits as well
-  bool is_slight = false;  // it fits so few elements that, without other cases, that may be chance
+  bool is_omission;         // "NAME ignored" gives way to a more specific mistake that fits as well
+  bool is_slight = false;   // it fits so few elements that, without other cases, that may be chance
+  bool reproduces = false;  // under it, no element of the wrong output is known to be wrong
 };
 
 // One element of an output, beside the reference's.
@@ -25,15 +26,16 @@ struct Specimen {
 // The worst elements first, and then others from all over.
 std::vector<Specimen> specimens_of(const Evidence& evidence, const Shape& shape);
 
-// It refers to the case.
+// It refers to the case. Any member that judges the case again throws OutOfTime past the deadline,
+// and Interrupted after a signal.
 class Examination {
  public:
-  Examination(const Case& call, const Sampling& sampling);
+  Examination(const Case& call, const Sampling& sampling, Clock::time_point deadline);
 
   // The first wrong output. The rest needs one.
   const OutputVerdict* failure() const { return verdict_.first_failure(); }
-  std::vector<std::string> places() const;
-  std::string appearance() const;
+  // Where the errors lie, and what they look like.
+  Diagnosis first_impression() const;
   // One for each name, with the best fit among its mistakes. With `only`, of those names alone.
   std::vector<Hypothesis> hypotheses(const Names& only = {}) const;
   std::vector<Cause> causes_of_rounding() const;
@@ -58,6 +60,7 @@ class Examination {
   Fit fit_of(const Predictor& predict, bool& is_slight) const;
 
   const Case& call_;
+  Clock::time_point deadline_;
   Sampling tried_on_;  // in a large case, a sample that holds the worst element
   std::map<std::string, Seen, std::less<>> seen_;
   Verdict verdict_;

@@ -15,7 +15,14 @@ std::vector<Axis> axes_of(const Case& call, std::string_view output) {
   std::vector<Axis> axes = call.op->axes ? call.op->axes(call, output) : std::vector<Axis>();
   const int rank = call[output].rank();
   if (std::ssize(axes) == rank) return axes;
-  axes.assign(rank, {"batch"});
+  // Nothing says what the outer axes are. They may be sequences, heads, channels or experts.
+  static const std::vector<std::string> numbered = [] {
+    std::vector<std::string> names(kMaxRank);
+    for (std::size_t i = 0; i < names.size(); ++i) names[i] = fmt::format("axis {}, index", i);
+    return names;
+  }();
+  axes.resize(rank);
+  for (int axis = 0; axis < rank; ++axis) axes[axis] = {numbered.at(axis)};
   if (rank >= 1) axes[rank - 1] = {rank == 1 ? "element" : "column"};
   if (rank >= 2) axes[rank - 2] = {"row"};
   return axes;
@@ -39,7 +46,8 @@ std::string along(const Axis& axis, Index size, const std::set<Index>& wrong,
     return fmt::format("only head {} of each group of {}", first % axis.group, axis.group);
   }
   // The smallest tile whose remainder holds all the errors.
-  for (Index tile = 8; tile < size && !contains({"batch", "head"}, axis.name); tile *= 2) {
+  for (Index tile = 8; tile < size && !contains({"batch", "head", "axis 0, index"}, axis.name);
+       tile *= 2) {
     const Index start = size / tile * tile;
     if (start > first || start == size || (wrong_elements < 2 && size - start > 1)) continue;
     while (2 * tile < size && size / (2 * tile) * (2 * tile) == start) tile *= 2;

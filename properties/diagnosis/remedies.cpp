@@ -115,14 +115,17 @@ std::vector<Remedy> Examination::remedies(Fit least) const {
   return found;
 }
 
-std::string Examination::appearance() const {
+Diagnosis Examination::first_impression() const {
   const Seen& seen = seen_.at(failure()->name);
+  Diagnosis diagnosis{.places = seen.places.describe(call_, *failure())};
   const auto is_finite = [](const Specimen& each) { return std::isfinite(each.got + each.exact); };
   if (failure()->exact || !std::all_of(seen.specimens.begin(), seen.specimens.end(), is_finite))
-    return {};
-  const std::string multiple = as_multiple(seen.specimens);
+    return diagnosis;
+  diagnosis.appearance = as_multiple(seen.specimens);
   const bool is_widespread = 4 * failure()->wrong >= failure()->elements - failure()->unjudged;
-  return multiple.empty() && is_widespread ? as_narrower_type(seen.worst) : multiple;
+  if (diagnosis.appearance.empty() && is_widespread)
+    diagnosis.apparent_precision = as_narrower_type(seen.worst);
+  return diagnosis;
 }
 
 }  // namespace kernvet

@@ -1,5 +1,5 @@
 // Finds the cause of a failure. A witness is a further failing case. A cause is named only if it
-// explains several witnesses, and no witness rules it out.
+// explains several witnesses, and no witness rules it out. All of these throw OutOfTime.
 #pragma once
 
 #include "properties/diagnosis/examination.h"
@@ -14,10 +14,9 @@ std::optional<Cause> cause_by_experiment(const Finding& finding, Worker& worker,
 
 // Tries the known mistakes on the shrunk case, on cases near it and on random ones. The smallest
 // case alone often fits several. `plainer` is the shrunk case without NaN or overflow, and is used
-// in its place if it is given.
-std::optional<Cause> cause_by_witnesses(const Finding& finding, const std::optional<Trial>& plainer,
-                                        Worker& worker, const OtherCases& others,
-                                        const ShrinkSettings& settings);
+// in its place if it is given. The finding's diagnosis gets the cause, or else the suspects.
+void add_cause_by_witnesses(Finding& finding, const std::optional<Trial>& plainer, Worker& worker,
+                            const OtherCases& others, const ShrinkSettings& settings);
 
 // The presets and conventions under which the shrunk case passes. A small case may pass under a
 // wider allowance by luck, so of the presets, those that mend the most other failures are kept.

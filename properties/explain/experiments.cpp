@@ -104,13 +104,14 @@ class Experiments {
 
   Trial run(const Descriptor& descriptor, const std::function<void(CallSettings&)>& change) const
       try {
-    CallSettings call = settings_for(descriptor, settings_.timeout);
-    change(call);
-    Trial trial = execute(worker_, inputs_for(descriptor, worker_.info()), call);
-    trial.sampling = sampling_of(descriptor);
-    leave_unjudged(trial, settings_.limits.unjudged);
-    examine(trial);
-    return trial;
+    worker_.forget_results();
+    return tried_in_time(settings_, [&](Seconds timeout) {
+      CallSettings call = settings_for(descriptor, timeout);
+      change(call);
+      Trial trial = execute(worker_, inputs_for(descriptor, worker_.info()), call);
+      trial.sampling = sampling_of(descriptor);
+      return trial;
+    });
   } catch (const Unsupported& reason) {
     return {.result = Case(*descriptor.op), .skipped = reason.what()};
   }
@@ -126,7 +127,7 @@ class Experiments {
 std::optional<Cause> cause_by_experiment(const Finding& finding, Worker& worker,
                                          const OtherCases& others, const ShrinkSettings& settings) {
   if (finding.trial.failure == Failure::missing_output ||
-      finding.trial.failure == Failure::broken_property)
+      finding.trial.failure == Failure::broken_property || !finding.trial.earlier_cases.empty())
     return std::nullopt;
   if (finding.replay.size() > 1) {
     // Three rounds tell stale state from a race, which would sometimes fail alone or pass after the

@@ -6,6 +6,7 @@
 #include "properties/draw/simplify.h"
 #include "properties/explain/causes.h"
 #include "properties/op/case.h"
+#include "support/interrupt.h"
 
 namespace kernvet {
 namespace {
@@ -49,7 +50,7 @@ std::vector<Neighbour> neighbours_of(const Descriptor& d, const Limits& limits) 
 
 void find_passing_neighbours(Finding& finding, Worker& worker, const ShrinkSettings& settings) {
   if (finding.replay.size() > 1 || finding.trial.failure == Failure::hang) return;
-  const Clock::time_point deadline = after(settings.budget / 3);
+  const Clock::time_point deadline = settings.after_share(0.25);
   for (const Neighbour& neighbour : neighbours_of(finding.replay.back(), settings.limits)) {
     if (finding.passes.size() == kMostNeighbours || Clock::now() >= deadline) return;
     const Trial trial = tried(worker, neighbour.descriptor, settings);
@@ -81,34 +82,58 @@ std::optional<Trial> try_other_inputs(Finding& finding, Worker& worker,
 
 }  // namespace
 
+// The stages that cost least for what they say come first.
 void explain(Finding& finding, Worker& worker, const OtherCases& others,
-             const ShrinkSettings& settings) {
+             const ShrinkSettings& settings) try {
   if (settings.budget <= Seconds(0)) return;
   finding.passes.clear();
+  finding.is_cut_short = true;
   Diagnosis& diagnosis = finding.diagnosis.emplace();
-  if (finding.repeats) find_passing_neighbours(finding, worker, settings);
   const bool has_wrong_values = finding.trial.failure == Failure::wrong_values;
+  std::optional<Examination> shrunk;
   if (has_wrong_values) {
-    const Examination shrunk(finding.trial.result, finding.trial.sampling);
-    diagnosis = {.places = shrunk.places(),
-                 .remedies = remedies_by_witnesses(finding, shrunk, worker, others, settings),
-                 .appearance = shrunk.appearance()};
-    if (diagnosis.appearance.empty() && shrunk.failure()->elements < 100) {
+    shrunk.emplace(finding.trial.result, finding.trial.sampling, settings.deadline);
+    diagnosis = shrunk->first_impression();
+    if (diagnosis.appearance.empty() && diagnosis.apparent_precision.empty() &&
+        shrunk->failure()->elements < 100 && finding.shrink_steps > 0) {
       // The smallest case may be too small for a pattern.
-      const Examination first(finding.first_trial.result, finding.first_trial.sampling);
-      if (first.failure() != nullptr && first.failure()->name == shrunk.failure()->name)
-        diagnosis.appearance = first.appearance();
+      const Examination first(finding.first_trial.result, finding.first_trial.sampling,
+                              settings.deadline);
+      if (first.failure() != nullptr && first.failure()->name == shrunk->failure()->name) {
+        const Diagnosis of_first = first.first_impression();
+        diagnosis.appearance = of_first.appearance;
+        diagnosis.apparent_precision = of_first.apparent_precision;
+      }
     }
   }
-  if (!finding.repeats || finding.trial.failure == Failure::hang) return;
-  const std::optional<Trial> plainer =
-      finding.replay.size() == 1 ? try_other_inputs(finding, worker, settings) : std::nullopt;
-  if (plainer) diagnosis.remedies.clear();  // they would only excuse the NaN or the overflow
-  std::optional<Cause> cause = cause_by_experiment(finding, worker, others, settings);
-  if (!cause && has_wrong_values && finding.replay.size() == 1)
-    cause = cause_by_witnesses(finding, plainer, worker, others, settings);
-  if (cause) diagnosis.causes = {*cause};
-  if (!has_wrong_values && !cause && diagnosis.remedies.empty()) finding.diagnosis.reset();
+  if (finding.repeats()) find_passing_neighbours(finding, worker, settings);
+  if (shrunk)
+    diagnosis.remedies = remedies_by_witnesses(finding, *shrunk, worker, others, settings);
+  if (finding.repeats() && finding.trial.failure != Failure::hang) {
+    const std::optional<Trial> plainer =
+        finding.replay.size() == 1 ? try_other_inputs(finding, worker, settings) : std::nullopt;
+    if (plainer) diagnosis.remedies.clear();  // they would only excuse the NaN or the overflow
+    if (const auto cause = cause_by_experiment(finding, worker, others, settings)) {
+      diagnosis.causes = {*cause};
+      diagnosis.has_tried_mistakes = true;
+    } else if (has_wrong_values && finding.replay.size() == 1) {
+      add_cause_by_witnesses(finding, plainer, worker, others, settings);
+    }
+  }
+  finding.is_cut_short = false;
+  if (!has_wrong_values && diagnosis.causes.empty() && diagnosis.remedies.empty())
+    finding.diagnosis.reset();
+} catch (const OutOfTime&) {
+  finding.is_cut_short = true;
+}
+
+void explain_alone(Finding& finding, Seconds budget) {
+  const Clock::time_point deadline = after(budget);
+  if (finding.trial.failure == Failure::wrong_values) {
+    finding.diagnosis = diagnose(finding.trial.result, finding.trial.sampling, deadline);
+    finding.is_cut_short = !finding.diagnosis->has_tried_mistakes;
+  }
+  finding.time_left = deadline - Clock::now();
 }
 
 }  // namespace kernvet

@@ -7,6 +7,7 @@
 #include "properties/draw/generator.h"
 #include "properties/draw/variants.h"
 #include "properties/op/values.h"
+#include "support/interrupt.h"
 
 namespace kernvet {
 namespace {
@@ -18,9 +19,13 @@ constexpr Index kFewSizes = 8;  // Avoiding all sizes from this one up would lea
 class Probe {
  public:
   Probe(const Finding& finding, Worker& worker, const ShrinkSettings& settings)
-      : d_(finding.replay.back()), op_(*d_.op), worker_(worker), settings_(settings) {
+      : d_(finding.replay.back()),
+        op_(*d_.op),
+        failed_(finding.trial),
+        worker_(worker),
+        settings_(settings) {
     if (finding.trial.failure == Failure::hang)
-      settings_.timeout = std::min(settings.timeout, settings.budget / 25);
+      settings_.timeout = std::min(settings.timeout, settings.budget / 12);
     for (const auto& [first, second] : generator_of(op_).twins) add_twins(first, second);
     for (const OptionSpecs* specs : {&op_.fields, &op_.options}) {
       for (const OptionSpec& spec : *specs) {
@@ -39,9 +44,13 @@ class Probe {
  private:
   // A case that cannot be tried does not count as passing, so no feature rests on a guess.
   bool passes(const std::optional<Descriptor>& descriptor) const {
-    if (!descriptor || Clock::now() >= deadline_) return false;
-    const Trial trial = tried(worker_, *descriptor, settings_);
-    return !trial.failed() && !trial.skipped;
+    const std::optional<Trial> trial = trial_of(descriptor);
+    return trial && !trial->failed() && !trial->skipped;
+  }
+  std::optional<Trial> trial_of(const std::optional<Descriptor>& descriptor) const try {
+    return descriptor ? std::optional(tried(worker_, *descriptor, settings_)) : std::nullopt;
+  } catch (const OutOfTime&) {
+    return std::nullopt;
   }
   std::optional<Descriptor> with(std::string_view name, const OptionValue& value) const {
     return with_value(d_, settings_.limits, name, value);
@@ -70,14 +79,61 @@ class Probe {
     twinned_.insert(twinned_.end(), {first, second});
   }
 
+  // The values that an option is pinned to, one by one; none if they are many, or it has a tie.
+  Pin listed_values(const OptionSpec& spec) const {
+    constexpr Index kMostInRange = 16;
+    Pin values;
+    for (const std::string& word : settings_.limits.pin_of(spec)) {
+      if (is_tie(op_, spec.name, word)) return {};
+      const auto range = is_integer_setting(op_, spec.name) ? range_in(word) : std::nullopt;
+      if (!range) {
+        values.push_back(word);
+        continue;
+      }
+      if ((range->last - range->first) / range->step >= kMostInRange) return {};
+      for (Index value = range->first; value <= range->last; value += range->step)
+        values.push_back(std::to_string(value));
+    }
+    return values;
+  }
+
+  // Only the values that fail in the same way belong to the fault. One that fails in another way
+  // shows another fault, which the run has yet to report.
+  void add_values(const std::string& name, const Pin& values) {
+    Pin at_fault, others;
+    for (const std::string& value : values) {
+      if (matches(d_, name, value)) {
+        at_fault.push_back(value);
+        continue;
+      }
+      Descriptor named(op_);
+      named.set_text(name, value);
+      const std::optional<Trial> trial = trial_of(with(name, named.value(name)));
+      if (trial && trial->skipped) continue;
+      const bool is_alike = trial && trial->failed() && kind_of(*trial) == kind_of(failed_) &&
+                            last_frame_of(*trial) == last_frame_of(failed_);
+      (is_alike ? at_fault : others).push_back(value);
+    }
+    if (others.empty()) return;
+    const std::string text =
+        fmt::format("{}={}", name, join({at_fault.begin(), at_fault.end()}, "|"));
+    const auto is_in = [=](const Descriptor& d) {
+      return std::ranges::any_of(at_fault,
+                                 [&](const std::string& each) { return matches(d, name, each); });
+    };
+    add(name, text, text, is_in, others);
+  }
+
   void add_setting(const OptionSpec& spec) {
+    if (const Pin values = listed_values(spec); values.size() > 1 && d_.options.knows(spec.name))
+      return add_values(std::string(spec.name), values);
     const std::string name(spec.name),
         usual = Options(Descriptor(op_).fields.knows(name) ? op_.fields : op_.options).text(name);
     const std::string sort = spec.use == OptionSpec::Use::detail || name == "dtype" ? "" : name;
     if (d_.is_default(name) && name != "dtype") return;
     if (spec.kind != OptionSpec::Kind::word || spec.choices.empty()) {
       const std::optional<Descriptor> without = with(name, spec.fallback);
-      if (!without || (Clock::now() < deadline_ && !passes(without))) return;
+      if (!without || (Clock::now() < settings_.deadline && !passes(without))) return;
       add(name, name, sort, [=](const Descriptor& d) { return !d.is_default(name); }, {usual});
       features.back().is_common = name == "backward";
       return;
@@ -141,7 +197,7 @@ class Probe {
       return add_length(fmt::format("a multiple of {}", tile), "aligned",
                         [=](Index n) { return n % tile == 0; }, {Range{1, kEndless - 1, 2}.text()});
     }
-    if (size <= least || (Clock::now() < deadline_ && !passes(with(name, least)))) return;
+    if (size <= least || (Clock::now() < settings_.deadline && !passes(with(name, least)))) return;
     add_length(
         fmt::format("of {} or more", size), "long", [=](Index n) { return n >= size; }, below);
     features.back().is_common = size <= kFewSizes;
@@ -163,13 +219,18 @@ class Probe {
 
   const Descriptor& d_;
   const Op& op_;
+  const Trial& failed_;
   Worker& worker_;
   ShrinkSettings settings_;
-  Clock::time_point deadline_ = after(settings_.budget / 2);
   Names twinned_;
 };
 
 }  // namespace
+
+std::string last_frame_of(const Trial& failed) {
+  const std::size_t start = failed.problem.rfind("  File \"");
+  return start == std::string::npos ? "" : failed.problem.substr(start);
+}
 
 std::vector<Feature> features_of(const Finding& finding, Worker& worker,
                                  const ShrinkSettings& settings) {

@@ -15,6 +15,10 @@ struct Feature {
   bool is_common = false;  // so many cases have it that little would be left to check
 };
 
+// The last frame of the kernel's traceback, or nothing. It identifies a fault better than the
+// message does, which may change with the case's sizes.
+std::string last_frame_of(const Trial& failed);
+
 std::vector<Feature> features_of(const Finding& finding, Worker& worker,
                                  const ShrinkSettings& settings);
 

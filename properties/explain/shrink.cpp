@@ -39,26 +39,22 @@ std::vector<Replay> simpler_replays(const Replay& replay, const Limits& limits) 
 
 // Moves to the first branch that `accepts` takes, until there is none or the deadline has passed.
 template <class T>
-Shrunk descend(const rc::Shrinkable<T>& tree, Clock::time_point deadline, const Accept& accepts) {
-  Shrunk result{Replay{tree.value()}};
-  std::set<std::string> tried{to_string(result.replay)};
+bool descend(const rc::Shrinkable<T>& tree, Clock::time_point deadline, const Accept& accepts) {
+  std::set<std::string> tried{to_string(Replay{tree.value()})};
   rc::Seq<rc::Shrinkable<T>> branches = tree.shrinks();
   while (const rc::Maybe<rc::Shrinkable<T>> branch = branches.next()) {
-    if (Clock::now() >= deadline) return result;
+    if (Clock::now() >= deadline) return false;
     const Replay replay{branch->value()};
     if (!tried.insert(to_string(replay)).second || !accepts(replay)) continue;
-    result.replay = replay;
-    ++result.steps;
     branches = branch->shrinks();
   }
-  result.finished = true;
-  return result;
+  return true;
 }
 
 }  // namespace
 
-Shrunk shrink(const Replay& failing, const Limits& limits, Clock::time_point deadline,
-              const Accept& still_fails) {
+bool shrink(const Replay& failing, const Limits& limits, Clock::time_point deadline,
+            const Accept& still_fails) {
   if (failing.size() == 1) return descend(tree_of(failing[0], limits), deadline, still_fails);
   const auto simpler = [&](const Replay& replay) {
     return rc::seq::fromContainer(simpler_replays(replay, limits));

@@ -11,14 +11,9 @@ namespace kernvet {
 // Calls to make in order. The last is the one that fails.
 using Replay = std::vector<Descriptor>;
 
-struct Shrunk {
-  Replay replay;
-  int steps = 0;
-  bool finished = false;  // no simpler case fails; false if the budget ran out first
-};
-
-// Walks RapidCheck's shrink tree, which has no limit of its own, until the deadline.
-Shrunk shrink(const Replay& failing, const Limits& limits, Clock::time_point deadline,
-              const std::function<bool(const Replay&)>& still_fails);
+// Walks RapidCheck's shrink tree, which has no limit of its own, until the deadline. Returns
+// whether it came to a case of which no simpler one fails.
+bool shrink(const Replay& failing, const Limits& limits, Clock::time_point deadline,
+            const std::function<bool(const Replay&)>& still_fails);
 
 }  // namespace kernvet

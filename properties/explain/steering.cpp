@@ -67,7 +67,7 @@ std::optional<Descriptor> Steering::at(const Schedule& schedule, Index index, In
 }
 
 bool Steering::steer_round(Finding& finding, const std::vector<Feature>& features, Index fault) {
-  if (!finding.repeats ||
+  if (!finding.repeats() ||
       (finding.replay.size() > 1 && finding.trial.failure != Failure::missing_output)) {
     finding.steering = "the run stopped here, since this fault could show in any later case";
     return false;
@@ -105,12 +105,9 @@ const Remedy* remedy_for(const Finding& finding) {
 }
 
 std::string signature_of(const Finding& finding, const std::vector<Feature>& features) {
-  const std::string& problem = finding.trial.problem;
   std::string signature(finding.kind() == "non_finite" ? "value" : finding.kind());
-  // The last frame of a traceback identifies the fault. Its message may change with the case's
-  // sizes.
-  if (const std::size_t last_frame = problem.rfind("  File \""); last_frame != std::string::npos)
-    return signature + problem.substr(last_frame);
+  if (const std::string frame = last_frame_of(finding.trial); !frame.empty())
+    return signature + frame;
   if (const OutputVerdict* wrong = finding.trial.verdict.first_failure())
     signature += " in " + wrong->name;
   // The length at which a fault shows varies with the type and the values, so a length counts only

@@ -7,6 +7,8 @@
 #include "properties/draw/variants.h"
 #include "properties/explain/causes.h"
 #include "properties/op/op.h"
+#include "reference/numerics/number_format.h"
+#include "support/interrupt.h"
 
 namespace kernvet {
 namespace {
@@ -15,12 +17,23 @@ constexpr int kLeastInFavour = 3;  // of the witnesses; a cause of rounding need
 constexpr int kEnoughRandomWitnesses = 5;
 constexpr Index kMostRandomCases = 150;
 
+bool has_nan_in_operands(const Case& call) {
+  return std::ranges::any_of(call.op->schema.operands(), [&](std::string_view name) {
+    return call[name].dtype != DType::e2m1 &&
+           std::ranges::any_of(reference::read_all(call[name]),
+                               [](double value) { return std::isnan(value); });
+  });
+}
+
 // Keeps the mistakes that no witness has ruled out, and counts the witnesses that each explains.
 class Jury {
  public:
-  explicit Jury(const Trial& shrunk)
-      : op_(*shrunk.result.op), output_(shrunk.verdict.first_failure()->name) {
-    const Examination examination(shrunk.result, shrunk.sampling);
+  Jury(const Trial& shrunk, Clock::time_point deadline)
+      : op_(*shrunk.result.op),
+        output_(shrunk.verdict.first_failure()->name),
+        is_finite_(kind_of(shrunk) == "value"),
+        deadline_(deadline) {
+    const Examination examination(shrunk.result, shrunk.sampling, deadline_);
     for (const Hypothesis& each : examination.hypotheses())
       standing_.push_back({each, each.fit == Fit::yes ? 1 : 0});
     const Element& worst = examination.failure()->worst;
@@ -33,12 +46,14 @@ class Jury {
   // derived from the shrunk case.
   bool hear(const Trial& trial, bool is_near) {
     if (trial.failure != Failure::wrong_values) return false;
+    // A kernel that strays into NaN which it should not read spreads it as no reference predicts.
+    if (is_finite_ && kind_of(trial) != "value" && has_nan_in_operands(trial.result)) return false;
     const std::string& output = trial.verdict.first_failure()->name;
     const Schema& schema = op_.schema;
     if (output != output_ &&
         (schema.has_role(output, Role::gradient) || schema.has_role(output_, Role::gradient)))
       return false;
-    const Examination examination(trial.result, trial.sampling);
+    const Examination examination(trial.result, trial.sampling, deadline_);
     if (output == output_) note_rounding(examination, is_near);
     if (standing_.empty() || examination.failure()->wrong == 0) return true;
     Names names;
@@ -51,6 +66,15 @@ class Jury {
     }
     standing_ = left;
     return true;
+  }
+
+  // The mistakes that reproduce the shrunk case, and that no witness has ruled out.
+  std::vector<Cause> suspects() const {
+    std::vector<Cause> causes;
+    for (const Standing& each : standing_) {
+      if (each.hypothesis.reproduces) causes.push_back(each.hypothesis.cause);
+    }
+    return causes;
   }
 
   bool needs_more() const { return !standing_.empty() && !verdict(); }
@@ -100,6 +124,8 @@ class Jury {
 
   const Op& op_;
   std::string output_;
+  bool is_finite_;  // the shrunk case's worst element is
+  Clock::time_point deadline_;
   // The shrunk case's error is small enough for rounding, though it may have too few terms to prove
   // it.
   bool may_be_rounding_ = false;
@@ -107,13 +133,9 @@ class Jury {
   std::map<std::string, Rounding> roundings_;  // by explanation, which names the type
 };
 
-}  // namespace
-
-std::optional<Cause> cause_by_witnesses(const Finding& finding, const std::optional<Trial>& plainer,
-                                        Worker& worker, const OtherCases& others,
-                                        const ShrinkSettings& settings) {
-  const Clock::time_point deadline = after(settings.budget / 2);
-  Jury jury(plainer ? *plainer : finding.trial);
+void hear_witnesses(Jury& jury, const Finding& finding, const std::optional<Trial>& plainer,
+                    Worker& worker, const OtherCases& others, const ShrinkSettings& settings) {
+  const Clock::time_point deadline = settings.after_share(0.75);
   std::set<std::string> heard{to_string(finding.replay), to_string(finding.first_case)};
   const auto hear = [&](Descriptor descriptor, bool is_near) {
     if (plainer) descriptor.set("conventions", plainer->result.options.word("conventions"));
@@ -140,7 +162,22 @@ std::optional<Cause> cause_by_witnesses(const Finding& finding, const std::optio
     if (witnesses >= (jury.is_unanimous() ? 2 : kEnoughRandomWitnesses)) break;
     witnesses += hear(others(i), false) ? 1 : 0;
   }
-  return jury.verdict();
+}
+
+}  // namespace
+
+void add_cause_by_witnesses(Finding& finding, const std::optional<Trial>& plainer, Worker& worker,
+                            const OtherCases& others, const ShrinkSettings& settings) {
+  Jury jury(plainer ? *plainer : finding.trial, settings.deadline);
+  try {
+    hear_witnesses(jury, finding, plainer, worker, others, settings);
+  } catch (const OutOfTime&) {
+    if (!jury.verdict()) throw;
+  }
+  Diagnosis& diagnosis = *finding.diagnosis;
+  if (const std::optional<Cause> cause = jury.verdict()) diagnosis.causes = {*cause};
+  diagnosis.suspects = jury.suspects();
+  diagnosis.has_tried_mistakes = true;
 }
 
 std::vector<Remedy> remedies_by_witnesses(const Finding& finding, const Examination& shrunk,
@@ -162,7 +199,7 @@ std::vector<Remedy> remedies_by_witnesses(const Finding& finding, const Examinat
     if (records.empty() || trial.failure != Failure::wrong_values ||
         kind_of(trial) != finding.kind())
       return false;
-    const Examination witness(trial.result, trial.sampling);
+    const Examination witness(trial.result, trial.sampling, settings.deadline);
     std::erase_if(records, [&](Record& record) {
       const Fit fit = witness.fit_of(record.preset, false);
       record.mended += fit == Fit::yes ? 1 : 0;
@@ -173,7 +210,7 @@ std::vector<Remedy> remedies_by_witnesses(const Finding& finding, const Examinat
   };
   const OutputVerdict* first = finding.first_trial.verdict.first_failure();
   hear(finding.first_trial, first != nullptr && first->name == shrunk.failure()->name);
-  const Clock::time_point deadline = after(settings.budget / 3);
+  const Clock::time_point deadline = settings.after_share(0.3);
   for (const Descriptor& each :
        reseeded(enlarged(finding.replay.back(), settings.limits).back(), 3)) {
     if (!records.empty() && Clock::now() < deadline) hear(tried(worker, each, settings), true);

@@ -45,6 +45,25 @@ std::vector<double> ratios_of(const std::vector<double>& got, DType stored,
   return ratios;
 }
 
+double resolution_of(const Expected& expected, const Tensor& allowance, DType stored) {
+  double least = std::numeric_limits<double>::infinity();
+  if (expected.exact) return least;
+  const double *exact = expected.value.as<double>(), *allowed = allowance.as<double>();
+  const double largest = reference::largest_value(stored);
+  std::vector<double> shares;
+  for (Index i = 0, count = allowance.elements(); i < count; ++i) {
+    // An element that may overflow passes as Inf, however large its error is.
+    const double size = std::abs(exact[i]);
+    if (!(size > 0 && size + allowed[i] <= largest)) continue;
+    least = std::min(least, allowed[i] / size);
+    if (expected.roughness > 1) shares.push_back(allowed[i] / size);
+  }
+  if (shares.empty()) return least;
+  const auto median = shares.begin() + std::ssize(shares) / 2;
+  std::ranges::nth_element(shares, median);
+  return *median * expected.roughness;
+}
+
 bool inputs_look_random(const Case& call) {
   const bool backward = call.has_gradients();
   return std::ranges::all_of(call.op->schema, [&](const TensorSpec& tensor) {
@@ -68,6 +87,7 @@ struct Tally {
     verdict.wrong += own.wrong;
     verdict.undefined += own.undefined;
     verdict.undecided += own.undecided;
+    verdict.resolution = std::min(verdict.resolution, own.resolution);
     verdict.unjudged -= own.elements - own.unjudged;
     verdict.zero = verdict.zero && own.zero;
     telling = telling || (!own.zero && !own.weak);
@@ -236,6 +256,7 @@ OutputVerdict judge_output(std::string_view name, const TensorView& got, const E
     verdict.unjudged += std::isinf(allowed[i]) ? 1 : 0;
   }
   verdict.weak = zeros_pass && !verdict.zero;
+  verdict.resolution = resolution_of(expected, allowance, got.dtype);
   const Index worst = std::ranges::max_element(ratios) - ratios.begin();
   verdict.ratio = ratios[worst];
   verdict.worst = {got.shape.position_of(worst), values[worst], exact[worst], allowed[worst]};

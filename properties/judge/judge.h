@@ -1,6 +1,7 @@
 // The pass/fail rule. Every comparison is written as "is within", so NaN fails.
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,6 +33,9 @@ struct OutputVerdict {
   Index unjudged = 0;   // elements outside the sample
   Index undefined = 0;  // elements whose exact answer is NaN, which say nothing of the kernel
   Index undecided = 0;  // elements that a tie or a threshold gives more than one answer
+  // The smallest relative error that would fail if every element had it. It is infinite if no
+  // element says, as in an output that is all zeros or is compared bit for bit.
+  double resolution = std::numeric_limits<double>::infinity();
 
   bool ok() const { return wrong == 0 && !skewed; }
 };

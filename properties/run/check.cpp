@@ -7,7 +7,7 @@
 #include "properties/judge/tightest.h"
 #include "properties/op/own_op.h"
 #include "properties/run/search.h"
-#include "properties/worker/interrupt.h"
+#include "support/interrupt.h"
 
 namespace kernvet {
 namespace {
@@ -44,25 +44,28 @@ class Hunt {
     for (Index fault = 0; fault + 1 < std::ssize(result_.findings); ++fault) {
       Finding& finding = result_.findings[fault];
       if (finding.trial.failure == Failure::wrong_values && finding.cause_names().empty() &&
-          remedy_for(finding) == nullptr)
-        explain_within(limits_when_found_[fault], fault);
+          remedy_for(finding) == nullptr && finding.time_left > Seconds(0)) {
+        const Finding before = finding;
+        explain_within(shrinking(limits_when_found_[fault], fault, finding.time_left), fault);
+        if (finding.is_cut_short) finding = before;
+      }
     }
   }
 
  private:
-  ShrinkSettings shrinking(const Limits& limits, Index fault) const {
-    return {limits, settings_.timeout, settings_.shrink_budget,
+  ShrinkSettings shrinking(const Limits& limits, Index fault, Seconds budget) const {
+    return {limits, settings_.timeout, budget, after(budget),
             [this, fault](const Descriptor& d) { return steering_.is_known(d, fault); }};
   }
 
-  void explain_within(const Limits& limits, Index fault) {
-    Limits at_random = limits;
+  void explain_within(const ShrinkSettings& shrinking, Index fault) {
+    Limits at_random = shrinking.limits;
     at_random.random_only = true;
     const Schedule others(*result_.op, at_random, settings_.seed);
     Finding& finding = result_.findings[fault];
     explain(
-        finding, worker_, [&](Index i) { return others.at(finding.index + i); },
-        shrinking(limits, fault));
+        finding, worker_, [&](Index i) { return others.at(finding.index + i); }, shrinking);
+    finding.time_left = shrinking.time_left();
   }
 
   void investigate(const Drawn& failed) {
@@ -72,26 +75,26 @@ class Hunt {
                                                              .index = index,
                                                              .first_case = failed.descriptor,
                                                              .first_trial = failed.trial});
-    if (failed.earlier) finding.replay.insert(finding.replay.begin(), *failed.earlier);
+    finding.replay.insert(finding.replay.begin(), failed.earlier.begin(), failed.earlier.end());
+    if (observer_.failed) observer_.failed(result_);
     if (worker_.is_spent()) {
       finding.steering =
           "the run stopped, since this process can no longer use the device\n"
           "the command line's check starts new processes, and can shrink this case";
       return;
     }
-    if (observer_.shrinking) observer_.shrinking();
+    const ShrinkSettings budgeted = shrinking(steering_.limits(), fault, settings_.shrink_budget);
     minimize(
-        finding, worker_, failed.call, [&](Index i) { return search_.call(failed, i); },
-        shrinking(steering_.limits(), fault));
-    explain_within(steering_.limits(), fault);
+        finding, worker_, failed.call, [&](Index i) { return search_.call(failed, i); }, budgeted);
+    explain_within(budgeted, fault);
   }
 
   // The last finding is dropped if it is an earlier fault again.
   bool steer_round_last() {
     Finding& finding = result_.findings.back();
     const Index last = std::ssize(result_.findings) - 1;
-    const std::vector<Feature> features =
-        features_of(finding, worker_, shrinking(steering_.limits(), last));
+    const std::vector<Feature> features = features_of(
+        finding, worker_, shrinking(steering_.limits(), last, settings_.shrink_budget / 2));
     signatures_.push_back(signature_of(finding, features));
     limits_when_found_.push_back(steering_.limits());
     const auto is_same_as = [&](Index fault) {
@@ -187,6 +190,7 @@ CheckResult check(Worker& worker, const Op& op, const CheckSettings& given,
   settings.limits = narrowed(given.limits, op, worker.info());
   const Clock::time_point start = Clock::now();
   CheckResult result = empty_result(worker, op);
+  worker.forget_results();
   try {
     Hunt(worker, settings, observer, result).run();
   } catch (const Interrupted&) {
@@ -217,8 +221,8 @@ CheckResult check_replay(Worker& worker, const Replay& replay, const CheckSettin
                                  .index = std::ssize(done) - 1,
                                  .first_case = descriptor,
                                  .first_trial = trial});
-      if (trial.failure == Failure::wrong_values)
-        result.findings[0].diagnosis = diagnose(trial.result, trial.sampling);
+      if (observer.failed) observer.failed(result);
+      explain_alone(result.findings[0], settings.shrink_budget);
       break;
     }
   }

@@ -30,7 +30,7 @@ struct CheckSettings {
   Index cases = 400;
   Seconds budget = Seconds::max();  // for drawing; shrinking has its own
   Seconds timeout{60};              // of one kernel call
-  Seconds shrink_budget{15};
+  Seconds shrink_budget{20};        // for shrinking and explaining one failure
   Limits limits;
   Shard shard;
   bool measures = false;    // each trial's accuracy
@@ -73,7 +73,8 @@ struct CheckResult {
 
 struct Observer {
   std::function<void(const Descriptor&, const Trial&, const CheckResult&)> judged;
-  std::function<void()> shrinking;
+  // Is called as soon as a case has failed, before its finding is shrunk or explained.
+  std::function<void(const CheckResult&)> failed;
 };
 
 // Shrinks and explains the first failure, and stops there unless it is to keep going.

@@ -20,6 +20,7 @@ class ProgressLine {
   ProgressLine& operator=(const ProgressLine&) = delete;
   ~ProgressLine() { clear(); }
 
+  bool is_on() const { return sink_ != nullptr; }
   void update(const std::string& text);  // shows at most ten a second
   void show(const std::string& text);
   void clear();

@@ -1,6 +1,7 @@
 #include "properties/run/reach.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "properties/draw/generator.h"
 
@@ -25,7 +26,9 @@ void Reach::add(const Descriptor& descriptor, const Trial& passed) {
             .variants = passed.account.variants};
   add_new(own.notes, passed.verdict.notes);
   for (const OutputVerdict& output : passed.verdict.outputs) {
-    own.judged.push_back(output.name);
+    if (output.unjudged + output.undefined < output.elements) own.judged.push_back(output.name);
+    if (std::isfinite(output.resolution))
+      own.resolution[own.types[0]][output.name] = output.resolution;
     own.sampled_from += output.elements;
     own.sampled_elements += output.elements - output.unjudged;
   }
@@ -50,6 +53,12 @@ void Reach::add(const Reach& other) {
   add_new(notes, other.notes);
   for (const auto& [name, size] : other.largest) largest[name] = std::max(largest[name], size);
   for (const auto& [name, count] : other.counts) counts[name] += count;
+  for (const auto& [type, outputs] : other.resolution) {
+    for (const auto& [output, finest] : outputs) {
+      double& own = resolution[type].try_emplace(output, finest).first->second;
+      own = std::min(own, finest);
+    }
+  }
   variants = std::max(variants, other.variants);
   if (lacking.empty()) lacking = other.lacking;
   sampled_cases += other.sampled_cases;

@@ -10,7 +10,7 @@
 namespace kernvet {
 
 struct Reach {
-  std::vector<std::string> judged;    // outputs
+  std::vector<std::string> judged;    // outputs of which some element was judged
   std::vector<std::string> unjudged;  // outputs that the kernel never returned
   std::vector<std::string> unused;    // the function's parameters that were never passed
   std::vector<std::string> types;     // of the first operand
@@ -22,6 +22,8 @@ struct Reach {
   std::map<std::string, Index> counts;  // of an emulated GPU's work
   int variants = 1;                     // the most that a case was run in; see CallAccount
   std::string lacking;                  // why the emulator left the kernel unchecked, if it did
+  // By type, as in `types`, and then by output: the least OutputVerdict::resolution of any case.
+  std::map<std::string, std::map<std::string, double>> resolution;
 
   void add(const Descriptor& descriptor, const Trial& passed);
   void add(const Reach& other);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "reference/spec/checks.h"
+#include "support/interrupt.h"
 
 namespace kernvet {
 
@@ -12,7 +13,8 @@ using nlohmann::json;
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shard, index, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Reach, judged, unjudged, unused, types, largest,
                                                 notes, sampled_cases, sampled_from,
-                                                sampled_elements, counts, variants, lacking)
+                                                sampled_elements, counts, variants, lacking,
+                                                resolution)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeatMap, output, shape, descriptor, cells)
 
 void to_json(json& to, const FailureResult& failure) {
@@ -91,7 +93,7 @@ CheckRun read_check_run(const std::string& path) {
   });
 }
 
-std::optional<HeatMap> HeatMap::of(const Trial& failed, const std::string& descriptor) {
+std::optional<HeatMap> HeatMap::of(const Trial& failed, const std::string& descriptor) try {
   constexpr Index kMostRows = 48, kMostColumns = 64;
   const OutputVerdict* wrong = failed.verdict.first_failure();
   if (wrong == nullptr) return std::nullopt;
@@ -112,6 +114,8 @@ std::optional<HeatMap> HeatMap::of(const Trial& failed, const std::string& descr
         }
       });
   return map;
+} catch (const Interrupted&) {
+  return std::nullopt;
 }
 
 OpResult OpResult::of(const std::string& backend, const CheckResult& result, bool heat_maps) {
@@ -135,7 +139,7 @@ OpResult OpResult::of(const std::string& backend, const CheckResult& result, boo
                           .causes = finding.cause_names(),
                           .kind = std::string(finding.kind())};
     // The heat map is from before shrinking, where there are enough errors to show a pattern.
-    if (heat_maps)
+    if (heat_maps && finding.time_left > Seconds(0) && !kernvet::interrupted())
       failure.heat_map = HeatMap::of(finding.first_trial, to_string(finding.first_case));
     if (finding.diagnosis) {
       failure.diagnosis = describe(*finding.diagnosis, "");

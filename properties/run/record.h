@@ -40,7 +40,8 @@ struct OpResult {
 
   std::vector<FailureResult> failures() const;
 
-  // A heat map takes another pass of the reference over the failing case.
+  // A heat map takes another pass of the reference over the failing case, so it is left out
+  // if the finding has used up its budget.
   static OpResult of(const std::string& backend, const CheckResult& result, bool heat_maps = true);
 };
 

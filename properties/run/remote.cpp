@@ -39,6 +39,10 @@ class RemoteCaller : public Caller {
     return ask("replay", to_string(finding.replay));
   }
   void print(const std::string& text) override { text_ += text; }
+  void print_failure(const std::string& text) override {
+    print(text);
+    answer_to("failure", {{"text", text}, {"is_watched", progress_line().is_on()}});
+  }
   ProgressLine progress_line() const override {
     return {opening_.at("is_watched"),
             [this](const std::string& text) { answer_to("progress", text); }};

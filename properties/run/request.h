@@ -21,7 +21,7 @@ struct CheckRequest {
   std::string budget, seed, shard, model;
   std::vector<std::string> dtypes;
   std::vector<std::string> options;  // KEY=VALUE
-  std::string timeout, shrink_budget = "15s";
+  std::string timeout, shrink_budget = "20s";
   int jobs = 1;
   bool large = false, small = false, keep_going = false;
 
@@ -47,6 +47,8 @@ class Caller {
 
   // Gets the report piece by piece, as soon as each is known.
   virtual void print(const std::string& text) = 0;
+  // The same for an op's first failure, which a user must see even if the run never ends.
+  virtual void print_failure(const std::string& text) { print(text); }
   virtual ProgressLine progress_line() const { return {}; }
 
   // A caller whose own process holds the kernel, or the reference of its op, sets these sockets.

@@ -4,6 +4,7 @@
 #include <array>
 #include <filesystem>
 #include <limits>
+#include <utility>
 
 #include "properties/draw/narrow.h"
 #include "properties/judge/verdict_text.h"
@@ -11,8 +12,8 @@
 #include "properties/registry/case_file.h"
 #include "properties/run/own_ops.h"
 #include "properties/run/text.h"
-#include "properties/worker/interrupt.h"
 #include "reference/spec/checks.h"
+#include "support/interrupt.h"
 
 namespace kernvet {
 namespace {
@@ -91,7 +92,9 @@ class Run {
     const auto list = [&](const Descriptor&, const Trial& trial, const CheckResult&) {
       outputs = trial.failed() ? "" : describe_outputs(trial.verdict, "  ");
     };
-    report(check_replay(worker_, calls, settings_, {list}));
+    const Clock::time_point start = Clock::now();
+    const auto failed = [&](const CheckResult& result) { announce(result, start); };
+    report(check_replay(worker_, calls, settings_, {list, failed}));
     caller_.print(outputs);
   }
 
@@ -154,10 +157,18 @@ class Run {
       line.update(fmt::format("{}: {}{} cases, largest error/allowance {:.3g}", op.name,
                               result.cases(), total, result.worst_ratio));
     };
-    const auto shrinking = [&] {
+    const Clock::time_point start = Clock::now();
+    bool has_failed = false;
+    const auto failed = [&](const CheckResult& result) {
+      line.clear();
+      if (!std::exchange(has_failed, true)) announce(result, start);
       line.show(fmt::format("{}: a case failed; shrinking it", op.name));
     };
-    return check(worker_, op, settings, {judged, shrinking});
+    return check(worker_, op, settings, {judged, failed});
+  }
+
+  void announce(const CheckResult& result, Clock::time_point start) {
+    caller_.print_failure(describe_first_failure(result, Seconds(Clock::now() - start).count()));
   }
 
   void leave_unchecked(const Op& op, const std::string& reason) {

@@ -51,7 +51,8 @@ std::optional<Drawn> Search::search_from(Index first) {
     const auto is_in_time = [&] {
       return calls_ == 0 || pace_.has_time_for(descriptor, judges_.waiting());
     };
-    while (!judges_.have_room_for(descriptor) || (!is_in_time() && !judges_.empty())) {
+    while (judges_.has_verdict() || !judges_.have_room_for(descriptor) ||
+           (!is_in_time() && !judges_.empty())) {
       if (auto failed = take_verdict()) return failed;
     }
     if (!is_in_time()) {
@@ -116,7 +117,9 @@ Drawn Search::run(Index index, const Descriptor& first) {
   }
   record_time(drawn);
   leave_unjudged(drawn.trial, steering_.limits().unjudged);
-  drawn.earlier = ledger_.enter(drawn.descriptor, drawn.trial);
+  for (const std::string& each : drawn.trial.earlier_cases)
+    drawn.earlier.push_back(parse_descriptors(each).at(0));
+  if (const auto other = ledger_.enter(drawn.descriptor, drawn.trial)) drawn.earlier = {*other};
   return drawn;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "properties/judge/verdict_text.h"
+#include "support/interrupt.h"
 
 namespace kernvet {
 namespace {
@@ -34,6 +35,40 @@ std::string describe_reach(const Op& op, const Reach& reach) {
   if (!reach.unused.empty())
     text += fmt::format("  parameters never passed: {}\n", fmt::join(reach.unused, ", "));
   return text;
+}
+
+std::string describe_resolution(const Reach& reach) {
+  std::string text;
+  for (const std::string& type : reach.types) {
+    const auto outputs = reach.resolution.find(type);
+    if (outputs == reach.resolution.end()) continue;
+    std::vector<std::string> figures;
+    for (const std::string& output : reach.judged) {
+      if (outputs->second.contains(output))
+        figures.push_back(fmt::format("{} {:.1e}", output, outputs->second.at(output)));
+    }
+    text += fmt::format("  smallest uniform relative error that would fail, in {}: {}\n", type,
+                        fmt::join(figures, ", "));
+  }
+  return text;
+}
+
+std::string describe_repeat(const Finding& finding, const Caller& caller) {
+  switch (finding.repeat) {
+    case Finding::Repeat::untried:
+      return "  it was not run again, so it is not shrunk, and may need the calls before it\n";
+    case Finding::Repeat::passed:
+      return "  it did not fail again in a fresh process, so it is not shrunk; suspect a race\n";
+    case Finding::Repeat::differed:
+      return "  it is not shrunk, since it went another way when it was run again:\n" +
+             finding.other_outcome + "  the first time:\n";
+    case Finding::Repeat::failed: break;
+  }
+  if (finding.shrink_steps == 0 && !finding.budget_ran_out) return {};
+  return fmt::format("  shrunk in {}{}\n", counted(finding.shrink_steps, "step"),
+                     finding.budget_ran_out
+                         ? ", until its part of " + caller.setting("shrink_budget") + " ran out"
+                         : "");
 }
 
 std::string describe_notes(const Reach& reach) {
@@ -73,13 +108,20 @@ std::string counted(Index count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+std::string describe_first_failure(const CheckResult& result, double seconds) {
+  const Finding& finding = result.findings.at(0);
+  return fmt::format(
+      "FAIL {}: case {} failed, after {} passed and {} skipped ({:.1f} s)\n  found:  {}\n",
+      result.op->name, finding.index + 1, result.passed, result.skipped, seconds,
+      to_string(finding.replay));
+}
+
 std::string describe_result(const CheckResult& result, bool kept_going) {
   if (!result.findings.empty()) {
-    const std::string what =
-        kept_going ? counted(std::ssize(result.findings), "fault") + ", with"
-                   : fmt::format("case {} failed, after", result.findings[0].index + 1);
-    return fmt::format("FAIL {}: {} {} passed and {} skipped ({:.1f} s)\n", result.op->name, what,
-                       result.passed, result.skipped, result.seconds);
+    if (!kept_going) return {};
+    return fmt::format("FAIL {}: {}, with {} passed and {} skipped ({:.1f} s)\n", result.op->name,
+                       counted(std::ssize(result.findings), "fault"), result.passed, result.skipped,
+                       result.seconds);
   }
   const std::string_view label = result.interrupted ? "STOPPED"
                                  : result.ok()      ? "PASS"
@@ -103,7 +145,8 @@ std::string describe_result(const CheckResult& result, bool kept_going) {
         "takes\n",
         counted(result.cases(), "case"));
   }
-  return text + describe_reach(*result.op, result.reach) + describe_notes(result.reach) +
+  return text + describe_reach(*result.op, result.reach) +
+         (label == "PASS" ? describe_resolution(result.reach) : "") + describe_notes(result.reach) +
          describe_gaps(result);
 }
 
@@ -161,16 +204,9 @@ std::string describe_counts(const CheckResult& result) {
 
 std::string describe_finding(const Finding& finding, const CheckRequest& request,
                              const Caller& caller) {
-  std::string text;
-  if (!finding.repeats) {
-    text += "  it did not fail again in a fresh process, so it is not shrunk; suspect a race\n";
-  } else if (finding.shrink_steps > 0) {
-    text += fmt::format(
-        "  shrunk in {}{}\n", counted(finding.shrink_steps, "step"),
-        finding.budget_ran_out ? ", until " + caller.setting("shrink_budget") + " ran out" : "");
-  }
+  std::string text = request.replay ? "" : describe_repeat(finding, caller);
   if (finding.replay.size() > 1 && !request.replay && finding.cause_names().empty() &&
-      finding.trial.failure != Failure::missing_output) {
+      finding.trial.failure != Failure::missing_output && finding.trial.earlier_cases.empty()) {
     text += "  it fails only after an earlier call: the kernel keeps state\n";
   }
   const bool hang = finding.trial.failure == Failure::hang;
@@ -184,6 +220,11 @@ std::string describe_finding(const Finding& finding, const CheckRequest& request
       if (!cause.declaration.empty()) cause.declaration = caller.declaration(cause.declaration);
     }
     text += describe(*diagnosis, "  ");
+  }
+  if (finding.is_cut_short) {
+    text += interrupted() ? "  the explanation was interrupted\n"
+                          : fmt::format("  the explanation was cut short; for more, raise {}\n",
+                                        caller.setting("shrink_budget"));
   }
   if (!finding.passes.empty())
     text +=

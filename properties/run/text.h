@@ -8,7 +8,10 @@
 
 namespace kernvet {
 
-// The verdict on one op, and for a pass, what it covers.
+// The verdict on an op, as soon as one of its cases has failed.
+std::string describe_first_failure(const CheckResult& result, double seconds);
+// The verdict on one op at the end of its check, and for a pass, what it covers. It is empty if
+// describe_first_failure has said it all.
 std::string describe_result(const CheckResult& result, bool kept_going);
 std::string describe_counts(const CheckResult& result);
 std::string describe_coverage(const CheckResult& result, const Limits& limits, bool in_full,

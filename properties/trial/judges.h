@@ -6,6 +6,7 @@
 #include <future>
 
 #include "properties/draw/fitting.h"
+#include "properties/op/own_op.h"
 #include "properties/trial/trial.h"
 #include "reference/numerics/parallel.h"
 #include "support/machine.h"
@@ -20,7 +21,7 @@ struct Drawn {
   Index call = 0;  // its place among that worker's calls
   Seconds taken{};
   Seconds predicted{};
-  std::optional<Descriptor> earlier;  // see OutputLedger
+  std::vector<Descriptor> earlier;  // the cases that its failure is known to need
   // The case as it was first drawn, if the kernel skipped that and this is its replacement.
   std::optional<std::pair<Descriptor, Trial>> first_draw;
 };
@@ -43,9 +44,15 @@ class Judges {
         }));
   }
   bool empty() const { return pending_.empty(); }
+  bool has_verdict() const {
+    return !empty() && pending_.front().wait_for(Seconds(0)) == std::future_status::ready;
+  }
   Seconds waiting() const { return waiting_ / thread_count(); }
   // Several trials wait for each core, so that one slow case does not leave the other cores idle.
+  // The reference of a user's own op takes one case at a time, so slow cases that waited for it
+  // would only hold up the report of an earlier one's failure.
   bool have_room_for(const Descriptor& descriptor) const {
+    if (as_own(*descriptor.op) != nullptr && last_taken_ > kSlowCase) return empty();
     return empty() || (std::ssize(pending_) < std::min(4 * thread_count(), 64) &&
                        bytes_ + effort_of(descriptor).bytes < kMostWaitingBytes);
   }
@@ -54,15 +61,18 @@ class Judges {
     pending_.pop_front();
     bytes_ -= effort_of(judged.descriptor).bytes;
     waiting_ -= judged.predicted;
+    last_taken_ = judged.taken;
     return judged;
   }
 
  private:
   static constexpr double kMostWaitingBytes = 2e8;
+  static constexpr Seconds kSlowCase{1};
 
   std::deque<std::future<Drawn>> pending_;
   double bytes_ = 0;
   Seconds waiting_{};
+  Seconds last_taken_ = Seconds::max();
 };
 
 }  // namespace kernvet

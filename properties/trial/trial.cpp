@@ -67,6 +67,7 @@ Trial call_once(Worker& worker, const Case& inputs, const CallSettings& settings
   if (outcome.kind != Outcome::Kind::done) {
     Trial trial = unfinished(inputs, outcome);
     trial.account = outcome.account;
+    trial.earlier_cases = worker.cases_before(outcome.account.overwrote);
     return trial;
   }
   if (outcome.let_go) placed->allow_reuse();
@@ -154,6 +155,7 @@ void execute_relation(Worker& worker, const Relation& relation, CallSettings set
     const Trial other = execute(worker, inputs, settings);
     if (other.failed()) {
       trial.failure = other.failure;
+      trial.earlier_cases = other.earlier_cases;
       trial.problem =
           fmt::format("{}\nthat was in the second call of: {}", other.problem, relation.claim);
     }

@@ -42,6 +42,8 @@ struct Trial {
   bool refused = false;            // skipped by kernvet itself, as too large
   CallAccount account;
   std::string lacking;  // what the emulator could not run, in any call that this trial made
+  // If the call changed an earlier call's result: the descriptors from that call's up to this one.
+  std::vector<std::string> earlier_cases;
 
   bool failed() const { return failure != Failure::none; }
   bool returned() const { return !result.stored_outputs().empty(); }

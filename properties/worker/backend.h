@@ -64,12 +64,20 @@ struct BackendInfo {
   const Support& support_for(const Op& op) const;
 };
 
-// More about a call, from a backend that emulates a GPU.
+// More about a call, from a Python kernel or a backend that emulates a GPU.
 struct CallAccount {
   std::map<std::string, Index> counts;  // of launches, instructions and so on
   // A kernel may have several forms, such as an autotuner's configurations. Each must pass.
   int variants = 1;
   std::string variant;  // the one that ran, in words
+  Index overwrote = 0;  // how many calls ago the kernel returned a result that this call changed
+};
+
+struct CallContext {
+  int variant = 0;
+  // How many of the latest calls' results must be as they were after this call. None for a call
+  // that is timed, whose result is not kept either.
+  std::optional<Index> kept_results;
 };
 
 struct Backend {
@@ -79,8 +87,8 @@ struct Backend {
 
   // Optional: what a reader of the verdict should know about the last call.
   std::function<std::vector<std::string>()> notes;
-  std::function<CallAccount()> account;     // optional, of the last call
-  std::function<void(int)> choose_variant;  // optional, for the next call
+  std::function<CallAccount()> account;             // optional, of the last call
+  std::function<void(const CallContext&)> prepare;  // optional, for the next call
 
   // Throws InvalidInput if the declaration names what the op lacks.
   void add(std::string_view op, Kernel kernel, const Support& support = {});

@@ -16,7 +16,7 @@
 #include <system_error>
 #include <thread>
 
-#include "properties/worker/interrupt.h"
+#include "support/interrupt.h"
 
 namespace kernvet {
 namespace {

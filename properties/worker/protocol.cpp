@@ -12,7 +12,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Support, accepts, outputs, dtypes, fixed, str
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BackendInfo, name, summary, ops, declared_options, writes_f64,
                                    own_dropout, untimed, on_gpu, has_deterministic_mode, support,
                                    emulated, runs_ptx)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallAccount, counts, variants, variant)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallAccount, counts, variants, variant, overwrote)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallContext, variant, kept_results)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, kind, message, seconds, written, notes, let_go, account)
 
 namespace {
@@ -74,7 +75,8 @@ Outcome run_kernel(const Backend& backend, Case call, Index timed_calls) {
 
 }  // namespace
 
-std::string encode_request(const PlacedCase& placed, int threads, Index timed_calls, int variant) {
+std::string encode_request(const PlacedCase& placed, int threads, Index timed_calls,
+                           const CallContext& context) {
   const Case& call = placed.call();
   json tensors = json::object();
   for (const auto& [name, tensor] : call.tensors) {
@@ -89,7 +91,7 @@ std::string encode_request(const PlacedCase& placed, int threads, Index timed_ca
                   {"bytes", placed.memory().bytes()},
                   {"threads", threads},
                   {"timed_calls", timed_calls},
-                  {"variant", variant}});
+                  {"context", context}});
 }
 
 Outcome decode_reply(const std::string& text) { return json::parse(text); }
@@ -131,7 +133,7 @@ void serve(const Channel& channel, const std::function<Backend()>& load,
     set_thread_count(threads > 0 ? threads : usual_threads);
     const auto memory = std::make_shared<SharedMemory>(message.descriptor, request.at("bytes"));
     memory->map_ahead();
-    if (backend.choose_variant) backend.choose_variant(request.at("variant"));
+    if (backend.prepare) backend.prepare(request.at("context").get<CallContext>());
     Outcome outcome = run_kernel(backend, decode_case(request, memory), request.at("timed_calls"));
     if (backend.account) outcome.account = backend.account();
     outcome.let_go = memory.use_count() == 1;

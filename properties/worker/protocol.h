@@ -34,8 +34,8 @@ class Stopped : public std::runtime_error {
 
 // The driver's side. `threads` of 0 leaves the count to the backend.
 // With `timed_calls`, the kernel runs that many times, for their speed.
-std::string encode_request(const PlacedCase& placed, int threads, Index timed_calls = 0,
-                           int variant = 0);
+std::string encode_request(const PlacedCase& placed, int threads, Index timed_calls,
+                           const CallContext& context);
 Outcome decode_reply(const std::string& text);
 // Rethrows the InvalidInput or Unsupported that kept the backend from loading.
 BackendInfo decode_greeting(const std::string& text);

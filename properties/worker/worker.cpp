@@ -23,6 +23,7 @@ namespace {
 constexpr std::string_view kWorkerFlag = "--internal-worker";
 constexpr const char* kOwnOpsVariable = "KERNVET_OWN_OPS";  // a JSON list of their descriptions
 constexpr Seconds kStartTimeout{300};  // also for all the imports and compiling within one call
+constexpr std::size_t kMostKeptResults = 8;  // calls; see forget_results
 // During a call, a Python worker sends these before and after it imports a module, or
 // compiles a kernel.
 constexpr std::string_view kImporting = "importing", kImported = "imported";
@@ -130,6 +131,7 @@ void Worker::start() {
   }
   info_ = decode_greeting(greeting.text);
   process_ = std::move(process);
+  forget_results();
 }
 
 int Worker::stop() {
@@ -137,10 +139,24 @@ int Worker::stop() {
   return std::exchange(process_, nullptr)->stop();
 }
 
+std::vector<std::string> Worker::cases_before(Index calls) const {
+  if (calls == 0) return {};
+  std::vector<std::string> cases(
+      recent_cases_.end() - std::min(calls + 1, std::ssize(recent_cases_)), recent_cases_.end());
+  cases.erase(std::unique(cases.begin(), cases.end()),
+              cases.end());  // a case may make several calls
+  cases.pop_back();
+  return cases;
+}
+
 Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Index timed_calls,
                      int variant) {
   if (!process_) start();
-  process_->channel().send(encode_request(placed, threads, timed_calls, variant),
+  if (recent_cases_.size() > kMostKeptResults) recent_cases_.erase(recent_cases_.begin());
+  CallContext context{.variant = variant};
+  if (timed_calls == 0) context.kept_results = std::ssize(recent_cases_);
+  recent_cases_.push_back(in_flight);
+  process_->channel().send(encode_request(placed, threads, timed_calls, context),
                            placed.memory().descriptor());
   Seconds for_kernel = is_caller_ ? Seconds::max() : timeout, for_imports = kStartTimeout;
   Channel::Message reply;

@@ -43,6 +43,11 @@ class Worker {
   // Starts a new process first if the last one is gone. Throws Interrupted.
   Outcome call(const PlacedCase& placed, Seconds timeout, int threads = 0, Index timed_calls = 0,
                int variant = 0);
+  // A Python kernel's results are looked at again after its next few calls. This ends that for the
+  // results so far.
+  void forget_results() { recent_cases_.clear(); }
+  // The descriptors of so many calls before the last one, in order, and apart from its own.
+  std::vector<std::string> cases_before(Index calls) const;
   // The caller's kernel has left its process unfit for another call, and no new one can be had.
   bool is_spent() const { return is_spent_; }
   // Ends the process, and with it any state that the kernel kept. Returns its wait status.
@@ -56,6 +61,7 @@ class Worker {
   BackendInfo info_;
   bool is_caller_ = false;
   bool is_spent_ = false;
+  std::vector<std::string> recent_cases_;            // `in_flight` of each of the latest calls
   std::shared_ptr<const std::string> build_folder_;  // of a .cu file, for all of its processes
   std::unique_ptr<Process> process_;
 };

@@ -48,6 +48,8 @@ class Report:
     unused: tuple[str, ...] = ()  # the function's parameters that were never passed
     findings: tuple[Finding, ...] = ()
     counts: dict[str, int] = field(default_factory=dict, hash=False)  # of an emulated GPU's work
+    # By type and output: the smallest uniform relative error that would have failed.
+    resolution: dict[str, dict[str, float]] = field(default_factory=dict, hash=False)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -96,6 +98,7 @@ def _report_of(result: dict[str, Any], ok: bool, text: str) -> Report:
         unused=tuple(result["unused"]),
         findings=findings,
         counts=result["counts"],
+        resolution=result["resolution"],
     )
 
 

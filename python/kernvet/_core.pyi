@@ -56,7 +56,9 @@ def option_kinds(op: str, /) -> list[tuple[str, str]]: ...
 def serve(
     socket: int,
     declaration: str,
-    kernel: Callable[[str, _Tensors, str, Any, int], tuple[str, bytes, list[str], list[str], Any]],
+    kernel: Callable[
+        [str, _Tensors, str, Any, int, int | None], tuple[str, bytes, list[str], list[str], Any]
+    ],
     own: list[OwnOp],
     /,
 ) -> None: ...

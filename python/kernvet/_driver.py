@@ -35,6 +35,7 @@ class _Caller:
     def __init__(self, opening: dict[str, Any]) -> None:
         self._opening = opening
         self.received: dict[str, Any] | None = None
+        self.unseen_failure = ""
 
     def __call__(self, text: str, _: Mapping[str, Bits]) -> tuple[str, Mapping[str, Bits]]:
         question = json.loads(text)
@@ -65,6 +66,13 @@ class _Caller:
     def progress(self, text: str) -> None:
         with contextlib.suppress(OSError, ValueError):  # a closed stderr must not end the check
             print(text, end="", file=sys.stderr, flush=True)
+
+    def failure(self, about: dict[str, Any]) -> None:
+        """Comes before the failure is shrunk and explained."""
+        if about["is_watched"]:
+            self.progress(about["text"])
+        else:
+            self.unseen_failure = about["text"]
 
     def result(self, result: dict[str, Any]) -> None:
         self.received = result
@@ -122,8 +130,13 @@ def run(
         stack.callback(driver.kill)
         for each in drivers_ends:  # a child that the kernel forks would otherwise hold them open
             each.close()
-        _core.serve(ours.detach(), declaration, kernel, [reference.for_core()] if reference else [])
-        driver.wait()
+        own_ops = [reference.for_core()] if reference else []
+        try:
+            _core.serve(ours.detach(), declaration, kernel, own_ops)
+            driver.wait()
+        except KeyboardInterrupt:
+            caller.progress(caller.unseen_failure)
+            raise
     if caller.received is None:
         raise RuntimeError(f"kernvet's driver ended with status {driver.returncode}, and no result")
     return caller.received

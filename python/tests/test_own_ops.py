@@ -33,7 +33,7 @@ def test_a_pass_lists_gradients_and_the_tightest_precision():
 
 
 def test_f32_allows_only_the_outputs_to_round():
-    report = check(norm, norm, precision="f32", dtypes=["bf16"])
+    report = check(norm, norm, precision="f32", dtypes=["bf16"], shrink_budget=3)
     assert not report.ok and "default" in report.findings[0].passes_with
 
 

@@ -11,7 +11,8 @@ CHECK = "check", "rmsnorm", "rope", "--cases", "41", "--seed", "5"
 
 
 def totals(ops):
-    return [(op["op"], op["passed"], op["skipped"], op["weak"], op["worst_ratio"]) for op in ops]
+    keys = "op", "passed", "skipped", "weak", "worst_ratio", "resolution"
+    return [[op[key] for key in keys] for op in ops]
 
 
 def read(path):

@@ -23,6 +23,9 @@ struct Expected {
   bool rounds_independently = true;
   Index undecided = 0;             // elements that a tie or a threshold gives more than one answer
   std::vector<std::string> notes;  // what a reader of the verdict should know
+  // Above 1 if the variance is a noisy estimate from a few reruns. The allowances may then be this
+  // many times wider than the usual one suggests, and the narrowest of them says little.
+  double roughness = 1;
 
   static Expected zeros(const Shape& shape) {
     return {Tensor::zeros(DType::f64, shape), Tensor::zeros(DType::f64, shape),

@@ -19,6 +19,7 @@ from kernvet._gpu.device import is_present, is_spoiled
 from kernvet._gpu.emulation import Emulation, KernelFault, Lacking
 from kernvet._kernel.call import BoundFunction
 from kernvet._kernel.declaration import declaration_of
+from kernvet._kernel.earlier import EarlierResults, Overwritten
 from kernvet._kernel.parameters import Binding
 from kernvet._kernel.settings import Settings
 from kernvet._schema import Schema, schema_of
@@ -82,6 +83,8 @@ class PythonKernel:
         # Seconds for one call. A worker process needs none, since the command kills a hung one.
         self.timeout: float | None = None
         self.ops: dict[str, BoundFunction] = {}
+        self._earlier = EarlierResults()
+        self._overwrote = 0  # how many calls ago a result was returned that the last call changed
         # A function with no signature can still serve an op of the user's own, by position.
         with contextlib.suppress(ValueError) if own else contextlib.nullcontext():
             for op in _core.op_names():
@@ -124,18 +127,28 @@ class PythonKernel:
         return declaration_of(self.name, self.settings, chosen, self.emulation)
 
     def __call__(
-        self, op: str, tensors: Mapping[str, Bits], options: str, memory: Any, variant: int
-    ) -> tuple[str, bytes, list[str], list[str], tuple[dict[str, int], int, str]]:
-        """Runs one case. `variant` picks among an autotuner's configurations.
+        self,
+        op: str,
+        tensors: Mapping[str, Bits],
+        options: str,
+        memory: Any,
+        variant: int,
+        kept_results: int | None,
+    ) -> tuple[str, bytes, list[str], list[str], tuple[dict[str, int], int, str, int]]:
+        """Runs one case. `variant` picks among an autotuner's configurations, and `kept_results` is
+        the number of earlier calls whose results must stay as they are.
 
         Returns the status, its message, the outputs that were written, notes for the report, and
-        what an emulated GPU did.
+        the fields of the C++ CallAccount.
         """
+        self._earlier.begin_call(kept_results)
+        self._overwrote = 0
         if self.emulation is None:
-            return *self._answer(op, tensors, options, memory), ({}, 1, "")
+            return *self._answer(op, tensors, options, memory), ({}, 1, "", self._overwrote)
         self.emulation.prepare_call(variant)
         status, message, written, notes = self._answer(op, tensors, options, memory)
-        return status, message, written, notes + self.emulation.notes, self.emulation.account()
+        account = (*self.emulation.account(), self._overwrote)
+        return status, message, written, notes + self.emulation.notes, account
 
     def _answer(
         self, op: str, tensors: Mapping[str, Bits], options: str, memory: Any
@@ -147,9 +160,15 @@ class PythonKernel:
         gpu = self.emulation or contextlib.nullcontext()
         try:
             with turn, gpu, _ended_after(self.timeout), self._torch_modes():
-                return "done", b"", *self.ops[op].run(tensors, json.loads(options), memory)
+                return (
+                    "done",
+                    b"",
+                    *self.ops[op].run(tensors, json.loads(options), memory, self._earlier),
+                )
         except KernelFault as fault:
             status, message = fault.kind.replace("exception", "error"), str(fault)
+        except Overwritten as fault:
+            status, message, self._overwrote = "memory", str(fault), fault.calls_ago
         except Lacking as reason:
             status, message = "lacking", str(reason)
         except _core.Unsupported as reason:

@@ -7,6 +7,7 @@ from typing import Any
 from kernvet._arrays import Bits, as_numpy, as_torch
 from kernvet._gpu.device import DeviceCopy
 from kernvet._kernel import results
+from kernvet._kernel.earlier import EarlierResults
 from kernvet._kernel.parameters import Binding
 from kernvet._kernel.settings import Settings
 
@@ -24,7 +25,11 @@ class BoundFunction:
         self.overwritten = [*map(binding.own_name, settings.overwrites), *self.schema.overwritten]
 
     def run(
-        self, bits: Mapping[str, Bits], options: dict[str, Any], memory: Any
+        self,
+        bits: Mapping[str, Bits],
+        options: dict[str, Any],
+        memory: Any,
+        earlier: EarlierResults,
     ) -> tuple[list[str], list[str]]:
         """Fills the output tensors in `bits`. Returns the outputs that the function gave, and notes
         for the report. `memory` holds the bytes of all the tensors, and of their guards."""
@@ -59,6 +64,8 @@ class BoundFunction:
             raise TypeError(f"it returned none of {', '.join(schema.outputs)}")
         for name, result in stored.items():
             results.store(name, result, shared[name])
+        earlier.look_again()
+        earlier.keep(stored, device.copy if device else memory)
         notes = (results.type_note(name, each, shared[name]) for name, each in stored.items())
         return list(named), [note for note in notes if note]
 

@@ -1,4 +1,4 @@
-#include "properties/worker/interrupt.h"
+#include "support/interrupt.h"
 
 #include <atomic>
 #include <csignal>
@@ -19,5 +19,10 @@ void catch_interrupts() {
 }
 
 bool interrupted() { return flag; }
+
+void stop_if_past(Clock::time_point deadline) {
+  if (flag) throw Interrupted();
+  if (Clock::now() >= deadline) throw OutOfTime();
+}
 
 }  // namespace kernvet
