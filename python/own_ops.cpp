@@ -47,7 +47,12 @@ Eigen::Map<Matrix> matrix_in(const Doubles<3>& batch, std::size_t i) {
 
 // The tensors are named as Expected's members, and the kernel's output is "got".
 reference::Expected expected_in(TensorMap& parts, bool is_exact) {
-  return {parts["value"], parts["variance"], parts["drift"], is_exact, parts["alternative"]};
+  return {.value = parts["value"],
+          .variance = parts["variance"],
+          .drift = parts["drift"],
+          .exact = is_exact,
+          .alternative = parts["alternative"],
+          .is_measured = true};
 }
 
 // The rules for precision and for sums. Each bound_* fills `bounds` with how far a sound kernel's

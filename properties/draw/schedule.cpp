@@ -6,6 +6,7 @@
 
 #include "properties/draw/fitting.h"
 #include "properties/draw/recipe.h"
+#include "properties/draw/whole_case.h"
 #include "properties/op/additions.h"
 #include "reference/spec/checks.h"
 
@@ -177,6 +178,7 @@ Schedule::Schedule(const Op& op, Limits limits, std::uint64_t seed)
     for (Index pass = 0; pass < (limits_.brief ? 1 : type_count); ++pass) {
       const Recipes recipes = pass == 0 ? in_each + in_one : in_each;
       for (Index i = 0; i < std::ssize(recipes); ++i) {
+        if (pass > 0 && recipes[i].find("dtype=") != std::string::npos) continue;
         const std::string& type = types[(i + pass + random.below(0, type_count)) % type_count];
         slots.push_back(
             {fmt::format("{} {} {} values=normal", recipes[i], type, generator.plain), is_real});
@@ -272,6 +274,7 @@ Descriptor Schedule::drawn(const Slot& slot, const Draw::Key& key, const Limits&
     }
     if (!draw.is_long() && !limits_.random_only && (sized || !recipe.empty()))
       make_affordable(draw, recipe.empty() ? kSmallWork / 2 : kSmallWork / 40);
+    if (recipe.find(kJudgedWhole) != std::string::npos) make_whole_case(draw);
   });
 }
 

@@ -96,12 +96,14 @@ ErrorStatistics statistics_of(const TensorView& got, const reference::Expected& 
                               const reference::Expected* systematic) {
   if (got.elements() == 0 || got.rank() == 0) return {};
   const Tensor dense = Tensor::dense_copy(got);
-  const Index count = got.elements(), width = got.shape[-1];
+  const Index count = got.elements();
+  const bool is_thin = std::min(got.shape[-1], count / got.shape[-1]) < kLeastGroups;
+  const Index width = is_thin && expected.is_measured ? 4 * kLeastGroups : got.shape[-1];
   Index step = count / kMostSamples + 1;
   while (std::gcd(step, width) != 1) ++step;  // so that it meets every column
   const double largest = reference::largest_value(got.dtype),
                least = 1024 * reference::smallest_step(got.dtype);
-  GroupedMean bias(count / width, width), spread = bias;
+  GroupedMean bias((count + width - 1) / width, width), spread = bias;
   SeenValues seen(count / step + 1);
   ErrorStatistics result;
   double weights = 0, unavoidable = 0;

@@ -181,7 +181,8 @@ void visit_pieces(const Ask& ask, const Case& call, const reference::Precision& 
                                        .rounds_independently = output.at("rounds_independently"),
                                        .undecided = output.at("undecided"),
                                        .notes = about.at("notes"),
-                                       .roughness = output.at("roughness")};
+                                       .roughness = output.at("roughness"),
+                                       .is_measured = true};
     visit(output.contains("axis") ? piece_along(name, call[name].shape, output.at("axis"),
                                                 about.at("indices"), expected)
                                   : reference::Piece::whole(name, expected));

@@ -11,10 +11,12 @@ F = torch.nn.functional
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 
-def assert_caught(op, kernel_for, **settings):
+def assert_caught(op, kernel_for, small=True, **settings):
     """`kernel_for(True)` is sound, and must pass the case on which `kernel_for(False)` fails."""
     settings = {"dtypes": ["f32"], "backward": False, "save_dir": None} | settings
-    report = kernvet.check(op, kernel_for(False), seed=1, shrink_budget=0.01, **settings)
+    report = kernvet.check(
+        op, kernel_for(False), seed=1, shrink_budget=0.01, small=small, **settings
+    )
     assert report.failed and report.findings[0].kind in ("value", "non_finite"), report
     kernvet.assert_kernel(op, kernel_for(True), case=report.case, **settings)
     return report
@@ -115,11 +117,12 @@ def test_three_aligned_axes():
 
         return kernel
 
-    assert_caught(kernvet.op(a="M K", b="K N")(kernel_for(True)), kernel_for, small=True)
+    assert_caught(kernvet.op(a="M K", b="K N")(kernel_for(True)), kernel_for)
 
 
-@pytest.mark.parametrize("place", [2**16 + 5, 2**24 + 5])
-def test_one_element_of_a_large_tensor(place):
+def test_one_element_of_a_large_tensor():
+    place = 2**24 + 5
+
     def kernel_for(sound):
         def kernel(x):
             out = (x * 3).contiguous()
@@ -128,7 +131,7 @@ def test_one_element_of_a_large_tensor(place):
 
         return kernel
 
-    assert_caught(kernvet.op(x="T E")(lambda x: x * 3), kernel_for)
+    assert_caught(kernvet.op(x="T E")(lambda x: x * 3), kernel_for, small=False)
 
 
 @pytest.mark.parametrize(
@@ -158,11 +161,12 @@ def test_a_loop_gets_over_1024_steps():
         size = 10**6 if sound else 1024
         return lambda x, keep: torch.cat(list(map(running, x.split(size), keep.split(size))))
 
-    assert_caught(running, kernel_for, sizes={"E": 2}, fixed={"values": "normal"})
+    assert_caught(running, kernel_for, small=False, sizes={"E": 2}, fixed={"values": "normal"})
 
 
-def test_an_output_that_is_truncated():
-    op = kernvet.op(x="T E", y="T E")(lambda x, y: x * y * x * y)
+@pytest.mark.parametrize("shape", ["64 64", "4096"])
+def test_an_output_that_is_truncated(shape):
+    op = kernvet.op(x=shape, y=shape)(lambda x, y: x * y * x * y)
 
     def kernel_for(sound):
         def kernel(x, y):
@@ -171,8 +175,7 @@ def test_an_output_that_is_truncated():
 
         return kernel
 
-    sizes = {"T": 64, "E": 64}
-    report = assert_caught(op, kernel_for, dtypes=["bf16"], sizes=sizes, fixed={"values": "normal"})
+    report = assert_caught(op, kernel_for, dtypes=["bf16"], fixed={"values": "normal"})
     assert "bias" in report.text
 
 

@@ -23,7 +23,11 @@ struct Expected {
   bool rounds_independently = true;
   Index undecided = 0;             // elements that a tie or a threshold gives more than one answer
   std::vector<std::string> notes;  // what a reader of the verdict should know
+  // Above 1 if the variance is a noisy estimate from a few reruns. The allowances may then be this
+  // many times wider than the usual one suggests, and the narrowest of them says little.
   double roughness = 1;
+  // The errors that its elements share were measured, so bias can be judged without many rows.
+  bool is_measured = false;
 
   static Expected zeros(const Shape& shape) {
     return {Tensor::zeros(DType::f64, shape), Tensor::zeros(DType::f64, shape),

@@ -91,7 +91,11 @@ class Settings:
         if isinstance(self.head_dims, list | tuple) and not self.head_dims:  # the default
             sizes = dict(self.sizes)
         pins = {name: pin_words(name, each) for name, each in sizes.items()}
-        return pins | {name: [to_json(value)] for name, value in self.fixed.items()}
+        for name, value in self.fixed.items():
+            # No option's value is a list of words, so such a list holds choices.
+            has_choices = isinstance(value, list) and value and all(type(x) is str for x in value)
+            pins[name] = [to_json(each) for each in (value if has_choices else [value])]
+        return pins
 
 
 def declare(**settings: Any) -> Callable[[Function], Function]:
