@@ -33,7 +33,7 @@ class Judges {
     const double bytes = effort_of(drawn.descriptor).bytes;
     bytes_ += bytes;
     waiting_ += drawn.predicted;
-    const bool alone = bytes > kMostWaitingBytes;
+    const bool alone = bytes > kMostWaitingBytes / 4;
     pending_.push_back(
         std::async(std::launch::async, [measure, alone, drawn = std::move(drawn)]() mutable {
           const Clock::time_point start = Clock::now();
@@ -66,7 +66,7 @@ class Judges {
   }
 
  private:
-  static constexpr double kMostWaitingBytes = 2e8;
+  static constexpr double kMostWaitingBytes = 6e8;
   static constexpr Seconds kSlowCase{1};
 
   std::deque<std::future<Drawn>> pending_;

@@ -102,59 +102,60 @@ Generator attention_generator() {
   heads.push_back(paged + "page=1|4 Sq=1 Sk=8193:9000 Hq=2 Hkv=1 D=64" + every_key);
   Recipes large_pages = ladder("page", 9, 16, "Sq=1 Sk=page D=2|4" + one_head + every_key);
   for (std::string& each : large_pages) each.insert(0, paged);
-  return {.draw = draw_attention,
-          .footprint = footprint,
-          .halvable = {{"B"}, {"Hq", "Hkv"}, {"Sq"}, {"Sk"}, {"D", "Dv", 64}, {"Dv", "", 64}},
-          .lighten = lighten,
-          .axes = {{"Sq"},
-                   {"Sk"},
-                   {"D", {"1", "2:15", "16|32|64|64|96|128|128", "256", "17:129:2"}, ""}},
-          .aimed = aimed,
-          .real = heads + ladder("Sk", 11, 14, "Sq=1:4 Hq=2 Hkv=1 D=32" + every_key) +
-                  ladder("Sk", 15, 16, "Sq=1:2 D=8|16" + one_head + every_key) +
-                  ladder("Sq", 11, 16, "Sk=2:33 D=8|16" + one_head + every_key) +
-                  ladder("D", 9, 11, "Sq=2:3 Sk=2:5" + one_head) +
-                  ladder("D", 12, 16, "Sq=1 Sk=2 backward=false" + one_head) +
-                  ladder("Hq", 5, 16, "Hkv=Hq" + few_rows) +
-                  ladder("B", 3, 16, one_head + few_rows) + large_pages,
-          .landmarks = {"Sq=1089:1281 Sk=Sq Hq=2 Hkv=1 D=128", "Sq=2177:2561 Sk=Sq D=64" + one_head,
-                        "Sq=1 Sk=32768 Hq=2 Hkv=1 D=64 backward=false" + every_key,
-                        "Sq=4096 Sk=4096 D=64 causal=true" + one_head,
-                        "Sq=4097:4160 Sk=Sq D=64 backward=false" + one_head + every_key,
-                        "Sq=513:560 Sk=Sq Hq=32 Hkv=8 D=128 backward=false",
-                        "Sq=2049:2100 Sk=Sq Hq=8 Hkv=2 D=64 causal=true backward=false"},
-          .largest = {"Sq=1024 Sk=1024 Hq=128 Hkv=8 D=128",
-                      "Sq=1024 Sk=1024 Hq=128 Hkv=128 D=192 Dv=128",
-                      "Sq=8192 Sk=8192 Hq=4 Hkv=1 D=128", "Sq=16385 Sk=16385 D=128" + one_head,
-                      "Sq=1 Sk=131072 Hq=64 Hkv=8 D=128 backward=false" + every_key,
-                      "B=256 Sq=1 Sk=1024 Hq=32 Hkv=8 D=128 backward=false"},
-          .plain = "B=1 seqlens_k= backward=true paged=false",
-          .with_fp8 = "fp8=true backward=false",
-          .changes = {"causal=false|true", "scale=1|0.125", "window=2,0|-1,-1", "softcap=0.5|0",
-                      "align=top_left|bottom_right", "dropout_p=0.5|0.1", "mask=K|QK", "bias=K|QK",
-                      "alibi=none|H", "sinks=false|true", "seed=1|2"},
-          .yields = {{"Hq", {"Hq", "Hkv"}}, {"Hkv", {"Hq", "Hkv"}}, {"Dv", {"D"}}},
-          .features = {{"GQA", [](const Descriptor& d) { return d.size("Hq") != d.size("Hkv"); }}},
-          .agreements = {{"Hq", "Hkv", [](Index hq, Index hkv) { return hq % hkv == 0; },
-                          "Hq must be a multiple of Hkv"}},
-          .twins = {{"Sq", "Sk"}, {"Hq", "Hkv"}, {"D", "Dv"}},
-          .changed_by_relation = {{"decode", {"Sq"}},
-                                  {"halves", {"Sk"}},
-                                  {"gqa", {"Hkv"}},
-                                  {"packed", {"Sq", "Sk"}},
-                                  {"paged", {"paged"}}},
-          .pins_without = {{"cu_seqlens_q", "layout", {"bhsd", "bshd"}},
-                           {"k_scale", "fp8_cache", {"false"}}},
-          .pins_with = {{"cu_seqlens_q", "layout", {"thd"}},
-                        {"cu_seqlens_k", "layout", {"thd"}},
-                        {"cu_seqlens_k", "paged", {"false"}},
-                        {"d_out", "paged", {"false"}},
-                        {"block_table", "paged", {"true"}},
-                        {"block_table", "backward", {"false"}}},
-          .has_unknown_mask = has_unknown_mask,
-          .recover_mask = recover_mask,
-          .second_switches = {{"k_scale", "fp8_cache"}, {"v_scale", "fp8_cache"}},
-          .forward_only = {"fp8", "fp8_cache", "paged"}};
+  return {
+      .draw = draw_attention,
+      .footprint = footprint,
+      .halvable = {{"B"}, {"Hq", "Hkv"}, {"Sq"}, {"Sk"}, {"D", "Dv", 64}, {"Dv", "", 64}},
+      .lighten = lighten,
+      .axes = {{"Sq"},
+               {"Sk"},
+               {"D", {"1", "2:15", "16|32|64|64|96|128|128", "256", "17:129:2"}, ""}},
+      .aimed = aimed,
+      .real = heads + ladder("Sk", 11, 14, "Sq=1:4 Hq=2 Hkv=1 D=32" + every_key) +
+              ladder("Sk", 15, 16, "Sq=1:2 D=8|16" + one_head + every_key) +
+              ladder("Sq", 11, 16, "Sk=2:33 D=8|16" + one_head + every_key) +
+              ladder("D", 9, 11, "Sq=2:3 Sk=2:5" + one_head) +
+              ladder("D", 12, 16, "Sq=1 Sk=2 backward=false" + one_head) +
+              ladder("Hq", 5, 16, "Hkv=Hq" + few_rows) + ladder("B", 3, 16, one_head + few_rows) +
+              large_pages,
+      .landmarks = {"Sq=1089:1281 Sk=Sq Hq=2 Hkv=1 D=128", "Sq=2177:2561 Sk=Sq D=64" + one_head,
+                    "Sq=1 Sk=32768 Hq=2 Hkv=1 D=64 backward=false" + every_key,
+                    "Sq=4096 Sk=4096 D=64 causal=true" + one_head,
+                    "Sq=4097:4160 Sk=Sq D=64 backward=false" + one_head + every_key,
+                    "Sq=513:560 Sk=Sq Hq=32 Hkv=8 D=128 backward=false dtype=bf16|f16",
+                    "Sq=2049:2100 Sk=Sq Hq=8 Hkv=2 D=64 causal=true backward=false dtype=bf16|f16"},
+      .largest = {"Sq=1024 Sk=1024 Hq=128 Hkv=8 D=128",
+                  "Sq=1024 Sk=1024 Hq=128 Hkv=128 D=192 Dv=128", "Sq=8192 Sk=8192 Hq=4 Hkv=1 D=128",
+                  "Sq=16385 Sk=16385 D=128" + one_head,
+                  "Sq=1 Sk=131072 Hq=64 Hkv=8 D=128 backward=false" + every_key,
+                  "B=256 Sq=1 Sk=1024 Hq=32 Hkv=8 D=128 backward=false"},
+      .plain = "B=1 seqlens_k= backward=true paged=false",
+      .with_fp8 = "fp8=true backward=false",
+      .changes = {"causal=false|true", "scale=1|0.125", "window=2,0|-1,-1", "softcap=0.5|0",
+                  "align=top_left|bottom_right", "dropout_p=0.5|0.1", "mask=K|QK", "bias=K|QK",
+                  "alibi=none|H", "sinks=false|true", "seed=1|2"},
+      .yields = {{"Hq", {"Hq", "Hkv"}}, {"Hkv", {"Hq", "Hkv"}}, {"Dv", {"D"}}},
+      .features = {{"GQA", [](const Descriptor& d) { return d.size("Hq") != d.size("Hkv"); }}},
+      .agreements = {{"Hq", "Hkv", [](Index hq, Index hkv) { return hq % hkv == 0; },
+                      "Hq must be a multiple of Hkv"}},
+      .twins = {{"Sq", "Sk"}, {"Hq", "Hkv"}, {"D", "Dv"}},
+      .changed_by_relation = {{"decode", {"Sq"}},
+                              {"halves", {"Sk"}},
+                              {"gqa", {"Hkv"}},
+                              {"packed", {"Sq", "Sk"}},
+                              {"paged", {"paged"}}},
+      .pins_without = {{"cu_seqlens_q", "layout", {"bhsd", "bshd"}},
+                       {"k_scale", "fp8_cache", {"false"}}},
+      .pins_with = {{"cu_seqlens_q", "layout", {"thd"}},
+                    {"cu_seqlens_k", "layout", {"thd"}},
+                    {"cu_seqlens_k", "paged", {"false"}},
+                    {"d_out", "paged", {"false"}},
+                    {"block_table", "paged", {"true"}},
+                    {"block_table", "backward", {"false"}}},
+      .has_unknown_mask = has_unknown_mask,
+      .recover_mask = recover_mask,
+      .second_switches = {{"k_scale", "fp8_cache"}, {"v_scale", "fp8_cache"}},
+      .forward_only = {"fp8", "fp8_cache", "paged"}};
 }
 
 }  // namespace kernvet

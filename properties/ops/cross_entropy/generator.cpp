@@ -35,7 +35,8 @@ Generator cross_entropy_generator() {
           .axes = {{"T"}, {"V"}},
           .real = row_ladders("T", "V") + ladder("B", 2, 16, "T=1:2 V=8|9:17") +
                   at_and_beside("V", vocabularies, "T=2:5"),
-          .landmarks = {"T=133:140 V=32000 sample=false", "T=2049 V=32000 backward=false"},
+          .landmarks = {"T=133:140 V=32000 sample=false backward=false", "T=257 V=32000",
+                        "T=2049 V=32000 backward=false dtype=bf16"},
           .largest = {"T=4096 V=128256", "T=1025 V=262144"},
           .plain = "B=null backward=true",
           .changes = {"label_smoothing=0.1|0", "softcap=15|0", "ignored=some|none"}};

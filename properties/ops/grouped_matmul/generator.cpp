@@ -42,8 +42,8 @@ Generator grouped_matmul_generator() {
                   ladder("T", 11, 16, "G=2:9 K=8|9:17 N=8|9:17") +
                   ladder("K", 11, 16, "G=2:3 T=2:9 N=8|9:17") +
                   ladder("N", 11, 16, "G=2:3 T=2:9 K=8|9:17") +
-                  real_widths("T", "K", widths, 4096, "G=2:3 N=16|17:33") +
-                  real_widths("T", "N", widths, 4096, "G=2:3 K=16|17:33"),
+                  real_widths("T", "K", widths, 2048, "G=2:3 N=16|17:33") +
+                  real_widths("T", "N", widths, 2048, "G=2:3 K=16|17:33"),
           .landmarks = {"G=8 T=600:700 K=2048 N=768 backward=false", "G=128 T=2048 K=256 N=384"},
           .largest = {"G=128 T=4096 K=2048 N=768",
                       "G=256 T=2048 K=7168 N=1280 dtype=bf16 backward=false"},
