@@ -11,13 +11,13 @@ from kernvet._arrays import LIBRARY_NAMES, to_json
 from kernvet._own.allowance.rearranged import has_products
 from kernvet._own.load import edges
 from kernvet._own.load.costs import OF_INPUT, OF_OUTPUT, Tally, costs_of, work_at
-from kernvet._own.load.program import Cost, Invalid, Options, Program, Sizes, Tensors
+from kernvet._own.load.program import Cost, Invalid, Options, Program, Sizes, Tensors, Unfit
 from kernvet._own.load.tracebacks import account_of
 from kernvet._own.load.values import Values
 from kernvet._own.rows import Rows, rows_between
 from kernvet._own.runs import Call, run
-from kernvet._own.tape.aten import is_continuous
-from kernvet._own.tape.steps import Output, Tape
+from kernvet._own.tape.aten import CONVOLUTIONS, MATRIX_PRODUCTS, is_continuous
+from kernvet._own.tape.steps import Output, Step, Tape
 from kernvet._own.tape.wide import Refused
 from kernvet._own.thresholds import thresholds_of
 
@@ -143,15 +143,20 @@ class Description:
         return tape
 
     def _takes_infinity(self, name: str) -> bool:
-        """Whether some -inf in this input leaves the outputs finite. In a function with an exp,
-        such as log_softmax, they may be -inf too."""
+        """Whether some -inf in this input leaves the outputs finite, and enters no matrix product.
+        In a function with an exp, such as log_softmax, the outputs may be -inf too."""
+
+        def refuse_in_product(step: Step, arguments: list[Any], _: Any) -> None:
+            is_product = step.name in MATRIX_PRODUCTS or step.name in CONVOLUTIONS
+            if is_product and not all(each.isfinite().all() for each in arguments[:2]):
+                raise Unfit
+
         for attempt in range(1, 5):
             values = Values(attempt, "masked", self.dtype, only=name, attempt=attempt)
             with contextlib.suppress(Exception):  # a function may refuse such inputs
                 options = dict(self.probe.options)
-                tape = run(
-                    self.program, self.program.draw(self.probe.sizes, options, values), options
-                )
+                inputs = self.program.draw(self.probe.sizes, options, values)
+                tape = run(self.program, inputs, options, watch=refuse_in_product)
                 outputs = [each.value for each in tape.outputs.values()]
                 if not any(step.name == "exp" for step in tape.steps):
                     return not tape.unfit and all(each.isfinite().all() for each in outputs)

@@ -9,7 +9,8 @@ def online_lse(x):
     most, total = torch.full_like(x[..., :1], -torch.inf), 0
     for part in x.split(max(64, x.shape[-1] // 8), -1):
         higher = torch.maximum(most, part.amax(-1, keepdim=True)).detach()
-        total = total * (most - higher).exp() + (part - higher).exp().sum(-1, keepdim=True)
+        base = higher.nan_to_num(neginf=0)  # the tiles so far may all be masked
+        total = total * (most - base).exp() + (part - base).exp().sum(-1, keepdim=True)
         most = higher
     return most, total.log()
 
@@ -26,7 +27,7 @@ def cross_entropy(logits, target, smoothing):
 
 def _smoothed(logs, target, smoothing, classes):
     picked = logs.gather(1, target[:, None])[:, 0]
-    return -(1 - smoothing) * picked - smoothing * logs.sum(-1) / classes
+    return -(1 - smoothing) * picked - (smoothing * logs.sum(-1) / classes if smoothing else 0)
 
 
 @cross_entropy.also
@@ -120,7 +121,8 @@ def cosine_loss(a, b):
 
 @cosine_loss.also
 def by_three_dot_products(a, b):
-    return 1 - (a * b).sum(-1) * (a * a).sum(-1).rsqrt() * (b * b).sum(-1).rsqrt()
+    of_a, of_b = ((x * x).sum(-1).clamp(min=1e-16).rsqrt() for x in (a, b))
+    return 1 - (a * b).sum(-1) * of_a * of_b
 
 
 @cosine_loss.fault

@@ -49,7 +49,8 @@ def cumprod(x):
 
 @cumprod.also
 def by_doubled_products(x):
-    return doubling_scan(x, torch.mul, 1)
+    # The product of a stretch may overflow f32 where that of every prefix fits.
+    return doubling_scan(x.double(), torch.mul, 1).float()
 
 
 @cumprod.fault

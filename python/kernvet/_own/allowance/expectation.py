@@ -25,7 +25,7 @@ _UNBOUNDED = 1e150
 _LOST = (
     _UNBOUNDED**2 / 8
 )  # such a variance means that a rerun was not finite, so a kernel need not be
-_SHARED_RERUNS = 16
+_SHARED_RERUNS, _MOST_AMPLIFIED = 16, 256
 # If the function is about linear over its errors, the worst amplified rerun lies within this many
 # standard deviations. Any excess is a long tail, as from exp or a division, and is allowed on top.
 _USUAL_WIDEST = 3.2
@@ -195,16 +195,28 @@ class Estimator:
             if max(ratios) <= 1 and not self._is_skewed():
                 return stage
         self._extend_to(_LAST_STAGE, thoroughly=True)
-        trust = _LAST_STAGE.trust
-        if self.jumps.doubtful and max(self._worst_ratios(trust), default=2) > 1:
-            outputs = self.tape.outputs
-            self.jumps.widen_where_unsettled(
-                {
-                    n: self._estimate(n, trust).allowance(self.got.get(n, outputs[n]).dtype)
-                    for n in outputs
-                }
-            )
+        if self.jumps.doubtful:
+            self._settle_ties()
         return _LAST_STAGE
+
+    def _settle_ties(self) -> None:
+        """Among many ties, the reruns so far may have missed the choices that the kernel made. So
+        while it is wrong only in elements that hang on a tie, more choices are tried."""
+        trust, outputs = _LAST_STAGE.trust, self.tape.outputs
+        while max(self._worst_ratios(trust), default=2) > 1:
+            allowances = {
+                name: self._estimate(name, trust).allowance(self.got.get(name, output).dtype)
+                for name, output in outputs.items()
+            }
+            is_plainly_wrong = any(
+                ((got.double() - outputs[name].value).abs() > allowances[name])[
+                    self.jumps.size(name) == 0
+                ].any()
+                for name, got in self.got.items()
+            )
+            if is_plainly_wrong or not self.got or self.jumps.count >= _MOST_AMPLIFIED:
+                return self.jumps.widen_where_unsettled(allowances)
+            self.jumps.extend_to(2 * self.jumps.count)
 
     def _undecided(self, name: str, estimate: Expected) -> int:
         value, variance = estimate.value, estimate.variance

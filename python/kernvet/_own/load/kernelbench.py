@@ -146,7 +146,7 @@ class _Sized:
 
 
 class Task(Program):
-    is_dense = has_weights = True
+    is_dense = True
     judges_writes = False
     families = ("task", *FAMILIES)
 
@@ -281,7 +281,7 @@ class Task(Program):
             for name, each in zip(sized.arguments, given, strict=True)
             if isinstance(each, torch.Tensor)
         }
-        self.constants = sized.state.constants
+        self.constants, self.has_weights = sized.state.constants, bool(sized.state.paths)
         return inputs | sized.state.draw(values)
 
     def call_for(self, inputs: Tensors, options: Options) -> Call:
