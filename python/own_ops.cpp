@@ -73,6 +73,7 @@ void define_precision(nb::module_& module) {
       .def_prop_ro("flushed_below", &Precision::accumulator_underflow)
       .def_prop_ro("truncates",
                    [](const Precision& own) { return !own.of_products().errs_independently; })
+      .def_ro("tf32", &Precision::tf32)
       .def_ro("tanh_error", &Precision::tanh_error)
       .def_ro("sigmoid_by_tanh", &Precision::sigmoid_by_tanh)
       .def_ro("rounds_as_written", &Precision::rounds_as_written)
@@ -107,9 +108,10 @@ void define_precision(nb::module_& module) {
 
 // The judge's own rules, by which the reference decides whether its estimate needs more reruns.
 void define_judge(nb::module_& module) {
-  module.def("worst_ratio", [](const Given& given, bool is_exact) {
+  module.def("judge_output", [](const Given& given, bool is_exact) {
     TensorMap parts = borrowed(given);
-    return judge_output("", parts["got"], expected_in(parts, is_exact)).ratio;
+    const OutputVerdict verdict = judge_output("", parts["got"], expected_in(parts, is_exact));
+    return std::pair(verdict.ratio, verdict.wrong);
   });
   module.def("is_skewed", [](const Given& given) {
     TensorMap parts = borrowed(given);

@@ -90,6 +90,13 @@ def _is_whole_number(result: Tensor, dtype: torch.dtype) -> bool:
     return bool(torch.equal(result, result.round().to(dtype).double()))
 
 
+def _holds_tensor(argument: Any) -> bool:
+    """A step holds only its integer and boolean tensors by value."""
+    return (
+        any(map(_holds_tensor, argument)) if type(argument) is list else torch.is_tensor(argument)
+    )
+
+
 def _only_merges(step: Step, arguments: list[Any]) -> bool:
     """Whether the step adds gradients that have no element in common, which is exact. Autograd does
     so with a whole tensor for each x[t] of a loop."""
@@ -138,7 +145,7 @@ class _Measurer:
             self.bounds.unknown.add("item" if step.kind is Kind.EXACT else step.name)
         # Even with exact operands, argmax may pick either of two equal values, and relu's gradient
         # at 0 may be 0 or 1. So every choice is doubtful, and so is every decision of backward.
-        if step.kind is Kind.CHOICE or (
+        if (step.kind is Kind.CHOICE and not self.is_only_for_values(step)) or (
             step.kind is Kind.DECISION and (is_inexact or step.is_backward)
         ):
             self.bounds.doubtful.append(step)
@@ -155,6 +162,13 @@ class _Measurer:
                 self.unrounded[storage] = pending[0]
             if not step.is_backward and storage in self.unrounded and storage in self.saved:
                 self.bounds.when_saved[storage] = self.unrounded[storage]
+
+    def is_only_for_values(self, choice: Step) -> bool:
+        """Whether the choice is a pooling whose indices go nowhere. Its values do not jump."""
+        if "pool" not in choice.name or any(x.slot is None for x in self.tape.outputs.values()):
+            return False
+        held = (each for step in self.tape.steps for each in step.arguments)
+        return not any(map(_holds_tensor, held))
 
     def note_numbers(self, step: Step) -> bool:
         """Notes the step's Python floats that a kernel must round. Returns whether it has any."""
@@ -211,7 +225,7 @@ class _Measurer:
             narrow,
             whole,
             arguments[1] if step.name in ("cumsum", "cumprod") and result.ndim > 0 else None,
-            (is_product and precision.truncates) or step in self.terms,
+            (is_product and precision.truncates) or (step in self.terms and precision.tf32),
         )
 
     def amplitude_of_row_dots(self, product: Step, terms: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ which is scaled down to be safe. If the kernel passes even then, that ends it. A
 after all the reruns, or when it is so far off that no better estimate could excuse it.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -30,19 +31,26 @@ _SHARED_RERUNS, _MOST_AMPLIFIED = 16, 256
 # standard deviations. Any excess is a long tail, as from exp or a division, and is allowed on top.
 _USUAL_WIDEST = 3.2
 _JUMP_MARGIN = 2  # a kernel may flip several decisions in a combination that no rerun tried
-_GROSS = 50  # error/allowance that no better estimate would excuse
+_GROSS = 50  # error/allowance that no better estimate would excuse, even in one element
+_MANY_WRONG = 16  # elements, and one in so many of an output's
 
 
 class _Stage(NamedTuple):
     reruns: int
     amplified: int  # further reruns with enlarged errors, which look for decisions that can flip
     trust: float  # the factor on the standard deviation that this stage measures
+    widely_gross: float  # as _GROSS, for an output in which many elements are wrong
 
 
 # The early stages lower the measured deviation by about two standard errors, so that no wrong
 # kernel passes by luck. The last raises it by as much, so that no sound kernel fails by luck.
-_STAGES = [_Stage(4, 0, 0.5), _Stage(8, 0, 0.65), _Stage(16, 4, 0.8), _Stage(32, 12, 0.9)]
-_LAST_STAGE = _Stage(64, 32, 1.2)
+_STAGES = [
+    _Stage(4, 0, 0.5, math.inf),
+    _Stage(8, 0, 0.65, 24),
+    _Stage(16, 4, 0.8, 8),
+    _Stage(32, 12, 0.9, 4),
+]
+_LAST_STAGE = _Stage(64, 32, 1.2, 1)
 
 
 class Expected(NamedTuple):
@@ -116,18 +124,20 @@ class Estimator:
             }
 
     def _allow_for_gates(self) -> None:
-        """The usual formula may have the errors of f32 arithmetic, or if rearranged, all errors."""
-        is_rearranged, outputs = self.precision.rearranged, self.tape.outputs
+        """The usual formula for a gate's gradient sums terms along time. Their errors of f32
+        arithmetic add up. Of a product's coarser errors, most cancel between neighbouring terms,
+        and only a last rounding of each term adds up."""
+        outputs, u = self.tape.outputs, self.precision.operand_roundoff / 2
         for gate in (n for n in rearranged.gates_of(self.tape) if "d_" + n in self.variances):
-            others = {
-                # The kernel may have rounded those gradients to their own type first.
-                name: each + (roundoff_of(outputs[name].dtype) * outputs[name].value).square() / 3
-                if is_rearranged
-                else self.spread.mirrored_variance(name)
+            time = rearranged.length_of_time(gate, self.tape)
+            terms = {
+                name: each + time * (u * outputs[name].value).square() / 3
+                if u > 0
+                else time * self.spread.mirrored_variance(name)
                 for name, each in self.variances.items()
             }
-            least = min(rearranged.variance_of_gate(gate, self.tape, others), _UNBOUNDED)
-            self.variances["d_" + gate].clamp_(min=least)
+            least = rearranged.variance_of_terms(gate, self.tape, terms)
+            self.variances["d_" + gate].clamp_(min=min(least, _UNBOUNDED))
 
     def _estimate(self, name: str, trust: float) -> Expected:
         """`trust` multiplies the standard deviation."""
@@ -150,9 +160,16 @@ class Estimator:
             alternative = torch.where(variance >= _LOST, got.double(), value)
         return Expected(value, variance if trust == 1 else variance * trust**2, drift, alternative)
 
-    def _worst_ratios(self, trust: float) -> list[float]:
-        estimates = ((self._estimate(name, trust), got) for name, got in self.got.items())
-        return [_core.worst_ratio(each.for_judge(got), each.exact) for each, got in estimates]
+    def _verdicts(self, stage: _Stage) -> set[str]:
+        """Of the kernel's outputs: each is "right", "wrong", or "gross"."""
+        verdicts = set()
+        for name, got in self.got.items():
+            estimate = self._estimate(name, stage.trust)
+            ratio, wrong = _core.judge_output(estimate.for_judge(got), estimate.exact)
+            is_wide = wrong >= max(_MANY_WRONG, got.numel() / _MANY_WRONG)
+            gross = stage.widely_gross if is_wide else _GROSS if stage.amplified else math.inf
+            verdicts.add("right" if ratio <= 1 else "gross" if ratio > gross else "wrong")
+        return verdicts
 
     def _has_statistics(self, name: str) -> bool:
         """Bias and spread are judged in 16-bit outputs. An f32 output's errors are those of the
@@ -185,14 +202,17 @@ class Estimator:
         """Reruns until the verdict is clear, and returns the stage at which it was."""
         for stage in _STAGES if self.got else ():
             self._extend_to(stage, thoroughly=self.spread.mirrored_count > 0)
-            ratios = self._worst_ratios(stage.trust)
-            if max(ratios) > 1 and stage.amplified and self.spread.mirrored_count == 0:
+            verdicts = self._verdicts(stage)
+            is_plain = not self.jumps.doubtful and self._is_linear()
+            is_due = (verdicts != {"right"} and stage.amplified) or (
+                is_plain and "gross" in verdicts
+            )
+            if is_due and self.spread.mirrored_count == 0:
                 self._extend_to(stage, thoroughly=True)
-                ratios = self._worst_ratios(stage.trust)
-            is_plain = stage.amplified and not self.jumps.doubtful and self._is_linear()
-            if is_plain and max(ratios) > _GROSS and all(not 1 < r <= _GROSS for r in ratios):
+                verdicts = self._verdicts(stage)
+            if is_plain and "gross" in verdicts and ("wrong" not in verdicts or stage.amplified):
                 return stage
-            if max(ratios) <= 1 and not self._is_skewed():
+            if verdicts == {"right"} and not self._is_skewed():
                 return stage
         self._extend_to(_LAST_STAGE, thoroughly=True)
         if self.jumps.doubtful:
@@ -203,7 +223,7 @@ class Estimator:
         """Among many ties, the reruns so far may have missed the choices that the kernel made. So
         while it is wrong only in elements that hang on a tie, more choices are tried."""
         trust, outputs = _LAST_STAGE.trust, self.tape.outputs
-        while max(self._worst_ratios(trust), default=2) > 1:
+        while self._verdicts(_LAST_STAGE) != {"right"}:
             allowances = {
                 name: self._estimate(name, trust).allowance(self.got.get(name, output).dtype)
                 for name, output in outputs.items()

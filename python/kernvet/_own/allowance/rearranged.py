@@ -73,14 +73,17 @@ def gates_of(tape: Tape) -> list[str]:
     return [name for name, slot in tape.inputs.items() if slot in reaching]
 
 
-def variance_of_gate(gate: str, tape: Tape, variances: Mapping[str, Tensor]) -> float:
-    """Kernels take a gate's gradient as the running sum of q·d_q - k·d_k along time, whose terms
-    cancel. This is the variance of such a sum, from the `variances` of the other gradients."""
+def length_of_time(gate: str, tape: Tape) -> int:
+    """The gate's longest axis along which the function may scan."""
+    is_parallel, turns = any(step.name.startswith("cum") for step in tape.steps), loop_length(tape)
+    shape = tape.sources[tape.inputs[gate]].shape
+    return max((length for length in shape if is_parallel or length <= turns), default=1)
+
+
+def variance_of_terms(gate: str, tape: Tape, variances: Mapping[str, Tensor]) -> float:
+    """Kernels take a gate's gradient as the running sum of q·d_q - k·d_k, whose terms cancel. This
+    is the mean variance of such a term, given the `variances` of the other gradients."""
     others = [n for n in tape.inputs if "d_" + n in variances and n != gate]
     terms = (tape.sources[tape.inputs[n]].square() * variances["d_" + n] for n in others)
     total = max((float(each.nan_to_num_(0, 0).sum()) for each in terms), default=0.0)
-    shape = tape.outputs["d_" + gate].value.shape
-    is_parallel = any(step.name.startswith("cum") for step in tape.steps)
-    turns = loop_length(tape)
-    time = max((length for length in shape if is_parallel or length <= turns), default=1)
-    return float(total / max(shape.numel(), 1) * time)
+    return float(total / max(tape.sources[tape.inputs[gate]].numel(), 1))

@@ -240,12 +240,15 @@ class Task(Program):
             is_same = traced[2:] == (parameters, is_whole)
             return traced[0].nanoseconds if is_same else math.inf
 
-        while (before := work(options)) > _SMALL_WORK:
-            smaller = next((each for each in self._halvings(options) if work(each) < before), None)
-            if smaller is None:
-                break
-            options = smaller
-        return options
+        tried = [(work(options), options)]
+        while tried[-1][0] > _SMALL_WORK:
+            halved = ((work(each), each) for each in self._halvings(tried[-1][1]))
+            if (smaller := next((each for each in halved if each[0] < tried[-1][0]), None)) is None:
+                # The weights alone are costly. The smallest inputs would save little more, and a
+                # batch norm over two values is too ill-conditioned to judge anything by.
+                return next(each for cost, each in tried if cost <= 2 * tried[-1][0])
+            tried.append(smaller)
+        return tried[-1][1]
 
     @functools.cached_property
     def small(self) -> Options:
