@@ -30,6 +30,16 @@ def test_zero_rows():
     assert_caught(by_largest, lambda sound: by_largest if sound else lambda x: x / x.abs().amax(0))
 
 
+def test_no_gradient_is_asked_for_where_a_step_has_none():
+    op = kernvet.op(x="T E")(lambda x: F.normalize(x))
+    report = kernvet.check(
+        op,
+        lambda x: x / (x * x).sum(1, keepdim=True).sqrt().clamp(min=1e-12),
+        case="lambda T=8 E=8 values=zero_rows backward=true",
+    )
+    assert (report.failed, report.skipped) == (0, 1) and "no derivative" in report.text
+
+
 def test_tiny_rows():
     def norm(sound):
         return lambda x: x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-14 * sound + 1e-36)

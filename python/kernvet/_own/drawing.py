@@ -37,6 +37,9 @@ def _attempt(
     tape = recorded.record_with(draw_upstream if fields["backward"] == "true" else None)
     if tape.unfit:
         raise Unfit(tape.unfit)
+    # A norm has no derivative at a zero row, so such edges are judged in the forward cases alone.
+    if tape.divides_by_zero and values.family in about.edge_families:
+        raise Unfit("a step of the reference has no derivative on these edge values")
     return call, None if rows else about.checked(tape)
 
 

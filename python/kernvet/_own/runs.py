@@ -57,7 +57,7 @@ def run(
             watch(step, arguments, results)
 
     tape = record(function, inputs, leaves, upstream, watch=watch_both)
-    tape.unfit = fitness.objection_to(tape)
+    tape.unfit, tape.divides_by_zero = fitness.objection_to(tape), fitness.divides_by_zero
     return tape
 
 

@@ -36,7 +36,7 @@ class Fitness:
     def __init__(self) -> None:
         self.overflow = ""
         # Only an infinity that arithmetic made is a problem. One that a mask wrote is intended.
-        self.made_infinite = False
+        self.made_infinite = self.divides_by_zero = False
         self.elements, self.next_check = 0, 2**22
 
     def __call__(self, step: Step, arguments: list[Any], results: Sequence[Any]) -> None:
@@ -58,6 +58,8 @@ class Fitness:
         operands = list(filter(_is_float, arguments))
         if all(each.isfinite().all() for each in operands) and result.isinf().any():
             self.made_infinite = True
+        if step.is_backward and step.name == "div" and not operands[-1].all():
+            self.divides_by_zero = True
         if not is_inner and _passes(result, limit) and not any(_passes(x, limit) for x in operands):
             self.overflow = f"the reference overflows {dtype_name(step.dtype)} on the way"
 

@@ -268,9 +268,11 @@ def _held(argument: Any) -> Any:
 
 
 def _is_outer(wides: list[Wide], result: Tensor) -> bool:
-    """Whether each factor lacks an axis of the product, or is the same all along one."""
+    """Whether each factor lacks an axis of the product, or is a view that was given one."""
     return result.ndim > 1 and all(
-        each.ndim < result.ndim or 1 in each.shape or 0 in each.stride() for each in wides
+        each.ndim < result.ndim
+        or (each.exact._is_view() and (1 in each.shape or 0 in each.stride()))
+        for each in wides
     )
 
 

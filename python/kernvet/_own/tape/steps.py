@@ -75,6 +75,7 @@ class Tape:
     outputs: dict[str, Output] = field(default_factory=dict)
     differentiable: list[str] = field(default_factory=list)  # the outputs that require a gradient
     overwritten: list[str] = field(default_factory=list)  # the inputs that were changed in place
+    divides_by_zero: bool = False  # in backward, where PyTorch then puts a gradient of its choice
     unfit: str = ""  # why no kernel should be judged on these inputs
     # Records the same call again, with overrides that are keyed by `Step.number`.
     again: Callable[[dict[int, Override]], "Tape"] | None = None
