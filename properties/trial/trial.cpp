@@ -276,6 +276,8 @@ void examine(Trial& trial, bool measure) try {
   if (!trial.returned()) return;
   if (measure) return examine(trial, expectations_of(trial.result), measure);
   conclude(trial, judge(trial.result, trial.sampling));
+} catch (const Unsupported& reason) {  // an own op's sampled case is first seen whole here
+  if (!trial.failed()) trial = {.result = Case(*trial.result.op), .skipped = reason.what()};
 } catch (const std::bad_alloc&) {
   if (!trial.failed()) trial = refusal(*trial.result.op, kOutOfMemory);
 }

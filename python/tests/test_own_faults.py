@@ -158,6 +158,23 @@ def test_rows_that_depend_on_each_other_only_in_a_large_case_are_not_sampled(fun
     assert "sampled" not in report.text
 
 
+def test_a_sampled_case_that_overflows_is_skipped():
+    op = kernvet.op(x="T 4")(lambda x: (4 * x).exp())
+    report = kernvet.check(op, op, case="lambda dtype=f16 T=100000 sample=true data=1")
+    assert (report.failed, report.skipped) == (0, 1) and "overflows f16" in report.text
+
+
+def test_edge_values_beside_an_input_that_must_be_positive():
+    @kernvet.op(x="T E", variance="E")
+    def weights(x, variance):
+        return (x - variance.log()).softmax(-1)
+
+    def kernel_for(sound):
+        return weights if sound else lambda x, variance: F.normalize(x.exp() / variance, 1)
+
+    assert "values_in=x" in assert_caught(weights, kernel_for).case
+
+
 def test_a_loop_gets_over_1024_steps():
     @kernvet.op(x="T E", keep=kernvet.Input("T E", between=(0.5, 1)))
     def running(x, keep):

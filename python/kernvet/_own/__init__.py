@@ -9,13 +9,16 @@ allowance/   replays a tape with simulated rounding errors, to find how far a so
 
 The files here connect those to the C++ side:
 
-runs         records one call of a `Program` on a tape
-description  finds the op's outputs, gradients, costs and edge values by running it on small inputs
-drawing      draws a case's inputs from its descriptor
-thresholds   scales those inputs until they reach a number that the function compares with
-rows         judges a large case on a sample, where its rows are independent
-mistakes     computes what some wrong formulas would give
-answers      answers the C++ side's questions
-server       the process that answers them when the command line names the op
-kernels      adapts the kernel under test to the op's argument names
+runs            records one call of a `Program` on a tape
+probe           finds a small case on which the function runs
+description     finds the op's outputs and gradients from that case
+expenses        measures what larger cases will cost
+suitable_edges  finds the edge values that the function can take
+drawing         draws a case's inputs from its descriptor
+thresholds      scales those inputs until they reach a number that the function compares with
+rows            judges a large case on a sample, where its rows are independent
+mistakes        computes what some wrong formulas would give
+answers         answers the C++ side's questions
+server          the process that answers them when the command line names the op
+kernels         adapts the kernel under test to the op's argument names
 """

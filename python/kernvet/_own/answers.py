@@ -18,10 +18,11 @@ from kernvet._arrays import TORCH_STATE, Bits, all_to_bits, as_torch, dtype_name
 from kernvet._own import mistakes
 from kernvet._own.allowance.expectation import Estimator, Expected
 from kernvet._own.allowance.precision import Precision
-from kernvet._own.description import Description, reference_error
+from kernvet._own.description import Description
 from kernvet._own.drawing import drawn
 from kernvet._own.kernels import schema_in
 from kernvet._own.load.program import Invalid, Options, Program, Tensors, Unfit
+from kernvet._own.probe import reference_error
 from kernvet._own.rows import Sample
 from kernvet._own.runs import Call
 from kernvet._own.tape.aten import is_continuous, is_narrow
@@ -57,12 +58,11 @@ def _moves_with_options(call: Call) -> Tensors:
         if type(value) is not float or float(torch.tensor(value, dtype=torch.float32)) == value:
             continue
         # The value itself is left out, since the function may treat just that one in another way.
-        near, far = (
-            call._replace(
-                options=call.options | {name: value * (1 - steps * _F32_ROUNDOFF)}
-            ).record()
-            for steps in (1, 2)
-        )
+        nearby = [call.options | {name: value * (1 - i * _F32_ROUNDOFF)} for i in (1, 2)]
+        try:
+            near, far = (call._replace(options=each).record() for each in nearby)
+        except (LookupError, ValueError, AssertionError):  # it takes only the listed values
+            continue
         for output, each in near.outputs.items():
             if is_continuous(each.dtype) and far.outputs[output].value.shape == each.value.shape:
                 move = (far.outputs[output].value - each.value).abs_().nan_to_num_(0, 0, 0)
@@ -217,7 +217,8 @@ class Reference:
             notes += estimator.notes()
         for name, each in self._unreached(call, tape).items():
             expected[name] = Expected(torch.zeros(each.shape, dtype=torch.float64))
-        outputs, parts = [], {}
+        outputs = []
+        parts: Tensors = {}
         for name, own in expected.items():
             members = {n: x for n, x in own._asdict().items() if x is not None}
             outputs.append(
@@ -232,7 +233,7 @@ class Reference:
         seed = question.get("sample_seed")
         judged = key + _key_of(got, {"seed": seed})
         rows, sample = None if seed is None else self.about.rows_of(call), None
-        if rows is not None:
+        if rows is not None and seed is not None:
             sample = self.samples.of(judged, functools.partial(rows.sample, call, got, seed))
         call, tape, got = sample[1:] if sample else (call, self._tape_of(call, key), got)
         if tape.unfit:
@@ -264,7 +265,8 @@ class Reference:
     def _mistakes(self, question: Mapping[str, Any], tensors: Tensors) -> Answer:
         call, _ = self._call_in(question, tensors)
         is_small = sum(each.numel() for each in call.inputs.values()) <= 2**20
-        listed, parts = [], {}
+        listed = []
+        parts: Tensors = {}
         for name, explanation, tape in mistakes.mistakes_in(
             call, self.possible_mistakes * is_small
         ):

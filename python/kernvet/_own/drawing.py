@@ -38,7 +38,7 @@ def _attempt(
     if tape.unfit:
         raise Unfit(tape.unfit)
     # A norm has no derivative at a zero row, so such edges are judged in the forward cases alone.
-    if tape.divides_by_zero and values.family in about.edge_families:
+    if tape.divides_by_zero and values.family in about.edges.families:
         raise Unfit("a step of the reference has no derivative on these edge values")
     return call, None if rows else about.checked(tape)
 
@@ -56,7 +56,8 @@ def drawn(
         int(fields["data"]),
         fields["values"],
         getattr(torch, LIBRARY_NAMES[fields["dtype"]]),
-        only=about.edge_inputs.get(fields["values_in"], ""),
+        only=about.edges.inputs.get(fields["values_in"], ""),
+        base=about.edges.base,
         varies_weights=fields.get("varied_weights") == "true",
     )
 
@@ -76,7 +77,7 @@ def drawn(
     except (Invalid, Unfit, Refused, _core.Unsupported):
         raise
     except Exception as error:
-        is_varied = values.family in about.edge_families and is_raised_by_user(error)
+        is_varied = values.family in about.edges.families and is_raised_by_user(error)
         if not is_varied and not program.excuses(sizes, options, values.family):
             raise
         raise Unfit(f"the reference raises {type(error).__name__} on varied inputs") from error

@@ -39,14 +39,18 @@ def _unbiased_layer_norm(
 
 
 _SPREADS = torch.var, Tensor.var, torch.std, Tensor.std, torch.var_mean, torch.std_mean
-_MISTAKES: dict[str, tuple[str, Mapping[Any, Swap]]] = {
+_DIVISORS: dict[Any, Swap] = dict.fromkeys(_SPREADS, _other_divisor)
+_DIVISORS[functional.layer_norm] = _unbiased_layer_norm
+_GELUS: dict[Any, Swap] = dict.fromkeys((torch.erf, Tensor.erf), _erf_by_tanh)
+_GELUS[functional.gelu] = _other_gelu
+_MISTAKES = {
     "other GELU": (
         "GELU's tanh form is taken for its erf form, or the reverse",
-        {functional.gelu: _other_gelu, torch.erf: _erf_by_tanh, Tensor.erf: _erf_by_tanh},
+        _GELUS,
     ),
     "other divisor": (
         "the variance is divided by n - 1 for n, or the reverse",
-        dict.fromkeys(_SPREADS, _other_divisor) | {functional.layer_norm: _unbiased_layer_norm},
+        _DIVISORS,
     ),
 }
 

@@ -7,7 +7,7 @@ it join the sample. Only the sample gets the reruns that an allowance takes.
 
 import heapq
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +16,8 @@ from torch import Tensor
 
 from kernvet import _core
 from kernvet._own.allowance.reruns import difference
-from kernvet._own.load.program import Tensors
+from kernvet._own.load.program import Tensors, Unfit
+from kernvet._own.load.values import Values
 from kernvet._own.runs import Call
 from kernvet._own.tape.steps import Output, Tape
 
@@ -26,7 +27,7 @@ _LEAST_ROWS, _WORST_ROWS = 6, 4
 
 def _are_same(a: Tensor, b: Tensor) -> bool:
     tolerance = 1e-9 * float(b.nan_to_num(0, 0, 0).abs().max()) if b.numel() else 0
-    return a.shape == b.shape and torch.allclose(a, b, 1e-9, tolerance, equal_nan=True)
+    return bool(a.shape == b.shape and torch.allclose(a, b, 1e-9, tolerance, equal_nan=True))
 
 
 def _only_other_axis(a: Tensor, b: Tensor, lengths: tuple[int, int]) -> int | None:
@@ -84,7 +85,7 @@ class Rows:
         worst, row = (excess.amax(others) if others else excess).max(0)
         return float(worst), int(row)
 
-    def sample(self, call: Call, got: Mapping[str, Tensor], seed: int) -> Sample | None:
+    def sample(self, call: Call, got: Tensors, seed: int) -> Sample | None:
         """Returns None if the case must be judged whole: if it is small, or if its rows turn out to
         depend on each other at these sizes or values."""
         count, names = self.count(call), [n for n in got if n in self.axes and got[n].numel()]
@@ -110,7 +111,7 @@ class Rows:
             exact.keys() & {*regular, *(i for _, i in heapq.nlargest(_WORST_ROWS, worst))}
         )
         if not chosen:
-            return None
+            raise Unfit(tape.unfit)
         part = self.of(call, chosen)
         tape = part.record()
         for name in names:
@@ -124,14 +125,21 @@ class Rows:
         return Sample(chosen, part, tape, {n: self.part(n, got[n], chosen) for n in names})
 
 
-def rows_between(shorter: Tensors, call: Call, tape: Tape, lengths: tuple[int, int]) -> Rows | None:
-    """Finds out whether the rows along one size are independent. `shorter` and `call` have these
-    `lengths` of it. They are if a few of the rows, in another order, give the same outputs."""
-    picked = [lengths[1] - 2, 0, 3]
+def rows_along(call_with: Callable[[int], Call], values: Values) -> Rows | None:
+    """Finds out whether the rows along one size are independent. `call_with` draws a small case
+    with that many of them. They are if a few, in another order, give the same results."""
+    lengths, picked = (5, 7), [5, 0, 3]
+    shorter, call = call_with(lengths[0]).inputs, call_with(lengths[1])
+
+    def upstream(name: str, output: Output) -> Tensor:
+        drawn = values.upstream(name, output.value.shape, output.dtype)
+        return call.upstreams.setdefault("d_" + name, drawn)
+
+    tape = call.record_with(upstream)
     changed = [name for name, each in call.inputs.items() if each.shape != shorter[name].shape]
     found = {name: _only_other_axis(shorter[name], call.inputs[name], lengths) for name in changed}
     axes = {name: axis for name, axis in found.items() if axis is not None}
-    if not axes or len(axes) < len(found):
+    if tape.unfit or not axes or len(axes) < len(found):
         return None
     rows = Rows(axes, changed[0])
     for name, output in rows.of(call, picked).record_with(None).outputs.items():

@@ -46,7 +46,7 @@ def aimed_at(
     number: int, values: Values, thresholds_with: Callable[[Values], dict[float, float]]
 ) -> Values:
     """Returns `values` with the scale at which the function reaches that one of its thresholds."""
-    plain = dataclasses.replace(values, family="normal")
+    plain = dataclasses.replace(values, family=values.base)
     found = thresholds_with(plain)
     if not found:
         return plain

@@ -34,7 +34,8 @@ def gain_of(tape: Tape) -> float:
 def written_out_products(tape: Tape) -> set[Step]:
     """The multiplications that are terms of a matrix product: those of two tensors that are then
     summed, and outer products that are then added to a state."""
-    summed, added = set(), set()
+    summed: set[int] = set()
+    added: set[int] = set()
     found = set()
     for step in reversed(tape.steps):
         own = {tape.storages[slot] for slot in step.results if slot is not None}

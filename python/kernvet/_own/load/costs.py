@@ -69,8 +69,8 @@ class Tally:
         if not isinstance(result, torch.Tensor):
             return
         node = torch._C._current_autograd_node()  # in backward, no line of the user's is running
-        place = frame.f_code, frame.f_lasti, node and node.name(), step.name, result.ndim
-        place = *place, tuple(n == 1 for n in result.shape)
+        ones = tuple(n == 1 for n in result.shape)
+        place = frame.f_code, frame.f_lasti, node and node.name(), step.name, ones
         is_view = result._is_view() and step.kind is ops.Kind.EXACT
         self.totals["nanoseconds", "steps", place] += NANOSECONDS_PER_STEP / (3 if is_view else 1)
         if not is_view:  # a step that only moves values is cheap, and has no bound to keep

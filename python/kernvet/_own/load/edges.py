@@ -15,6 +15,7 @@ Unit = Callable[[str, Sequence[int]], Tensor]  # gives named random numbers in [
 
 OF_FREE_INPUTS = ("zero_rows", "far_below", "far_above", "tiny_rows", "ramps", "masked")
 OF_RANGES = ("low_end", "high_end", "near_ends")
+FAMILIES = (*OF_FREE_INPUTS, *OF_RANGES, "threshold")
 
 
 def _marked(shape: Sequence[int], levels: Sequence[float], unit: Unit) -> Tensor:
@@ -77,7 +78,7 @@ def with_edges(x: Tensor, family: str, dtype: torch.dtype, unit: Unit, attempt: 
 
 def at_ends(fractions: Tensor, family: str, unit: Unit) -> Tensor:
     """Moves runs of values to the ends of their range, which `fractions` spans from 0 to 1."""
-    ends = {"low_end": [0], "high_end": [1], "near_ends": [1 - 2.0**-20, 2.0**-20]}[family]
+    ends = {"low_end": [0.0], "high_end": [1.0], "near_ends": [1 - 2.0**-20, 2.0**-20]}[family]
     marks = _marked(fractions.shape, [math.nan, *ends], unit)
     return torch.where(marks.isnan(), fractions, marks)
 

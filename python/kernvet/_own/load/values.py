@@ -38,6 +38,7 @@ class Values:
     family: str
     dtype: torch.dtype
     only: str = ""  # if not empty, the one input that gets the family's values
+    base: str = "normal"  # the family that edge values are made from, and the other inputs get
     varies_weights: bool = False  # a module's
     attempt: int = 0  # of the family `masked`, which hides less each time
     # The family `threshold` multiplies normal values by `scale`, so that they reach `threshold`.
@@ -70,16 +71,14 @@ class Values:
         """The first of the `drawn` inputs gets the family, and each other half of the time."""
         drawn.append(name)
         is_for_all = self.family in (*_OF_ALL_INPUTS, "threshold")
-        if self.only and self.family in (*edges.OF_FREE_INPUTS, *edges.OF_RANGES):
+        if self.only and self.family in edges.FAMILIES and not is_for_all:
             return name == self.only
         return name == drawn[0] or is_for_all or self._is_picked(name)
 
     def floats(self, name: str, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
-        family, dtype = (
-            self.family if self._gets_family(name, self.free) else "normal",
-            dtype or self.dtype,
-        )
-        values = self._drawn(name, shape, family)
+        dtype, is_own = dtype or self.dtype, self._gets_family(name, self.free)
+        family = self.family if is_own else "normal"
+        values = self._drawn(name, shape, self.base if self.family in edges.FAMILIES else family)
         if family == "threshold":
             values = edges.around(values, self.scale, self.threshold, dtype, self._unit_of(name))
         elif family in edges.OF_FREE_INPUTS:

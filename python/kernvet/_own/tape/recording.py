@@ -76,7 +76,7 @@ def record(
         ]
         gradients = {name: upstream(name, tape.outputs[name]) for name in tape.differentiable}
         seeds = {n: recorder.source(each) for n, each in gradients.items() if each is not None}
-        if seeds:
+        if seeds and leaves:
             recorder.is_backward = True
             with recorder:
                 found = torch.autograd.grad(
