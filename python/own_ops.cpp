@@ -125,7 +125,10 @@ void define_judge(nb::module_& module) {
   module.def("allowance", [](const Given& given, const std::string& stored, bool is_exact) {
     TensorMap parts = borrowed(given);
     Returned returned;
-    add("", allowance_of(expected_in(parts, is_exact), dtype_named(stored).value()), returned);
+    // An exact output's allowance is its drift, which is only borrowed.
+    add("",
+        Tensor::dense_copy(allowance_of(expected_in(parts, is_exact), dtype_named(stored).value())),
+        returned);
     return returned.at("");
   });
   module.def("sample_indices", sample_indices);

@@ -89,7 +89,7 @@ def folded(x, w, gain):
     [
         (conv, by_fft, "L=200 C=2 N=3 values=zero_rows values_in=x"),
         (scaled_linear, folded, "dtype=bf16 T=20 K=64 N=20"),
-        (scan, lambda q, k, v, g: one_chunk(q, k, v, g), "T=48 K=4 V=4 values=low_end"),
+        (scan, lambda q, k, v, g: one_chunk(q, k, v, g), "T=64 K=4 V=4 values=low_end"),
     ],
     ids=["fft", "folded_weight", "chunked_scan"],
 )

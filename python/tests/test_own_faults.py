@@ -172,7 +172,7 @@ def test_edge_values_beside_an_input_that_must_be_positive():
     def kernel_for(sound):
         return weights if sound else lambda x, variance: F.normalize(x.exp() / variance, 1)
 
-    assert "values_in=x" in assert_caught(weights, kernel_for).case
+    assert "values=far_" in assert_caught(weights, kernel_for).case
 
 
 def test_a_loop_gets_over_1024_steps():

@@ -53,7 +53,7 @@ def test_a_wrong_backward_is_found_and_a_missing_one_is_named():
     def swiglu(gate, up):
         return (gate.float() * torch.sigmoid(gate.float()).detach() * up).to(gate.dtype)
 
-    assert "d_gate" in str(kernvet.check("swiglu", swiglu, seed=1)).split("\n")[3]
+    assert kernvet.check("swiglu", swiglu, seed=1).findings[0].message.startswith("d_gate")
     assert kernvet.check("swiglu", swiglu, seed=1, cases=30, backward=False).ok
     assert "pass backward=False" in str(
         kernvet.check("swiglu", lambda gate, up: swiglu(gate, up).detach(), seed=1)
