@@ -18,9 +18,9 @@ namespace {
 struct Budget {
   double each, all;
 };
-constexpr Budget kEdges{1e8, 3.5e9}, kClasses{3e8, 6e9}, kReal{5e8, 4.5e9}, kLong{2e10, 9e9},
-    kHuge{4e9, 4.5e9}, kLargest{3e10, 3e11};
-constexpr double kMostBytes = 1.8e9;  // of a case, unless the run is --large
+constexpr Budget kEdges{1e8, 3.5e9}, kClasses{3e8, 5e9}, kWideEdges{1.2e8, 2e9}, kReal{5e8, 3.5e9},
+    kLong{2e10, 9e9}, kLarge{7e8, 7e8}, kHuge{4e9, 3.5e9}, kLargest{3e10, 3e11};
+constexpr double kMostBytes = 2.1e9;  // of a case, unless the run is --large
 
 // The values that a size may take, in a recipe's words: first as wanted, and then ever cheaper.
 using Ladder = std::vector<std::string>;
@@ -60,9 +60,14 @@ class Planner {
     spend(edges(), kEdges, generator.aimed, generator.aimed_once);
     spend(classes(), kClasses, generator.aimed, generator.aimed_once);
     if (limits_.small && !limits_.large) return;
+    spend(wide_edges(), kWideEdges, generator.real, generator.real_once);
     spend(real(), kReal, generator.real, generator.real_once);
     spend(long_loops(), kLong, generator.landmarks, generator.real_once);
-    spend(huge(), kHuge, generator.landmarks, generator.real_once);
+    // These shapes come twice, for a kernel that keeps a packed copy of only its large weights.
+    for (int turn = 0; turn < 2; ++turn)
+      spend(spanning_aims(21, "", kLarge.each), kLarge, generator.landmarks, generator.real_once);
+    spend(spanning_aims(24, "backward=false", kHuge.each), kHuge, generator.landmarks,
+          generator.real_once);
     generator.landmarks = generator.landmarks + own_.workloads;
     if (limits_.large) spend(largest(), kLargest, generator.largest, generator.real_once);
     generator.largest = generator.largest + own_.whole_workloads;
@@ -154,23 +159,37 @@ class Planner {
     }
   }
 
-  // Each kind of edge values, with each axis in turn long enough for several tiles.
-  std::vector<Aim> edges() const {
-    const Ladder longest{"1025:1600", "513:700", "257:331", "129:190",
-                         "65:99",     "33:49",   "17:25",   "9:13"};
+  // Each kind of edge values, with each axis in turn as `longest`.
+  std::vector<Aim> edges_along(const Ladder& longest, const Ladder& others,
+                               const char* rest) const {
     std::vector<Aim> aims;
-    for (std::size_t turn = 0; turn < std::max<std::size_t>(sizes_.size(), 1); ++turn) {
-      for (const std::string& edge : own_.edges) {
-        const Aim aim = all({"5:9", "3:5", "2:3"}, edge);
-        aims.push_back(sizes_.empty() ? aim : with(turn, longest, aim));
-        // A forward pass alone can be longer, and may be finite where the gradients are not.
-        if (may_be_forward_ && turn == 0) {
-          aims.push_back(aims.back());
-          aims.back().rest += " backward=false";
-        }
-      }
+    for (std::size_t axis = sizes_.size(); axis-- > 0;) {
+      for (const std::string& edge : own_.edges)
+        aims.push_back(with(axis, longest, all(others, edge + rest)));
     }
     return aims;
+  }
+
+  // Edge values in several tiles, ragged and aligned. The aligned cases are forward only, since
+  // an output may be finite where the gradients are not.
+  std::vector<Aim> edges() const {
+    std::vector<Aim> aims;
+    for (const std::string& edge : sizes_.empty() ? own_.edges : Recipes())
+      aims.push_back({{}, edge});
+    const std::vector<Aim> ragged = edges_along({"1025:1600", "513:700", "257:331", "129:190",
+                                                 "65:99", "33:49", "17:25", "9:13"},
+                                                {"5:9", "3:5", "2:3"}, ""),
+                           aligned =
+                               edges_along({"1024", "512", "256", "128", "64", "32", "16", "8"},
+                                           {"8", "4", "2"}, " backward=false");
+    for (std::size_t i = 0; i < ragged.size(); ++i)
+      aims.insert(aims.end(), {ragged[i], aligned[i]});
+    return aims;
+  }
+
+  // Kernels take other paths for rows that are too long for one block, such as a vocabulary's.
+  std::vector<Aim> wide_edges() const {
+    return edges_along(rungs(16, 13), {"2:3"}, " backward=false");
   }
 
   // Gives axis j the class a + b·j + c·j² (mod 5), for all a, b and c. Any three of five axes then
@@ -230,7 +249,7 @@ class Planner {
   Aim spanning(const std::vector<std::size_t>& axes, int power, const std::string& rest) const {
     const bool is_sampled =
         std::ranges::any_of(axes, [&](std::size_t axis) { return is_independent(axis); });
-    Aim aim = all({"1:2"}, rest + (is_sampled ? " sample=true" : ""));
+    Aim aim = all({"1:2"}, rest + (is_sampled ? " sample=true" : " " + own_.for_long_sums));
     const double wanted = 1.07 * std::exp2(power);
     std::vector<double> lengths(axes.size(),
                                 std::pow(wanted, 1.0 / static_cast<double>(axes.size())));
@@ -240,7 +259,7 @@ class Planner {
       for (std::size_t j = 0; j < axes.size(); ++j) length /= j == i ? 1 : lengths[j];
       const Index own = allowed(axes[i], std::lround(std::ceil(length)));
       lengths[i] = static_cast<double>(own);
-      aim.sizes[axes[i]] = {Range{own, own + own / 64}.text()};
+      aim.sizes[axes[i]] = {std::to_string(own)};
     }
     return aim;
   }
@@ -262,14 +281,6 @@ class Planner {
     std::ranges::stable_sort(aims, std::greater(), [&](const Aim& aim) {
       return std::ilogb(effort_of(typical(aim)).bytes);
     });
-    return aims;
-  }
-
-  std::vector<Aim> huge() const {
-    std::vector<Aim> aims = spanning_aims(24, "backward=false", kHuge.each);
-    const std::vector<Aim> with_gradients = spanning_aims(21, "", kHuge.each / 6);
-    aims.insert(aims.begin() + (aims.empty() ? 0 : 1), with_gradients.begin(),
-                with_gradients.end());
     return aims;
   }
 

@@ -240,7 +240,8 @@ std::shared_ptr<OwnOp> own_op_in(const json& description) {
             .edges = description.at("edges"),
             .workloads = description.at("workloads"),
             .whole_workloads = description.at("whole_workloads"),
-            .plain = description.at("plain")});
+            .plain = description.at("plain"),
+            .for_long_sums = description.at("for_long_sums")});
 }
 
 }  // namespace

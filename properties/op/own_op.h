@@ -50,7 +50,8 @@ struct OwnOp {
   std::vector<std::string> presets;  // of `precision`, those that could be true of a kernel for it
   // These are recipes; see draw/recipe.h. Each of `edges` picks edge values for some input.
   std::vector<std::string> edges, workloads, whole_workloads;
-  std::string plain;  // as in Generator
+  std::string plain;          // as in Generator
+  std::string for_long_sums;  // picks values with which a sum that stops short is far off
 };
 
 const OwnOp* as_own(const Op& op);  // null for any other op

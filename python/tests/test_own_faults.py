@@ -158,6 +158,33 @@ def test_rows_that_depend_on_each_other_only_in_a_large_case_are_not_sampled(fun
     assert "sampled" not in report.text
 
 
+def test_edge_values_in_a_path_for_wide_rows():
+    op = kernvet.op(x="T E")(lambda x: x.softmax(-1))
+
+    def kernel_for(sound):
+        return lambda x: op(x) if sound or x.shape[1] < 50000 else F.normalize(x.exp(), 1)
+
+    assert_caught(op, kernel_for, small=False)
+
+
+def test_a_sum_that_leaves_out_its_end():
+    def kernel_for(sound):
+        return lambda x: x[: None if sound else 2**16].abs().amax()
+
+    assert_caught(kernvet.op(x="N")(kernel_for(True)), kernel_for, small=False)
+
+
+def test_a_sampled_case_does_not_hide_a_weights_gradient():
+    op = kernvet.op(x="T E", w="E")(lambda x, w: x * w)
+
+    def kernel(x, w):
+        return torch.cat([x[:-1] * w, x[-1:] * w.detach()])
+
+    case = "lambda T=1000 E=100 backward=true sample=true"
+    assert kernvet.check(op, kernel, case=case, save_dir=None, shrink_budget=0.01).failed
+    assert "sampled" in kernvet.assert_kernel(op, op, case=case).text
+
+
 def test_a_sampled_case_that_overflows_is_skipped():
     op = kernvet.op(x="T 4")(lambda x: (4 * x).exp())
     report = kernvet.check(op, op, case="lambda dtype=f16 T=100000 sample=true data=1")

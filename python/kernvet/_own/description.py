@@ -185,6 +185,7 @@ class Description:
             "how_to_shrink": program.how_to_shrink(),
             "independent_sizes": [n for n in program.sizes if self.rows_along(n, options)],
             "presets": self._presets(),
+            "for_long_sums": "values=late_peak" * ("late_peak" in self.edges.families),
             "edges": self.edges.recipes,
             **self.expenses.as_json(),
         }

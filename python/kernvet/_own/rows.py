@@ -38,6 +38,30 @@ def _only_other_axis(a: Tensor, b: Tensor, lengths: tuple[int, int]) -> int | No
     return differing[0]
 
 
+def _excess(got: Tensor, exact: Tensor) -> Tensor:
+    """A cheap measure of error: what exceeds the output's own rounding, over the exact value's size
+    plus the size of a typical one."""
+    size = exact.abs().nan_to_num_(0, 0)
+    u = torch.finfo(got.dtype).eps / 2 if got.is_floating_point() else 0
+    excess = difference(got.double(), exact).abs_().sub_(size, alpha=u)
+    return excess.div_(size.add_(float(size.mean()) + 1e-300))
+
+
+def _is_suspect(got: Tensor, exact: Tensor) -> bool:
+    usual = max(8 * torch.finfo(got.dtype).eps, 2.0**-10)
+    return exact.numel() > 0 and bool(_excess(got, exact).max() > usual)
+
+
+class _Scan(NamedTuple):
+    """What is kept of the exact answer, which is computed a chunk of rows at a time."""
+
+    exact: dict[
+        int, tuple[Tensors, int]
+    ]  # for each candidate row: some values, and its place there
+    worst: list[tuple[float, int]]  # each chunk's worst row, with its error
+    sums: Tensors  # the gradients that sum over the rows
+
+
 class Sample(NamedTuple):
     indices: list[int]
     call: Call  # of those rows alone
@@ -75,52 +99,51 @@ class Rows:
         return shape
 
     def _worst_row(self, name: str, got: Tensor, exact: Tensor) -> tuple[float, int]:
-        """Ranks rows by a cheap bound: an error beyond the output's own rounding is measured
-        against the exact value's size plus the size of a typical one."""
-        size = exact.abs().nan_to_num_(0, 0)
-        u = torch.finfo(got.dtype).eps / 2 if got.is_floating_point() else 0
-        excess = difference(got.double(), exact).abs_().sub_(size, alpha=u)
-        excess.div_(size.add_(float(size.mean()) + 1e-300))
+        excess = _excess(got, exact)
         others = [axis for axis in range(exact.ndim) if axis != self.axes[name]]
         worst, row = (excess.amax(others) if others else excess).max(0)
         return float(worst), int(row)
 
-    def sample(self, call: Call, got: Tensors, seed: int) -> Sample | None:
-        """Returns None if the case must be judged whole: if it is small, or if its rows turn out to
-        depend on each other at these sizes or values."""
-        count, names = self.count(call), [n for n in got if n in self.axes and got[n].numel()]
-        row = sum(x.numel() for n, x in (call.inputs | got).items() if n in self.axes) / count
-        wanted, chunk = max(int(_SAMPLE / row), _LEAST_ROWS), max(int(_CHUNK / row), 2)
-        if not names or 2 * wanted > count:
-            return None
-        regular, worst = _core.sample_indices(count, wanted, seed, []), []
-        exact: dict[int, tuple[Tensors, int]] = {}  # for each candidate, its values and its place
-        for first in range(0, count, chunk):
+    def _scan(self, call: Call, got: Tensors, regular: list[int], chunk: int) -> _Scan:
+        scan, names = _Scan({}, [], {}), [name for name in got if name in self.axes]
+        for first in range(0, self.count(call), chunk):
             indices = slice(first, first + chunk)
             tape = self.of(call, indices).record()
-            if tape.unfit or not tape.outputs.keys() >= set(names):
-                continue
+            if tape.unfit:
+                raise Unfit(tape.unfit)
+            for name in got.keys() & tape.outputs.keys() - self.axes.keys():
+                scan.sums[name] = tape.outputs[name].value + scan.sums.get(name, 0)
             values = {name: tape.outputs[name].value for name in names}
-            own = [self._worst_row(n, self.part(n, got[n], indices), values[n]) for n in names]
-            worst += [(excess, first + place) for excess, place in own]
+            worst = [self._worst_row(n, self.part(n, got[n], indices), values[n]) for n in names]
+            scan.worst.extend((excess, first + place) for excess, place in worst)
             places = [i - first for i in regular if first <= i < first + chunk]
-            places += [place for _, place in own]
+            places += [place for _, place in worst]
             kept = {name: self.part(name, each, places) for name, each in values.items()}
-            exact |= {first + place: (kept, i) for i, place in enumerate(places)}
-        chosen = sorted(
-            exact.keys() & {*regular, *(i for _, i in heapq.nlargest(_WORST_ROWS, worst))}
-        )
-        if not chosen:
-            raise Unfit(tape.unfit)
+            scan.exact.update({first + place: (kept, i) for i, place in enumerate(places)})
+        return scan
+
+    def sample(self, call: Call, got: Tensors, seed: int) -> Sample | None:
+        """Returns None if the case must be judged whole: if it is small, if a gradient that sums
+        over the rows looks wrong, or if the rows depend on each other at these sizes or values."""
+        reached = self.of(call, self.FIRST).record().outputs
+        got = {name: each for name, each in got.items() if name in reached and each.numel() > 0}
+        count, names = self.count(call), [name for name in got if name in self.axes]
+        row = sum(x.numel() for n, x in (call.inputs | got).items() if n in self.axes) / count
+        if not names or 2 * (wanted := max(int(_SAMPLE / row), _LEAST_ROWS)) > count:
+            return None
+        regular = _core.sample_indices(count, wanted, seed, [])
+        scan = self._scan(call, got, regular, max(int(_CHUNK / row), 2))
+        if any(_is_suspect(got[name], exact) for name, exact in scan.sums.items()):
+            return None
+        chosen = sorted({*regular, *(i for _, i in heapq.nlargest(_WORST_ROWS, scan.worst))})
         part = self.of(call, chosen)
         tape = part.record()
+        compared = [*range(0, len(chosen), math.ceil(len(chosen) / 16)), len(chosen) - 1]
         for name in names:
-            ends = sorted({*range(0, len(chosen), math.ceil(len(chosen) / 16)), len(chosen) - 1})
-            rows = [self.part(name, exact[chosen[i]][0][name], [exact[chosen[i]][1]]) for i in ends]
-            in_chunks = torch.cat(rows, self.axes[name])
-            if tape.unfit or not _are_same(
-                self.part(name, tape.outputs[name].value, ends), in_chunks
-            ):
+            in_chunks = [scan.exact[chosen[i]] for i in compared]
+            rows = [self.part(name, values[name], [place]) for values, place in in_chunks]
+            alone = self.part(name, tape.outputs[name].value, compared)
+            if tape.unfit or not _are_same(alone, torch.cat(rows, self.axes[name])):
                 return None
         return Sample(chosen, part, tape, {n: self.part(n, got[n], chosen) for n in names})
 

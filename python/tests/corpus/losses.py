@@ -121,8 +121,10 @@ def cosine_loss(a, b):
 
 @cosine_loss.also
 def by_three_dot_products(a, b):
-    of_a, of_b = ((x * x).sum(-1).clamp(min=1e-16).rsqrt() for x in (a, b))
-    return 1 - (a * b).sum(-1) * of_a * of_b
+    # PyTorch raises a norm to 1e-8, but takes its gradient as if it had not.
+    norms = [(x * x).sum(-1).sqrt() for x in (a, b)]
+    of_a, of_b = (with_gradient_of(each.clamp(min=1e-8), each) for each in norms)
+    return 1 - (a * b).sum(-1) / of_a / of_b
 
 
 @cosine_loss.fault

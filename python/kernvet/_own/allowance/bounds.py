@@ -247,7 +247,8 @@ class _Measurer:
             if step.name in ops.MATRIX_PRODUCTS or step.name == "convolution":
                 self.products[slot] = sums.error_of_addend(step, arguments, precision)
             if precision.rearranged and step.name not in ops.ROW_SUMS:
-                fine = rearranged.pooled(fine.nan_to_num_(0, 0, 0).square_()).sqrt_()
+                fine = (fine + rearranged.OF_A_TRANSFORM * u * size).nan_to_num_(0, 0, 0)
+                fine = rearranged.pooled(fine.square_()).sqrt_()
         elif step.kind is Kind.ELEMENTWISE:
             fine = elementwise.amplitude_of(step, arguments, size, precision)
             if self.gain > 1:

@@ -51,6 +51,8 @@ _STAGES = [
     _Stage(32, 12, 0.9, 4),
 ]
 _LAST_STAGE = _Stage(64, 32, 1.2, 1)
+# If a rerun is costly, fewer make the last stage, so its standard errors are larger.
+_COSTLY_ELEMENTS, _LAST_IF_COSTLY = 2**24, _Stage(16, 4, 2, 1)
 
 
 class Expected(NamedTuple):
@@ -102,6 +104,8 @@ class Estimator:
             self.bounds = bounds_of(tape, precision)
         self.tape = tape
         self.spread, self.jumps = Spread(tape, self.bounds), Jumps(tape, self.bounds, known)
+        elements = sum(each.fine.numel() for each in self.bounds.roundings.values())
+        self.last = _LAST_IF_COSTLY if got and elements > _COSTLY_ELEMENTS else _LAST_STAGE
         self.option_moves: Mapping[str, Tensor] | None = None
         self.variances: dict[str, Tensor] = {}
 
@@ -110,7 +114,7 @@ class Estimator:
         self.spread.extend_to(stage.reruns)
         if thoroughly:
             self.spread.extend_mirrored_to(stage.reruns // 2)
-            is_last = stage == _LAST_STAGE
+            is_last = stage == self.last
             self.jumps.extend_to(stage.amplified if self.jumps.doubtful or is_last else 0)
             if self.option_moves is None:
                 self.option_moves = self.moves_with_options()
@@ -200,7 +204,7 @@ class Estimator:
 
     def _refine(self) -> _Stage:
         """Reruns until the verdict is clear, and returns the stage at which it was."""
-        for stage in _STAGES if self.got else ():
+        for stage in (each for each in _STAGES if self.got and each.reruns <= self.last.reruns):
             self._extend_to(stage, thoroughly=self.spread.mirrored_count > 0)
             verdicts = self._verdicts(stage)
             is_plain = not self.jumps.doubtful and self._is_linear()
@@ -214,16 +218,16 @@ class Estimator:
                 return stage
             if verdicts == {"right"} and not self._is_skewed():
                 return stage
-        self._extend_to(_LAST_STAGE, thoroughly=True)
+        self._extend_to(self.last, thoroughly=True)
         if self.jumps.doubtful:
             self._settle_ties()
-        return _LAST_STAGE
+        return self.last
 
     def _settle_ties(self) -> None:
         """Among many ties, the reruns so far may have missed the choices that the kernel made. So
         while it is wrong only in elements that hang on a tie, more choices are tried."""
-        trust, outputs = _LAST_STAGE.trust, self.tape.outputs
-        while self._verdicts(_LAST_STAGE) != {"right"}:
+        trust, outputs = self.last.trust, self.tape.outputs
+        while self._verdicts(self.last) != {"right"}:
             allowances = {
                 name: self._estimate(name, trust).allowance(self.got.get(name, output).dtype)
                 for name, output in outputs.items()
@@ -256,7 +260,7 @@ class Estimator:
         for name, output in self.tape.outputs.items():
             estimate = self._estimate(name, max(stage.trust, 1))
             # The median of many elements' rough estimates is near the truth. That of few is not.
-            roughness = (_LAST_STAGE.trust / stage.trust) ** (2 if output.value.numel() < 16 else 1)
+            roughness = (self.last.trust / stage.trust) ** (2 if output.value.numel() < 16 else 1)
             expected[name] = estimate._replace(
                 rounds_independently=self._has_statistics(name),
                 undecided=self._undecided(name, estimate),
@@ -279,7 +283,7 @@ class Estimator:
     def systematic(self) -> dict[str, Expected]:
         """The errors that may bias a whole output: those of f32 arithmetic, which depend on the
         algorithm, and the part of the 16-bit roundings that all elements share."""
-        self._extend_to(_STAGES[-1], thoroughly=True)
+        self._extend_to(_STAGES[-2], thoroughly=True)
         squares = dict.fromkeys(self.variances, 0.0)
         for seed in range(_SHARED_RERUNS):
             for name, value in Rerun(seed, lined_up=True).run(self.tape, self.bounds).items():

@@ -16,6 +16,7 @@ from kernvet._own.tape.aten import Kind
 from kernvet._own.tape.steps import Step, Tape
 
 _LEAST_GAIN, _CHUNK = 4, 64
+OF_A_TRANSFORM = 24  # roundoffs of a result, by which an FFT may err however few terms the sum has
 
 
 def loop_length(tape: Tape) -> int:

@@ -13,7 +13,15 @@ from torch import Tensor
 
 Unit = Callable[[str, Sequence[int]], Tensor]  # gives named random numbers in [0, 1), in a shape
 
-OF_FREE_INPUTS = ("zero_rows", "far_below", "far_above", "tiny_rows", "ramps", "masked")
+OF_FREE_INPUTS = (
+    "zero_rows",
+    "far_below",
+    "far_above",
+    "tiny_rows",
+    "masked",
+    "late_peak",
+    "ramps",
+)
 OF_RANGES = ("low_end", "high_end", "near_ends")
 FAMILIES = (*OF_FREE_INPUTS, *OF_RANGES, "threshold")
 
@@ -70,6 +78,12 @@ def with_edges(x: Tensor, family: str, dtype: torch.dtype, unit: Unit, attempt: 
         return x + shift if family == "far_above" else x - shift
     if x.ndim == 0 or x.numel() == 0:
         return x
+    if family == "late_peak":
+        # A sum of millions of terms may be far off, so it must lose most of its value with its end.
+        flat = x.flatten()
+        flat[-(len(flat) // 32 + 1) :] *= 16
+        flat[-1] = 2 * flat[-(len(flat) // 32 + 1) :].abs().max()
+        return flat.view(x.shape)
     if family == "masked":
         return _masked(x, unit, attempt)
     line, along = _lines(x)
