@@ -36,6 +36,7 @@ def test_a_default_check_catches_both_faults(name):
     ("name", "case"),
     [
         ("top2_router", "dtype=f32 T=3 X=26 backward=true values=outliers data=468824"),
+        ("linear_recurrence", "dtype=f32 L=256 E=512 backward=true data=28029"),
         ("moe", "dtype=f32 T=1343 E=7 F=6 values_in=x values=tiny_rows data=394739"),
         ("linear_recurrence", "dtype=f32 L=7 E=512 backward=true values=small"),
     ],

@@ -41,6 +41,7 @@ double share_kept(const Descriptor& d, Index i, Index pairs, double frequency) {
 
 // LongRoPE's divisor for each pair, from a text such as 1,1.5,4.
 std::vector<double> pair_factors_in(const std::string& text) {
+  if (text.empty()) return {1, 1.5, 4, 20};
   std::vector<double> factors;
   for (const std::string_view word : split(text, ","))
     factors.push_back(number_in(word).value_or(0));

@@ -265,7 +265,7 @@ class _Measurer:
             fine = _GUESSED_ROUNDOFFS * u * (size + typical)
         else:
             fine = u * size
-        return (fine + size.clamp(max=precision.flushed_below)).nan_to_num_(0, 0, 0)
+        return size.clamp(max=precision.flushed_below).add_(fine).nan_to_num_(0, 0, 0)
 
 
 def bounds_of(tape: Tape, precision: Precision) -> Bounds:

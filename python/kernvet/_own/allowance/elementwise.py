@@ -70,5 +70,5 @@ def amplitude_of(step: Step, arguments: list[Any], size: Tensor, precision: Prec
         # A fused kernel may round either term instead of the sum. But a rounded sum is never off by
         # more than its smaller term, so adding 0 is exact.
         first, second = addends_of(step, arguments)
-        return torch.minimum(u * (first + second), torch.minimum(first, second))
+        return (first + second).mul_(u).clamp_(max=first).clamp_(max=second)
     return _OF_A_FUNCTION * u * _of_function(step, arguments, size, precision)

@@ -16,6 +16,7 @@ from kernvet._own.tape.aten import Kind
 from kernvet._own.tape.steps import Step, Tape
 
 _LEAST_GAIN, _CHUNK = 4, 64
+_LEAST_LOOP = 8  # turns; a function with no loop may repeat an op a few times
 OF_A_TRANSFORM = 24  # roundoffs of a result, by which an FFT may err however few terms the sum has
 
 
@@ -65,9 +66,17 @@ def pooled(variance: Tensor) -> Tensor:
 
 
 def gates_of(tape: Tape) -> list[str]:
-    """The inputs that reach an exp, or a running product, through no matrix product."""
+    """The inputs that reach an exp or a running product, or that multiply a loop's state,
+    through no matrix product."""
     reaching: set[int] = set()
-    for step in reversed(tape.steps[: tape.forward_steps]):
+    steps = tape.steps[: tape.forward_steps]
+    if loop_length(tape) >= _LEAST_LOOP:
+        states = {step.results[0] for step in steps if step.name == "add"}
+        for step in (
+            each for each in steps if each.name == "mul" and states.intersection(each.reads)
+        ):
+            reaching.update(tape.storages[slot] for slot in step.reads if slot not in states)
+    for step in reversed(steps):
         own = {tape.storages[slot] for slot in step.results if slot is not None}
         is_product = step.name in ops.MATRIX_PRODUCTS or step.name in ops.CONVOLUTIONS
         if step.name in ("exp", "exp2", "cumprod") or (own & reaching and not is_product):

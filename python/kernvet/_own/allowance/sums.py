@@ -13,9 +13,24 @@ from kernvet._own.allowance.precision import Precision, roundoff_of
 from kernvet._own.tape import aten as ops
 from kernvet._own.tape.steps import Step, results_of
 
+# An f32 sum of far more terms than this, one after another, is off by many percent. So a kernel
+# must first add up runs of them.
+_LONGEST_SERIAL_SUM = 2**20
+
 
 def bound_of_rows(terms: Tensor, precision: Precision) -> Tensor:
     """The error bound of the sum of each row of a matrix."""
+    if (run := -(-terms.shape[1] // _LONGEST_SERIAL_SUM)) > 1:
+        whole = terms.shape[1] // run * run
+        runs = torch.cat(
+            [terms[:, :whole].unflatten(1, (-1, run)).sum(-1), terms[:, whole:].sum(1, True)], 1
+        )
+        within_runs = precision.roundoff * run * torch.linalg.vector_norm(terms, 1, dim=1)
+        return within_runs + _bound_of_serial(runs, precision)
+    return _bound_of_serial(terms, precision)
+
+
+def _bound_of_serial(terms: Tensor, precision: Precision) -> Tensor:
     bounds = torch.zeros(1, len(terms), 1, dtype=torch.float64)
     precision.bound_row_sums(terms[None].contiguous(), bounds)
     return bounds.view(-1)
