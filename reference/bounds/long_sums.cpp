@@ -154,7 +154,7 @@ Matrix unseen_sum_error(const Matrix& total, const Matrix& squares, const Matrix
                         double chance_of_equal, const Accumulator& accumulator) {
   const double u = accumulator.roundoff;
   const Matrix norm = squares.sqrt(), magnitude = total + norm;
-  const Matrix worst = summation_drift(u, magnitude, squares, terms);
+  Matrix worst = summation_drift(u, magnitude, squares, terms);
   if (!is_examined(accumulator, std::lround(terms.maxCoeff()))) return worst;
   const Matrix groups = terms * (1 + terms * chance_of_equal);
   return (of_additions(u * (magnitude + norm), terms, groups).bound() + 2 * u * terms.sqrt() * norm)
