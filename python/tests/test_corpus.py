@@ -37,6 +37,12 @@ def test_a_default_check_catches_both_faults(name):
     [
         ("top2_router", "dtype=f32 T=3 X=26 backward=true values=outliers data=468824"),
         ("linear_recurrence", "dtype=f32 L=256 E=512 backward=true data=28029"),
+        ("bias_relu", "E=36 values_in=x values=zero_rows"),
+        (
+            "attention",
+            "dtype=f16 H=7 Sq=5 D=5 Sk=1467 backward=true form=divided_last "
+            "values_in=k values=ramps data=706054",
+        ),
         ("moe", "dtype=f32 T=1343 E=7 F=6 values_in=x values=tiny_rows data=394739"),
         ("linear_recurrence", "dtype=f32 L=7 E=512 backward=true values=small"),
     ],

@@ -9,7 +9,7 @@ from corpus.entries import program
 
 def repeated_argmax(x, count):
     """Of equal values it takes the last."""
-    x, places = x.detach().flip(-1), []
+    x, places = x.detach().nan_to_num().flip(-1), []  # -inf now marks only what was taken
     for _ in range(count):
         places.append(x.argmax(-1, keepdim=True))
         x = x.scatter(-1, places[-1], -torch.inf)

@@ -116,6 +116,7 @@ class _Measurer:
         self.unrounded: dict[int, torch.dtype] = {}  # storages that become 16-bit outputs
         # For the storage of each product: the relative error that a bias gets when it is added.
         self.products: dict[int, float] = {}
+        self.dividends: dict[int, float] = {}  # the RMS of a, for the storage of each a / b in f16
         self.row_dots = RowDots(tape)
         self.terms = rearranged.written_out_products(tape) if precision.operand_roundoff else set()
         self.gain = rearranged.gain_of(tape) if precision.rearranged else 1
@@ -238,6 +239,15 @@ class _Measurer:
         rounded = u * torch.hypot(terms.norm(dim=-1), _OF_A_SUM * terms.sum(-1))
         return torch.hypot(rounded, _OF_A_SUM * sums.bound_of_rows(terms, precision))
 
+    def underflow_of_other_factor(self, product: Step, arguments: list[Any]) -> float:
+        """For p·(a / b), a kernel may compute (p / b)·a, as flash attention does with its weights.
+        In f16, p / b may then underflow."""
+        dividend = max(self.dividends.get(self.tape.storages[slot], 0) for slot in product.reads)
+        underflow = roundoff_of(torch.float16) * torch.finfo(torch.float16).tiny
+        return float(
+            underflow * dividend * math.sqrt(ops.terms_of_product(product.name, arguments))
+        )
+
     def fine_amplitude(
         self, step: Step, slot: int, arguments: list[Any], result: Tensor, size: Tensor
     ) -> Tensor:
@@ -246,11 +256,16 @@ class _Measurer:
             fine = _OF_A_SUM * sums.bound_of_sum(step, arguments, result, precision) + u * size
             if step.name in ops.MATRIX_PRODUCTS or step.name == "convolution":
                 self.products[slot] = sums.error_of_addend(step, arguments, precision)
+            if step.name in ops.MATRIX_PRODUCTS and self.dividends:
+                fine = fine + self.underflow_of_other_factor(step, arguments)
             if precision.rearranged and step.name not in ops.ROW_SUMS:
                 fine = (fine + rearranged.OF_A_TRANSFORM * u * size).nan_to_num_(0, 0, 0)
                 fine = rearranged.pooled(fine.square_()).sqrt_()
         elif step.kind is Kind.ELEMENTWISE:
             fine = elementwise.amplitude_of(step, arguments, size, precision)
+            if step.name == "div" and precision.narrow_type(step) == torch.float16:
+                dividend = torch.as_tensor(arguments[0]).double().nan_to_num(0, 0, 0)
+                self.dividends[slot] = float(dividend.square().mean().sqrt())
             if self.gain > 1:
                 fine = fine * self.gain
             if step in self.terms:

@@ -67,8 +67,10 @@ def amplitude_of(step: Step, arguments: list[Any], size: Tensor, precision: Prec
     if step.name == "mul":
         return u * size
     if step.name in ("add", "sub", "rsub"):
-        # A fused kernel may round either term instead of the sum. But a rounded sum is never off by
-        # more than its smaller term, so adding 0 is exact.
+        # A fused kernel may round either term instead of the sum, even where the other is 0, as it
+        # does if it computes (x + b / c) · c for x·c + b.
         first, second = addends_of(step, arguments)
-        return (first + second).mul_(u).clamp_(max=first).clamp_(max=second)
+        rounded = (first + second).mul_(u)
+        # Autograd's own additions are plain, so they are never off by more than the smaller term.
+        return rounded.clamp_(max=first).clamp_(max=second) if step.is_backward else rounded
     return _OF_A_FUNCTION * u * _of_function(step, arguments, size, precision)
