@@ -21,7 +21,7 @@ from kernvet._own.tape.steps import Step
 # include the reruns that a passing case takes, and the copies that the kernel and the judge get.
 OF_INPUT, OF_STEP, OF_OUTPUT = (40, 32), (30, 16), (80, 110)
 NANOSECONDS_PER_STEP = 150_000
-_NANOSECONDS_PER_CASE = 3e6
+_NANOSECONDS_PER_CASE = 1e7
 _NANOSECONDS_PER_TERM = 1.5
 # In float64, PyTorch copies out each window of a convolution, and loops over its groups.
 _NANOSECONDS_PER_COPY, _NANOSECONDS_PER_GROUP = 30, 200_000
