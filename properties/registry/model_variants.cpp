@@ -1,5 +1,7 @@
 #include "properties/registry/model_variants.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
