@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from kernvet._arrays import LIBRARY_NAMES
-from kernvet._own.allowance.rearranged import has_products
+from kernvet._own.allowance.rearranged import has_cumulative_op, has_products
 from kernvet._own.expenses import Expenses
 from kernvet._own.load.program import Invalid, Options, Program, Tensors
 from kernvet._own.load.values import Values
@@ -154,9 +154,7 @@ class Description:
         tape, presets = self.probe.tape, ["default", "eager", "tanh_sigmoid"]
         if has_products(tape):
             return [*presets, "rearranged", "tf32", "tf32+rearranged", "truncating_sums"]
-        is_scan = any(cost.is_loop for cost in self.expenses.forward) or any(
-            step.name.startswith("cum") for step in tape.steps
-        )
+        is_scan = has_cumulative_op(tape) or any(cost.is_loop for cost in self.expenses.forward)
         return [*presets, "rearranged"] if is_scan else presets
 
     def as_json(self) -> dict[str, Any]:

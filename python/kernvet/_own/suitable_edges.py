@@ -8,7 +8,7 @@ from kernvet._own.load.program import Unfit
 from kernvet._own.load.values import Values
 from kernvet._own.probe import Probe
 from kernvet._own.runs import run
-from kernvet._own.tape.aten import CONVOLUTIONS, MATRIX_PRODUCTS
+from kernvet._own.tape.aten import PRODUCTS
 from kernvet._own.tape.steps import Step, Tape
 from kernvet._own.thresholds import thresholds_of
 
@@ -16,8 +16,7 @@ _MOST_THRESHOLDS = 6
 
 
 def _refuse_infinite_factors(step: Step, arguments: list[Any], _: Any) -> None:
-    is_product = step.name in MATRIX_PRODUCTS or step.name in CONVOLUTIONS
-    if is_product and not all(each.isfinite().all() for each in arguments[:2]):
+    if step.name in PRODUCTS and not all(each.isfinite().all() for each in arguments[:2]):
         raise Unfit
 
 

@@ -1,5 +1,6 @@
 """The roundings that a sound kernel may make at each step of a tape, under one precision."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -146,7 +147,8 @@ class _Measurer:
             self.bounds.unknown.add("item" if step.kind is Kind.EXACT else step.name)
         # Even with exact operands, argmax may pick either of two equal values, and relu's gradient
         # at 0 may be 0 or 1. So every choice is doubtful, and so is every decision of backward.
-        if (step.kind is Kind.CHOICE and not self.is_only_for_values(step)) or (
+        # A pooling's values do not jump, so it is doubtful only if its indices go somewhere.
+        if (step.kind is Kind.CHOICE and ("pool" not in step.name or self.may_use_indices)) or (
             step.kind is Kind.DECISION and (is_inexact or step.is_backward)
         ):
             self.bounds.doubtful.append(step)
@@ -164,12 +166,12 @@ class _Measurer:
             if not step.is_backward and storage in self.unrounded and storage in self.saved:
                 self.bounds.when_saved[storage] = self.unrounded[storage]
 
-    def is_only_for_values(self, choice: Step) -> bool:
-        """Whether the choice is a pooling whose indices go nowhere. Its values do not jump."""
-        if "pool" not in choice.name or any(x.slot is None for x in self.tape.outputs.values()):
-            return False
+    @functools.cached_property
+    def may_use_indices(self) -> bool:
+        """Whether any output, or any step's argument, is an integer or boolean tensor."""
         held = (each for step in self.tape.steps for each in step.arguments)
-        return not any(map(_holds_tensor, held))
+        is_returned = any(output.slot is None for output in self.tape.outputs.values())
+        return is_returned or any(map(_holds_tensor, held))
 
     def note_numbers(self, step: Step) -> bool:
         """Notes the step's Python floats that a kernel must round. Returns whether it has any."""
@@ -220,7 +222,7 @@ class _Measurer:
             narrow, whole = None, fine
         if (other := self.row_dots.other_terms(step, result)) is not None:
             whole = torch.hypot(whole, self.amplitude_of_row_dots(*other).view(whole.shape))
-        is_product = step.name in ops.MATRIX_PRODUCTS or step.name in ops.CONVOLUTIONS
+        is_product = step.name in ops.PRODUCTS
         self.bounds.roundings[slot] = Rounding(
             fine,
             narrow,

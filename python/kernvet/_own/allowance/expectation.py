@@ -23,16 +23,15 @@ from kernvet._own.tape.aten import is_continuous, is_narrow
 from kernvet._own.tape.steps import Output, Tape
 
 _UNBOUNDED = 1e150
-_LOST = (
-    _UNBOUNDED**2 / 8
-)  # such a variance means that a rerun was not finite, so a kernel need not be
+# Such a variance means that a rerun was not finite, so a kernel's result need not be either.
+_LOST = _UNBOUNDED**2 / 8
 _SHARED_RERUNS, _MOST_AMPLIFIED = 16, 256
 # If the function is about linear over its errors, the worst amplified rerun lies within this many
 # standard deviations. Any excess is a long tail, as from exp or a division, and is allowed on top.
 _USUAL_WIDEST = 3.2
 _JUMP_MARGIN = 2  # a kernel may flip several decisions in a combination that no rerun tried
 _GROSS = 50  # error/allowance that no better estimate would excuse, even in one element
-_MANY_WRONG = 16  # elements, and one in so many of an output's
+_MANY_WRONG = 16  # an output is widely wrong if 16 of its elements are, and at least one in 16
 
 
 class _Stage(NamedTuple):

@@ -27,6 +27,11 @@ def loop_length(tape: Tape) -> int:
     return max(names.values(), default=0)
 
 
+def has_cumulative_op(tape: Tape) -> bool:
+    """Whether the function scans with an op such as cumsum, and so needs no loop."""
+    return any(step.name.startswith("cum") for step in tape.steps)
+
+
 def gain_of(tape: Tape) -> float:
     """The factor on each elementwise error. A chunked scan rounds the sum of a whole chunk's log
     gates where the loop rounds one."""
@@ -54,7 +59,7 @@ def written_out_products(tape: Tape) -> set[Step]:
 
 def has_products(tape: Tape) -> bool:
     names = {step.name for step in tape.steps}
-    return bool(names & (ops.MATRIX_PRODUCTS | ops.CONVOLUTIONS) or written_out_products(tape))
+    return bool(names & ops.PRODUCTS or written_out_products(tape))
 
 
 def pooled(variance: Tensor) -> Tensor:
@@ -78,7 +83,7 @@ def gates_of(tape: Tape) -> list[str]:
             reaching.update(tape.storages[slot] for slot in step.reads if slot not in states)
     for step in reversed(steps):
         own = {tape.storages[slot] for slot in step.results if slot is not None}
-        is_product = step.name in ops.MATRIX_PRODUCTS or step.name in ops.CONVOLUTIONS
+        is_product = step.name in ops.PRODUCTS
         if step.name in ("exp", "exp2", "cumprod") or (own & reaching and not is_product):
             reaching.update(tape.storages[slot] for slot in step.reads)
     return [name for name, slot in tape.inputs.items() if slot in reaching]
@@ -86,7 +91,7 @@ def gates_of(tape: Tape) -> list[str]:
 
 def length_of_time(gate: str, tape: Tape) -> int:
     """The gate's longest axis along which the function may scan."""
-    is_parallel, turns = any(step.name.startswith("cum") for step in tape.steps), loop_length(tape)
+    is_parallel, turns = has_cumulative_op(tape), loop_length(tape)
     shape = tape.sources[tape.inputs[gate]].shape
     return max((length for length in shape if is_parallel or length <= turns), default=1)
 

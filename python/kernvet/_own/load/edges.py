@@ -79,10 +79,11 @@ def with_edges(x: Tensor, family: str, dtype: torch.dtype, unit: Unit, attempt: 
     if x.ndim == 0 or x.numel() == 0:
         return x
     if family == "late_peak":
-        # A sum of millions of terms may be far off, so it must lose most of its value with its end.
+        # A sum of millions of terms has a wide allowance. A kernel that leaves out the last terms
+        # exceeds it only if those hold most of the sum.
         flat = x.flatten()
-        flat[-(len(flat) // 32 + 1) :] *= 16
-        flat[-1] = 2 * flat[-(len(flat) // 32 + 1) :].abs().max()
+        tail = flat[-(len(flat) // 32 + 1) :].mul_(16)
+        tail[-1] = 2 * tail.abs().max()
         return flat.view(x.shape)
     if family == "masked":
         return _masked(x, unit, attempt)

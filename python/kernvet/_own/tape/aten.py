@@ -45,6 +45,7 @@ _ELEMENTWISE = LIBRARY_FUNCTIONS | _names("""
 ROW_SUMS = _names("sum mean")
 MATRIX_PRODUCTS = _names("mm bmm mv dot")
 CONVOLUTIONS = _names("convolution convolution_backward")
+PRODUCTS = MATRIX_PRODUCTS | CONVOLUTIONS
 AVERAGES = _names("""
     avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d_backward
     avg_pool3d_backward _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward""")
@@ -56,7 +57,7 @@ SCATTERED_SUMS = frozenset(name for name in AVERAGES if name.endswith("_backward
     reflection_pad3d_backward replication_pad1d_backward replication_pad2d_backward
     replication_pad3d_backward upsample_nearest1d_backward upsample_nearest2d_backward
     upsample_nearest3d_backward""")
-_SUMS = ROW_SUMS | MATRIX_PRODUCTS | CONVOLUTIONS | AVERAGES | SCATTERED_SUMS | {"cumsum"}
+_SUMS = ROW_SUMS | PRODUCTS | AVERAGES | SCATTERED_SUMS | {"cumsum"}
 
 # These choices return indices along one axis.
 CHOICES_ALONG = _names("argmax argmin max min topk sort kthvalue median cummax cummin")
