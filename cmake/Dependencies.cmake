@@ -16,6 +16,8 @@ if(NOT KERNVET_SELF_CONTAINED)
   kernvet_find(utfcpp::utf8 utf8.h)
   kernvet_find(rapidjson::rapidjson rapidjson/reader.h)
   kernvet_find(MbedTLS::digests mbedtls/md.h mbedcrypto)
+  kernvet_find(lz4::lz4 lz4.h lz4)
+  kernvet_find(zstd::zstd zstd.h zstd)
 endif()
 
 kernvet_fetch(benchmark benchmark::benchmark  # 1.7.1
@@ -35,6 +37,8 @@ kernvet_fetch(highway hwy::hwy  # 1.0.3
 kernvet_fetch(json nlohmann_json::nlohmann_json  # 3.11.2
   GITHUB nlohmann/json bc889afb4c5bf1c0d8ee29ef35eaaf4c8bef8a5d
   HEADERS include/nlohmann LICENCE LICENSE.MIT)
+kernvet_fetch(lz4 lz4::lz4  # 1.9.4
+  GITHUB lz4/lz4 5ff839680134437dbf4678f3d0c7b371d84f4964 INCLUDE lib SOURCES lib/lz4.c LICENCE lib/LICENSE)
 kernvet_fetch(mbedtls MbedTLS::digests  # 2.28.3
   GITHUB Mbed-TLS/mbedtls 981743de6fcdbe672e482b6fd724d31d0a0d2476
   SOURCES library/md*.c library/ripemd160.c library/sha*.c library/platform_util.c LICENCE LICENSE)
@@ -46,6 +50,9 @@ kernvet_fetch(rapidjson rapidjson::rapidjson  # 1.1.0
   GITHUB Tencent/rapidjson f54b0e47a08782a6131cc3d60f94d038fa6e0a51 LICENCE license.txt)
 kernvet_fetch(utfcpp utfcpp::utf8  # 3.2.3
   GITHUB nemtrif/utfcpp 79835a5fa57271f07a90ed36123e30ae9741178e INCLUDE source LICENCE LICENSE)
+kernvet_fetch(zstd zstd::zstd  # 1.5.4
+  GITHUB facebook/zstd 945f27758c0fd67b636103a38dbf050266c6b90a
+  INCLUDE lib SOURCES lib/common/*.c lib/decompress/*.c DEFINE ZSTD_DISABLE_ASM LICENCE LICENSE)
 if(NOT TARGET libzip::zip)
   kernvet_fetch(zlib ZLIB::ZLIB  # 1.2.13
     GITHUB madler/zlib 04f42ceca40f73e2978b50e93806c2a18c1281fc INCLUDE . SOURCES *.c EXCEPT "/gz[a-z]*.c" LICENCE LICENSE)
@@ -64,6 +71,6 @@ if(KERNVET_UNFETCHED)
     "Install them, or save each archive under that name in one folder, and name the folder in the "
     "environment variable KERNVET_SOURCES.")
 endif()
-if(KERNVET_FETCHED MATCHES "mbedtls|zlib")
+if(KERNVET_FETCHED MATCHES "lz4|mbedtls|zlib|zstd")
   enable_language(C)
 endif()

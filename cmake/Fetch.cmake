@@ -41,14 +41,15 @@ function(kernvet_unpack folder url)
 endfunction()
 
 # kernvet_fetch(NAME TARGET {GITHUB repository commit | URL url} LICENCE pattern
-# [CONFIGURE arguments] [INCLUDE folders] [SOURCES patterns [EXCEPT regex] [LINK targets]] [HEADERS folders])
+# [CONFIGURE arguments] [INCLUDE folders] [HEADERS folders]
+# [SOURCES patterns [EXCEPT regex] [DEFINE macros] [LINK targets]])
 # defines TARGET, unless it has been found. HEADERS are those that our installed headers include. With
 # CONFIGURE, the library's own CMake files first write what they generate to its folder `configured`.
 function(kernvet_fetch name target)
   if(TARGET ${target})
     return()
   endif()
-  cmake_parse_arguments(ARG "" "URL;LICENCE;EXCEPT" "GITHUB;CONFIGURE;LINK;INCLUDE;SOURCES;HEADERS" ${ARGN})
+  cmake_parse_arguments(ARG "" "URL;LICENCE;EXCEPT" "GITHUB;CONFIGURE;DEFINE;LINK;INCLUDE;SOURCES;HEADERS" ${ARGN})
   if(ARG_GITHUB)
     list(JOIN ARG_GITHUB /archive/ path)
     set(ARG_URL https://github.com/${path}.tar.gz)
@@ -85,6 +86,7 @@ function(kernvet_fetch name target)
     endif()
     add_library(${library} STATIC ${sources})
     target_compile_options(${library} PRIVATE -w $<$<CONFIG:Release>:-O2>)
+    target_compile_definitions(${library} PRIVATE ${ARG_DEFINE})
     target_link_libraries(${library} PRIVATE ${ARG_LINK})
     set(scope PUBLIC)
   else()

@@ -8,7 +8,7 @@ command_packages=(
   libcli11-dev:CLI/CLI.hpp nlohmann-json3-dev:nlohmann/json.hpp libfmt-dev:fmt/core.h
   rapidjson-dev:rapidjson/reader.h libzip-dev:zip.h libutfcpp-dev:utf8.h
   libbenchmark-dev:benchmark/benchmark.h
-  libmbedtls-dev:mbedtls/md.h
+  libmbedtls-dev:mbedtls/md.h liblz4-dev:lz4.h libzstd-dev:zstd.h
 )
 test_packages=(libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h librandom123-dev:Random123/philox.h)
 

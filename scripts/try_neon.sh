@@ -17,7 +17,7 @@ if [ ! -d "$libraries" ]; then
     -o "Dir::Cache::archives=$folder/apt/debs")
   quietly apt-get "${apt[@]}" update
   quietly apt-get "${apt[@]}" install -y --download-only --no-install-recommends \
-    libhwy-dev librapidcheck-dev libfmt-dev libzip-dev libbenchmark-dev \
+    libhwy-dev librapidcheck-dev libfmt-dev libzip-dev libbenchmark-dev liblz4-dev libzstd-dev \
     libmbedtls-dev libeigen3-dev libcli11-dev nlohmann-json3-dev rapidjson-dev
   for package in "$folder"/apt/debs/*.deb; do
     # The cross compiler brings its own C and C++ libraries.
