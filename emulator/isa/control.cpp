@@ -1,30 +1,13 @@
 // Branches, calls, traps, and the instructions that only give hints.
-#include <fmt/core.h>
-
 #include "emulator/isa/access.h"
 #include "emulator/isa/lanewise.h"
+#include "emulator/isa/printing.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
 
 void run_trap(const Step& /*step*/, Warp& warp, Word lanes) {
   throw Fault(Fault::Kind::error, "traps", warp.thread(std::countr_zero(lanes)));
-}
-
-// Its operand is the place in local memory of a pointer to the assertion's text.
-void run_failed_assertion(const Step& step, Warp& warp, Word lanes) {
-  constexpr std::size_t kMostTextBytes = 200;
-  const int lane = std::countr_zero(lanes);
-  Wide address = 0;
-  std::memcpy(&address, Access(step, warp, lanes, step.operands[0], 0, 8).local(lane, "reads"), 8);
-  std::string text;
-  for (; text.size() < kMostTextBytes && warp.block.grid.memory.region_of(address, address + 1);
-       ++address) {
-    const char next = *reinterpret_cast<const char*>(address);  // NOLINT(performance-no-int-to-ptr)
-    if (next == '\0') break;
-    text += next;
-  }
-  throw Fault(Fault::Kind::error, fmt::format("fails the assertion `{}`", text), warp.thread(lane));
 }
 
 Step& emit_branch(Decoder& d, int label) {
@@ -68,14 +51,8 @@ void decode_call(Decoder& d) {
   const std::vector<Term>& arguments =
       d.argument_count() > callee + 1 ? d.argument(callee + 1).terms : none;
   if (d.argument_count() > callee + 2) throw NotDecoded{"through a pointer"};
-  if (name == "__assertfail" && !arguments.empty()) {
-    d.emit(run_failed_assertion, {}, {d.source(arguments[0], kB64)});
-    return;
-  }
-  if (name == "vprintf") {  // a check runs a kernel hundreds of times, so nothing is printed
-    d.emit(run_nothing, {}, {});
-    return;
-  }
+  if (name == "__assertfail") return emit_failed_assertion(d, arguments);
+  if (name == "vprintf") return emit_printf(d, results, arguments);
   d.require(d.is_all_taken());  // a callee's steps cannot be taken back
   // Lanes whose guard is false branch past the inlined callee.
   const int after = d.translation().new_label();

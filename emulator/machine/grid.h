@@ -20,6 +20,7 @@ struct KernelLaunch {
   // Triton has all lanes store a reduction's result in one place of shared memory, though FMAs make
   // their copies differ in the last bits. Any of them will do, so that is no race.
   bool is_from_triton = false;
+  bool prints = false;  // whether printf reaches stdout; a check runs a kernel hundreds of times
 };
 
 struct Counts {

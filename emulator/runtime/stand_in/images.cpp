@@ -11,6 +11,7 @@
 #include "emulator/machine/fault.h"
 #include "emulator/ptx/syntax.h"
 #include "emulator/runtime/stand_in/cubin.h"
+#include "emulator/runtime/stand_in/linking.h"
 #include "support/reject.h"
 
 namespace kernvet::cuda::ptx {
@@ -120,12 +121,10 @@ Code code_in_fat_binary(const char* binary, const Gpu& gpu) {
 
 Code code_in_wrapper(const FatWrapper& wrapper, const Gpu& gpu) {
   if (wrapper.version != FatWrapper::kLinked) return code_in_fat_binary(wrapper.binary, gpu);
-  if (wrapper.linked_from[0] == nullptr || wrapper.linked_from[1] != nullptr) {
-    throw Lacking(
-        "the emulator lacks relocatable device code that is linked from several files: build "
-        "without -rdc");
-  }
-  return code_in_fat_binary(wrapper.linked_from[0], gpu);
+  std::vector<std::string> units;
+  for (const char* const* binary = wrapper.linked_from; *binary != nullptr; ++binary)
+    units.push_back(code_in_fat_binary(*binary, gpu).ptx);
+  return {link_ptx(units)};
 }
 
 }  // namespace
