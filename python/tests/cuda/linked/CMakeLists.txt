@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.24)
+set(CMAKE_CUDA_ARCHITECTURES native)
+project(linked CUDA)
+add_executable(linked main.cu other.cu)
+set_target_properties(linked PROPERTIES CUDA_SEPARABLE_COMPILATION ON)

@@ -1,0 +1,2 @@
+linked: main.cu other.cu
+	nvcc -arch=native -rdc=true $^ -o $@
