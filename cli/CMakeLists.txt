@@ -6,6 +6,7 @@ target_link_libraries(kernvet PRIVATE
   kernvet::faults kernvet::peaks benchmark::benchmark CLI11::CLI11 MbedTLS::digests utfcpp::utf8 fmt::fmt)
 target_compile_definitions(kernvet PRIVATE KERNVET_VERSION="${PROJECT_VERSION}"
   KERNVET_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+add_dependencies(kernvet stand_ins)
 kernvet_compile_as_one(kernvet)
 target_compile_options(kernvet PRIVATE $<IF:$<CONFIG:Sanitize>,-O0,-Og>)
 

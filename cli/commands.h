@@ -84,6 +84,18 @@ struct TilesArguments {
 };
 Exit tiles_command(const TilesArguments& arguments);
 
+struct EmulateArguments {
+  std::vector<std::string> command;
+  std::string gpu = "sm_80";
+  std::uint64_t seed = 1;
+  std::string json;
+};
+// If nothing was found or lacking, the status is the command's own, whatever that is.
+Exit emulate_command(const EmulateArguments& arguments);
+// `kernvet --internal-emulated GPU SEED COMMAND...` turns into that command, on the emulated GPU.
+// A Python process starts again this way once it knows that it needs one.
+void become_program_if_asked(int argc, char** argv);
+
 Exit backends_command();
 
 }  // namespace kernvet::cli

@@ -237,6 +237,26 @@ CLI::App* add_tiles(CLI::App& app, TilesArguments& to) {
   return command;
 }
 
+CLI::App* add_emulate(CLI::App& app, EmulateArguments& to) {
+  CLI::App* command =
+      app.add_subcommand("emulate", "Run any command with the emulated GPU as its CUDA device");
+  command->add_option("COMMAND", to.command, "The command and its arguments, after --")->required();
+  command->add_option("--gpu", to.gpu, "sm_80, sm_89 or sm_90")->capture_default_str();
+  command
+      ->add_option("--seed", to.seed,
+                   "Orders blocks and warps, and picks each autotuner's configuration")
+      ->type_name("N")
+      ->check(CLI::NonNegativeNumber.description(""))
+      ->capture_default_str();
+  command->add_option("--json", to.json, "Also write the summary to this file")->type_name("FILE");
+  // All that follows the command's name is the command's.
+  command->positionals_at_end();
+  command->footer(
+      "Exit status: 1 after a finding; 3 if the emulator lacked something, or no kernel was\n"
+      "launched; otherwise the command's.");
+  return command;
+}
+
 // Runs a command with the user's own ops that it names. Only those give a meaning to --option
 // without --model.
 template <class Arguments>
@@ -268,6 +288,7 @@ Exit dispatch(int argc, char** argv) {
   RunArguments run;
   FaultsArguments faults;
   TilesArguments tiles;
+  EmulateArguments emulate;
   FixturesArguments fixtures;
   ReportArguments report{.command_line = program_name()};
   for (int i = 1; i < argc; ++i) report.command_line += " " + for_shell(argv[i]);
@@ -297,6 +318,7 @@ Exit dispatch(int argc, char** argv) {
              report.backends.empty() ? std::vector<std::string*>() : places_of(report.items);
          return with_own_ops(report, {ops, report.workloads, workloads}, report_command);
        }},
+      {add_emulate(app, emulate), [&] { return emulate_command(emulate); }},
       {add_faults(app, faults), [&] { return faults_command(faults); }},
       {add_tiles(app, tiles), [&] { return tiles_command(tiles); }},
       {app.add_subcommand("backends", "List what can run here"), backends_command}};
@@ -333,6 +355,7 @@ Exit guarded_main(int argc, char** argv) {
   try {
     serve_if_worker(argc, argv, faults::load_backend);
     serve_if_remote_check(argc, argv);
+    become_program_if_asked(argc, argv);
     // ./run sets this, so that a printed command can be pasted.
     const char* wrapper = std::getenv("KERNVET_COMMAND");
     set_program_name(for_shell(wrapper != nullptr ? wrapper : argv[0]));

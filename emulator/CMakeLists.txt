@@ -10,6 +10,8 @@ target_compile_options(kernvet_ptx PRIVATE -fno-strict-aliasing -fno-math-errno 
 # Optimizing instrumented code takes longer than it saves in the tests.
 target_compile_options(kernvet_ptx PRIVATE $<$<CONFIG:Sanitize>:-O0>)
 
+add_subdirectory(runtime/stand_in)
+
 if(NOT KERNVET_TESTS)
   return()
 endif()

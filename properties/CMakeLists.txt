@@ -26,10 +26,8 @@ kernvet_library(matcher
   PUBLIC kernvet::reference nlohmann_json::nlohmann_json
   PRIVATE libzip::zip rapidjson::rapidjson)
 
-# These are written out again beside a .cu plug-in, and built with it.
+# This is written out again for the build of a .cu plug-in.
 kernvet_embed(plugin_h.inc ${PROJECT_SOURCE_DIR}/include/kernvet/plugin.h)
-kernvet_embed(host_h.inc ${PROJECT_SOURCE_DIR}/emulator/runtime/host.h)
-kernvet_embed(stand_in_cuh.inc ${PROJECT_SOURCE_DIR}/emulator/runtime/stand_in.cuh)
 kernvet_library(core
   SOURCES backends/*.cpp ops/*/cpu.cpp ops/*/cuda.cpp LEVEL -Og
   PUBLIC kernvet::matcher kernvet::cpu kernvet::emulator kernvet::gpu

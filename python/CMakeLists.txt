@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 # nanobind's own sources are not held to our warnings.
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
-  module.cpp call_key.cpp cpu_call.cpp own_ops.cpp executor.cpp)
+  module.cpp call_key.cpp cpu_call.cpp own_ops.cpp)
 kernvet_compile_as_one(_core)
 target_link_libraries(_core PRIVATE kernvet::core Eigen3::Eigen)
 target_compile_definitions(_core PRIVATE KERNVET_VERSION="${PROJECT_VERSION}")
@@ -32,6 +32,8 @@ else()
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
   file(MAKE_DIRECTORY ${package})
   file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib ${package}/lib SYMBOLIC)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/kernvet_device ${package}_device SYMBOLIC)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/pytest_kernvet.py ${package}/../pytest_kernvet.py SYMBOLIC)
   # After adding a file, configure again.

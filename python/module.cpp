@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "properties/backends/ptx_calls.h"
 #include "properties/diagnosis/diagnosis.h"
 #include "properties/judge/effort.h"
 #include "properties/judge/verdict_text.h"
@@ -14,7 +15,6 @@
 #include "properties/registry/case_file.h"
 #include "properties/worker/protocol.h"
 #include "python/cpu_call.h"
-#include "python/executor.h"
 #include "python/own_ops.h"
 #include "python/tensors.h"
 #include "support/duration.h"
@@ -222,5 +222,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   module.def("serve", serve_python);
   define_cpu_call(module);
   define_own_ops(module);
-  define_executor(module);
+  module.def("emulated_gpu", [](const std::string& device) {
+    return "sm_" + std::to_string(emulated_gpu_named(device).arch);
+  });
 }

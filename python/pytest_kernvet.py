@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import sys
+from collections.abc import Generator
 
 import pytest
 
@@ -21,6 +23,40 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("kernvet")
     for name, meaning in SETTINGS.items():
         group.addoption(f"--kernvet-{name}", type=natural, metavar="N", help=meaning)
+    group.addoption(
+        "--kernvet-emulate", action="store_true", help="run with the emulated GPU as CUDA device 0"
+    )
+    group.addoption("--kernvet-gpu", metavar="GPU", help="sm_80 (the default), sm_89 or sm_90")
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    """Comes before any conftest.py can import PyTorch, and before pytest captures the output."""
+    options = early_config.known_args_namespace
+    if options.kernvet_emulate:
+        _have_emulated_gpu(options.kernvet_gpu, options.kernvet_seed)
+    elif options.kernvet_gpu:
+        raise pytest.UsageError("--kernvet-gpu goes with --kernvet-emulate")
+    yield
+
+
+def _have_emulated_gpu(asked: str | None, seed: int | None) -> None:
+    from kernvet._gpu import stand_in
+    from kernvet_device import library
+
+    try:
+        gpu = stand_in.gpu_named(f"emulated:{asked or library.gpu_of_process() or 'sm_80'}")
+    except ValueError as error:
+        raise pytest.UsageError(f"--kernvet-gpu: {error}") from error
+    if library.gpu_of_process() == gpu:
+        return
+    main = sys.modules["__main__"]
+    if main.__package__ != "pytest" and os.path.basename(sys.argv[0]) not in ("pytest", "py.test"):
+        raise pytest.UsageError(
+            "--kernvet-emulate starts pytest again, which it cannot do inside another program; "
+            f"run that program under: kernvet emulate --gpu {gpu} --"
+        )
+    stand_in.restart_on(gpu, 1 if seed is None else seed)
 
 
 def _failures_folder(config: pytest.Config) -> str:
@@ -40,3 +76,7 @@ def pytest_configure(config: pytest.Config) -> None:
     for name in SETTINGS:
         if (value := config.getoption(f"--kernvet-{name}")) is not None:
             patch.setenv(f"KERNVET_{name.upper()}", str(value))
+    if config.getoption("--kernvet-emulate"):
+        from kernvet._gpu.suite import EmulatedSuite
+
+        config.pluginmanager.register(EmulatedSuite(config))

@@ -11,10 +11,14 @@ struct Gpu {
   int multiprocessors = 0;
   int shared_per_block = 0;  // bytes, with the opt-in
   int shared_per_multiprocessor = 0;
+
+  int threads_per_multiprocessor() const { return arch == 89 ? 1536 : 2048; }
+  int blocks_per_multiprocessor() const { return arch == 89 ? 24 : 32; }
 };
 
 inline constexpr int kWarp = 32;
 inline constexpr int kMostThreads = 1024;
+inline constexpr int kSharedWithoutOptIn = 48 << 10;
 inline constexpr int kReservedShared = 1024;  // the system's, for each block
 
 // An A100, an L40S and an H100 SXM.

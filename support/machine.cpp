@@ -61,6 +61,11 @@ void advise_huge_pages(void* memory, std::int64_t bytes) {
             MADV_HUGEPAGE);
 }
 
+std::string variable_or(const char* name, const std::string& fallback) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : fallback;
+}
+
 std::shared_ptr<const std::string> temporary_folder() {
   std::string path = std::filesystem::temp_directory_path() / "kernvet-XXXXXX";
   if (mkdtemp(path.data()) == nullptr)

@@ -14,6 +14,9 @@ void set_thread_count(int count);  // throws InvalidInput
 // For fresh memory that is about to be filled, where page faults can cost more than the filling.
 void advise_huge_pages(void* memory, std::int64_t bytes);
 
+// An environment variable's value, or the fallback if it is unset or empty.
+std::string variable_or(const char* name, const std::string& fallback);
+
 // The path of a new folder, which is removed with its last owner.
 std::shared_ptr<const std::string> temporary_folder();
 

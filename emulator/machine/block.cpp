@@ -84,10 +84,10 @@ void Block::blame(int thread, Site site) {
 
 void Block::report(const Fault& fault) const {
   const int thread = fault.thread >= 0 ? fault.thread : current_->thread(0);
-  std::string text = fmt::format("in {}, block {}, thread {} {}\n  at {}", short_name(grid.kernel),
-                                 coordinates_of(index_, grid.launch.blocks),
-                                 coordinates_of(thread, grid.launch.threads), fault.what(),
-                                 describe_site(grid.kernel, current_->site));
+  std::string text = fmt::format(
+      "in {}, block {}, thread {} {}\n  at {}", short_name(grid.kernel.name),
+      coordinates_of(index_, grid.launch.blocks), coordinates_of(thread, grid.launch.threads),
+      fault.what(), describe_site(grid.kernel, current_->site));
   if (fault.other != kNoSite) {
     text += fmt::format("\n  {} at {}",
                         fault.kind == Fault::Kind::race ? "the other was" : "which was read",
@@ -160,7 +160,8 @@ bool Block::advance() try {
   report(fault);
 } catch (const Lacking& lacking) {
   throw Lacking(fmt::format("the emulator lacks {}, which {} runs\n  at {}", lacking.what(),
-                            short_name(grid.kernel), describe_site(grid.kernel, current_->site)));
+                            short_name(grid.kernel.name),
+                            describe_site(grid.kernel, current_->site)));
 }
 
 }  // namespace kernvet::cuda::ptx

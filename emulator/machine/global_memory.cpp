@@ -12,6 +12,12 @@ namespace {
 
 using LastWrite = GlobalMemory::LastWrite;
 
+constexpr Address kMostPlainOverrun = 1 << 20;
+
+std::string name_of(const GlobalMemory::Region& region) {
+  return region.name.empty() ? "an allocation" : region.name;
+}
+
 // These zeros take memory only where they are touched, since a strided tensor may span gigabytes.
 std::shared_ptr<LastWrite> sparse_writes(std::size_t count) {
   const std::size_t bytes = count * sizeof(LastWrite);
@@ -40,8 +46,6 @@ GlobalMemory::GlobalMemory(std::vector<Buffer> buffers, int granule,
       region.end = end;
     }
   }
-  for (Region& region : regions_)
-    region.writes = sparse_writes(((region.end - region.begin) >> shift_) + 8);
 }
 
 GlobalMemory::Region* GlobalMemory::region_of(Address first, Address last) {
@@ -59,15 +63,18 @@ GlobalMemory::Region& GlobalMemory::check(Address address, int bytes, const Acce
   }
   if (region != nullptr && address % bytes == 0) return *region;
 
+  // A wild address is more likely to come from an argument than from whatever lies nearest.
   const auto distance = [&](const Region& other) {
-    return address < other.begin ? other.begin - address : address - std::min(address, other.end);
+    const Address apart =
+        address < other.begin ? other.begin - address : address - std::min(address, other.end);
+    return other.name.empty() && apart > kMostPlainOverrun ? ~Address{0} : apart;
   };
   const auto nearest = std::ranges::min_element(regions_, {}, distance);
   const std::string place =
       nearest == regions_.end() || distance(*nearest) >= Address{1} << 36
           ? fmt::format("address {:#x}, which is null, freed, or the host's", address)
           : fmt::format("byte {} of {}, which has {}", static_cast<Index>(address - nearest->begin),
-                        nearest->name, nearest->end - nearest->begin);
+                        name_of(*nearest), nearest->end - nearest->begin);
   throw Fault(Fault::Kind::memory,
               fmt::format("{} {} bytes of global memory {}: at {}", verb, bytes,
                           region == nullptr ? "out of bounds, outside every tensor"
@@ -117,7 +124,7 @@ Fault GlobalMemory::Writer::race(const Region& region, Address address, const Ac
   return {
       Fault::Kind::race,
       fmt::format("{} byte {} of {}, where {} wrote{}: a race, with no atomic or {} between them",
-                  writes ? "writes" : "reads", address - region.begin, region.name, other,
+                  writes ? "writes" : "reads", address - region.begin, name_of(region), other,
                   writes ? " a different value" : "", is_near ? "barrier" : "lock"),
       who.first_thread(), last.site};
 }
@@ -129,7 +136,12 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
   LastWrite own{block_ + 1,      0,        memory_.now_.load(std::memory_order_relaxed),
                 ordering_.now(), who.site, static_cast<Word>(who.first_thread()),
                 who.is_strong};
-  if (!region.is_written.load(std::memory_order_relaxed)) region.is_written = true;
+  if (!region.is_written) {
+    std::call_once(region.makes_writes, [&] {
+      region.writes = sparse_writes(((region.end - region.begin) >> memory_.shift_) + 8);
+      region.is_written = true;
+    });
+  }
   LastWrite* last = last_write(region, address);
   for (int first = 0; first < bytes; first += granule, ++last) {
     const auto is_same = [&] {
@@ -146,7 +158,7 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
 
 std::optional<Fault> GlobalMemory::Writer::race_of_read(const Region& region, Address address,
                                                         int bytes, const Accessor& who) const {
-  for (int first = 0; first < bytes; first += 1 << memory_.shift_) {
+  for (int first = 0; region.is_written && first < bytes; first += 1 << memory_.shift_) {
     const LastWrite& last = *last_write(region, address + first);
     if (last.is_strong == 0 && last.is_repeated == 0 && !follows(who, last))
       return race(region, address + first, who, last, false);

@@ -19,7 +19,7 @@ using Address = std::uint64_t;
 
 // A tensor, or an allocation. Device addresses are the host's.
 struct Buffer {
-  std::string name;
+  std::string name;  // empty if the launch has no known reason to touch it
   Address begin = 0;
   Index bytes = 0;
 };
@@ -35,7 +35,8 @@ class GlobalMemory {
   struct Region {
     std::string name;
     Address begin, end;
-    std::shared_ptr<LastWrite> writes;
+    std::shared_ptr<LastWrite> writes;  // made at the first write, since most regions get none
+    std::once_flag makes_writes;
     std::atomic<bool> is_written = false;
   };
 

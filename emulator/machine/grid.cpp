@@ -17,7 +17,7 @@ namespace kernvet::cuda::ptx {
 namespace {
 
 constexpr Index kMostBlocks = Index{1} << 26;
-constexpr Index kMostParameterBytes = 32764, kMostStaticShared = 48 << 10;
+constexpr Index kMostParameterBytes = 32764;
 // A block that has polled so often is taken to be waiting for another.
 constexpr Index kPollsBeforeParking = 64;
 // A turn of over 64 instructions is real work, not polling. For the limit on a hang, an instruction
@@ -26,11 +26,9 @@ constexpr Index kMostInPollingTurn = 64, kCostOfPolling = 16;
 // A Block object is reused, and its clock has 32 bits, so it is replaced well before they overflow.
 constexpr Word kLastStartTime = Word{1} << 30;
 
-// How many blocks the GPU would hold at once, leaving registers aside.
 Index resident_blocks(const Grid& grid) {
-  const Index shared = grid.kernel.static_shared_bytes + grid.launch.shared_bytes + kReservedShared;
-  return grid.gpu.multiprocessors *
-         std::min<Index>({32, 2048 / grid.threads, grid.gpu.shared_per_multiprocessor / shared});
+  const Index shared = grid.kernel.static_shared_bytes + grid.launch.shared_bytes;
+  return grid.gpu.multiprocessors * blocks_per_multiprocessor(grid.gpu, grid.threads, shared);
 }
 
 // Deals a launch's blocks to the CPU's threads.
@@ -135,11 +133,17 @@ class Dispatch {
 
 double volume_of(const Extent& extent) { return 1.0 * extent[0] * extent[1] * extent[2]; }
 
+Index blocks_per_multiprocessor(const Gpu& gpu, int threads, Index shared_bytes) {
+  return std::min<Index>({gpu.blocks_per_multiprocessor(),
+                          gpu.threads_per_multiprocessor() / round_up(threads, kWarp),
+                          gpu.shared_per_multiprocessor / (shared_bytes + kReservedShared)});
+}
+
 void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& launch) {
   const auto require = [&](bool condition, const std::string& problem) {
     if (condition) return;
     throw Fault(Fault::Kind::error, fmt::format("an sm_{} cannot launch {}: {}", gpu.arch,
-                                                short_name(kernel), problem));
+                                                short_name(kernel.name), problem));
   };
   const double threads = volume_of(launch.threads);
   const Index shared = kernel.static_shared_bytes + launch.shared_bytes;
@@ -155,16 +159,17 @@ void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& laun
   require(kernel.required_threads == 0 || threads == kernel.required_threads,
           fmt::format("it requires {} threads, and got {}", kernel.required_threads, threads));
   require(launch.shared_bytes >= 0 && shared <= gpu.shared_per_block &&
-              kernel.static_shared_bytes <= kMostStaticShared,
+              kernel.static_shared_bytes <= kSharedWithoutOptIn,
           fmt::format("{} bytes of shared memory are over the limit of {}, of which {} static",
-                      shared, gpu.shared_per_block, kMostStaticShared));
+                      shared, gpu.shared_per_block, kSharedWithoutOptIn));
   require(kernel.parameter_bytes <= kMostParameterBytes,
           fmt::format("its parameters have over {} bytes", kMostParameterBytes));
   require(launch.arguments.size() == kernel.parameters.size(),
           fmt::format("it has {} parameters, and got {} arguments", kernel.parameters.size(),
                       launch.arguments.size()));
   if (kernel.needs_clusters)
-    throw Lacking(fmt::format("the emulator lacks clusters, which {} needs", short_name(kernel)));
+    throw Lacking(
+        fmt::format("the emulator lacks clusters, which {} needs", short_name(kernel.name)));
   if (volume_of(launch.blocks) > kMostBlocks)
     throw Lacking(fmt::format("the emulator runs at most {} blocks in a launch", kMostBlocks));
 }

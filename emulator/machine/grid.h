@@ -54,6 +54,8 @@ struct Grid {
 };
 
 double volume_of(const Extent& extent);
+// How many such blocks a multiprocessor holds at once, leaving registers aside.
+Index blocks_per_multiprocessor(const Gpu& gpu, int threads, Index shared_bytes);
 // Both throw Fault or Lacking.
 void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& launch);
 Counts run_blocks(const Grid& grid, const Watchdog& watchdog, std::uint64_t seed);

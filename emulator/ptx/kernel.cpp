@@ -74,9 +74,8 @@ bool leads_to(const Kernel& kernel, Site from, Site to) {
   return false;
 }
 
-std::string short_name(const Kernel& kernel) {
+std::string short_name(std::string name) {
   constexpr std::size_t kMostBytes = 160;
-  std::string name = kernel.name;
   if (name.starts_with("void ")) name.erase(0, 5);
   for (int depth = 0; name.ends_with(')') || (depth > 0 && !name.empty()); name.pop_back())
     depth += name.back() == ')' ? 1 : name.back() == '(' ? -1 : 0;

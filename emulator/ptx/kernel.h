@@ -125,7 +125,7 @@ struct Kernel {
 };
 
 // "rmsnorm<float>", without the parameters, and of bounded length.
-std::string short_name(const Kernel& kernel);
+std::string short_name(std::string name);
 std::vector<Index> parameter_sizes(const Kernel& kernel);
 // A C++ name as it was written; any other name as it is.
 std::string demangled(const std::string& name);

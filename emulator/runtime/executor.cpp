@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <mutex>
 #include <sstream>
 
 #include "emulator/isa/decoder.h"
@@ -17,6 +18,7 @@ struct Module::Contents {
   Addresses addresses;
   std::vector<Buffer> variables;
   std::map<std::string, Kernel> kernels;
+  std::mutex decoding;
 
   void place_variables();
 };
@@ -74,6 +76,7 @@ std::vector<std::string> Module::kernel_names() const {
 
 const Kernel& Module::kernel(const std::string& name) {
   Contents& own = *contents_;
+  const std::lock_guard lock(own.decoding);
   if (const auto found = own.kernels.find(name); found != own.kernels.end()) return found->second;
   const auto function = own.syntax.functions.find(name);
   if (function == own.syntax.functions.end() || !function->second.is_kernel)

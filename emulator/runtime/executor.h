@@ -30,9 +30,10 @@ std::string read_ptx(const std::string& path);  // throws InvalidInput
 
 class Executor : public Watchdog {
  public:
-  // The seed orders blocks and warps, and decides the errors of approximate instructions.
-  explicit Executor(const Gpu& gpu, std::uint64_t seed = 1)
-      : gpu_(gpu), seed_(seed), random_(seed) {}
+  // The seed decides the errors of approximate instructions. With the number of launches that came
+  // before this executor's, it also orders blocks and warps.
+  explicit Executor(const Gpu& gpu, std::uint64_t seed = 1, std::uint64_t earlier_launches = 0)
+      : gpu_(gpu), seed_(seed), random_(seed + (earlier_launches << 32)) {}
 
   const Gpu& gpu() const { return gpu_; }
   // Throws Fault, naming the kernel, block, thread and line; or Lacking.

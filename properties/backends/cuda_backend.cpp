@@ -94,7 +94,10 @@ Backend cuda_backend(std::string_view name) {
                                                    arch >= 89 ? "+fp8_sums" : ""),
                    .on_gpu = !emulated,
                    .has_deterministic_mode = true}};
-  if (emulated) declare_emulated(backend, emulator->executor);
+  if (emulated) {
+    declare_emulated(backend);
+    backend.account = [emulator] { return CallAccount{emulator->executor.counts.by_name()}; };
+  }
   const auto products_before = std::make_shared<Index>();
   backend.notes = [=]() -> std::vector<std::string> {
     if (device->library_products() == *products_before) return {};

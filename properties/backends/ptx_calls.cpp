@@ -21,22 +21,17 @@ cuda::Gpu emulated_gpu_named(std::string_view device) {
   reject_unknown("device", device, {"cuda", "emulated", "emulated:sm_89", "emulated:sm_90"});
 }
 
-Outcome::Kind outcome_of(cuda::ptx::Fault::Kind kind) {
-  using enum Outcome::Kind;
-  return std::array{memory, race, error, hang}[static_cast<int>(kind)];
-}
-
-void declare_emulated(Backend& backend, const cuda::ptx::Executor& executor) {
+void declare_emulated(Backend& backend) {
   backend.info.emulated = backend.info.runs_ptx = true;
   backend.info.untimed = "it is emulated";
-  backend.account = [&executor] { return CallAccount{executor.counts.by_name()}; };
 }
 
 void run_ptx_call(cuda::ptx::Executor& executor, const std::function<void()>& launches) try {
   executor.counts = {};
   launches();
 } catch (const cuda::ptx::Fault& fault) {
-  throw Stopped(outcome_of(fault.kind), fault.what());
+  using enum Outcome::Kind;
+  throw Stopped(std::array{memory, race, error, hang}[static_cast<int>(fault.kind)], fault.what());
 } catch (const cuda::ptx::Lacking& lacking) {
   throw Stopped(Outcome::Kind::lacking, lacking.what());
 }

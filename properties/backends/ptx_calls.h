@@ -12,11 +12,7 @@ std::vector<cuda::ptx::Buffer> buffers_of(const Case& call);
 // "emulated" is an sm_80. Throws InvalidInput for any device but "emulated" and "emulated:sm_NN".
 cuda::Gpu emulated_gpu_named(std::string_view device);
 
-Outcome::Kind outcome_of(cuda::ptx::Fault::Kind kind);
-
-// Marks the backend as emulated, and has it report the counts of the executor, which must outlive
-// it.
-void declare_emulated(Backend& backend, const cuda::ptx::Executor& executor);
+void declare_emulated(Backend& backend);
 
 // Runs one call of a backend, with fresh counts. The executor's faults are thrown as Stopped.
 void run_ptx_call(cuda::ptx::Executor& executor, const std::function<void()>& launches);

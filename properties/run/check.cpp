@@ -14,6 +14,34 @@ namespace {
 
 constexpr int kMostFailures = 24;  // A run stops after so many, even if they are one fault.
 
+constexpr Index kCasesWithoutLaunch = 40;
+constexpr const char* kLaunchedNothing =
+    "it launched no kernel, so nothing ran on the emulated GPU";
+
+bool has_launches(const std::map<std::string, Index>& counts) {
+  return counts.contains("launches") && counts.at("launches") > 0;
+}
+
+// A function that launches nothing fails for some reason that is not its kernel's, such as a
+// fallback or a missing device, so the run is NOT CHECKED. But a launcher that returns early on
+// some shapes is at fault, so other cases are tried too. Returns whether the run ends this way.
+bool ends_unlaunched(CheckResult& result, const Descriptor& failed, const Trial& trial,
+                     Worker& worker, const CheckSettings& settings) {
+  if (!worker.info().runs_ptx || trial.failure == Failure::damage || !result.findings.empty() ||
+      has_launches(result.reach.counts) || has_launches(trial.account.counts))
+    return false;
+  const Schedule others(*result.op, settings.limits, settings.seed);
+  for (Index i = 0; i < kCasesWithoutLaunch && trial.failure != Failure::crash; ++i) {
+    const Trial other = execute(worker, others.at(i), settings.timeout);
+    if (has_launches(other.account.counts)) return false;
+    if (other.failure == Failure::hang || other.failure == Failure::crash) break;
+  }
+  result.reach.lacking =
+      fmt::format("{}\non {}, {}", kLaunchedNothing, to_string(failed),
+                  trial.problem.empty() ? "its results were also wrong" : trial.problem);
+  return true;
+}
+
 // Shrinks and explains each failure that the search meets, and then steers the search round it.
 class Hunt {
  public:
@@ -29,7 +57,9 @@ class Hunt {
     Index first = settings_.shard.index;
     for (int failures = 1;; ++failures) {
       const std::optional<Drawn> failed = search_.next_failure(first);
-      if (!failed) break;
+      if (!failed ||
+          ends_unlaunched(result_, failed->descriptor, failed->trial, worker_, settings_))
+        break;
       investigate(*failed);
       if (worker_.is_spent()) return;
       if (!settings_.keep_going || !steer_round_last()) break;
@@ -134,10 +164,8 @@ CheckResult empty_result(const Worker& worker, const Op& op) {
 
 void finish(CheckResult& result, const Worker& worker, Clock::time_point start) {
   result.skip_reasons.erase(result.reach.lacking);
-  const auto launches = result.reach.counts.find("launches");
-  if (worker.info().runs_ptx && result.ok() &&
-      (launches == result.reach.counts.end() || launches->second == 0))
-    result.reach.lacking = "it launched no kernel, so nothing ran on the emulated GPU";
+  if (worker.info().runs_ptx && result.ok() && !has_launches(result.reach.counts))
+    result.reach.lacking = kLaunchedNothing;
   result.seconds = Seconds(Clock::now() - start).count();
   if (result.undecided > 0) {
     result.reach.notes.push_back(
@@ -217,6 +245,9 @@ CheckResult check_replay(Worker& worker, const Replay& replay, const CheckSettin
     if (!trial.failed()) result.count(descriptor, trial);
     if (observer.judged) observer.judged(descriptor, trial, result);
     if (trial.failed()) {
+      CheckSettings drawing = settings;
+      drawing.limits = narrowed(settings.limits, *result.op, worker.info());
+      if (ends_unlaunched(result, descriptor, trial, worker, drawing)) break;
       result.findings.push_back({.replay = done,
                                  .trial = trial,
                                  .index = std::ssize(done) - 1,

@@ -97,9 +97,8 @@ struct Backend {
 // Throws InvalidInput for an unknown name, and Unsupported for one that cannot run here.
 using BackendLoader = std::function<Backend(std::string_view name)>;
 
-// A worker's environment may have these: what --device says, and where to build a .cu file.
+// A worker's environment has what --device says.
 inline constexpr const char* kDeviceVariable = "KERNVET_DEVICE";
-inline constexpr const char* kBuildFolderVariable = "KERNVET_BUILD_FOLDER";
 
 Names builtin_backend_names();
 // A path is a plug-in. "cpu:TARGET" is the cpu backend on one SIMD target, which it sets for the

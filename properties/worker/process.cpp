@@ -4,10 +4,12 @@
 #include <fmt/core.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdlib>
@@ -17,6 +19,8 @@
 #include <thread>
 
 #include "support/interrupt.h"
+#include "support/machine.h"
+#include "support/reject.h"
 
 namespace kernvet {
 namespace {
@@ -43,21 +47,34 @@ std::string describe_exit(int status) {
   return fmt::format("exit status {}", WEXITSTATUS(status));
 }
 
+// The list that exec takes. It points into the texts.
+std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+  std::vector<char*> pointers;
+  pointers.reserve(texts.size() + 1);
+  for (std::string& text : texts) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+// These variables, and those of this process that have other names.
+std::vector<std::string> environment_with(std::vector<std::string> variables) {
+  const auto given = std::ssize(variables);
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "=") + 1);
+    if (std::none_of(variables.begin(), variables.begin() + given,
+                     [&](const std::string& each) { return each.starts_with(name); }))
+      variables.emplace_back(*entry);
+  }
+  return variables;
+}
+
 // The child writes to `output`. It gets `socket`, unless that is -1, as kChildSocket.
 pid_t spawn(std::vector<std::string> command, std::vector<std::string> variables, int output,
             int socket) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& argument : command) arguments.push_back(argument.data());
-  arguments.push_back(nullptr);
-  // Idle OpenMP threads would otherwise spin on the cores that the reference needs. The first
-  // setting of a name wins, so the user's own stands.
-  std::string passive = "OMP_WAIT_POLICY=passive";
-  std::vector<char*> environment;
-  environment.reserve(variables.size());
-  for (std::string& variable : variables) environment.push_back(variable.data());
-  for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
-  environment.insert(environment.end(), {passive.data(), nullptr});
+  // Idle OpenMP threads would otherwise spin on the cores that the reference needs.
+  variables.push_back("OMP_WAIT_POLICY=" + variable_or("OMP_WAIT_POLICY", "passive"));
+  variables = environment_with(std::move(variables));
+  const std::vector<char*> arguments = pointers_to(command), environment = pointers_to(variables);
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -134,6 +151,38 @@ std::optional<std::string> failure_of(std::vector<std::string> command) {
   }
   if (status == 0) return std::nullopt;
   return std::string(std::istreambuf_iterator<char>(written), {});
+}
+
+int run_in_foreground(std::vector<std::string> command, std::vector<std::string> variables) {
+  variables = environment_with(std::move(variables));
+  const std::vector<char*> arguments = pointers_to(command), environment = pointers_to(variables);
+  sigset_t awaited, usual;
+  sigemptyset(&awaited);
+  for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM}) sigaddset(&awaited, signal);
+  std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, the status would be lost
+  pthread_sigmask(SIG_BLOCK, &awaited, &usual);
+  volatile int failure = 0;
+  // NOLINTBEGIN(clang-analyzer-*): until its exec, the child shares `failure` with this process
+  const pid_t child = vfork();
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    pthread_sigmask(SIG_SETMASK, &usual, nullptr);
+    execvpe(arguments[0], arguments.data(), environment.data());
+    failure = errno;
+    _exit(1);
+  }
+  // NOLINTEND(clang-analyzer-*)
+  if (child < 0) failure = errno;
+  int status = 0;
+  while (child > 0 && waitpid(child, &status, WNOHANG) == 0) {
+    // A signal from the terminal has reached the child already.
+    siginfo_t signal{};
+    if (sigwaitinfo(&awaited, &signal) > 0 && signal.si_code == SI_USER)
+      kill(child, signal.si_signo);
+  }
+  pthread_sigmask(SIG_SETMASK, &usual, nullptr);
+  if (failure != 0) reject("cannot run {}: {}", command[0], std::strerror(failure));
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
 std::vector<std::string> python_command(const std::string& module) {

@@ -39,6 +39,10 @@ class Process {
 // Runs a tool, such as a compiler, to its end. Returns all that it printed, if it failed.
 std::optional<std::string> failure_of(std::vector<std::string> command);
 
+// Runs a user's command with this process's terminal, and passes on the signals that would end this
+// one. Returns its exit status, as a shell gives it. Throws InvalidInput if it cannot be run.
+int run_in_foreground(std::vector<std::string> command, std::vector<std::string> variables);
+
 // The command that runs a module of the kernvet package.
 std::vector<std::string> python_command(const std::string& module);
 inline constexpr const char* kNeedsPythonPackage =

@@ -15,7 +15,6 @@
 #include "properties/op/own_op.h"
 #include "properties/worker/process.h"
 #include "reference/spec/checks.h"
-#include "support/machine.h"
 
 namespace kernvet {
 namespace {
@@ -54,6 +53,17 @@ std::string own_ops_variable() {
   }
   return fmt::format("{}=[{}]", kOwnOpsVariable,
                      join({descriptions.begin(), descriptions.end()}, ","));
+}
+
+// A finding or a gap decides the outcome, whatever the kernel then returned, raised or died of.
+void amend(Outcome& outcome, const GpuEntries& entries) {
+  using enum Outcome::Kind;
+  if (!entries.counts.empty()) outcome.account.counts = entries.counts;
+  const std::optional<GpuEntry> stop = entries.first_stop();
+  if (!stop) return;
+  const auto place = std::ranges::find(kFindingEntries, stop->kind) - kFindingEntries.begin();
+  outcome.kind = std::array{memory, race, error, hang, lacking}[place];
+  outcome.message = stop->text;
 }
 
 }  // namespace
@@ -107,7 +117,6 @@ std::unique_ptr<Worker> Worker::another() const {
   std::unique_ptr<Worker> other(new Worker);
   other->backend_ = backend_;
   other->info_ = info_;
-  other->build_folder_ = build_folder_;
   return other;
 }
 
@@ -117,12 +126,8 @@ void Worker::start() {
     reject("backend {} has no kernel for your op {}; name yours with --backend FILE.py:FUNC",
            backend_, op->name);
   }
-  std::vector variables{own_ops_variable()};
-  if (backend_.ends_with(".cu")) {
-    if (!build_folder_) build_folder_ = temporary_folder();
-    variables.push_back(fmt::format("{}={}", kBuildFolderVariable, *build_folder_));
-  }
-  auto process = std::make_unique<Process>(command_for(backend_), variables);
+  auto process = std::make_unique<Process>(command_for(backend_),
+                                           std::vector{own_ops_variable(), ledger_.variable()});
   const Channel::Message greeting = process->await(kStartTimeout);
   if (greeting.state != Channel::State::received) {
     reject("backend {} did not start: {}{}", in_quotes(backend_),
@@ -131,6 +136,7 @@ void Worker::start() {
   }
   info_ = decode_greeting(greeting.text);
   process_ = std::move(process);
+  ledger_.take();  // what ran while the backend was loaded belongs to no case
   forget_results();
 }
 
@@ -158,6 +164,13 @@ Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Ind
   recent_cases_.push_back(in_flight);
   process_->channel().send(encode_request(placed, threads, timed_calls, context),
                            placed.memory().descriptor());
+  Outcome outcome = await_outcome(timeout);
+  if (info_.runs_ptx) amend(outcome, ledger_.take());
+  if (outcome.kind == Outcome::Kind::lacking) lacking = outcome.message;
+  return outcome;
+}
+
+Outcome Worker::await_outcome(Seconds timeout) {
   Seconds for_kernel = is_caller_ ? Seconds::max() : timeout, for_imports = kStartTimeout;
   Channel::Message reply;
   bool importing = false;
@@ -171,7 +184,6 @@ Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Ind
   }
   if (reply.state == Channel::State::received) {
     Outcome outcome = decode_reply(reply.text);
-    if (outcome.kind == Outcome::Kind::lacking) lacking = outcome.message;
     if (outcome.kind == Outcome::Kind::crash) {
       is_spent_ = is_caller_;
       stop();

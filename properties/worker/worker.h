@@ -6,6 +6,7 @@
 #include <string>
 
 #include "properties/worker/protocol.h"
+#include "support/gpu_ledger.h"
 
 namespace kernvet {
 
@@ -56,13 +57,14 @@ class Worker {
  private:
   Worker();
   void start();
+  Outcome await_outcome(Seconds timeout);
 
   std::string backend_;
   BackendInfo info_;
   bool is_caller_ = false;
   bool is_spent_ = false;
-  std::vector<std::string> recent_cases_;            // `in_flight` of each of the latest calls
-  std::shared_ptr<const std::string> build_folder_;  // of a .cu file, for all of its processes
+  std::vector<std::string> recent_cases_;  // `in_flight` of each of the latest calls
+  GpuLedger ledger_;                       // of an emulated GPU in the process
   std::unique_ptr<Process> process_;
 };
 

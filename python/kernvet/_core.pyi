@@ -90,35 +90,4 @@ class Precision:
         self, sums: Any, chance: float, are_products: bool, least_roundoff: float, bounds: Any, /
     ) -> None: ...
 
-class Lacking(Unsupported): ...
-
-def encode_tensor_map(
-    type: int,
-    address: int,
-    sizes: list[int],
-    strides: list[int],
-    box: list[int],
-    swizzle: int,
-    fills_with_nan: bool,
-) -> bytes: ...
-
-class PtxModule:
-    def __init__(self, text: str) -> None: ...
-
-class Executor:
-    arch: int
-    multiprocessors: int
-    shared_per_block: int
-    def __init__(self, device: str, seed: int) -> None: ...
-    def counts(self) -> dict[str, int]: ...
-    def clear_counts(self) -> None: ...
-    def launch(
-        self,
-        module: PtxModule,
-        kernel: str,
-        blocks: tuple[int, int, int],
-        threads: int,
-        shared_bytes: int,
-        arguments: list[bytes],
-        buffers: list[tuple[str, int, int]],
-    ) -> tuple[str, bytes] | None: ...
+def emulated_gpu(device: str, /) -> str: ...

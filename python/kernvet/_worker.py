@@ -13,10 +13,14 @@ from typing import Any, NoReturn
 
 from kernvet import _core
 from kernvet._files import names_in
-from kernvet._gpu.emulation import Emulation
+from kernvet._gpu import stand_in
 from kernvet._kernel.backend import OwnKernel, PythonKernel
 from kernvet._kernel.settings import Settings
 from kernvet._process import DRIVER_SOCKET, end_with_parent
+from kernvet_device import library
+from kernvet_device.imports import after_import
+
+_OWN_OPS = os.environ.pop("KERNVET_OWN_OPS", "[]")  # their descriptions, as JSON
 
 
 def send(text: str) -> None:
@@ -74,6 +78,23 @@ def imports_announced() -> Iterator[None]:
         machinery._find_and_load = find_and_load
 
 
+def compile_off_the_clock() -> None:
+    import triton.compiler
+
+    triton.compiler.compile = off_the_clock()(triton.compiler.compile)
+
+
+def have_device(settings: dict[str, Any]) -> None:
+    """Starts this process again if the settings ask for an emulated GPU that it does not have."""
+    device = settings.get("device", "cpu")
+    if not Settings(device=device).is_emulated():
+        return
+    if (gpu := stand_in.gpu_named(device)) != library.gpu_of_process():
+        os.set_inheritable(DRIVER_SOCKET, True)
+        os.environ["KERNVET_OWN_OPS"] = _OWN_OPS
+        stand_in.restart_on(gpu)
+
+
 def own_kernel(function: Any, description: dict[str, Any]) -> OwnKernel:
     from kernvet._own import kernels
     from kernvet._own.load import address
@@ -86,18 +107,14 @@ def load(backend: str, own: list[dict[str, Any]]) -> tuple[PythonKernel, list[st
     path, _, name = backend.rpartition(":")
     device = os.environ.get("KERNVET_DEVICE")  # set by --device
     given = {"device": device} if device else {}
-    # A module may ask Triton for its device while it is imported.
-    with (
-        Emulation(device)
-        if device and Settings(device=device).is_emulated()
-        else contextlib.nullcontext()
-    ):
-        names = names_in(path)
+    have_device(given)  # the file may use the GPU while it is imported
+    names = names_in(path)
     if not callable(names.get(name)):
         raise ValueError(f"{path} has no function {name!r}")
+    have_device({**getattr(names[name], "kernvet_settings", {}), **given})
     kernel = PythonKernel(names[name], [own_kernel(names[name], each) for each in own], **given)
     if kernel.emulation:
-        kernel.emulation.while_compiling = off_the_clock
+        after_import("triton", compile_off_the_clock)
     for description in own:
         if misfit := kernel.misfit(description["name"]):
             raise ValueError(misfit)
@@ -115,7 +132,7 @@ def main() -> None:
     end_with_driver()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # shrinking repeats a crash many times
     os.set_inheritable(DRIVER_SOCKET, False)
-    own = json.loads(os.environ.pop("KERNVET_OWN_OPS", "[]"))
+    own = json.loads(_OWN_OPS)
     try:
         kernel, ops = load(sys.argv[1], own)
         declaration = kernel.declaration(ops)

@@ -1,10 +1,11 @@
-"""Gives a Python kernel a GPU to run on: a real one, or one that runs Triton's PTX on the CPU.
+"""Gives a Python kernel a GPU to run on: a real one, or the emulated one.
 
-device     copies a case's memory to a real device and back
-emulation  the emulated GPU, and `kernvet.emulate`
-driver     the Triton driver that sends launches to it
-arguments  packs a launch's arguments as a kernel's parameters
-autotune   runs an autotuner's configurations without timing them
+device     puts a case's tensors on either
+stand_in   the stand-in for CUDA's libraries, and how a process comes to have it as its device
+emulation  a stretch of work on the emulated GPU, and `kernvet.emulate`
+suite      the pytest plug-in's part in `--kernvet-emulate`
+driver     a Triton driver that launches on CPU tensors
+arguments  packs the arguments of such a launch as a kernel's parameters
 
-The last three import Triton, so `emulation` imports them only when it is used.
+The last two import Triton, so `emulation` imports them only when it needs them.
 """

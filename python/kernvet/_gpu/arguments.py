@@ -1,14 +1,16 @@
 """A Triton launch's arguments as the bytes of a kernel's parameters, and the memory they name."""
 
+import ctypes
 import gc
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from triton.backends import driver
 from triton.backends.nvidia import driver as nvidia
 
-from kernvet import _core
+from kernvet._gpu import stand_in
+from kernvet_device import library
+from kernvet_device.ledger import NOTE, Ledger
 
 _INTEGER_BYTES = {"1": 1, "8": 1, "16": 2, "32": 4, "64": 8}
 _REALS = {
@@ -18,6 +20,7 @@ _REALS = {
     "f32": torch.float32,
     "fp64": torch.float64,
 }
+_TENSOR_MAP_BYTES = 128
 _LEAST_ADDRESS, _MOST_ADDRESS = 1 << 22, 1 << 47
 _MOST_POINTERS = 4096  # a longer tensor of int64 is not taken for a table of pointers
 
@@ -50,8 +53,7 @@ class Arguments:
         elif kind.startswith("tensordesc") and (layout := next(self._maps, None)):
             self._add_tensor_map(name, value, layout)
         elif kind.startswith("tensordesc"):
-            kinds = tuple(driver.expand_signature([kind], None, ""))
-            self._add(name, kinds, driver.decompose_descriptor(value))
+            self._add_descriptor(name, value)
         elif kind.startswith("*"):
             self._add_pointer(name, value)
         elif kind in _REALS:
@@ -62,28 +64,56 @@ class Arguments:
             self.packed.append((int(value) % 256**size).to_bytes(size, "little"))
             self._addresses += [int(value)] if size == 8 else []
 
+    def _add_each(self, name: str, kind: str, numbers: Sequence[Any]) -> None:
+        self._add(name, (kind,) * len(numbers), numbers)
+
+    def _add_descriptor(self, name: str, descriptor: Any) -> None:
+        """Without TMA, a descriptor is its fields. Older versions of Triton lack the flags."""
+        self._add_pointer(name, descriptor.base)
+        self._add_each(name, "i64", [*descriptor.shape, *descriptor.strides])
+        if hasattr(descriptor, "padding"):
+            self._add(name, "i1", descriptor.padding == "nan")
+        if hasattr(descriptor, "round_f32_to_tf32"):
+            self._add(name, "i1", descriptor.round_f32_to_tf32)
+        self._add_each(name, "i32", descriptor.shape)
+        self._add_each(name, "i64", descriptor.strides)
+
     def _add_tensor_map(self, name: str, descriptor: Any, layout: Mapping[str, Any]) -> None:
+        def innermost_first(kind: Any, numbers: Sequence[int]) -> Any:
+            return (kind * len(descriptor.shape))(*reversed(numbers))
+
         self._add_pointer(name, descriptor.base)
         rounds = getattr(descriptor, "round_f32_to_tf32", False)
-        self.packed[-1] = _core.encode_tensor_map(
-            nvidia.TMA_TF32 if rounds else nvidia.TMA_DTYPE_DEVICE_TO_HOST[layout["elem_type"]],
-            descriptor.base.data_ptr(),
-            list(reversed(descriptor.shape)),
-            [layout["elem_size"] * stride for stride in reversed(descriptor.strides[:-1])],
-            list(reversed(layout["block_size"])),
-            layout["swizzle"],
-            descriptor.padding == "nan",
-        )
-        for kind, numbers in (("i32", descriptor.shape), ("i64", descriptor.strides)):
-            self._add(name, (kind,) * len(numbers), numbers)
+        strides = [layout["elem_size"] * stride for stride in descriptor.strides[:-1]]
+        encoded = ctypes.create_string_buffer(_TENSOR_MAP_BYTES)
+        with Ledger() as ledger:
+            stand_in.calls().cuTensorMapEncodeTiled(
+                encoded,
+                nvidia.TMA_TF32 if rounds else nvidia.TMA_DTYPE_DEVICE_TO_HOST[layout["elem_type"]],
+                len(descriptor.shape),
+                ctypes.c_void_p(descriptor.base.data_ptr()),
+                innermost_first(ctypes.c_uint64, descriptor.shape),
+                innermost_first(ctypes.c_uint64, strides),
+                innermost_first(ctypes.c_uint32, layout["block_size"]),
+                innermost_first(ctypes.c_uint32, [1] * len(descriptor.shape)),
+                0,  # no interleaving
+                layout["swizzle"],
+                0,  # no promotion to L2
+                getattr(descriptor, "padding", "") == "nan",
+            )
+        for objection in ledger.entries(NOTE):
+            raise ValueError(objection.text)
+        self.packed[-1] = encoded.raw
+        self._add_each(name, "i32", descriptor.shape)
+        self._add_each(name, "i64", descriptor.strides)
 
     def _add_pointer(self, name: str, value: Any) -> None:
         tensor = getattr(value, "base", value)  # of triton.reinterpret
         if not isinstance(tensor, torch.Tensor):
             address = value.data_ptr() if hasattr(value, "data_ptr") else value or 0
             return self._add(name, "u64", address)
-        if tensor.device.type != "cpu":
-            raise ValueError(f"{name} is on {tensor.device}; an emulated GPU takes CPU tensors")
+        if not (tensor.is_cpu or (tensor.is_cuda and library.gpu_of_process())):
+            raise ValueError(f"{name} is on {tensor.device}; this emulated GPU takes CPU tensors")
         self.packed.append(tensor.data_ptr().to_bytes(8, "little"))
         self._tensors.append((name, tensor))
         if tensor.dtype in (torch.int64, torch.uint64) and tensor.numel() <= _MOST_POINTERS:

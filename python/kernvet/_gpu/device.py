@@ -1,9 +1,11 @@
 """A case's memory on the device that a PyTorch kernel runs on."""
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from kernvet import _core
+from kernvet._gpu import stand_in
 
 _MOST_BYTES = 1 << 32  # only cases with huge strides need more, and they touch little of it
 
@@ -35,6 +37,29 @@ class DeviceCopy:
     def copy_back(self) -> None:
         wait_for(self.copy.device)  # the kernel may have used another stream
         self.host.copy_(self.copy)
+
+
+class _Lent:
+    """A host tensor's memory, which is the emulated GPU's for as long as this object lives."""
+
+    def __init__(self, name: str, tensor: Any) -> None:
+        self._tensor = tensor
+        first, size = tensor.data_ptr(), tensor.untyped_storage().nbytes()
+        stand_in.calls().kernvet_lend(name.encode(), first, size)
+        weakref.finalize(self, stand_in.calls().kernvet_take_back, first)
+        interface = {"data": (first, False), "shape": (size,), "typestr": "|u1", "version": 2}
+        self.__cuda_array_interface__ = interface
+
+
+def as_emulated_cuda(name: str, tensor: Any) -> Any:
+    """A CUDA tensor on the same memory, with exact bounds. Findings call it by `name`."""
+    import torch
+
+    view = torch.empty(0, dtype=tensor.dtype, device="cuda")
+    if tensor.numel() == 0:
+        return view.as_strided(tensor.shape, tensor.stride())
+    storage = torch.as_tensor(_Lent(name, tensor), device="cuda").untyped_storage()
+    return view.set_(storage, 0, tensor.shape, tensor.stride())
 
 
 def _module_of(device: Any) -> Any:

@@ -1,13 +1,17 @@
-"""Runs Triton kernels from their PTX, on the CPU. docs/guides/no-gpu.md describes it."""
+"""A stretch of work on the emulated GPU. docs/guides/no-gpu.md describes it."""
 
 import contextlib
+import importlib.util
 import os
-from collections.abc import Callable
 from typing import Any
 
 from kernvet import _core
+from kernvet._gpu import stand_in
+from kernvet_device.ledger import GAP, NOTE, Entry, Ledger
 
-Lacking = _core.Lacking
+
+class Lacking(_core.Unsupported):
+    """The emulator cannot run something. That is neither the kernel's choice nor its fault."""
 
 
 class KernelFault(RuntimeError):
@@ -18,73 +22,100 @@ class KernelFault(RuntimeError):
         self.kind = kind
 
 
+def error_for(stop: Entry) -> Exception:
+    return Lacking(stop.text) if stop.kind == GAP else KernelFault(stop.text, stop.kind)
+
+
 class Emulation:
-    """An emulated GPU. While it is entered, Triton launches go to it."""
+    """While it is entered, Triton launches on CPU tensors go to the emulated GPU."""
 
     def __init__(self, device: str, seed: int = 1) -> None:
-        self.executor = _core.Executor(device, seed)
+        self.gpu, self.seed = stand_in.gpu_named(device), seed
         if os.environ.get("TRITON_INTERPRET", "0").lower() not in ("", "0", "false", "off"):
             raise ValueError("TRITON_INTERPRET is set, so Triton would make no PTX; unset it")
-        try:
-            from kernvet._gpu import autotune, driver
-        except ModuleNotFoundError as error:
-            raise _core.Unsupported(f"an emulated GPU needs {error.name}; install it") from error
-        self.tuning = autotune.Tuning()
-        self.driver = driver.Driver(self)
-        self.while_compiling: Callable[[], contextlib.AbstractContextManager[None]]
-        self.while_compiling = contextlib.nullcontext
-        self._stopped: Exception | None = None
-        self._is_checked = False
+        self.ledger = Ledger()
+        self.tuning = self._tuning()
         self._entered: list[contextlib.ExitStack] = []
 
     @property
     def counts(self) -> dict[str, int]:
         """Counts launches, instructions, tensor_core_steps, bank_conflicts and global_sectors."""
-        return self.executor.counts()
+        return self.ledger.counts()
 
-    @property
-    def notes(self) -> list[str]:
-        return self.tuning.notes
-
-    def summary(self) -> str:
-        return f"an emulated sm_{self.executor.arch}, from Triton's PTX; not a GPU"
-
-    def prepare_call(self, variant: int) -> None:
-        """Readies a check's next call, in which each autotuner runs configuration `variant`."""
-        self.executor.clear_counts()
-        self.tuning.choose(variant)
-        self._is_checked = True
-
-    def account(self) -> tuple[dict[str, int], int, str]:
-        return self.counts, self.tuning.variants, "; ".join(self.tuning.chosen)
-
-    def launch(self, *request: Any) -> None:
-        """Takes the arguments of Executor.launch."""
+    def _tuning(self) -> Any:
         try:
-            if fault := self.executor.launch(*request):
-                raise KernelFault(fault[1].decode(errors="backslashreplace"), fault[0])
-        except (KernelFault, Lacking) as error:
-            self._stopped = self._stopped or error
-            raise
+            from kernvet_device.autotune import Tuning
+        except ModuleNotFoundError as error:
+            raise _core.Unsupported(f"an emulated GPU needs {error.name}; install it") from error
+        return Tuning()
 
-    def lack(self, what: str) -> None:
-        error = Lacking(f"the emulator lacks {what}")
-        self._stopped = self._stopped or error
-        raise error
+    def _contexts(self) -> list[contextlib.AbstractContextManager[None]]:
+        from kernvet._gpu.driver import Driver
+
+        return [Driver(self.gpu).active(), self.tuning.active()]
 
     def __enter__(self) -> "Emulation":
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self.driver.active())
-            stack.enter_context(self.tuning.active())
+            if not self._entered:
+                stack.enter_context(self.ledger)
+            for context in (stand_in.choosing(self.gpu, self.seed), stand_in.interruptible()):
+                stack.enter_context(context)
+            for context in self._contexts():
+                stack.enter_context(context)
             self._entered.append(stack.pop_all())
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def __exit__(self, *_: object) -> None:
         self._entered.pop().close()
-        stopped, self._stopped = self._stopped, None
+
+
+class CheckedEmulation(Emulation):
+    """The emulated GPU of a check. If it is PyTorch's CUDA device, the kernel gets CUDA tensors."""
+
+    def __init__(self, device: str) -> None:
+        self.has_cuda_tensors = stand_in.is_torchs_device(stand_in.gpu_named(device))
+        super().__init__(device)
+
+    def _tuning(self) -> Any:
+        """A CUDA extension needs no Triton."""
+        is_needed = not self.has_cuda_tensors or importlib.util.find_spec("triton")
+        return super()._tuning() if is_needed else None
+
+    def _contexts(self) -> list[contextlib.AbstractContextManager[None]]:
+        import torch
+
+        if not self.has_cuda_tensors:
+            return super()._contexts()
+        # A timeout is a signal, which only the main thread sees.
+        on_this_thread = torch.autograd.set_multithreading_enabled(False)
+        return [on_this_thread, self.tuning.active()] if self.tuning else [on_this_thread]
+
+    def summary(self) -> str:
+        if self.has_cuda_tensors:
+            return f"on an emulated {self.gpu}; not a GPU"
+        return f"on CPU tensors, with Triton's launches on an emulated {self.gpu}; not a GPU"
+
+    def prepare_call(self, variant: int) -> None:
+        """Readies the next call, in which each autotuner runs configuration `variant`."""
+        self.ledger = Ledger()
+        stand_in.calls().kernvet_forget_error()
+        if self.tuning:
+            self.tuning.choose(variant)
+
+    def notes(self) -> list[str]:
+        notes = [each.text for each in self.ledger.entries(NOTE)]
+        return notes + (self.tuning.notes if self.tuning else [])
+
+    def account(self) -> tuple[dict[str, int], int, str]:
+        if not self.tuning:
+            return self.counts, 1, ""
+        return self.counts, self.tuning.variants, "; ".join(self.tuning.chosen)
+
+    def __exit__(self, kind: object = None, error: object = None, *_: object) -> None:
+        super().__exit__()
         # A function that catches the fault and falls back on PyTorch must still fail the check.
-        if stopped and self._is_checked and (error is None or isinstance(error, Exception)):
-            raise stopped
+        if (stops := self.ledger.stops()) and not isinstance(error, KeyboardInterrupt):
+            raise error_for(stops[0])
 
 
 def emulate(gpu: str = "sm_80", *, seed: int = 1) -> Emulation:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from kernvet import _core
 from kernvet._arrays import TORCH_STATE, Bits
 from kernvet._gpu.device import is_present, is_spoiled
-from kernvet._gpu.emulation import Emulation, KernelFault, Lacking
+from kernvet._gpu.emulation import CheckedEmulation, KernelFault, Lacking
 from kernvet._kernel.call import BoundFunction
 from kernvet._kernel.declaration import declaration_of
 from kernvet._kernel.earlier import EarlierResults, Overwritten
@@ -59,6 +59,14 @@ def _is_ours(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__package__")).partition(".")[0] == "kernvet"
 
 
+def _is_from_our_gpu(error: Exception) -> bool:
+    """Whether our own code for devices raised it by accident. It refuses with ValueError."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    package = str(frame.f_globals.get("__package__"))
+    is_refusal = type(error) is ValueError
+    return package.startswith(("kernvet._gpu", "kernvet_device")) and not is_refusal
+
+
 def _account_of(error: Exception, absent: Sequence[str]) -> str:
     """The error's message, then its traceback from the kernel's first frame on, with its causes.
 
@@ -94,7 +102,11 @@ class PythonKernel:
             self._bind(*each)
         if self.settings.arrays == "torch":
             self._require_torch()
-        self.emulation = Emulation(self.settings.device) if self.settings.is_emulated() else None
+        self.emulation: CheckedEmulation | None = None
+        if self.settings.is_emulated():
+            self.emulation = CheckedEmulation(self.settings.device)
+            for bound in self.ops.values():
+                bound.has_emulated_tensors = self.emulation.has_cuda_tensors
 
     def _bind(self, schema: Schema, function: Callable[..., Any]) -> None:
         try:
@@ -150,7 +162,7 @@ class PythonKernel:
         self.emulation.prepare_call(variant)
         status, message, written, notes = self._answer(op, tensors, options, memory)
         account = (*self.emulation.account(), self._overwrote)
-        return status, message, written, notes + self.emulation.notes, account
+        return status, message, written, notes + self.emulation.notes(), account
 
     def _answer(
         self, op: str, tensors: Mapping[str, Bits], options: str, memory: Any
@@ -183,6 +195,8 @@ class PythonKernel:
             binding = self.ops[op].binding
             absent = [n for n in binding.own if n in binding.schema.optional and n not in tensors]
             status, message = "error", _account_of(error, absent).rstrip()
+            if _is_from_our_gpu(error):
+                status, message = "lacking", f"kernvet itself failed: {message}"
         if self._is_device_spoiled():
             status = "crash"
         return status, message.encode(errors="backslashreplace"), [], []

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from kernvet._arrays import Bits, as_numpy, as_torch
-from kernvet._gpu.device import DeviceCopy
+from kernvet._gpu.device import DeviceCopy, as_emulated_cuda
 from kernvet._kernel import results
 from kernvet._kernel.earlier import EarlierResults
 from kernvet._kernel.parameters import Binding
@@ -20,6 +20,7 @@ class BoundFunction:
     def __init__(self, function: Callable[..., Any], binding: Binding, settings: Settings) -> None:
         self.function, self.binding, self.settings = function, binding, settings
         self.schema = binding.schema
+        self.has_emulated_tensors = False  # whether they are CUDA tensors of the emulated GPU
         # The outputs that it must return, in order, and the inputs that it may change.
         self.declared = settings.outputs or self.schema.returned
         self.overwritten = [*map(binding.own_name, settings.overwrites), *self.schema.overwritten]
@@ -37,6 +38,8 @@ class BoundFunction:
         shared = {name: (as_torch if with_torch else as_numpy)(each) for name, each in bits.items()}
         device = DeviceCopy(memory, self.settings.device) if self.settings.is_on_device() else None
         placed = device.views_of(shared) if device else shared
+        if self.has_emulated_tensors:
+            placed = {name: as_emulated_cuda(name, each) for name, each in shared.items()}
         inputs = {name: placed[name] for name in schema.inputs if name in shared}
         buffers = {name: placed[name] for name in self.binding.buffers if name in shared}
         upstream = {out: inputs[name] for out, name in schema.upstream.items() if name in inputs}
@@ -114,7 +117,7 @@ class BoundFunction:
             return
         import torch
 
-        on_cpu = not self.settings.is_on_device()
+        on_cpu = not (self.settings.is_on_device() or self.has_emulated_tensors)
         with torch.random.fork_rng([] if on_cpu else None):
             (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
             yield

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernvet._arrays import dtype_name, to_json
-from kernvet._gpu.emulation import Emulation
+from kernvet._gpu.emulation import CheckedEmulation
 from kernvet._kernel.call import BoundFunction
 from kernvet._kernel.settings import Settings
 
@@ -61,7 +61,10 @@ def _support_of(bound: BoundFunction, only_when_named: bool) -> dict[str, Any]:
 
 
 def declaration_of(
-    name: str, settings: Settings, ops: Mapping[str, BoundFunction], emulation: Emulation | None
+    name: str,
+    settings: Settings,
+    ops: Mapping[str, BoundFunction],
+    emulation: CheckedEmulation | None,
 ) -> str:
     guessed = _guessed_ops(ops)
     support = {op: _support_of(bound, op not in guessed) for op, bound in ops.items()}
@@ -76,12 +79,12 @@ def declaration_of(
         "deterministic": settings.deterministic,
     }
     interpreted = os.environ.get("TRITON_INTERPRET") == "1"
-    place = emulation.summary() if emulation else settings.device
+    place = emulation.summary() if emulation else f"on {settings.device}"
     untimed = "it is emulated" if emulation else "each call copies to the GPU"
     return to_json(
         {
             "name": name,
-            "summary": f"Python, {settings.arrays} on {place}"
+            "summary": f"Python, {settings.arrays} {place}"
             + ("; no real sizes under TRITON_INTERPRET" if interpreted else ""),
             "emulated": interpreted or emulation is not None,
             "runs_ptx": emulation is not None,

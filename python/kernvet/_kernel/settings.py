@@ -71,7 +71,7 @@ class Settings:
         if self.arrays not in ("torch", "numpy"):
             raise ValueError(f"arrays is {self.arrays!r}, expected 'torch' or 'numpy'")
         if self.is_emulated():
-            _core.Executor(self.device, 0)  # refuses an unknown GPU
+            _core.emulated_gpu(self.device)  # refuses an unknown GPU
             if self.arrays != "torch":
                 raise ValueError(f"device is {self.device!r}, which needs arrays='torch'")
         named = [name for name in self.outputs if name]

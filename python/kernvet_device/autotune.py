@@ -1,20 +1,19 @@
 """triton.autotune without a clock. A GPU may choose any configuration, so each must be right."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
+from kernvet_device import ledger, library
+
 # The autotuner passes over a configuration that raises one of these.
 _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
-
-
-def _call_once(kernel_call: Any, quantiles: Sequence[float]) -> list[float]:
-    kernel_call()
-    return [0.0 for _ in quantiles]
+_run = Autotuner.run
 
 
 @contextlib.contextmanager
@@ -25,7 +24,7 @@ def _with_attributes(target: Any, **values: Any) -> Iterator[None]:
         yield
     finally:
         for name in values:
-            del vars(target)[name]
+            vars(target).pop(name, None)
         vars(target).update(saved)
 
 
@@ -34,8 +33,48 @@ def _in_words(config: Any) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())
 
 
+def _from(first: int, configs: Sequence[Any]) -> list[Any]:
+    first %= len(configs)
+    return [*configs[first:], *configs[:first]]
+
+
+def _untimed(most: float) -> Callable[[Callable[[], None], Sequence[float]], list[float]]:
+    """A do_bench that runs the first `most` configurations that fit, once each. The first wins."""
+    ran = 0
+
+    def call_once(kernel_call: Callable[[], None], quantiles: Sequence[float]) -> list[float]:
+        nonlocal ran
+        if ran < most:
+            kernel_call()
+            ran += 1
+        return [float(ran) for _ in quantiles]
+
+    return call_once
+
+
+def _run_one_configuration(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Compiling every configuration would take most of a program's time, so the seed picks one."""
+    prune = tuner.prune_configs
+
+    def from_the_seeds(given: Mapping[str, Any]) -> list[Any]:
+        if len(configs := prune(given)) > 1:
+            library.record(
+                ledger.NOTE, "each autotuner ran one configuration, which the seed picks"
+            )
+        return _from(library.SEED - 1, configs)
+
+    with _with_attributes(
+        tuner, cache_results=False, do_bench=_untimed(1), prune_configs=from_the_seeds
+    ):
+        return _run(tuner, *arguments, **keywords)
+
+
+def install() -> None:
+    Autotuner.run = _run_one_configuration
+
+
 class Tuning:
-    """Outside a check, tuning runs each configuration once, and keeps the first that fits."""
+    """While it is active, tuning runs each configuration once, and keeps the first that fits."""
 
     def __init__(self) -> None:
         self.variant: int | None = None
@@ -50,31 +89,27 @@ class Tuning:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        previous = Autotuner.run
-        run = getattr(previous, "__wrapped__", previous)
-
         def run_untimed(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
-            cache = self._caches.setdefault(tuner, {})
-            with _with_attributes(tuner, cache=cache, cache_results=False, do_bench=_call_once):
+            cache, do_bench = self._caches.setdefault(tuner, {}), _untimed(math.inf)
+            with _with_attributes(tuner, cache=cache, cache_results=False, do_bench=do_bench):
                 if self.variant is None or len(tuner.configs) == 1:
-                    return run(tuner, *arguments, **keywords)
-                return self._run_variant(run, tuner, arguments, keywords)
+                    return _run(tuner, *arguments, **keywords)
+                return self._run_variant(tuner, arguments, keywords)
 
-        run_untimed.__wrapped__ = run  # type: ignore[attr-defined]
-        Autotuner.run = run_untimed
+        previous, Autotuner.run = Autotuner.run, run_untimed
         try:
             yield
         finally:
             Autotuner.run = previous
 
     def _run_variant(
-        self, run: Any, tuner: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
+        self, tuner: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
     ) -> Any:
         tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
-        configs, name = tuner.prune_configs(keywords), tuner.base_fn.__name__
+        configs = _from(self.variant or 0, tuner.prune_configs(keywords))
+        name = tuner.base_fn.__name__
         self.variants = max(self.variants, len(configs))
-        first = (self.variant or 0) % len(configs)
-        for config in (*configs[first:], *configs[:first]):
+        for config in configs:
             words = f"the autotune configuration {_in_words(config)} of {name}"
             # Tuning runs a kernel many times over, which spoils one that adds to its output unless
             # it has reset_to_zero or restore_value. One such run shows that.
@@ -89,9 +124,9 @@ class Tuning:
                         {**tuner.nargs, **keywords, **config.all_kwargs()}, reset_only=True
                     )
                 with _with_attributes(tuner, configs=[config]):
-                    result = run(tuner, *arguments, **keywords)
+                    result = _run(tuner, *arguments, **keywords)
             except _UNFIT as error:
-                if config is configs[first - 1]:
+                if config is configs[-1]:
                     raise
                 self.chosen.pop()
                 self.notes.append(

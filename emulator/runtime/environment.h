@@ -1,0 +1,24 @@
+// The environment in which a program, and each of its children, has the emulated GPU as its CUDA
+// device. Nothing else loads the stand-in for CUDA's libraries where other code could bind to it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include "support/gpu.h"
+
+namespace kernvet::cuda::ptx {
+
+inline constexpr const char* kGpuVariable = "KERNVET_GPU";  // such as sm_80
+inline constexpr const char* kSeedVariable = "KERNVET_GPU_SEED";
+
+// The stand-in that is installed with this executable. Throws Unsupported if it is missing.
+std::filesystem::path stand_in_library();
+
+// Where compiled code is kept between runs: $KERNVET_CACHE, or kernvet in the user's cache.
+std::filesystem::path cache_folder();
+
+// Changes this process's variables, and so takes effect in the programs that it starts.
+void emulate_in_children(const Gpu& gpu, std::uint64_t seed);
+
+}  // namespace kernvet::cuda::ptx

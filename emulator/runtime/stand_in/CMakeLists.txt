@@ -1,0 +1,58 @@
+# The stand-in for CUDA's libraries, and the Python code that goes with it. The build, an install
+# and the wheel each have them in lib/kernvet/gpu.
+set(folder ${PROJECT_BINARY_DIR}/lib/kernvet/gpu)
+
+# A program that is built for per-thread default streams calls NAME_ptsz or NAME_ptds for NAME.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS calls.txt)
+file(STRINGS calls.txt calls REGEX "^[^#]")
+string(REGEX MATCHALL "[A-Za-z0-9_]+" calls "${calls}")
+set(aliases ${calls})
+list(FILTER calls EXCLUDE REGEX "_pt(sz|ds)$")
+list(FILTER aliases INCLUDE REGEX "_pt(sz|ds)$")
+list(TRANSFORM aliases REPLACE "(.+)_pt(sz|ds)" "\\0 = \\1")
+kernvet_list(cuda_calls.h KERNVET_CUDA_CALLS ${calls})
+list(JOIN aliases ";\n" aliases)
+file(CONFIGURE OUTPUT exports.ld
+     CONTENT "@aliases@;\nVERSION { { global: cu[A-Z]*; cuda*; __cuda*; cublas*; kernvet_*; local: *; }; }")
+
+kernvet_files(sources *.cpp)
+add_library(stand_in SHARED ${sources})
+kernvet_set_up_unit(stand_in -O1 "" "kernvet::ptx;lz4::lz4;zstd::zstd;Eigen3::Eigen;OpenMP::OpenMP_CXX;${CMAKE_DL_LIBS}")
+set_source_files_properties(lacking_calls.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Every child of an emulated program loads this first, and must still get its own C++ library.
+# With no soname, loading it by its path does not make it the process's libcuda.so.1.
+target_link_options(stand_in PRIVATE
+  ${CMAKE_CURRENT_BINARY_DIR}/exports.ld -static-libstdc++ LINKER:-Bsymbolic-functions,-z,defs)
+set_target_properties(stand_in PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 NO_SONAME ON
+                      LINK_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/exports.ld)
+set(libraries stand_in)
+
+# These hold no code. They let a program start where CUDA's own runtime is not installed.
+foreach(version 12 13)
+  file(CONFIGURE OUTPUT cudart_${version}.ld CONTENT "VERSION { libcudart.so.${version} {}; }")
+  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+  add_library(cudart_${version} SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+  target_link_options(cudart_${version} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/cudart_${version}.ld
+                      LINKER:--no-as-needed -L${folder} -l:libcuda.so.1)
+  add_dependencies(cudart_${version} stand_in)
+  set_target_properties(cudart_${version} PROPERTIES OUTPUT_NAME cudart SUFFIX .so.${version})
+  list(APPEND libraries cudart_${version})
+endforeach()
+
+set_target_properties(${libraries} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder} INSTALL_RPATH $ORIGIN/..)
+add_custom_target(stand_ins ALL DEPENDS ${libraries})
+set(python ${PROJECT_SOURCE_DIR}/python/kernvet_device ${PROJECT_SOURCE_DIR}/python/sitecustomize.py)
+file(MAKE_DIRECTORY ${folder}/python)
+foreach(source ${python})
+  get_filename_component(name ${source} NAME)
+  file(CREATE_LINK ${source} ${folder}/python/${name} SYMBOLIC)
+endforeach()
+
+function(install_stand_ins prefix)
+  install(TARGETS ${libraries} LIBRARY DESTINATION ${prefix}lib/kernvet/gpu ${ARGN})
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/python/kernvet_device DESTINATION ${prefix}lib/kernvet/gpu/python
+          ${ARGN} PATTERN __pycache__ EXCLUDE)
+  install(FILES ${PROJECT_SOURCE_DIR}/python/sitecustomize.py DESTINATION ${prefix}lib/kernvet/gpu/python ${ARGN})
+endfunction()
+install_stand_ins("")
+install_stand_ins(kernvet/ ${KERNVET_IN_WHEEL})

@@ -1,0 +1,48 @@
+#include "emulator/runtime/stand_in/control.h"
+
+#include <cstdlib>
+
+#include "emulator/runtime/environment.h"
+#include "emulator/runtime/stand_in/device.h"
+#include "support/gpu_ledger.h"
+
+namespace kernvet::cuda::ptx {
+
+Device& device() {
+  // It is never destroyed, since programs free memory while they exit.
+  static Device* const only = [] {
+    const char *gpu = std::getenv(kGpuVariable), *seed = std::getenv(kSeedVariable);
+    return new Device{gpu_named(gpu != nullptr ? gpu : "sm_80"),
+                      seed != nullptr ? std::strtoull(seed, nullptr, 10) : 1};
+  }();
+  return *only;
+}
+
+}  // namespace kernvet::cuda::ptx
+
+using kernvet::cuda::ptx::device;
+
+bool kernvet_choose(const char* gpu, std::uint64_t seed) try {
+  device().gpu = kernvet::cuda::gpu_named(gpu);
+  device().seed = seed;
+  return true;
+} catch (const kernvet::InvalidInput&) {
+  return false;
+}
+
+void kernvet_lend(const char* name, std::uint64_t begin, std::int64_t bytes) {
+  device().memory.lend({name, begin, bytes}, kernvet::cuda::ptx::DeviceMemory::Kind::device);
+}
+
+void kernvet_take_back(std::uint64_t begin) {
+  kernvet::cuda::ptx::guarded([&] { device().memory.take_back(begin); });
+}
+
+void kernvet_lack(const char* what) { kernvet::cuda::ptx::lack(what); }
+
+void kernvet_record(const char* kind, const char* text) { kernvet::write_to_ledgers(kind, text); }
+
+void kernvet_watch(int (*is_interrupted)()) {
+  device().is_interrupted = is_interrupted;
+  device().watched_thread = std::this_thread::get_id();
+}

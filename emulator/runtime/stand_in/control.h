@@ -1,0 +1,27 @@
+// The calls by which kernvet's own code steers the stand-in, through dlsym or Python's ctypes.
+#pragma once
+
+#include <cstdint>
+
+extern "C" {
+
+// `gpu` is such as "sm_80". Returns false if there is none of that name.
+bool kernvet_choose(const char* gpu, std::uint64_t seed);
+
+// Clears the runtime's last error, which an earlier call or test may have left.
+void kernvet_forget_error();
+
+// Makes memory of the host's device memory, until it is taken back. Findings call it by `name`.
+void kernvet_lend(const char* name, std::uint64_t begin, std::int64_t bytes);
+void kernvet_take_back(std::uint64_t begin);
+
+// Records that the emulator lacks something, such as "the op aten::fft".
+void kernvet_lack(const char* what);
+
+// Adds an entry to the ledgers; see support/gpu_ledger.h.
+void kernvet_record(const char* kind, const char* text);
+
+// A launch from the calling thread will ask this many times a second, and end if it is not 0.
+void kernvet_watch(int (*is_interrupted)());
+
+}  // extern "C"

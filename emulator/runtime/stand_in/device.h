@@ -1,0 +1,26 @@
+// The one emulated GPU of a process.
+#pragma once
+
+#include <thread>
+
+#include "emulator/runtime/stand_in/calls.h"
+#include "emulator/runtime/stand_in/device_memory.h"
+#include "emulator/runtime/stand_in/programs.h"
+
+namespace kernvet::cuda::ptx {
+
+struct Device {
+  Gpu gpu;
+  std::uint64_t seed;
+  std::atomic<std::uint64_t> launches = 0;
+  DeviceMemory memory;
+  Programs programs;
+  // See kernvet_watch.
+  int (*is_interrupted)() = nullptr;
+  std::thread::id watched_thread;
+};
+
+// It starts as the variables KERNVET_GPU and KERNVET_GPU_SEED say.
+Device& device();
+
+}  // namespace kernvet::cuda::ptx

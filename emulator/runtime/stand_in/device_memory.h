@@ -1,0 +1,57 @@
+// The emulated GPU's memory. Each allocation has exact bounds, starts as NaN, and lies megabytes
+// away from the next, so that an index that runs past it reaches no other. Its addresses are not
+// used again soon, so that a pointer to freed memory is noticed too.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "emulator/machine/global_memory.h"
+
+namespace kernvet::cuda::ptx {
+
+inline constexpr Index kDeviceBytes = Index{16} << 30;
+
+class DeviceMemory {
+ public:
+  enum class Kind { pinned = 1, device = 2, managed = 3 };  // CUDA's numbers
+  struct Range {
+    Address begin;
+    Index bytes;
+    Kind kind;
+  };
+
+  // These three throw Error where CUDA returns one.
+  void* allocate(std::size_t bytes, Kind kind);
+  void release(void* memory);
+  // Lets kernels use memory of the host's, such as a case's tensor, until it is taken back.
+  void lend(Buffer buffer, Kind kind);
+  void take_back(Address begin);
+
+  Index free_bytes() const;
+  std::optional<Range> range_of(const void* pointer) const;
+  // Throws Fault unless the bytes lie in one allocation. `what` is such as "cudaMemset".
+  void check_range(const void* first, Index bytes, std::string_view what) const;
+  // All that a launch may touch. Memory that one of its parameters points to is named after that.
+  std::vector<Buffer> buffers_for(std::span<const std::pair<int, Address>> pointers) const;
+
+ private:
+  // The addresses that are kept for one allocation, which lies in their middle.
+  struct Slot {
+    Range range;
+    Index capacity;
+    bool is_free;
+  };
+  const Slot* slot_of(Address address) const;
+
+  mutable std::mutex mutex_;
+  std::map<Address, Slot> slots_;
+  std::map<Index, std::deque<Address>> freed_;  // by capacity, oldest first
+  std::vector<std::pair<Buffer, Kind>> lent_;
+  Index used_bytes_ = 0;
+};
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,181 @@
+// The calls that launch a kernel. Every program's launches reach the executor here.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "emulator/machine/tensor_map.h"
+#include "emulator/runtime/stand_in/device.h"
+#include "support/gpu_ledger.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+constexpr Address kLeastPointer = 1 << 16, kMostPointer = Address{1} << 48;
+
+struct LaunchAttribute {
+  static constexpr int kClusterSize = 4;
+
+  int id;
+  alignas(8) Word value[16];
+};
+
+template <class SharedBytes>
+struct LaunchShape {
+  Extent blocks, threads;
+  SharedBytes shared_bytes;
+  void* stream = nullptr;
+  const LaunchAttribute* attributes = nullptr;
+  unsigned attribute_count = 0;
+};
+using RuntimeShape = LaunchShape<std::size_t>;
+using DriverShape = LaunchShape<Word>;
+
+thread_local std::vector<RuntimeShape> pushed_shapes;  // by <<<...>>>
+
+// The driver also takes all arguments in one buffer, which a list of keys and values names.
+std::vector<const void*> arguments_of(const Kernel& kernel, void** each, void** keyed) {
+  constexpr Address kBufferKey = 1;
+  if (each != nullptr || kernel.parameters.empty()) return {each, each + kernel.parameters.size()};
+  for (; keyed != nullptr && *keyed != nullptr; keyed += 2) {
+    if (reinterpret_cast<Address>(keyed[0]) != kBufferKey) continue;
+    std::vector<const void*> arguments;
+    arguments.reserve(kernel.parameters.size());
+    for (const Kernel::Parameter& parameter : kernel.parameters)
+      arguments.push_back(static_cast<const char*>(keyed[1]) + parameter.offset);
+    return arguments;
+  }
+  throw Error::invalid_value;
+}
+
+// Each word of the arguments that may be a pointer, with the number of its parameter.
+std::vector<std::pair<int, Address>> pointers_in(const Kernel& kernel, const KernelLaunch& launch) {
+  std::vector<std::pair<int, Address>> pointers;
+  for (int i = 0; i < std::ssize(kernel.parameters); ++i) {
+    for (Index offset = 0; offset + 8 <= kernel.parameters[i].bytes; offset += 8) {
+      Address word = 0;
+      std::memcpy(&word, static_cast<const char*>(launch.arguments[i]) + offset, sizeof word);
+      if (word >= kLeastPointer && word < kMostPointer) pointers.emplace_back(i, word);
+    }
+  }
+  return pointers;
+}
+
+void require_opt_in(const Symbol& symbol, Index shared_bytes) {
+  const Index allowed = symbol.most_dynamic_shared();
+  if (shared_bytes <= allowed || shared_bytes > device().gpu.shared_per_block) return;
+  throw Fault(Fault::Kind::error,
+              fmt::format("cannot launch {}: {} bytes of dynamic shared memory are over its limit "
+                          "of {}, which cudaFuncSetAttribute raises",
+                          short_name(symbol.kernel().name), shared_bytes, allowed));
+}
+
+Counts execute(const Symbol& symbol, KernelLaunch launch) {
+  Device& own = device();
+  require_opt_in(symbol, launch.shared_bytes);
+  launch.buffers = own.memory.buffers_for(pointers_in(symbol.kernel(), launch));
+  launch.is_from_triton = symbol.program->is_from_triton();
+  Executor executor(own.gpu, own.seed, own.launches++);
+  if (own.is_interrupted != nullptr && own.watched_thread == std::this_thread::get_id()) {
+    executor.while_running = [&] {
+      if (own.is_interrupted() != 0) throw Error::launch_failed;
+    };
+  }
+  executor.launch(symbol.program->module(), symbol.name, launch);
+  return executor.counts;
+}
+
+template <class SharedBytes>
+Error launch_kernel(const void* handle, const LaunchShape<SharedBytes>& shape, void** arguments,
+                    void** keyed_arguments) {
+  constexpr bool kIsDriver = std::is_same_v<LaunchShape<SharedBytes>, DriverShape>;
+  const Symbol* symbol = device().programs.find(handle);
+  if (symbol == nullptr) return kIsDriver ? Error::invalid_handle : Error::invalid_function;
+  if (volume_of(shape.blocks) == 0 || volume_of(shape.threads) == 0)
+    return kIsDriver ? Error::invalid_value : Error::invalid_configuration;
+  for (const LaunchAttribute& each : std::span(shape.attributes, shape.attribute_count)) {
+    if (each.id == LaunchAttribute::kClusterSize &&
+        each.value[0] * each.value[1] * each.value[2] > 1)
+      return lack(fmt::format("clusters, which {} needs", short_name(demangled(symbol->name))));
+  }
+  Counts counts{.launches = 1};  // if it ends early
+  const Error error = guarded([&] {
+    counts = execute(*symbol, {shape.blocks, shape.threads, static_cast<Index>(shape.shared_bytes),
+                               arguments_of(symbol->kernel(), arguments, keyed_arguments)});
+  });
+  std::string text;
+  for (const auto& [name, count] : counts.by_name()) text += fmt::format("{} {} ", name, count);
+  write_to_ledgers(kLaunchEntry, text);
+  return error;
+}
+
+}  // namespace
+
+extern "C" {
+
+Error cuLaunchKernelEx(const DriverShape* shape, const void* handle, void** arguments,
+                       void** keyed) {
+  return launch_kernel(handle, *shape, arguments, keyed);
+}
+Error cuLaunchKernel(const void* handle, Word blocks_x, Word blocks_y, Word blocks_z, Word x,
+                     Word y, Word z, Word shared_bytes, void*, void** arguments, void** keyed) {
+  return launch_kernel(handle, DriverShape{{blocks_x, blocks_y, blocks_z}, {x, y, z}, shared_bytes},
+                       arguments, keyed);
+}
+Error cuLaunchCooperativeKernel(const void* handle, Word blocks_x, Word blocks_y, Word blocks_z,
+                                Word x, Word y, Word z, Word shared_bytes, void* stream,
+                                void** arguments) {
+  return cuLaunchKernel(handle, blocks_x, blocks_y, blocks_z, x, y, z, shared_bytes, stream,
+                        arguments, nullptr);
+}
+
+Error cudaLaunchKernelExC(const RuntimeShape* shape, const void* stub, void** arguments) {
+  return remembered(launch_kernel(stub, *shape, arguments, nullptr));
+}
+Error cudaLaunchKernel(const void* stub, Extent blocks, Extent threads, void** arguments,
+                       std::size_t shared_bytes, void*) {
+  const RuntimeShape shape{blocks, threads, shared_bytes};
+  return cudaLaunchKernelExC(&shape, stub, arguments);
+}
+Error cudaLaunchCooperativeKernel(const void* stub, Extent blocks, Extent threads, void** arguments,
+                                  std::size_t shared_bytes, void* stream) {
+  return cudaLaunchKernel(stub, blocks, threads, arguments, shared_bytes, stream);
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the code that nvcc generates calls these
+unsigned __cudaPushCallConfiguration(Extent blocks, Extent threads, std::size_t shared_bytes,
+                                     void* stream) {
+  pushed_shapes.push_back({blocks, threads, shared_bytes, stream});
+  return 0;
+}
+Error __cudaPopCallConfiguration(Extent* blocks, Extent* threads, std::size_t* shared_bytes,
+                                 void** stream) {
+  if (pushed_shapes.empty()) return remembered(Error::invalid_configuration);
+  const RuntimeShape shape = pushed_shapes.back();
+  pushed_shapes.pop_back();
+  *blocks = shape.blocks;
+  *threads = shape.threads;
+  *shared_bytes = shape.shared_bytes;
+  return give(stream, shape.stream);
+}
+Error __cudaLaunchKernel(const void* stub, Extent blocks, Extent threads, void** arguments,
+                         std::size_t shared_bytes, void* stream) {
+  return cudaLaunchKernel(stub, blocks, threads, arguments, shared_bytes, stream);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+Error cuTensorMapEncodeTiled(std::byte* to, int type, int rank, const void* address,
+                             const std::uint64_t* sizes, const std::uint64_t* strides,
+                             const Word* box, const Word* steps, int interleave, int swizzle, int,
+                             int fill) {
+  const TensorMap map = TensorMap::of_driver(type, rank, address, sizes, strides, box, steps,
+                                             interleave, swizzle, fill);
+  std::ranges::copy(map.bytes(), to);
+  if (map.objection().empty()) return Error::none;
+  write_to_ledgers(kNoteEntry, "CUDA refuses a tensor map: " + map.objection());
+  return Error::invalid_value;
+}
+
+}  // extern "C"
+
+}  // namespace kernvet::cuda::ptx

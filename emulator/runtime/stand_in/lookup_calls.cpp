@@ -1,0 +1,71 @@
+// The calls by which a program finds the driver's other calls.
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "emulator/ptx/kernel.h"
+#include "emulator/runtime/stand_in/calls.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+// Of a call with several versions, this gives the second, which is the one that we define.
+void* own_call(const std::string& name) {
+  static void* const library = [] {
+    Dl_info own;
+    dladdr(reinterpret_cast<void*>(&lack), &own);
+    return dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  }();
+  void* second = dlsym(library, (name + "_v2").c_str());
+  return second != nullptr ? second : dlsym(library, name.c_str());
+}
+
+}  // namespace
+
+extern "C" {
+
+Error cuGetProcAddress_v2(const char* name, void** to, int, std::uint64_t, int* is_missing) {
+  *to = own_call(name);
+  give(is_missing, *to == nullptr ? 1 : 0);
+  return Error::none;
+}
+Error cuGetProcAddress(const char* name, void** to, int version, std::uint64_t flags) {
+  cuGetProcAddress_v2(name, to, version, flags, nullptr);
+  return *to == nullptr ? Error::not_found : Error::none;
+}
+Error cudaGetDriverEntryPointByVersion(const char* name, void** to, int version,
+                                       std::uint64_t flags, int* is_missing) {
+  return cuGetProcAddress_v2(name, to, version, flags, is_missing);
+}
+Error cudaGetDriverEntryPoint(const char* name, void** to, std::uint64_t flags, int* is_missing) {
+  return cuGetProcAddress_v2(name, to, 0, flags, is_missing);
+}
+
+// A copy of the runtime that is linked statically, as in cuFFT and cuDNN, starts by asking for
+// tables that NVIDIA does not document. The gap is named after the call that led there.
+Error cuGetExportTable() {
+  constexpr int kMostFrames = 64;
+  void* frames[kMostFrames];
+  const int depth = backtrace(frames, kMostFrames);
+  Dl_info caller{}, outermost{};
+  dladdr(__builtin_return_address(0), &caller);
+  for (int i = 0; i < depth; ++i) {
+    Dl_info frame;
+    if (dladdr(frames[i], &frame) != 0 && frame.dli_fbase == caller.dli_fbase &&
+        frame.dli_sname != nullptr)
+      outermost = frame;
+  }
+  const std::string file =
+      caller.dli_fname != nullptr ? std::filesystem::path(caller.dli_fname).filename() : "";
+  return lack(fmt::format(
+      "{}{}, which has CUDA's runtime linked in statically; build your own code under kernvet "
+      "emulate, or with nvcc -cudart shared",
+      outermost.dli_sname != nullptr ? short_name(demangled(outermost.dli_sname)) + " of " : "",
+      file));
+}
+
+}  // extern "C"
+
+}  // namespace kernvet::cuda::ptx

@@ -1,0 +1,279 @@
+// The calls that allocate, fill, copy and describe memory.
+#include <algorithm>
+#include <cstring>
+
+#include "emulator/runtime/stand_in/device.h"
+
+namespace kernvet::cuda::ptx {
+namespace {
+
+using MemoryKind = DeviceMemory::Kind;
+using Bytes = std::size_t;
+using Stream = void*;
+
+enum class Direction { host_to_host, to_device, to_host, within_device, by_pointers };
+
+Error allocate(void** to, Bytes bytes, MemoryKind kind) {
+  if (to == nullptr) return Error::invalid_value;
+  return guarded([&] { *to = device().memory.allocate(bytes, kind); });
+}
+
+Error release(void* memory) {
+  return guarded([&] { device().memory.release(memory); });
+}
+
+template <class Element>
+Error fill(void* to, Element value, Bytes count, const char* call) {
+  return guarded([&] {
+    device().memory.check_range(to, static_cast<Index>(count * sizeof value), call);
+    std::fill_n(static_cast<Element*>(to), count, value);
+  });
+}
+
+Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, const char* call) {
+  const auto check = [&](const void* side, Direction towards_device) {
+    if (direction == towards_device || direction == Direction::within_device ||
+        device().memory.range_of(side))
+      device().memory.check_range(side, static_cast<Index>(bytes), call);
+  };
+  return guarded([&] {
+    if (bytes == 0) return;
+    check(to, Direction::to_device);
+    check(from, Direction::to_host);
+    std::memmove(to, from, bytes);
+  });
+}
+
+// Calls `use` with a registered variable's address and size.
+Error with_variable(const void* shadow, const std::function<Error(char*, Bytes)>& use) {
+  const Symbol* symbol = device().programs.find(shadow);
+  if (symbol == nullptr) return remembered(Error::invalid_symbol);
+  Buffer variable;
+  const Error error = guarded([&] { variable = symbol->program->variable(symbol->name); });
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  auto* first = reinterpret_cast<char*>(variable.begin);
+  return remembered(error != Error::none ? error : use(first, variable.bytes));
+}
+
+}  // namespace
+
+extern "C" {
+
+Error cuMemAlloc_v2(void** to, Bytes bytes) {
+  return bytes == 0 ? Error::invalid_value : allocate(to, bytes, MemoryKind::device);
+}
+Error cuMemAllocAsync(void** to, Bytes bytes, Stream) {
+  return allocate(to, bytes, MemoryKind::device);
+}
+Error cuMemAllocManaged(void** to, Bytes bytes, unsigned) {
+  return allocate(to, bytes, MemoryKind::managed);
+}
+Error cuMemAllocHost_v2(void** to, Bytes bytes) { return allocate(to, bytes, MemoryKind::pinned); }
+Error cuMemHostAlloc(void** to, Bytes bytes, unsigned) { return cuMemAllocHost_v2(to, bytes); }
+Error cuMemFree_v2(void* memory) { return release(memory); }
+Error cuMemFreeAsync(void* memory, Stream) { return release(memory); }
+Error cuMemFreeHost(void* memory) { return release(memory); }
+
+Error cudaMalloc(void** to, Bytes bytes) { return remembered(cuMemAllocAsync(to, bytes, nullptr)); }
+Error cudaMallocAsync(void** to, Bytes bytes, Stream) { return cudaMalloc(to, bytes); }
+Error cudaMallocPitch(void** to, Bytes* pitch, Bytes width, Bytes height) {
+  *pitch = (width + 511) / 512 * 512;
+  return cudaMalloc(to, *pitch * height);
+}
+Error cudaMallocManaged(void** to, Bytes bytes, unsigned flags) {
+  return remembered(cuMemAllocManaged(to, bytes, flags));
+}
+Error cudaMallocHost(void** to, Bytes bytes) { return remembered(cuMemAllocHost_v2(to, bytes)); }
+Error cudaHostAlloc(void** to, Bytes bytes, unsigned) { return cudaMallocHost(to, bytes); }
+Error cudaFree(void* memory) { return remembered(release(memory)); }
+Error cudaFreeAsync(void* memory, Stream) { return cudaFree(memory); }
+Error cudaFreeHost(void* memory) { return cudaFree(memory); }
+
+Error cuMemHostRegister_v2(Address begin, Index bytes, unsigned) {
+  device().memory.lend({"registered host memory", begin, bytes}, MemoryKind::pinned);
+  return Error::none;
+}
+Error cuMemHostUnregister(Address begin) {
+  return guarded([&] { device().memory.take_back(begin); });
+}
+Error cuMemHostGetDevicePointer_v2(void** to, void* memory, unsigned) {
+  return device().memory.range_of(memory) ? give(to, memory) : Error::invalid_value;
+}
+Error cudaHostRegister(Address begin, Index bytes, unsigned flags) {
+  return cuMemHostRegister_v2(begin, bytes, flags);
+}
+Error cudaHostUnregister(Address begin) { return remembered(cuMemHostUnregister(begin)); }
+Error cudaHostGetDevicePointer(void** to, void* memory, unsigned flags) {
+  return remembered(cuMemHostGetDevicePointer_v2(to, memory, flags));
+}
+
+Error cuMemGetInfo_v2(Bytes* free, Bytes* total) {
+  give(free, device().memory.free_bytes());
+  give(total, kDeviceBytes);
+  return Error::none;
+}
+Error cudaMemGetInfo(Bytes* free, Bytes* total) { return cuMemGetInfo_v2(free, total); }
+
+Error cuMemsetD8_v2(void* to, std::uint8_t value, Bytes n) { return fill(to, value, n, __func__); }
+Error cuMemsetD16_v2(void* to, std::uint16_t value, Bytes n) {
+  return fill(to, value, n, __func__);
+}
+Error cuMemsetD32_v2(void* to, std::uint32_t value, Bytes n) {
+  return fill(to, value, n, __func__);
+}
+Error cuMemsetD8Async(void* to, std::uint8_t value, Bytes n, Stream) {
+  return fill(to, value, n, __func__);
+}
+Error cuMemsetD16Async(void* to, std::uint16_t value, Bytes n, Stream) {
+  return fill(to, value, n, __func__);
+}
+Error cuMemsetD32Async(void* to, std::uint32_t value, Bytes n, Stream) {
+  return fill(to, value, n, __func__);
+}
+Error cudaMemset(void* to, int value, Bytes bytes) {
+  return remembered(fill(to, static_cast<std::uint8_t>(value), bytes, __func__));
+}
+Error cudaMemsetAsync(void* to, int value, Bytes bytes, Stream) {
+  return cudaMemset(to, value, bytes);
+}
+Error cudaMemset2D(char* to, Bytes pitch, int value, Bytes width, Bytes height) {
+  Error error = remembered(width > pitch ? Error::invalid_value : Error::none);
+  for (Bytes row = 0; row < height && error == Error::none; ++row)
+    error = cudaMemset(to + row * pitch, value, width);
+  return error;
+}
+Error cudaMemset2DAsync(char* to, Bytes pitch, int value, Bytes width, Bytes height, Stream) {
+  return cudaMemset2D(to, pitch, value, width, height);
+}
+
+Error cuMemcpy(void* to, const void* from, Bytes bytes) {
+  return copy_bytes(to, from, bytes, Direction::by_pointers, "cuMemcpy");
+}
+Error cuMemcpyHtoD_v2(void* to, const void* from, Bytes bytes) {
+  return copy_bytes(to, from, bytes, Direction::to_device, "cuMemcpyHtoD");
+}
+Error cuMemcpyDtoH_v2(void* to, const void* from, Bytes bytes) {
+  return copy_bytes(to, from, bytes, Direction::to_host, "cuMemcpyDtoH");
+}
+Error cuMemcpyDtoD_v2(void* to, const void* from, Bytes bytes) {
+  return copy_bytes(to, from, bytes, Direction::within_device, "cuMemcpyDtoD");
+}
+Error cuMemcpyAsync(void* to, const void* from, Bytes bytes, Stream) {
+  return cuMemcpy(to, from, bytes);
+}
+Error cuMemcpyHtoDAsync_v2(void* to, const void* from, Bytes bytes, Stream) {
+  return cuMemcpyHtoD_v2(to, from, bytes);
+}
+Error cuMemcpyDtoHAsync_v2(void* to, const void* from, Bytes bytes, Stream) {
+  return cuMemcpyDtoH_v2(to, from, bytes);
+}
+Error cuMemcpyDtoDAsync_v2(void* to, const void* from, Bytes bytes, Stream) {
+  return cuMemcpyDtoD_v2(to, from, bytes);
+}
+
+Error cudaMemcpy(void* to, const void* from, Bytes bytes, Direction direction) {
+  return remembered(copy_bytes(to, from, bytes, direction, __func__));
+}
+Error cudaMemcpyAsync(void* to, const void* from, Bytes bytes, Direction direction, Stream) {
+  return cudaMemcpy(to, from, bytes, direction);
+}
+Error cudaMemcpy2D(char* to, Bytes to_pitch, const char* from, Bytes from_pitch, Bytes width,
+                   Bytes height, Direction direction) {
+  Error error =
+      remembered(width > std::min(to_pitch, from_pitch) ? Error::invalid_pitch : Error::none);
+  for (Bytes row = 0; row < height && error == Error::none; ++row)
+    error = cudaMemcpy(to + row * to_pitch, from + row * from_pitch, width, direction);
+  return error;
+}
+Error cudaMemcpy2DAsync(char* to, Bytes to_pitch, const char* from, Bytes from_pitch, Bytes width,
+                        Bytes height, Direction direction, Stream) {
+  return cudaMemcpy2D(to, to_pitch, from, from_pitch, width, height, direction);
+}
+
+Error cudaGetSymbolAddress(void** to, const void* shadow) {
+  return with_variable(shadow, [&](char* first, Bytes) { return give(to, first); });
+}
+Error cudaGetSymbolSize(Bytes* to, const void* shadow) {
+  return with_variable(shadow, [&](char*, Bytes bytes) { return give(to, bytes); });
+}
+Error cudaMemcpyToSymbol(const void* shadow, const void* from, Bytes bytes, Bytes offset,
+                         Direction) {
+  return with_variable(shadow, [&](char* first, Bytes) {
+    return copy_bytes(first + offset, from, bytes, Direction::to_device, "cudaMemcpyToSymbol");
+  });
+}
+Error cudaMemcpyFromSymbol(void* to, const void* shadow, Bytes bytes, Bytes offset, Direction) {
+  return with_variable(shadow, [&](char* first, Bytes) {
+    return copy_bytes(to, first + offset, bytes, Direction::to_host, "cudaMemcpyFromSymbol");
+  });
+}
+Error cudaMemcpyToSymbolAsync(const void* shadow, const void* from, Bytes bytes, Bytes offset,
+                              Direction direction, Stream) {
+  return cudaMemcpyToSymbol(shadow, from, bytes, offset, direction);
+}
+Error cudaMemcpyFromSymbolAsync(void* to, const void* shadow, Bytes bytes, Bytes offset,
+                                Direction direction, Stream) {
+  return cudaMemcpyFromSymbol(to, shadow, bytes, offset, direction);
+}
+
+// These only move managed memory to where it is used.
+Error cudaMemPrefetchAsync() { return Error::none; }
+Error cudaMemPrefetchAsync_v2() { return Error::none; }
+Error cudaMemAdvise() { return Error::none; }
+Error cudaMemAdvise_v2() { return Error::none; }
+
+struct PointerAttributes {
+  int type, device;
+  void *device_pointer, *host_pointer;
+};
+
+Error cudaPointerGetAttributes(PointerAttributes* to, void* pointer) {
+  const auto range = device().memory.range_of(pointer);
+  if (!range) return give(to, PointerAttributes{0, -2, nullptr, pointer});
+  return give(to, PointerAttributes{static_cast<int>(range->kind), 0, pointer,
+                                    range->kind == MemoryKind::device ? nullptr : pointer});
+}
+
+Error cuPointerGetAttribute(void* to, int attribute, void* pointer) {
+  enum {
+    context = 1,
+    type,
+    device_pointer,
+    host_pointer,
+    is_managed = 8,
+    ordinal,
+    start = 11,
+    size
+  };
+  const auto range = device().memory.range_of(pointer);
+  if (!range) return Error::invalid_value;
+  const auto put = [&](auto value) { return give(static_cast<decltype(value)*>(to), value); };
+  switch (attribute) {
+    case context: return put(&device());
+    case type: return put(range->kind == MemoryKind::pinned ? 1 : 2);
+    case device_pointer: return put(pointer);
+    case host_pointer:
+      return range->kind == MemoryKind::device ? Error::invalid_value : put(pointer);
+    case is_managed: return put(range->kind == MemoryKind::managed);
+    case ordinal: return put(0);
+    case start: return put(range->begin);
+    case size: return put(range->bytes);
+    default: return lack("cuPointerGetAttribute of the attribute " + std::to_string(attribute));
+  }
+}
+
+// Unlike the call above, this gives zeros for a pointer that CUDA does not know.
+Error cuPointerGetAttributes(unsigned count, const int* attributes, void** to, void* pointer) {
+  for (unsigned i = 0; i < count; ++i) {
+    const Error error = cuPointerGetAttribute(to[i], attributes[i], pointer);
+    if (error == Error::not_supported) return error;
+    const int attribute = attributes[i];
+    if (error != Error::none)
+      std::memset(to[i], 0, attribute == 8 ? 1 : attribute == 2 || attribute == 9 ? 4 : 8);
+  }
+  return Error::none;
+}
+
+}  // extern "C"
+
+}  // namespace kernvet::cuda::ptx

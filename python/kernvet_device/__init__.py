@@ -1,0 +1,31 @@
+"""Readies a Python process for the emulated GPU. It may run in any interpreter that a command under
+`kernvet emulate` starts, so it needs neither kernvet nor any other package.
+
+library   the stand-in for CUDA's libraries
+ledger    the record of launches, findings and gaps
+imports   runs a function when a module has been imported
+aten      runs PyTorch's own ops with their CPU kernels
+autotune  Triton's autotuners, without a clock
+timing    Triton's benchmarks, which an emulated GPU cannot serve
+"""
+
+import functools
+import importlib
+
+from kernvet_device.imports import after_import
+
+# When a module on the left has been imported, each of ours on the right is installed.
+_ADAPTERS = {
+    "torch": ["aten"],
+    "triton": ["autotune", "timing"],
+}
+
+
+def _install(adapter: str) -> None:
+    importlib.import_module(f"{__name__}.{adapter}").install()
+
+
+def start() -> None:
+    for module, adapters in _ADAPTERS.items():
+        for adapter in adapters:
+            after_import(module, functools.partial(_install, adapter))
