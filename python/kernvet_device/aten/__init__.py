@@ -1,0 +1,32 @@
+"""Runs PyTorch's own ops on the emulated GPU, by running their CPU kernels on the same memory.
+
+on_host.cpp is the one function that stands in for every CUDA kernel, and build.py compiles it.
+routes.py says how each op is treated. The package `mappings` has the ops that have no CPU kernel,
+or whose CPU kernel does something else. Custom ops and extensions are left alone.
+"""
+
+import ctypes
+
+
+def install() -> None:
+    """Replaces PyTorch's CUDA kernels. Call it once, after `import torch`; it starts no device."""
+    import torch
+
+    if torch.version.cuda is None:
+        return
+
+    from kernvet_device.aten import build, mappings, routes
+
+    try:
+        run_on_host = ctypes.CDLL(str(build.built_library())).kernvet_run_on_host
+    except (build.BuildError, OSError) as error:
+        what = f"PyTorch's own ops, since their stand-in could not be built ({error})"
+        # A program that never uses the GPU has no need of them.
+        torch.cuda._lazy_call(lambda: mappings.refuse(what))
+        return
+
+    host_ops = mappings.define_host_ops()
+    for full_name, route in routes.all_routes(host_ops.keys()):
+        name, _, overload = full_name.partition(".")
+        host_name = host_ops.get(full_name, name)
+        run_on_host(name.encode(), host_name.encode(), overload.encode(), ctypes.byref(route))
