@@ -178,6 +178,12 @@ Error cuCtxGetApiVersion(void*, unsigned* to) { return give(to, 3020); }
 Error cuCtxGetId(void*, std::uint64_t* to) { return give(to, 1); }
 Error cudaGetDeviceFlags(unsigned* to) { return give(to, 0); }
 
+// The driver has no log here.
+Error cuLogsRegisterCallback(void*, void*, void** to) {
+  return to ? cuCtxGetCurrent(to) : Error::none;
+}
+Error cuLogsUnregisterCallback() { return Error::none; }
+
 Error cuCtxSetCurrent() { return Error::none; }
 Error cuCtxPushCurrent_v2() { return Error::none; }
 Error cuCtxDestroy_v2() { return Error::none; }

@@ -36,7 +36,8 @@ thread_local std::vector<RuntimeShape> pushed_shapes;  // by <<<...>>>
 // The driver also takes all arguments in one buffer, which a list of keys and values names.
 std::vector<const void*> arguments_of(const Kernel& kernel, void** each, void** keyed) {
   constexpr Address kBufferKey = 1;
-  if (each != nullptr || kernel.parameters.empty()) return {each, each + kernel.parameters.size()};
+  if (each != nullptr || kernel.parameters.empty())
+    return std::vector<const void*>(each, each + kernel.parameters.size());
   for (; keyed != nullptr && *keyed != nullptr; keyed += 2) {
     if (reinterpret_cast<Address>(keyed[0]) != kBufferKey) continue;
     std::vector<const void*> arguments;

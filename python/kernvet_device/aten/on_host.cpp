@@ -108,7 +108,8 @@ at::Generator host_generator(const IValue& given) {
   const uint64_t offset = gpu.get_offset();
   gpu.set_offset(offset + 4);  // Philox offsets are multiples of 4.
   // The CPU's generator reads 32 bits of its seed, so all the bits are mixed into those.
-  return at::detail::createCPUGenerator(c10::twang_mix64(c10::twang_mix64(gpu.current_seed()) + offset));
+  return at::detail::createCPUGenerator(
+      c10::twang_mix64(c10::twang_mix64(gpu.current_seed()) + offset));
 }
 
 // Turns off oneDNN and NNPACK for a while. oneDNN may multiply f32 matrices in bf16, overflows in
@@ -376,8 +377,8 @@ extern "C" void kernvet_run_on_host(const char* name, const char* host_name, con
   const c10::WarningUtils::WarningHandlerGuard quiet(&ignore);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   auto kernel = std::make_unique<OnHost>(*route, dispatcher.findSchemaOrThrow(host_name, overload));
-  registrations->push_back(dispatcher.registerImpl(
-      {name, overload}, c10::DispatchKey::CUDA,
-      c10::KernelFunction::makeFromBoxedFunctor(std::move(kernel)), std::nullopt, nullptr,
-      "kernvet's emulated GPU"));
+  registrations->push_back(
+      dispatcher.registerImpl({name, overload}, c10::DispatchKey::CUDA,
+                              c10::KernelFunction::makeFromBoxedFunctor(std::move(kernel)),
+                              std::nullopt, nullptr, "kernvet's emulated GPU"));
 }

@@ -125,4 +125,6 @@ def _ops_that_check_devices() -> set[str]:
     table = Path(torch.__file__).parents[1] / "torchgen/packaged/ATen/native/native_functions.yaml"
     entries = table.read_text(encoding="utf-8").split("\n- func: ")[1:] if table.exists() else []
     unchecked = re.compile(r"\n  device_check: NoCheck")
-    return {f"aten::{entry[: entry.index('(')]}" for entry in entries if not unchecked.search(entry)}
+    return {
+        f"aten::{entry[: entry.index('(')]}" for entry in entries if not unchecked.search(entry)
+    }
