@@ -21,10 +21,10 @@ namespace {
 
 constexpr std::string_view kWorkerFlag = "--internal-worker";
 constexpr const char* kOwnOpsVariable = "KERNVET_OWN_OPS";  // a JSON list of their descriptions
-constexpr Seconds kStartTimeout{300};  // also for all the imports and compiling within one call
+constexpr Seconds kStartTimeout{300};
+constexpr Seconds kOffTheClockTimeout{1800};
 constexpr std::size_t kMostKeptResults = 8;  // calls; see forget_results
-// During a call, a Python worker sends these before and after it imports a module, or
-// compiles a kernel.
+// A Python worker sends these before and after it imports a module, or compiles a kernel.
 constexpr std::string_view kImporting = "importing", kImported = "imported";
 
 bool is_python(const std::string& backend) { return backend.find(".py:") != std::string::npos; }
@@ -53,6 +53,24 @@ std::string own_ops_variable() {
   }
   return fmt::format("{}=[{}]", kOwnOpsVariable,
                      join({descriptions.begin(), descriptions.end()}, ","));
+}
+
+// Awaits the next message but those two, and counts the time between them apart. If it runs out,
+// `limit` is left as the one that did.
+Channel::Message await_answer(Process& process, Seconds& limit) {
+  Seconds on_the_clock = limit, off_the_clock = kOffTheClockTimeout;
+  for (bool is_off = false;;) {
+    Seconds& left = is_off ? off_the_clock : on_the_clock;
+    const Clock::time_point start = Clock::now();
+    Channel::Message message =
+        left > Seconds(0) ? process.await(left) : Channel::Message{Channel::State::timed_out};
+    left -= Clock::now() - start;
+    if (message.text != kImporting && message.text != kImported) {
+      if (is_off) limit = kOffTheClockTimeout;
+      return message;
+    }
+    is_off = message.text == kImporting;
+  }
 }
 
 // A finding or a gap decides the outcome, whatever the kernel then returned, raised or died of.
@@ -128,11 +146,12 @@ void Worker::start() {
   }
   auto process = std::make_unique<Process>(command_for(backend_),
                                            std::vector{own_ops_variable(), ledger_.variable()});
-  const Channel::Message greeting = process->await(kStartTimeout);
+  Seconds limit = backend_.ends_with(".cu") ? kOffTheClockTimeout : kStartTimeout;
+  const Channel::Message greeting = await_answer(*process, limit);
   if (greeting.state != Channel::State::received) {
     reject("backend {} did not start: {}{}", in_quotes(backend_),
-           process->end_silent(greeting.state, kStartTimeout),
-           is_python(backend_) ? kNeedsPythonPackage : "");
+           process->end_silent(greeting.state, limit),
+           is_python(backend_) && greeting.state == Channel::State::closed ? kNeedsPythonPackage : "");
   }
   info_ = decode_greeting(greeting.text);
   process_ = std::move(process);
@@ -171,17 +190,8 @@ Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Ind
 }
 
 Outcome Worker::await_outcome(Seconds timeout) {
-  Seconds for_kernel = is_caller_ ? Seconds::max() : timeout, for_imports = kStartTimeout;
-  Channel::Message reply;
-  bool importing = false;
-  while (true) {
-    Seconds& left = importing ? for_imports : for_kernel;
-    const Clock::time_point start = Clock::now();
-    reply = left > Seconds(0) ? process_->await(left) : Channel::Message{Channel::State::timed_out};
-    left -= Clock::now() - start;
-    if (reply.text != kImporting && reply.text != kImported) break;
-    importing = reply.text == kImporting;
-  }
+  if (is_caller_) timeout = Seconds::max();
+  const Channel::Message reply = await_answer(*process_, timeout);
   if (reply.state == Channel::State::received) {
     Outcome outcome = decode_reply(reply.text);
     if (outcome.kind == Outcome::Kind::crash) {
@@ -193,7 +203,7 @@ Outcome Worker::await_outcome(Seconds timeout) {
   if (is_caller_) throw CallerLost(in_flight);
   return {reply.state == Channel::State::closed ? Outcome::Kind::crash : Outcome::Kind::hang,
           std::exchange(process_, nullptr)
-              ->end_silent(reply.state, importing ? kStartTimeout : timeout)};
+              ->end_silent(reply.state, timeout)};
 }
 
 }  // namespace kernvet

@@ -38,12 +38,14 @@ def end_with_driver() -> None:
 
 
 _OFF_THE_CLOCK = threading.Lock()
+_WORKER = os.getpid()
 
 
 @contextlib.contextmanager
 def off_the_clock() -> Iterator[None]:
     """Tells the driver that this time does not count towards the timeout."""
-    if not _OFF_THE_CLOCK.acquire(blocking=False):
+    # A forked child, such as one of Inductor's compilers, must not talk to the driver.
+    if os.getpid() != _WORKER or not _OFF_THE_CLOCK.acquire(blocking=False):
         yield
         return
     send("importing")
@@ -78,10 +80,12 @@ def imports_announced() -> Iterator[None]:
         machinery._find_and_load = find_and_load
 
 
-def compile_off_the_clock() -> None:
-    import triton.compiler
+def compile_off_the_clock(module: str, *functions: str) -> None:
+    def wrap() -> None:
+        for name in functions:
+            setattr(sys.modules[module], name, off_the_clock()(getattr(sys.modules[module], name)))
 
-    triton.compiler.compile = off_the_clock()(triton.compiler.compile)
+    after_import(module, wrap)
 
 
 def have_device(settings: dict[str, Any]) -> None:
@@ -108,13 +112,13 @@ def load(backend: str, own: list[dict[str, Any]]) -> tuple[PythonKernel, list[st
     device = os.environ.get("KERNVET_DEVICE")  # set by --device
     given = {"device": device} if device else {}
     have_device(given)  # the file may use the GPU while it is imported
+    compile_off_the_clock("triton.compiler", "compile")
+    compile_off_the_clock("torch.utils.cpp_extension", "load", "load_inline")
     names = names_in(path)
     if not callable(names.get(name)):
         raise ValueError(f"{path} has no function {name!r}")
     have_device({**getattr(names[name], "kernvet_settings", {}), **given})
     kernel = PythonKernel(names[name], [own_kernel(names[name], each) for each in own], **given)
-    if kernel.emulation:
-        after_import("triton", compile_off_the_clock)
     for description in own:
         if misfit := kernel.misfit(description["name"]):
             raise ValueError(misfit)

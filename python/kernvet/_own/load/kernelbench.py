@@ -1,6 +1,7 @@
 """A KernelBench task: a file with `Model`, `get_inputs` and `get_init_inputs`."""
 
 import ast
+import contextlib
 import functools
 import inspect
 import math
@@ -90,6 +91,21 @@ class _Redrawn(TorchFunctionMode):  # type: ignore[misc]
             self.count += 1
             return self.values.floats(f"input {self.count}", result.shape, result.dtype)
         return result
+
+
+class _WithoutGpu(TorchFunctionMode, contextlib.ContextDecorator):  # type: ignore[misc]
+    """Leaves tensors where they are when a task asks for CUDA, since the reference needs no GPU."""
+
+    def __torch_function__(
+        self, function: Any, _: Any, arguments: Any = (), named: Any = None
+    ) -> Any:
+        def kept(value: Any) -> Any:
+            is_cuda = isinstance(value, str | torch.device) and str(value).startswith("cuda")
+            return torch.get_default_device() if is_cuda else value
+
+        if function is torch.Tensor.cuda:
+            return arguments[0]
+        return function(*map(kept, arguments), **{n: kept(v) for n, v in (named or {}).items()})
 
 
 class _Sized:
@@ -193,9 +209,12 @@ class Task(Program):
             body.append(statement)
             for name in (name for name in _assigned(statement) if name in given):
                 body += ast.parse(f"{name} = {given[name]!r}").body
-        names = {"__name__": self.path.stem, "__file__": str(self.path)}
-        with seeded(CONSTRUCTION_SEED):
+        names: dict[str, Any] = {"__name__": self.path.stem, "__file__": str(self.path)}
+        with seeded(CONSTRUCTION_SEED), _WithoutGpu():
             exec(compile(ast.Module(body, []), str(self.path), "exec"), names)
+        for name in ("get_inputs", "get_init_inputs"):
+            if callable(names.get(name)):
+                names[name] = _WithoutGpu()(names[name])
         return names
 
     def _at(self, options: Options) -> _Sized:
