@@ -37,7 +37,7 @@ Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
                                        gpu.arch, gpu.arch == 90 ? "a" : "")});
   void* stand_in = open_library(cuda::ptx::stand_in_library(), RTLD_GLOBAL);
 #define KERNVET_STAND_IN_CALL(name) reinterpret_cast<decltype(&(name))>(dlsym(stand_in, #name))
-  KERNVET_STAND_IN_CALL(kernvet_choose)(fmt::format("sm_{}", gpu.arch).c_str(), 1);
+  KERNVET_STAND_IN_CALL(kernvet_choose)(fmt::format("sm_{}", gpu.arch).c_str(), 1, false);
   const auto emulate = [start_afresh = KERNVET_STAND_IN_CALL(kernvet_forget_error),
                         lend = KERNVET_STAND_IN_CALL(kernvet_lend),
                         take_back = KERNVET_STAND_IN_CALL(kernvet_take_back)](

@@ -5,6 +5,7 @@ library   the stand-in for CUDA's libraries
 ledger    the record of launches, findings and gaps
 imports   runs a function when a module has been imported
 aten      runs PyTorch's own ops with their CPU kernels
+nvrtc     keeps the PTX of what PyTorch compiles with NVRTC
 autotune  Triton's autotuners, without a clock
 timing    Triton's benchmarks, which an emulated GPU cannot serve
 """
@@ -16,7 +17,7 @@ from kernvet_device.imports import after_import
 
 # When a module on the left has been imported, each of ours on the right is installed.
 _ADAPTERS = {
-    "torch": ["aten"],
+    "torch": ["aten", "nvrtc"],
     "triton": ["autotune", "timing"],
 }
 

@@ -13,7 +13,7 @@ list(TRANSFORM aliases REPLACE "(.+)_pt(sz|ds)" "\\0 = \\1")
 kernvet_list(cuda_calls.h KERNVET_CUDA_CALLS ${calls})
 list(JOIN aliases ";\n" aliases)
 file(CONFIGURE OUTPUT exports.ld
-     CONTENT "@aliases@;\nVERSION { { global: cu[A-Z]*; cuda*; __cuda*; cublas*; kernvet_*; local: *; }; }")
+     CONTENT "@aliases@;\nVERSION { { global: cu[A-Z]*; cuda*; __cuda*; cublas*; nvrtc*; kernvet_*; local: *; }; }")
 
 kernvet_files(sources *.cpp)
 add_library(stand_in SHARED ${sources})

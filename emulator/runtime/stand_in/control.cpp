@@ -22,9 +22,10 @@ Device& device() {
 
 using kernvet::cuda::ptx::device;
 
-bool kernvet_choose(const char* gpu, std::uint64_t seed) try {
+bool kernvet_choose(const char* gpu, std::uint64_t seed, bool prints) try {
   device().gpu = kernvet::cuda::gpu_named(gpu);
   device().seed = seed;
+  device().prints = prints;
   return true;
 } catch (const kernvet::InvalidInput&) {
   return false;

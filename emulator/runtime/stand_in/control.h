@@ -5,8 +5,9 @@
 
 extern "C" {
 
-// `gpu` is such as "sm_80". Returns false if there is none of that name.
-bool kernvet_choose(const char* gpu, std::uint64_t seed);
+// `gpu` is such as "sm_80". Returns false if there is none of that name. `prints` says whether a
+// kernel's printf reaches stdout.
+bool kernvet_choose(const char* gpu, std::uint64_t seed, bool prints);
 
 // Clears the runtime's last error, which an earlier call or test may have left.
 void kernvet_forget_error();

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <filesystem>
 #include <map>
+#include <mutex>
 #include <vector>
 
 #include "emulator/runtime/executor.h"
@@ -40,6 +41,23 @@ Cubin read_cubin(const char* image) {
   }
   cubin.bytes = {image, end};
   return cubin;
+}
+
+struct CompiledCubins {
+  std::mutex mutex;
+  std::map<std::string, std::string, std::less<>> ptx;  // by the cubin's bytes
+};
+
+CompiledCubins& compiled_cubins() {
+  static CompiledCubins all;
+  return all;
+}
+
+std::optional<std::string> remembered_ptx(const Cubin& cubin) {
+  CompiledCubins& compiled = compiled_cubins();
+  const std::lock_guard lock(compiled.mutex);
+  const auto found = compiled.ptx.find(cubin.bytes);
+  return found != compiled.ptx.end() ? std::optional(found->second) : std::nullopt;
 }
 
 // Programs change these variables while they run, as Inductor does.
@@ -86,8 +104,14 @@ bool is_written_like_triton(std::string_view ptx) {
 
 bool is_cubin(const char* image) { return std::strncmp(image, ELFMAG, SELFMAG) == 0; }
 
+void remember_ptx_of(const char* image, std::string ptx) {
+  const std::lock_guard lock(compiled_cubins().mutex);
+  compiled_cubins().ptx[std::string(read_cubin(image).bytes)] = std::move(ptx);
+}
+
 std::optional<Code> code_behind_cubin(const char* image) {
   const Cubin cubin = read_cubin(image);
+  if (auto ptx = remembered_ptx(cubin)) return Code{std::move(*ptx)};
   if (auto cached = ptx_in_triton_cache(cubin)) return Code{std::move(*cached), true};
   // This copy has no source lines, and each of its lines ends in a null.
   const auto copy = cubin.sections.find(".nv_debug_ptx_txt");

@@ -10,6 +10,9 @@ namespace kernvet::cuda::ptx {
 
 bool is_cubin(const char* image);
 
+// For a cubin that this process has just compiled.
+void remember_ptx_of(const char* image, std::string ptx);
+
 // The PTX that the cubin was made from, if it can be found. Throws InvalidInput if it is damaged.
 std::optional<Code> code_behind_cubin(const char* image);
 

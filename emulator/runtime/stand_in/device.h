@@ -15,6 +15,7 @@ struct Device {
   std::atomic<std::uint64_t> launches = 0;
   DeviceMemory memory;
   Programs programs;
+  bool prints = true;  // see KernelLaunch
   // See kernvet_watch.
   int (*is_interrupted)() = nullptr;
   std::thread::id watched_thread;

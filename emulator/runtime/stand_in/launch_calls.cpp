@@ -76,6 +76,7 @@ Counts execute(const Symbol& symbol, KernelLaunch launch) {
   require_opt_in(symbol, launch.shared_bytes);
   launch.buffers = own.memory.buffers_for(pointers_in(symbol.kernel(), launch));
   launch.is_from_triton = symbol.program->is_from_triton();
+  launch.prints = own.prints;
   Executor executor(own.gpu, own.seed, own.launches++);
   if (own.is_interrupted != nullptr && own.watched_thread == std::this_thread::get_id()) {
     executor.while_running = [&] {

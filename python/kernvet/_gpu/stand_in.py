@@ -37,12 +37,12 @@ _watchers: list[Any] = [None]  # likewise
 @contextlib.contextmanager
 def choosing(gpu: str, seed: int) -> Iterator[None]:
     _chosen.append((gpu, seed))
-    calls().kernvet_choose(gpu.encode(), seed)
+    calls().kernvet_choose(gpu.encode(), seed, False)
     try:
         yield
     finally:
         _chosen.pop()
-        calls().kernvet_choose(_chosen[-1][0].encode(), _chosen[-1][1])
+        calls().kernvet_choose(_chosen[-1][0].encode(), _chosen[-1][1], len(_chosen) == 1)
 
 
 @contextlib.contextmanager
