@@ -76,6 +76,9 @@ Error cudaFuncGetAttributes(RuntimeKernelAttributes* to, const void* stub) {
 
 // The other attributes change only speed, or concern clusters.
 Error cuFuncSetAttribute(const void* handle, int attribute, int value) {
+  // Triton tries a newer attribute first, and relies on this refusal.
+  if (attribute < kMostDynamicSharedBytes || attribute >= kKernelAttributes)
+    return Error::invalid_value;
   return with_kernel(handle, [&](Symbol& symbol) {
     if (attribute != kMostDynamicSharedBytes) return;
     if (value < 0 || value + symbol.kernel().static_shared_bytes > device().gpu.shared_per_block)
