@@ -10,6 +10,7 @@
 #include <ATen/ops/empty_strided.h>
 #include <c10/util/hash.h>
 
+#include <array>
 #include <cstring>
 #include <string>
 #include <vector>
@@ -26,6 +27,7 @@ struct Route {
   bool takes_cpu_scalars;
   bool widened;
   bool promotes;
+  bool needs_one_floating_type;
   bool without_onednn;
 };
 
@@ -37,6 +39,14 @@ using c10::IValue;
 
 constexpr c10::DispatchKeySet kCpuKeys(c10::DispatchKey::CPU);
 const c10::Device kGpu(c10::kCUDA, 0);
+
+// An error with these words tells of a limit of the CPU kernel, which the CUDA kernel may not have.
+constexpr std::array kLimitsOfTheCpu = {
+    "not implemented for 'Half",          "not implemented for 'BFloat16",
+    "not implemented for 'ComplexHalf",   "not implemented for 'BComplex",
+    "not implemented for 'Float8",        "not implemented for 'Float4",
+    "not implemented for 'UInt",          "not implemented on the CPU",
+    "FFT doesn't support tensors of type"};
 
 bool has_bit(uint64_t set, size_t index) { return ((set >> index) & 1) != 0; }
 
@@ -108,7 +118,8 @@ at::Generator host_generator(const IValue& given) {
   const uint64_t offset = gpu.get_offset();
   gpu.set_offset(offset + 4);  // Philox offsets are multiples of 4.
   // The CPU's generator reads 32 bits of its seed, so all the bits are mixed into those.
-  return at::detail::createCPUGenerator(c10::twang_mix64(c10::twang_mix64(gpu.current_seed()) + offset));
+  return at::detail::createCPUGenerator(
+      c10::twang_mix64(c10::twang_mix64(gpu.current_seed()) + offset));
 }
 
 // Turns off oneDNN and NNPACK for a while. oneDNN may multiply f32 matrices in bf16, overflows in
@@ -197,24 +208,44 @@ class Aliases {
   c10::SmallVector<Pair, 8> pairs_;
 };
 
+// The one floating type of the operands, or Undefined if they have several. Under type promotion,
+// tensors with axes outrank those with none, which outrank Python's numbers.
+ScalarType common_type(const Route& route, const c10::FunctionSchema& schema,
+                       const IValue* arguments) {
+  ScalarType common = ScalarType::Undefined;
+  int top_rank = -1;
+  const auto meet = [&](ScalarType type, int rank) {
+    if (!c10::isFloatingType(type) && !c10::isComplexType(type)) return;
+    if (rank > top_rank) common = type;
+    if (rank == top_rank && type != common) common = ScalarType::Undefined;
+    top_rank = std::max(top_rank, rank);
+  };
+  for (size_t i = 0; i < schema.arguments().size(); ++i) {
+    if (has_bit(route.f32_arguments, i)) continue;
+    const c10::Argument& argument = schema.arguments()[i];
+    for_tensors(arguments[i], [&](const Tensor& tensor) {
+      if (argument.is_out() && route.promotes) return;
+      const int scalar_rank = tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 0 : 1;
+      meet(tensor.scalar_type(), route.promotes && tensor.dim() == 0 ? scalar_rank : 2);
+    });
+    if (argument.name() == "dtype" && !arguments[i].isNone() &&
+        arguments[i].toScalarType() != common) {
+      return ScalarType::Undefined;
+    }
+  }
+  return common;
+}
+
 // A GPU computes a 16-bit op in f32 and rounds once, where many CPU kernels round at every step.
 // So such an op runs on f32 copies of its arguments.
 class Widening {
  public:
-  // Widens the arguments, if the op's result would have a 16-bit type.
-  Widening(const Route& route, const c10::FunctionSchema& schema, IValue* arguments)
-      : type_(route.widened ? common_type(route, schema, arguments) : ScalarType::Undefined) {
-    if (!is_16_bit(type_)) return;
-    for (size_t i = 0; i < schema.arguments().size(); ++i) {
-      if (schema.arguments()[i].name() == "dtype") arguments[i] = IValue();
-    }
-  }
+  // `type` is the operands' common type. Unless it has 16 bits, tensors pass through unchanged.
+  explicit Widening(ScalarType type) : type_(type) {}
 
-  // `was_on_device` tells an operand from a CPU scalar, which a GPU reads in f32 without rounding.
-  Tensor widen(const Tensor& tensor, const Route& route, bool was_on_device, bool written) {
-    if (!is_16_bit(type_)) return tensor;
-    const bool is_promoted = route.promotes && was_on_device && !written;
-    if (tensor.scalar_type() != type_ && !is_promoted) return tensor;
+  // An operand of another type is first rounded to the common one, if it `is_promoted`.
+  Tensor widen(const Tensor& tensor, bool is_promoted, bool written) {
+    if (!is_16_bit(type_) || (tensor.scalar_type() != type_ && !is_promoted)) return tensor;
     Tensor wide = in_f32(tensor.to(type_));
     if (written) written_.push_back({tensor, wide});
     return wide;
@@ -223,7 +254,6 @@ class Widening {
   void write_back() const {
     for (const auto& [narrow, wide] : written_) {
       if (narrow.sizes() != wide.sizes()) {
-        TORCH_CHECK(wide.is_non_overlapping_and_dense(), "a resized output must be dense");
         narrow.resize_(wide.sizes()).as_strided_(wide.sizes(), wide.strides());
       }
       narrow.copy_(wide);
@@ -239,34 +269,6 @@ class Widening {
   }
 
  private:
-  // The one floating type of the operands, or Undefined if they have several. Under type promotion,
-  // tensors with axes outrank those with none, which outrank Python's numbers.
-  static ScalarType common_type(const Route& route, const c10::FunctionSchema& schema,
-                                const IValue* arguments) {
-    ScalarType common = ScalarType::Undefined;
-    int top_rank = -1;
-    const auto meet = [&](ScalarType type, int rank) {
-      if (!c10::isFloatingType(type) && !c10::isComplexType(type)) return;
-      if (rank > top_rank) common = type;
-      if (rank == top_rank && type != common) common = ScalarType::Undefined;
-      top_rank = std::max(top_rank, rank);
-    };
-    for (size_t i = 0; i < schema.arguments().size(); ++i) {
-      if (has_bit(route.f32_arguments, i)) continue;
-      const c10::Argument& argument = schema.arguments()[i];
-      for_tensors(arguments[i], [&](const Tensor& tensor) {
-        if (argument.is_out() && route.promotes) return;
-        const int scalar_rank = tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 0 : 1;
-        meet(tensor.scalar_type(), route.promotes && tensor.dim() == 0 ? scalar_rank : 2);
-      });
-      if (argument.name() == "dtype" && !arguments[i].isNone() &&
-          arguments[i].toScalarType() != common) {
-        return ScalarType::Undefined;
-      }
-    }
-    return common;
-  }
-
   struct Pair {
     Tensor narrow, wide;
   };
@@ -291,21 +293,28 @@ class OnHost final : public c10::OperatorKernel {
     check_devices(schema, stack->data() + first);
 
     Aliases aliases;
-    Widening widening(route_, schema, stack->data() + first);
+    const ScalarType type =
+        route_.widened ? common_type(route_, schema, stack->data() + first) : ScalarType::Undefined;
+    Widening widening(type);
     c10::SmallVector<Tensor, 2> written;
     for (size_t i = 0; i < schema.arguments().size(); ++i) {
       const c10::Argument& argument = schema.arguments()[i];
       IValue& value = (*stack)[first + i];
       if (argument.name() == "generator") value = host_generator(value);
+      if (argument.name() == "dtype" && is_16_bit(type)) value = IValue();
       if (value.isDevice()) value = c10::Device(c10::kCPU);
       change_tensors(value, [&](const Tensor& tensor) {
         if (is_written(argument)) written.push_back(tensor);
-        const Tensor host = aliases.to_host(tensor);
-        return widening.widen(host, route_, tensor.is_cuda(), is_written(argument));
+        // A GPU reads a CPU scalar in f32, without rounding it to the other operands' type.
+        const bool is_promoted = route_.promotes && tensor.is_cuda() && !is_written(argument);
+        return widening.widen(aliases.to_host(tensor), is_promoted, is_written(argument));
       });
     }
 
     call_host_op(op, stack);
+    // This comes after the CPU kernel's own checks, which have the messages that programs expect.
+    TORCH_CHECK(!route_.needs_one_floating_type || type != ScalarType::Undefined, schema.name(),
+                " is not implemented on CUDA for integers, or for operands of different types");
 
     widening.write_back();
     for (const Tensor& tensor : written) aliases.follow_resize(tensor);
@@ -345,13 +354,9 @@ class OnHost final : public c10::OperatorKernel {
     try {
       host_op_.redispatchBoxed(kCpuKeys, stack);
     } catch (const c10::Error& error) {
-      // A CPU kernel that lacks one of these types says nothing about the CUDA kernel.
-      for (const char* type : {"Half", "BFloat16", "ComplexHalf", "Float8", "Float4", "UInt"}) {
-        const std::string& message = error.msg();
-        const size_t found = message.find(std::string("not implemented for '") + type);
-        if (found == std::string::npos) continue;
-        lack("the op " + c10::toString(op.operator_name()) + " for " +
-             message.substr(message.find('\'', found)));
+      for (const char* words : kLimitsOfTheCpu) {
+        if (error.msg().find(words) == std::string::npos) continue;
+        lack("the op " + c10::toString(op.operator_name()) + " in this form (" + error.msg() + ")");
       }
       throw;
     }
@@ -376,8 +381,8 @@ extern "C" void kernvet_run_on_host(const char* name, const char* host_name, con
   const c10::WarningUtils::WarningHandlerGuard quiet(&ignore);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   auto kernel = std::make_unique<OnHost>(*route, dispatcher.findSchemaOrThrow(host_name, overload));
-  registrations->push_back(dispatcher.registerImpl(
-      {name, overload}, c10::DispatchKey::CUDA,
-      c10::KernelFunction::makeFromBoxedFunctor(std::move(kernel)), std::nullopt, nullptr,
-      "kernvet's emulated GPU"));
+  registrations->push_back(
+      dispatcher.registerImpl({name, overload}, c10::DispatchKey::CUDA,
+                              c10::KernelFunction::makeFromBoxedFunctor(std::move(kernel)),
+                              std::nullopt, nullptr, "kernvet's emulated GPU"));
 }

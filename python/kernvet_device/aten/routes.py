@@ -23,6 +23,7 @@ class Route(ctypes.Structure):
         ("takes_cpu_scalars", ctypes.c_bool),
         ("widened", ctypes.c_bool),  # 16-bit operands are computed in f32, and rounded once
         ("promotes", ctypes.c_bool),  # operands may have different types
+        ("needs_one_floating_type", ctypes.c_bool),  # which the CPU kernel does not ask for
         ("without_onednn", ctypes.c_bool),
     )
 
@@ -62,7 +63,7 @@ PRODUCTS = _names("""
 """)
 
 ELEMENTWISE = _names("""
-    add sub rsub mul div addcmul addcdiv lerp
+    add sub rsub mul div addcmul addcdiv lerp xlogy
 """)
 
 # Their results after the first are statistics, which stay in f32.
@@ -72,17 +73,25 @@ WITH_STATISTICS = _names("""
 """)
 STATISTICS = _names("mean rstd save_mean save_invstd save_var")
 
-SUMS = _names("""
+# The CPU kernels of these round more than once in 16 bits, or lack those types.
+OTHERS_IN_F32 = _names("""
     sum nansum mean prod norm linalg_vector_norm var std var_mean std_mean
     native_layer_norm_backward native_batch_norm_backward batch_norm_backward
     cudnn_batch_norm_backward _fused_rms_norm_backward native_group_norm native_group_norm_backward
-    embedding_dense_backward nll_loss_forward nll_loss2d_forward mse_loss
+    embedding_dense_backward nll_loss_forward nll_loss2d_forward
+    _embedding_bag _embedding_bag_forward_only embedding_renorm renorm logit logit_backward
+    mse_loss mse_loss_backward binary_cross_entropy binary_cross_entropy_backward glu_backward
+    multi_margin_loss multi_margin_loss_backward
+    multilabel_margin_loss_forward multilabel_margin_loss_backward
     native_dropout native_dropout_backward normal exponential multinomial
     _thnn_fused_lstm_cell _thnn_fused_lstm_cell_backward_impl
     _thnn_fused_gru_cell _thnn_fused_gru_cell_backward
 """)
 
-WIDENED = PRODUCTS | ELEMENTWISE | WITH_STATISTICS | SUMS
+RESAMPLING = re.compile("avg_pool|grid_sampler|upsample_(bi|tri|linear)")
+
+WIDENED = PRODUCTS | ELEMENTWISE | WITH_STATISTICS | OTHERS_IN_F32
+OF_ONE_FLOATING_TYPE = PRODUCTS | {"native_layer_norm", "native_group_norm"}
 WITHOUT_ONEDNN = PRODUCTS | {"gelu", "gelu_backward"}
 
 
@@ -97,10 +106,12 @@ def all_routes(mapped: Collection[str]) -> Iterator[tuple[str, Route]]:
         family = name.partition("::")[2].removesuffix("_")
         if not name.startswith(NAMESPACES) or family in LEFT_ALONE:
             continue
+        # These overloads multiply 16-bit matrices into an f32 one, and their mappings see to that.
+        picks_type = family in PRODUCTS and "dtype" in overload
         route = Route(
             takes_cpu_scalars=full_name not in checking_devices or full_name in also_replaced,
-            # The overloads that are named "dtype" multiply 16-bit matrices into an f32 one.
-            widened=family in WIDENED and not (family in PRODUCTS and "dtype" in overload),
+            widened=(family in WIDENED or bool(RESAMPLING.search(family))) and not picks_type,
+            needs_one_floating_type=family in OF_ONE_FLOATING_TYPE and not picks_type,
             promotes=family in ELEMENTWISE,
             without_onednn=family in WITHOUT_ONEDNN,
             f32_results=~1 if family in WITH_STATISTICS else 0,
@@ -125,4 +136,6 @@ def _ops_that_check_devices() -> set[str]:
     table = Path(torch.__file__).parents[1] / "torchgen/packaged/ATen/native/native_functions.yaml"
     entries = table.read_text(encoding="utf-8").split("\n- func: ")[1:] if table.exists() else []
     unchecked = re.compile(r"\n  device_check: NoCheck")
-    return {f"aten::{entry[: entry.index('(')]}" for entry in entries if not unchecked.search(entry)}
+    return {
+        f"aten::{entry[: entry.index('(')]}" for entry in entries if not unchecked.search(entry)
+    }

@@ -1,4 +1,4 @@
-"""Dropout, softmax, and the remaining ops that would call cuDNN."""
+"""Dropout, softmax, histograms, and the remaining ops that would call cuDNN."""
 
 from typing import Any
 
@@ -42,6 +42,12 @@ def _at_least_f32(x: Tensor) -> Tensor:
 
 _map_softmax("_softmax")
 _map_softmax("_log_softmax")
+
+
+@maps("histc", "histc.out")
+def histogram(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
+    """The CPU kernel takes no integers, which is how mixtures of experts count their tokens."""
+    return torch.histc(x if x.is_floating_point() else x.double(), bins, low, high).to(x.dtype)
 
 
 @maps("_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor")
