@@ -20,6 +20,7 @@ struct KernelLaunch {
   // Triton has all lanes store a reduction's result in one place of shared memory, though FMAs make
   // their copies differ in the last bits. Any of them will do, so that is no race.
   bool is_from_triton = false;
+  bool prints = false;  // whether printf reaches stdout; a check runs a kernel hundreds of times
 };
 
 struct Counts {
@@ -53,6 +54,8 @@ struct Grid {
 };
 
 double volume_of(const Extent& extent);
+// How many such blocks a multiprocessor holds at once, leaving registers aside.
+Index blocks_per_multiprocessor(const Gpu& gpu, int threads, Index shared_bytes);
 // Both throw Fault or Lacking.
 void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& launch);
 Counts run_blocks(const Grid& grid, const Watchdog& watchdog, std::uint64_t seed);
