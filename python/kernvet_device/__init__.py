@@ -6,6 +6,7 @@ ledger    the record of launches, findings and gaps
 imports   runs a function when a module has been imported
 aten      runs PyTorch's own ops with their CPU kernels
 autotune  Triton's autotuners, without a clock
+inductor  the same for the tuning in torch.compile
 timing    Triton's benchmarks, which an emulated GPU cannot serve
 """
 
@@ -18,6 +19,7 @@ from kernvet_device.imports import after_import
 _ADAPTERS = {
     "torch": ["aten"],
     "triton": ["autotune", "timing"],
+    "torch._inductor.runtime.benchmarking": ["inductor"],
 }
 
 
