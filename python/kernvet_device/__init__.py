@@ -7,6 +7,7 @@ imports   runs a function when a module has been imported
 aten      runs PyTorch's own ops with their CPU kernels
 nvrtc     keeps the PTX of what PyTorch compiles with NVRTC
 autotune  Triton's autotuners, without a clock
+inductor  the same for the tuning in torch.compile
 timing    Triton's benchmarks, which an emulated GPU cannot serve
 """
 
@@ -19,6 +20,7 @@ from kernvet_device.imports import after_import
 _ADAPTERS = {
     "torch": ["aten", "nvrtc"],
     "triton": ["autotune", "timing"],
+    "torch._inductor.runtime.benchmarking": ["inductor"],
 }
 
 
