@@ -42,7 +42,7 @@ void emulate_in_children(const Gpu& gpu, std::uint64_t seed) {
   put_first("LD_PRELOAD", "libcuda.so.1", ":");
   put_first("PYTHONPATH", folder / "python", ":");  // for its sitecustomize.py
   setenv("TRITON_LIBCUDA_PATH", folder.c_str(), 1);
-  put_first("NVCC_APPEND_FLAGS", "-lineinfo -cudart shared", " ");
+  put_first("NVCC_APPEND_FLAGS", "-lineinfo", " ");  // stand_in/build_tools.cpp does the rest
   // Each tensor is then an allocation, with exact bounds.
   setenv("PYTORCH_NO_CUDA_MEMORY_CACHING", "1", 1);
   // Code that was built or tuned here must not be taken for a real GPU's, nor the other way round.

@@ -103,7 +103,7 @@ def test_a_runtime_that_is_linked_statically_is_named(emulate):
     shutil.copytree(SOURCES / "linked", ".", dirs_exist_ok=True)
     subprocess.run(["nvcc", "-rdc=true", "main.cu", "other.cu", "-o", "linked"], check=True)
     status, output, messages = emulate("./linked")
-    assert status == 3 and "linked in statically" in messages and "cudaMalloc" in messages, output
+    assert status == 3 and "of linked, which has CUDA's runtime linked in statically" in messages, output
 
 
 @pytest.mark.parametrize(

@@ -59,11 +59,14 @@ Error cuGetExportTable() {
   }
   const std::string file =
       caller.dli_fname != nullptr ? std::filesystem::path(caller.dli_fname).filename() : "";
+  if (file.starts_with("libnvrtc")) return Error::not_supported;  // it then does without a cache
+  const std::string call = outermost.dli_sname != nullptr
+                               ? short_name(demangled(outermost.dli_sname))
+                               : "the CUDA calls";
+  const bool is_nvidias = file.starts_with("libcu");
   return lack(fmt::format(
-      "{}{}, which has CUDA's runtime linked in statically; build your own code under kernvet "
-      "emulate, or with nvcc -cudart shared",
-      outermost.dli_sname != nullptr ? short_name(demangled(outermost.dli_sname)) + " of " : "",
-      file));
+      "{} of {}, which has CUDA's runtime linked in statically{}", call, file,
+      is_nvidias ? "" : ": build it under kernvet emulate, or with nvcc -cudart shared"));
 }
 
 }  // extern "C"
