@@ -1,4 +1,4 @@
-# Checks your Triton kernels on a machine with no GPU. Copy it to .github/workflows/.
+# Runs your GPU tests on a machine with no GPU. Copy it to .github/workflows/.
 name: kernels
 on: [push, pull_request]
 jobs:
@@ -9,11 +9,18 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
+      - uses: actions/cache@v4
+        with:
+          path: |
+            ~/.triton/cache
+            ~/.cache/kernvet
+          key: kernels-${{ github.run_id }}
+          restore-keys: kernels-
       # Set the repository's variable KERNVET to the address of a wheel, or to a git+ URL.
       - run: pip install "kernvet[triton] @ $KERNVET" pytest pytest-xdist
         env:
           KERNVET: ${{ vars.KERNVET }}
-      - run: pytest -n auto --kernvet-cases 100 --kernvet-seed "$GITHUB_RUN_NUMBER"
+      - run: pytest -n auto -rs --kernvet-emulate --kernvet-cases 100 --kernvet-seed "$GITHUB_RUN_NUMBER"
       - if: failure()
         uses: actions/upload-artifact@v4
         with:

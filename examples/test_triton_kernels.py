@@ -1,6 +1,6 @@
 """Triton kernels under pytest, on a machine with no GPU:
 
-pytest examples/test_triton_kernels.py -n auto --kernvet-cases 100
+pytest examples/test_triton_kernels.py -n auto --kernvet-emulate --kernvet-cases 100
 """
 
 from triton_matmul import linear

@@ -23,3 +23,16 @@ env/bin/pytest -q mine.py --kernvet-cases 30 --kernvet-seed 1
 env/bin/kernvet check --backend mine.py:linear --cases 30 --seed 1 --jobs 2
 env/bin/kernvet check attention --cases 30 --seed 1
 env/bin/kernvet check swiglu --backend cuda-emulated --cases 10 --seed 1
+cat >launch.py <<'PYTHON'
+import ctypes
+
+cuda, module, kernel = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+cuda.cuModuleLoadData(ctypes.byref(module), b".version 8.0 .target sm_80 .entry idle() { ret; }")
+cuda.cuModuleGetFunction(ctypes.byref(kernel), module, b"idle")
+
+
+def test_launch():
+    assert cuda.cuLaunchKernel(kernel, 1, 1, 1, 32, 1, 1, 0, None, None, None) == 0
+PYTHON
+env/bin/pytest -q launch.py --kernvet-emulate
+env/bin/kernvet emulate -- env/bin/pytest -q launch.py

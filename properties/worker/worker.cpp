@@ -149,9 +149,10 @@ void Worker::start() {
   Seconds limit = backend_.ends_with(".cu") ? kOffTheClockTimeout : kStartTimeout;
   const Channel::Message greeting = await_answer(*process, limit);
   if (greeting.state != Channel::State::received) {
-    reject("backend {} did not start: {}{}", in_quotes(backend_),
-           process->end_silent(greeting.state, limit),
-           is_python(backend_) && greeting.state == Channel::State::closed ? kNeedsPythonPackage : "");
+    reject(
+        "backend {} did not start: {}{}", in_quotes(backend_),
+        process->end_silent(greeting.state, limit),
+        is_python(backend_) && greeting.state == Channel::State::closed ? kNeedsPythonPackage : "");
   }
   info_ = decode_greeting(greeting.text);
   process_ = std::move(process);
@@ -202,8 +203,7 @@ Outcome Worker::await_outcome(Seconds timeout) {
   }
   if (is_caller_) throw CallerLost(in_flight);
   return {reply.state == Channel::State::closed ? Outcome::Kind::crash : Outcome::Kind::hang,
-          std::exchange(process_, nullptr)
-              ->end_silent(reply.state, timeout)};
+          std::exchange(process_, nullptr)->end_silent(reply.state, timeout)};
 }
 
 }  // namespace kernvet

@@ -11,15 +11,18 @@ STORE = "out[c] = x[c] * rstd * gamma[c];"
 
 
 @pytest.fixture
-def check(command):
+def check(command, monkeypatch):
     """Checks the example with some of its text replaced. Returns the status, output and result."""
+
+    monkeypatch.setenv("KERNVET_CACHE", "cache")
 
     def run(*replacements, flags=("--cases", 30), name="my kernel.cu"):
         text = EXAMPLE
         for old, new in replacements:
             assert old in text
             text = text.replace(old, new)
-        Path(name).write_text(text)
+        if replacements or not Path(name).exists():
+            Path(name).write_text(text)
         status, output = command(
             "check",
             "--backend",
@@ -110,6 +113,28 @@ def test_a_compiler_error_and_a_missing_call_are_named(check):
     )
     assert status == 3
     assert "cudaGraphDestroy" in output
+
+
+def test_a_plug_in_that_exits_on_an_error_still_gets_its_finding(check):
+    exits = (
+        "  return cudaGetLastError()",
+        "  if (cudaPeekAtLastError()) exit(1);\n  return cudaGetLastError()",
+    )
+    status, output, result = check(exits, (STORE, "out[c + 1] = 0;"))
+    assert (status, result["failure"]["kind"]) == (1, "memory"), output
+
+
+def test_a_build_is_kept_until_a_header_changes_and_takes_the_users_standard(check, monkeypatch):
+    monkeypatch.setenv("NVCC_PREPEND_FLAGS", "-std=c++17")
+    Path("my gain.h").write_text("static_assert(__cplusplus == 201703);\n#define GAIN 1\n")
+    include = ("#include <kernvet/plugin.h>", '#include <kernvet/plugin.h>\n#include "my gain.h"')
+    assert check(include, (STORE, "out[c] = GAIN * x[c] * rstd * gamma[c];"))[0] == 0
+    (library,) = Path("cache").glob("plug-ins/*/plugin.so")
+    built = library.stat().st_mtime_ns
+    assert check()[0] == 0
+    assert library.stat().st_mtime_ns == built
+    Path("my gain.h").write_text("#define GAIN 2\n")
+    assert check()[0] == 1
 
 
 def test_the_device_must_fit_the_backend(command):

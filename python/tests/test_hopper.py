@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import kernvet
-from kernvet import _core
 
 ROOT = Path(__file__).parents[2]
 CUTLASS = Path(sysconfig.get_path("purelib")) / "cutlass_library/source/include"
@@ -17,24 +16,29 @@ pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
 FEW = {"device": "emulated:sm_90", "dtypes": ["bf16"], "cases": 10, "seed": 1, "save_dir": None}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def example():
+    """A fresh copy for each test, since a kernel stays loaded."""
     return runpy.run_path(ROOT / "examples/triton_hopper.py")
 
 
 @pytest.fixture
-def change_ptx(monkeypatch, example):
+def change_ptx(monkeypatch):
     """Runs Triton's PTX with a pattern replaced."""
+    import triton
+
     from kernvet._gpu import driver
 
     def change(pattern, replacement):
-        def module_of(key, name):
-            path = driver.get_cache_manager(key).get_file(f"{name}.ptx")
-            text, count = re.subn(pattern, replacement, Path(path).read_text())
+        def loaded(name, cubin, shared_bytes):
+            cache = Path(triton.knobs.cache.dir).glob(f"*/{name}.cubin")
+            path = next(each for each in cache if each.read_bytes() == cubin).with_suffix(".ptx")
+            text, count = re.subn(pattern, replacement, path.read_text())
             assert count > 0
-            return _core.PtxModule(text)
+            return load(name, text.encode(), shared_bytes)
 
-        monkeypatch.setattr(driver, "_module_of", module_of)
+        load = driver._loaded
+        monkeypatch.setattr(driver, "_loaded", loaded)
 
     return change
 

@@ -116,9 +116,38 @@ def test_no_fallback_passes():
             return torch.nn.functional.silu(gate) * up
 
     assert check_swiglu(forgiving).findings[0].kind == "memory"
-    report = check_swiglu(lambda gate, up: torch.nn.functional.silu(gate) * up)
-    assert not report.ok
+
+
+def asserts_cuda(gate, up):
+    assert gate.is_cuda
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda gate, up: torch.nn.functional.silu(gate) * up, lambda gate, up: up + 1, asserts_cuda],
+    ids=["right", "wrong", "raises"],
+)
+def test_a_run_that_launches_nothing_is_not_checked(function):
+    report = check_swiglu(function)
+    assert (report.ok, report.findings) == (False, ())
     assert "launched no kernel" in report.text
+    assert "on CPU tensors" in report.text.splitlines()[0]
+
+
+def test_a_launcher_that_returns_early_on_its_first_case_fails():
+    def kernel(gate, up):
+        return torch.zeros_like(up) if gate.shape[-1] == 7 else swiglu_with("")(gate, up)
+
+    replay = FEW | {"cases": None, "seed": None, "case": "swiglu dtype=bf16 F=7"}
+    assert check_swiglu(kernel, **replay).findings[0].kind == "value"
+
+
+def test_an_error_of_our_own_is_not_the_kernels(monkeypatch):
+    from kernvet._gpu import arguments
+
+    monkeypatch.delattr(arguments, "_INTEGER_BYTES")
+    report = check_swiglu(swiglu_with(""))
+    assert (report.findings, "kernvet itself failed" in report.text) == ((), True)
 
 
 def test_an_instruction_that_we_lack_is_not_the_kernels_fault():
@@ -195,7 +224,7 @@ def test_emulate_runs_libdevice_through_a_table_of_pointers_and_raises_faults():
         assert raised.value.kind == "memory"
         with pytest.raises(kernvet.KernelFault, match="65535"):
             through_table[(1, 65536)](torch.tensor([x.data_ptr()]), out, 0.5)
-    assert not type(triton.runtime.driver._active).__module__.startswith("kernvet")
+    assert not any("kernvet" in str(type(each)) for each in vars(triton.runtime.driver).values())
 
 
 @pytest.mark.full
