@@ -6,6 +6,7 @@
 #include "cli/junit.h"
 #include "cli/shard.h"
 #include "cli/text.h"
+#include "emulator/runtime/environment.h"
 #include "properties/op/own_op.h"
 
 namespace kernvet::cli {
@@ -33,6 +34,7 @@ class CommandLine : public Caller {
     };
     add("--backend", request_.backend);
     add("--device", request_.device);
+    for (const std::string& line : request_.suppress) add("--suppress", line);
     if (finding.trial.failure == Failure::hang) add("--timeout", timeout_of(request_));
     add("--case", to_string(finding.replay));
     std::string command = program_name() + " check";
@@ -58,6 +60,7 @@ Exit check_command(CheckArguments arguments) {
     arguments.junit = path_for(shard, arguments.junit);
   }
   request.heat_maps = !arguments.json.empty();
+  cuda::ptx::suppress(request.suppress);
   CommandLine caller(request);
   const RunResult result = run_check(request, caller);
   if (!arguments.json.empty()) io::write_versioned_json(arguments.json, result.record);

@@ -88,6 +88,7 @@ struct EmulateArguments {
   std::vector<std::string> command;
   std::string gpu = "sm_80";
   std::uint64_t seed = 1;
+  std::vector<std::string> suppress;
   std::string json;
 };
 // If nothing was found or lacking, the status is the command's own, whatever that is.

@@ -67,11 +67,14 @@ std::string listed(const std::vector<GpuEntry>& entries) {
 
 std::string summary_of(const Emulated& run, const std::string& gpu) {
   return fmt::format(
-      "kernvet: {}: {} launch{} on an emulated {}, not a GPU; {} finding{}; the command's exit "
+      "kernvet: {}: {} launch{} on an emulated {}, not a GPU; {} finding{}{}; the command's exit "
       "status was {}\n{}{}{}{}",
       run.verdict(), run.launches, run.launches == 1 ? "" : "es", gpu, run.findings.size(),
-      run.findings.size() == 1 ? "" : "s", run.command_status, listed(run.findings),
-      listed(run.gaps),
+      run.findings.size() == 1 ? "" : "s",
+      run.counts.contains("suppressed")
+          ? fmt::format(", and {} suppressed", run.counts.at("suppressed"))
+          : "",
+      run.command_status, listed(run.findings), listed(run.gaps),
       run.launches == 0 ? "  it launched no kernel, so nothing ran on the emulated GPU\n" : "",
       listed(run.notes));
 }
@@ -99,6 +102,7 @@ nlohmann::json record_of(const Emulated& run, const EmulateArguments& arguments)
 
 Exit emulate_command(const EmulateArguments& arguments) {
   cuda::ptx::emulate_in_children(cuda::gpu_named(arguments.gpu), arguments.seed);
+  cuda::ptx::suppress(arguments.suppress);
   const GpuLedger ledger;
   const int status = run_in_foreground(arguments.command, {ledger.variable()});
   const Emulated run(ledger.take(), status);

@@ -30,6 +30,11 @@ CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vecto
   return command.add_option(flag, to, help)->type_name(type)->allow_extra_args(false);
 }
 
+void add_suppress(CLI::App& command, std::vector<std::string>& to) {
+  add_repeated(command, "--suppress", to, "FILE:LINE",
+               "Passes over the emulator's findings at this line of your source, and counts them");
+}
+
 void add_overrides(CLI::App& command, CaseOverrides& overrides) {
   add_repeated(command, "--dtype", overrides.dtypes, "[NAME=]T",
                "The type of tensors saved as raw bits, such as bf16");
@@ -116,6 +121,7 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
                     "List the pairs of options that were covered and missed");
   command->add_flag("--counts", to.counts,
                     "Show an emulated GPU's instructions, bank conflicts and memory sectors");
+  add_suppress(*command, to.suppress);
   command->add_option("--shrink-budget", to.shrink_budget, "Shrink a failure for this long")
       ->type_name("TIME")
       ->capture_default_str();
@@ -249,6 +255,7 @@ CLI::App* add_emulate(CLI::App& app, EmulateArguments& to) {
       ->check(CLI::NonNegativeNumber.description(""))
       ->capture_default_str();
   command->add_option("--json", to.json, "Also write the summary to this file")->type_name("FILE");
+  add_suppress(*command, to.suppress);
   // All that follows the command's name is the command's.
   command->positionals_at_end();
   command->footer(

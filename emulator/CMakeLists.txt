@@ -1,7 +1,7 @@
 # The emulator without any kernel. kernvet::emulator adds ours.
 kernvet_library(ptx
   SOURCES ptx/*.cpp machine/*.cpp isa/*.cpp runtime/*.cpp EXCEPT "/fuzz_" LEVEL -O2
-  HOT machine/*_memory.cpp machine/ordering.cpp machine/async_work.cpp machine/tensor_core.cpp machine/tensor_sums.cpp
+  HOT machine/*_memory.cpp machine/ordering.cpp machine/signals.cpp machine/async_work.cpp machine/tensor_core.cpp machine/tensor_sums.cpp
   HOT_LEVEL -O2
   PUBLIC kernvet::support PRIVATE OpenMP::OpenMP_CXX)
 # Registers are rows of bytes that each step reads as its own type, which strict aliasing forbids.

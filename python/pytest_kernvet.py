@@ -27,6 +27,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--kernvet-emulate", action="store_true", help="run with the emulated GPU as CUDA device 0"
     )
     group.addoption("--kernvet-gpu", metavar="GPU", help="sm_80 (the default), sm_89 or sm_90")
+    group.addoption(
+        "--kernvet-suppress",
+        action="append",
+        metavar="FILE:LINE",
+        help="pass over the emulator's findings at this line, and count them",
+    )
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -37,6 +43,13 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         _have_emulated_gpu(options.kernvet_gpu, options.kernvet_seed)
     elif options.kernvet_gpu:
         raise pytest.UsageError("--kernvet-gpu goes with --kernvet-emulate")
+    if options.kernvet_suppress:
+        from kernvet._gpu.suppress import suppress
+
+        try:
+            suppress(options.kernvet_suppress)
+        except ValueError as error:
+            raise pytest.UsageError(str(error)) from error
     yield
 
 

@@ -22,23 +22,26 @@ void take_cache_hints(Decoder& d, int arguments) {
 
 Semantics take_semantics(Decoder& d) {
   const int kind = d.take_one_of({"release", "acq_rel", "acquire", "relaxed", "volatile"});
-  d.take_one_of({"cta", "cluster", "gpu", "sys"});
+  const int scope = d.take_one_of({"cta", "cluster", "gpu", "sys"});
   d.take("weak");
   if (kind < 0) return {};
   if (kind < 2) d.kernel().has_partial_barriers = true;
-  return {.is_strong = true, .releases = kind < 2};
+  return {.is_strong = true,
+          .is_volatile = kind == 4,
+          .releases = kind < 2,
+          .is_for_gpu = scope < 0 || scope >= 2};
 }
 
 void note_release(const Semantics& semantics, Warp& warp) {
-  if (semantics.releases) warp.block.ordering.release(warp.index, warp.block.fenced);
-  warp.block.writer.release();
+  if (!semantics.releases) return;
+  if (semantics.is_for_gpu) warp.block.ordering.fence_for_gpu(warp.index);
+  warp.block.ordering.release(warp.index, warp.block.fenced);
 }
 
-void note_acquire(const Step& step, Warp& warp) {
+void note_acquire(const Step& step, Warp& warp, bool may_be_flag) {
   if (!step.is_result_used) return;
   warp.has_polled = true;
-  warp.block.ordering.acquire(warp.index, warp.block.fenced);
-  warp.block.writer.acquire();
+  if (may_be_flag) warp.block.ordering.acquire(warp.index, warp.block.fenced);
 }
 
 AddressOperand take_address(Decoder& d, int index, Space space, int coordinates) {
@@ -73,6 +76,7 @@ Transfer describe_access(Decoder& d, Step& step, const AddressOperand& address, 
   d.require(type != kPredicate && !(writes && address.space == Space::constant));
   step.passes = Step::Passes::itself;
   step.touches_memory = true;
+  step.is_local = address.space == Space::local;
   const Space space = address.space == Space::constant ? Space::global : address.space;
   const Transfer transfer{space, address.offset, type.bits / 8, elements, type.is_signed()};
   Kernel& kernel = d.kernel();

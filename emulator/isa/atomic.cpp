@@ -86,16 +86,25 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
     warp.set(step.operands[0], lane, old);
     return value;
   };
+  const auto by = [&](int lane) {
+    Accessor who = access.by(lane);
+    who.is_swap = own.update == Update::swap_if_equal;
+    who.is_blind = !step.is_result_used;
+    return who;
+  };
   Word undefined = 0;
+  Site source = warp.site;
   note_release(own.semantics, warp);
   access.for_each_space(own.space, [&](Space space, Word some) {
     if (space == Space::global) {
       access.check_global(some, "updates");
+      block.writer.signal(warp.index, true);
       for_each_bit(some, [&](int lane) {
         block.writer.hold(access.address(lane));
+        if (step.is_result_used && access.region(lane).is_watched())
+          block.writer.hear(access.region(lane), access.address(lane), bytes, warp.index, true);
         const Wide value = update(lane, access.global(lane), true);
-        block.writer.write(access.region(lane), access.address(lane), bytes, access.by(lane),
-                           &value);
+        block.writer.write(access.region(lane), access.address(lane), bytes, by(lane), &value);
       });
       block.writer.let_go();
     } else if (space == Space::shared) {
@@ -103,12 +112,11 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
         const Word address = access.shared_address(lane);
         const bool is_defined = block.shared.read(address, bytes, access.by(lane));
         const Wide value = update(lane, block.shared.at(address), false);
-        Accessor who = access.by(lane);
-        who.is_swap = own.update == Update::swap_if_equal;
-        block.shared.write(address, bytes, who, &value);
+        if (!is_defined) source = block.shared.source_at(address, warp.site);
+        block.shared.write(address, bytes, by(lane), &value);
         if (is_defined) return;
         undefined |= Word{1} << lane;
-        if (own.update != Update::exchange) block.shared.undefine(address, bytes);
+        if (own.update != Update::exchange) block.shared.undefine(address, bytes, source);
       });
       access.count_bank_conflicts(some);
       warp.note_access(some);
@@ -117,7 +125,7 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
                   warp.thread(std::countr_zero(some)));
     }
   });
-  warp.undefined.set(step.operands[0], lanes, {undefined, warp.site});
+  warp.undefined.set(step.operands[0], lanes, {undefined, source});
   note_acquire(step, warp);
 }
 

@@ -46,6 +46,7 @@ class BulkCopy {
                       bytes, next_, alignment));
     }
     if (!stores_) {
+      who_.is_bulk = true;
       work_ = &block_.mbarriers.start_copy(
           shared_address_of(step, warp, lane, step.operands[kMbarrier], 0), bytes, who_);
       return;
@@ -82,7 +83,7 @@ class BulkCopy {
     std::array<std::uint16_t, kAsyncChunk / 2> chunk;
     chunk.fill(map_.fills_with_nan != 0 ? 0x7FF7 : 0);  // NaN in every type
     if (bytes > 0) {
-      region_of(address, bytes, "reads");
+      block_.writer.read_to_copy(region_of(address, bytes, "reads"), address, bytes, who_);
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       std::memcpy(chunk.data(), reinterpret_cast<const void*>(address), bytes);
     }

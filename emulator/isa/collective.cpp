@@ -2,8 +2,7 @@
 // former is the mask of the lanes that it waits for.
 #include <algorithm>
 
-#include "emulator/isa/decoder.h"
-#include "emulator/machine/block.h"
+#include "emulator/isa/access.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
@@ -135,9 +134,8 @@ void run_warp_sync(const Step& step, Warp& warp, Word lanes) {
   });
 }
 
-void run_fence(const Step& /*step*/, Warp& warp, Word /*lanes*/) {
-  warp.block.ordering.release(warp.index, warp.block.fenced);
-  warp.block.writer.release();
+void run_fence(const Step& step, Warp& warp, Word /*lanes*/) {
+  note_release(step.as<Semantics>(), warp);
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
@@ -226,11 +224,14 @@ void decode_active_mask(Decoder& d) {
 }
 
 void decode_fence(Decoder& d) {
-  d.take_one_of({"sc", "acq_rel", "acquire", "release"});
+  const bool only_acquires = d.take("acquire");
+  d.take_one_of({"sc", "acq_rel", "release"});
   d.take("mbarrier_init");
-  d.require(d.take_one_of({"cta", "cluster", "gl", "gpu", "sys"}) >= 0);
+  const int scope = d.take_one_of({"cta", "cluster", "gl", "gpu", "sys"});
+  d.require(scope >= 0);
   d.kernel().has_partial_barriers = true;
-  d.emit(run_fence, {}, {});
+  d.emit(run_fence, {}, {}).payload =
+      Semantics{.releases = !only_acquires, .is_for_gpu = scope >= 2};
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -59,8 +59,9 @@ void decode_call(Decoder& d) {
   if (Step& skip = emit_branch(d, after); skip.is_guarded) {
     skip.is_guard_negated = !skip.is_guard_negated;
   } else {
-    skip.flow = Step::Flow::next;
-    skip.run = run_nothing;
+    const int first = d.translation().new_label();
+    skip.target = first;
+    d.translation().place_label(first);
   }
   d.translation().inline_call(name, results, arguments);
   d.translation().place_label(after);

@@ -31,20 +31,26 @@ void run_copy(const Step& step, Warp& warp, Word lanes) {
   });
   Access from(step, warp, whole | partial, step.operands[1], own.source_offset, bytes);
   if (whole != 0) from.check_global(whole, "reads");
+  GlobalMemory::Writer& writer = warp.block.writer;
+  for_each_bit(whole, [&](int lane) {
+    writer.read_to_copy(from.region(lane), from.address(lane), bytes, from.by(lane));
+  });
   for_each_bit(partial, [&](int lane) {
     GlobalMemory& memory = warp.block.grid.memory;
     const Wide address = from.address(lane);
-    if (address % bytes != 0 || memory.region_of(address, address + sizes[lane]) == nullptr)
-      memory.check(address, bytes, from.by(lane), "reads");
+    GlobalMemory::Region* region = memory.region_of(address, address + sizes[lane]);
+    if (address % bytes != 0 || region == nullptr)
+      region = &memory.check(address, bytes, from.by(lane), "reads");
+    writer.read_to_copy(*region, address, static_cast<int>(sizes[lane]), from.by(lane));
     ++warp.block.counts.global_sectors;
   });
-  AsyncCopies::Batch& batch = warp.block.copies[warp.index].add(lanes, bytes, warp.site);
   for_each_bit(lanes, [&](int lane) {
     std::byte value[kMostCopiedBytes] = {};
     if (sizes[lane] > 0) std::memcpy(value, from.global(lane), sizes[lane]);
-    batch.addresses[lane] = to.shared_address(lane);
-    warp.block.shared.start_copy(batch.addresses[lane], bytes, to.by(lane), value);
+    warp.block.shared.start_copy(to.shared_address(lane), bytes, to.by(lane), value);
   });
+  AsyncCopies::Batch& batch = warp.block.copies[warp.index].add(lanes, bytes, warp.site);
+  for_each_bit(lanes, [&](int lane) { batch.addresses[lane] = to.shared_address(lane); });
   to.count_bank_conflicts(lanes);
 }
 

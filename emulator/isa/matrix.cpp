@@ -39,9 +39,11 @@ void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
   SharedMemory& shared = warp.block.shared;
   Matrix8x8 matrices[4];
   Word undefined[4] = {};
+  Site source = warp.site;
   for_each_matrix_row(step, warp, lanes, [&](int row, Word address, const Accessor& all) {
     // After .trans, a register holds elements of two rows, and is undefined only if both are.
     const bool is_defined = shared.read(address, kMatrixRowBytes, all);
+    if (!is_defined) source = shared.source_at(address, source);
     for (int word = 0; !is_defined && word < 4; ++word)
       undefined[row / 8] |=
           shared.is_any_defined(address + 4 * word, 4) ? 0 : Word{1} << (row % 8 * 4 + word);
@@ -57,7 +59,7 @@ void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
       }
     }
     std::memcpy(warp.out(step.operands[i]), matrices[i], sizeof(Matrix8x8));
-    warp.undefined.set(step.operands[i], lanes, {undefined[i], warp.site});
+    warp.undefined.set(step.operands[i], lanes, {undefined[i], source});
   }
 }
 

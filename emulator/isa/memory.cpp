@@ -20,22 +20,42 @@ void scatter_to_register(Warp& warp, const Operand& result, Word lanes,
   });
 }
 
+// A volatile load of data is checked as a plain one.
+Accessor reader_of(const Step& step, const Semantics& semantics, const Warp& warp) {
+  Accessor who{warp.index, 0, warp.site};
+  who.is_strong = step.is_strong && (step.reads_flag || !semantics.is_volatile);
+  who.is_read_only = semantics.is_read_only;
+  return who;
+}
+
 // The lanes whose read races with a write. Their values count as undefined, which is no fault yet:
 // in a kernel that works in place, Triton has spare threads load such values and drop them.
-Word racing_reads(const Access& access, Warp& warp, Word lanes, int bytes) {
+Word racing_reads(const Access& access, Warp& warp, Word lanes, int bytes, Accessor who) {
   GlobalMemory::Writer& writer = warp.block.writer;
   Word racing = 0;
   for_each_bit(lanes, [&](int lane) {
-    if (!access.region(lane).is_written.load(std::memory_order_relaxed)) return;
+    if (!access.region(lane).note_read()) return;
+    who.lanes = Word{1} << lane;
     writer.hold(access.address(lane));
     const std::optional<Fault> race =
-        writer.race_of_read(access.region(lane), access.address(lane), bytes, access.by(lane));
+        writer.read(access.region(lane), access.address(lane), bytes, who);
     if (!race) return;
-    racing |= Word{1} << lane;
+    racing |= who.lanes;
     warp.undefined.explain(warp.site, *race);
   });
   writer.let_go();
   return racing;
+}
+
+// Comes after the values are read, since another block may write them in between.
+void hear_signals(const Step& step, const Access& access, Warp& warp, Word lanes, int bytes) {
+  GlobalMemory::Writer& writer = warp.block.writer;
+  for_each_bit(lanes, [&](int lane) {
+    if (!access.region(lane).is_watched()) return;
+    writer.hold(access.address(lane));
+    writer.hear(access.region(lane), access.address(lane), bytes, warp.index, step.reads_flag);
+  });
+  writer.let_go();
 }
 
 // The operands are the results and the address.
@@ -45,23 +65,30 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
   Access access(step, warp, lanes, step.operands.back(), own.offset, bytes);
   SharedMemory& shared = warp.block.shared;
   const std::byte* sources[kWarp];
-  Word undefined[kMostElements] = {};
+  Word undefined[kMostElements] = {}, in_global = 0;
+  Site source = warp.site;
+  Accessor who = reader_of(step, own.semantics, warp);
   const bool may_be_padding = size == 1 && elements > 1;  // nvcc loads a struct's padding so
   access.for_each_space(own.space, [&](Space space, Word some) {
     if (space == Space::global) {
       access.check_global(some, "reads");
       warp.note_access(some);
       for_each_bit(some, [&](int lane) { sources[lane] = access.global(lane); });
-      if (step.is_strong || own.semantics.skips_cache) return;
-      const Word racing = racing_reads(access, warp, some, bytes);
+      in_global = some;
+      if (step.reads_flag) return;
+      const Word racing = racing_reads(access, warp, some, bytes, who);
       for (Word& of_element : undefined) of_element |= racing;
     } else if (space == Space::shared) {
       for_each_bit(some, [&](int lane) {
         const Word address = access.shared_address(lane);
-        const bool is_defined = shared.read(address, bytes, access.by(lane));
+        who.lanes = Word{1} << lane;
+        const bool is_defined = shared.read(address, bytes, who);
         sources[lane] = shared.at(address);
-        for (int i = 0; !is_defined && !may_be_padding && i < elements; ++i)
-          undefined[i] |= shared.is_any_defined(address + i * size, size) ? 0 : Word{1} << lane;
+        for (int i = 0; !is_defined && !may_be_padding && i < elements; ++i) {
+          if (shared.is_any_defined(address + i * size, size)) continue;
+          undefined[i] |= who.lanes;
+          source = shared.source_at(address + i * size, source);
+        }
       });
       access.count_bank_conflicts(some);
       warp.note_access(some);
@@ -71,6 +98,11 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
       for_each_bit(some, [&](int lane) {
         sources[lane] =
             space == Space::local ? access.local(lane, "reads") : access.parameter(lane);
+        for (int i = 0; space == Space::local && warp.undefined.is_any() && i < elements; ++i) {
+          const auto kept = warp.undefined.of_local(access.address(lane) + i * size, size, lane);
+          undefined[i] |= kept.mask;
+          source = kept.mask != 0 ? kept.source : source;
+        }
       });
     }
   });
@@ -83,9 +115,11 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
                       : scatter_to_register<std::uint8_t>;
   for (int i = 0; i < elements; ++i) {
     scatter(warp, step.operands[i], lanes, sources, i * size);
-    warp.undefined.set(step.operands[i], lanes, {undefined[i], warp.site});
+    warp.undefined.set(step.operands[i], lanes, {undefined[i], source});
   }
-  if (step.is_strong) note_acquire(step, warp);
+  if (!step.is_strong) return;
+  note_acquire(step, warp, who.is_strong || in_global != 0);
+  if (step.is_result_used) hear_signals(step, access, warp, in_global, bytes);
 }
 
 // The operands are the values and the address.
@@ -109,6 +143,7 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
     if (space == Space::global) {
       access.check_global(some, "writes");
       Undefined::forbid(undefined & some, warp, "stores");
+      block.writer.signal(warp.index, step.is_strong);
       for_each_bit(some, [&](int lane) {
         block.writer.hold(access.address(lane));
         block.writer.write(access.region(lane), access.address(lane), bytes, access.by(lane),
@@ -117,18 +152,26 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
       block.writer.let_go();
     } else if (space == Space::shared) {
       for_each_bit(some, [&](int lane) {
-        block.shared.write(access.shared_address(lane), bytes, access.by(lane), values[lane]);
+        Accessor who = access.by(lane);
+        who.is_volatile = own.semantics.is_volatile;
+        block.shared.write(access.shared_address(lane), bytes, who, values[lane]);
       });
       for (int i = 0; undefined.mask != 0 && i < elements; ++i) {
-        for_each_bit(some & warp.undefined.of(step.operands[i]).mask, [&](int lane) {
-          block.shared.undefine(access.shared_address(lane) + i * size, size);
+        const Undefined::Lanes of_element = warp.undefined.of(step.operands[i]) & some;
+        for_each_bit(of_element.mask, [&](int lane) {
+          block.shared.undefine(access.shared_address(lane) + i * size, size, of_element.source);
         });
       }
       access.count_bank_conflicts(some);
       warp.note_access(some);
     } else if (space == Space::local) {
-      for_each_bit(
-          some, [&](int lane) { std::memcpy(access.local(lane, "writes"), values[lane], bytes); });
+      for_each_bit(some, [&](int lane) {
+        std::memcpy(access.local(lane, "writes"), values[lane], bytes);
+        for (int i = 0; warp.undefined.is_any() && i < elements; ++i) {
+          warp.undefined.set_local(access.address(lane) + i * size, size, Word{1} << lane,
+                                   warp.undefined.of(step.operands[i]));
+        }
+      });
     } else {
       throw Fault(Fault::Kind::memory, "writes a parameter", warp.thread(std::countr_zero(some)));
     }
@@ -142,6 +185,7 @@ void emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address, 
   Step& step = stores ? d.emit(run_store, {}, values) : d.emit(run_load, values, {});
   step.operands.push_back(address.base);
   step.is_strong = semantics.is_strong;
+  step.reads_flag = !stores && (semantics.is_strong || semantics.skips_cache);
   const auto elements = static_cast<int>(values.size());
   step.payload = LoadOrStore{describe_access(d, step, address, type, elements, stores), semantics};
 }
@@ -149,9 +193,9 @@ void emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address, 
 void decode_load_or_store(Decoder& d) {
   const bool stores = d.opcode() == "st";
   Semantics semantics = take_semantics(d);
-  semantics.skips_cache = d.has("cg") || d.has("cv");
+  semantics.skips_cache = (d.has("cg") || d.has("cv")) && !d.has("nc");
   take_cache_hints(d, 2);
-  d.take("nc");
+  semantics.is_read_only = d.take("nc") || d.opcode() == "ldu";
   const int elements = 1 << (d.take_one_of({"v2", "v4", "v8"}) + 1);
   const Type type = d.take_type();
   const AddressOperand address = take_address(d, stores ? 0 : 1, take_space(d));

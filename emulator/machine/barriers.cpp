@@ -90,7 +90,9 @@ void Barriers::complete(Barrier& barrier) {
   const Kernel& kernel = block_.grid.kernel;
   if (barrier.threads == 0) {
     for (const auto& [access, thread] : std::exchange(accesses_before_exit_, {})) {
-      if (access < barrier.site || !leads_to(kernel, barrier.site, access)) continue;
+      if (access < barrier.site || !leads_to(kernel, barrier.site, access) ||
+          block_.grid.suppressions.passes_over(barrier.site, access))
+        continue;
       block_.blame(barrier.first_thread, barrier.site);
       throw Fault(Fault::Kind::race,
                   fmt::format("waits at a divergent barrier, which thread {} went round", thread),

@@ -38,8 +38,8 @@ std::string describe_wait(const Warp::Wait& wait, const Block& block) {
 Block::Block(const Grid& its_grid)
     : grid(its_grid),
       ordering(warps_of(grid)),
-      shared(shared_layout_of(grid), ordering),
-      writer(grid.memory, ordering),
+      shared(shared_layout_of(grid), ordering, grid.suppressions),
+      writer(grid.memory, ordering, grid.suppressions, grid.launch.is_from_triton),
       barriers(*this),
       mbarriers(*this),
       wgmmas(warps_of(grid)) {
@@ -55,7 +55,8 @@ void Block::start(Word index, std::uint64_t seed) {
   random_.discard(2);  // its first numbers are much alike for neighbouring seeds
   counts = {};
   polls = 0;
-  ordering.pass_barrier();
+  ordering.start_block();
+  fenced = {};
   shared.start_block();
   ordering.pass_barrier();
   writer.start_block(index);

@@ -11,6 +11,7 @@
 #include "emulator/machine/mbarriers.h"
 #include "emulator/machine/warp.h"
 #include "emulator/machine/wgmmas.h"
+#include "emulator/ptx/fork.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -59,9 +60,10 @@ class Block {
   std::vector<Wgmmas> wgmmas;       // by warp
   Tma tma;
   RegisterPool register_pool;
-  Ordering::Clock fenced{};  // the accesses that the block's fences have released
-  Counts counts;             // since its start
-  Index polls = 0;           // loops that made a strong read
+  Ordering::Clock fenced{};                   // the accesses that the block's fences have released
+  std::map<Site, std::optional<Fork>> forks;  // those that an undefined value has steered
+  Counts counts;                              // since its start
+  Index polls = 0;                            // loops that made a strong read
 
  private:
   [[noreturn]] void report(const Fault& fault) const;

@@ -148,6 +148,207 @@ TEST(PtxFindings, AGlobalReadRacesWithAWriteIfItIsUsed) {
   EXPECT_EQ(exchange("", ""), "");
 }
 
+TEST(PtxFindings, AGlobalRaceIsFoundIfTheReadRanFirst) {
+  const auto shift = [](const std::string& between, const std::string& value, Word threads) {
+    return objection_to("ld.global.u32 %r0, [%own+4];" + between + "add.u32 %r0, " + value +
+                            ", 1; st.global.u32 [%own], %r0;",
+                        threads);
+  };
+  const auto race = AllOf(StartsWith("race"), HasSubstr("reads byte"));
+  EXPECT_THAT(shift("", "%r0", 32), race);
+  EXPECT_THAT(shift("bar.warp.sync -1;", "%r0", 64), race);
+  EXPECT_THAT(shift("st.shared.u32 [%slot], %r0; ld.shared.u32 %r1, [%slot];", "%r1", 32), race);
+  EXPECT_EQ(shift("bar.warp.sync -1;", "%r0", 32), "");
+  EXPECT_EQ(shift("bar.sync 0;", "%r0", 64), "");
+  EXPECT_EQ(shift("", "%t", 64), "");
+  const std::string second_writes =
+      "setp.eq.u32 %p0, %b, 1; @%p0 st.global.u32 [%own], 5; @%p0 ret;";
+  EXPECT_THAT(
+      objection_to(second_writes + "ld.global.u32 %r0, [%own]; st.global.u32 [%own+512], %r0;", 32,
+                   2),
+      race);
+  EXPECT_THAT(objection_to(second_writes + "cp.async.ca.shared.global [%slot], [%own], 4;", 32, 2),
+              race);
+}
+
+TEST(PtxFindings, ALaunchThatIsRunAgainTakesEffectOnce) {
+  TestKernel kernel{
+      "red.global.add.u32 [%base+1020], 1; mad.wide.u32 %own, %b, 256, %own;"
+      "ld.global.u32 %r0, [%own]; ld.global.u32 %r1, [%own+4]; add.u32 %r0, %r0, 1;"
+      "st.global.u32 [%own], %r0;",
+      64, 3};
+  EXPECT_EQ(kernel.objection(), "");
+  EXPECT_THAT(std::span(kernel.memory).first(192), Each(1));
+  EXPECT_EQ(kernel.memory[255], 192);
+  EXPECT_EQ(kernel.counts.instructions, 6 * 12);
+}
+
+TEST(PtxFindings, TheReadOnlyCacheIsNotForWhatTheLaunchWrites) {
+  const auto fault = AllOf(StartsWith("race"), HasSubstr("ld.global.nc"));
+  const std::string store = "add.u32 %r0, %r0, 1; st.global.u32 [%own], %r0;";
+  EXPECT_THAT(objection_to(store + "bar.sync 0; ld.global.nc.u32 %r0, [%own];"), fault);
+  EXPECT_THAT(objection_to("ld.global.nc.u32 %r0, [%own+4]; bar.sync 0;" + store), fault);
+  EXPECT_THAT(objection_to("ld.global.nc.u32 %r0, [%own]; ld.global.nc.u32 %r1, [%base];"
+                           "bar.sync 0; ld.global.u32 %r0, [%own];" +
+                           store),
+              fault);
+  EXPECT_EQ(objection_to("ld.global.nc.u32 %r0, [%own];" + store), "");
+  EXPECT_EQ(objection_to("ld.global.nc.u32 %r0, [%own+512];" + store), "");
+}
+
+// Two blocks each write data and take a ticket, and the last reads both blocks' data.
+struct Handover {
+  std::string write = "st.global.u32 [%d0], 7;";
+  std::string before = "membar.gl; bar.sync 0;";
+  std::string ticket = "atom.global.inc.u32 %r1, [%base+1020], 9;";
+  std::string read = "ld.global.u32";
+
+  std::string objection() const {
+    return objection_to(
+        fmt::format("mad.wide.u32 %d0, %b, 256, %own; {0} {1} setp.eq.u32 %p0, %t, 0; @%p0 {2}"
+                    "@%p0 st.shared.u32 [tile], %r1; bar.sync 0; ld.shared.u32 %r1, [tile];"
+                    "setp.eq.u32 %p1, %r1, 0; @%p1 ret; {3} %r2, [%own]; {3} %r3, [%own+256];"
+                    "add.u32 %r2, %r2, %r3; st.global.u32 [%own+512], %r2;"
+                    "@%p0 st.global.u32 [%base+1020], 0;",
+                    write, before, ticket, read),
+        64, 2);
+  }
+};
+
+TEST(PtxFindings, AFlagThatPublishesDataNeedsItsFence) {
+  const auto unfenced = AllOf(StartsWith("race"), HasSubstr("no __threadfence"));
+  for (const auto& [write, read] : {std::pair("st.global.u32 [%d0], 7;", "ld.global.u32"),
+                                    {"st.global.u32 [%d0], 7;", "ld.volatile.global.u32"},
+                                    {"st.global.cg.u32 [%d0], 7;", "ld.global.cg.u32"},
+                                    {"st.global.u32 [%d0], 7;", "ld.relaxed.gpu.global.u32"},
+                                    {"st.volatile.global.u32 [%d0], 7;", "ld.volatile.global.u32"},
+                                    {"red.global.add.u32 [%own], 7;", "ld.global.u32"}}) {
+    EXPECT_EQ((Handover{.write = write, .read = read}.objection()), "") << write << read;
+    EXPECT_THAT((Handover{.write = write, .before = "bar.sync 0;", .read = read}.objection()),
+                unfenced)
+        << write << read;
+  }
+  const std::string release = "atom.acq_rel.gpu.global.add.u32 %r1, [%base+1020], 1;";
+  EXPECT_EQ((Handover{.before = "bar.sync 0;", .ticket = release}.objection()), "");
+  EXPECT_EQ(
+      Handover{.before = "bar.sync 0; setp.eq.u32 %p0, %t, 0; @%p0 fence.acq_rel.gpu;"}.objection(),
+      "");
+  EXPECT_THAT(Handover{.before = "membar.cta; bar.sync 0;"}.objection(), unfenced);
+  EXPECT_THAT((Handover{.write = "membar.gl; st.global.u32 [%d0], 7;", .before = "bar.sync 0;"}
+                   .objection()),
+              unfenced);
+  EXPECT_THAT((Handover{.before = "", .ticket = release}.objection()), StartsWith("race"));
+  EXPECT_THAT(
+      (Handover{.before = "bar.sync 0;", .ticket = Handover().ticket + "membar.gl;"}.objection()),
+      unfenced);
+}
+
+TEST(PtxFindings, AFlagOrdersOnlyThoseWhoWaitForIt) {
+  const auto wait = [](const std::string& flag, const std::string& then) {
+    return objection_to(
+        "setp.eq.u32 %p0, %t, 0; setp.eq.u32 %p1, %b, 1; @%p1 bra second;"
+        "st.global.u32 [%own], 7; bar.sync 0; @%p0 st.release.gpu.global.u32 [%base+1020], 1; ret;"
+        "second: @!%p0 bra on;" +
+            flag + "on:" + then + "ld.global.u32 %r0, [%own]; st.global.u32 [%own+512], %r0;",
+        64, 2);
+  };
+  const std::string poll =
+      "spin: ld.volatile.global.u32 %r1, [%base+1020]; setp.eq.u32 %p2, %r1, 0; @%p2 bra spin;";
+  EXPECT_EQ(wait(poll, "bar.sync 0;"), "");
+  EXPECT_THAT(wait(poll, ""), StartsWith("race"));
+  EXPECT_THAT(wait("ld.volatile.global.u32 %r1, [%base+1016]; add.u32 %r1, %r1, 1;", "bar.sync 0;"),
+              StartsWith("race"));
+}
+
+TEST(PtxFindings, VolatileExcusesFlagsButNotData) {
+  const auto exchange = [](const std::string& first, const std::string& second) {
+    return objection_to("st.volatile.shared.u32 [%slot], %t;" + first +
+                        "xor.b32 %r1, %slot, 4; ld.volatile.shared.u32 %r0, [%r1];" + second +
+                        "st.volatile.shared.u32 [%slot], %r0;");
+  };
+  const std::string sync = "bar.warp.sync -1;";
+  EXPECT_EQ(exchange(sync, sync), "");
+  EXPECT_THAT(exchange("", sync), StartsWith("race"));
+  EXPECT_THAT(exchange(sync, ""), StartsWith("race"));
+  EXPECT_THAT(exchange("membar.cta;", sync), StartsWith("race"));
+  // The flag's value is stored too, and its first test comes before the loop.
+  const auto handover = [](const std::string& fence) {
+    const std::string test = "ld.volatile.shared.u32 %r1, [tile+512]; setp.eq.u32 %p1, %r1, 0;";
+    return objection_to(
+        "st.shared.u32 [tile+512], 0; bar.sync 0; setp.eq.u32 %p0, %t, 32; @!%p0 bra wait;"
+        "st.volatile.shared.u32 [tile], 7;" +
+        fence +
+        "st.volatile.shared.u32 [tile+512], 1; ret;"
+        "wait:" +
+        test + "@!%p1 bra on; spin:" + test +
+        "@%p1 bra spin;"
+        "on: ld.volatile.shared.u32 %r0, [tile]; st.global.u32 [%own], %r0;"
+        "st.global.u32 [%own+512], %r1;");
+  };
+  EXPECT_EQ(handover("membar.cta;"), "");
+  EXPECT_THAT(handover(""), StartsWith("race"));
+}
+
+TEST(PtxFindings, ABranchOnAnUndefinedValueSpoilsWhatItAssigns) {
+  const auto uninitialized = AllOf(StartsWith("memory"), HasSubstr("uninitialized shared memory"));
+  // Only threads below 5 have a defined value. Each test is run with the branch taken, and not.
+  for (const std::string guard : {"@%p1", "@!%p1"}) {
+    const auto branch = [&](const std::string& under, const std::string& after) {
+      return objection_to(
+          ".local .b32 kept[2]; setp.lt.u32 %p0, %t, 5; @%p0 st.shared.u32 [%slot], %t;"
+          "ld.shared.u32 %r1, [%slot]; mov.u32 %r0, 1; st.local.u32 [kept], 1;"
+          "setp.eq.u32 %p1, %r1, 0;" +
+          guard + " bra on;" + under + "on: bar.sync 0;" + after);
+    };
+    const std::string store = "st.global.u32 [%own], %r0;", move = "mov.u32 %r0, 2;";
+    EXPECT_EQ(branch(move, "@%p0 " + store), "");
+    EXPECT_EQ(branch("ld.global.u32 %r0, [%own+512];", "@%p0 " + store), "");
+    EXPECT_EQ(branch("again: shr.u32 %r1, %r1, 1; setp.ne.u32 %p2, %r1, 0; @%p2 bra again;", store),
+              "");
+    EXPECT_THAT(branch(move, store), uninitialized);
+    EXPECT_THAT(branch("st.local.u32 [kept], 2;", "ld.local.u32 %r0, [kept];" + store),
+                uninitialized);
+    for (const std::string& effect :
+         {store, kWrite, std::string("bar.sync 0;"), std::string("ret;")})
+      EXPECT_THAT(branch(effect, ""), AllOf(uninitialized, HasSubstr("branches on")));
+  }
+}
+
+TEST(PtxFindings, AValueStaysUndefinedInLocalMemory) {
+  const auto keep = [](const std::string& then) {
+    return objection_to(
+        ".local .align 8 .b32 kept[2]; ld.shared.u32 %r0, [%slot];"
+        "st.local.v2.u32 [kept], {%r0, %t};" +
+        then + "st.global.u32 [%own], %r1;");
+  };
+  EXPECT_THAT(keep("ld.local.u32 %r1, [kept];"), HasSubstr("uninitialized shared memory"));
+  EXPECT_EQ(keep("ld.local.u32 %r1, [kept+4];"), "");
+  EXPECT_EQ(keep("st.local.u32 [kept], 1; ld.local.u32 %r1, [kept];"), "");
+}
+
+TEST(PtxFindings, ASuppressedLineIsCountedAndTheLaunchGoesOn) {
+  for (const std::string& fault :
+       {kWrite + read_of(1), std::string("st.global.u32 [%base+512], %t;"),
+        std::string("ld.global.u32 %r0, [%own+1000];"),
+        std::string("st.shared.u32 [%slot+1000], 1;"),
+        std::string("ld.shared.u32 %r0, [%slot]; st.global.u32 [%own+512], %r0;")}) {
+    TestKernel kernel{".loc 1 2 1\n" + fault + "\n.loc 1 3 1\nst.global.u32 [%own], 9;", 64, 1,
+                      R"(.file 1 "/src/mine.cu")"};
+    for (const char* other : {"mine.cu:3", "ine.cu:2", "lib/mine.cu:2"}) {
+      kernel.suppressed = {SourceLine::of(other)};
+      EXPECT_THAT(kernel.objection(), HasSubstr("mine.cu:2")) << fault;
+    }
+    kernel.suppressed = {SourceLine::of("mine.cu:2")};
+    EXPECT_EQ(kernel.objection(), "");
+    EXPECT_EQ(kernel.counts.suppressed, 1) << fault;
+    EXPECT_EQ(kernel.memory[63], 9);
+    kernel.body += "st.global.u32 [%own+2], 0;";
+    EXPECT_THAT(kernel.objection(), HasSubstr("mine.cu:3"));
+  }
+  for (const char* text : {"mine.cu", "mine.cu:", ":2", "mine.cu:0", "mine.cu:2x"})
+    EXPECT_THAT(testing::rejection([&] { SourceLine::of(text); }), HasSubstr("FILE:LINE"));
+}
+
 TEST(PtxFindings, AnAtomicDoesNotHideThePlainWriteBeforeIt) {
   EXPECT_THAT(objection_to("setp.eq.u32 %p0, %t, 0; @%p0 st.shared.u32 [tile], 0; "
                            "atom.shared.add.u32 %r0, [tile], 1; st.global.u32 [%own], %t;",

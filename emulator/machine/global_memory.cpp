@@ -5,35 +5,41 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace kernvet::cuda::ptx {
 
 namespace {
 
 using LastWrite = GlobalMemory::LastWrite;
+using RegionState = GlobalMemory::Region::State;
 
 constexpr Address kMostPlainOverrun = 1 << 20;
+constexpr const char* kReadOnlyLoad =
+    "ld.global.nc (__ldg, or a const __restrict__ pointer), which is only for memory that the "
+    "launch does not write";
+constexpr int kMostOvertaken = 4096;  // of one load by one store
+constexpr int kRestartsBeforeWatchingAll = 4;
 
 std::string name_of(const GlobalMemory::Region& region) {
   return region.name.empty() ? "an allocation" : region.name;
 }
 
 // These zeros take memory only where they are touched, since a strided tensor may span gigabytes.
-std::shared_ptr<LastWrite> sparse_writes(std::size_t count) {
-  const std::size_t bytes = count * sizeof(LastWrite);
+template <class T>
+std::shared_ptr<T> sparse_table(std::size_t count) {
+  const std::size_t bytes = count * sizeof(T);
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
-  return {static_cast<LastWrite*>(memory), [bytes](void* first) { munmap(first, bytes); }};
+  return {static_cast<T*>(memory), [bytes](void* first) { munmap(first, bytes); }};
 }
 
 }  // namespace
 
 GlobalMemory::GlobalMemory(std::vector<Buffer> buffers, int granule,
                            const std::array<Word, 3>& grid, bool may_synchronize)
-    : shift_(std::countr_zero<Word>(granule)),
-      grid_(grid),
-      released_(may_synchronize ? std::size_t{grid[0]} * grid[1] * grid[2] : 0) {
+    : shift_(std::countr_zero<Word>(granule)), grid_(grid), signals_(may_synchronize) {
   std::ranges::stable_sort(buffers, {}, &Buffer::begin);
   for (Buffer& buffer : buffers) {
     const Address end = buffer.begin + buffer.bytes;
@@ -83,87 +89,256 @@ GlobalMemory::Region& GlobalMemory::check(Address address, int bytes, const Acce
               who.first_thread());
 }
 
-void GlobalMemory::Writer::start_block(Word block) {
-  block_ = block;
-  acquired_ = 0;
+void GlobalMemory::make_tables(Region& region) const {
+  const std::size_t granules = ((region.end - region.begin) >> shift_) + 8;
+  region.writes = sparse_table<LastWrite>(granules);
+  for (auto& table : region.reads) table = sparse_table<Read>(granules);
+  for (auto& is_filled : region.has_reads) is_filled = false;
 }
 
-void GlobalMemory::Writer::acquire() { acquired_ = ++memory_.now_; }
+void GlobalMemory::watch(Region& region) {
+  const std::lock_guard lock(mutex_);
+  if (!region.writes) make_tables(region);
+  if (region.state.exchange(RegionState::watched) == RegionState::read) throw Restart();
+}
 
-void GlobalMemory::Writer::release() {
-  if (!memory_.released_.empty()) memory_.released_[block_] = ++memory_.now_;
+void GlobalMemory::note_overtaken(Address address, const Read& read, const LastWrite& write) {
+  const std::lock_guard lock(mutex_);
+  int& count = overtaken_counts_[{Site{read.site}, Site{write.site}, read.block == write.block}];
+  if (count == kMostOvertaken) return;
+  ++count;
+  overtaken_.emplace(address, Overtaken{read, write});
+}
+
+void GlobalMemory::rewind(bool watches_all) {
+  for (Stripe& stripe : stripes_) stripe.undo.restore();
+  signals_.clear();
+  for (Region& region : regions_) {
+    const bool is_watched = watches_all || region.is_watched();
+    if (is_watched) make_tables(region);
+    region.state = is_watched ? RegionState::watched : RegionState::untouched;
+  }
+}
+
+void GlobalMemory::run(const std::function<void()>& launch) {
+  for (int restarts = 0;; rewind(restarts >= kRestartsBeforeWatchingAll)) {
+    try {
+      launch();
+      if (overtaken_.empty() || std::exchange(is_last_run_, true)) return;
+    } catch (const Restart&) {
+      ++restarts;
+    }
+  }
+}
+
+void GlobalMemory::Writer::start_block(Word block) {
+  block_ = block + 1;
+  station_.start_block(block_);
 }
 
 void GlobalMemory::Writer::hold(Address address) {
-  std::mutex& wanted = memory_.locks_[address / 4096 % memory_.locks_.size()];
+  std::mutex& wanted = memory_.stripe_of(address).lock;
   if (lock_.mutex() == &wanted) return;
   let_go();
   lock_ = std::unique_lock(wanted);
 }
 
-LastWrite* GlobalMemory::Writer::last_write(const Region& region, Address address) const {
-  return region.writes.get() + (address >> memory_.shift_) -
-         ((region.begin & -4) >> memory_.shift_);
+bool GlobalMemory::Writer::follows(const Accessor& who, const LastWrite& last,
+                                   Signals::Stage stage) const {
+  if (last.block == 0 || (who.is_strong && last.is_strong != 0)) return true;
+  const Accessor other = Accessor::of_thread(last.thread);
+  if (last.block == block_)
+    return ordering_.follows(who, other.warp, other.lanes, last.block_time, false);
+  // A strong write is done with its own signal, which came just before it.
+  const Word time = last.block_time - (stage == Signals::Stage::done ? last.is_strong : 0);
+  return station_.has_heard(who.warp, last.block, other.warp, time, stage);
 }
 
-bool GlobalMemory::Writer::follows(const Accessor& who, const LastWrite& last) const {
-  if (last.block == 0 || (who.is_strong && last.is_strong != 0)) return true;
-  if (last.block == block_ + 1) {
-    const Accessor other = Accessor::of_thread(last.thread);
-    return ordering_.follows(who, other.warp, other.lanes, last.block_time, false);
-  }
-  return last.launch_time < acquired_ && last.launch_time < memory_.released_[last.block - 1];
+bool GlobalMemory::Writer::follows(const Accessor& who, const Read& read) const {
+  const Accessor other = Accessor::of_thread(read.thread);
+  const bool is_same_warp = read.block == block_ && other.warp == who.warp;
+  if (read.block == 0 || (is_same_warp && other.lanes == who.lanes)) return true;
+  if (read.is_read_only != 0) return false;
+  if (read.block != block_)
+    return station_.has_heard(who.warp, read.block, other.warp, read.block_time,
+                              Signals::Stage::done);
+  return (is_same_warp && has_whole_warps_) ||
+         ordering_.follows(who, other.warp, other.lanes, read.block_time, true);
+}
+
+// A flag that has been polled may be read again plainly, with no fence.
+bool GlobalMemory::Writer::may_read(const Accessor& who, const LastWrite& last) const {
+  if (last.excuses_reads != 0) return true;
+  if (last.is_strong == 0 || last.is_observed == 0)
+    return follows(who, last, Signals::Stage::fenced);
+  return last.block == block_ || follows(who, last, Signals::Stage::done);
+}
+
+std::string GlobalMemory::Writer::name_of_other(Word block, Word thread) const {
+  return block == block_ ? fmt::format("thread {} of the same block", thread)
+                         : fmt::format("block {}", coordinates_of(block - 1, memory_.grid_));
 }
 
 Fault GlobalMemory::Writer::race(const Region& region, Address address, const Accessor& who,
-                                 const LastWrite& last, bool writes) const {
-  const bool is_near = last.block == block_ + 1;
-  const std::string other =
-      is_near ? fmt::format("thread {} of the same block", Word{last.thread})
-              : fmt::format("block {}", coordinates_of(last.block - 1, memory_.grid_));
+                                 const LastWrite& last, bool writes, bool lacks_only_fence) const {
+  const char* lack = last.block == block_ ? "with no atomic or barrier between them"
+                     : lacks_only_fence
+                         ? "since no __threadfence or release lies between that write and its flag"
+                         : "with no atomic or lock between them";
   return {
       Fault::Kind::race,
-      fmt::format("{} byte {} of {}, where {} wrote{}: a race, with no atomic or {} between them",
-                  writes ? "writes" : "reads", address - region.begin, name_of(region), other,
-                  writes ? " a different value" : "", is_near ? "barrier" : "lock"),
+      fmt::format("{} byte {} of {}, where {} wrote{}: a race, {}", writes ? "writes" : "reads",
+                  address - region.begin, name_of(region), name_of_other(last.block, last.thread),
+                  writes ? " a different value" : "", lack),
       who.first_thread(), last.site};
+}
+
+void GlobalMemory::Writer::check_reads(const Region& region, Address address, const Accessor& who,
+                                       const LastWrite& own) {
+  for (int i = 0; i < 2 && region.has_reads[i]; ++i) {
+    const Read& read = region.reads[i].get()[memory_.place_of(region, address)];
+    if (follows(who, read)) continue;
+    if (read.is_read_only != 0) {
+      suppressions_.refuse(
+          who.site,
+          {Fault::Kind::race,
+           fmt::format("writes byte {} of {}, which {} read with {}", address - region.begin,
+                       name_of(region), name_of_other(read.block, read.thread), kReadOnlyLoad),
+           who.first_thread(), read.site});
+    } else if (!who.is_swap && !(who.is_strong && read.is_strong != 0)) {
+      memory_.note_overtaken(address, read, own);
+    }
+  }
 }
 
 void GlobalMemory::Writer::write(Region& region, Address address, int bytes, const Accessor& who,
                                  const void* value) {
+  using enum Signals::Stage;
+  if (!region.is_watched()) memory_.watch(region);
   const int granule = 1 << memory_.shift_;
   auto* to = reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
-  LastWrite own{block_ + 1,      0,        memory_.now_.load(std::memory_order_relaxed),
-                ordering_.now(), who.site, static_cast<Word>(who.first_thread()),
-                who.is_strong};
-  if (!region.is_written) {
-    std::call_once(region.makes_writes, [&] {
-      region.writes = sparse_writes(((region.end - region.begin) >> memory_.shift_) + 8);
-      region.is_written = true;
-    });
-  }
-  LastWrite* last = last_write(region, address);
+  LastWrite own{.block = block_,
+                .launch_time = memory_.signals_.now(),
+                .block_time = ordering_.now(),
+                .site = who.site,
+                .thread = static_cast<Word>(who.first_thread()),
+                .is_strong = who.is_strong};
+  const bool was_read = region.has_reads[0];
+  bool is_first = false;
+  LastWrite* last = region.writes.get() + memory_.place_of(region, address);
   for (int first = 0; first < bytes; first += granule, ++last) {
     const auto is_same = [&] {
       return std::memcmp(to + first, static_cast<const char*>(value) + first, granule) == 0;
     };
     if (who.is_strong && is_same()) continue;  // a failed attempt at a lock writes nothing
-    own.is_repeated = follows(who, *last) ? 0 : 1;
-    if (own.is_repeated != 0 && !is_same()) throw race(region, address + first, who, *last, true);
+    is_first = is_first || last->block == 0;
+    const bool is_ordered = follows(who, *last, last->is_strong != 0 ? done : fenced);
+    if (!is_ordered && !is_same()) {
+      suppressions_.refuse(
+          who.site, race(region, address + first, who, *last, true, follows(who, *last, done)));
+    }
+    own.excuses_reads = !is_ordered || who.is_swap ? 1 : 0;
+    if (was_read && !is_same()) check_reads(region, address + first, who, own);
     // An atomic keeps its block's plain write on record, so other blocks' atomics race with that.
-    if (!who.is_strong || last->is_strong != 0 || last->block != own.block) *last = own;
+    // A blind one keeps another block's atomic, which its own block's reads must come after.
+    const bool keeps = last->is_strong != 0 ? who.is_blind && last->block != block_
+                                            : who.is_strong && last->block == block_;
+    if (keeps) {
+      last->launch_time = own.launch_time;
+    } else {
+      *last = own;
+    }
   }
+  if (is_first) memory_.stripe_of(address).undo.keep(to, bytes);
   std::memcpy(to, value, bytes);
 }
 
-std::optional<Fault> GlobalMemory::Writer::race_of_read(const Region& region, Address address,
-                                                        int bytes, const Accessor& who) const {
-  for (int first = 0; region.is_written && first < bytes; first += 1 << memory_.shift_) {
-    const LastWrite& last = *last_write(region, address + first);
-    if (last.is_strong == 0 && last.is_repeated == 0 && !follows(who, last))
-      return race(region, address + first, who, last, false);
+// Of reads in no order, it keeps the first and the one furthest from that. So a write that races
+// with any of them races with one of those two, unless only some threads have synchronized.
+void GlobalMemory::Writer::remember(Region& region, Index place, const Accessor& who) {
+  const Read own{block_,
+                 who.is_strong,
+                 who.is_bulk ? 0 : ordering_.now(),
+                 who.site,
+                 static_cast<Word>(who.first_thread()),
+                 who.is_read_only};
+  const auto keep = [&](int i) {
+    if (!region.has_reads[i]) region.has_reads[i] = true;
+    region.reads[i].get()[place] = own;
+  };
+  const auto replaces = [&](const Read& read) {
+    return read.is_read_only <= own.is_read_only && follows(who, read);
+  };
+  const Read first = region.reads[0].get()[place];
+  if (replaces(first)) return keep(0);
+  const auto distance = [&](const Read& read) {
+    return read.block == first.block && read.thread == first.thread ? 0
+           : read.is_read_only != 0                                 ? 4
+           : read.block != first.block                              ? 3
+           : read.thread / kWarp != first.thread / kWarp            ? 2
+                                                                    : 1;
+  };
+  const Read second = region.reads[1].get()[place];
+  if (second.block == 0 || distance(own) >= distance(second)) keep(1);
+}
+
+// A write from another block races with all of this block's threads, and not only the one on
+// record.
+const LastWrite* GlobalMemory::Writer::later_write(Address address, const Accessor& who) const {
+  const Address granule = address >> memory_.shift_ << memory_.shift_;
+  for (auto [each, end] = memory_.overtaken_.equal_range(granule); each != end; ++each) {
+    const auto& [read, write] = each->second;
+    if (read.block == block_ && read.site == who.site &&
+        (write.block != block_ || read.thread == who.first_thread()))
+      return &write;
   }
-  return std::nullopt;
+  return nullptr;
+}
+
+std::optional<Fault> GlobalMemory::Writer::read(Region& region, Address address, int bytes,
+                                                const Accessor& who) {
+  using enum Signals::Stage;
+  std::optional<Fault> found;
+  Index place = memory_.place_of(region, address);
+  for (Address at = address; at < address + bytes; at += 1 << memory_.shift_, ++place) {
+    const LastWrite& last = region.writes.get()[place];
+    if (last.block != 0 && who.is_read_only) {
+      suppressions_.refuse(
+          who.site,
+          {Fault::Kind::race,
+           fmt::format("reads byte {} of {}, where {} wrote, with {}", at - region.begin,
+                       name_of(region), name_of_other(last.block, last.thread), kReadOnlyLoad),
+           who.first_thread(), last.site});
+    }
+    if (last.block != 0 && !found && !may_read(who, last))
+      found = race(region, at, who, last, false, follows(who, last, done));
+    if (!memory_.is_last_run_) {
+      remember(region, place, who);
+    } else if (const LastWrite* later = found ? nullptr : later_write(at, who)) {
+      found = race(region, at, who, *later, false, false);
+    }
+  }
+  if (found && suppressions_.passes_over(who.site, found->other)) found.reset();
+  return found;
+}
+
+void GlobalMemory::Writer::hear(Region& region, Address address, int bytes, int warp,
+                                bool is_flag) {
+  LastWrite* last = region.writes.get() + memory_.place_of(region, address);
+  for (int first = 0; first < bytes; first += 1 << memory_.shift_, ++last) {
+    if (last->block == 0) continue;
+    ordering_.hear(warp, last->launch_time);
+    if (is_flag) last->is_observed = 1;
+  }
+}
+
+void GlobalMemory::Writer::read_to_copy(Region& region, Address address, int bytes,
+                                        const Accessor& who) {
+  if (!region.note_read()) return;
+  hold(address);
+  const std::optional<Fault> found = read(region, address, bytes, who);
+  let_go();
+  if (found) throw Fault(*found);
 }
 
 std::string coordinates_of(Word index, const std::array<Word, 3>& extent) {

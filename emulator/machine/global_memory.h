@@ -1,17 +1,28 @@
 // The memory that a launch may touch, shared by all of its blocks. Each granule (the bytes of the
-// kernel's narrowest store) remembers its last writer, so that two unordered writes of different
-// values are found whichever ran first. A read is compared only with earlier writes.
+// kernel's narrowest store) remembers its last writer and two of its readers, so that a race is
+// found whichever access ran first.
+//
+// Most memory is only read, and that must cost nothing. So a region is watched only from its first
+// write, and if it was read before that, the launch starts again. A racing read is a fault only if
+// its value is used, which is not known of a read that ran first. So the launch is then run once
+// more, and those reads give undefined values.
 #pragma once
 
 #include <atomic>
 #include <deque>
+#include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <tuple>
+#include <unordered_map>
 #include <vector>
 
-#include "emulator/machine/ordering.h"
+#include "emulator/machine/signals.h"
+#include "emulator/machine/suppressions.h"
+#include "emulator/machine/undo_log.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -27,48 +38,86 @@ struct Buffer {
 class GlobalMemory {
  public:
   struct LastWrite {
-    Word block : 31;       // counted from 1; 0 is no write
-    Word is_repeated : 1;  // an unordered write before it had the same value
-    Word launch_time, block_time;
+    Word block : 31;         // counted from 1; 0 is no write
+    Word excuses_reads : 1;  // it is a swap, or an unordered write before it had the same value
+    Word launch_time : 31;   // of the latest write, even if an earlier one stays on record
+    Word is_observed : 1;    // it was read as a flag
+    Word block_time;
     Word site : 21, thread : 10, is_strong : 1;
+  };
+  struct Read {
+    Word block : 31, is_strong : 1;  // the block is counted from 1
+    Word block_time;
+    Word site : 21, thread : 10, is_read_only : 1;
   };
   struct Region {
     std::string name;
     Address begin, end;
-    std::shared_ptr<LastWrite> writes;  // made at the first write, since most regions get none
-    std::once_flag makes_writes;
-    std::atomic<bool> is_written = false;
-  };
+    enum class State : std::uint8_t { untouched, read, watched };
+    std::atomic<State> state = State::untouched;
+    // These are made when it comes to be watched.
+    std::shared_ptr<LastWrite> writes;
+    std::array<std::shared_ptr<Read>, 2> reads;
+    std::array<std::atomic<bool>, 2> has_reads{};
 
-  // One block's writes. Blocks are ordered only by a strong write in one and a later strong read in
-  // the other, as in a lock. The two need not have the same address.
+    bool is_watched() const { return state == State::watched; }
+    // Returns whether the read must go through a Writer.
+    bool note_read() {
+      State seen = state.load(std::memory_order_acquire);
+      if (seen == State::untouched) state.compare_exchange_strong(seen, State::read);
+      return seen == State::watched;
+    }
+  };
+  struct Restart {};  // thrown by a write, for `run`
+
+  // One block's accesses.
   class Writer {
    public:
-    Writer(GlobalMemory& memory, const Ordering& ordering) : memory_(memory), ordering_(ordering) {}
+    // `has_whole_warps` is true if no lanes run apart, so that a warp's reads precede its writes.
+    Writer(GlobalMemory& memory, Ordering& ordering, Suppressions& suppressions,
+           bool has_whole_warps)
+        : memory_(memory),
+          ordering_(ordering),
+          suppressions_(suppressions),
+          station_(memory.signals_, ordering),
+          has_whole_warps_(has_whole_warps) {}
 
     void start_block(Word block);
-    void acquire();
-    void release();
+    // Comes before each step that writes; see signals.h.
+    void signal(int warp, bool is_strong) { station_.send(warp, is_strong); }
 
     // Keeps other blocks from writing near the address, until the next `hold` or `let_go`.
     void hold(Address address);
     void let_go() { lock_ = {}; }
-    // The caller must `hold` the address. Throws Fault.
+    // For these three, the caller must `hold` the address. The first two throw Fault.
     void write(Region& region, Address address, int bytes, const Accessor& who, const void* value);
-    // The race of a plain read with an earlier plain write, if any. The address must be held too.
-    std::optional<Fault> race_of_read(const Region& region, Address address, int bytes,
-                                      const Accessor& who) const;
+    // The read's race, if any. This and `hear` take only a watched region.
+    std::optional<Fault> read(Region& region, Address address, int bytes, const Accessor& who);
+    // The warp has made a strong read, and so comes after the signals up to the last write.
+    void hear(Region& region, Address address, int bytes, int warp, bool is_flag);
+
+    // A copy's read, whose value always counts as used. Throws Fault.
+    void read_to_copy(Region& region, Address address, int bytes, const Accessor& who);
 
    private:
-    LastWrite* last_write(const Region& region, Address address) const;
-    bool follows(const Accessor& who, const LastWrite& last) const;
+    bool follows(const Accessor& who, const LastWrite& last, Signals::Stage stage) const;
+    bool follows(const Accessor& who, const Read& read) const;
+    bool may_read(const Accessor& who, const LastWrite& last) const;
+    void remember(Region& region, Index place, const Accessor& who);
+    void check_reads(const Region& region, Address address, const Accessor& who,
+                     const LastWrite& own);
+    const LastWrite* later_write(Address address, const Accessor& who) const;
+    std::string name_of_other(Word block, Word thread) const;
     Fault race(const Region& region, Address address, const Accessor& who, const LastWrite& last,
-               bool writes) const;
+               bool writes, bool lacks_only_fence) const;
 
     GlobalMemory& memory_;
-    const Ordering& ordering_;
+    Ordering& ordering_;
+    Suppressions& suppressions_;
+    Signals::Station station_;
+    bool has_whole_warps_;
     std::unique_lock<std::mutex> lock_;
-    Word block_ = 0, acquired_ = 0;
+    Word block_ = 0;  // counted from 1
   };
 
   // `grid` names blocks in messages. `may_synchronize` is true if the kernel has a strong read.
@@ -80,13 +129,38 @@ class GlobalMemory {
   // Throws Fault for an access that is misaligned, or in no region.
   Region& check(Address address, int bytes, const Accessor& who, const char* verb);
 
+  // Calls `launch` as often as it takes to find every race, each time on the memory as it was.
+  void run(const std::function<void()>& launch);
+
  private:
+  struct Stripe {  // every 64th page
+    std::mutex lock;
+    UndoLog undo;
+  };
+  // A read that a write came after in time, but not in order.
+  struct Overtaken {
+    Read read;
+    LastWrite write;
+  };
+
+  Stripe& stripe_of(Address address) { return stripes_[address / 4096 % stripes_.size()]; }
+  Index place_of(const Region& region, Address address) const {
+    return static_cast<Index>((address >> shift_) - ((region.begin & -4) >> shift_));
+  }
+  void make_tables(Region& region) const;
+  void watch(Region& region);
+  void note_overtaken(Address address, const Read& read, const LastWrite& write);
+  void rewind(bool watches_all);
+
   std::deque<Region> regions_;  // sorted and apart
   int shift_;
   std::array<Word, 3> grid_;
-  std::atomic<Word> now_ = 1;
-  std::vector<std::atomic<Word>> released_;  // by block
-  std::array<std::mutex, 64> locks_;         // by page
+  Signals signals_;
+  std::array<Stripe, 64> stripes_;
+  std::mutex mutex_;  // for the making of tables, and for what follows
+  std::unordered_multimap<Address, Overtaken> overtaken_;         // by granule
+  std::map<std::tuple<Site, Site, bool>, int> overtaken_counts_;  // by sites, and if in one block
+  bool is_last_run_ = false;
 };
 
 // "(3, 0, 1)", or "3" in one dimension.

@@ -180,15 +180,18 @@ Counts& Counts::operator+=(const Counts& other) {
   tensor_core_steps += other.tensor_core_steps;
   bank_conflicts += other.bank_conflicts;
   global_sectors += other.global_sectors;
+  suppressed += other.suppressed;
   return *this;
 }
 
 std::map<std::string, Index> Counts::by_name() const {
-  return {{"launches", launches},
-          {"instructions", instructions},
-          {"tensor_core_steps", tensor_core_steps},
-          {"bank_conflicts", bank_conflicts},
-          {"global_sectors", global_sectors}};
+  std::map<std::string, Index> all{{"launches", launches},
+                                   {"instructions", instructions},
+                                   {"tensor_core_steps", tensor_core_steps},
+                                   {"bank_conflicts", bank_conflicts},
+                                   {"global_sectors", global_sectors}};
+  if (suppressed > 0) all["suppressed"] = suppressed;
+  return all;
 }
 
 Counts run_blocks(const Grid& grid, const Watchdog& watchdog, std::uint64_t seed) {

@@ -19,6 +19,7 @@ struct KernelLaunch {
   std::vector<Buffer> buffers;  // all that it may touch, beside the module's variables
   // Triton has all lanes store a reduction's result in one place of shared memory, though FMAs make
   // their copies differ in the last bits. Any of them will do, so that is no race.
+  // Its warps also never run apart.
   bool is_from_triton = false;
   bool prints = false;  // whether printf reaches stdout; a check runs a kernel hundreds of times
 };
@@ -29,6 +30,7 @@ struct Counts {
   Index tensor_core_steps = 0;
   Index bank_conflicts = 0;  // extra passes through shared memory
   Index global_sectors = 0;  // the 32-byte sectors that each instruction touches, summed
+  Index suppressed = 0;      // findings, each once in a launch
 
   Counts& operator+=(const Counts& other);
   std::map<std::string, Index> by_name() const;
@@ -51,6 +53,7 @@ struct Grid {
   std::vector<std::byte> parameters;
   GlobalMemory& memory;
   Word error_seed;  // of approximate instructions
+  Suppressions& suppressions;
 };
 
 double volume_of(const Extent& extent);

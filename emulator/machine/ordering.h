@@ -17,6 +17,10 @@ struct Accessor {
   Site site = kNoSite;
   bool is_strong = false;  // atomic, volatile or relaxed: two such accesses never race
   bool is_swap = false;    // a compare-and-swap, which validates the plain read before it
+  bool is_volatile = false;
+  bool is_blind = false;      // an atomic whose result is not used
+  bool is_read_only = false;  // ld.global.nc
+  bool is_bulk = false;       // a read by TMA, which a wait orders without its thread's help
 
   static Accessor of_thread(int thread) { return {thread / kWarp, Word{1} << thread % kWarp}; }
   int first_thread() const { return warp * kWarp + std::countr_zero(lanes); }
@@ -24,22 +28,30 @@ struct Accessor {
 
 class Ordering {
  public:
-  // For each warp, a time. All of that warp's earlier accesses happen before the clock's owner.
-  using Clock = std::array<Word, kMostThreads / kWarp>;
+  using Times = std::array<Word, kMostThreads / kWarp>;  // by warp
+  // What happens before the clock's owner.
+  struct Clock {
+    Times done{};    // all of a warp's earlier accesses
+    Times fenced{};  // a fence for the whole GPU after those accesses
+    Word heard = 0;  // other blocks' signals up to this time; see signals.h
+  };
 
   explicit Ordering(int warps) : warps_(warps) {}
 
+  int warps() const { return static_cast<int>(warps_.size()); }
+  const Clock& known(int warp) const { return warps_[warp].known; }
   Word now() const { return now_; }
   Word last_barrier() const { return last_barrier_; }
   Word last_meeting(int warp) const { return warps_[warp].met.latest; }
 
   // What `other` did before this time happens before all that `warp` does from now on.
   Word known_time(int warp, int other) const {
-    return std::max(last_barrier_, warps_[warp].known[other]);
+    return std::max(last_barrier_, warps_[warp].known.done[other]);
   }
 
   void tick() { ++now_; }
-  void pass_barrier() { last_barrier_ = ++now_; }
+  void start_block();
+  void pass_barrier();
   // Orders all accesses among these lanes, as __syncwarp does.
   void sync_lanes(int warp, Word lanes);
   // Orders only their reads, as a shuffle does: it waits for the lanes, but is no fence.
@@ -47,6 +59,8 @@ class Ordering {
   // For barriers among some of the warps, and for fences.
   void release(int warp, Clock& into);
   void acquire(int warp, const Clock& from);
+  void fence_for_gpu(int warp);
+  void hear(int warp, Word time);
 
   // Whether every lane of `who` comes after what these lanes of `warp` did at `time`.
   bool follows(const Accessor& who, int warp, Word lanes, Word time, bool was_read) const;
@@ -64,7 +78,10 @@ class Ordering {
     LaneClocks synced, met;
   };
 
+  void join(Clock& into, const Clock& from) const;
+
   std::vector<Warp> warps_;
+  bool has_news_ = false;  // a warp has fenced or heard since the last barrier
   Word now_ = 1, last_barrier_ = 1;
 };
 

@@ -17,8 +17,10 @@ namespace {
 
 }  // namespace
 
-SharedMemory::SharedMemory(const Layout& layout, const Ordering& ordering)
+SharedMemory::SharedMemory(const Layout& layout, const Ordering& ordering,
+                           Suppressions& suppressions)
     : ordering_(ordering),
+      suppressions_(suppressions),
       shift_(std::countr_zero<Word>(layout.granule)),
       read_histories_(layout.read_histories),
       has_rough_copies_(layout.has_rough_copies),
@@ -59,6 +61,7 @@ void SharedMemory::refuse(Word granule, const Accessor& who, const char* verb, c
   const Word address = granule << shift_;
   if (other.time == kGap)
     refuse_shared(Fault::Kind::memory, who, verb, address, "outside every shared variable");
+  if (suppressions_.passes_over(who.site, other.site)) return;
   const std::string name =
       std::has_single_bit(other.warps) && std::has_single_bit(other.lanes)
           ? fmt::format("thread {}",
@@ -149,7 +152,10 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
         refuse(i, who, "writes", read, "read");
     }
     // An atomic keeps a recent plain write on record, so other threads' atomics race with that.
-    if (!who.is_strong || last.is_strong || last.time < barrier) last = own;
+    // A volatile store does so only until its warp synchronizes, since it may be data.
+    if (!who.is_strong || last.is_strong || last.time < barrier ||
+        (who.is_volatile && last.time < ordering_.last_meeting(who.warp)))
+      last = own;
   }
   if (value != nullptr) std::memcpy(&bytes_[address], value, bytes);
 }
@@ -209,9 +215,14 @@ bool SharedMemory::is_any_defined(Word address, int bytes) const {
   return false;
 }
 
-void SharedMemory::undefine(Word address, int bytes) {
+void SharedMemory::undefine(Word address, int bytes, Site source) {
   for (Word i = (address + (1 << shift_) - 1) >> shift_; i < (address + bytes) >> shift_; ++i)
-    writes_[i].time = 0;
+    writes_[i] = {.time = block_start_ - 1, .site = source, .is_undefined = true};
+}
+
+Site SharedMemory::source_at(Word address, Site load) const {
+  const Touch& write = writes_[address >> shift_];
+  return write.is_undefined && write.time == block_start_ - 1 ? write.site : load;
 }
 
 // The hardware serves 128 bytes' worth of lanes at a time, and a bank one word in each pass.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "emulator/machine/async_work.h"
+#include "emulator/machine/suppressions.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -20,7 +21,7 @@ class SharedMemory {
     bool has_async_work = false;  // TMA, wgmma or an mbarrier; it needs a history for each warp
   };
 
-  SharedMemory(const Layout& layout, const Ordering& ordering);
+  SharedMemory(const Layout& layout, const Ordering& ordering, Suppressions& suppressions);
 
   // Makes every byte NaN, and undefined. The caller passes a barrier before this and after it.
   void start_block();
@@ -40,7 +41,10 @@ class SharedMemory {
   AsyncAccesses& async() { return async_; }
 
   bool is_any_defined(Word address, int bytes) const;
-  void undefine(Word address, int bytes);
+  // `source` is the step that gave the undefined value.
+  void undefine(Word address, int bytes, Site source);
+  // That step again, or `load` if nothing was stored at the address.
+  Site source_at(Word address, Site load) const;
 
  private:
   // Accesses that are not ordered among themselves. The time and site are those of the last.
@@ -48,7 +52,8 @@ class SharedMemory {
     Word time = 0, warps = 0, lanes = 0;
     Site site = 0;
     bool is_strong = false, is_swap = false;
-    bool is_copy = false;  // by cp.async
+    bool is_copy = false;       // by cp.async
+    bool is_undefined = false;  // and `site` is the value's source
   };
   static constexpr Word kInFlight = ~Word{0}, kGap = kInFlight - 1;  // stand in for a write's time
 
@@ -56,10 +61,11 @@ class SharedMemory {
   void check_read(Word granule, const Accessor& who) const;
   void record_write(Word address, int bytes, const Accessor& who, const void* value, Word time);
   bool follows_all(const Accessor& who, const Touch& touch, bool was_read) const;
-  [[noreturn]] void refuse(Word granule, const Accessor& who, const char* verb, const Touch& other,
-                           const char* did) const;
+  void refuse(Word granule, const Accessor& who, const char* verb, const Touch& other,
+              const char* did) const;
 
   const Ordering& ordering_;
+  Suppressions& suppressions_;
   int shift_, read_histories_;
   bool has_rough_copies_, has_async_work_;
   AsyncAccesses async_;

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "emulator/machine/warp.h"
+#include "emulator/machine/block.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -14,13 +14,37 @@ void Undefined::set(const Operand& operand, Word written, const Lanes& undefined
   rows_[operand.row] = (undefined & written) | (rows_[operand.row] & ~written);
 }
 
+Undefined::Lanes Undefined::of_local(Wide address, int bytes, int lane) const {
+  if (address + bytes > local_.size()) return {};
+  Lanes all = local_[address] & Word{1} << lane;
+  for (int i = 1; i < bytes; ++i) all = all & local_[address + i].mask;
+  return all;
+}
+
+void Undefined::set_local(Wide address, int bytes, Word written, const Lanes& undefined) {
+  if ((undefined.mask & written) != 0 && address + bytes > local_.size())
+    local_.resize(address + bytes);
+  for (Wide i = address; i < std::min<Wide>(address + bytes, local_.size()); ++i)
+    local_[i] = (undefined & written) | (local_[i] & ~written);
+}
+
+// The value may have come from another warp, through shared memory.
+const Fault* Undefined::race_of(Site source, Warp& warp) {
+  const int warps = warp.block.ordering.warps();
+  for (int i = 0; i < warps; ++i) {
+    const auto& races = warp.block.warp((warp.index + i) % warps).undefined.races_;
+    if (const auto found = races.find(source); found != races.end()) return &found->second;
+  }
+  return nullptr;
+}
+
 void Undefined::forbid(const Lanes& undefined, Warp& warp, const char* use) {
   if (undefined.mask == 0) return;
-  if (const auto race = warp.undefined.races_.find(undefined.source);
-      race != warp.undefined.races_.end()) {
+  if (const Fault* race = race_of(undefined.source, warp)) {
     warp.site = undefined.source;
-    throw Fault(race->second);
+    throw Fault(*race);
   }
+  if (warp.block.grid.suppressions.passes_over(warp.site, undefined.source)) return;
   const bool is_loaded = warp.kernel().steps[undefined.source].touches_memory;
   throw Fault(Fault::Kind::memory,
               fmt::format("{} a value that comes from {}", use,
@@ -29,11 +53,30 @@ void Undefined::forbid(const Lanes& undefined, Warp& warp, const char* use) {
               warp.thread(std::countr_zero(undefined.mask)), undefined.source);
 }
 
+Undefined::Steered Undefined::steer(const Step& step, Warp& warp, Word active) {
+  if (!step.is_guarded || step.map != nullptr) return {};
+  const Lanes guard = of(step.guard) & active;
+  // Branching on a racing read is allowed: Triton has threads do so, and then store nothing.
+  if (guard.mask == 0 || race_of(guard.source, warp) != nullptr) return {};
+  const auto [found, is_new] = warp.block.forks.try_emplace(warp.site);
+  std::optional<Fork>& fork = found->second;
+  if (is_new) fork = private_fork_at(warp.kernel(), warp.site);
+  if (!fork) {
+    forbid(guard, warp, "branches on");
+    return {};
+  }
+  for (const Operand& each : fork->assigned) {
+    warp.spoil(each, guard.mask);
+    set(each, guard.mask, guard);
+  }
+  if (fork->writes_local_memory)
+    set_local(0, static_cast<int>(warp.kernel().local_bytes), guard.mask, guard);
+  return {guard.mask, fork->join};
+}
+
 void Undefined::pass_on(const Step& step, Warp& warp, Word active, Word lanes) {
   using enum Step::Passes;
   const Lanes guard = step.is_guarded ? of(step.guard) & active : Lanes();
-  // Branching on a racing read is allowed: Triton has threads do so, and then store nothing.
-  if (step.map == nullptr && !races_.contains(guard.source)) forbid(guard, warp, "branches on");
   if (step.passes == itself) return;
   const Operand* sources = step.operands.data() + step.results;
   Lanes all;

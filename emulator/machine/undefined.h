@@ -1,7 +1,8 @@
 // Follows values that came from shared memory that nothing wrote, from a lane that took no part in
 // a shuffle, or from a global read that raced with a write. Compilers load such values ahead of a
 // test and drop them, so the load is no fault. The fault is to store one in global memory, or to
-// let it decide an address or a branch. A warp pays for this only once it has met such a value.
+// let it decide an address, or a branch whose effect another thread can notice. A warp pays for
+// this only once it has met such a value.
 #pragma once
 
 #include <vector>
@@ -26,6 +27,7 @@ class Undefined {
   bool is_any() const { return !rows_.empty(); }
   void forget() {
     rows_.clear();
+    local_.clear();
     races_.clear();
   }
   // What to report if a value that this step loaded is used.
@@ -37,12 +39,26 @@ class Undefined {
   // Records which of the operand's `written` lanes now hold an undefined value.
   void set(const Operand& operand, Word written, const Lanes& undefined);
 
-  // Marks the step's results as its `passes` says, before it runs. Both throw Fault.
+  // The same for some bytes of one lane's local memory. They count as undefined if all of them are.
+  Lanes of_local(Wide address, int bytes, int lane) const;
+  void set_local(Wide address, int bytes, Word written, const Lanes& undefined);
+
+  // The lanes in which an undefined guard decides whether the step is run, or its branch is taken.
+  // They are to go on at `join`, and all that either way assigns has been made undefined.
+  struct Steered {
+    Word lanes = 0;
+    Site join = 0;
+  };
+  // This and the next two throw Fault.
+  Steered steer(const Step& step, Warp& warp, Word active);
+  // Marks the step's results as its `passes` says, before it runs.
   void pass_on(const Step& step, Warp& warp, Word active, Word lanes);
   static void forbid(const Lanes& undefined, Warp& warp, const char* use);
 
  private:
-  std::vector<Lanes> rows_;
+  static const Fault* race_of(Site source, Warp& warp);
+
+  std::vector<Lanes> rows_, local_;  // by register, and by byte
   std::map<Site, Fault> races_;
 };
 

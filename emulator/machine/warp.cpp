@@ -62,6 +62,10 @@ void Warp::set_lanes(const Operand& operand, const void* values, Word lanes) {
   }
 }
 
+void Warp::spoil(const Operand& operand, Word lanes) {
+  for_each_bit(lanes, [&](int lane) { set(operand, lane, ~Wide{0}); });
+}
+
 void Warp::note_access(Word lanes) {
   for (int lane = 0; lane < kWarp; ++lane)
     last_access[lane] = (lanes & kLaneBits[lane]) != 0 ? site : last_access[lane];
@@ -132,23 +136,47 @@ void Warp::note_exit(Word lanes) {
   if (live == 0) block.copies[index].land_all(kAllLanes, [](auto...) {});
 }
 
+// At a suppressed line, a lane whose access is out of bounds or misaligned makes none.
+void Warp::run_past_faults(const Step& step, Word lanes) {
+  for_each_bit(lanes, [&](int lane) {
+    try {
+      step.run(step, *this, Word{1} << lane);
+    } catch (const Fault& fault) {
+      if (fault.kind != Fault::Kind::memory) throw;
+      block.grid.suppressions.refuse(site, fault);
+      for (int i = 0; i < step.results; ++i) spoil(step.operands[i], Word{1} << lane);
+    }
+  });
+}
+
 // Runs straight code, up to a branch or to `until`, where another path is.
 void Warp::run_path(Path path, Site until) {
   const Step* steps = kernel_->steps.data();
   Index& instructions = block.counts.instructions;
   Wgmmas& wgmmas = block.wgmmas[index];
+  const bool suppresses = block.grid.suppressions.is_any();
   for (site = path.site; site != until; ++site) {
     const Step& step = steps[site];
     Word lanes = path.lanes;
     if (step.is_guarded) lanes &= true_lanes(step.guard) ^ (step.is_guard_negated ? kAllLanes : 0);
     const bool waits = lanes != 0 && step.flow >= Flow::meeting &&
                        (step.flow == Flow::barrier || !can_meet(step, lanes));
-    if (undefined.is_any()) [[unlikely]]
+    if (undefined.is_any()) [[unlikely]] {
+      if (const auto [steered, join] = undefined.steer(step, *this, path.lanes); steered != 0) {
+        add_path({join, steered});
+        return add_path({site, path.lanes & ~steered});
+      }
       undefined.pass_on(step, *this, path.lanes, waits ? 0 : lanes);
+    }
     instructions += step.is_first && !waits ? 1 : 0;
     if (lanes == 0) continue;
     if (!waits && step.run != nullptr) {
       if (wgmmas.has_begun() && !step.is_wgmma) wgmmas.watch(step, *this, lanes);
+      if (suppresses && step.touches_memory && step.flow == Flow::next &&
+          block.grid.suppressions.has(site)) [[unlikely]] {
+        run_past_faults(step, lanes);
+        continue;
+      }
       step.run(step, *this, lanes);
       if (!must_retry_) [[likely]]
         continue;

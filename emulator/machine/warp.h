@@ -58,6 +58,8 @@ struct Warp {
   }
   // `values` has one for every lane, of the operand's width.
   void set_lanes(const Operand& operand, const void* values, Word lanes);
+  // Sets all bits, which is NaN in every type.
+  void spoil(const Operand& operand, Word lanes);
   void note_access(Word lanes);
   Word true_lanes(const Operand& predicate) const;
   // The full mask if these are all the live lanes, since lanes that have ended count as present.
@@ -81,6 +83,7 @@ struct Warp {
 
  private:
   void run_path(Path path, Site until);
+  void run_past_faults(const Step& step, Word lanes);
   void add_path(Path path);
   void take_branch(const Step& step, Word lanes);
   bool can_meet(const Step& step, Word lanes) const;

@@ -69,7 +69,9 @@ struct Step {
   bool is_first = false;                   // of its instruction
   bool is_move = false, is_wgmma = false;  // see wgmmas.h
   bool touches_memory = false;
-  bool is_strong = false;  // an atomic, volatile or relaxed access
+  bool is_local = false;    // that memory is the thread's own
+  bool is_strong = false;   // an atomic, volatile or relaxed access
+  bool reads_flag = false;  // see flags.h
   bool is_result_used = false;
 
   int ptx_line = 0;

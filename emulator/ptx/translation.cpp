@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "emulator/ptx/flags.h"
 #include "support/integers.h"
 #include "support/reject.h"
 
@@ -72,6 +73,7 @@ Kernel Translation::finish() {
     kernel_.shared_bytes = static_cast<int>(round_up(end, kDynamicSharedAlignment));
     kernel_.shared_gaps.emplace_back(end, kernel_.shared_bytes);
   }
+  tell_flags_from_data(kernel_, is_temporary_.size());
   allocate_registers(kernel_, is_temporary_);
   return std::move(kernel_);
 }

@@ -6,9 +6,12 @@
 
 #include "support/error.h"
 #include "support/machine.h"
+#include "support/names.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
+
+constexpr const char* kSuppressVariable = "KERNVET_SUPPRESS";
 
 void put_first(const char* variable, const std::string& item, const char* separator) {
   const std::string others = variable_or(variable, "");
@@ -29,6 +32,22 @@ std::filesystem::path cache_folder() {
   const std::string home = variable_or("HOME", std::filesystem::temp_directory_path());
   return std::filesystem::absolute(
       variable_or("KERNVET_CACHE", variable_or("XDG_CACHE_HOME", home + "/.cache") + "/kernvet"));
+}
+
+std::vector<SourceLine> suppressed_lines() {
+  const std::string text = variable_or(kSuppressVariable, "");
+  std::vector<SourceLine> lines;
+  for (const std::string_view each : split(text, "\n")) {
+    if (!each.empty()) lines.push_back(SourceLine::of(each));
+  }
+  return lines;
+}
+
+void suppress(const std::vector<std::string>& lines) {
+  for (const std::string& each : lines) {
+    SourceLine::of(each);
+    put_first(kSuppressVariable, each, "\n");
+  }
 }
 
 void emulate_in_children(const Gpu& gpu, std::uint64_t seed) {

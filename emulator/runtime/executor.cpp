@@ -103,19 +103,25 @@ void Executor::launch(Module& module, const std::string& name, const KernelLaunc
   buffers.insert(buffers.end(), module.variables().begin(), module.variables().end());
   GlobalMemory memory(std::move(buffers), kernel.global_granule, launch.blocks,
                       kernel.has_strong_reads);
+  Suppressions suppressions(kernel, suppressed);
   Grid grid{gpu_,
             kernel,
             launch,
             static_cast<int>(volume_of(launch.threads)),
             std::vector<std::byte>(kernel.parameter_bytes),
             memory,
-            static_cast<Word>(std::mt19937_64(seed_)())};
+            static_cast<Word>(std::mt19937_64(seed_)()),
+            suppressions};
   for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
     const auto [offset, bytes] = kernel.parameters[i];
     std::copy_n(static_cast<const std::byte*>(launch.arguments[i]), bytes,
                 grid.parameters.begin() + offset);
   }
-  counts += run_blocks(grid, *this, random_());
+  const std::uint64_t order = random_();
+  Counts own;
+  memory.run([&] { own = run_blocks(grid, *this, order); });
+  own.suppressed = suppressions.count();
+  counts += own;
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "emulator/machine/grid.h"
+#include "emulator/runtime/environment.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -40,6 +41,7 @@ class Executor : public Watchdog {
   void launch(Module& module, const std::string& name, const KernelLaunch& launch);
 
   Counts counts;
+  std::vector<SourceLine> suppressed = suppressed_lines();
 
  private:
   Gpu gpu_;

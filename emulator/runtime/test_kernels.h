@@ -23,6 +23,7 @@ struct TestKernel {
   Counts counts;
   std::string bounds;  // such as .maxntid 256
   std::string gpu = "sm_80";
+  std::vector<SourceLine> suppressed;
 
   static constexpr int kBodysLine = 9;
 
@@ -41,6 +42,7 @@ struct TestKernel {
         gpu, before, bounds, body));
     const auto address = reinterpret_cast<std::uint64_t>(memory.data());
     Executor executor(gpu_named(gpu), seed);
+    executor.suppressed = suppressed;
     executor.most_instructions = 2'000'000;
     executor.launch(module, "k",
                     {.blocks = {blocks, 1, 1},

@@ -20,7 +20,8 @@ struct CheckRequest {
   std::optional<Index> cases;
   std::string budget, seed, shard, model;
   std::vector<std::string> dtypes;
-  std::vector<std::string> options;  // KEY=VALUE
+  std::vector<std::string> options;   // KEY=VALUE
+  std::vector<std::string> suppress;  // FILE:LINE
   std::string timeout, shrink_budget = "20s";
   int jobs = 1;
   bool large = false, small = false, keep_going = false;

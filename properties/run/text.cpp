@@ -132,6 +132,8 @@ std::string describe_result(const CheckResult& result, bool kept_going) {
     text += fmt::format("; largest error/allowance {:.3g}", result.worst_ratio);
   if (!result.worst_output.empty()) text += fmt::format(" in {}", result.worst_output);
   text += fmt::format(" ({:.1f} s)\n", result.seconds);
+  if (const auto& counts = result.reach.counts; counts.contains("suppressed"))
+    text += fmt::format("  suppressed: {}\n", counted(counts.at("suppressed"), "finding"));
   if (!result.reach.lacking.empty()) {
     for (const std::string_view line : split(result.reach.lacking, "\n"))
       text += fmt::format("  {}\n", line);

@@ -5,12 +5,13 @@ import os
 import shlex
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernvet import _core, _driver
+from kernvet._gpu.suppress import suppressing
 from kernvet._kernel.backend import PythonKernel
 from kernvet._kernel.settings import Settings
 from kernvet._ops import Op, is_address, reference_of
@@ -134,6 +135,7 @@ def check(
     small: bool = False,
     keep_going: bool = False,
     counts: bool = False,
+    suppress: Sequence[str] = (),
     save_dir: str | os.PathLike[str] | None = USUAL_FOLDER,
     timeout: float | str | None = None,
     shrink_budget: float | str | None = None,
@@ -147,7 +149,8 @@ def check(
     `small` leaves out the real sizes, for a slow function. `keep_going` finds every distinct fault.
     `op` is a built-in op's name, a function under `kernvet.op`, a KernelBench task's file, or a
     definition's, with its `workload` file. With device="emulated", Triton kernels run from their
-    PTX with no GPU, and `counts` shows their instructions and bank conflicts. The variables
+    PTX with no GPU, and `counts` shows their instructions and bank conflicts. `suppress` lists
+    lines, as "FILE:LINE", at which the emulator's findings are only counted. The variables
     KERNVET_SEED, KERNVET_CASES and KERNVET_SAVE_DIR, which the pytest plug-in sets, give defaults.
 
     Settings: dtypes, fixed, sizes, head_dims, requires, outputs, overwrites, backward, strides,
@@ -190,7 +193,8 @@ def check(
         f"  To survive the crash and shrink it: {command}\n"
         "  (@kernvet.declare gives the function its settings there)"
     )
-    result = _driver.run(request, kernel, reference, crash_advice)
+    with suppressing(suppress):
+        result = _driver.run(request, kernel, reference, crash_advice)
     for checked in result.get("record", {}).get("ops", ()):
         return _report_of(checked, result["status"] == PASSED, result["text"].rstrip())
     complaint = f"kernvet: {result.get('complaint', 'interrupted')}"

@@ -93,6 +93,8 @@ class EmulatedSuite:
             f"{self._run.counts()['launches']}; findings: {len(findings)}; "
             f"tests NOT CHECKED: {self._unchecked}"
         ]
+        if suppressed := self._run.counts().get("suppressed"):
+            lines[0] += f"; findings suppressed: {suppressed}"
         if self._has_launched_nothing(config):
             lines.append("  NOT CHECKED: it launched no kernel, so nothing ran on the emulated GPU")
         others = dict.fromkeys(self._run.entries(GAP, NOTE))
