@@ -41,8 +41,8 @@ struct Abandoned {
   std::exception_ptr error;
 };
 
-// `kernel(op, tensors, options, memory, variant, kept_results)` writes the outputs, and returns
-// (status, message, names written, notes, CallAccount's fields).
+// `kernel(op, tensors, options, memory, variant, kept_results, is_hollow)` writes the outputs, and
+// returns (status, message, names written, notes, CallAccount's fields).
 void serve_python(int socket, const std::string& declaration, const nb::callable& kernel,
                   const std::vector<const Op*>& own) {
   const OpScope scope(own);
@@ -59,12 +59,12 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
                                                      {static_cast<std::size_t>(memory.bytes())},
                                                      keeping(call.tensors.begin()->second));
     std::tuple<std::string, nb::bytes, std::vector<std::string>, std::vector<std::string>,
-               std::tuple<std::map<std::string, Index>, int, std::string, Index>>
+               std::tuple<std::map<std::string, Index>, int, std::string, Index, bool>>
         reply;
     try {
-      reply = nb::cast<decltype(reply)>(kernel(call.op->name, tensors,
-                                               with_defaults_resolved(call).options.to_json(),
-                                               bytes, context.variant, context.kept_results));
+      reply = nb::cast<decltype(reply)>(
+          kernel(call.op->name, tensors, with_defaults_resolved(call).options.to_json(), bytes,
+                 context.variant, context.kept_results, context.is_hollow));
     } catch (const nb::python_error&) {
       throw Abandoned{std::current_exception()};
     }

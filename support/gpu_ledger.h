@@ -22,6 +22,9 @@ inline constexpr std::array<std::string_view, 4> kFindingEntries{"memory", "race
 inline constexpr std::string_view kGapEntry = "lacking", kLaunchEntry = "launch",
                                   kTimingEntry = "timing", kNoteEntry = "note";
 
+// A count that is there only if a hollow case left some work out.
+inline constexpr const char* kUnfinishedBlocks = "unfinished_blocks";
+
 void write_to_ledgers(std::string_view kind, std::string_view text);
 
 struct GpuEntry {

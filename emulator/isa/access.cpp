@@ -88,6 +88,7 @@ Access::Access(const Step& step, Warp& warp, Word lanes, const Operand& base, In
     : step_(step), warp_(warp), lanes_(lanes), bytes_(bytes) {
   if (warp.undefined.is_any())
     Undefined::forbid(warp.undefined.of(base) & lanes, warp, "takes an address from");
+  warp.overflows.check_address(base, warp, lanes);
   if (base.is_wide) {
     const Wide* bases = warp.in<Wide>(base);
     for (int lane = 0; lane < kWarp; ++lane) addresses_[lane] = bases[lane] + offset;
@@ -133,6 +134,13 @@ void Access::check_global(Word lanes, const char* verb) {
     regions_[lane] = &memory.check(addresses_[lane], bytes_, by(lane), verb);
   });
   warp_.block.counts.global_sectors += sectors_of(addresses_, lanes);
+}
+
+Word Access::unknown_lanes(Word lanes) const {
+  if (!warp_.block.grid.launch.is_skimmed) return 0;
+  Word unknown = step_.is_strong ? lanes : 0;
+  for_each_bit(lanes, [&](int lane) { unknown |= region(lane).is_unknown ? Word{1} << lane : 0; });
+  return unknown;
 }
 
 void Access::check_within(int lane, Index size, const char* verb, const char* space) const {

@@ -84,6 +84,8 @@ class Access {
   // These throw Fault. The first checks all of the lanes, and counts their sectors.
   void check_global(Word lanes, const char* verb);
   GlobalMemory::Region& region(int lane) const { return *regions_[lane]; }
+  // The lanes whose read gives a value that a skipped block might have changed; see skimming.h.
+  Word unknown_lanes(Word lanes) const;
   std::byte* global(int lane) const {
     return reinterpret_cast<std::byte*>(addresses_[lane]);  // NOLINT(performance-no-int-to-ptr)
   }

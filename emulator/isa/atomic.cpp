@@ -91,6 +91,7 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
   access.for_each_space(own.space, [&](Space space, Word some) {
     if (space == Space::global) {
       access.check_global(some, "updates");
+      undefined |= access.unknown_lanes(some);
       for_each_bit(some, [&](int lane) {
         block.writer.hold(access.address(lane));
         const Wide value = update(lane, access.global(lane), true);

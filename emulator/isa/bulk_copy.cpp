@@ -82,7 +82,7 @@ class BulkCopy {
     std::array<std::uint16_t, kAsyncChunk / 2> chunk;
     chunk.fill(map_.fills_with_nan != 0 ? 0x7FF7 : 0);  // NaN in every type
     if (bytes > 0) {
-      region_of(address, bytes, "reads");
+      if (region_of(address, bytes, "reads").is_unknown) throw UnknownValue();
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       std::memcpy(chunk.data(), reinterpret_cast<const void*>(address), bytes);
     }

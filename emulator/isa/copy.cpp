@@ -31,6 +31,7 @@ void run_copy(const Step& step, Warp& warp, Word lanes) {
   });
   Access from(step, warp, whole | partial, step.operands[1], own.source_offset, bytes);
   if (whole != 0) from.check_global(whole, "reads");
+  if (from.unknown_lanes(whole) != 0) throw UnknownValue();
   for_each_bit(partial, [&](int lane) {
     GlobalMemory& memory = warp.block.grid.memory;
     const Wide address = from.address(lane);

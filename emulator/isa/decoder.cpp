@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <span>
+
 #include "emulator/isa/lanewise.h"
 #include "emulator/machine/warp.h"
 
@@ -11,6 +13,30 @@ namespace {
 Operand of_width(const Operand& operand, const Type& type) {
   if (operand.is_wide != type.is_wide()) throw NotDecoded{"with a register of another width"};
   return operand;
+}
+
+// Marks the steps of an instruction such as mad.lo.s32 or cvt.s64.s32.
+void mark_indexing(std::string_view instruction, std::span<Step> steps) {
+  using enum Step::Indexing;
+  static const std::map<std::string_view, std::vector<Step::Indexing>> kByOpcode{
+      {"mov", {copy}},     {"cvt", {copy}},         {"cvta", {copy}},    {"add", {add}},
+      {"sub", {subtract}}, {"shl", {shift}},        {"mul", {multiply}}, {"and", {bit_and}},
+      {"or", {bit_or}},    {"mad", {multiply, add}}};
+  const Names words = split(instruction, ".");
+  const auto kinds = kByOpcode.find(words[0]);
+  const bool is_plain = std::all_of(words.begin() + 1, words.end(), [](std::string_view word) {
+    return contains({"lo", "wide", "to", "global", "s32", "u32", "b32", "s64", "u64", "b64"}, word);
+  });
+  if (kinds == kByOpcode.end() || !is_plain) return;
+  // A cvt that widens takes a second step to store its result.
+  const bool converts = words[0] == "cvt";
+  for (std::size_t i = 0; i < steps.size() && (converts || steps.size() == kinds->second.size());
+       ++i) {
+    const Step::Indexing kind = kinds->second[converts ? 0 : i];
+    if (steps[i].map == nullptr || steps[i].operands.size() != (kind == copy ? 2 : 3)) continue;
+    steps[i].indexing = kind;
+    steps[i].is_signed = words.back() == "s32";
+  }
 }
 
 void run_lacking(const Step& step, Warp& warp, Word /*lanes*/) {
@@ -35,6 +61,8 @@ void decode_instruction(Translation& translation, const Statement& statement, in
   Decoder decoder(translation, statement, origin);
   try {
     decoder.decode();
+    if (kernel.steps.size() > first)
+      mark_indexing(statement.name, std::span(kernel.steps).subspan(first));
   } catch (const NotDecoded& failure) {
     kernel.steps.resize(first);
     decoder.emit(run_lacking, {}, {}).payload = kernel.lacking.size();

@@ -52,6 +52,7 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
       access.check_global(some, "reads");
       warp.note_access(some);
       for_each_bit(some, [&](int lane) { sources[lane] = access.global(lane); });
+      for (Word& of_element : undefined) of_element |= access.unknown_lanes(some);
       if (step.is_strong || own.semantics.skips_cache) return;
       const Word racing = racing_reads(access, warp, some, bytes);
       for (Word& of_element : undefined) of_element |= racing;

@@ -89,9 +89,8 @@ void Block::report(const Fault& fault) const {
       coordinates_of(index_, grid.launch.blocks), coordinates_of(thread, grid.launch.threads),
       fault.what(), describe_site(grid.kernel, current_->site));
   if (fault.other != kNoSite) {
-    text += fmt::format("\n  {} at {}",
-                        fault.kind == Fault::Kind::race ? "the other was" : "which was read",
-                        describe_site(grid.kernel, fault.other));
+    text +=
+        fmt::format("\n  {} at {}", fault.role_of_other, describe_site(grid.kernel, fault.other));
   }
   throw Fault(fault.kind, text, thread);
 }
@@ -154,6 +153,10 @@ bool Block::advance() try {
   barriers.resolve();
   if (live_warps() != 0) return true;
   require_no_copy_in_flight();
+  return false;
+} catch (const UnknownValue&) {
+  writer.let_go();
+  counts.unfinished_blocks = 1;
   return false;
 } catch (const Fault& fault) {
   writer.let_go();

@@ -20,6 +20,7 @@ class Fault : public DeviceError {
   Kind kind;
   int thread;  // in its block; -1 if no one thread is at fault
   Site other;
+  const char* role_of_other = kind == Kind::race ? "the other was" : "which was read";
 };
 
 // The kernel ran into PTX that the executor does not have. That is no fault of the kernel's.

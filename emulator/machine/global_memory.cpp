@@ -44,6 +44,7 @@ GlobalMemory::GlobalMemory(std::vector<Buffer> buffers, int granule,
       region.name = std::move(buffer.name);
       region.begin = buffer.begin;
       region.end = end;
+      region.is_unknown = buffer.is_unknown;
     }
   }
 }

@@ -22,6 +22,7 @@ struct Buffer {
   std::string name;  // empty if the launch has no known reason to touch it
   Address begin = 0;
   Index bytes = 0;
+  bool is_unknown = false;  // see skimming.h
 };
 
 class GlobalMemory {
@@ -35,6 +36,7 @@ class GlobalMemory {
   struct Region {
     std::string name;
     Address begin, end;
+    bool is_unknown;
     std::shared_ptr<LastWrite> writes;  // made at the first write, since most regions get none
     std::once_flag makes_writes;
     std::atomic<bool> is_written = false;

@@ -11,12 +11,13 @@
 
 #include "emulator/machine/block.h"
 #include "support/clock.h"
+#include "support/gpu_ledger.h"
 #include "support/machine.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
 
-constexpr Index kMostBlocks = Index{1} << 26;
+constexpr Index kMostBlocks = (Index{1} << 31) - 2;
 constexpr Index kMostParameterBytes = 32764;
 // A block that has polled so often is taken to be waiting for another.
 constexpr Index kPollsBeforeParking = 64;
@@ -36,6 +37,12 @@ class Dispatch {
  public:
   Dispatch(const Grid& grid, const Watchdog& watchdog, std::uint64_t seed)
       : grid_(grid), watchdog_(watchdog), seed_(seed), count_(volume_of(grid.launch.blocks)) {
+    if (grid.launch.is_skimmed) {
+      chosen_ = skimmed_blocks(grid.launch.blocks);
+      counts_.unfinished_blocks = count_ - std::ssize(chosen_);
+      count_ = std::ssize(chosen_);
+      return;
+    }
     // A kernel that waits for other blocks may rely on the order in which GPUs start them.
     if (grid.kernel.has_strong_reads) return;
     first_ = static_cast<Index>(seed % count_);
@@ -73,7 +80,8 @@ class Dispatch {
         ++running_;
         if (!block || block->ordering.now() > kLastStartTime)
           block = std::make_unique<Block>(grid_);
-        block->start(static_cast<Word>((first_ + next * stride_) % count_), seed_);
+        const auto in_turn = static_cast<Word>((first_ + next * stride_) % count_);
+        block->start(chosen_.empty() ? in_turn : chosen_[next], seed_);
       } else if (!parked.empty()) {
         block = std::move(parked.front());
         parked.pop_front();
@@ -81,6 +89,7 @@ class Dispatch {
         break;
       }
       if (!finish(*block, is_caller)) parked.push_back(std::exchange(block, nullptr));
+      if (block && block->counts.unfinished_blocks > 0) block.reset();  // it is in no fit state
     }
     for (; is_caller && running_ > 0 && !has_failed_; std::this_thread::yield()) look_up();
   }
@@ -91,6 +100,12 @@ class Dispatch {
     block.polls = 0;
     for (Index counted = before; !has_failed_ && block.advance();) {
       if (is_caller) look_up();
+      // A skimmed block that polls may be waiting for one that never runs.
+      if (grid_.launch.is_skimmed && (block.counts.instructions > kSkimmedInstructions / count_ ||
+                                      block.polls >= kPollsBeforeParking)) {
+        block.counts.unfinished_blocks = 1;
+        break;
+      }
       if (block.counts.instructions > most)
         block.give_up(fmt::format("is still running after {} instructions of its block", most));
       const Index turn =
@@ -119,6 +134,7 @@ class Dispatch {
   const Watchdog& watchdog_;
   std::uint64_t seed_;
   Index count_, first_ = 0, stride_ = 1;
+  std::vector<Word> chosen_;  // of a skimmed launch
   std::atomic<Index> started_ = 0, running_ = 0;
   std::atomic<Index> idle_ = 0;  // instructions of polling since a block last worked or ended
   std::atomic<bool> has_failed_ = false;
@@ -180,15 +196,18 @@ Counts& Counts::operator+=(const Counts& other) {
   tensor_core_steps += other.tensor_core_steps;
   bank_conflicts += other.bank_conflicts;
   global_sectors += other.global_sectors;
+  unfinished_blocks += other.unfinished_blocks;
   return *this;
 }
 
 std::map<std::string, Index> Counts::by_name() const {
-  return {{"launches", launches},
-          {"instructions", instructions},
-          {"tensor_core_steps", tensor_core_steps},
-          {"bank_conflicts", bank_conflicts},
-          {"global_sectors", global_sectors}};
+  std::map<std::string, Index> all{{"launches", launches},
+                                   {"instructions", instructions},
+                                   {"tensor_core_steps", tensor_core_steps},
+                                   {"bank_conflicts", bank_conflicts},
+                                   {"global_sectors", global_sectors}};
+  if (unfinished_blocks > 0) all[kUnfinishedBlocks] = unfinished_blocks;
+  return all;
 }
 
 Counts run_blocks(const Grid& grid, const Watchdog& watchdog, std::uint64_t seed) {

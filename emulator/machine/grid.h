@@ -6,6 +6,7 @@
 #include <map>
 
 #include "emulator/machine/global_memory.h"
+#include "emulator/machine/skimming.h"
 #include "emulator/ptx/kernel.h"
 
 namespace kernvet::cuda::ptx {
@@ -20,6 +21,7 @@ struct KernelLaunch {
   // Triton has all lanes store a reduction's result in one place of shared memory, though FMAs make
   // their copies differ in the last bits. Any of them will do, so that is no race.
   bool is_from_triton = false;
+  bool is_skimmed = false;  // see skimming.h
   bool prints = false;  // whether printf reaches stdout; a check runs a kernel hundreds of times
 };
 
@@ -27,8 +29,9 @@ struct Counts {
   Index launches = 0;
   Index instructions = 0;  // this and the next two count once for a whole warp
   Index tensor_core_steps = 0;
-  Index bank_conflicts = 0;  // extra passes through shared memory
-  Index global_sectors = 0;  // the 32-byte sectors that each instruction touches, summed
+  Index bank_conflicts = 0;     // extra passes through shared memory
+  Index global_sectors = 0;     // the 32-byte sectors that each instruction touches, summed
+  Index unfinished_blocks = 0;  // of a skimmed launch
 
   Counts& operator+=(const Counts& other);
   std::map<std::string, Index> by_name() const;

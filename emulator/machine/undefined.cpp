@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "emulator/machine/warp.h"
+#include "emulator/machine/block.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -20,6 +20,10 @@ void Undefined::forbid(const Lanes& undefined, Warp& warp, const char* use) {
       race != warp.undefined.races_.end()) {
     warp.site = undefined.source;
     throw Fault(race->second);
+  }
+  if (warp.block.grid.launch.is_skimmed) {
+    if (contains({"stores", "updates memory with"}, use)) return;
+    throw UnknownValue();
   }
   const bool is_loaded = warp.kernel().steps[undefined.source].touches_memory;
   throw Fault(Fault::Kind::memory,

@@ -47,6 +47,7 @@ void Warp::start() {
   std::ranges::fill(local_memory, std::byte{0xFF});
   std::ranges::fill(last_access, 0);
   undefined.forget();
+  if (block.grid.launch.is_skimmed) overflows.start(*kernel_);
   for (const auto& [special, operand] : kernel_->specials) {
     for (int lane = 0; lane < kWarp; ++lane) out(operand)[lane] = special(block, thread(lane));
   }
@@ -137,6 +138,7 @@ void Warp::run_path(Path path, Site until) {
   const Step* steps = kernel_->steps.data();
   Index& instructions = block.counts.instructions;
   Wgmmas& wgmmas = block.wgmmas[index];
+  const bool is_skimmed = block.grid.launch.is_skimmed;
   for (site = path.site; site != until; ++site) {
     const Step& step = steps[site];
     Word lanes = path.lanes;
@@ -149,7 +151,7 @@ void Warp::run_path(Path path, Site until) {
     if (lanes == 0) continue;
     if (!waits && step.run != nullptr) {
       if (wgmmas.has_begun() && !step.is_wgmma) wgmmas.watch(step, *this, lanes);
-      step.run(step, *this, lanes);
+      is_skimmed ? overflows.run(step, *this, lanes) : step.run(step, *this, lanes);
       if (!must_retry_) [[likely]]
         continue;
       must_retry_ = must_yield_ = false;

@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "emulator/machine/overflows.h"
 #include "emulator/machine/undefined.h"
 #include "emulator/ptx/kernel.h"
 
@@ -76,6 +77,7 @@ struct Warp {
   // since compilers merge the store of an early return with one that comes after the barrier.
   Site last_access[kWarp] = {};
   Undefined undefined;
+  Overflows overflows;  // in a skimmed launch
 
   Wait failed_wait;  // the last of this turn
 

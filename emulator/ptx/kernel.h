@@ -50,6 +50,18 @@ struct Step {
     itself         // `run` decides
   };
 
+  // What it does, if it is integer arithmetic that an index may pass through; see overflows.h.
+  enum class Indexing : std::uint8_t {
+    none,
+    copy,
+    add,
+    subtract,
+    multiply,
+    shift,
+    bit_and,
+    bit_or
+  };
+
   template <class Payload>
   const Payload& as() const {
     return std::any_cast<const Payload&>(payload);
@@ -64,6 +76,8 @@ struct Step {
   Site target = 0;  // of a branch
   Flow flow = Flow::next;
   Passes passes = Passes::by_lane;
+  Indexing indexing = Indexing::none;
+  bool is_signed = false;  // its instruction's last type is s32
   std::uint8_t results = 0;
   bool is_guarded = false, is_guard_negated = false;
   bool is_first = false;                   // of its instruction

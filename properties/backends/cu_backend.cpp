@@ -38,7 +38,9 @@ Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
   void* stand_in = open_library(cuda::ptx::stand_in_library(), RTLD_GLOBAL);
 #define KERNVET_STAND_IN_CALL(name) reinterpret_cast<decltype(&(name))>(dlsym(stand_in, #name))
   KERNVET_STAND_IN_CALL(kernvet_choose)(fmt::format("sm_{}", gpu.arch).c_str(), 1, false);
-  const auto emulate = [start_afresh = KERNVET_STAND_IN_CALL(kernvet_forget_error),
+  const auto is_hollow = std::make_shared<bool>();
+  const auto emulate = [is_hollow, skim = KERNVET_STAND_IN_CALL(kernvet_skim),
+                        start_afresh = KERNVET_STAND_IN_CALL(kernvet_forget_error),
                         lend = KERNVET_STAND_IN_CALL(kernvet_lend),
                         take_back = KERNVET_STAND_IN_CALL(kernvet_take_back)](
                            const Case* on_device, const std::function<void()>& call) {
@@ -48,11 +50,17 @@ Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
     const std::shared_ptr<void> at_end(nullptr, [&](void*) {
       for (const auto& each : buffers) take_back(each.begin);
     });
+    std::vector<std::uint64_t> inputs;
+    for (const auto& each : buffers) {
+      if (!contains(on_device->stored_outputs(), each.name)) inputs.push_back(each.begin);
+    }
+    skim(*is_hollow, inputs.data(), static_cast<int>(inputs.size()));
     start_afresh();
     call();
   };
   Backend backend = plugin_backend(path, open_library(library, RTLD_LOCAL), emulate);
   declare_emulated(backend);
+  backend.prepare = [is_hollow](const CallContext& context) { *is_hollow = context.is_hollow; };
   backend.info.summary += fmt::format("; its PTX on this CPU, as an sm_{}; not a GPU", gpu.arch);
   return backend;
 }

@@ -149,6 +149,7 @@ Backend plugin_backend(const std::string& path, void* library, const EmulatedCal
        .declared_options = declared.to_json(),
        .own_dropout = (plugin->flags & KERNVET_PHILOX_DROPOUT) == 0,
        .untimed = on_device ? "each call copies to and from the GPU" : ""}};
+  backend.info.skims = on_device && emulate;  // host code could not leave large tensors untouched
   for (int i = 0; i < plugin->kernel_count; ++i) {
     const kernvet_kernel& kernel = plugin->kernels[i];
     backend.add(

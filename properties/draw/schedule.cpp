@@ -242,6 +242,19 @@ Descriptor Schedule::at(Index index, Index attempt, const Limits& limits) const 
   return descriptor;
 }
 
+Descriptor Schedule::hollow(const std::string& recipe, Index index) const {
+  const Recipes types = type_recipes(op_, limits_, true);
+  const Slot slot{.recipe = fmt::format("{} {} {} values=normal", recipe,
+                                        types[index % types.size()], generator_of(op_).plain),
+                  .is_hollow = true};
+  const auto own = static_cast<std::uint64_t>(index);
+  Descriptor descriptor = drawn(slot, {seed_, own, own, 0}, limits_);
+  descriptor.strides.clear();
+  descriptor.fields.reset("relation");
+  descriptor.set("values", "hollow");
+  return descriptor;
+}
+
 Descriptor Schedule::drawn(const Slot& slot, const Draw::Key& key, const Limits& given) const {
   const std::string& recipe = slot.recipe;
   const auto draw_within = [&](const Limits& limits, const std::function<void(Draw&)>& finish) {
@@ -265,6 +278,7 @@ Descriptor Schedule::drawn(const Slot& slot, const Draw::Key& key, const Limits&
     return draw.descriptor();
   };
   return draw_within(given, [&](Draw& draw) {
+    if (slot.is_hollow) return;
     const bool sized =
         std::ranges::any_of(given.pinned, [&](const auto& pin) { return is_size(op_, pin.first); });
     if (sized && work_of(draw.descriptor()) > kSmallWork) {

@@ -25,6 +25,8 @@ class Schedule {
   Descriptor at(Index index, Index attempt = 0) const { return at(index, attempt, limits_); }
   // The same case, under limits that are narrower than the schedule's own.
   Descriptor at(Index index, Index attempt, const Limits& limits) const;
+  // A dense case with these sizes, whatever it would cost; see hollow.h.
+  Descriptor hollow(const std::string& recipe, Index index) const;
   // Whether the case is the one before it again, and so must follow it on the same worker.
   bool repeats(Index index) const { return slots_[index % round()].repeats; }
   const Limits& limits() const { return limits_; }
@@ -34,6 +36,7 @@ class Schedule {
     std::string recipe;  // empty for a random case
     bool is_real = false;
     bool repeats = false;
+    bool is_hollow = false;
     std::string change;  // of a repeat; empty for new data and strides alone
   };
 

@@ -112,7 +112,7 @@ OptionSpecs with_common_fields(OptionSpecs own, Names families) {
   own.push_back(OptionSpec::flag("extras"));
   own.push_back(OptionSpec::text("relation").as(OptionSpec::Use::detail));
   own.push_back(OptionSpec::flag("sample").as(OptionSpec::Use::sampling));
-  families.insert(families.end(), {"bulk", "bulk_offset"});
+  families.insert(families.end(), {"bulk", "bulk_offset", "hollow"});
   own.push_back(OptionSpec::word("values", std::move(families)).as(OptionSpec::Use::detail));
   own.push_back(OptionSpec::unsigned64("data").as(OptionSpec::Use::detail));
   return own;

@@ -10,6 +10,7 @@
 #include "properties/op/fields.h"
 #include "properties/op/mistake.h"
 #include "properties/op/sampling.h"
+#include "properties/op/values.h"
 #include "reference/numerics/number_format.h"
 #include "reference/spec/checks.h"
 
@@ -62,23 +63,14 @@ Parcel question_about(const Case& call, json question) {
   return {question.dump(), call.tensors};
 }
 
-void generate_by(const Ask& ask, const Descriptor& descriptor, Case& call) {
-  json fields = json::object();
-  for (const std::string_view name : descriptor.fields.names())
-    fields[std::string(name)] = descriptor.fields.text(name);
-  const json question{{"ask", "generate"}, {"fields", fields}, {"case", to_string(descriptor)}};
-  const Parcel answer = checked(ask(question_about(call, question)));
-  call.tensors = answer.tensors;
-  call.options.merge_json(json::parse(answer.json).at("options").dump());
-}
-
 // A case's outputs are planned a dozen times on its way through a check. This remembers the latest
 // answers by where the inputs lie, so that they need not be sent to Python each time.
 class Plans {
  public:
   explicit Plans(Ask ask) : ask_(std::move(ask)) {}
 
-  json of(const Case& call) {
+  // `known` is the answer, if Python has given it already.
+  json of(const Case& call, const json& known = {}) {
     Case inputs = call.inputs_only();
     for (const OptionSpec& of_kernel : with_kernel_options({}))
       inputs.options.reset(of_kernel.name);
@@ -97,7 +89,7 @@ class Plans {
       const auto found = std::ranges::find(latest_, plan.key, &Plan::key);
       if (found != latest_.end()) return found->answer;
     }
-    plan.answer = json::parse(checked(ask_(question)).json);
+    plan.answer = known.is_null() ? json::parse(checked(ask_(question)).json) : known;
     const std::lock_guard lock(guard_);
     return latest_.emplace_back(std::move(plan)).answer;
   }
@@ -114,13 +106,36 @@ class Plans {
   std::deque<Plan> latest_;
 };
 
+OutputSlot slot_in(const json& tensor) {
+  OutputSlot slot{tensor.at("name"), dtype_named(tensor.at("dtype").get<std::string>()).value()};
+  for (const json& size : tensor.at("shape")) slot.shape.push_back(size.get<Index>());
+  return slot;
+}
+
+void generate_by(const Ask& ask, const std::shared_ptr<Plans>& plans, const Descriptor& descriptor,
+                 Case& call) {
+  json fields = json::object();
+  for (const std::string_view name : descriptor.fields.names())
+    fields[std::string(name)] = descriptor.fields.text(name);
+  const json question{{"ask", "generate"}, {"fields", fields}, {"case", to_string(descriptor)}};
+  const Parcel answer = checked(ask(question_about(call, question)));
+  const json about = json::parse(answer.json);
+  call.tensors = answer.tensors;
+  call.options.merge_json(about.at("options").dump());
+  if (!is_hollow(descriptor)) return;
+  // Such tensors are too large to send, so the outputs are planned in the same answer.
+  for (const json& tensor : about.at("unfilled")) {
+    const OutputSlot input = slot_in(tensor);
+    call.tensors[input.name] = untouched_zeros(input.dtype, input.shape);
+  }
+  plans->of(call, about);
+}
+
 std::vector<OutputSlot> slots_in(const json& answer, const Case& call) {
   const Checks check(call.op->name);
   std::vector<OutputSlot> slots;
   for (const json& output : answer.at("outputs")) {
-    OutputSlot& slot = slots.emplace_back(
-        OutputSlot{output.at("name"), dtype_named(output.at("dtype").get<std::string>()).value()});
-    for (const json& size : output.at("shape")) slot.shape.push_back(size.get<Index>());
+    OutputSlot& slot = slots.emplace_back(slot_in(output));
     slot.exact = !is_float(slot.dtype) || is_fp8(slot.dtype);
     const TensorView stored = call[slot.name];
     if (stored && stored.shape != slot.shape) {
@@ -258,14 +273,14 @@ Parcel checked(Parcel answer) {
 
 Op make_own_op(const std::string& description, const Ask& ask) {
   const json described = json::parse(description);
+  const auto plans = std::make_shared<Plans>(ask);
   Op op{.name = described.at("name"),
         .schema = schema_in(described.at("tensors")),
         .reference = std::bind_front(expect_by, ask),
         .pieces = std::bind_front(visit_pieces, ask),
         .has_stages = true,  // how long it works on an allowance depends on the outputs
-        .plan = [plans = std::make_shared<Plans>(ask)](
-                    const Case& call) { return slots_in(plans->of(call), call); },
-        .generate = std::bind_front(generate_by, ask),
+        .plan = [plans](const Case& call) { return slots_in(plans->of(call), call); },
+        .generate = std::bind_front(generate_by, ask, plans),
         .mistakes = std::bind_front(mistakes_by, ask),
         .own = own_op_in(described)};
   for (const json& option : described.at("options")) op.options.push_back(option_in(option));

@@ -1,5 +1,7 @@
 #include "properties/op/values.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -65,11 +67,26 @@ Tensor tabulate(DType dtype, const Shape& shape, const std::function<double(Inde
   return tensor;
 }
 
-bool is_bulk(std::string_view family) { return family.starts_with("bulk"); }
+bool is_bulk(std::string_view family) { return family.starts_with("bulk") || family == "hollow"; }
+
+bool is_hollow(const Descriptor& descriptor) { return descriptor.family() == "hollow"; }
+
+Tensor untouched_zeros(DType dtype, const Shape& shape) {
+  constexpr double kMostBytes = 0x1p36;
+  const auto bytes =
+      static_cast<std::size_t>(std::max<Index>(shape.elements(), 1) * size_of(dtype));
+  if (static_cast<double>(bytes) > kMostBytes) throw Unsupported("no GPU holds so large a tensor");
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  return {TensorView::dense(memory, dtype, shape),
+          std::shared_ptr<void>(memory, [bytes](void* first) { munmap(first, bytes); })};
+}
 
 Tensor fill(const Descriptor& descriptor, std::string_view name, DType dtype, const Shape& shape,
             const std::function<double(Index)>& value) {
   const Index count = shape.elements(), size = size_of(dtype);
+  if (is_hollow(descriptor) && count > kMostFilledInHollow) return untouched_zeros(dtype, shape);
   if (!is_bulk(descriptor.family()) || count <= kLeastPool || count > kMostBulkElements)
     return tabulate(dtype, shape, value);
   const Index pooled = std::clamp(count / 16, kLeastPool, kMostPool);

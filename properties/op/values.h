@@ -34,6 +34,11 @@ Tensor tabulate(DType dtype, const Shape& shape, const std::function<double(Inde
 // The `bulk` families fill a large tensor with runs copied from random places in a pool of values,
 // which is as fast as memory. In any other, this is `tabulate`.
 bool is_bulk(std::string_view family);
+// In the bulk family `hollow`, a tensor with more elements than this is zeros that take no memory,
+// and the case is not judged; see draw/hollow.h.
+inline constexpr Index kMostFilledInHollow = Index{1} << 22;
+bool is_hollow(const Descriptor& descriptor);
+Tensor untouched_zeros(DType dtype, const Shape& shape);
 Tensor fill(const Descriptor& descriptor, std::string_view name, DType dtype, const Shape& shape,
             const std::function<double(Index)>& value);
 

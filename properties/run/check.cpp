@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "properties/draw/fitting.h"
+#include "properties/draw/hollow.h"
 #include "properties/draw/narrow.h"
 #include "properties/explain/explain.h"
 #include "properties/judge/tightest.h"
@@ -158,13 +160,51 @@ class Hunt {
   std::vector<Limits> limits_when_found_;
 };
 
+// A hollow case that left nothing out is cheap, such as one with a few very wide rows, and so is
+// run again with values. These cases are small already in all but their aim, so none is shrunk.
+void run_hollow_cases(Worker& worker, const CheckSettings& settings, const Observer& observer,
+                      CheckResult& result) {
+  const auto passes = [&](const Descriptor& descriptor) {
+    Trial trial = execute(worker, descriptor, settings.timeout);
+    examine(trial);
+    if (!trial.lacking.empty()) result.reach.lacking = trial.lacking;
+    if (trial.failed()) {
+      result.findings.push_back({.replay = {descriptor},
+                                 .trial = trial,
+                                 .index = result.cases(),
+                                 .first_case = descriptor,
+                                 .first_trial = trial});
+      if (observer.failed) observer.failed(result);
+      if (!trial.is_hollow) explain_alone(result.findings.back(), settings.shrink_budget);
+    } else if (!trial.skipped) {
+      result.count(descriptor, trial);
+    } else if (const std::string note = "some real sizes were not reached: " + *trial.skipped;
+               std::ranges::count(result.reach.notes, note) == 0) {
+      result.reach.notes.push_back(note);
+    }
+    return !trial.failed() && !trial.skipped && has_launches(trial.account.counts) &&
+           !trial.account.counts.contains(kUnfinishedBlocks);
+  };
+  for (Descriptor descriptor : hollow_cases(*result.op, settings.limits, settings.seed)) {
+    if (!result.ok()) return;
+    try {
+      if (!passes(descriptor) || work_of(descriptor) > kSmallWork) continue;
+    } catch (const InvalidInput&) {  // the op does not take such sizes
+      continue;
+    }
+    descriptor.set("values", "normal");
+    passes(descriptor);
+  }
+}
+
 CheckResult empty_result(const Worker& worker, const Op& op) {
   return {.op = &op, .reach = {.unused = worker.info().support_for(op).unused}};
 }
 
 void finish(CheckResult& result, const Worker& worker, Clock::time_point start) {
   result.skip_reasons.erase(result.reach.lacking);
-  if (worker.info().runs_ptx && result.ok() && !has_launches(result.reach.counts))
+  if (worker.info().runs_ptx && result.ok() && !has_launches(result.reach.counts) &&
+      result.reach.largest_launched.empty())
     result.reach.lacking = kLaunchedNothing;
   result.seconds = Seconds(Clock::now() - start).count();
   if (result.undecided > 0) {
@@ -186,6 +226,7 @@ void CheckResult::count(const Descriptor& descriptor, const Trial& trial) {
     return;
   }
   reach.add(descriptor, trial);
+  if (trial.is_hollow && !is_replay) return;
   if (weakness.empty()) weakness = trial.verdict.weakness();
   ++passed;
   if (as_own(*descriptor.op) != nullptr)
@@ -222,6 +263,8 @@ CheckResult check(Worker& worker, const Op& op, const CheckSettings& given,
   worker.forget_results();
   try {
     Hunt(worker, settings, observer, result).run();
+    if (settings.has_hollow_cases && worker.info().skims && has_launches(result.reach.counts))
+      run_hollow_cases(worker, settings, observer, result);
   } catch (const Interrupted&) {
     result.interrupted = true;
   }
@@ -254,7 +297,7 @@ CheckResult check_replay(Worker& worker, const Replay& replay, const CheckSettin
                                  .first_case = descriptor,
                                  .first_trial = trial});
       if (observer.failed) observer.failed(result);
-      explain_alone(result.findings[0], settings.shrink_budget);
+      if (!trial.is_hollow) explain_alone(result.findings[0], settings.shrink_budget);
       break;
     }
   }

@@ -33,9 +33,10 @@ struct CheckSettings {
   Seconds shrink_budget{20};        // for shrinking and explaining one failure
   Limits limits;
   Shard shard;
-  bool measures = false;    // each trial's accuracy
-  bool keep_going = false;  // after a failure; see steering.h
-  int jobs = 1;             // workers; see crew.h
+  bool measures = false;          // each trial's accuracy
+  bool keep_going = false;        // after a failure; see steering.h
+  bool has_hollow_cases = false;  // after the others, if the backend takes them; see draw/hollow.h
+  int jobs = 1;                   // workers; see crew.h
 };
 
 struct CheckResult {

@@ -14,10 +14,34 @@ void add_new(std::vector<std::string>& to, const std::vector<std::string>& names
   }
 }
 
+std::map<std::string, Index> sizes_by_name(const Descriptor& descriptor) {
+  std::map<std::string, Index> sizes;
+  for (const std::string_view name : descriptor.fields.names()) {
+    const auto* size = std::get_if<Index>(&descriptor.fields.value(name));
+    if (size != nullptr && is_size(*descriptor.op, name)) sizes[std::string(name)] = *size;
+  }
+  return sizes;
+}
+
+Reach of_hollow(const Descriptor& descriptor) {
+  Reach reach{.largest_launched = sizes_by_name(descriptor)};
+  Index largest = 1;
+  for (const auto& [name, size] : reach.largest_launched) {
+    reach.most_launched = std::max(reach.most_launched, largest * size);
+    largest = std::max(largest, size);
+  }
+  return reach;
+}
+
 }  // namespace
 
 void Reach::add(const Descriptor& descriptor, const Trial& passed) {
   const Op& op = *descriptor.op;
+  if (passed.is_hollow) {
+    const auto launches = passed.account.counts.find("launches");
+    if (launches != passed.account.counts.end() && launches->second > 0) add(of_hollow(descriptor));
+    return;
+  }
   if (has_empty_operand(passed.result)) return;
   Reach own{.unjudged = {passed.withheld.begin(), passed.withheld.end()},
             .types = {std::string(name_of(passed.result[op.schema.operands()[0]].dtype))},
@@ -34,10 +58,7 @@ void Reach::add(const Descriptor& descriptor, const Trial& passed) {
   }
   own.sampled_cases = own.sampled_elements < own.sampled_from ? 1 : 0;
   if (own.sampled_cases == 0) own.sampled_from = own.sampled_elements = 0;
-  for (const std::string_view name : descriptor.fields.names()) {
-    const auto* size = std::get_if<Index>(&descriptor.fields.value(name));
-    if (size != nullptr && is_size(op, name)) own.largest[std::string(name)] = *size;
-  }
+  own.largest = sizes_by_name(descriptor);
   add(own);
   std::ranges::sort(judged, {}, [&](const std::string& name) {
     return std::ranges::find(op.schema.outputs(), name);
@@ -52,6 +73,9 @@ void Reach::add(const Reach& other) {
   std::ranges::sort(types, {}, dtype_named);
   add_new(notes, other.notes);
   for (const auto& [name, size] : other.largest) largest[name] = std::max(largest[name], size);
+  for (const auto& [name, size] : other.largest_launched)
+    largest_launched[name] = std::max(largest_launched[name], size);
+  most_launched = std::max(most_launched, other.most_launched);
   for (const auto& [name, count] : other.counts) counts[name] += count;
   for (const auto& [type, outputs] : other.resolution) {
     for (const auto& [output, finest] : outputs) {

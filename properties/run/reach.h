@@ -15,6 +15,10 @@ struct Reach {
   std::vector<std::string> unused;    // the function's parameters that were never passed
   std::vector<std::string> types;     // of the first operand
   std::map<std::string, Index> largest;
+  // Of the hollow cases, whose launches were checked and whose values were not: the largest of each
+  // size, and the most elements that two sizes gave together.
+  std::map<std::string, Index> largest_launched;
+  Index most_launched = 0;
   std::vector<std::string> notes;
   // How many cases were judged on a sample, how many output elements they had, and how many of
   // those were judged.

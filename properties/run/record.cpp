@@ -14,7 +14,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shard, index, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Reach, judged, unjudged, unused, types, largest,
                                                 notes, sampled_cases, sampled_from,
                                                 sampled_elements, counts, variants, lacking,
-                                                resolution)
+                                                resolution, largest_launched, most_launched)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeatMap, output, shape, descriptor, cells)
 
 void to_json(json& to, const FailureResult& failure) {

@@ -136,6 +136,7 @@ class Run {
     const Limits of_kernel = narrowed(settings.limits, op, worker_.info());
     caller_.print(describe_unfollowed(op, settings.limits, of_kernel));
     if (!request_.cases && request_.budget.empty()) settings.cases = default_cases(op, of_kernel);
+    settings.has_hollow_cases = !request_.cases && !request_.small && settings.shard.index == 0;
     const CheckResult result = check_with_progress(op, settings);
     report(result);
     if (result.ok())
@@ -186,7 +187,7 @@ class Run {
                                   finding.index + 1));
       }
       caller_.print(describe_finding(finding, request_, caller_));
-      if (!request_.no_save) caller_.print(save(finding));
+      if (!request_.no_save && !finding.trial.is_hollow) caller_.print(save(finding));
     }
     record(result);
   }

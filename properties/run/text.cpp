@@ -12,16 +12,28 @@ namespace {
 
 constexpr std::size_t kMostRefusalsShown = 3;
 
-std::string describe_reach(const Op& op, const Reach& reach) {
-  if (reach.judged.empty()) return {};
-  std::string text = fmt::format("  judged: {}; in {}\n", fmt::join(reach.judged, ", "),
-                                 fmt::join(reach.types, ", "));
-  std::string largest;
+std::string in_order(const Op& op, const std::map<std::string, Index>& sizes) {
+  std::string text;
   for (const OptionSpec& field : op.fields) {
-    if (const auto size = reach.largest.find(std::string(field.name)); size != reach.largest.end())
-      largest += fmt::format(" {}={}", size->first, size->second);
+    if (const auto size = sizes.find(std::string(field.name)); size != sizes.end())
+      text += fmt::format(" {}={}", size->first, size->second);
   }
-  if (!largest.empty()) text += "  largest:" + largest + '\n';
+  return text;
+}
+
+std::string describe_reach(const Op& op, const Reach& reach) {
+  std::string text;
+  if (!reach.judged.empty()) {
+    text = fmt::format("  judged: {}; in {}\n", fmt::join(reach.judged, ", "),
+                       fmt::join(reach.types, ", "));
+    if (!reach.largest.empty()) text += "  largest:" + in_order(op, reach.largest) + '\n';
+  }
+  if (!reach.largest_launched.empty()) {
+    text +=
+        fmt::format("  launched, with no values judged:{}; products of two sizes to {:.2g}\n",
+                    in_order(op, reach.largest_launched), static_cast<double>(reach.most_launched));
+  }
+  if (reach.judged.empty()) return text;
   if (reach.sampled_cases > 0) {
     text += fmt::format("  sampled: {} of the output elements in {}\n",
                         as_share(reach.sampled_elements, reach.sampled_from),
@@ -204,7 +216,8 @@ std::string describe_counts(const CheckResult& result) {
 
 std::string describe_finding(const Finding& finding, const CheckRequest& request,
                              const Caller& caller) {
-  std::string text = request.replay ? "" : describe_repeat(finding, caller);
+  std::string text =
+      request.replay || finding.trial.is_hollow ? "" : describe_repeat(finding, caller);
   if (finding.replay.size() > 1 && !request.replay && finding.cause_names().empty() &&
       finding.trial.failure != Failure::missing_output && finding.trial.earlier_cases.empty()) {
     text += "  it fails only after an earlier call: the kernel keeps state\n";

@@ -138,6 +138,29 @@ void refuse_before_making(const Descriptor& descriptor, const BackendInfo& backe
   }
 }
 
+// Only the emulator's findings fail a hollow case. The host's code may have seen values that were
+// never computed, and a launcher may refuse such sizes, which is no silent fault. But it is one for
+// a row to outgrow shared memory, which Triton reports as OutOfResources.
+Trial execute_hollow(Worker& worker, const Descriptor& descriptor, Seconds timeout) {
+  if (!worker.info().skims)
+    throw Unsupported("values=hollow is for a Python function or a .cu file on an emulated GPU");
+  const Case inputs = inputs_for(descriptor, worker.info());
+  if (auto objection = worker.info().support_for(*inputs.op).objection(inputs))
+    return {.result = Case(*inputs.op), .skipped = objection};
+  const PlacedCase placed(inputs, slots_for(inputs, worker.info(), [](auto) { return false; }), {},
+                          true);
+  const Outcome outcome = worker.call(placed, timeout);
+  Trial trial{.result = Case(*inputs.op)};
+  if (outcome.kind != Outcome::Kind::done) trial = unfinished(trial.result, outcome);
+  if (trial.failed() && !outcome.account.has_finding &&
+      outcome.message.find("OutOfResources") == std::string::npos)
+    trial = {.result = trial.result, .skipped = std::string(split(trial.problem, "\n").at(0))};
+  trial.is_hollow = true;
+  trial.account = outcome.account;
+  trial.lacking = worker.lacking;
+  return trial;
+}
+
 Relation relation_named(const Descriptor& descriptor) {
   Names known;
   for (const Relation& relation : relations_of(*descriptor.op)) {
@@ -248,10 +271,11 @@ void leave_unjudged(Trial& trial, const std::vector<std::string>& outputs) {
 }
 
 Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) try {
-  refuse_before_making(descriptor, worker.info());
-  const CallSettings settings = settings_for(descriptor, timeout);
   worker.in_flight = to_string(descriptor);
   worker.lacking.clear();
+  if (is_hollow(descriptor)) return execute_hollow(worker, descriptor, timeout);
+  refuse_before_making(descriptor, worker.info());
+  const CallSettings settings = settings_for(descriptor, timeout);
   const Case inputs = inputs_for(descriptor, worker.info());
   Trial trial = execute(worker, inputs, settings);
   // A kernel with its own dropout RNG may draw another mask for the relation's other shape, so it

@@ -40,6 +40,7 @@ struct Trial {
   Names withheld;                  // outputs that it was asked for and did not return
   std::vector<std::string> notes;  // the backend's
   bool refused = false;            // skipped by kernvet itself, as too large
+  bool is_hollow = false;          // its launches were skimmed, and it has no outputs to judge
   CallAccount account;
   std::string lacking;  // what the emulator could not run, in any call that this trial made
   // If the call changed an earlier call's result: the descriptors from that call's up to this one.

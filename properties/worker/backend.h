@@ -60,6 +60,7 @@ struct BackendInfo {
   std::map<std::string, Support, std::less<>> support;
   bool emulated = false;  // too slow for large cases, unless they are asked for
   bool runs_ptx = false;  // on the executor, so a run in which nothing was launched shows nothing
+  bool skims = false;     // it takes hollow cases
 
   const Support& support_for(const Op& op) const;
 };
@@ -71,6 +72,7 @@ struct CallAccount {
   int variants = 1;
   std::string variant;  // the one that ran, in words
   Index overwrote = 0;  // how many calls ago the kernel returned a result that this call changed
+  bool has_finding = false;  // of the emulator's
 };
 
 struct CallContext {
@@ -78,6 +80,7 @@ struct CallContext {
   // How many of the latest calls' results must be as they were after this call. None for a call
   // that is timed, whose result is not kept either.
   std::optional<Index> kept_results;
+  bool is_hollow = false;  // see draw/hollow.h
 };
 
 struct Backend {

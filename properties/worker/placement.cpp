@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "properties/op/values.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
@@ -105,8 +106,8 @@ Arrangement arrange(const Shape& shape, std::string_view layout) {
 }  // namespace
 
 PlacedCase::PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs,
-                       const StrideChoices& strides)
-    : inputs_(std::move(inputs)), call_(inputs_) {
+                       const StrideChoices& strides, bool is_hollow)
+    : is_hollow_(is_hollow), inputs_(std::move(inputs)), call_(inputs_) {
   for (const OutputSlot& slot : outputs) {
     call_.tensors[slot.name] = Tensor{{nullptr, slot.dtype, slot.shape, {}}};
   }
@@ -139,6 +140,7 @@ PlacedCase::PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs,
   for (auto& [name, tensor] : call_.tensors) {
     tensor.data = memory_->data() + first_bytes[name];
     tensor.owner.reset();
+    if (is_hollow && tensor.elements() > kMostFilledInHollow) continue;
     const Index bytes = tensor.is_dense() ? tensor.elements() * size_of(tensor.dtype) : 0;
     if (bytes > kMostCopiedBytes) memory_->populate(first_bytes[name], bytes);
     if (inputs_.has(name)) {

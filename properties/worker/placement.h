@@ -16,8 +16,11 @@ namespace kernvet {
 
 class PlacedCase {
  public:
-  PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs, const StrideChoices& strides);
+  PlacedCase(Case inputs, const std::vector<OutputSlot>& outputs, const StrideChoices& strides,
+             bool is_hollow = false);
 
+  // Whether its large tensors are left untouched. Such a case cannot be collected.
+  bool is_hollow() const { return is_hollow_; }
   const Case& call() const { return call_; }  // views into memory()
   const SharedMemory& memory() const { return *memory_; }
 
@@ -39,6 +42,7 @@ class PlacedCase {
     std::uint64_t guard;  // the bits of each element there
   };
 
+  bool is_hollow_;
   Case inputs_;
   Case call_;
   std::shared_ptr<SharedMemory> memory_;

@@ -82,6 +82,7 @@ void amend(Outcome& outcome, const GpuEntries& entries) {
   const auto place = std::ranges::find(kFindingEntries, stop->kind) - kFindingEntries.begin();
   outcome.kind = std::array{memory, race, error, hang, lacking}[place];
   outcome.message = stop->text;
+  outcome.account.has_finding = stop->is_finding();
 }
 
 }  // namespace
@@ -179,8 +180,8 @@ Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Ind
                      int variant) {
   if (!process_) start();
   if (recent_cases_.size() > kMostKeptResults) recent_cases_.erase(recent_cases_.begin());
-  CallContext context{.variant = variant};
-  if (timed_calls == 0) context.kept_results = std::ssize(recent_cases_);
+  CallContext context{.variant = variant, .is_hollow = placed.is_hollow()};
+  if (timed_calls == 0 && !placed.is_hollow()) context.kept_results = std::ssize(recent_cases_);
   recent_cases_.push_back(in_flight);
   process_->channel().send(encode_request(placed, threads, timed_calls, context),
                            placed.memory().descriptor());

@@ -24,7 +24,7 @@ def calls(private_copy: Path | None = None) -> ctypes.CDLL:
     bind to it, so that a real GPU's libraries go on working."""
     library = _PROCESS if gpu_of_process() else ctypes.CDLL(str(private_copy))
     library.kernvet_choose.argtypes = [ctypes.c_char_p, ctypes.c_uint64, ctypes.c_bool]
-    library.kernvet_choose.restype = ctypes.c_bool
+    library.kernvet_choose.restype = library.kernvet_has_skipped.restype = ctypes.c_bool
     library.kernvet_lend.argtypes = [ctypes.c_char_p, ctypes.c_uint64, ctypes.c_int64]
     library.kernvet_take_back.argtypes = [ctypes.c_uint64]
     return library

@@ -18,6 +18,12 @@ Device& device() {
   return *only;
 }
 
+bool Device::skips(double bytes) {
+  if (!skims || bytes <= kMostTouchedWhileSkimming) return false;
+  kernvet_skip();
+  return true;
+}
+
 }  // namespace kernvet::cuda::ptx
 
 using kernvet::cuda::ptx::device;
@@ -38,6 +44,20 @@ void kernvet_lend(const char* name, std::uint64_t begin, std::int64_t bytes) {
 void kernvet_take_back(std::uint64_t begin) {
   kernvet::cuda::ptx::guarded([&] { device().memory.take_back(begin); });
 }
+
+void kernvet_skim(bool skims, const std::uint64_t* inputs, int count) {
+  device().skims = skims;
+  device().has_skipped = false;
+  device().inputs.assign(inputs, inputs + count);
+}
+
+void kernvet_skip() {
+  if (!device().has_skipped.exchange(true))
+    kernvet::write_to_ledgers(kernvet::kLaunchEntry,
+                              kernvet::kUnfinishedBlocks + std::string(" 1"));
+}
+
+bool kernvet_has_skipped() { return device().has_skipped; }
 
 void kernvet_lack(const char* what) { kernvet::cuda::ptx::lack(what); }
 

@@ -16,6 +16,13 @@ void kernvet_forget_error();
 void kernvet_lend(const char* name, std::uint64_t begin, std::int64_t bytes);
 void kernvet_take_back(std::uint64_t begin);
 
+// Starts or ends a hollow case, whose tensors may be too large to touch. In one, launches are
+// skimmed, and large allocations, fills, copies and products are left undone. Once anything has
+// been skipped, all memory is unknown but for the tensors at `inputs`.
+void kernvet_skim(bool skims, const std::uint64_t* inputs, int count);
+void kernvet_skip();  // says that the caller has left some work undone
+bool kernvet_has_skipped();
+
 // Records that the emulator lacks something, such as "the op aten::fft".
 void kernvet_lack(const char* what);
 

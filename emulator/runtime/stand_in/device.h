@@ -16,9 +16,16 @@ struct Device {
   DeviceMemory memory;
   Programs programs;
   bool prints = true;  // see KernelLaunch
+  // These three serve a hollow case; see kernvet_skim.
+  bool skims = false;
+  std::atomic<bool> has_skipped = false;
+  std::vector<Address> inputs;
   // See kernvet_watch.
   int (*is_interrupted)() = nullptr;
   std::thread::id watched_thread;
+
+  // Whether to leave out work on so many bytes. Memory is unknown from then on.
+  bool skips(double bytes);
 };
 
 // It starts as the variables KERNVET_GPU and KERNVET_GPU_SEED say.

@@ -28,7 +28,7 @@ Address map_slot(Index capacity) {
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
-  madvise(memory, bytes, capacity > kHugePageBytes ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  madvise(memory, bytes, MADV_NOHUGEPAGE);
   return reinterpret_cast<Address>(memory) + margin_of(capacity);
 }
 
@@ -43,21 +43,24 @@ bool lies_in(const Buffer& buffer, Address first, Index bytes) {
 
 }  // namespace
 
-void* DeviceMemory::allocate(std::size_t bytes, Kind kind) {
+void* DeviceMemory::allocate(std::size_t bytes, Kind kind, bool skims) {
   if (bytes == 0) return nullptr;
   if (bytes > kMostOnRealGpu) throw Error::out_of_memory;
   const auto size = static_cast<Index>(bytes);
   const Index capacity = std::max<Index>(kPageBytes, static_cast<Index>(std::bit_ceil(bytes)));
+  const Index filled = skims && size > kMostTouchedWhileSkimming ? 0 : size;
   const std::lock_guard lock(mutex_);
-  if (size > kDeviceBytes - used_bytes_)
+  if (filled > kDeviceBytes - used_bytes_)
     throw Lacking(fmt::format("the emulator lacks more than {} GiB of memory", kDeviceBytes >> 30));
   std::deque<Address>& freed = freed_[capacity];
   const bool reuses = freed.size() > kFreedBeforeReuse;
   const Address begin = reuses ? freed.front() : map_slot(capacity);
   if (reuses) freed.pop_front();
-  slots_[begin] = {{begin, size, kind}, capacity, false};
-  used_bytes_ += size;
-  return std::memset(pointer_to(begin), 0xFF, bytes);  // NaN in every type that has one
+  slots_[begin] = {{begin, size, kind}, capacity, filled, false};
+  used_bytes_ += filled;
+  if (capacity > kHugePageBytes)
+    madvise(pointer_to(begin), capacity, filled > 0 ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  return std::memset(pointer_to(begin), 0xFF, filled);  // NaN in every type that has one
 }
 
 void DeviceMemory::release(void* memory) {
@@ -67,7 +70,7 @@ void DeviceMemory::release(void* memory) {
   if (found == slots_.end() || found->second.is_free) throw Error::invalid_value;
   Slot& slot = found->second;
   slot.is_free = true;
-  used_bytes_ -= slot.range.bytes;
+  used_bytes_ -= slot.filled_bytes;
   freed_[slot.capacity].push_back(slot.range.begin);
   if (slot.capacity > kMostKeptBytes) madvise(memory, slot.capacity, MADV_DONTNEED);
 }

@@ -14,6 +14,7 @@
 namespace kernvet::cuda::ptx {
 
 inline constexpr Index kDeviceBytes = Index{16} << 30;
+inline constexpr Index kMostTouchedWhileSkimming = 32 << 20;  // bytes
 
 class DeviceMemory {
  public:
@@ -25,7 +26,8 @@ class DeviceMemory {
   };
 
   // These three throw Error where CUDA returns one.
-  void* allocate(std::size_t bytes, Kind kind);
+  // While skimming, a large allocation is not filled, and takes none of the device's memory.
+  void* allocate(std::size_t bytes, Kind kind, bool skims);
   void release(void* memory);
   // Lets kernels use memory of the host's, such as a case's tensor, until it is taken back.
   void lend(Buffer buffer, Kind kind);
@@ -42,7 +44,7 @@ class DeviceMemory {
   // The addresses that are kept for one allocation, which lies in their middle.
   struct Slot {
     Range range;
-    Index capacity;
+    Index capacity, filled_bytes;
     bool is_free;
   };
   const Slot* slot_of(Address address) const;

@@ -196,6 +196,10 @@ void run_gemm(const Gemm& gemm) {
   if (gemm.a.columns > 0 && gemm.d.data != nullptr &&
       (gemm.d.data == gemm.a.data || gemm.d.data == gemm.b.data))
     throw Fault(Fault::Kind::race, fmt::format("{} writes its result over a factor", gemm.call));
+  const auto size = [](Index count) { return static_cast<double>(count); };
+  if (device().skips(size(gemm.batches) * size(gemm.d.rows) *
+                     size(gemm.d.columns * gemm.a.columns)))
+    return;
   gemm.d.type == BlasType::f64 ? run_gemm_in<double>(gemm) : run_gemm_in<float>(gemm);
 }
 

@@ -77,6 +77,12 @@ Counts execute(const Symbol& symbol, KernelLaunch launch) {
   launch.buffers = own.memory.buffers_for(pointers_in(symbol.kernel(), launch));
   launch.is_from_triton = symbol.program->is_from_triton();
   launch.prints = own.prints;
+  launch.is_skimmed = own.skims;
+  for (Buffer& buffer : launch.buffers) {
+    buffer.is_unknown = own.has_skipped && std::ranges::none_of(own.inputs, [&](Address input) {
+                          return input - buffer.begin < static_cast<Address>(buffer.bytes);
+                        });
+  }
   Executor executor(own.gpu, own.seed, own.launches++);
   if (own.is_interrupted != nullptr && own.watched_thread == std::this_thread::get_id()) {
     executor.while_running = [&] {
@@ -84,6 +90,7 @@ Counts execute(const Symbol& symbol, KernelLaunch launch) {
     };
   }
   executor.launch(symbol.program->module(), symbol.name, launch);
+  if (executor.counts.unfinished_blocks > 0) own.has_skipped = true;
   return executor.counts;
 }
 

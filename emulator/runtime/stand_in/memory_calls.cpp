@@ -15,7 +15,7 @@ enum class Direction { host_to_host, to_device, to_host, within_device, by_point
 
 Error allocate(void** to, Bytes bytes, MemoryKind kind) {
   if (to == nullptr) return Error::invalid_value;
-  return guarded([&] { *to = device().memory.allocate(bytes, kind); });
+  return guarded([&] { *to = device().memory.allocate(bytes, kind, device().skims); });
 }
 
 Error release(void* memory) {
@@ -26,6 +26,7 @@ template <class Element>
 Error fill(void* to, Element value, Bytes count, const char* call) {
   return guarded([&] {
     device().memory.check_range(to, static_cast<Index>(count * sizeof value), call);
+    if (device().skips(static_cast<double>(count * sizeof value))) return;
     std::fill_n(static_cast<Element*>(to), count, value);
   });
 }
@@ -40,6 +41,8 @@ Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, c
     if (bytes == 0) return;
     check(to, Direction::to_device);
     check(from, Direction::to_host);
+    if (device().has_skipped && !device().memory.range_of(to)) throw Error::not_supported;
+    if (device().skips(static_cast<double>(bytes))) return;
     std::memmove(to, from, bytes);
   });
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 from kernvet import _core
 from kernvet._gpu import stand_in
-from kernvet_device.ledger import GAP, NOTE, Entry, Ledger
+from kernvet_device.ledger import FINDINGS, GAP, NOTE, Entry, Ledger
 
 
 class Lacking(_core.Unsupported):
@@ -44,6 +44,7 @@ class Emulation:
 
     def _tuning(self) -> Any:
         try:
+            importlib.import_module("triton")  # first, since its import may install the next module
             from kernvet_device.autotune import Tuning
         except ModuleNotFoundError as error:
             raise _core.Unsupported(f"an emulated GPU needs {error.name}; install it") from error
@@ -105,6 +106,9 @@ class CheckedEmulation(Emulation):
     def notes(self) -> list[str]:
         notes = [each.text for each in self.ledger.entries(NOTE)]
         return notes + (self.tuning.notes if self.tuning else [])
+
+    def has_finding(self) -> bool:
+        return bool(self.ledger.entries(*FINDINGS))
 
     def account(self) -> tuple[dict[str, int], int, str]:
         if not self.tuning:

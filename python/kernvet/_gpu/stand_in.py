@@ -5,7 +5,7 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -77,6 +77,20 @@ def interruptible() -> Iterator[None]:
         calls().kernvet_watch(_watchers[-1])
         if raised:
             raise raised[0] from None
+
+
+@contextlib.contextmanager
+def skimming(inputs: Mapping[str, Any]) -> Iterator[None]:
+    """Runs a hollow case, of whose launches and PyTorch ops only a little is done."""
+    from kernvet._gpu.hollow import HollowOps
+
+    addresses = (ctypes.c_uint64 * len(inputs))(*(each.data_ptr() for each in inputs.values()))
+    calls().kernvet_skim(True, addresses, len(inputs))
+    try:
+        with HollowOps():
+            yield
+    finally:
+        calls().kernvet_skim(False, None, 0)
 
 
 def restart_on(gpu: str, seed: int = 1) -> NoReturn:

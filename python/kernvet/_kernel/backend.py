@@ -148,9 +148,11 @@ class PythonKernel:
         memory: Any,
         variant: int,
         kept_results: int | None,
-    ) -> tuple[str, bytes, list[str], list[str], tuple[dict[str, int], int, str, int]]:
+        is_hollow: bool,
+    ) -> tuple[str, bytes, list[str], list[str], tuple[dict[str, int], int, str, int, bool]]:
         """Runs one case. `variant` picks among an autotuner's configurations, and `kept_results` is
-        the number of earlier calls whose results must stay as they are.
+        the number of earlier calls whose results must stay as they are. A hollow case's
+        tensors are too large to touch.
 
         Returns the status, its message, the outputs that were written, notes for the report, and
         the fields of the C++ CallAccount.
@@ -158,10 +160,11 @@ class PythonKernel:
         self._earlier.begin_call(kept_results)
         self._overwrote = 0
         if self.emulation is None:
-            return *self._answer(op, tensors, options, memory), ({}, 1, "", self._overwrote)
+            return *self._answer(op, tensors, options, memory), ({}, 1, "", self._overwrote, False)
         self.emulation.prepare_call(variant)
+        self.ops[op].is_hollow = is_hollow
         status, message, written, notes = self._answer(op, tensors, options, memory)
-        account = (*self.emulation.account(), self._overwrote)
+        account = (*self.emulation.account(), self._overwrote, self.emulation.has_finding())
         return status, message, written, notes + self.emulation.notes(), account
 
     def _answer(

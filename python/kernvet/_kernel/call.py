@@ -6,6 +6,7 @@ from typing import Any
 
 from kernvet._arrays import Bits, as_numpy, as_torch
 from kernvet._gpu.device import DeviceCopy, as_emulated_cuda
+from kernvet._gpu.stand_in import skimming
 from kernvet._kernel import results
 from kernvet._kernel.earlier import EarlierResults
 from kernvet._kernel.parameters import Binding
@@ -21,6 +22,7 @@ class BoundFunction:
         self.function, self.binding, self.settings = function, binding, settings
         self.schema = binding.schema
         self.has_emulated_tensors = False  # whether they are CUDA tensors of the emulated GPU
+        self.is_hollow = False  # whether the next case is; see properties/draw/hollow.h
         # The outputs that it must return, in order, and the inputs that it may change.
         self.declared = settings.outputs or self.schema.returned
         self.overwritten = [*map(binding.own_name, settings.overwrites), *self.schema.overwritten]
@@ -48,7 +50,8 @@ class BoundFunction:
             for name, value in options.items()
         }
         # An op of the user's own may have an option `seed` with another meaning.
-        with self._seeded(0 if schema.returned else options.get("seed", 0)):
+        seed = 0 if schema.returned else options.get("seed", 0)
+        with self._seeded(seed), skimming(inputs) if self.is_hollow else contextlib.nullcontext():
             by_autograd = with_torch and upstream and not self.binding.names_upstream()
             leaves = self._make_leaves(inputs, shared) if by_autograd else {}
             returned = self.function(**self.binding.arguments(values | inputs | buffers))
@@ -60,6 +63,8 @@ class BoundFunction:
             # A declared output that is missing is a finding of its own kind.
             if leaves and all(name in named or name not in self.declared for name in upstream):
                 named = results.gradients(named, upstream, leaves) | named
+        if self.is_hollow:
+            return [], []
         if device:
             device.copy_back()
         stored = {name: result for name, result in named.items() if name in shared}

@@ -87,7 +87,7 @@ def declaration_of(
             "summary": f"Python, {settings.arrays} {place}"
             + ("; no real sizes under TRITON_INTERPRET" if interpreted else ""),
             "emulated": interpreted or emulation is not None,
-            "runs_ptx": emulation is not None,
+            **dict.fromkeys(["runs_ptx", "skims"], emulation is not None),
             "ops": list(ops),
             "declared_options": to_json(
                 {option: value for option, value in options.items() if value}

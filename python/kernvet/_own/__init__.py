@@ -15,6 +15,7 @@ description     finds the op's outputs and gradients from that case
 expenses        measures what larger cases will cost
 suitable_edges  finds the edge values that the function can take
 drawing         draws a case's inputs from its descriptor
+hollow          gives the shapes of a case that is too large to draw
 thresholds      scales those inputs until they reach a number that the function compares with
 rows            judges a large case on a sample, where its rows are independent
 mistakes        computes what some wrong formulas would give

@@ -20,6 +20,7 @@ from kernvet._own.allowance.expectation import Estimator, Expected
 from kernvet._own.allowance.precision import Precision
 from kernvet._own.description import Description
 from kernvet._own.drawing import drawn
+from kernvet._own.hollow import hollow_case
 from kernvet._own.kernels import schema_in
 from kernvet._own.load.program import Invalid, Options, Program, Tensors, Unfit
 from kernvet._own.probe import reference_error
@@ -176,7 +177,9 @@ class Reference:
         return {"d_" + name: call.inputs[name] for name in names}
 
     def _generate(self, question: Mapping[str, Any], _: Tensors) -> Answer:
-        call, tape = drawn(self.about, question["fields"], self._options_in(question))
+        if (fields := question["fields"])["values"] == "hollow":
+            return hollow_case(self.about, fields, self._options_in(question), self.named)
+        call, tape = drawn(self.about, fields, self._options_in(question))
         if tape is not None:
             self.tapes.of(_key_of(call.inputs | call.upstreams, call.options), lambda: tape)
         chosen = {name: each for name, each in call.options.items() if each is not None}

@@ -99,6 +99,7 @@ class Function(Program):
         super().__init__(getattr(function, "__name__", type(function).__name__))
         self.function, self.has_weights = function, is_module(function)
         self.prepare = declared.pop("prepare") if callable(declared.get("prepare")) else None
+        self.may_be_hollow = not self.has_weights and self.prepare is None
         domain = declared.pop("sizes") if isinstance(declared.get("sizes"), Mapping) else {}
         self.drawers: dict[str, _Drawer] = {}
         self.choices: dict[str, list[Any]] = {}

@@ -59,6 +59,7 @@ class Program:
     has_gradients = True
     has_weights = False  # it is a module, whose parameters are inputs
     judges_writes = True  # an input that it changes in place is an output too
+    may_be_hollow = False  # its inputs follow from their shapes alone; see hollow.py
     families: Sequence[str] = FAMILIES
     advice = ""  # what to suggest when the reference raises an error
 

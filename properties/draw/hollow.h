@@ -1,0 +1,15 @@
+// A hollow case has real sizes, but its large tensors are never filled and its results are never
+// judged. An emulated GPU skims its launches (see emulator/machine/skimming.h), which costs about
+// as much as a small case. It shows a grid that is too tall, a row that outgrows shared memory, and
+// an index that overflows 32 bits.
+#pragma once
+
+#include "properties/draw/schedule.h"
+
+namespace kernvet {
+
+// Each size past 65,535; each product of two past 65,535; and each product of two past 2^32, as far
+// as the limits allow.
+std::vector<Descriptor> hollow_cases(const Op& op, const Limits& limits, std::uint64_t seed);
+
+}  // namespace kernvet
