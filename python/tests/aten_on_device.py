@@ -111,6 +111,21 @@ def test_16_bit_sums_are_made_in_f32():
     assert mean.dtype == rstd.dtype == torch.float32
 
 
+@pytest.mark.parametrize("weight_type", [torch.bfloat16, torch.float32])
+def test_16_bit_batch_norm_updates_its_running_mean(weight_type):
+    layer = nn.BatchNorm1d(2, momentum=0.5).to("cuda", weight_type)
+    layer(torch.full((1000, 2), 3, **BF16)).sum().backward()
+    assert layer.running_mean.tolist() == [1.5, 1.5] and layer.bias.grad.tolist() == [1000, 1000]
+
+
+def test_16_bit_ops_keep_their_checks():
+    x = torch.ones(4, **BF16)
+    with pytest.raises(RuntimeError, match="single memory location"):
+        x[1:].add_(x[:-1])
+    with pytest.raises(RuntimeError, match="with a bool tensor"):
+        x - (x > 0)
+
+
 def test_scalars_are_not_rounded_to_16_bits():
     x, y = torch.randn(2, 1000, **BF16)
     assert torch.equal(x + 0.3, (x.float() + 0.3).bfloat16())
@@ -288,6 +303,18 @@ def test_mappings_ignore_the_default_device():
     expected = F.scaled_dot_product_attention(x, x, x, is_causal=True)
     with torch.device("cuda"):
         assert torch.equal(F.scaled_dot_product_attention(x, x, x, is_causal=True), expected)
+
+
+def test_torch_compile_does_not_trace_a_mapping():
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    eager_softmax = torch.compiler.disable(lambda x: x.softmax(0), recursive=False)
+    out = torch.compile(lambda x: eager_softmax(x), backend=backend)(torch.zeros(4, **BF16))
+    assert out.tolist() == [0.25] * 4 and graphs == []
 
 
 def test_a_custom_op_runs_its_own_cuda_kernel():

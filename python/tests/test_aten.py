@@ -43,7 +43,8 @@ def test_inductor_tunes_without_timing(emulate, tmp_path):
     program = """if True:
         import torch
         x = torch.randn(8, 3000, device="cuda")
-        torch.testing.assert_close(torch.compile(torch.sin, options={"max_autotune": True})(x), x.sin())
+        tuned = torch.compile(torch.sin, options={"max_autotune": True})
+        torch.testing.assert_close(tuned(x), x.sin())
     """
     run, output = emulate("-c", program, TORCHINDUCTOR_CACHE_DIR=str(tmp_path))
     assert (run["status"], run["notes"]) == (0, []), output

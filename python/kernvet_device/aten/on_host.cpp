@@ -6,6 +6,7 @@
 // keeps to interfaces that have not changed in years.
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
+#include <ATen/MemoryOverlap.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/util/hash.h>
@@ -83,6 +84,8 @@ void change_tensors(IValue& value, const Change& change) {
 }
 
 bool is_written(const c10::Argument& argument) {
+  // Batch normalization updates its running statistics, though its schema does not say so.
+  if (argument.name().starts_with("running_")) return true;
   return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
 }
 
@@ -152,6 +155,10 @@ class Aliases {
     return pairs_.back().host;
   }
 
+  void refuse_partial_overlap(const Tensor& written) const {
+    for (const Pair& pair : pairs_) at::assert_no_partial_overlap(written, pair.device);
+  }
+
   // Gives a device tensor the shape, and if need be the larger storage, that its alias now has.
   void follow_resize(const Tensor& device) {
     if (!device.is_cuda()) return;
@@ -164,7 +171,8 @@ class Aliases {
       if (from.nbytes() > 0) std::memcpy(to.mutable_data(), from.data(), from.nbytes());
       from.set_data_ptr_noswap({to.mutable_data(), c10::kCPU});
     }
-    if (device.sizes() != host.sizes() || device.strides() != host.strides()) {
+    if (device.sizes() != host.sizes() || device.strides() != host.strides() ||
+        device.storage_offset() != host.storage_offset()) {
       device.unsafeGetTensorImpl()->set_sizes_and_strides(host.sizes(), host.strides(),
                                                           host.storage_offset());
     }
@@ -306,10 +314,15 @@ class OnHost final : public c10::OperatorKernel {
       change_tensors(value, [&](const Tensor& tensor) {
         if (is_written(argument)) written.push_back(tensor);
         // A GPU reads a CPU scalar in f32, without rounding it to the other operands' type.
-        const bool is_promoted = route_.promotes && tensor.is_cuda() && !is_written(argument);
+        // Booleans stay, since subtracting them is an error.
+        const bool is_promoted = route_.promotes && tensor.is_cuda() && !is_written(argument) &&
+                                 tensor.scalar_type() != at::kBool;
         return widening.widen(aliases.to_host(tensor), is_promoted, is_written(argument));
       });
     }
+
+    // An elementwise kernel makes this check itself, but here it may see only f32 copies.
+    if (route_.promotes && !written.empty()) aliases.refuse_partial_overlap(written.front());
 
     call_host_op(op, stack);
     // This comes after the CPU kernel's own checks, which have the messages that programs expect.
