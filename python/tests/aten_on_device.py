@@ -164,14 +164,29 @@ def test_a_layer_agrees_with_the_cpu(make, shape):
     )
 
 
-def test_ops_that_would_call_cudnn_agree_with_the_cpu():
+def test_a_recurrent_layer_runs_in_inference_mode():
+    layer, x = nn.GRU(4, 3).cuda(), randn(3, 2, 4)
+    with torch.inference_mode():
+        got = layer(x)
+    assert_close(got, layer(x))
+
+
+def test_convolutions_give_cudnns_layouts():
+    x = randn(2, 4, 3, 3, 3).to(memory_format=torch.channels_last_3d).requires_grad_()
+    out, d_x = results_and_gradients(lambda x: F.conv3d(x, randn(4, 4, 2, 2, 2)), [x])
+    assert out.stride(1) == d_x.stride(1) == 1
+    assert F.conv2d(x[:, :, 0].double(), randn(4, 4, 2, 2).double()).is_contiguous()
+
+
+def test_ops_that_choose_a_kernel_by_device_agree_with_the_cpu():
     def sample(x, grid):
         return F.grid_sample(x, grid, align_corners=True)
 
     def ctc(scores):
         return F.ctc_loss(scores.log_softmax(2), torch.tensor([1, 2]).int(), [5], [2])
 
-    for function, shapes in ((sample, [(1, 2, 3, 3), (1, 2, 2, 2)]), (ctc, [(5, 1, 3)])):
+    shapes_for = {sample: [(1, 2, 3, 3), (1, 2, 2, 2)], ctc: [(5, 1, 3)], torch.ldexp: [(3,), (3,)]}
+    for function, shapes in shapes_for.items():
         inputs = [torch.rand(shape) for shape in shapes]
         got = results_and_gradients(function, [x.cuda() for x in inputs])
         assert_all_close(got, results_and_gradients(function, inputs), rtol=1e-5, atol=1e-5)
@@ -288,8 +303,9 @@ def test_products_and_counts_that_only_a_gpu_has():
     a, b = torch.randn(2, 32, 32, **BF16)
     assert torch.equal(torch.mm(a, b, out_dtype=torch.float32), a.float() @ b.float())
     ends = torch.tensor([16, 32], dtype=torch.int32, device="cuda")
-    grouped = torch._grouped_mm(a, torch.stack([b, -b]), ends)
-    assert_close(grouped, torch.cat([a[:16] @ b, a[16:] @ -b]))
+    if torch.__version__ >= "2.9":  # Until then, PyTorch had only a CUDA kernel for it.
+        grouped = torch._grouped_mm(a, torch.stack([b, -b]), ends)
+        assert_close(grouped, torch.cat([a[:16] @ b, a[16:] @ -b]))
     assert torch.histc(ends, 2, 0, 40).tolist() == [1, 1]
 
     a, b = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn).T

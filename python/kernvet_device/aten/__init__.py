@@ -30,3 +30,4 @@ def install() -> None:
         name, _, overload = full_name.partition(".")
         host_name = host_ops.get(full_name, name)
         run_on_host(name.encode(), host_name.encode(), overload.encode(), ctypes.byref(route))
+    mappings.recurrent.steer_away_from_cudnn()

@@ -15,6 +15,7 @@ import torch
 from kernvet_device.library import cache_folder
 
 SOURCE = Path(__file__).with_name("on_host.cpp")
+OLDEST_TORCH = "2.8"
 
 
 class BuildError(Exception):
@@ -23,6 +24,10 @@ class BuildError(Exception):
 
 def built_library() -> Path:
     """The path of the library, which is compiled first if the cache lacks it."""
+    if torch.__version__ < OLDEST_TORCH:
+        raise BuildError(
+            f"it needs PyTorch {OLDEST_TORCH} or later, and this is {torch.__version__}"
+        )
     release = f"{torch.__version__} {torch.version.git_version}".encode()
     digest = hashlib.sha256(release + SOURCE.read_bytes()).hexdigest()[:16]
     library = cache_folder() / f"on_host-{digest}.so"

@@ -42,8 +42,8 @@ LEFT_ALONE = _names("""
 
 # These have one kernel for all devices, which launches CUDA kernels or calls cuDNN by itself.
 ALSO_REPLACED = _names("""
-    copy_ convolution _convolution convolution_backward
-    kaiser_window.beta ldexp.Tensor ldexp_ ldexp.out
+    copy_ convolution _convolution convolution_backward kaiser_window.beta
+    ldexp.Tensor ldexp_ ldexp.out
 """)
 
 ON_ANY_DEVICE = {
@@ -98,10 +98,11 @@ WITHOUT_ONEDNN = PRODUCTS | {"gelu", "gelu_backward"}
 def all_routes(mapped: Collection[str]) -> Iterator[tuple[str, Route]]:
     """Each op to replace, as in "aten::add.Tensor", and its route. `mapped` ops have a mapping."""
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    with_cuda_kernel = set(torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"))
-    also_replaced = {f"aten::{name}" for name in ALSO_REPLACED}
+    ops_with = torch._C._dispatch_get_registrations_for_dispatch_key
+    composites = set(ops_with("CompositeExplicitAutograd"))
+    also_replaced = {f"aten::{name}" for name in ALSO_REPLACED} & composites
     checking_devices = _ops_that_check_devices()
-    for full_name in with_cuda_kernel | also_replaced:
+    for full_name in also_replaced.union(ops_with("CUDA")):
         name, _, overload = full_name.partition(".")
         family = name.partition("::")[2].removesuffix("_")
         if not name.startswith(NAMESPACES) or family in LEFT_ALONE:
@@ -117,7 +118,7 @@ def all_routes(mapped: Collection[str]) -> Iterator[tuple[str, Route]]:
             f32_results=~1 if family in WITH_STATISTICS else 0,
         )
         if not (full_name in mapped or full_name in also_replaced or has_kernel(full_name, "CPU")):
-            route.composite = has_kernel(full_name, "CompositeExplicitAutograd")
+            route.composite = full_name in composites
             route.lacking = not route.composite
         if family in ON_ANY_DEVICE:
             route.arguments_on_any_device = _argument_bits(name, overload, ON_ANY_DEVICE[family])

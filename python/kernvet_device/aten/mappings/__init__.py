@@ -4,7 +4,16 @@ Each mapping is a Python function of CPU tensors. It becomes the CPU kernel of a
 the namespace `kernvet_host`, which on_host.cpp calls as it would call any other CPU kernel.
 """
 
-from kernvet_device.aten.mappings import attention, norms, others, products, recurrent
+from kernvet_device.aten.mappings import attention, convolution, norms, others, products, recurrent
 from kernvet_device.aten.mappings.table import define_host_ops, refuse
 
-__all__ = ["attention", "define_host_ops", "norms", "others", "products", "recurrent", "refuse"]
+__all__ = [
+    "attention",
+    "convolution",
+    "define_host_ops",
+    "norms",
+    "others",
+    "products",
+    "recurrent",
+    "refuse",
+]

@@ -26,11 +26,12 @@ def _without_cudnn(op: Any) -> Callable[..., Any]:
     return as_kernel(layer)
 
 
-for _name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
-    for _overload in ("input", "data"):
-        _op = getattr(getattr(torch.ops.aten, _name), _overload)
-        for _key in ("AutogradCUDA", "CUDA"):
-            _layers.impl(_op, _without_cudnn(_op), _key)
+def steer_away_from_cudnn() -> None:
+    for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+        overloads = getattr(torch.ops.aten, name)
+        for op in (overloads.input, overloads.data):
+            for key in ("AutogradCUDA", "CUDA"):
+                _layers.impl(op, _without_cudnn(op), key)
 
 
 @maps("_cudnn_rnn_flatten_weight")
