@@ -1,4 +1,4 @@
-"""Whole programs under `kernvet emulate`: how they are built, what they load, and their libraries."""
+"""Whole programs under `kernvet emulate`: their builds, their modules and their libraries."""
 
 import json
 import os
@@ -103,14 +103,19 @@ def test_a_runtime_that_is_linked_statically_is_named(emulate):
     shutil.copytree(SOURCES / "linked", ".", dirs_exist_ok=True)
     subprocess.run(["nvcc", "-rdc=true", "main.cu", "other.cu", "-o", "linked"], check=True)
     status, output, messages = emulate("./linked")
-    assert status == 3 and "of linked, which has CUDA's runtime linked in statically" in messages, output
+    assert status == 3 and "of linked, which has CUDA's runtime linked in statically" in messages, (
+        output
+    )
 
 
 @pytest.mark.parametrize(
     ("options", "kept"),
     [
         ("-c -arch=compute_80 -code=sm_80", {"80"}),
-        ("-c -gencode arch=compute_80,code=sm_80 -gencode=arch=compute_90a,code=sm_90a", {"80", "90a"}),
+        (
+            "-c -gencode arch=compute_80,code=sm_80 -gencode=arch=compute_90a,code=sm_90a",
+            {"80", "90a"},
+        ),
         ("-c --generate-code=arch=compute_89,code=[sm_89]", {"89"}),
         ("-c -arch native", {"80"}),
         ("-c -arch=sm_89 -DNAME=compute_80", {"89"}),

@@ -39,6 +39,7 @@ std::vector<Property> properties() {
       {12, 304, 304, 65536},                             // regsPerBlock
       {13, 348, 0, 1'410'000},                           // clockRate, as on an A100
       {14, 368, 368, 512, 8},                            // textureAlignment
+      {15, 384, 0, 1},                                   // deviceOverlap
       {16, 388, 384, gpu.multiprocessors},               // multiProcessorCount
       {19, 400, 392, 1},                                 // canMapHostMemory
       {31, 576, 560, 1},                                 // concurrentKernels
@@ -57,7 +58,7 @@ std::vector<Property> properties() {
       {89, 676, 656, 1},                                 // concurrentManagedAccess
       {95, 688, 668, 1},                                 // cooperativeLaunch
       {97, 696, 672, gpu.shared_per_block, 8},           // sharedMemPerBlockOptin
-      {99, 0, 0, 1},                                     // hostRegisterSupported
+      {99, 728, 704, 1},                                 // hostRegisterSupported
       {106, 712, 688, gpu.blocks_per_multiprocessor()},  // maxBlocksPerMultiProcessor
       {111, 720, 696, kReservedShared, 8},               // reservedSharedMemPerBlock
       {115, 744, 720, 1},                                // memoryPoolsSupported
