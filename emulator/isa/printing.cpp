@@ -48,7 +48,7 @@ class TextCall {
   template <class T>
   static T value_in(const std::byte* bytes) {
     T value;
-    std::memcpy(&value, bytes, sizeof value);
+    std::memcpy(static_cast<void*>(&value), bytes, sizeof value);
     return value;
   }
 

@@ -36,7 +36,8 @@ void visit_operand(const Gemm& gemm, const BlasMatrix& matrix, const char* name,
   const void* data = matrix.data;
   if (matrix.is_list) {
     const void* const* pointer = static_cast<const void* const*>(data) + batch;
-    memory.check_range(pointer, sizeof data, fmt::format("{}'s pointer to {}", gemm.call, name));
+    memory.check_range(static_cast<const void*>(pointer), sizeof data,
+                       fmt::format("{}'s pointer to {}", gemm.call, name));
     data = *pointer;
   }
   with_elements(data, matrix.type, [&](auto* first) {

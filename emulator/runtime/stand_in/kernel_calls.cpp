@@ -25,12 +25,12 @@ enum KernelAttribute {
   kKernelAttributes = 16
 };
 
-Error with_kernel(const void* handle, const std::function<void(Symbol&)>& use) {
-  Symbol* symbol = device().programs.find(handle);
+Error with_kernel(const void* handle, const std::function<void(ProgramSymbol&)>& use) {
+  ProgramSymbol* symbol = device().programs.find(handle);
   return symbol == nullptr ? Error::invalid_handle : guarded([&] { use(*symbol); });
 }
 
-std::array<int, kKernelAttributes> attributes_of(const Symbol& symbol) {
+std::array<int, kKernelAttributes> attributes_of(const ProgramSymbol& symbol) {
   const Kernel& kernel = symbol.kernel();
   std::array<int, kKernelAttributes> all{};
   const Index bound = std::max(kernel.most_threads, kernel.required_threads);
@@ -51,7 +51,8 @@ extern "C" {
 
 Error cuFuncGetAttribute(int* value, int attribute, const void* handle) {
   if (attribute < 0 || attribute >= kKernelAttributes) return Error::invalid_value;
-  return with_kernel(handle, [&](Symbol& symbol) { *value = attributes_of(symbol)[attribute]; });
+  return with_kernel(handle,
+                     [&](ProgramSymbol& symbol) { *value = attributes_of(symbol)[attribute]; });
 }
 Error cuKernelGetAttribute(int* value, int attribute, const void* handle, int) {
   return cuFuncGetAttribute(value, attribute, handle);
@@ -64,7 +65,7 @@ struct RuntimeKernelAttributes {
 };
 
 Error cudaFuncGetAttributes(RuntimeKernelAttributes* to, const void* stub) {
-  return remembered(with_kernel(stub, [&](Symbol& symbol) {
+  return remembered(with_kernel(stub, [&](ProgramSymbol& symbol) {
     const auto all = attributes_of(symbol);
     to->static_shared_bytes = all[kStaticSharedBytes];
     to->constant_bytes = all[kConstantBytes];
@@ -79,7 +80,7 @@ Error cuFuncSetAttribute(const void* handle, int attribute, int value) {
   // Triton tries a newer attribute first, and relies on this refusal.
   if (attribute < kMostDynamicSharedBytes || attribute >= kKernelAttributes)
     return Error::invalid_value;
-  return with_kernel(handle, [&](Symbol& symbol) {
+  return with_kernel(handle, [&](ProgramSymbol& symbol) {
     if (attribute != kMostDynamicSharedBytes) return;
     if (value < 0 || value + symbol.kernel().static_shared_bytes > device().gpu.shared_per_block)
       throw Error::invalid_value;
@@ -99,7 +100,7 @@ Error cuFuncSetCacheConfig() { return Error::none; }
 Error cudaFuncSetCacheConfig() { return Error::none; }
 
 Error cuFuncGetParamInfo(const void* handle, std::size_t index, Index* offset, Index* bytes) {
-  return with_kernel(handle, [&](Symbol& symbol) {
+  return with_kernel(handle, [&](ProgramSymbol& symbol) {
     if (index >= symbol.kernel().parameters.size()) throw Error::invalid_value;
     give(offset, symbol.kernel().parameters[index].offset);
     give(bytes, symbol.kernel().parameters[index].bytes);
@@ -112,7 +113,7 @@ Error cuKernelGetParamInfo(const void* handle, std::size_t index, Index* offset,
 Error cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* handle, int threads,
                                                   Index shared_bytes) {
   if (threads < 1) return Error::invalid_value;
-  return with_kernel(handle, [&](Symbol& symbol) {
+  return with_kernel(handle, [&](ProgramSymbol& symbol) {
     const Index shared = symbol.kernel().static_shared_bytes + shared_bytes;
     *blocks = static_cast<int>(blocks_per_multiprocessor(device().gpu, threads, shared));
   });

@@ -62,7 +62,7 @@ std::vector<std::pair<int, Address>> pointers_in(const Kernel& kernel, const Ker
   return pointers;
 }
 
-void require_opt_in(const Symbol& symbol, Index shared_bytes) {
+void require_opt_in(const ProgramSymbol& symbol, Index shared_bytes) {
   const Index allowed = symbol.most_dynamic_shared();
   if (shared_bytes <= allowed || shared_bytes > device().gpu.shared_per_block) return;
   throw Fault(Fault::Kind::error,
@@ -71,7 +71,7 @@ void require_opt_in(const Symbol& symbol, Index shared_bytes) {
                           short_name(symbol.kernel().name), shared_bytes, allowed));
 }
 
-Counts execute(const Symbol& symbol, KernelLaunch launch) {
+Counts execute(const ProgramSymbol& symbol, KernelLaunch launch) {
   Device& own = device();
   require_opt_in(symbol, launch.shared_bytes);
   launch.buffers = own.memory.buffers_for(pointers_in(symbol.kernel(), launch));
@@ -91,7 +91,7 @@ template <class SharedBytes>
 Error launch_kernel(const void* handle, const LaunchShape<SharedBytes>& shape, void** arguments,
                     void** keyed_arguments) {
   constexpr bool kIsDriver = std::is_same_v<LaunchShape<SharedBytes>, DriverShape>;
-  const Symbol* symbol = device().programs.find(handle);
+  const ProgramSymbol* symbol = device().programs.find(handle);
   if (symbol == nullptr) return kIsDriver ? Error::invalid_handle : Error::invalid_function;
   if (volume_of(shape.blocks) == 0 || volume_of(shape.threads) == 0)
     return kIsDriver ? Error::invalid_value : Error::invalid_configuration;

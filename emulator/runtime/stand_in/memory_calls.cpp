@@ -46,7 +46,7 @@ Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, c
 
 // Calls `use` with a registered variable's address and size.
 Error with_variable(const void* shadow, const std::function<Error(char*, Bytes)>& use) {
-  const Symbol* symbol = device().programs.find(shadow);
+  const ProgramSymbol* symbol = device().programs.find(shadow);
   if (symbol == nullptr) return remembered(Error::invalid_symbol);
   Buffer variable;
   const Error error = guarded([&] { variable = symbol->program->variable(symbol->name); });

@@ -48,14 +48,14 @@ const char* Program::keep_name(const char* name) {
   return names_.emplace(name).first->c_str();
 }
 
-const Kernel& Symbol::kernel() const try {
+const Kernel& ProgramSymbol::kernel() const try {
   return program->module().kernel(name);
 } catch (const std::exception& reason) {
   throw Lacking(
       fmt::format("the emulator cannot run {}: {}", short_name(demangled(name)), reason.what()));
 }
 
-Index Symbol::most_dynamic_shared() const {
+Index ProgramSymbol::most_dynamic_shared() const {
   return opted_in >= 0 ? opted_in : kSharedWithoutOptIn - kernel().static_shared_bytes;
 }
 
@@ -64,12 +64,12 @@ Program& Programs::add(const void* image) {
   return programs_.emplace_back(image);
 }
 
-void Programs::name(const void* handle, const Symbol& symbol, bool replaces) {
+void Programs::name(const void* handle, const ProgramSymbol& symbol, bool replaces) {
   const std::lock_guard lock(mutex_);
   if (replaces || !symbols_.contains(handle)) symbols_.insert_or_assign(handle, symbol);
 }
 
-Symbol* Programs::find(const void* handle) {
+ProgramSymbol* Programs::find(const void* handle) {
   const std::lock_guard lock(mutex_);
   const auto found = symbols_.find(handle);
   return found != symbols_.end() ? &found->second : nullptr;

@@ -39,7 +39,7 @@ class Program {
 };
 
 // A kernel or a variable of a program.
-struct Symbol {
+struct ProgramSymbol {
   Program* program;
   const char* name;
   int opted_in = -1;  // the dynamic shared memory that the program allowed the kernel, if it did
@@ -52,13 +52,13 @@ class Programs {
  public:
   Program& add(const void* image);
   // A handle is the address of the host's stub or shadow, or one that the driver gave out.
-  void name(const void* handle, const Symbol& symbol, bool replaces);
-  Symbol* find(const void* handle);
+  void name(const void* handle, const ProgramSymbol& symbol, bool replaces);
+  ProgramSymbol* find(const void* handle);
 
  private:
   std::mutex mutex_;
   std::list<Program> programs_;
-  std::unordered_map<const void*, Symbol> symbols_;
+  std::unordered_map<const void*, ProgramSymbol> symbols_;
 };
 
 }  // namespace kernvet::cuda::ptx
