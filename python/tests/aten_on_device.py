@@ -111,6 +111,21 @@ def test_16_bit_sums_are_made_in_f32():
     assert mean.dtype == rstd.dtype == torch.float32
 
 
+@pytest.mark.parametrize("weight_type", [torch.bfloat16, torch.float32])
+def test_16_bit_batch_norm_updates_its_running_mean(weight_type):
+    layer = nn.BatchNorm1d(2, momentum=0.5).to("cuda", weight_type)
+    layer(torch.full((1000, 2), 3, **BF16)).sum().backward()
+    assert layer.running_mean.tolist() == [1.5, 1.5] and layer.bias.grad.tolist() == [1000, 1000]
+
+
+def test_16_bit_ops_keep_their_checks():
+    x = torch.ones(4, **BF16)
+    with pytest.raises(RuntimeError, match="single memory location"):
+        x[1:].add_(x[:-1])
+    with pytest.raises(RuntimeError, match="with a bool tensor"):
+        x - (x > 0)
+
+
 def test_scalars_are_not_rounded_to_16_bits():
     x, y = torch.randn(2, 1000, **BF16)
     assert torch.equal(x + 0.3, (x.float() + 0.3).bfloat16())
@@ -149,14 +164,29 @@ def test_a_layer_agrees_with_the_cpu(make, shape):
     )
 
 
-def test_ops_that_would_call_cudnn_agree_with_the_cpu():
+def test_a_recurrent_layer_runs_in_inference_mode():
+    layer, x = nn.GRU(4, 3).cuda(), randn(3, 2, 4)
+    with torch.inference_mode():
+        got = layer(x)
+    assert_close(got, layer(x))
+
+
+def test_convolutions_give_cudnns_layouts():
+    x = randn(2, 4, 3, 3, 3).to(memory_format=torch.channels_last_3d).requires_grad_()
+    out, d_x = results_and_gradients(lambda x: F.conv3d(x, randn(4, 4, 2, 2, 2)), [x])
+    assert out.stride(1) == d_x.stride(1) == 1
+    assert F.conv2d(x[:, :, 0].double(), randn(4, 4, 2, 2).double()).is_contiguous()
+
+
+def test_ops_that_choose_a_kernel_by_device_agree_with_the_cpu():
     def sample(x, grid):
         return F.grid_sample(x, grid, align_corners=True)
 
     def ctc(scores):
         return F.ctc_loss(scores.log_softmax(2), torch.tensor([1, 2]).int(), [5], [2])
 
-    for function, shapes in ((sample, [(1, 2, 3, 3), (1, 2, 2, 2)]), (ctc, [(5, 1, 3)])):
+    shapes_for = {sample: [(1, 2, 3, 3), (1, 2, 2, 2)], ctc: [(5, 1, 3)], torch.ldexp: [(3,), (3,)]}
+    for function, shapes in shapes_for.items():
         inputs = [torch.rand(shape) for shape in shapes]
         got = results_and_gradients(function, [x.cuda() for x in inputs])
         assert_all_close(got, results_and_gradients(function, inputs), rtol=1e-5, atol=1e-5)
@@ -273,8 +303,9 @@ def test_products_and_counts_that_only_a_gpu_has():
     a, b = torch.randn(2, 32, 32, **BF16)
     assert torch.equal(torch.mm(a, b, out_dtype=torch.float32), a.float() @ b.float())
     ends = torch.tensor([16, 32], dtype=torch.int32, device="cuda")
-    grouped = torch._grouped_mm(a, torch.stack([b, -b]), ends)
-    assert_close(grouped, torch.cat([a[:16] @ b, a[16:] @ -b]))
+    if torch.__version__ >= "2.9":  # Until then, PyTorch had only a CUDA kernel for it.
+        grouped = torch._grouped_mm(a, torch.stack([b, -b]), ends)
+        assert_close(grouped, torch.cat([a[:16] @ b, a[16:] @ -b]))
     assert torch.histc(ends, 2, 0, 40).tolist() == [1, 1]
 
     a, b = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn).T
@@ -288,6 +319,18 @@ def test_mappings_ignore_the_default_device():
     expected = F.scaled_dot_product_attention(x, x, x, is_causal=True)
     with torch.device("cuda"):
         assert torch.equal(F.scaled_dot_product_attention(x, x, x, is_causal=True), expected)
+
+
+def test_torch_compile_does_not_trace_a_mapping():
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    eager_softmax = torch.compiler.disable(lambda x: x.softmax(0), recursive=False)
+    out = torch.compile(lambda x: eager_softmax(x), backend=backend)(torch.zeros(4, **BF16))
+    assert out.tolist() == [0.25] * 4 and graphs == []
 
 
 def test_a_custom_op_runs_its_own_cuda_kernel():

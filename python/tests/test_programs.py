@@ -1,4 +1,4 @@
-"""Whole programs under `kernvet emulate`: how they are built, what they load, and their libraries."""
+"""Whole programs under `kernvet emulate`: their builds, their modules and their libraries."""
 
 import json
 import os
