@@ -83,7 +83,9 @@ class BulkCopy {
     std::array<std::uint16_t, kAsyncChunk / 2> chunk;
     chunk.fill(map_.fills_with_nan != 0 ? 0x7FF7 : 0);  // NaN in every type
     if (bytes > 0) {
-      block_.writer.read_to_copy(region_of(address, bytes, "reads"), address, bytes, who_);
+      auto& region = region_of(address, bytes, "reads");
+      if (region.is_unknown) throw UnknownValue();
+      block_.writer.read_to_copy(region, address, bytes, who_);
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       std::memcpy(chunk.data(), reinterpret_cast<const void*>(address), bytes);
     }

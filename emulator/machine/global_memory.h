@@ -33,6 +33,7 @@ struct Buffer {
   std::string name;  // empty if the launch has no known reason to touch it
   Address begin = 0;
   Index bytes = 0;
+  bool is_unknown = false;  // see skimming.h
 };
 
 class GlobalMemory {
@@ -53,6 +54,7 @@ class GlobalMemory {
   struct Region {
     std::string name;
     Address begin, end;
+    bool is_unknown;
     enum class State : std::uint8_t { untouched, read, watched };
     std::atomic<State> state = State::untouched;
     // These are made when it comes to be watched.

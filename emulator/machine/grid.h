@@ -6,6 +6,7 @@
 #include <map>
 
 #include "emulator/machine/global_memory.h"
+#include "emulator/machine/skimming.h"
 #include "emulator/ptx/kernel.h"
 
 namespace kernvet::cuda::ptx {
@@ -21,6 +22,7 @@ struct KernelLaunch {
   // their copies differ in the last bits. Any of them will do, so that is no race.
   // Its warps also never run apart.
   bool is_from_triton = false;
+  bool is_skimmed = false;  // see skimming.h
   bool prints = false;  // whether printf reaches stdout; a check runs a kernel hundreds of times
 };
 
@@ -28,9 +30,10 @@ struct Counts {
   Index launches = 0;
   Index instructions = 0;  // this and the next two count once for a whole warp
   Index tensor_core_steps = 0;
-  Index bank_conflicts = 0;  // extra passes through shared memory
-  Index global_sectors = 0;  // the 32-byte sectors that each instruction touches, summed
-  Index suppressed = 0;      // findings, each once in a launch
+  Index bank_conflicts = 0;     // extra passes through shared memory
+  Index global_sectors = 0;     // the 32-byte sectors that each instruction touches, summed
+  Index unfinished_blocks = 0;  // of a skimmed launch
+  Index suppressed = 0;         // findings, each once in a launch
 
   Counts& operator+=(const Counts& other);
   std::map<std::string, Index> by_name() const;

@@ -44,6 +44,10 @@ void Undefined::forbid(const Lanes& undefined, Warp& warp, const char* use) {
     warp.site = undefined.source;
     throw Fault(*race);
   }
+  if (warp.block.grid.launch.is_skimmed) {
+    if (contains({"stores", "updates memory with"}, use)) return;
+    throw UnknownValue();
+  }
   if (warp.block.grid.suppressions.passes_over(warp.site, undefined.source)) return;
   const bool is_loaded = warp.kernel().steps[undefined.source].touches_memory;
   throw Fault(Fault::Kind::memory,

@@ -47,6 +47,7 @@ void Warp::start() {
   std::ranges::fill(local_memory, std::byte{0xFF});
   std::ranges::fill(last_access, 0);
   undefined.forget();
+  if (block.grid.launch.is_skimmed) overflows.start(*kernel_);
   for (const auto& [special, operand] : kernel_->specials) {
     for (int lane = 0; lane < kWarp; ++lane) out(operand)[lane] = special(block, thread(lane));
   }
@@ -154,6 +155,7 @@ void Warp::run_path(Path path, Site until) {
   const Step* steps = kernel_->steps.data();
   Index& instructions = block.counts.instructions;
   Wgmmas& wgmmas = block.wgmmas[index];
+  const bool is_skimmed = block.grid.launch.is_skimmed;
   const bool suppresses = block.grid.suppressions.is_any();
   for (site = path.site; site != until; ++site) {
     const Step& step = steps[site];
@@ -177,7 +179,7 @@ void Warp::run_path(Path path, Site until) {
         run_past_faults(step, lanes);
         continue;
       }
-      step.run(step, *this, lanes);
+      is_skimmed ? overflows.run(step, *this, lanes) : step.run(step, *this, lanes);
       if (!must_retry_) [[likely]]
         continue;
       must_retry_ = must_yield_ = false;

@@ -94,6 +94,15 @@ def test_a_fault_is_traced_to_its_line(check, old, new, kind, words, line):
     assert "--device emulated" in output
 
 
+def test_a_suppressed_line_is_counted(check):
+    overrun = "[[maybe_unused]] float before = ((const volatile float*)x)[-1];"
+    assert check((STORE, f"{STORE}\n  {overrun}"))[0] == 1
+    line = place_of("volatile").rstrip(":")
+    status, output, result = check(flags=("--cases", 10, "--suppress", line))
+    assert status == 0, output
+    assert f"suppressed: {result['counts']['suppressed']} findings" in output
+
+
 def test_an_instruction_that_we_lack_leaves_the_kernel_unchecked(check):
     """Even though the narrow cases never reach it."""
     lacking = 'if (width > 50) asm volatile("{.reg .b32 t; mov.u32 t, %clock;}");'

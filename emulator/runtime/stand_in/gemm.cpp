@@ -36,7 +36,8 @@ void visit_operand(const Gemm& gemm, const BlasMatrix& matrix, const char* name,
   const void* data = matrix.data;
   if (matrix.is_list) {
     const void* const* pointer = static_cast<const void* const*>(data) + batch;
-    memory.check_range(pointer, sizeof data, fmt::format("{}'s pointer to {}", gemm.call, name));
+    memory.check_range(static_cast<const void*>(pointer), sizeof data,
+                       fmt::format("{}'s pointer to {}", gemm.call, name));
     data = *pointer;
   }
   with_elements(data, matrix.type, [&](auto* first) {
@@ -196,6 +197,10 @@ void run_gemm(const Gemm& gemm) {
   if (gemm.a.columns > 0 && gemm.d.data != nullptr &&
       (gemm.d.data == gemm.a.data || gemm.d.data == gemm.b.data))
     throw Fault(Fault::Kind::race, fmt::format("{} writes its result over a factor", gemm.call));
+  const auto size = [](Index count) { return static_cast<double>(count); };
+  if (device().skips(size(gemm.batches) * size(gemm.d.rows) *
+                     size(gemm.d.columns * gemm.a.columns)))
+    return;
   gemm.d.type == BlasType::f64 ? run_gemm_in<double>(gemm) : run_gemm_in<float>(gemm);
 }
 
