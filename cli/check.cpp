@@ -8,6 +8,7 @@
 #include "cli/text.h"
 #include "emulator/runtime/environment.h"
 #include "properties/op/own_op.h"
+#include "support/machine.h"
 
 namespace kernvet::cli {
 namespace {
@@ -34,6 +35,7 @@ class CommandLine : public Caller {
     };
     add("--backend", request_.backend);
     add("--device", request_.device);
+    add("--autotune", variable_or("KERNVET_AUTOTUNE", ""));
     for (const std::string& line : request_.suppress) add("--suppress", line);
     if (finding.trial.failure == Failure::hang) add("--timeout", timeout_of(request_));
     add("--case", to_string(finding.replay));

@@ -35,6 +35,17 @@ void add_suppress(CLI::App& command, std::vector<std::string>& to) {
                "Passes over the emulator's findings at this line of your source, and counts them");
 }
 
+// The autotuners are in Python, which reads the number from a variable.
+void add_autotune(CLI::App& command, const std::string& usually) {
+  command
+      .add_option_function<int>(
+          "--autotune",
+          [](int most) { setenv("KERNVET_AUTOTUNE", std::to_string(most).c_str(), 1); },
+          "Tries at most this many configurations of each autotuner (default: " + usually + ")")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1 << 20).description(""));
+}
+
 void add_overrides(CLI::App& command, CaseOverrides& overrides) {
   add_repeated(command, "--dtype", overrides.dtypes, "[NAME=]T",
                "The type of tensors saved as raw bits, such as bf16");
@@ -122,6 +133,7 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
   command->add_flag("--counts", to.counts,
                     "Show an emulated GPU's instructions, bank conflicts and memory sectors");
   add_suppress(*command, to.suppress);
+  add_autotune(*command, "all");
   command->add_option("--shrink-budget", to.shrink_budget, "Shrink a failure for this long")
       ->type_name("TIME")
       ->capture_default_str();
@@ -256,6 +268,7 @@ CLI::App* add_emulate(CLI::App& app, EmulateArguments& to) {
       ->capture_default_str();
   command->add_option("--json", to.json, "Also write the summary to this file")->type_name("FILE");
   add_suppress(*command, to.suppress);
+  add_autotune(*command, "1");
   // All that follows the command's name is the command's.
   command->positionals_at_end();
   command->footer(

@@ -59,7 +59,7 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
                                                      {static_cast<std::size_t>(memory.bytes())},
                                                      keeping(call.tensors.begin()->second));
     std::tuple<std::string, nb::bytes, std::vector<std::string>, std::vector<std::string>,
-               std::tuple<std::map<std::string, Index>, int, std::string, Index, bool>>
+               std::tuple<std::map<std::string, Index>, int, std::string, Index, bool, int>>
         reply;
     try {
       reply = nb::cast<decltype(reply)>(

@@ -10,6 +10,7 @@ import pytest
 SETTINGS = {
     "seed": "the seed of each kernvet check that names none (default: random)",
     "cases": "the number of cases of each kernvet check that names none",
+    "autotune": "the most configurations of each autotuner to try on the emulated GPU",
 }
 
 

@@ -138,6 +138,12 @@ void Access::check_global(Word lanes, const char* verb) {
     regions_[lane] = &memory.check(addresses_[lane], bytes_, by(lane), verb);
   });
   warp_.block.counts.global_sectors += sectors_of(addresses_, lanes);
+  if (warp_.block.grid.launch.footprint == nullptr) return;
+  using enum Footprint::Use;
+  const Footprint::Use use = step_.is_strong                     ? strong
+                             : verb == std::string_view("reads") ? read
+                                                                 : write;
+  for_each_bit(lanes, [&](int lane) { warp_.block.footprint.add(addresses_[lane], bytes_, use); });
 }
 
 Word Access::unknown_lanes(Word lanes) const {

@@ -67,6 +67,9 @@ class BulkCopy {
     for (Index at = 0; at < bytes; at += kAsyncChunk, next_ += kAsyncChunk) {
       const int inside = at < first ? 0 : std::clamp<Index>(last - at, 0, kAsyncChunk);
       const Word shared = swizzled(next_, map_.swizzle_span());
+      if (inside > 0 && block_.grid.launch.footprint != nullptr)
+        block_.footprint.add(address + at, inside,
+                             stores_ ? Footprint::Use::write : Footprint::Use::read);
       stores_ ? store(shared, address + at, inside) : load(shared, address + at, inside);
     }
   }

@@ -120,6 +120,7 @@ class Dispatch {
     idle_ = 0;
     const std::lock_guard lock(mutex_);
     counts_ += block.counts;
+    if (grid_.launch.footprint != nullptr) grid_.launch.footprint->take(block.footprint);
     --running_;
     return true;
   }

@@ -32,15 +32,16 @@ void* open_library(const std::filesystem::path& library, int scope) {
 Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
   // ptxas runs too, and refuses what the GPU does not have.
   const std::filesystem::path library =
-      built_library(path, {"-cudart", "none", "-lineinfo", "-gencode",
+      built_library(path, {"-cudart", "none", "-lineinfo", "-Xcompiler", "-g1", "-gencode",
                            fmt::format("arch=compute_{0}{1},code=[sm_{0}{1},compute_{0}{1}]",
                                        gpu.arch, gpu.arch == 90 ? "a" : "")});
   void* stand_in = open_library(cuda::ptx::stand_in_library(), RTLD_GLOBAL);
 #define KERNVET_STAND_IN_CALL(name) reinterpret_cast<decltype(&(name))>(dlsym(stand_in, #name))
   KERNVET_STAND_IN_CALL(kernvet_choose)(fmt::format("sm_{}", gpu.arch).c_str(), 1, false);
   const auto is_hollow = std::make_shared<bool>();
-  const auto emulate = [is_hollow, skim = KERNVET_STAND_IN_CALL(kernvet_skim),
-                        start_afresh = KERNVET_STAND_IN_CALL(kernvet_forget_error),
+  const auto emulate = [is_hollow, guard = KERNVET_STAND_IN_CALL(kernvet_guard_from_host),
+                        skim = KERNVET_STAND_IN_CALL(kernvet_skim),
+                        start_afresh = KERNVET_STAND_IN_CALL(kernvet_start_afresh),
                         lend = KERNVET_STAND_IN_CALL(kernvet_lend),
                         take_back = KERNVET_STAND_IN_CALL(kernvet_take_back)](
                            const Case* on_device, const std::function<void()>& call) {
@@ -48,6 +49,7 @@ Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
         on_device != nullptr ? buffers_of(*on_device) : std::vector<cuda::ptx::Buffer>();
     for (const auto& each : buffers) lend(each.name.c_str(), each.begin, each.bytes);
     const std::shared_ptr<void> at_end(nullptr, [&](void*) {
+      guard(false, 0, 0);
       for (const auto& each : buffers) take_back(each.begin);
     });
     std::vector<std::uint64_t> inputs;
@@ -56,6 +58,9 @@ Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
     }
     skim(*is_hollow, inputs.data(), static_cast<int>(inputs.size()));
     start_afresh();
+    const SharedMemory* memory = on_device != nullptr ? &memory_of(*on_device) : nullptr;
+    const auto begin = reinterpret_cast<std::uint64_t>(memory ? memory->data() : nullptr);
+    guard(true, begin, begin + (memory ? memory->bytes() : 0));
     call();
   };
   Backend backend = plugin_backend(path, open_library(library, RTLD_LOCAL), emulate);

@@ -57,15 +57,17 @@ std::vector<Descriptor> hollow_cases(const Op& op, const Limits& limits, std::ui
   };
   for (const std::string_view size : sizes) recipes.push_back(fmt::format("{}=65539", size));
   add_pairs(68'000, 259);
+  const std::size_t first_huge = recipes.size();
   add_pairs(4'500'000'000, 4099);
   if (sizes.size() == 1) recipes.push_back(fmt::format("{}=4500000001", sizes[0]));
 
   std::vector<Descriptor> cases;
   std::set<std::string> seen;
-  for (std::string recipe : recipes) {
+  for (std::string& recipe : recipes) {
+    const bool is_huge = &recipe >= recipes.data() + first_huge;
     for (const std::string_view size : size_names(op)) {
       if (std::ranges::count(sizes, size) > 0)
-        recipe += fmt::format(" {}={}", size, size == "B" ? 1 : 3);
+        recipe += fmt::format(" {}={}", size, size == "B" || is_huge ? 1 : 3);
     }
     const Descriptor drawn = schedule.hollow(recipe, std::ssize(cases));
     std::string key;

@@ -206,6 +206,12 @@ void finish(CheckResult& result, const Worker& worker, Clock::time_point start) 
   if (worker.info().runs_ptx && result.ok() && !has_launches(result.reach.counts) &&
       result.reach.largest_launched.empty())
     result.reach.lacking = kLaunchedNothing;
+  if (result.ok() && !result.is_replay && result.untried_variants > 0) {
+    result.reach.lacking = fmt::format(
+        "the launcher remembers its tuning, so {} autotuning configurations never ran\n"
+        "run more cases, or let it ask the autotuner in each call",
+        result.untried_variants);
+  }
   result.seconds = Seconds(Clock::now() - start).count();
   if (result.undecided > 0) {
     result.reach.notes.push_back(
@@ -227,6 +233,7 @@ void CheckResult::count(const Descriptor& descriptor, const Trial& trial) {
   }
   reach.add(descriptor, trial);
   if (trial.is_hollow && !is_replay) return;
+  if (!trial.is_hollow) untried_variants = trial.account.untried_variants;
   if (weakness.empty()) weakness = trial.verdict.weakness();
   ++passed;
   if (as_own(*descriptor.op) != nullptr)

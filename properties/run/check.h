@@ -60,6 +60,7 @@ struct CheckResult {
   std::vector<std::string> refused;  // each case that was too large, and why
   std::string weakness;              // of the first weak case
   Reach reach;
+  int untried_variants = 0;                     // after the last case that passed; see CallAccount
   Index elements = 0, undecided = 0;            // of the outputs that passed; see OutputVerdict
   std::vector<std::string> passing_precisions;  // of a user's own op; see tightest.h
 

@@ -73,6 +73,8 @@ struct CallAccount {
   std::string variant;  // the one that ran, in words
   Index overwrote = 0;  // how many calls ago the kernel returned a result that this call changed
   bool has_finding = false;  // of the emulator's
+  int untried_variants =
+      0;  // that were due in a call so far, but that the launcher did not ask for
 };
 
 struct CallContext {

@@ -12,7 +12,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Support, accepts, outputs, dtypes, fixed, str
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BackendInfo, name, summary, ops, declared_options, writes_f64,
                                    own_dropout, untimed, on_gpu, has_deterministic_mode, support,
                                    emulated, runs_ptx, skims)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallAccount, counts, variants, variant, overwrote, has_finding)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallAccount, counts, variants, variant, overwrote, has_finding,
+                                   untried_variants)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallContext, variant, kept_results, is_hollow)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, kind, message, seconds, written, notes, let_go, account)
 

@@ -136,6 +136,7 @@ def check(
     keep_going: bool = False,
     counts: bool = False,
     suppress: Sequence[str] = (),
+    autotune: int | None = None,
     save_dir: str | os.PathLike[str] | None = USUAL_FOLDER,
     timeout: float | str | None = None,
     shrink_budget: float | str | None = None,
@@ -150,7 +151,8 @@ def check(
     `op` is a built-in op's name, a function under `kernvet.op`, a KernelBench task's file, or a
     definition's, with its `workload` file. With device="emulated", Triton kernels run from their
     PTX with no GPU, and `counts` shows their instructions and bank conflicts. `suppress` lists
-    lines, as "FILE:LINE", at which the emulator's findings are only counted. The variables
+    lines, as "FILE:LINE", at which the emulator's findings are only counted. `autotune` is
+    the most configurations of each autotuner to try. The variables
     KERNVET_SEED, KERNVET_CASES and KERNVET_SAVE_DIR, which the pytest plug-in sets, give defaults.
 
     Settings: dtypes, fixed, sizes, head_dims, requires, outputs, overwrites, backward, strides,
@@ -159,6 +161,10 @@ def check(
     kernel, name, reference = _kernel_for(op, function, settings, case, os.fspath(workload))
     if misfit := kernel.misfit(name):
         raise TypeError(misfit)
+    if autotune is not None and (type(autotune) is not int or autotune < 1):
+        raise ValueError(f"autotune is {autotune!r}, expected a whole number above 0")
+    if autotune and kernel.emulation and kernel.emulation.tuning:
+        kernel.emulation.tuning.most = autotune
     if case is not None and (cases is not None or budget is not None or small or large):
         raise ValueError(
             "case replays one case, so it takes none of cases, budget, small and large"

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -33,6 +34,11 @@ def _in_words(config: Any) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())
 
 
+def most_configurations() -> int | None:
+    """How many configurations of each autotuner the user asked for at most, if they did."""
+    return int(os.environ.get("KERNVET_AUTOTUNE") or 0) or None
+
+
 def _from(first: int, configs: Sequence[Any]) -> list[Any]:
     first %= len(configs)
     return [*configs[first:], *configs[:first]]
@@ -52,25 +58,28 @@ def _untimed(most: float) -> Callable[[Callable[[], None], Sequence[float]], lis
     return call_once
 
 
-def _run_one_configuration(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
-    """Compiling every configuration would take most of a program's time, so the seed picks one."""
+def _run_few_configurations(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Compiling every configuration would take most of a program's time, so by default one runs."""
     prune = tuner.prune_configs
 
     def from_the_seeds(given: Mapping[str, Any]) -> list[Any]:
-        if len(configs := prune(given)) > 1:
-            library.record(
-                ledger.NOTE, "each autotuner ran one configuration, which the seed picks"
-            )
+        configs, most = prune(given), most_configurations() or 1
+        if len(configs) > most:
+            words = f"{most} of the {len(configs)} autotuning configurations"
+            library.record(ledger.NOTE, f"{words} of {tuner.base_fn.__name__} ran")
         return _from(library.SEED - 1, configs)
 
     with _with_attributes(
-        tuner, cache_results=False, do_bench=_untimed(1), prune_configs=from_the_seeds
+        tuner,
+        cache_results=False,
+        do_bench=_untimed(most_configurations() or 1),
+        prune_configs=from_the_seeds,
     ):
         return _run(tuner, *arguments, **keywords)
 
 
 def install() -> None:
-    Autotuner.run = _run_one_configuration
+    Autotuner.run = _run_few_configurations
 
 
 class Tuning:
@@ -82,10 +91,28 @@ class Tuning:
         self.chosen: list[str] = []
         self.notes: list[str] = []
         self._caches: dict[Any, dict[Any, Any]] = {}  # kept apart from a real GPU's tuning results
+        self.most = most_configurations()
+        self._first = 0
+        self._wanted: set[str] = set()
+        self._tried: set[str] = set()
 
-    def choose(self, variant: int) -> None:
-        """From now on, each autotuner runs configuration `variant`, modulo how many it has."""
-        self.variant, self.variants, self.chosen, self.notes = variant, 1, [], []
+    def choose(self, variant: int, first: int) -> None:
+        """From now on, each autotuner runs configuration `first + variant`, modulo how many it has.
+
+        A launcher that remembers its tuning for each shape asks the autotuner only once. So `first`
+        differs between shapes, and over a run such a launcher remembers every configuration.
+        """
+        self.variant, self._first, self.variants, self.chosen, self.notes = (
+            variant,
+            first,
+            1,
+            [],
+            [],
+        )
+
+    def untried(self) -> int:
+        """How many configurations were due in some case, and have run in none."""
+        return len(self._wanted - self._tried)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -106,8 +133,11 @@ class Tuning:
         self, tuner: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
     ) -> Any:
         tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
-        configs = _from(self.variant or 0, tuner.prune_configs(keywords))
-        name = tuner.base_fn.__name__
+        offered, name = list(tuner.prune_configs(keywords)), tuner.base_fn.__name__
+        configs = _from(self._first + (self.variant or 0), offered[: self.most])
+        if len(configs) < len(offered):
+            self.notes.append(f"{len(configs)} of the {len(offered)} configurations of {name} ran")
+        self._wanted |= {f"{name} {config}" for config in configs}
         self.variants = max(self.variants, len(configs))
         for config in configs:
             words = f"the autotune configuration {_in_words(config)} of {name}"
@@ -117,6 +147,7 @@ class Tuning:
             if rehearses:
                 words += ", after a run for tuning"
             self.chosen.append(words)
+            self._tried.add(f"{name} {config}")
             try:
                 if rehearses:
                     tuner._bench(*arguments, config=config, **keywords)

@@ -124,6 +124,22 @@ def test_a_compiler_error_and_a_missing_call_are_named(check):
     assert "cudaGraphDestroy" in output
 
 
+def test_a_default_check_reaches_real_sizes(check):
+    status, output, result = check(flags=("--option", "T=1|2|65539|1097829"))
+    assert status == 0, output
+    assert result["most_launched"] > 2**32
+    assert result["largest"]["E"] > 65535 < result["largest_launched"]["B"]
+
+
+def test_host_code_may_not_read_device_memory(check):
+    peek = "  if (*static_cast<float*>(x->data) == 7) return -1;"
+    status, output, result = check(
+        ("  if (rows == 0) return KERNVET_OK;\n", f"  if (rows == 0) return KERNVET_OK;\n{peek}\n")
+    )
+    assert (status, result["failure"]["kind"]) == (1, "memory"), output
+    assert place_of("== 7")[:-1] in output
+
+
 def test_a_plug_in_that_exits_on_an_error_still_gets_its_finding(check):
     exits = (
         "  return cudaGetLastError()",

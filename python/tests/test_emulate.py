@@ -58,6 +58,36 @@ def test_the_status_follows_findings_then_gaps_then_the_command(
     assert words in output
 
 
+STREAMS = """
+a, b, event = c.c_void_p(), c.c_void_p(), c.c_void_p()
+for stream in (a, b): cuda.cuStreamCreate(c.byref(stream), {flags})
+cuda.cuEventCreate(c.byref(event), 0)
+def store(stream):
+    cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, c.byref(c.pointer(x)), None)
+store(a)
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "then", "races"),
+    [
+        (1, "store(b)", True),
+        (0, "store(b)", True),
+        (1, "store(None)", True),
+        (1, "cuda.cuMemsetD8Async(c.c_uint64(x.value + 3), 0, c.c_size_t(1), b)", True),
+        (1, "cuda.cuEventRecord(event, b); cuda.cuStreamWaitEvent(b, event, 0); store(b)", True),
+        (1, "cuda.cuEventRecord(event, a); cuda.cuStreamWaitEvent(b, event, 0); store(b)", False),
+        (1, "cuda.cuStreamSynchronize(a); store(b)", False),
+        (0, "store(None); store(b)", False),
+        (1, "x.value += 4; store(b)", False),
+        (1, "store(a)", False),
+    ],
+)
+def test_work_on_two_streams_needs_an_order(emulate, flags, then, races):
+    status, output, _ = emulate(LAUNCH + STREAMS.format(flags=flags) + then, 0)
+    assert (status, "on another stream" in output) == (int(races), races), output
+
+
 def test_a_run_without_a_launch_is_not_checked(emulate):
     status, output, _ = emulate("pass")
     assert (status, "NOT CHECKED" in output, "launched no kernel" in output) == (3, True, True)

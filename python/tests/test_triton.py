@@ -207,6 +207,84 @@ def test_tuning_spoils_a_kernel_that_adds_to_its_output():
     assert check_swiglu(swiglu_with("adds", tuned(reset_to_zero=["out"]))).ok
 
 
+def remembering(key_of):
+    tuner, remembered = tuned(), {}
+
+    def swiglu(gate, up):
+        if key_of(gate) not in remembered:
+            swiglu_with("", tuner)(gate, up)
+            remembered[key_of(gate)] = tuner.best_config.kwargs["block"]
+        block, out, count = remembered[key_of(gate)], torch.empty_like(gate), gate.numel()
+        gated[(triton.cdiv(count, block),)](gate, up, out, count, "wide", block)
+        return out
+
+    return swiglu
+
+
+def test_a_launcher_that_remembers_its_tuning_hides_no_configuration():
+    assert check_swiglu(remembering(lambda x: x.shape), shrink_budget=0).findings
+    assert not check_swiglu(remembering(lambda x: None), shrink_budget=0).ok
+
+
+def test_autotune_limits_the_configurations_and_says_so():
+    report = check_swiglu(swiglu_with("wide", tuned()), autotune=1)
+    assert report.ok, report
+    assert "1 of the 3 configurations of gated ran" in report.text
+
+
+@triton.jit(do_not_specialize=["width"])
+def double_row(x, out, width, index: tl.constexpr, axis: tl.constexpr):
+    columns = tl.arange(0, 32)
+    places = (tl.program_id(axis).to(index) * width).to(tl.int64) + columns
+    tl.store(out + places, 2 * tl.load(x + places, columns < width), columns < width)
+
+
+@kernvet.op(x="T E")
+def doubled(x):
+    return 2 * x
+
+
+@pytest.mark.parametrize(
+    ("index", "axis", "words"),
+    [
+        (tl.int64, 0, "launched, with no values judged: T=1100000 E=4099"),
+        (tl.int32, 0, "overflows 32 bits"),
+        (tl.uint32, 0, "overflows 32 bits"),  # it wraps to a place inside the tensor
+        (tl.int64, 1, "65535"),
+    ],
+    ids=["sound", "signed", "unsigned", "tall"],
+)
+def test_a_hollow_case_shows_overflows_and_tall_grids(index, axis, words):
+    def kernel(x):
+        out = torch.zeros_like(x)
+        double_row[(1,) * axis + (len(x),)](x, out, x.shape[1], index, axis)
+        return out + 0
+
+    case = "doubled dtype=f32 T=1100000 E=4099 values=hollow"
+    report = kernvet.check(doubled, kernel, device="emulated", backward=False, case=case)
+    assert (report.ok, words in report.text) == ("launched" in words, True), report
+
+
+def test_what_skipped_blocks_would_have_written_raises_no_finding():
+    @triton.jit
+    def number(places):
+        tl.store(places + tl.program_id(0), tl.program_id(0).to(tl.int64) + 1)
+
+    @triton.jit
+    def gather(x, places, out):
+        place = tl.load(places + tl.num_programs(0) * 3 // 4) - 1
+        tl.store(out + tl.program_id(0), tl.load(x + place))
+
+    def kernel(x):
+        places, out = torch.empty(len(x), dtype=torch.int64), torch.empty_like(x)
+        number[(len(x),)](places)
+        gather[(len(x),)](x, places, out)
+        return out
+
+    case = "doubled dtype=f32 T=5000000 E=1 values=hollow"
+    kernvet.assert_kernel(doubled, kernel, device="emulated", backward=False, case=case)
+
+
 @triton.jit
 def product(a, b, out, precision: tl.constexpr):
     places = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "emulator/machine/fault.h"
+#include "emulator/runtime/stand_in/host_guard.h"
 #include "support/gpu_ledger.h"
 
 namespace kernvet::cuda::ptx {
@@ -73,6 +74,7 @@ ErrorWords words_of(Error error) {
 }  // namespace
 
 Error guarded(const std::function<void()>& body) try {
+  const OpenMemory open;
   body();
   return Error::none;
 } catch (const Error error) {
@@ -99,7 +101,6 @@ Error lack(const std::string& what) {
 extern "C" {
 
 Error cudaGetLastError() { return last_error.exchange(Error::none); }
-void kernvet_forget_error() { last_error = Error::none; }
 Error cudaPeekAtLastError() { return last_error; }
 
 const char* cudaGetErrorName(Error error) { return words_of(error).runtime_name; }

@@ -4,6 +4,7 @@
 
 #include "emulator/runtime/environment.h"
 #include "emulator/runtime/stand_in/device.h"
+#include "emulator/runtime/stand_in/host_guard.h"
 #include "support/gpu_ledger.h"
 
 namespace kernvet::cuda::ptx {
@@ -35,6 +36,15 @@ bool kernvet_choose(const char* gpu, std::uint64_t seed, bool prints) try {
   return true;
 } catch (const kernvet::InvalidInput&) {
   return false;
+}
+
+void kernvet_start_afresh() {
+  kernvet::cuda::ptx::cudaGetLastError();
+  device().streams.finish_all();
+}
+
+void kernvet_guard_from_host(bool is_on, std::uint64_t begin, std::uint64_t end) {
+  is_on ? kernvet::cuda::ptx::start_host_guard(begin, end) : kernvet::cuda::ptx::stop_host_guard();
 }
 
 void kernvet_lend(const char* name, std::uint64_t begin, std::int64_t bytes) {

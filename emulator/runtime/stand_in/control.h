@@ -9,8 +9,13 @@ extern "C" {
 // kernel's printf reaches stdout.
 bool kernvet_choose(const char* gpu, std::uint64_t seed, bool prints);
 
-// Clears the runtime's last error, which an earlier call or test may have left.
-void kernvet_forget_error();
+// Waits for every stream and clears the runtime's last error, so that a call or a test gets nothing
+// from the one before it.
+void kernvet_start_afresh();
+
+// Makes it a finding for host code to touch device memory, or the case's pages from `begin` to
+// `end`, until it is called again with `is_on` false.
+void kernvet_guard_from_host(bool is_on, std::uint64_t begin, std::uint64_t end);
 
 // Makes memory of the host's device memory, until it is taken back. Findings call it by `name`.
 void kernvet_lend(const char* name, std::uint64_t begin, std::int64_t bytes);

@@ -6,6 +6,7 @@
 #include "emulator/runtime/stand_in/calls.h"
 #include "emulator/runtime/stand_in/device_memory.h"
 #include "emulator/runtime/stand_in/programs.h"
+#include "emulator/runtime/stand_in/streams.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -15,6 +16,7 @@ struct Device {
   std::atomic<std::uint64_t> launches = 0;
   DeviceMemory memory;
   Programs programs;
+  Streams streams;
   bool prints = true;  // see KernelLaunch
   // These three serve a hollow case; see kernvet_skim.
   bool skims = false;

@@ -188,12 +188,8 @@ Error cuLogsUnregisterCallback() { return Error::none; }
 Error cuCtxSetCurrent() { return Error::none; }
 Error cuCtxPushCurrent_v2() { return Error::none; }
 Error cuCtxDestroy_v2() { return Error::none; }
-Error cuCtxSynchronize() { return Error::none; }
-Error cuCtxSynchronize_v2() { return Error::none; }
 Error cuDevicePrimaryCtxRelease_v2() { return Error::none; }
 Error cuDevicePrimaryCtxSetFlags_v2() { return Error::none; }
-Error cudaDeviceSynchronize() { return Error::none; }
-Error cudaDeviceReset() { return Error::none; }
 Error cudaDeviceSetCacheConfig() { return Error::none; }
 Error cudaSetDeviceFlags() { return Error::none; }
 

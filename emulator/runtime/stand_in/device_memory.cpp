@@ -93,6 +93,16 @@ Index DeviceMemory::free_bytes() const {
   return kDeviceBytes - used_bytes_;
 }
 
+std::vector<Buffer> DeviceMemory::device_allocations() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Buffer> buffers;
+  for (const auto& [begin, slot] : slots_) {
+    if (!slot.is_free && slot.range.kind == Kind::device)
+      buffers.push_back({"", begin, slot.range.bytes});
+  }
+  return buffers;
+}
+
 const DeviceMemory::Slot* DeviceMemory::slot_of(Address address) const {
   const auto after = slots_.upper_bound(address);
   if (after == slots_.begin()) return nullptr;

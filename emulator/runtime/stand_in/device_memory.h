@@ -34,6 +34,7 @@ class DeviceMemory {
   void take_back(Address begin);
 
   Index free_bytes() const;
+  std::vector<Buffer> device_allocations() const;  // without pinned and managed ones
   std::optional<Range> range_of(const void* pointer) const;
   // Throws Fault unless the bytes lie in one allocation. `what` is such as "cudaMemset".
   void check_range(const void* first, Index bytes, std::string_view what) const;

@@ -24,7 +24,7 @@ template <class SharedBytes>
 struct LaunchShape {
   Extent blocks, threads;
   SharedBytes shared_bytes;
-  void* stream = nullptr;
+  Stream stream = nullptr;
   const LaunchAttribute* attributes = nullptr;
   unsigned attribute_count = 0;
 };
@@ -71,7 +71,7 @@ void require_opt_in(const ProgramSymbol& symbol, Index shared_bytes) {
                           short_name(symbol.kernel().name), shared_bytes, allowed));
 }
 
-Counts execute(const ProgramSymbol& symbol, KernelLaunch launch) {
+Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) {
   Device& own = device();
   require_opt_in(symbol, launch.shared_bytes);
   launch.buffers = own.memory.buffers_for(pointers_in(symbol.kernel(), launch));
@@ -83,6 +83,8 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch) {
                           return input - buffer.begin < static_cast<Address>(buffer.bytes);
                         });
   }
+  Footprint footprint;
+  if (own.streams.are_several && !own.skims) launch.footprint = &footprint;
   Executor executor(own.gpu, own.seed, own.launches++);
   if (own.is_interrupted != nullptr && own.watched_thread == std::this_thread::get_id()) {
     executor.while_running = [&] {
@@ -91,6 +93,8 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch) {
   }
   executor.launch(symbol.program->module(), symbol.name, launch);
   if (executor.counts.unfinished_blocks > 0) own.has_skipped = true;
+  own.streams.submit(stream, "the launch of " + short_name(symbol.kernel().name),
+                     footprint.spans());
   return executor.counts;
 }
 
@@ -109,8 +113,10 @@ Error launch_kernel(const void* handle, const LaunchShape<SharedBytes>& shape, v
   }
   Counts counts{.launches = 1};  // if it ends early
   const Error error = guarded([&] {
-    counts = execute(*symbol, {shape.blocks, shape.threads, static_cast<Index>(shape.shared_bytes),
-                               arguments_of(symbol->kernel(), arguments, keyed_arguments)});
+    counts = execute(*symbol,
+                     {shape.blocks, shape.threads, static_cast<Index>(shape.shared_bytes),
+                      arguments_of(symbol->kernel(), arguments, keyed_arguments)},
+                     shape.stream);
   });
   std::string text;
   for (const auto& [name, count] : counts.by_name()) text += fmt::format("{} {} ", name, count);
@@ -127,12 +133,14 @@ Error cuLaunchKernelEx(const DriverShape* shape, const void* handle, void** argu
   return launch_kernel(handle, *shape, arguments, keyed);
 }
 Error cuLaunchKernel(const void* handle, Word blocks_x, Word blocks_y, Word blocks_z, Word x,
-                     Word y, Word z, Word shared_bytes, void*, void** arguments, void** keyed) {
-  return launch_kernel(handle, DriverShape{{blocks_x, blocks_y, blocks_z}, {x, y, z}, shared_bytes},
+                     Word y, Word z, Word shared_bytes, Stream stream, void** arguments,
+                     void** keyed) {
+  return launch_kernel(handle,
+                       DriverShape{{blocks_x, blocks_y, blocks_z}, {x, y, z}, shared_bytes, stream},
                        arguments, keyed);
 }
 Error cuLaunchCooperativeKernel(const void* handle, Word blocks_x, Word blocks_y, Word blocks_z,
-                                Word x, Word y, Word z, Word shared_bytes, void* stream,
+                                Word x, Word y, Word z, Word shared_bytes, Stream stream,
                                 void** arguments) {
   return cuLaunchKernel(handle, blocks_x, blocks_y, blocks_z, x, y, z, shared_bytes, stream,
                         arguments, nullptr);
@@ -142,23 +150,23 @@ Error cudaLaunchKernelExC(const RuntimeShape* shape, const void* stub, void** ar
   return remembered(launch_kernel(stub, *shape, arguments, nullptr));
 }
 Error cudaLaunchKernel(const void* stub, Extent blocks, Extent threads, void** arguments,
-                       std::size_t shared_bytes, void*) {
-  const RuntimeShape shape{blocks, threads, shared_bytes};
+                       std::size_t shared_bytes, Stream stream) {
+  const RuntimeShape shape{blocks, threads, shared_bytes, stream};
   return cudaLaunchKernelExC(&shape, stub, arguments);
 }
 Error cudaLaunchCooperativeKernel(const void* stub, Extent blocks, Extent threads, void** arguments,
-                                  std::size_t shared_bytes, void* stream) {
+                                  std::size_t shared_bytes, Stream stream) {
   return cudaLaunchKernel(stub, blocks, threads, arguments, shared_bytes, stream);
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the code that nvcc generates calls these
 unsigned __cudaPushCallConfiguration(Extent blocks, Extent threads, std::size_t shared_bytes,
-                                     void* stream) {
+                                     Stream stream) {
   pushed_shapes.push_back({blocks, threads, shared_bytes, stream});
   return 0;
 }
 Error __cudaPopCallConfiguration(Extent* blocks, Extent* threads, std::size_t* shared_bytes,
-                                 void** stream) {
+                                 Stream* stream) {
   if (pushed_shapes.empty()) return remembered(Error::invalid_configuration);
   const RuntimeShape shape = pushed_shapes.back();
   pushed_shapes.pop_back();
@@ -168,7 +176,7 @@ Error __cudaPopCallConfiguration(Extent* blocks, Extent* threads, std::size_t* s
   return give(stream, shape.stream);
 }
 Error __cudaLaunchKernel(const void* stub, Extent blocks, Extent threads, void** arguments,
-                         std::size_t shared_bytes, void* stream) {
+                         std::size_t shared_bytes, Stream stream) {
   return cudaLaunchKernel(stub, blocks, threads, arguments, shared_bytes, stream);
 }
 // NOLINTEND(bugprone-reserved-identifier)

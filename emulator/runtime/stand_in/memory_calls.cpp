@@ -9,7 +9,6 @@ namespace {
 
 using MemoryKind = DeviceMemory::Kind;
 using Bytes = std::size_t;
-using Stream = void*;
 
 enum class Direction { host_to_host, to_device, to_host, within_device, by_pointers };
 
@@ -18,33 +17,62 @@ Error allocate(void** to, Bytes bytes, MemoryKind kind) {
   return guarded([&] { *to = device().memory.allocate(bytes, kind, device().skims); });
 }
 
-Error release(void* memory) {
+// Unless it is ordered by a stream, freeing waits for the whole device.
+Error release(void* memory, bool waits = true) {
+  if (waits) device().streams.finish_all();
+  if (const auto range = device().memory.range_of(memory))
+    device().streams.forget(range->begin, range->begin + range->bytes);
   return guarded([&] { device().memory.release(memory); });
 }
 
+Footprint::Span span_of(const void* first, Bytes bytes, Footprint::Use use) {
+  return {reinterpret_cast<Address>(first), reinterpret_cast<Address>(first) + bytes, use};
+}
+
 template <class Element>
-Error fill(void* to, Element value, Bytes count, const char* call) {
+Error fill(void* to, Element value, Bytes count, const char* call, Stream stream = nullptr) {
   return guarded([&] {
-    device().memory.check_range(to, static_cast<Index>(count * sizeof value), call);
-    if (device().skips(static_cast<double>(count * sizeof value))) return;
+    const Bytes bytes = count * sizeof value;
+    device().memory.check_range(to, static_cast<Index>(bytes), call);
+    if (bytes == 0 || device().skips(static_cast<double>(bytes))) return;
     std::fill_n(static_cast<Element*>(to), count, value);
+    device().streams.submit(stream, call, {span_of(to, bytes, Footprint::Use::write)});
   });
 }
 
-Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, const char* call) {
-  const auto check = [&](const void* side, Direction towards_device) {
-    if (direction == towards_device || direction == Direction::within_device ||
-        device().memory.range_of(side))
-      device().memory.check_range(side, static_cast<Index>(bytes), call);
+// A copy with no stream goes on the default one, and the host waits for it. The host also waits for
+// one to or from memory that is not pinned.
+Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, const char* call,
+                 std::optional<Stream> stream = {}) {
+  std::vector<Footprint::Span> spans;
+  const auto check = [&](const void* side, Direction towards_device, Footprint::Use use) {
+    if (direction != towards_device && direction != Direction::within_device &&
+        !device().memory.range_of(side))
+      return;
+    device().memory.check_range(side, static_cast<Index>(bytes), call);
+    spans.push_back(span_of(side, bytes, use));
   };
   return guarded([&] {
     if (bytes == 0) return;
-    check(to, Direction::to_device);
-    check(from, Direction::to_host);
+    check(to, Direction::to_device, Footprint::Use::write);
+    check(from, Direction::to_host, Footprint::Use::read);
     if (device().has_skipped && !device().memory.range_of(to)) throw Error::not_supported;
     if (device().skips(static_cast<double>(bytes))) return;
     std::memmove(to, from, bytes);
+    Streams& streams = device().streams;
+    streams.submit(stream.value_or(nullptr), call, spans);
+    if (!stream || spans.size() < 2) streams.finish(streams.record(stream.value_or(nullptr)));
   });
+}
+
+Error copy_rows(char* to, Bytes to_pitch, const char* from, Bytes from_pitch, Bytes width,
+                Bytes height, Direction direction, std::optional<Stream> stream) {
+  Error error = width > std::min(to_pitch, from_pitch) ? Error::invalid_pitch : Error::none;
+  for (Bytes row = 0; row < height && error == Error::none; ++row) {
+    error = copy_bytes(to + row * to_pitch, from + row * from_pitch, width, direction,
+                       "cudaMemcpy2D", stream);
+  }
+  return remembered(error);
 }
 
 // Calls `use` with a registered variable's address and size.
@@ -74,7 +102,7 @@ Error cuMemAllocManaged(void** to, Bytes bytes, unsigned) {
 Error cuMemAllocHost_v2(void** to, Bytes bytes) { return allocate(to, bytes, MemoryKind::pinned); }
 Error cuMemHostAlloc(void** to, Bytes bytes, unsigned) { return cuMemAllocHost_v2(to, bytes); }
 Error cuMemFree_v2(void* memory) { return release(memory); }
-Error cuMemFreeAsync(void* memory, Stream) { return release(memory); }
+Error cuMemFreeAsync(void* memory, Stream) { return release(memory, false); }
 Error cuMemFreeHost(void* memory) { return release(memory); }
 
 Error cudaMalloc(void** to, Bytes bytes) { return remembered(cuMemAllocAsync(to, bytes, nullptr)); }
@@ -89,7 +117,7 @@ Error cudaMallocManaged(void** to, Bytes bytes, unsigned flags) {
 Error cudaMallocHost(void** to, Bytes bytes) { return remembered(cuMemAllocHost_v2(to, bytes)); }
 Error cudaHostAlloc(void** to, Bytes bytes, unsigned) { return cudaMallocHost(to, bytes); }
 Error cudaFree(void* memory) { return remembered(release(memory)); }
-Error cudaFreeAsync(void* memory, Stream) { return cudaFree(memory); }
+Error cudaFreeAsync(void* memory, Stream) { return remembered(release(memory, false)); }
 Error cudaFreeHost(void* memory) { return cudaFree(memory); }
 
 Error cuMemHostRegister_v2(Address begin, Index bytes, unsigned) {
@@ -124,29 +152,30 @@ Error cuMemsetD16_v2(void* to, std::uint16_t value, Bytes n) {
 Error cuMemsetD32_v2(void* to, std::uint32_t value, Bytes n) {
   return fill(to, value, n, __func__);
 }
-Error cuMemsetD8Async(void* to, std::uint8_t value, Bytes n, Stream) {
-  return fill(to, value, n, __func__);
+Error cuMemsetD8Async(void* to, std::uint8_t value, Bytes n, Stream stream) {
+  return fill(to, value, n, __func__, stream);
 }
-Error cuMemsetD16Async(void* to, std::uint16_t value, Bytes n, Stream) {
-  return fill(to, value, n, __func__);
+Error cuMemsetD16Async(void* to, std::uint16_t value, Bytes n, Stream stream) {
+  return fill(to, value, n, __func__, stream);
 }
-Error cuMemsetD32Async(void* to, std::uint32_t value, Bytes n, Stream) {
-  return fill(to, value, n, __func__);
+Error cuMemsetD32Async(void* to, std::uint32_t value, Bytes n, Stream stream) {
+  return fill(to, value, n, __func__, stream);
+}
+Error cudaMemsetAsync(void* to, int value, Bytes bytes, Stream stream) {
+  return remembered(fill(to, static_cast<std::uint8_t>(value), bytes, "cudaMemset", stream));
 }
 Error cudaMemset(void* to, int value, Bytes bytes) {
-  return remembered(fill(to, static_cast<std::uint8_t>(value), bytes, __func__));
+  return cudaMemsetAsync(to, value, bytes, nullptr);
 }
-Error cudaMemsetAsync(void* to, int value, Bytes bytes, Stream) {
-  return cudaMemset(to, value, bytes);
-}
-Error cudaMemset2D(char* to, Bytes pitch, int value, Bytes width, Bytes height) {
+Error cudaMemset2DAsync(char* to, Bytes pitch, int value, Bytes width, Bytes height,
+                        Stream stream) {
   Error error = remembered(width > pitch ? Error::invalid_value : Error::none);
   for (Bytes row = 0; row < height && error == Error::none; ++row)
-    error = cudaMemset(to + row * pitch, value, width);
+    error = cudaMemsetAsync(to + row * pitch, value, width, stream);
   return error;
 }
-Error cudaMemset2DAsync(char* to, Bytes pitch, int value, Bytes width, Bytes height, Stream) {
-  return cudaMemset2D(to, pitch, value, width, height);
+Error cudaMemset2D(char* to, Bytes pitch, int value, Bytes width, Bytes height) {
+  return cudaMemset2DAsync(to, pitch, value, width, height, nullptr);
 }
 
 Error cuMemcpy(void* to, const void* from, Bytes bytes) {
@@ -161,36 +190,32 @@ Error cuMemcpyDtoH_v2(void* to, const void* from, Bytes bytes) {
 Error cuMemcpyDtoD_v2(void* to, const void* from, Bytes bytes) {
   return copy_bytes(to, from, bytes, Direction::within_device, "cuMemcpyDtoD");
 }
-Error cuMemcpyAsync(void* to, const void* from, Bytes bytes, Stream) {
-  return cuMemcpy(to, from, bytes);
+Error cuMemcpyAsync(void* to, const void* from, Bytes bytes, Stream stream) {
+  return copy_bytes(to, from, bytes, Direction::by_pointers, "cuMemcpy", stream);
 }
-Error cuMemcpyHtoDAsync_v2(void* to, const void* from, Bytes bytes, Stream) {
-  return cuMemcpyHtoD_v2(to, from, bytes);
+Error cuMemcpyHtoDAsync_v2(void* to, const void* from, Bytes bytes, Stream stream) {
+  return copy_bytes(to, from, bytes, Direction::to_device, "cuMemcpyHtoD", stream);
 }
-Error cuMemcpyDtoHAsync_v2(void* to, const void* from, Bytes bytes, Stream) {
-  return cuMemcpyDtoH_v2(to, from, bytes);
+Error cuMemcpyDtoHAsync_v2(void* to, const void* from, Bytes bytes, Stream stream) {
+  return copy_bytes(to, from, bytes, Direction::to_host, "cuMemcpyDtoH", stream);
 }
-Error cuMemcpyDtoDAsync_v2(void* to, const void* from, Bytes bytes, Stream) {
-  return cuMemcpyDtoD_v2(to, from, bytes);
+Error cuMemcpyDtoDAsync_v2(void* to, const void* from, Bytes bytes, Stream stream) {
+  return copy_bytes(to, from, bytes, Direction::within_device, "cuMemcpyDtoD", stream);
 }
 
 Error cudaMemcpy(void* to, const void* from, Bytes bytes, Direction direction) {
   return remembered(copy_bytes(to, from, bytes, direction, __func__));
 }
-Error cudaMemcpyAsync(void* to, const void* from, Bytes bytes, Direction direction, Stream) {
-  return cudaMemcpy(to, from, bytes, direction);
+Error cudaMemcpyAsync(void* to, const void* from, Bytes bytes, Direction direction, Stream stream) {
+  return remembered(copy_bytes(to, from, bytes, direction, __func__, stream));
 }
 Error cudaMemcpy2D(char* to, Bytes to_pitch, const char* from, Bytes from_pitch, Bytes width,
                    Bytes height, Direction direction) {
-  Error error =
-      remembered(width > std::min(to_pitch, from_pitch) ? Error::invalid_pitch : Error::none);
-  for (Bytes row = 0; row < height && error == Error::none; ++row)
-    error = cudaMemcpy(to + row * to_pitch, from + row * from_pitch, width, direction);
-  return error;
+  return copy_rows(to, to_pitch, from, from_pitch, width, height, direction, std::nullopt);
 }
 Error cudaMemcpy2DAsync(char* to, Bytes to_pitch, const char* from, Bytes from_pitch, Bytes width,
-                        Bytes height, Direction direction, Stream) {
-  return cudaMemcpy2D(to, to_pitch, from, from_pitch, width, height, direction);
+                        Bytes height, Direction direction, Stream stream) {
+  return copy_rows(to, to_pitch, from, from_pitch, width, height, direction, stream);
 }
 
 Error cudaGetSymbolAddress(void** to, const void* shadow) {
@@ -211,12 +236,16 @@ Error cudaMemcpyFromSymbol(void* to, const void* shadow, Bytes bytes, Bytes offs
   });
 }
 Error cudaMemcpyToSymbolAsync(const void* shadow, const void* from, Bytes bytes, Bytes offset,
-                              Direction direction, Stream) {
-  return cudaMemcpyToSymbol(shadow, from, bytes, offset, direction);
+                              Direction, Stream stream) {
+  return with_variable(shadow, [&](char* first, Bytes) {
+    return cudaMemcpyAsync(first + offset, from, bytes, Direction::to_device, stream);
+  });
 }
-Error cudaMemcpyFromSymbolAsync(void* to, const void* shadow, Bytes bytes, Bytes offset,
-                                Direction direction, Stream) {
-  return cudaMemcpyFromSymbol(to, shadow, bytes, offset, direction);
+Error cudaMemcpyFromSymbolAsync(void* to, const void* shadow, Bytes bytes, Bytes offset, Direction,
+                                Stream stream) {
+  return with_variable(shadow, [&](char* first, Bytes) {
+    return cudaMemcpyAsync(to, first + offset, bytes, Direction::to_host, stream);
+  });
 }
 
 // These only move managed memory to where it is used.

@@ -1,4 +1,4 @@
-// Streams and events. All work has ended when its call returns, so there is nothing to wait for.
+// Streams and events. All work has ended when its call returns, so a wait only sets an order.
 #include <chrono>
 
 #include "emulator/runtime/stand_in/device.h"
@@ -8,19 +8,12 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-struct StreamState {
-  unsigned flags;
-  int priority;
-};
-
 struct EventState {
   std::optional<Clock::time_point> recorded;
+  Streams::Progress progress;
 };
 
-// The handles 0, 1 and 2 are default streams.
-StreamState state_of(const StreamState* stream) {
-  return reinterpret_cast<Address>(stream) <= 2 ? StreamState{} : *stream;
-}
+StreamSettings state_of(Stream stream) { return is_default(stream) ? StreamSettings() : *stream; }
 
 }  // namespace
 
@@ -34,26 +27,23 @@ StreamState state_of(const StreamState* stream) {
 
 extern "C" {
 
-Error cuStreamCreateWithPriority(StreamState** to, unsigned flags, int priority) {
-  return give(to, new StreamState{flags, priority});
+Error cuStreamCreateWithPriority(Stream* to, unsigned flags, int priority) {
+  device().streams.are_several = true;
+  return give(to, new StreamSettings{flags, priority});
 }
-Error cuStreamCreate(StreamState** to, unsigned flags) {
+Error cuStreamCreate(Stream* to, unsigned flags) {
   return cuStreamCreateWithPriority(to, flags, 0);
 }
-Error cudaStreamCreate(StreamState** to) { return cuStreamCreate(to, 0); }
+Error cudaStreamCreate(Stream* to) { return cuStreamCreate(to, 0); }
 // A stream is only a few bytes, and keeping it makes a late use harmless.
-Error cuStreamDestroy_v2(StreamState*) { return Error::none; }
-Error cuStreamGetFlags(StreamState* stream, unsigned* to) {
-  return give(to, state_of(stream).flags);
-}
-Error cuStreamGetPriority(StreamState* stream, int* to) {
-  return give(to, state_of(stream).priority);
-}
-Error cuStreamGetId(StreamState* stream, Address* to) {
+Error cuStreamDestroy_v2(Stream) { return Error::none; }
+Error cuStreamGetFlags(Stream stream, unsigned* to) { return give(to, state_of(stream).flags); }
+Error cuStreamGetPriority(Stream stream, int* to) { return give(to, state_of(stream).priority); }
+Error cuStreamGetId(Stream stream, Address* to) {
   return give(to, reinterpret_cast<Address>(stream));
 }
-Error cuStreamGetCtx(StreamState*, void** to) { return give(to, &device()); }
-Error cuStreamGetDevice(StreamState*, int* to) { return give(to, 0); }
+Error cuStreamGetCtx(Stream, void** to) { return give(to, &device()); }
+Error cuStreamGetDevice(Stream, int* to) { return give(to, 0); }
 Error cuCtxGetStreamPriorityRange(int* least, int* greatest) {
   give(least, 0);
   give(greatest, -5);
@@ -67,13 +57,32 @@ KERNVET_ALSO(cudaStreamGetPriority, cuStreamGetPriority);
 KERNVET_ALSO(cudaStreamGetId, cuStreamGetId);
 KERNVET_ALSO(cudaStreamGetDevice, cuStreamGetDevice);
 KERNVET_ALSO(cudaDeviceGetStreamPriorityRange, cuCtxGetStreamPriorityRange);
-KERNVET_SUCCEEDS(StreamSynchronize)
-KERNVET_SUCCEEDS(StreamQuery)
-KERNVET_SUCCEEDS(StreamWaitEvent)
 KERNVET_SUCCEEDS(StreamSetAttribute)
 
+Error cuStreamSynchronize(Stream stream) {
+  device().streams.finish(device().streams.record(stream));
+  return Error::none;
+}
+Error cuStreamWaitEvent(Stream stream, const EventState* event) {
+  if (event == nullptr) return Error::invalid_handle;
+  device().streams.make_wait(stream, event->progress);
+  return Error::none;
+}
+Error cuCtxSynchronize() {
+  device().streams.finish_all();
+  return Error::none;
+}
+// A query always finds the work ended, and so tells the host as much as a wait would.
+KERNVET_ALSO(cuStreamQuery, cuStreamSynchronize);
+KERNVET_ALSO(cudaStreamQuery, cuStreamSynchronize);
+KERNVET_ALSO(cudaStreamSynchronize, cuStreamSynchronize);
+KERNVET_ALSO(cudaStreamWaitEvent, cuStreamWaitEvent);
+KERNVET_ALSO(cuCtxSynchronize_v2, cuCtxSynchronize);
+KERNVET_ALSO(cudaDeviceSynchronize, cuCtxSynchronize);
+KERNVET_ALSO(cudaDeviceReset, cuCtxSynchronize);
+
 // The emulator lacks graphs, so no stream is ever capturing.
-Error cuStreamIsCapturing(StreamState*, int* status) { return give(status, 0); }
+Error cuStreamIsCapturing(Stream, int* status) { return give(status, 0); }
 KERNVET_ALSO(cudaStreamIsCapturing, cuStreamIsCapturing);
 KERNVET_ALSO(cuStreamGetCaptureInfo_v2, cuStreamIsCapturing);
 KERNVET_ALSO(cuStreamGetCaptureInfo_v3, cuStreamIsCapturing);
@@ -82,12 +91,14 @@ KERNVET_ALSO(cudaStreamGetCaptureInfo_v2, cuStreamIsCapturing);
 KERNVET_ALSO(cudaStreamGetCaptureInfo_v3, cuStreamIsCapturing);
 KERNVET_SUCCEEDS(ThreadExchangeStreamCaptureMode)
 
-Error cuLaunchHostFunc(StreamState*, void (*function)(void*), void* data) {
+// The function may tell other code that the stream has come this far.
+Error cuLaunchHostFunc(Stream stream, void (*function)(void*), void* data) {
+  cuStreamSynchronize(stream);
   function(data);
   return Error::none;
 }
-Error cuStreamAddCallback(StreamState* stream, void (*function)(StreamState*, Error, void*),
-                          void* data) {
+Error cuStreamAddCallback(Stream stream, void (*function)(Stream, Error, void*), void* data) {
+  cuStreamSynchronize(stream);
   function(stream, Error::none, data);
   return Error::none;
 }
@@ -99,8 +110,14 @@ Error cuEventDestroy_v2(EventState* event) {
   delete event;
   return Error::none;
 }
-Error cuEventRecord(EventState* event) {
-  return event == nullptr ? Error::invalid_handle : give(&event->recorded, Clock::now());
+Error cuEventRecord(EventState* event, Stream stream) {
+  if (event == nullptr) return Error::invalid_handle;
+  return give(event, EventState{Clock::now(), device().streams.record(stream)});
+}
+Error cuEventSynchronize(const EventState* event) {
+  if (event == nullptr) return Error::invalid_handle;
+  device().streams.finish(event->progress);
+  return Error::none;
 }
 Error cuEventElapsedTime(float* milliseconds, EventState* start, EventState* end) {
   if (start == nullptr || end == nullptr || !start->recorded || !end->recorded)
@@ -118,8 +135,9 @@ KERNVET_ALSO(cudaEventRecordWithFlags, cuEventRecord);
 KERNVET_ALSO(cuEventElapsedTime_v2, cuEventElapsedTime);
 KERNVET_ALSO(cudaEventElapsedTime, cuEventElapsedTime);
 KERNVET_ALSO(cudaEventElapsedTime_v2, cuEventElapsedTime);
-KERNVET_SUCCEEDS(EventSynchronize)
-KERNVET_SUCCEEDS(EventQuery)
+KERNVET_ALSO(cuEventQuery, cuEventSynchronize);
+KERNVET_ALSO(cudaEventQuery, cuEventSynchronize);
+KERNVET_ALSO(cudaEventSynchronize, cuEventSynchronize);
 
 KERNVET_SUCCEEDS(ProfilerStart)
 KERNVET_SUCCEEDS(ProfilerStop)

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import os
+import zlib
 from typing import Any
 
 from kernvet import _core
@@ -96,16 +97,19 @@ class CheckedEmulation(Emulation):
             return f"on an emulated {self.gpu}; not a GPU"
         return f"on CPU tensors, with Triton's launches on an emulated {self.gpu}; not a GPU"
 
-    def prepare_call(self, variant: int) -> None:
-        """Readies the next call, in which each autotuner runs configuration `variant`."""
+    def prepare_call(self, variant: int, shapes: object) -> None:
+        """Readies the next call, in which each autotuner runs its `variant`-th configuration."""
         self.ledger = Ledger()
-        stand_in.calls().kernvet_forget_error()
+        stand_in.calls().kernvet_start_afresh()
         if self.tuning:
-            self.tuning.choose(variant)
+            self.tuning.choose(variant, zlib.crc32(repr(shapes).encode()) >> 8)
 
     def notes(self) -> list[str]:
         notes = [each.text for each in self.ledger.entries(NOTE)]
         return notes + (self.tuning.notes if self.tuning else [])
+
+    def untried_configurations(self) -> int:
+        return int(self.tuning.untried()) if self.tuning else 0
 
     def has_finding(self) -> bool:
         return bool(self.ledger.entries(*FINDINGS))

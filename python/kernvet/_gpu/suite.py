@@ -41,7 +41,7 @@ class EmulatedSuite:
         self._unchecked = 0
 
     def _run_phase(self) -> Wrapper:
-        stand_in.calls().kernvet_forget_error()
+        stand_in.calls().kernvet_start_afresh()
         with Ledger() as self._phase, stand_in.interruptible():
             yield
 

@@ -149,7 +149,7 @@ class PythonKernel:
         variant: int,
         kept_results: int | None,
         is_hollow: bool,
-    ) -> tuple[str, bytes, list[str], list[str], tuple[dict[str, int], int, str, int, bool]]:
+    ) -> tuple[str, bytes, list[str], list[str], tuple[dict[str, int], int, str, int, bool, int]]:
         """Runs one case. `variant` picks among an autotuner's configurations, and `kept_results` is
         the number of earlier calls whose results must stay as they are. A hollow case's
         tensors are too large to touch.
@@ -160,11 +160,19 @@ class PythonKernel:
         self._earlier.begin_call(kept_results)
         self._overwrote = 0
         if self.emulation is None:
-            return *self._answer(op, tensors, options, memory), ({}, 1, "", self._overwrote, False)
-        self.emulation.prepare_call(variant)
+            return *self._answer(op, tensors, options, memory), (
+                {},
+                1,
+                "",
+                self._overwrote,
+                False,
+                0,
+            )
+        self.emulation.prepare_call(variant, [each[0].shape for each in tensors.values()])
         self.ops[op].is_hollow = is_hollow
         status, message, written, notes = self._answer(op, tensors, options, memory)
-        account = (*self.emulation.account(), self._overwrote, self.emulation.has_finding())
+        ending = self.emulation.has_finding(), self.emulation.untried_configurations()
+        account = (*self.emulation.account(), self._overwrote, *ending)
         return status, message, written, notes + self.emulation.notes(), account
 
     def _answer(

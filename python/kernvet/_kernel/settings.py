@@ -13,6 +13,7 @@ Sizes = int | str | range | Iterable[int | str | range]
 
 # These belong to a run, not to the kernel, so `check` takes them and `declare` does not.
 _OF_A_RUN = "cases seed budget case small large keep_going save_dir timeout shrink_budget counts"
+_OF_A_RUN += " suppress autotune"
 
 
 def pin_words(name: str, sizes: Sizes) -> list[str]:

@@ -17,6 +17,7 @@
 #include <vector>
 
 extern "C" void kernvet_lack(const char* what);
+extern "C" int cudaDeviceSynchronize();
 
 // How one op runs. routes.py declares the same struct, and describes its members.
 struct Route {
@@ -299,6 +300,10 @@ class OnHost final : public c10::OperatorKernel {
     const c10::FunctionSchema& schema = op.schema();
     const size_t first = stack->size() - schema.arguments().size();
     check_devices(schema, stack->data() + first);
+
+    // Some ops make the host wait on a GPU, such as item and nonzero, and programs rely on that.
+    // Which ones is not declared, so all are taken to.
+    cudaDeviceSynchronize();
 
     Aliases aliases;
     const ScalarType type =
