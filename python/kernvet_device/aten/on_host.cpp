@@ -79,7 +79,7 @@ void change_tensors(IValue& value, const Change& change) {
       change_tensors(item, change);
       changed.push_back(std::move(item));
     }
-    value = std::move(changed);
+    value = changed;
   }
 }
 
