@@ -80,7 +80,7 @@ void change_tensors(IValue& value, const Change& change) {
       change_tensors(item, change);
       changed.push_back(std::move(item));
     }
-    value = std::move(changed);
+    value = changed;
   }
 }
 
