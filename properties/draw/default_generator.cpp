@@ -1,6 +1,4 @@
 // The generator of an op that brings none: sizes, switches and strides, all from its schema.
-#include <algorithm>
-
 #include "properties/draw/generator.h"
 #include "properties/op/schema_defaults.h"
 
@@ -34,8 +32,7 @@ void draw_from_schema(Draw& draw) {
   draw.fit(set, kMostElements, [&] { return product_of(draw.descriptor(), sizes); });
   draw.family();
   const Schema& schema = op.schema;
-  const bool has_backward = std::ranges::count(schema, Role::gradient, &TensorSpec::role) > 0;
-  draw.set("backward", has_backward && draw.percent(80));
+  draw.set("backward", has_gradients(op) && draw.percent(80));
   for (const TensorSpec& tensor : schema) {
     if (!tensor.switch_field.empty()) draw.set(tensor.switch_field, draw.percent(60));
     const bool is_present = tensor.switch_field.empty() || draw.flag(tensor.switch_field);

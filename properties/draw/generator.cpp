@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <mutex>
 
 #include "lists/generators.h"
@@ -38,6 +39,10 @@ Names size_names(const Op& op) {
   Names sizes = Options(op.fields).names();
   std::erase_if(sizes, [&](std::string_view name) { return !is_size(op, name); });
   return sizes;
+}
+
+bool has_gradients(const Op& op) {
+  return std::ranges::count(op.schema, Role::gradient, &TensorSpec::role) > 0;
 }
 
 void draw_rows(Draw& draw, std::string_view width) {
@@ -81,14 +86,16 @@ Recipes operator+(Recipes first, const Recipes& second) {
   return first;
 }
 
+std::string just_past(int power) {
+  // The size is far enough past the power that dropping the excess would visibly change a sum.
+  const Index size = Index{1} << power;
+  return fmt::format("{}:{}", size + size / 16 + 1, size + size / 4 + 1);
+}
+
 Recipes ladder(std::string_view size, int first, int last, std::string_view rest) {
   Recipes recipes;
-  for (int k = first; k <= last; ++k) {
-    // The size is far enough past the power that dropping the excess would visibly change a sum.
-    const Index power = Index{1} << k;
-    recipes.push_back(
-        fmt::format("{}={}:{} {}", size, power + power / 16 + 1, power + power / 4 + 1, rest));
-  }
+  for (int power = first; power <= last; ++power)
+    recipes.push_back(fmt::format("{}={} {}", size, just_past(power), rest));
   return recipes;
 }
 

@@ -109,6 +109,7 @@ void plan_within_budget(const Op& op, const Limits& limits, Generator& generator
 
 bool is_size(const Op& op, std::string_view name);  // the length of an axis
 Names size_names(const Op& op);
+bool has_gradients(const Op& op);
 
 // Steps that several generators share.
 void draw_rows(Draw& draw, std::string_view width);  // B, T and the named width
@@ -121,6 +122,8 @@ double product_of(const Descriptor& descriptor, const Names& sizes);  // an unse
 Footprint rows_footprint(const Descriptor& d, const Names& sizes, double tensors);
 
 Recipes operator+(Recipes first, const Recipes& second);
+// The range of sizes a little past 2^power, in a recipe's words.
+std::string just_past(int power);
 // One recipe for each power of two from 2^first to 2^last, with `size` a little past it. `rest` is
 // appended to each.
 Recipes ladder(std::string_view size, int first, int last, std::string_view rest);

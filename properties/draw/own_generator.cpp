@@ -11,25 +11,46 @@
 namespace kernvet {
 namespace {
 
+// The part of a cost that the case's sizes make.
+double factor_of(const OwnOp::Cost& cost, const Descriptor& d) {
+  double factor = 1;
+  for (const auto& [size, power] : cost.powers)
+    factor *= std::pow(static_cast<double>(d.size(size)), power);
+  return factor;
+}
+
+// How many independent rows a cost is spread over, or 0 if the case does not sample them.
+Index sampled_rows(const OwnOp::Cost& cost, const Descriptor& d) {
+  Index rows = 0;
+  for (const std::string& size : as_own(*d.op)->independent_sizes) {
+    if (d.fields.flag("sample") && cost.powers.contains(size)) rows = std::max(rows, d.size(size));
+  }
+  return rows;
+}
+
 Footprint footprint_by_costs(const Descriptor& d) {
   // A sampled case gets one exact pass, a few rows at a time, and reruns of only some rows.
   // Its tensors are still drawn and copied whole, at about a nanosecond for each byte of an input.
-  constexpr double kOfSampled = 0.2, kCopying = 32;
+  constexpr double kOfSampled = 0.2, kCopying = 32, kRowsOfSample = 10;
   const OwnOp& own = *as_own(*d.op);
+  const bool is_backward = d.fields.flag("backward");
+  const bool is_sparse = is_backward && d.fields.flag("sparse_upstream");
   Footprint footprint;
   for (const OwnOp::Cost& cost :
-       d.fields.flag("backward") ? own.costs_with_backward : own.forward_costs) {
-    const bool is_sampled = d.fields.flag("sample") &&
-                            std::ranges::any_of(own.independent_sizes, [&](const auto& size) {
-                              return cost.powers.contains(size);
-                            });
-    double factor = 1;
-    for (const auto& [size, power] : cost.powers)
-      factor *= std::pow(static_cast<double>(d.size(size)), power);
-    const double share = is_sampled && !cost.is_loop ? kOfSampled : 1;
-    const double copying = is_sampled ? std::min(cost.bytes, kCopying) : 0;
+       is_backward && !is_sparse ? own.costs_with_backward : own.forward_costs) {
+    const bool is_sampled = sampled_rows(cost, d) > 0;
+    const double factor = factor_of(cost, d), share = is_sampled && !cost.is_loop ? kOfSampled : 1;
+    const double copying = is_sampled ? std::min(cost.bytes, kCopying) * (is_sparse ? 2 : 1) : 0;
     footprint.products += factor * (share * cost.nanoseconds + copying);
     footprint.bytes += factor * (is_sampled ? kOfSampled * cost.bytes + copying / 2 : cost.bytes);
+  }
+  if (!is_sparse) return footprint;
+  // The exact pass was forward only, and the sample's rows alone get a backward one.
+  for (const OwnOp::Cost& cost : own.costs_with_backward) {
+    const double rows = std::max(static_cast<double>(sampled_rows(cost, d)), kRowsOfSample);
+    const double factor = factor_of(cost, d) * kRowsOfSample / rows;
+    footprint.products += factor * cost.nanoseconds;
+    footprint.bytes += factor * cost.bytes;
   }
   return footprint;
 }
@@ -53,9 +74,7 @@ void fit_own_sizes(Draw& draw, const Names& sizes) {
 
 void draw_own(Draw& draw) {
   const Op& op = *draw.descriptor().op;
-  const Schema& schema = op.schema;
-  const bool has_backward = std::ranges::count(schema, Role::gradient, &TensorSpec::role) > 0;
-  draw.set("backward", has_backward && draw.percent(80));
+  draw.set("backward", has_gradients(op) && draw.percent(80));
   const Names sizes = size_names(op);
   for (const std::string_view size : sizes)
     draw.set(size, draw.awkward(1, draw.pick<Index>({12, 130, 600})));
@@ -72,7 +91,7 @@ void draw_own(Draw& draw) {
   if (fields.knows("varied_weights")) draw.set("varied_weights", draw.percent(85));
   if (fields.knows("values_at") && draw.descriptor().family() == "threshold")
     draw.set("values_at", draw.between(0, 5));
-  for (const TensorSpec& tensor : schema) {
+  for (const TensorSpec& tensor : op.schema) {
     if (tensor.gradient_of.empty()) draw.layouts_with_gradients({tensor.name});
     if (tensor.role == Role::upstream_gradient && draw.flag("backward"))
       draw.layout(tensor.name, {0, 1});

@@ -18,8 +18,9 @@ namespace {
 struct Budget {
   double each, all;
 };
-constexpr Budget kEdges{1e8, 3.5e9}, kClasses{3e8, 5e9}, kWideEdges{1.2e8, 2e9}, kReal{5e8, 3.5e9},
-    kLong{2e10, 9e9}, kLarge{7e8, 7e8}, kHuge{4e9, 3.5e9}, kLargest{3e10, 3e11};
+constexpr Budget kEdges{1e8, 3.5e9}, kClasses{3e8, 5e9}, kWideEdges{1.2e8, 2e9},
+    kFarMeans{2e8, 1e9}, kReal{5e8, 3.5e9}, kLong{2e10, 9e9}, kLarge{7e8, 7e8}, kHuge{4e9, 3.5e9},
+    kLargest{3e10, 3e11};
 constexpr double kMostBytes = 2.1e9;  // of a case, unless the run is --large
 
 // The values that a size may take, in a recipe's words: first as wanted, and then ever cheaper.
@@ -33,8 +34,7 @@ struct Aim {
 // Sizes a little past 2^first, 2^(first - 1), ... 2^last.
 Ladder rungs(int first, int last) {
   Ladder words;
-  for (const std::string& recipe : ladder("", last, first, ""))
-    words.insert(words.begin(), recipe.substr(1, recipe.size() - 2));
+  for (int power = first; power >= last; --power) words.push_back(just_past(power));
   return words;
 }
 
@@ -43,8 +43,7 @@ class Planner {
   Planner(const Op& op, const Limits& limits)
       : op_(op), own_(*as_own(op)), limits_(limits), sizes_(size_names(op)) {
     const Pin backward = limits.pin_of(*setting_named(op, "backward"));
-    has_backward_ = std::ranges::count(op.schema, Role::gradient, &TensorSpec::role) > 0 &&
-                    backward != Pin{"false"};
+    has_backward_ = has_gradients(op) && backward != Pin{"false"};
     may_be_forward_ = has_backward_ && backward != Pin{"true"};
     least_ = work_of(typical(all({"1"})));
     const auto types = limits.pinned.find("dtype");
@@ -61,13 +60,13 @@ class Planner {
     spend(classes(), kClasses, generator.aimed, generator.aimed_once);
     if (limits_.small && !limits_.large) return;
     spend(wide_edges(), kWideEdges, generator.real, generator.real_once);
+    spend(far_means(), kFarMeans, generator.real, generator.real_once);
     spend(real(), kReal, generator.real, generator.real_once);
     spend(long_loops(), kLong, generator.landmarks, generator.real_once);
     // These shapes come twice, for a kernel that keeps a packed copy of only its large weights.
     for (int turn = 0; turn < 2; ++turn)
-      spend(spanning_aims(21, "", kLarge.each), kLarge, generator.landmarks, generator.real_once);
-    spend(spanning_aims(24, "backward=false", kHuge.each), kHuge, generator.landmarks,
-          generator.real_once);
+      spend(spanning_aims(21, {""}, kLarge.each), kLarge, generator.landmarks, generator.real_once);
+    spend(huge(), kHuge, generator.landmarks, generator.real_once);
     generator.landmarks = generator.landmarks + own_.workloads;
     if (limits_.large) spend(largest(), kLargest, generator.largest, generator.real_once);
     generator.largest = generator.largest + own_.whole_workloads;
@@ -101,6 +100,7 @@ class Planner {
     const Names rest = split(aim.rest, " ");
     d.set("backward", has_backward_ && !(may_be_forward_ && contains(rest, "backward=false")));
     d.set("sample", contains(rest, "sample=true"));
+    d.set("sparse_upstream", contains(rest, "sparse_upstream=true"));
     return d;
   }
 
@@ -192,6 +192,20 @@ class Planner {
     return edges_along(rungs(16, 13), {"2:3"}, " backward=false");
   }
 
+  // A wide row's sum may err so much that a variance which cancels shows only in a narrow band of
+  // means. That band depends on the width, so these values come at several widths.
+  std::vector<Aim> far_means() const {
+    std::vector<Aim> aims;
+    for (const std::string& values : own_.for_variances) {
+      for (const int power : {16, 13, 14, 15}) {
+        const Aim few = all({"5:6", "2:3", "1:2"}, values + " backward=false");
+        for (std::size_t axis = sizes_.size(); axis-- > 0;)
+          aims.push_back(with(axis, rungs(power, power), few));
+      }
+    }
+    return aims;
+  }
+
   // Gives axis j the class a + b·j + c·j² (mod 5), for all a, b and c. Any three of five axes then
   // meet in every combination of classes, in 125 cases, and any two in the first 25.
   std::vector<Aim> classes() const {
@@ -265,7 +279,8 @@ class Planner {
   }
 
   // For all axes together and for each two, the largest tensors that fit, up to 2^most elements.
-  std::vector<Aim> spanning_aims(int most, const std::string& rest, double budget) const {
+  // Each takes the first of `rests` with which it reaches that size.
+  std::vector<Aim> spanning_aims(int most, const Recipes& rests, double budget) const {
     std::vector<std::vector<std::size_t>> groups(1);
     for (std::size_t i = 0; i < sizes_.size(); ++i) {
       groups[0].push_back(i);
@@ -273,9 +288,14 @@ class Planner {
     }
     std::vector<Aim> aims;
     for (const std::vector<std::size_t>& axes : groups) {
-      int power = most;
-      while (power >= 18 && !fits(spanning(axes, power, rest), budget)) --power;
-      if (power >= 18 && !axes.empty()) aims.push_back(spanning(axes, power, rest));
+      for (int power = most; power >= 18 && !axes.empty(); --power) {
+        const auto found = std::ranges::find_if(rests, [&](const std::string& rest) {
+          return fits(spanning(axes, power, rest), budget);
+        });
+        if (found == rests.end()) continue;
+        aims.push_back(spanning(axes, power, *found));
+        break;
+      }
     }
     // Three axes of a matrix product make no large tensor together, so the largest go first.
     std::ranges::stable_sort(aims, std::greater(), [&](const Aim& aim) {
@@ -284,8 +304,16 @@ class Planner {
     return aims;
   }
 
+  // At this size, gradients are affordable only if few rows have an upstream one.
+  std::vector<Aim> huge() const {
+    Recipes rests{"backward=false"};
+    if (has_backward_ && !own_.independent_sizes.empty())
+      rests.insert(rests.begin(), "sparse_upstream=true");
+    return spanning_aims(24, rests, kHuge.each);
+  }
+
   std::vector<Aim> largest() const {
-    std::vector<Aim> aims = spanning_aims(25, "", kLargest.each);
+    std::vector<Aim> aims = spanning_aims(25, {""}, kLargest.each);
     for (std::size_t axis = 0; axis < sizes_.size(); ++axis)
       aims.push_back(with(axis, rungs(22, 11), all({"2:4", "1:2"})));
     return aims;

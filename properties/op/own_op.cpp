@@ -241,7 +241,8 @@ std::shared_ptr<OwnOp> own_op_in(const json& description) {
             .workloads = description.at("workloads"),
             .whole_workloads = description.at("whole_workloads"),
             .plain = description.at("plain"),
-            .for_long_sums = description.at("for_long_sums")});
+            .for_long_sums = description.at("for_long_sums"),
+            .for_variances = description.at("for_variances")});
 }
 
 }  // namespace

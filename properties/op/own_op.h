@@ -52,6 +52,7 @@ struct OwnOp {
   std::vector<std::string> edges, workloads, whole_workloads;
   std::string plain;          // as in Generator
   std::string for_long_sums;  // picks values with which a sum that stops short is far off
+  std::vector<std::string> for_variances;  // each picks values with which a variance may cancel
 };
 
 const OwnOp* as_own(const Op& op);  // null for any other op

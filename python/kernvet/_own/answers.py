@@ -250,7 +250,7 @@ class Reference:
         if rows is None or sample is None:
             return answer
         outputs = [
-            each | {"axis": rows.axes[each["name"]]}
+            each | ({"axis": rows.axes[each["name"]]} if each["name"] in rows.axes else {})
             for each in answer[0]["outputs"]
             if each["name"] in sample.got
         ]

@@ -144,6 +144,7 @@ class Description:
         fields: list[dict[str, Any]] = [
             {"name": "values_in", "kind": "word", "default": "", "words": ["", *self.edges.inputs]},
             {"name": "values_at", "kind": "integer", "default": 0, "least": 0},
+            {"name": "sparse_upstream", "kind": "flag", "default": False},
         ]
         if self.program.has_weights:
             fields.append({"name": "varied_weights", "kind": "flag", "default": False})
@@ -184,6 +185,7 @@ class Description:
             "independent_sizes": [n for n in program.sizes if self.rows_along(n, options)],
             "presets": self._presets(),
             "for_long_sums": "values=late_peak" * ("late_peak" in self.edges.families),
+            "for_variances": self.edges.for_variances,
             "edges": self.edges.recipes,
             **self.expenses.as_json(),
         }

@@ -1,6 +1,7 @@
 """Draws a case's inputs and upstream gradients, from the fields of its descriptor."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 import torch
@@ -25,12 +26,15 @@ def _attempt(
 ) -> tuple[Call, Tape | None]:
     call = about.call(about.program.draw(sizes, options, values), options, {})
     rows = about.rows_of(call) if fields["sample"] == "true" else None
+    few = rows.spread(call, values.seed) if rows and fields["sparse_upstream"] == "true" else []
 
     def draw_upstream(name: str, output: Output) -> Tensor | None:
         if name not in about.differentiable:
             return None
         shape = rows.whole_shape(name, output, call) if rows else output.value.shape
-        whole = call.upstreams["d_" + name] = values.upstream("d_" + name, shape, output.dtype)
+        draw = functools.partial(values.upstream, "d_" + name, dtype=output.dtype)
+        whole = rows.filled_in(name, shape, few, draw) if rows and few else draw(shape)
+        call.upstreams["d_" + name] = whole
         return rows.part("d_" + name, whole, rows.FIRST) if rows else whole
 
     recorded = rows.of(call, rows.FIRST) if rows else call

@@ -3,11 +3,14 @@
 A row is one index along a size, such as T in a norm or M in a matrix product. The exact answer is
 still computed for every row, a chunk at a time, and the rows in which the kernel is farthest from
 it join the sample. Only the sample gets the reruns that an allowance takes.
+
+If only a few rows have an upstream gradient, those are the sample. Every other row's gradients are
+0 and need no exact pass, and a gradient that sums over the rows is that of the sample.
 """
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -66,7 +69,7 @@ class Sample(NamedTuple):
     indices: list[int]
     call: Call  # of those rows alone
     tape: Tape
-    got: Tensors  # the kernel's outputs in those rows, without the outputs that sum over rows
+    got: Tensors  # the kernel's outputs in those rows, and any sum that those rows alone make
 
 
 @dataclass
@@ -98,13 +101,45 @@ class Rows:
             shape[self.axes[name]] = self.count(call)
         return shape
 
+    def _elements_of_row(self, call: Call) -> float:
+        """In the inputs, the outputs and their gradients."""
+        first = self.of(call, self.FIRST)
+        outputs = {name: each.value for name, each in first.record().outputs.items()}
+        tensors = [each for name, each in (first.inputs | outputs).items() if name in self.axes]
+        return max(sum(each.numel() for each in tensors) / self.count(first), 1)
+
+    def spread(self, call: Call, seed: int) -> list[int]:
+        """Enough rows for a sample, with the first and the last."""
+        wanted = max(int(_SAMPLE / self._elements_of_row(call)), _LEAST_ROWS)
+        return _core.sample_indices(self.count(call), wanted, seed, [])
+
+    def filled_in(
+        self,
+        name: str,
+        shape: Sequence[int],
+        indices: list[int],
+        draw: Callable[[list[int]], Tensor],
+    ) -> Tensor:
+        """A tensor that is drawn in these rows, and is 0 in the others."""
+        axis = self.axes[name]
+        drawn = draw([*shape[:axis], len(indices), *shape[axis + 1 :]])
+        return drawn.new_zeros(tuple(shape)).index_copy_(axis, torch.tensor(indices), drawn)
+
+    def _are_nonzero(self, call: Call, tensors: Tensors) -> Tensor:
+        """For each row, whether any of the tensors holds anything but 0 there."""
+        found = torch.zeros(self.count(call), dtype=torch.bool)
+        for name in tensors.keys() & self.axes.keys():
+            found |= (tensors[name] != 0)[None].movedim(self.axes[name] + 1, 0).flatten(1).any(1)
+        return found
+
     def _worst_row(self, name: str, got: Tensor, exact: Tensor) -> tuple[float, int]:
         excess = _excess(got, exact)
         others = [axis for axis in range(exact.ndim) if axis != self.axes[name]]
         worst, row = (excess.amax(others) if others else excess).max(0)
         return float(worst), int(row)
 
-    def _scan(self, call: Call, got: Tensors, regular: list[int], chunk: int) -> _Scan:
+    def _scan(self, call: Call, got: Tensors, regular: list[int]) -> _Scan:
+        chunk = max(int(_CHUNK / self._elements_of_row(call)), 2)
         scan, names = _Scan({}, [], {}), [name for name in got if name in self.axes]
         for first in range(0, self.count(call), chunk):
             indices = slice(first, first + chunk)
@@ -127,25 +162,31 @@ class Rows:
         over the rows looks wrong, or if the rows depend on each other at these sizes or values."""
         reached = self.of(call, self.FIRST).record().outputs
         got = {name: each for name, each in got.items() if name in reached and each.numel() > 0}
-        count, names = self.count(call), [name for name in got if name in self.axes]
-        row = sum(x.numel() for n, x in (call.inputs | got).items() if n in self.axes) / count
-        if not names or 2 * (wanted := max(int(_SAMPLE / row), _LEAST_ROWS)) > count:
+        count, regular = self.count(call), self.spread(call, seed)
+        if not got.keys() & self.axes.keys() or 2 * len(regular) > count:
             return None
-        regular = _core.sample_indices(count, wanted, seed, [])
-        scan = self._scan(call, got, regular, max(int(_CHUNK / row), 2))
+        has_upstream, scanned = self._are_nonzero(call, call.upstreams), call
+        if is_sparse := 0 < 2 * int(has_upstream.sum()) <= count:
+            gradients = {name: each for name, each in got.items() if reached[name].is_gradient}
+            stray = (self._are_nonzero(call, gradients) & ~has_upstream).nonzero()[:_WORST_ROWS]
+            regular = torch.cat([has_upstream.nonzero(), stray]).flatten().tolist()
+            scanned = call._replace(upstreams={})
+        in_scan = {n: x for n, x in got.items() if not (is_sparse and reached[n].is_gradient)}
+        scan = self._scan(scanned, in_scan, regular)
         if any(_is_suspect(got[name], exact) for name, exact in scan.sums.items()):
             return None
         chosen = sorted({*regular, *(i for _, i in heapq.nlargest(_WORST_ROWS, scan.worst))})
         part = self.of(call, chosen)
         tape = part.record()
         compared = [*range(0, len(chosen), math.ceil(len(chosen) / 16)), len(chosen) - 1]
-        for name in names:
+        for name in in_scan.keys() & self.axes.keys():
             in_chunks = [scan.exact[chosen[i]] for i in compared]
             rows = [self.part(name, values[name], [place]) for values, place in in_chunks]
             alone = self.part(name, tape.outputs[name].value, compared)
             if tape.unfit or not _are_same(alone, torch.cat(rows, self.axes[name])):
                 return None
-        return Sample(chosen, part, tape, {n: self.part(n, got[n], chosen) for n in names})
+        judged = {n: self.part(n, x, chosen) for n, x in got.items() if n not in scan.sums}
+        return Sample(chosen, part, tape, judged)
 
 
 def rows_along(call_with: Callable[[int], Call], values: Values) -> Rows | None:

@@ -8,7 +8,7 @@ from kernvet._own.load.program import Unfit
 from kernvet._own.load.values import Values
 from kernvet._own.probe import Probe
 from kernvet._own.runs import run
-from kernvet._own.tape.aten import PRODUCTS
+from kernvet._own.tape.aten import PRODUCTS, ROW_SUMS
 from kernvet._own.tape.steps import Step, Tape
 from kernvet._own.thresholds import thresholds_of
 
@@ -18,6 +18,16 @@ _MOST_THRESHOLDS = 6
 def _refuse_infinite_factors(step: Step, arguments: list[Any], _: Any) -> None:
     if step.name in PRODUCTS and not all(each.isfinite().all() for each in arguments[:2]):
         raise Unfit
+
+
+def _is_summed_twice(name: str, tape: Tape) -> bool:
+    """Whether an input passes through one sum and then another, as it does in a variance."""
+    sums = {tape.inputs[name]: 0} if name in tape.inputs else {}
+    for step in tape.steps:
+        if before := [sums[slot] for slot in step.reads if slot in sums]:
+            count = max(before) + (step.name in ROW_SUMS)
+            sums |= {slot: count for slot in step.results if slot is not None}
+    return max(sums.values(), default=0) >= 2
 
 
 class SuitableEdges:
@@ -35,6 +45,12 @@ class SuitableEdges:
             found += [(each, f"values_in={word}") for each in families if self._takes(each, name)]
         self.families = list(dict.fromkeys(family for family, _ in found))
         self.recipes = [f"values={family} {aim}" for family, aim in found]
+        self.for_variances = [
+            f"values=far_mean values_in={word}"
+            for word, name in self.inputs.items()
+            if name in drawn.free and _is_summed_twice(name, probe.tape)
+        ]
+        self.families += ["far_mean"] if self.for_variances else []
 
     def _tape_with(self, family: str, name: str, attempt: int) -> Tape | None:
         """Returns None if no kernel could be judged on such values."""

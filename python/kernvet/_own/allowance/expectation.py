@@ -5,6 +5,7 @@ which is scaled down to be safe. If the kernel passes even then, that ends it. A
 after all the reruns, or when it is so far off that no better estimate could excuse it.
 """
 
+import enum
 import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -52,6 +53,12 @@ _STAGES = [
 _LAST_STAGE = _Stage(64, 32, 1.2, 1)
 # If a rerun is costly, fewer make the last stage, so its standard errors are larger.
 _COSTLY_ELEMENTS, _LAST_IF_COSTLY = 2**24, _Stage(16, 4, 2, 1)
+
+
+class _Verdict(enum.Enum):
+    RIGHT = enum.auto()
+    WRONG = enum.auto()  # a better estimate may yet excuse it
+    GROSS = enum.auto()
 
 
 class Expected(NamedTuple):
@@ -163,16 +170,18 @@ class Estimator:
             alternative = torch.where(variance >= _LOST, got.double(), value)
         return Expected(value, variance if trust == 1 else variance * trust**2, drift, alternative)
 
-    def _verdicts(self, stage: _Stage) -> set[str]:
-        """Of the kernel's outputs: each is "right", "wrong", or "gross"."""
-        verdicts = set()
-        for name, got in self.got.items():
-            estimate = self._estimate(name, stage.trust)
-            ratio, wrong = _core.judge_output(estimate.for_judge(got), estimate.exact)
-            is_wide = wrong >= max(_MANY_WRONG, got.numel() / _MANY_WRONG)
-            gross = stage.widely_gross if is_wide else _GROSS if stage.amplified else math.inf
-            verdicts.add("right" if ratio <= 1 else "gross" if ratio > gross else "wrong")
-        return verdicts
+    def _verdict(self, name: str, stage: _Stage) -> _Verdict:
+        got, estimate = self.got[name], self._estimate(name, stage.trust)
+        ratio, wrong = _core.judge_output(estimate.for_judge(got), estimate.exact)
+        if ratio <= 1:
+            return _Verdict.RIGHT
+        is_wide = wrong >= max(_MANY_WRONG, got.numel() / _MANY_WRONG)
+        gross = stage.widely_gross if is_wide else _GROSS if stage.amplified else math.inf
+        return _Verdict.GROSS if ratio > gross else _Verdict.WRONG
+
+    def _faults(self, stage: _Stage) -> set[_Verdict]:
+        """The verdicts on those of the kernel's outputs that are not right."""
+        return {self._verdict(name, stage) for name in self.got} - {_Verdict.RIGHT}
 
     def _has_statistics(self, name: str) -> bool:
         """Bias and spread are judged in 16-bit outputs. An f32 output's errors are those of the
@@ -201,21 +210,28 @@ class Estimator:
             if name in self.got
         )
 
+    def _is_clear_at(self, stage: _Stage) -> bool:
+        """Makes the stage's reruns, and says whether later ones could not change the verdict."""
+        is_thorough = self.spread.mirrored_count > 0
+        self._extend_to(stage, thoroughly=is_thorough)
+        faults = self._faults(stage)
+        # A tie or a long tail may explain even a gross error, and early stages can miss those.
+        may_fail = not self.jumps.doubtful and self._is_linear()
+        # The costlier estimates wait until a fault persists, or is about to be reported.
+        is_due = stage.amplified > 0 or (may_fail and _Verdict.GROSS in faults)
+        if faults and is_due and not is_thorough:
+            self._extend_to(stage, thoroughly=True)
+            faults = self._faults(stage)
+        if not faults:
+            return not self._is_skewed()
+        # An early stage would also report an output that is merely wrong, and perhaps falsely.
+        is_fair = stage.amplified > 0 or _Verdict.WRONG not in faults
+        return may_fail and is_fair and _Verdict.GROSS in faults
+
     def _refine(self) -> _Stage:
         """Reruns until the verdict is clear, and returns the stage at which it was."""
-        for stage in (each for each in _STAGES if self.got and each.reruns <= self.last.reruns):
-            self._extend_to(stage, thoroughly=self.spread.mirrored_count > 0)
-            verdicts = self._verdicts(stage)
-            is_plain = not self.jumps.doubtful and self._is_linear()
-            is_due = (verdicts != {"right"} and stage.amplified) or (
-                is_plain and "gross" in verdicts
-            )
-            if is_due and self.spread.mirrored_count == 0:
-                self._extend_to(stage, thoroughly=True)
-                verdicts = self._verdicts(stage)
-            if is_plain and "gross" in verdicts and ("wrong" not in verdicts or stage.amplified):
-                return stage
-            if verdicts == {"right"} and not self._is_skewed():
+        for stage in _STAGES if self.got else ():
+            if stage.reruns <= self.last.reruns and self._is_clear_at(stage):
                 return stage
         self._extend_to(self.last, thoroughly=True)
         if self.jumps.doubtful:
@@ -226,7 +242,7 @@ class Estimator:
         """Among many ties, the reruns so far may have missed the choices that the kernel made. So
         while it is wrong only in elements that hang on a tie, more choices are tried."""
         trust, outputs = self.last.trust, self.tape.outputs
-        while self._verdicts(self.last) != {"right"}:
+        while self._faults(self.last):
             allowances = {
                 name: self._estimate(name, trust).allowance(self.got.get(name, output).dtype)
                 for name, output in outputs.items()

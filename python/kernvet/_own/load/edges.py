@@ -23,7 +23,7 @@ OF_FREE_INPUTS = (
     "ramps",
 )
 OF_RANGES = ("low_end", "high_end", "near_ends")
-FAMILIES = (*OF_FREE_INPUTS, *OF_RANGES, "threshold")
+FAMILIES = (*OF_FREE_INPUTS, *OF_RANGES, "threshold", "far_mean")
 
 
 def _marked(shape: Sequence[int], levels: Sequence[float], unit: Unit) -> Tensor:
@@ -89,6 +89,26 @@ def with_edges(x: Tensor, family: str, dtype: torch.dtype, unit: Unit, attempt: 
         return _masked(x, unit, attempt)
     line, along = _lines(x)
     return x + (along - 0.5) * torch.where(line % 2 == 0, 120, -120)
+
+
+def with_far_mean(x: Tensor, unit: Unit) -> Tensor:
+    """Shifts normally distributed values so that mean(x²) - mean² cancels along the longest axis,
+    by more than a sound sum of that many terms may err."""
+    if x.ndim == 0 or x.numel() == 0:
+        return x
+    length, (line, along) = max(x.shape), _lines(x)
+    # Up to this mean, the roundings of a serial f32 sum are finer than the spread, and average out.
+    # In a very long line it cancels too little. A far greater one cancels the whole variance, and a
+    # norm then divides by little more than its eps.
+    farthest = min(0.18 * 2**24 / length, 1000) if length <= 2**15 else 16000
+    # Lines with one mean would all round alike. The means differ along only one axis, since the
+    # function may take several lines together.
+    outer = next((axis for axis, size in enumerate(line.shape) if size > 1), 0)
+    shape = [size if axis == outer else 1 for axis, size in enumerate(line.shape)]
+    mean = farthest * (1 - unit("means", shape) / 3)
+    # An error in the variance grows with an element's distance from the mean, and one in the mean
+    # does not. So each line has a peak, which holds half of its variance.
+    return x + mean + math.sqrt(length) * (along == along.max())
 
 
 def at_ends(fractions: Tensor, family: str, unit: Unit) -> Tensor:

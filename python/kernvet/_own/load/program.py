@@ -31,6 +31,7 @@ RESERVED = frozenset(
         "values_in",
         "values_at",
         "varied_weights",
+        "sparse_upstream",
     ]
 )
 _PROBED_SIZES = (8, 16, 4, 2, 32, 64, 128, 1)

@@ -81,6 +81,8 @@ class Values:
         values = self._drawn(name, shape, self.base if self.family in edges.FAMILIES else family)
         if family == "threshold":
             values = edges.around(values, self.scale, self.threshold, dtype, self._unit_of(name))
+        elif family == "far_mean":
+            values = edges.with_far_mean(values, self._unit_of(name))
         elif family in edges.OF_FREE_INPUTS:
             values = edges.with_edges(values, family, dtype, self._unit_of(name), self.attempt)
         if family == "masked" and dtype.itemsize > 1:
