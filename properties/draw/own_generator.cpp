@@ -11,7 +11,7 @@
 namespace kernvet {
 namespace {
 
-// The part of a cost that the case's sizes make.
+// What a cost's coefficients are multiplied by at the case's sizes.
 double factor_of(const OwnOp::Cost& cost, const Descriptor& d) {
   double factor = 1;
   for (const auto& [size, power] : cost.powers)

@@ -20,7 +20,7 @@ struct Budget {
 };
 constexpr Budget kEdges{1e8, 3.5e9}, kClasses{3e8, 5e9}, kWideEdges{1.2e8, 2e9},
     kFarMeans{2e8, 1e9}, kReal{5e8, 3.5e9}, kLong{2e10, 9e9}, kLarge{7e8, 7e8}, kHuge{4e9, 3.5e9},
-    kLargest{3e10, 3e11};
+    kHugeWithGradients{kHuge.each, 5.6e9}, kLargest{3e10, 3e11};
 constexpr double kMostBytes = 2.1e9;  // of a case, unless the run is --large
 
 // The values that a size may take, in a recipe's words: first as wanted, and then ever cheaper.
@@ -66,7 +66,12 @@ class Planner {
     // These shapes come twice, for a kernel that keeps a packed copy of only its large weights.
     for (int turn = 0; turn < 2; ++turn)
       spend(spanning_aims(21, {""}, kLarge.each), kLarge, generator.landmarks, generator.real_once);
-    spend(huge(), kHuge, generator.landmarks, generator.real_once);
+    // At this size, gradients are affordable only if few rows have an upstream one.
+    const bool is_sparse = has_backward_ && !own_.independent_sizes.empty();
+    const Recipes rests =
+        is_sparse ? Recipes{"sparse_upstream=true", "backward=false"} : Recipes{"backward=false"};
+    spend(spanning_aims(24, rests, kHuge.each), is_sparse ? kHugeWithGradients : kHuge,
+          generator.landmarks, generator.real_once);
     generator.landmarks = generator.landmarks + own_.workloads;
     if (limits_.large) spend(largest(), kLargest, generator.largest, generator.real_once);
     generator.largest = generator.largest + own_.whole_workloads;
@@ -302,14 +307,6 @@ class Planner {
       return std::ilogb(effort_of(typical(aim)).bytes);
     });
     return aims;
-  }
-
-  // At this size, gradients are affordable only if few rows have an upstream one.
-  std::vector<Aim> huge() const {
-    Recipes rests{"backward=false"};
-    if (has_backward_ && !own_.independent_sizes.empty())
-      rests.insert(rests.begin(), "sparse_upstream=true");
-    return spanning_aims(24, rests, kHuge.each);
   }
 
   std::vector<Aim> largest() const {

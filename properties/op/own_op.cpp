@@ -36,6 +36,7 @@ OptionSpec option_in(const json& option) {
     spec = OptionSpec::integer(name, first.is_null() ? OptionValue() : first.get<Index>(),
                                option.value("least", std::numeric_limits<Index>::min()));
   }
+  if (option.value("sampling", false)) return spec.implicit().as(OptionSpec::Use::sampling);
   return option.value("implicit", false) ? spec.implicit().as(OptionSpec::Use::detail) : spec;
 }
 

@@ -68,6 +68,39 @@ def test_a_far_mean():
     assert_caught(kernvet.op(x="T E")(kernel_for(True)), kernel_for, sizes={"T": range(64, 2000)})
 
 
+def variance_in_one_pass(x):
+    return ((x * x).mean(-1) - x.mean(-1) ** 2).clamp(min=0)
+
+
+def serial_mean(x):
+    return torch.from_numpy(x.numpy().cumsum(-1)[:, -1:]) / x.shape[-1]
+
+
+def test_a_variance_that_cancels_only_in_wide_rows():
+    op = kernvet.op(x="2 E")(lambda x: x.var(-1, correction=0))
+
+    def kernel_for(sound):
+        return lambda x: op(x) if sound or x.shape[1] <= 8192 else variance_in_one_pass(x)
+
+    assert "values=far_mean" in assert_caught(op, kernel_for, small=False).case
+
+
+@pytest.mark.parametrize("width", [9000, 20000, 40000])
+def test_a_norm_of_wide_rows_may_sum_serially_but_not_in_one_pass(width):
+    def one_pass(x):
+        return (x - x.mean(-1, True)) * (variance_in_one_pass(x)[:, None] + 1e-5).rsqrt()
+
+    def two_passes(x):
+        centred = x - serial_mean(x)
+        return centred * (serial_mean(centred * centred) + 1e-5).rsqrt()
+
+    op = kernvet.op(x="T E")(lambda x: F.layer_norm(x, x.shape[-1:]))
+    case = f"lambda T=5 E={width} values=far_mean data=1"
+    assert kernvet.check(op, one_pass, case=case, save_dir=None, shrink_budget=0.01).failed
+    report = kernvet.check(op, two_passes, case=case, save_dir=None)
+    assert (report.failed, report.skipped) == (0, 0), report
+
+
 def test_a_first_tile_that_is_all_masked():
     @kernvet.op(scores="T L", bias="T L")
     def weights(scores, bias):
@@ -183,6 +216,46 @@ def test_a_sampled_case_does_not_hide_a_weights_gradient():
     case = "lambda T=1000 E=100 backward=true sample=true"
     assert kernvet.check(op, kernel, case=case, save_dir=None, shrink_budget=0.01).failed
     assert "sampled" in kernvet.assert_kernel(op, op, case=case).text
+
+
+def with_gradient_changed(x, change):
+    x = x.view_as(x)
+    if x.requires_grad:
+        x.register_hook(lambda gradient: change(gradient.contiguous().clone()))
+    return x
+
+
+def test_a_gradient_that_stops_at_a_large_index():
+    def stopped(gradient):
+        gradient[2**24 :] = 0
+        return gradient
+
+    def kernel_for(sound):
+        return lambda x: (x if sound else with_gradient_changed(x, stopped)) * 3
+
+    assert_caught(kernvet.op(x="N")(lambda x: x * 3), kernel_for, small=False, backward=True)
+
+
+SPARSE = "lambda T=4000 E=100 backward=true sample=true sparse_upstream=true data=1"
+
+
+def test_a_sparse_upstream_gradient_shows_faults_in_a_sum_and_in_rows_that_have_none():
+    op = kernvet.op(x="T E", w="E")(lambda x, w: x * w)
+
+    def without_last_row(x, w):
+        return torch.cat([x[:-1] * w, x[-1:] * w.detach()])
+
+    def with_stray_value(x, w):
+        def change(gradient):
+            gradient[(gradient == 0).all(1).nonzero()[1000], 7] = 1e-3
+            return gradient
+
+        return with_gradient_changed(x, change) * w
+
+    for kernel, output in [(without_last_row, "d_w"), (with_stray_value, "d_x")]:
+        report = kernvet.check(op, kernel, case=SPARSE, save_dir=None, shrink_budget=0.01)
+        assert report.failed and f"worst is {output}[" in report.text
+    assert "sampled" in kernvet.assert_kernel(op, op, case=SPARSE).text
 
 
 def test_a_sampled_case_that_overflows_is_skipped():

@@ -144,7 +144,7 @@ class Description:
         fields: list[dict[str, Any]] = [
             {"name": "values_in", "kind": "word", "default": "", "words": ["", *self.edges.inputs]},
             {"name": "values_at", "kind": "integer", "default": 0, "least": 0},
-            {"name": "sparse_upstream", "kind": "flag", "default": False},
+            {"name": "sparse_upstream", "kind": "flag", "default": False, "sampling": True},
         ]
         if self.program.has_weights:
             fields.append({"name": "varied_weights", "kind": "flag", "default": False})

@@ -102,7 +102,7 @@ class Rows:
         return shape
 
     def _elements_of_row(self, call: Call) -> float:
-        """In the inputs, the outputs and their gradients."""
+        """Counts those of the inputs, the outputs and the inputs' gradients."""
         first = self.of(call, self.FIRST)
         outputs = {name: each.value for name, each in first.record().outputs.items()}
         tensors = [each for name, each in (first.inputs | outputs).items() if name in self.axes]
@@ -178,6 +178,8 @@ class Rows:
         chosen = sorted({*regular, *(i for _, i in heapq.nlargest(_WORST_ROWS, scan.worst))})
         part = self.of(call, chosen)
         tape = part.record()
+        if tape.unfit and is_sparse:  # the scan has not seen the gradients
+            raise Unfit(tape.unfit)
         compared = [*range(0, len(chosen), math.ceil(len(chosen) / 16)), len(chosen) - 1]
         for name in in_scan.keys() & self.axes.keys():
             in_chunks = [scan.exact[chosen[i]] for i in compared]

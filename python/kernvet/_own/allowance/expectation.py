@@ -242,7 +242,7 @@ class Estimator:
         """Among many ties, the reruns so far may have missed the choices that the kernel made. So
         while it is wrong only in elements that hang on a tie, more choices are tried."""
         trust, outputs = self.last.trust, self.tape.outputs
-        while self._faults(self.last):
+        while not self.got or self._faults(self.last):
             allowances = {
                 name: self._estimate(name, trust).allowance(self.got.get(name, output).dtype)
                 for name, output in outputs.items()
