@@ -37,6 +37,7 @@ OptionSpec option_in(const json& option) {
     spec = OptionSpec::integer(name, first.is_null() ? OptionValue() : first.get<Index>(),
                                option.value("least", std::numeric_limits<Index>::min()));
   }
+  if (option.value("sampling", false)) return spec.implicit().as(OptionSpec::Use::sampling);
   return option.value("implicit", false) ? spec.implicit().as(OptionSpec::Use::detail) : spec;
 }
 
@@ -256,7 +257,8 @@ std::shared_ptr<OwnOp> own_op_in(const json& description) {
             .workloads = description.at("workloads"),
             .whole_workloads = description.at("whole_workloads"),
             .plain = description.at("plain"),
-            .for_long_sums = description.at("for_long_sums")});
+            .for_long_sums = description.at("for_long_sums"),
+            .for_variances = description.at("for_variances")});
 }
 
 }  // namespace
