@@ -1,6 +1,7 @@
 // The approximate instructions. The ISA gives only a bound on the error of each, so each result is
-// moved by up to that bound. As on a GPU, equal inputs give equal results, and a result that f32
-// holds exactly (2^0, 1/4) is not moved.
+// moved by up to that bound. As on a GPU, equal inputs give equal results, and a result that its
+// type holds exactly (2^0, 1/4) is not moved. Division, sine and cosine also take the steps that
+// ptxas makes of them, since those add errors of another kind.
 #include <cmath>
 #include <numbers>
 
@@ -10,68 +11,132 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-double ulp_of(double value) {
+double ulp_of(double value, Format format = Format::f32) {
   const Word exponent = bits_of(static_cast<float>(value * (1 - 0x1p-24))) & 0x7F800000;
-  return std::max<double>(float_of(exponent), 0x1p-126) * 0x1p-23;
+  if (format == Format::f16) return std::max<double>(float_of(exponent), 0x1p-14) * 0x1p-10;
+  return std::max<double>(float_of(exponent), 0x1p-126) *
+         (format == Format::bf16 ? 0x1p-7 : 0x1p-23);
 }
 
-double bound_of_wave(double angle, double /*exact*/) {
-  return std::abs(angle) <= 2 * std::numbers::pi ? 0x1p-21 * std::numbers::sqrt2 : 0x1.3bp-15;
+float nearest_in(Format format, double value) {
+  return format == Format::f32 ? static_cast<float>(value)
+                               : value_of_half(half_nearest(rounded_to_odd(value), format), format);
+}
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// A GPU first multiplies an angle by 1/2π in f32, and rounds toward zero.
+double turns_in(double angle) {
+  constexpr Wide kBeyondF32 = (Wide{1} << 29) - 1;
+  return std::bit_cast<double>(std::bit_cast<Wide>(angle * static_cast<float>(1 / kTurn)) &
+                               ~kBeyondF32);
+}
+
+double reduced_angle(double angle) { return kTurn * std::fmod(turns_in(angle), 1); }
+
+// What the scaling of the angle leaves of the ISA's bounds, which end at 50 turns. A peak is flat,
+// so it stays at 1.
+double bound_of_wave(double angle, double exact) {
+  constexpr double kInOneTurn = 0x1p-21 * std::numbers::sqrt2, kInFiftyTurns = 0x1.3bp-15;
+  if (std::abs(static_cast<float>(exact)) == 1) return 0;
+  if (std::abs(angle) > 50 * kTurn) return kInOneTurn;
+  const double drift = std::abs(angle - kTurn * turns_in(angle));
+  return std::min(kInOneTurn, (std::abs(angle) <= kTurn ? kInOneTurn : kInFiftyTurns) - drift);
 }
 
 struct Approximation {
   std::string_view opcode;
-  double (*exact)(double a, double b);
+  double (*exact)(double a);
   double (*bound)(double a, double exact);
   bool is_within_one = false;
+  Format format = Format::f32;
 };
 
-// In PTX ISA 9.7.3, "Floating Point Instructions".
-constexpr Approximation kApproximations[] = {
-    {"ex2", [](double a, double) { return std::exp2(a); },
-     [](double, double exact) { return 2 * ulp_of(exact); }},
-    {"div", [](double a, double b) { return a / b; },
-     [](double, double exact) { return 2 * ulp_of(exact); }},
-    {"rcp", [](double a, double) { return 1 / a; },
-     [](double, double exact) { return ulp_of(exact); }},
-    {"sqrt", [](double a, double) { return std::sqrt(a); },
-     [](double, double exact) { return 0x1p-23 * exact; }},
-    {"rsqrt", [](double a, double) { return 1 / std::sqrt(a); },
-     [](double, double exact) { return 0x1.12p-23 * exact; }},
-    {"lg2", [](double a, double) { return std::log2(a); },
-     [](double, double exact) { return 0x1p-22 * std::max(std::abs(exact), 1.0); }},
-    {"sin", [](double a, double) { return std::sin(a); }, bound_of_wave, true},
-    {"cos", [](double a, double) { return std::cos(a); }, bound_of_wave, true},
-    {"tanh", [](double a, double) { return std::tanh(a); },
-     [](double, double exact) { return 0x1p-11 * std::abs(exact); }, true}};
+constexpr auto kExp2 = [](double a) { return std::exp2(a); };
+constexpr auto kTanh = [](double a) { return std::tanh(a); };
+constexpr Approximation kReciprocal{"rcp", [](double a) { return 1 / a; },
+                                    [](double, double exact) { return ulp_of(exact); }};
 
-// A hash from -1 to 1. It ignores the inputs' signs, so that an odd or even function stays so.
-double share_of_bound(Word a, Word b, Word seed) {
-  Wide mixed = (Wide{b << 1} << 32 | a << 1) + seed;
+// In PTX ISA 9.7.3 and 9.7.4. The bounds on the halves' tanh are absolute there, and we shrink them
+// with the result, as for f32.
+constexpr Approximation kApproximations[] = {
+    {"ex2", kExp2, [](double, double exact) { return 2 * ulp_of(exact); }},
+    {"ex2", kExp2, [](double, double exact) { return 0x1.12p-10 * exact; }, false, Format::f16},
+    {"ex2", kExp2, [](double, double exact) { return 0x1p-7 * exact; }, false, Format::bf16},
+    kReciprocal,
+    {"sqrt", [](double a) { return std::sqrt(a); },
+     [](double, double exact) { return 0x1p-23 * exact; }},
+    {"rsqrt", [](double a) { return 1 / std::sqrt(a); },
+     [](double, double exact) { return 0x1.12p-23 * exact; }},
+    {"lg2", [](double a) { return std::log2(a); },
+     [](double, double exact) { return 0x1p-22 * std::max(std::abs(exact), 1.0); }},
+    {"sin", [](double a) { return std::sin(reduced_angle(a)); }, bound_of_wave, true},
+    {"cos", [](double a) { return std::cos(reduced_angle(a)); }, bound_of_wave, true},
+    {"tanh", kTanh, [](double, double exact) { return 0x1p-11 * std::abs(exact); }, true},
+    {"tanh", kTanh, [](double, double exact) { return 0x1.02p-11 * std::abs(exact); }, true,
+     Format::f16},
+    {"tanh", kTanh, [](double, double exact) { return 0x1p-8 * std::abs(exact); }, true,
+     Format::bf16}};
+
+// A hash from -1 to 1. It ignores the input's sign, so that an odd or even function stays so.
+double share_of_bound(float a, Word seed) {
+  Wide mixed = Wide{bits_of(a) << 1} * 0x100000001 + seed;
   mixed = (mixed ^ mixed >> 31) * 0xBF58476D1CE4E5B9;
   mixed = (mixed ^ mixed >> 29) * 0x94D049BB133111EB;
   return static_cast<std::int32_t>(mixed >> 32) * 0x1p-31;
 }
 
+[[gnu::always_inline]] inline float approximated(const Approximation& own, float a, Word seed) {
+  const double exact = own.exact(a);
+  const float value = nearest_in(own.format, exact);
+  if (value == exact || !std::isfinite(value) || value == 0) return value;
+  // Rounding adds up to half an ulp, which must fit within the bound.
+  const double bound = own.bound(a, exact);
+  const double room = std::max(bound - ulp_of(exact, own.format) / 2, 0.0);
+  const double moved = exact + std::copysign(room, exact) * share_of_bound(a, seed);
+  const float rounded =
+      nearest_in(own.format, own.is_within_one ? std::clamp(moved, -1.0, 1.0) : moved);
+  return std::abs(rounded - exact) <= bound && (rounded < 0) == (value < 0) ? rounded : value;
+}
+
 void run_approximation(const Step& step, Warp& warp, Word lanes) {
   const Approximation& own = *step.as<const Approximation*>();
-  const Word *a = warp.in(step.operands[1]), *b = warp.in(step.operands.back());
+  const Word* a = warp.in(step.operands[1]);
   Word* result = warp.out(step.operands[0]);
   for_each_bit(lanes, [&](int lane) {
-    const double exact = own.exact(float_of(a[lane]), float_of(b[lane]));
-    auto value = static_cast<float>(exact);
-    if (value != exact && std::isfinite(value) && value != 0) {
-      // Rounding to f32 adds up to half an ulp, which must fit within the bound.
-      const double room = own.bound(float_of(a[lane]), exact) - ulp_of(exact) / 2;
-      const double moved = exact + std::copysign(room, exact) *
-                                       share_of_bound(a[lane], b[lane], warp.block.grid.error_seed);
-      const auto rounded =
-          static_cast<float>(own.is_within_one ? std::clamp(moved, -1.0, 1.0) : moved);
-      const bool is_allowed =
-          std::abs(rounded - exact) <= room + ulp_of(exact) / 2 && (rounded < 0) == (value < 0);
-      value = is_allowed ? rounded : value;
+    result[lane] = canonical(approximated(own, float_of(a[lane]), warp.block.grid.error_seed));
+  });
+}
+
+// A GPU multiplies by the approximate reciprocal, so even 3 / 3 need not be 1.
+float approximate_quotient(double a, float b, Word seed) {
+  // With this scale, neither the divisor nor its reciprocal is subnormal.
+  const float scale = std::abs(b) > 0x1p126F ? 0x1p-2F : std::abs(b) < 0x1p-126F ? 0x1p24F : 1;
+  const auto value = static_cast<float>(a * scale * approximated(kReciprocal, b * scale, seed));
+  if (const double exact = a / b; std::abs(value - exact) <= 2 * ulp_of(exact)) return value;
+  return static_cast<float>(a * scale * (1 / (b * scale)));  // this is always within the bound
+}
+
+void run_approximate_division(const Step& step, Warp& warp, Word lanes) {
+  const Word *a = warp.in(step.operands[1]), *b = warp.in(step.operands[2]);
+  Word* result = warp.out(step.operands[0]);
+  for_each_bit(lanes, [&](int lane) {
+    result[lane] = canonical(
+        approximate_quotient(float_of(a[lane]), float_of(b[lane]), warp.block.grid.error_seed));
+  });
+}
+
+void decode_approximate_division(Decoder& d) {
+  const bool is_full = d.take("full");
+  d.require((is_full || d.take("approx")) && d.take_type() == kF32);
+  decode_elementwise(d, kF32, 2, [&](std::vector<Operand> values) {
+    if (!is_full) {  // 1/b is flushed to zero beyond 2^126
+      values[1] = d.compute(
+          lanewise([](float b) { return std::abs(b) > 0x1p126F ? b * INFINITY : b; }), {values[1]});
     }
-    result[lane] = canonical(value);
+    const Operand result = d.temporary();
+    d.emit(run_approximate_division, {result}, values);
+    return result;
   });
 }
 
@@ -89,17 +154,15 @@ Operand approximate_f64(Decoder& d, const Operand& value, bool is_coarse) {
 }  // namespace
 
 void decode_approximation(Decoder& decoder) {
-  const auto* own = std::ranges::find(kApproximations, decoder.opcode(), &Approximation::opcode);
-  const int kind = decoder.take_one_of({"approx", "full"});
-  decoder.require(own != std::end(kApproximations) && kind >= 0);
+  if (decoder.opcode() == "div") return decode_approximate_division(decoder);
   const Type type = decoder.take_type();
-  const bool divides = own->opcode == "div", is_coarse = type == kF64 && decoder.take("ftz");
-  decode_elementwise(decoder, type, divides ? 2 : 1, [&](std::vector<Operand> values) {
+  const auto* own = std::ranges::find_if(kApproximations, [&](const Approximation& each) {
+    return each.opcode == decoder.opcode() && each.format == type.format;
+  });
+  decoder.require((own != std::end(kApproximations) || type == kF64) && decoder.take("approx"));
+  const bool is_coarse = type == kF64 && decoder.take("ftz");
+  decode_elementwise(decoder, type, 1, [&](const std::vector<Operand>& values) {
     if (type == kF64) return approximate_f64(decoder, values[0], is_coarse);
-    if (divides && kind == 0) {  // it multiplies by 1/b, which is flushed to zero beyond 2^126
-      values[1] = decoder.compute(
-          lanewise([](float b) { return std::abs(b) > 0x1p126F ? b * INFINITY : b; }), {values[1]});
-    }
     const Operand result = decoder.temporary();
     decoder.emit(run_approximation, {result}, values).payload = own;
     return result;

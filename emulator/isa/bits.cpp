@@ -55,6 +55,29 @@ Word permuted(Word a, Word b, Word selectors) {
   return result;
 }
 
+// The selectors that each mode of prmt stands for, by the two low bits of its last operand.
+constexpr std::pair<std::string_view, Wide> kPermutationModes[] = {
+    {"f4e", 0x6543'5432'4321'3210}, {"b4e", 0x0123'7012'6701'5670},
+    {"rc8", 0x3333'2222'1111'0000}, {"ecl", 0x3333'3222'3211'3210},
+    {"ecr", 0x3210'2210'1110'0000}, {"rc16", 0x3232'1010'3232'1010}};
+
+// The place of the nth set bit from `base` on, going down if n is negative; or all ones.
+Word nth_set_bit(Word mask, Word base, std::int32_t n) {
+  if (n == 0) return base < 32 && (mask >> base & 1) != 0 ? base : ~Word{0};
+  const int direction = n > 0 ? 1 : -1;
+  for (Word place = base; place < 32; place += direction) {
+    if ((mask >> place & 1) != 0 && (n -= direction) == 0) return place;
+  }
+  return ~Word{0};
+}
+
+// Takes .clamp or .wrap, and returns the map that brings a count of bits to at most 32.
+Map take_limit_of_count(Decoder& d) {
+  return d.take_enum<int>({"clamp", "wrap"}) == 0
+             ? lanewise([](Word c) { return std::min(c, Word{32}); })
+             : lanewise([](Word c) { return c & 31; });
+}
+
 // Bit 4a + 2b + c of the table is the result.
 Word looked_up(Word a, Word b, Word c, Word table) {
   const auto choose = [](Word which, Word one, Word zero) {
@@ -102,12 +125,9 @@ void decode_shift_right(Decoder& d) {
 }
 
 void decode_funnel_shift(Decoder& d) {
-  const int direction = d.take_one_of({"l", "r"}), mode = d.take_one_of({"clamp", "wrap"});
-  d.require(direction >= 0 && mode >= 0 && d.take_type() == kB32);
-  const Operand amount =
-      d.compute(mode == 0 ? lanewise([](Word c) { return std::min(c, Word{32}); })
-                          : lanewise([](Word c) { return c & 31; }),
-                {d.source(3, kB32)});
+  const int direction = d.take_one_of({"l", "r"});
+  d.require(direction >= 0 && d.take_type() == kB32);
+  const Operand amount = d.compute(take_limit_of_count(d), {d.source(3, kB32)});
   const Map left =
       lanewise([](Word a, Word b, Word n) -> Word { return (Wide{b} << 32 | a) << n % 64 >> 32; });
   const Map right =
@@ -154,10 +174,40 @@ void decode_bit_field(Decoder& d) {
   apply_to_arguments(d, map, type, {type, type, kB32, kB32});
 }
 
+void decode_bit_mask(Decoder& d) {
+  d.require(d.take("b32"));
+  const Map limit = take_limit_of_count(d);
+  d.apply(lanewise([](Word first, Word length) { return inserted<Word>(-1, 0, first, length); }),
+          d.result(0, kB32),
+          {d.compute(limit, {d.source(1, kB32)}), d.compute(limit, {d.source(2, kB32)})});
+}
+
+void decode_extension(Decoder& d) {
+  const Map map =
+      d.take_enum<int>({"u32", "s32"}) == 0
+          ? lanewise([](Word a, Word length) { return extracted(a, 0, length); })
+          : lanewise([](std::int32_t a, Word length) { return extracted(a, 0, length); });
+  d.apply(map, d.result(0, kB32),
+          {d.source(1, kB32), d.compute(take_limit_of_count(d), {d.source(2, kB32)})});
+}
+
+void decode_nth_set_bit(Decoder& d) {
+  d.require(d.take("b32"));
+  const Map map =
+      lanewise([](Word mask, Word base, std::int32_t n) { return nth_set_bit(mask, base, n); });
+  apply_to_arguments(d, map, kB32, {kB32, kB32, kB32});
+}
+
 void decode_permutation(Decoder& d) {
   d.require(d.take("b32"));
-  apply_to_arguments(d, lanewise([](Word a, Word b, Word c) { return permuted(a, b, c); }), kB32,
-                     {kB32, kB32, kB32});
+  Operand selectors = d.source(3, kB32);
+  for (const auto& [mode, table] : kPermutationModes) {
+    if (!d.take(mode)) continue;
+    selectors = d.compute(lanewise([](Wide all, Word c) -> Word { return all >> c % 4 * 16; }),
+                          {d.constant(table, true), selectors});
+  }
+  d.apply(lanewise([](Word a, Word b, Word c) { return permuted(a, b, c); }), d.result(0, kB32),
+          {d.source(1, kB32), d.source(2, kB32), selectors});
 }
 
 void decode_truth_table(Decoder& d) {

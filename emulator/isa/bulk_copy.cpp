@@ -62,6 +62,12 @@ class BulkCopy {
 
   // Of the row at `address`, only the bytes from `first` to `last` are in the tensor.
   void move_row(Wide address, Index bytes, Index first, Index last) {
+    if (stores_ && first < last && last % kAsyncChunk != 0) {
+      refuse(fmt::format(
+          "stores a box that writes {} bytes past the end of its tensor's row: TMA writes "
+          "whole chunks of 16 bytes, and a row has {}",
+          kAsyncChunk - last % kAsyncChunk, Index{map_.sizes[0]} * map_.element_bytes()));
+    }
     if (first < last) block_.counts.global_sectors += (last - first + 31) / 32;
     for (Index at = 0; at < bytes; at += kAsyncChunk, next_ += kAsyncChunk) {
       const int inside = at < first ? 0 : std::clamp<Index>(last - at, 0, kAsyncChunk);
@@ -209,7 +215,6 @@ void decode_bulk_copy(Decoder& d) {
   Step& step = d.emit(is_box ? run_copy_of_box : run_copy_of_run, {}, operands);
   step.passes = Step::Passes::itself;
   step.payload = BulkTransfer{stores, global.offset};
-  if (stores && is_box) d.kernel().global_granule = 1;  // a row may end with any element
 }
 
 void decode_bulk_commit(Decoder& d) {

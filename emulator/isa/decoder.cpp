@@ -148,6 +148,11 @@ Operand Decoder::any_source(const Term& term, const Type& type) {
     if (symbol.space == Space::global && !type.is_wide()) throw NotDecoded{"with a 32-bit pointer"};
     return constant(symbol.address + term.bits, type.is_wide());
   }
+  if (term.bits != 0 && type.is_integer() && !term.is_negated) {  // as in %r1 + 4
+    const bool is_wide = symbol.operand.is_wide;
+    return compute(is_wide ? kAdd64 : kAdd32, {symbol.operand, constant(term.bits, is_wide)},
+                   is_wide);
+  }
   if (term.bits != 0 || (term.is_negated && type != kPredicate))
     throw NotDecoded{"with operands of this form"};
   return term.is_negated ? compute(kNot32, {of_width(symbol.operand, type)}) : symbol.operand;

@@ -152,6 +152,28 @@ TEST(HopperCopies, ABoxIsSwizzledAndItsRulesAreKept) {
   EXPECT_THAT((BoxCopy{.box = {16, 4}, .swizzle = 1}.run("0, 0")), HasSubstr("over its swizzle's"));
 }
 
+TEST(HopperCopies, AStoreMayNotEndWithinAChunk) {
+  const auto store_into = [](std::uint64_t columns, const std::string& corner) {
+    TestKernel kernel = on_hopper("");
+    const auto skipped = -reinterpret_cast<std::uintptr_t>(kernel.memory.data()) % 64;
+    const std::uint64_t sizes[] = {columns, 6}, stride = 64;
+    const Word box[] = {8, 4}, steps[] = {1, 1};
+    const auto map =
+        TensorMap::of_driver(2, 2, &kernel.memory[256], sizes, &stride, box, steps, 0, 0, 0);
+    std::memcpy(&kernel.memory[skipped / 4], &map, sizeof map);
+    kernel.body += fmt::format(
+        "add.u64 %d0, %base, {}; st.shared.u32 [%slot], %t; fence.proxy.async; bar.sync 0;"
+        "@%p0 cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%d0, {{{}}}], [tile];"
+        "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;",
+        skipped, corner);
+    return kernel.objection();
+  };
+  EXPECT_THAT(store_into(13, "8, 0"),
+              AllOf(HasSubstr("memory: "), HasSubstr("writes 12 bytes past the end")));
+  EXPECT_EQ(store_into(12, "8, 0"), "");
+  for (const char* corner : {"4, 0", "16, 0", "8, 6"}) EXPECT_EQ(store_into(13, corner), "");
+}
+
 // a and b are all ones in f16, so each sum is 16.
 constexpr const char* kProduct =
     "mov.u32 %r4, 0x3C003C00; st.shared.u32 [%slot], %r4; fence.proxy.async; bar.sync 0;"

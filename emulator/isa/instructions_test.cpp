@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 #include <random>
 
 #include "emulator/runtime/test_kernels.h"
@@ -78,6 +79,73 @@ TEST(PtxInstructions, GiveTheIsasResultsAtTheEdges) {
       {"st.shared.u8 [tile], 200; ld.shared.s8 %r0, [tile];", -56},
       {"div.approx.f32 %r0, 1.0, 2e38;", 0},
       {"ex2.approx.f32 %r0, 0.0;", 0x3F800000},
+      {"sub.cc.u32 %r1, 0, 1; addc.u32 %r0, 0, 0;", 0},
+      {"sub.cc.u32 %r1, 7, 0; addc.u32 %r0, 0, 0;", 1},
+      {"add.cc.u32 %r1, 0, 1; subc.u32 %r0, 5, 3;", 1},
+      {"sub.cc.u64 %d0, 0, 1; subc.cc.u64 %d0, 1, 1; subc.u32 %r0, 5, 3;", 1},
+      {"add.sat.s32 %r0, 0x7FFFFFFF, 1;", 0x7FFFFFFF},
+      {"sub.sat.s32 %r0, -2, 0x7FFFFFFF;", 0x80000000},
+      {"mad.hi.sat.s32 %r0, 0x40000000, 8, 0x7FFFFFFE;", 0x7FFFFFFF},
+      {"mul24.lo.s32 %r0, 0x01FFFFFE, 3;", -6},
+      {"mul24.hi.u32 %r0, 0x01FFFFFF, 0xFFFFFF;", 0xFFFFFE00},
+      {"mad24.hi.s32 %r0, 0x800000, 2, 1;", -255},
+      {"mad24.lo.u32 %r0, 0x01000002, 3, 1;", 7},
+      {"sad.s32 %r0, -3, 4, 10;", 17},
+      {"sad.u32 %r0, -3, 4, 10;", 3},
+      {"min.relu.s32 %r0, -3, 4;", 0},
+      {"mov.u32 %r1, 5; add.u32 %r0, %r1 + 2, 1;", 8},
+      {"add.u16x2 %r0, 0x0001FFFF, 0x00020002;", 0x00030001},
+      {"min.s16x2 %r0, 0x80000005, 0x00010003;", 0x80000003},
+      {"max.u16x2 %r0, 0x80000005, 0x00010003;", 0x80000005},
+      {"max.s16x2.relu %r0, 0x80000005, 0xFFFF0003;", 5},
+      {"dp2a.lo.s32.u32 %r0, 0xFFFF0002, 0x010203FF, 1;", 508},
+      {"dp2a.hi.u32.s32 %r0, 0xFFFF0002, 0xFF020304, 1;", -65530},
+      {"cvt.pack.sat.s16.s32 %r0, -40000, 40000;", 0x80007FFF},
+      {"cvt.pack.sat.u8.s32.b32 %r0, -1, 300, 0x12345678;", 0x567800FF},
+      {"cvt.pack.sat.s4.s32.b32 %r0, -9, 3, 0x12345678;", 0x34567883},
+      {"cvt.pack.sat.u2.s32.b32 %r0, 2, 9, 1;", 0x1B},
+      {"prmt.b32.f4e %r0, 0x33221100, 0x77665544, 7;", 0x66554433},
+      {"prmt.b32.b4e %r0, 0x33221100, 0x77665544, 1;", 0x66770011},
+      {"prmt.b32.rc8 %r0, 0x33221100, 0x77665544, 2;", 0x22222222},
+      {"prmt.b32.ecl %r0, 0x33221100, 0x77665544, 1;", 0x33221111},
+      {"prmt.b32.ecr %r0, 0x33221100, 0x77665544, 2;", 0x22221100},
+      {"prmt.b32.rc16 %r0, 0x33221100, 0x77665544, 3;", 0x33223322},
+      {"bmsk.clamp.b32 %r0, 4, 40;", 0xFFFFFFF0},
+      {"bmsk.clamp.b32 %r0, 32, 1;", 0},
+      {"bmsk.wrap.b32 %r0, 36, 40;", 0xFF0},
+      {"szext.wrap.s32 %r0, 0x1A, 36;", -6},
+      {"szext.wrap.u32 %r0, -1, 32;", 0},
+      {"szext.clamp.s32 %r0, 0x8000001A, 36;", 0x8000001A},
+      {"fns.b32 %r0, 0xAAAAAAAA, 3, 2;", 5},
+      {"fns.b32 %r0, 0xAAAAAAAA, 2, -1;", 1},
+      {"fns.b32 %r0, 0xAAAAAAAA, 2, -2;", -1},
+      {"fns.b32 %r0, 0xAAAAAAAA, 2, 0;", -1},
+      {"vsub.u32.u32.u32.sat %r0, 1, 2;", 0},
+      {"vabsdiff.s32.s32.u32.add %r0, -1, 5, 10;", 16},
+      {"vmax.s32.s32.s32.min %r0, -5, 3, -1;", -1},
+      {"vshr.s32.s32.u32.clamp %r0, -8, 40;", -1},
+      {"vshl.u32.u32.u32.wrap.add %r0, 3, 33, 1;", 7},
+      {"vset.s32.u32.lt %r0, -1, -1;", 1},
+      {"mov.b32 %r1, 0x0180FF02; vadd.s32.s32.u32 %r0, %r1.b2, %r1.h0;", 0xFE82},
+      {"vadd4.u32.u32.u32.sat %r0, 0x01FF8010, 0x01028001, 0;", 0x02FFFF11},
+      {"vsub2.s32.s32.s32.sat %r0, 0x80000001, 0x00010002, 0;", 0x8000FFFF},
+      {"vavrg2.s32.s32.s32 %r0, 0xFFFF0001, 0xFFFE0002, 0;", 0xFFFE0002},
+      {"vabsdiff4.u32.u32.u32.add %r0, 0x01FF0510, 0x02000A10, 1;", 262},
+      {"vset4.s32.s32.ge %r0, 0x80010203, 0x00010300, 0;", 0x00010001},
+      {"mov.b32 %r1, 0x04030201; vmin4.u32.u32.u32 %r0.b20, %r1.b0123, 0x03030303, -1;",
+       0xFF02FF03},
+      {"max.xorsign.abs.f32 %r0, -1.0, 2.0;", 0xC0000000},
+      {"min.xorsign.abs.f32 %r0, -3.0, -2.0;", 0x40000000},
+      {"min.xorsign.abs.f32 %r0, 0fFFC00000, 2.0;", 0xC0000000},
+      {"min.NaN.xorsign.abs.f32 %r0, 0f7FC00000, -2.0;", 0x7FFFFFFF},
+      {"mov.b32 %r1, 0xC2003C00; min.xorsign.abs.f16x2 %r0, %r1, 0x40004000;", 0xC0003C00},
+      {"div.full.f32 %r0, 7.0, 0.25;", 0x41E00000},
+      {"div.full.f32 %r0, 0f7F000000, 0f7F000000;", 0x3F800000},
+      {"div.full.f32 %r0, 0f00000003, 0f00000001;", 0x40400000},
+      {"div.full.f32 %r0, -1.0, 0.0;", 0xFF800000},
+      {"sin.approx.f32 %r0, -0.0;", 0x80000000},
+      {"cos.approx.f32 %r0, 0f40490FDB;", 0xBF800000},
+      {"sin.approx.f32 %r0, 0f7F800000;", 0x7FFFFFFF},
       {"st.global.u32 [%own], 5; atom.global.inc.u32 %r1, [%own], 5; ld.u32 %r0, [%own];", 0},
       {"red.global.add.f32 [%own], 0f00000001; ld.u32 %r0, [%own];", 0}};
   for (const auto& [body, expected] : cases) EXPECT_EQ(result_of(body), expected) << body;
@@ -153,6 +221,66 @@ TEST(PtxInstructions, ApproximateWithinTheirBoundsBySeed) {
               near(std::exp2(-22.9)));
   EXPECT_THAT(worst("tanh", std::tanh, relative), near(0x1p-11));
   EXPECT_THAT(worst("sin", std::sin, [](double) { return 1.0; }), near(std::exp2(-20.5)));
+}
+
+TEST(PtxInstructions, DivideByMultiplyingWithTheReciprocal) {
+  std::vector<Word> inputs(4096);
+  for (Word i = 0; i < inputs.size(); ++i) inputs[i] = bits_of(1.0F + i);
+  for (const std::string divide : {"div.full.f32", "div.approx.f32"}) {
+    const std::vector<Word> ones = mapped(divide + " %r0, %r1, %r1;", inputs),
+                            others = mapped(divide + " %r0, 1.9375, %r1;", inputs);
+    EXPECT_LT(std::ranges::count(ones, bits_of(1)), 4000);
+    EXPECT_EQ(ones, mapped("rcp.approx.f32 %r2, %r1; mul.rn.f32 %r0, %r1, %r2;", inputs));
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const double exact = 1.9375 / float_of(inputs[i]);
+      ASSERT_NEAR(float_of(others[i]), exact, 2 * reference::spacing_at(DType::f32, exact));
+    }
+  }
+}
+
+TEST(PtxInstructions, LoseMoreOfAWaveAsItsAngleGrows) {
+  const auto worst_up_to = [](double most) {
+    std::vector<Word> angles(8192);
+    for (Word i = 0; i < angles.size(); ++i) angles[i] = bits_of(most * i / angles.size());
+    const std::vector<Word> sines = mapped("sin.approx.f32 %r0, %r1;", angles),
+                            cosines = mapped("cos.approx.f32 %r0, %r1;", angles);
+    double largest = 0;
+    for (std::size_t i = 0; i < angles.size(); ++i) {
+      const double angle = float_of(angles[i]);
+      largest = std::max({largest, std::abs(float_of(sines[i]) - std::sin(angle)),
+                          std::abs(float_of(cosines[i]) - std::cos(angle))});
+    }
+    return largest;
+  };
+  EXPECT_LE(worst_up_to(2 * std::numbers::pi), std::exp2(-20.5));
+  EXPECT_NEAR(worst_up_to(100 * std::numbers::pi), std::exp2(-14.7) - 2e-6, 2e-6);
+  EXPECT_NEAR(worst_up_to(1e5), 0.01, 0.002);
+}
+
+TEST(PtxInstructions, ApproximateHalvesWithinTheirOwnBounds) {
+  for (const auto& [type, bound] :
+       {std::pair{DType::f16, std::exp2(-9.9)}, {DType::bf16, 0x1p-7}}) {
+    std::vector<Word> inputs(128);
+    for (Word i = 0; i < inputs.size(); ++i) inputs[i] = reference::encode(type, i / 128.0);
+    const std::vector<Word> results =
+        mapped(fmt::format("ex2.approx{}.{}x2 %r0, %r1;", type == DType::bf16 ? ".ftz" : "",
+                           name_of(type)),
+               inputs);
+    int misrounded = 0;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const double exact = std::exp2(i / 128.0);
+      EXPECT_NEAR(reference::decode(type, results[i] & 0xFFFF), exact, bound * exact);
+      EXPECT_EQ(reference::decode(type, results[i] >> 16), 1);
+      misrounded += (results[i] & 0xFFFF) != reference::encode(type, exact) ? 1 : 0;
+    }
+    EXPECT_GT(misrounded, 16);
+  }
+}
+
+TEST(PtxInstructions, AreLackingWherePtxasDepartsFromTheIsa) {
+  for (const char* body :
+       {"vadd.s32.s32.s32 %r0.h1, %t, %t, %t;", "vadd.u32.u32.u32.min %r0, %t, %t, %t;"})
+    EXPECT_THAT(TestKernel{body}.objection(), HasSubstr("lacking: "));
 }
 
 TEST(PtxInstructions, ShuffleAndVote) {

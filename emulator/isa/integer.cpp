@@ -18,6 +18,13 @@ T quotient(T a, T b) {
   return std::is_signed_v<T> && b == static_cast<T>(-1) ? static_cast<T>(0 - Lane<T>(a)) : a / b;
 }
 
+template <class T>
+Index short_product(T a, T b) {
+  return Index{a << 8 >> 8} * (b << 8 >> 8);
+}
+
+Word in_s32(Index value) { return std::clamp<Index>(value, INT32_MIN, INT32_MAX); }
+
 Map product_map(const Type& type, int part) {
   if (part == 0)
     return for_width(type, []<class T>(T) { return lanewise([](T a, T b) { return a * b; }); });
@@ -35,19 +42,36 @@ Map product_map(const Type& type, int part) {
   });
 }
 
-// The carry flag is a register of the kernel's own. Subtraction keeps its borrow there.
-void add_with_carry(Decoder& d, const Type& type, const Operand& a, const Operand& b,
-                    bool subtracts, bool reads_carry, bool writes_carry) {
+// mul24 and mad24 take the low 24 bits of each factor, and 32 bits from either end of the product.
+Map short_product_map(const Type& type, int part) {
+  Decoder::require(type.bits == 32 && part < 2);
+  const auto map_for = [&]<class T>(T) {
+    return part == 0 ? lanewise([](T a, T b) -> Word { return short_product(a, b); })
+                     : lanewise([](T a, T b) -> Word { return short_product(a, b) >> 16; });
+  };
+  return type.is_signed() ? map_for(std::int32_t()) : map_for(Word());
+}
+
+Map saturating_sum_map(const Type& type, bool subtracts) {
+  Decoder::require(type.name == "s32");
+  return subtracts ? lanewise([](std::int32_t a, std::int32_t b) { return in_s32(Index{a} - b); })
+                   : lanewise([](std::int32_t a, std::int32_t b) { return in_s32(Index{a} + b); });
+}
+
+// The carry flag is a register of the kernel's own. A GPU subtracts by adding the complement, so
+// the flag is then set where there was no borrow. That shows if addc follows sub.cc.
+void add_with_carry(Decoder& d, const Type& type, const Operand& a, Operand b, bool subtracts,
+                    bool reads_carry, bool writes_carry) {
   d.require(type.bits >= 32);
-  const Operand flag = d.translation().carry_flag(), carry = reads_carry ? flag : d.constant(0);
-  const Map sum = for_width(type, [&]<class T>(T) {
-    return subtracts ? lanewise([](T x, T y, Word c) -> T { return x - y - c; })
-                     : lanewise([](T x, T y, Word c) -> T { return x + y + c; });
-  });
-  const Map carries = for_width(type, [&]<class T>(T) {
-    return subtracts
-               ? lanewise([](T x, T y, Word c) -> Word { return x < y || x - y < c; })
-               : lanewise([](T x, T y, Word c) -> Word { return x + y < x || x + y + c < c; });
+  const Operand flag = d.translation().carry_flag();
+  const Operand carry = reads_carry ? flag : d.constant(subtracts ? 1 : 0);
+  if (subtracts)
+    b = d.compute(type.is_wide() ? lanewise([](Wide x) { return ~x; }) : kNot32, {b},
+                  type.is_wide());
+  const Map sum = for_width(
+      type, []<class T>(T) { return lanewise([](T x, T y, Word c) -> T { return x + y + c; }); });
+  const Map carries = for_width(type, []<class T>(T) {
+    return lanewise([](T x, T y, Word c) -> Word { return x + y < x || x + y + c < c; });
   });
   const Operand total = d.compute(sum, {a, b, carry}, type.is_wide());
   if (writes_carry) d.apply(carries, flag, {a, b, carry});
@@ -64,7 +88,8 @@ void decode_sum(Decoder& d) {
                           writes_carry);
   }
   const Map map =
-      subtracts
+      d.take("sat") ? saturating_sum_map(type, subtracts)
+      : subtracts
           ? for_width(type, []<class T>(T) { return lanewise([](T a, T b) { return a - b; }); })
       : type.is_wide() ? kAdd64
                        : kAdd32;
@@ -76,13 +101,27 @@ void decode_product(Decoder& d) {
   const int part = d.take_one_of({"lo", "hi", "wide"});
   d.require(part >= 0);
   const Type& whole = part < 2 ? type : type.bits == 32 ? kB64 : kB32;
-  const Operand product =
-      d.compute(product_map(type, part), {d.source(1, type), d.source(2, type)}, whole.is_wide());
-  if (d.opcode() == "mul") return d.assign(d.result(0, whole), product);
+  const Map map =
+      d.opcode().ends_with("24") ? short_product_map(type, part) : product_map(type, part);
+  const Operand product = d.compute(map, {d.source(1, type), d.source(2, type)}, whole.is_wide());
+  if (d.opcode().starts_with("mul")) return d.assign(d.result(0, whole), product);
   const bool reads_carry = d.opcode() == "madc";
   if (const bool writes_carry = d.take("cc"); writes_carry || reads_carry)
     return add_with_carry(d, whole, product, d.source(3, whole), false, reads_carry, writes_carry);
-  d.apply(whole.is_wide() ? kAdd64 : kAdd32, d.result(0, whole), {product, d.source(3, whole)});
+  const Map add = part == 1 && d.take("sat") ? saturating_sum_map(type, false)
+                  : whole.is_wide()          ? kAdd64
+                                             : kAdd32;
+  d.apply(add, d.result(0, whole), {product, d.source(3, whole)});
+}
+
+void decode_sum_of_difference(Decoder& d) {
+  const Type type = d.take_type();
+  const Map map = for_integer(type, []<class T>(T) {
+    return lanewise([](T a, T b, Lane<T> sum) {
+      return sum + Lane<T>(std::max(a, b)) - Lane<T>(std::min(a, b));
+    });
+  });
+  apply_to_arguments(d, map, type, {type, type, type});
 }
 
 void decode_dot_of_bytes(Decoder& d) {
@@ -128,7 +167,9 @@ void decode_binary_integer(Decoder& d) {
                              return b == 0 ? -1 : Lane<T>(a) - Lane<T>(quotient(a, b)) * Lane<T>(b);
                            });
   });
-  apply_to_arguments(d, map, type, {type, type});
+  if (type.name != "s32" || !d.take("relu")) return apply_to_arguments(d, map, type, {type, type});
+  d.apply(lanewise([](std::int32_t a) { return std::max(a, 0); }), d.result(0, type),
+          {d.compute(map, {d.source(1, type), d.source(2, type)})});
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -21,11 +21,18 @@ Decode decode_mov, decode_address_conversion, decode_space_test, decode_mapping_
     decode_matrix_access, decode_matrix_transpose, decode_fragment_access, decode_fragment_product,
     decode_wgmma, decode_wgmma_fence, decode_wgmma_commit, decode_wgmma_wait,
     decode_register_change;
+Decode decode_sum_of_difference, decode_bit_mask, decode_extension, decode_nth_set_bit,
+    decode_video, decode_pair_of_halves, decode_dot_of_halves, decode_packing_conversion;
 
 namespace {
 
 void decode_real_or_approximation(Decoder& d) {
   d.has("approx") || d.has("full") ? decode_approximation(d) : decode_real(d);
+}
+
+template <Decode* kDecodeWhole>
+void decode_halves_or(Decoder& d) {
+  d.has("s16x2") || d.has("u16x2") ? decode_pair_of_halves(d) : kDecodeWhole(d);
 }
 
 constexpr Opcode::Types kReal = Opcode::Types::real, kNotReal = Opcode::Types::not_real;
@@ -37,17 +44,28 @@ constexpr Opcode kOpcodes[] = {
     {"isspacep", decode_space_test},
     {"mapa", decode_mapping_to_block},
     {"cvt", decode_conversion},
-    {"add addc sub subc", decode_sum, kNotReal},
-    {"mul mad madc", decode_product, kNotReal},
+    {"cvt.pack", decode_packing_conversion},
+    {"add", decode_halves_or<decode_sum>, kNotReal},
+    {"addc sub subc", decode_sum, kNotReal},
+    {"mul mul24 mad mad24 madc", decode_product, kNotReal},
+    {"sad", decode_sum_of_difference, kNotReal},
+    {"dp2a", decode_dot_of_halves, kNotReal},
     {"dp4a", decode_dot_of_bytes, kNotReal},
     {"abs neg", decode_unary_integer, kNotReal},
-    {"div max min rem", decode_binary_integer, kNotReal},
+    {"div rem", decode_binary_integer, kNotReal},
+    {"max min", decode_halves_or<decode_binary_integer>, kNotReal},
+    {"vabsdiff vadd vmax vmin vset vshl vshr vsub", decode_video, kNotReal},
+    {"vabsdiff2 vadd2 vavrg2 vmax2 vmin2 vset2 vsub2", decode_video, kNotReal},
+    {"vabsdiff4 vadd4 vavrg4 vmax4 vmin4 vset4 vsub4", decode_video, kNotReal},
     {"and not or xor", decode_logic, kNotReal},
     {"shl", decode_shift_left, kNotReal},
     {"shr", decode_shift_right, kNotReal},
     {"shf", decode_funnel_shift, kNotReal},
     {"bfind clz popc", decode_bit_count, kNotReal},
     {"bfe bfi brev", decode_bit_field, kNotReal},
+    {"bmsk", decode_bit_mask, kNotReal},
+    {"szext", decode_extension, kNotReal},
+    {"fns", decode_nth_set_bit, kNotReal},
     {"prmt", decode_permutation, kNotReal},
     {"lop3", decode_truth_table, kNotReal},
     {"abs add copysign fma mad max min mul neg sub", decode_real, kReal},

@@ -26,6 +26,16 @@ template <bool kIsMax, class T>
   return a == b ? tie : chosen;
 }
 
+// With .xorsign.abs, min and max choose a magnitude, and give it the sign that a product has.
+template <bool kIsMax>
+Map extreme_magnitude_map() {
+  return lanewise_with_fma([](float a, float b) {
+    const Word magnitude = extreme<kIsMax>(std::abs(a), std::abs(b));
+    return magnitude > 0x7F800000 ? magnitude
+                                  : magnitude | ((bits_of(a) ^ bits_of(b)) & 0x80000000);
+  });
+}
+
 template <class T>
 Map arithmetic_map(std::string_view op) {
   using Bits = Lane<T>;
@@ -53,11 +63,16 @@ void decode_real(Decoder& decoder) {
                                                                     : 2;
   const Type type = decoder.take_type();
   const Rounding rounding = take_rounding(decoder).value_or(Rounding::nearest);
-  const bool keeps_nan = (op == "min" || op == "max") && type != kF64 && decoder.take("NaN");
+  const bool chooses = (op == "min" || op == "max") && type != kF64;
+  const bool keeps_nan = chooses && decoder.take("NaN");
+  const bool by_magnitude = chooses && decoder.take("xorsign");
+  decoder.require(!by_magnitude || decoder.take("abs"));
   decoder.require(!type.is_half() || rounding == Rounding::nearest);
   // For a sum or product of 16-bit values, f32 has so many bits that rounding twice does no harm.
   const Map map = type.is_half() && sources == 3
                       ? lanewise([](float a, float b, float c) { return fma_to_odd(a, b, c); })
+                  : by_magnitude
+                      ? op == "max" ? extreme_magnitude_map<true>() : extreme_magnitude_map<false>()
                   : type == kF64 ? arithmetic_map<double>(op)
                                  : arithmetic_map<float>(op);
   decode_elementwise(decoder, type, sources, [&](const std::vector<Operand>& values) {
