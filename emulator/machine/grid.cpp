@@ -27,9 +27,16 @@ constexpr Index kMostInPollingTurn = 64, kCostOfPolling = 16;
 // A Block object is reused, and its clock has 32 bits, so it is replaced well before they overflow.
 constexpr Word kLastStartTime = Word{1} << 30;
 
+// Each quarter of a multiprocessor has its own registers, and gives them to a warp 256 at a time.
+Index threads_that_registers_allow(int registers) {
+  constexpr Index kQuarters = 4, kRegistersInQuarter = 16384, kGranule = 256;
+  return kRegistersInQuarter / round_up(registers * kWarp, kGranule) * kQuarters * kWarp;
+}
+
 Index resident_blocks(const Grid& grid) {
   const Index shared = grid.kernel.static_shared_bytes + grid.launch.shared_bytes;
-  return grid.gpu.multiprocessors * blocks_per_multiprocessor(grid.gpu, grid.threads, shared);
+  return grid.gpu.multiprocessors *
+         blocks_per_multiprocessor(grid.gpu, grid.threads, shared, grid.launch.registers);
 }
 
 // Deals a launch's blocks to the CPU's threads.
@@ -149,8 +156,13 @@ class Dispatch {
 
 double volume_of(const Extent& extent) { return 1.0 * extent[0] * extent[1] * extent[2]; }
 
-Index blocks_per_multiprocessor(const Gpu& gpu, int threads, Index shared_bytes) {
+int most_threads_with(int registers) {
+  return static_cast<int>(std::min<Index>(threads_that_registers_allow(registers), kMostThreads));
+}
+
+Index blocks_per_multiprocessor(const Gpu& gpu, int threads, Index shared_bytes, int registers) {
   return std::min<Index>({gpu.blocks_per_multiprocessor(),
+                          threads_that_registers_allow(registers) / round_up(threads, kWarp),
                           gpu.threads_per_multiprocessor() / round_up(threads, kWarp),
                           gpu.shared_per_multiprocessor / (shared_bytes + kReservedShared)});
 }
@@ -174,6 +186,11 @@ void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& laun
           fmt::format("{} threads are over its launch bound of {}", threads, kernel.most_threads));
   require(kernel.required_threads == 0 || threads == kernel.required_threads,
           fmt::format("it requires {} threads, and got {}", kernel.required_threads, threads));
+  require(
+      threads <= most_threads_with(launch.registers),
+      fmt::format("ptxas gave each thread {} registers, so a block can have {} threads, and not "
+                  "{}; __launch_bounds__({}) makes it use fewer",
+                  launch.registers, most_threads_with(launch.registers), threads, threads));
   require(launch.shared_bytes >= 0 && shared <= gpu.shared_per_block &&
               kernel.static_shared_bytes <= kSharedWithoutOptIn,
           fmt::format("{} bytes of shared memory are over the limit of {}, of which {} static",

@@ -13,11 +13,15 @@ namespace kernvet::cuda::ptx {
 
 using Extent = std::array<Word, 3>;
 
+// PTX does not say how many registers a thread needs. With so few, they limit nothing.
+inline constexpr int kAssumedRegisters = 32;
+
 struct KernelLaunch {
   Extent blocks{1, 1, 1}, threads{1, 1, 1};
   Index shared_bytes = 0;  // dynamic
   std::vector<const void*> arguments;
-  std::vector<Buffer> buffers;  // all that it may touch, beside the module's variables
+  std::vector<Buffer> buffers;        // all that it may touch, beside the module's variables
+  int registers = kAssumedRegisters;  // of a thread, as ptxas counted them
   // Triton has all lanes store a reduction's result in one place of shared memory, though FMAs make
   // their copies differ in the last bits. Any of them will do, so that is no race.
   bool is_from_triton = false;
@@ -57,8 +61,10 @@ struct Grid {
 };
 
 double volume_of(const Extent& extent);
-// How many such blocks a multiprocessor holds at once, leaving registers aside.
-Index blocks_per_multiprocessor(const Gpu& gpu, int threads, Index shared_bytes);
+// The largest block whose threads can each have so many registers.
+int most_threads_with(int registers);
+// How many such blocks a multiprocessor holds at once.
+Index blocks_per_multiprocessor(const Gpu& gpu, int threads, Index shared_bytes, int registers);
 // Both throw Fault or Lacking.
 void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& launch);
 Counts run_blocks(const Grid& grid, const Watchdog& watchdog, std::uint64_t seed);

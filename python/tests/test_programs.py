@@ -209,6 +209,55 @@ def test_a_cubin_leads_back_to_its_ptx(load):
     assert status == 3 and "-lineinfo" in messages, output
 
 
+# Its argument is a module's file.
+CROWDER = """
+import ctypes, sys
+from ctypes import byref, c_int, c_size_t, c_void_p
+cuda = ctypes.CDLL("libcuda.so.1")
+module, kernel, memory = c_void_p(), c_void_p(), c_void_p()
+registers, threads, blocks = c_int(), c_int(), c_int()
+cuda.cuModuleLoad(byref(module), sys.argv[1].encode())
+cuda.cuModuleGetFunction(byref(kernel), module, b"hoard")
+cuda.cuFuncGetAttribute(byref(registers), 4, kernel)
+cuda.cuFuncGetAttribute(byref(threads), 0, kernel)
+cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(byref(blocks), kernel, 96, c_size_t(0))
+print("registers", registers.value, "threads", threads.value, "blocks", blocks.value)
+cuda.cuMemAlloc_v2(byref(memory), c_size_t(4))
+arguments = (c_void_p * 1)(ctypes.addressof(memory))
+for count in (threads.value, 1024):
+    if cuda.cuLaunchKernel(kernel, 1, 1, 1, count, 1, 1, 0, None, arguments, None) == 0:
+        print("launched", count)
+"""
+
+
+def test_registers_bound_a_launch_where_a_cubin_for_the_gpu_counts_them(emulate):
+    loads = "".join(f"ld.volatile.global.u32 %r{i}, [%at];" for i in range(100))
+    stores = "".join(f"st.volatile.global.u32 [%at], %r{i};" for i in range(100))
+    Path("hoard.ptx").write_text(f""".version 8.0
+        .target sm_80
+        .address_size 64
+        .visible .entry hoard(.param .u64 at) .maxnreg 81 {{
+          .reg .b64 %at; .reg .b32 %r<100>;
+          ld.param.u64 %at, [at]; {loads} {stores}
+        }}""")
+    subprocess.run(
+        ["ptxas", "-arch=sm_80", "-lineinfo", "hoard.ptx", "-o", "hoard.cubin"], check=True
+    )
+    images = [
+        f"--image3=kind={a},sm=80,file=hoard.{b}" for a, b in [("ptx", "ptx"), ("elf", "cubin")]
+    ]
+    subprocess.run(["fatbinary", "--create=hoard.fatbin", "-64", *images], check=True)
+
+    # A thread's registers are rounded up to 88, so each quarter of a multiprocessor holds 5 warps.
+    for image, gpu in [("hoard.cubin", "sm_80"), ("hoard.fatbin", "sm_89")]:
+        status, output, messages = emulate(sys.executable, "-S", "-c", CROWDER, image, gpu=gpu)
+        assert "registers 81 threads 640 blocks 6\nlaunched 640" in output, output
+        assert status == 1 and "cannot launch hoard: ptxas gave each thread 81" in messages, output
+    for image, gpu in [("hoard.ptx", "sm_80"), ("hoard.cubin", "sm_90"), ("hoard.fatbin", "sm_90")]:
+        status, output, _ = emulate(sys.executable, "-S", "-c", CROWDER, image, gpu=gpu)
+        assert status == 0 and "launched 1024" in output, output
+
+
 @needs_headers("nvrtc.h")
 def test_nvrtc_from_cpp(emulate):
     source = SOURCES / "compiled_at_run_time.cpp"

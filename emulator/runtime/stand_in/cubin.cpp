@@ -19,7 +19,29 @@ namespace {
 struct Cubin {
   std::string_view bytes;
   std::map<std::string_view, std::string_view> sections;
+  int arch = 0;
+  bool is_linked = false;
 };
+
+// NVIDIA does not document .nv.info. It is a list of these, and its nvdisasm tool names them.
+struct InfoRecord {
+  static constexpr Elf64_Word kSectionType = SHT_LOPROC;
+  static constexpr std::uint8_t kHasPayload = 4, kRegisterCount = 0x2F;
+  struct OfFunction {
+    std::uint32_t symbol, value;
+  };
+  std::uint8_t format, attribute;
+  std::uint16_t payload_bytes;
+};
+
+template <class Record>
+Record record_in(std::string_view section, std::size_t offset) {
+  if (offset + sizeof(Record) > section.size())
+    reject("the cubin is damaged: a record lies past the end of its section");
+  Record record;
+  std::memcpy(&record, section.data() + offset, sizeof record);
+  return record;
+}
 
 // CUDA's calls take no size, so the end is that of the last part which the headers describe.
 Cubin read_cubin(const char* image) {
@@ -33,9 +55,14 @@ Cubin read_cubin(const char* image) {
   const char* names = image + sections[header.e_shstrndx].sh_offset;
   std::size_t end = std::max(header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr),
                              header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr));
-  Cubin cubin;
+  // Version 8 of the format moved the architecture to the flags' second byte.
+  const Elf64_Word flags = header.e_flags >> (header.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0);
+  Cubin cubin{.arch = static_cast<int>(flags & 0xFF), .is_linked = header.e_type == ET_EXEC};
   for (const Elf64_Shdr& section : sections) {
-    if (section.sh_type != SHT_PROGBITS) continue;
+    if (const Elf64_Word type = section.sh_type; type != SHT_PROGBITS && type != SHT_SYMTAB &&
+                                                 type != SHT_STRTAB &&
+                                                 type != InfoRecord::kSectionType)
+      continue;
     cubin.sections[names + section.sh_name] = {image + section.sh_offset, section.sh_size};
     end = std::max(end, section.sh_offset + section.sh_size);
   }
@@ -119,6 +146,26 @@ std::optional<Code> code_behind_cubin(const char* image) {
   Code code{std::string(copy->second), is_written_like_triton(copy->second)};
   std::ranges::replace(code.ptx, '\0', '\n');
   return code;
+}
+
+RegisterCounts registers_in_cubin(const char* image, const Gpu& gpu) {
+  Cubin cubin = read_cubin(image);
+  RegisterCounts counts;
+  if (!cubin.is_linked || !runs_machine_code_of(cubin.arch, gpu)) return counts;
+  const std::string_view info = cubin.sections[".nv.info"], names = cubin.sections[".strtab"];
+  for (std::size_t next = 0; next < info.size();) {
+    const auto record = record_in<InfoRecord>(info, next);
+    const std::size_t payload = next + sizeof record;
+    next = payload + (record.format == InfoRecord::kHasPayload ? record.payload_bytes : 0);
+    if (record.attribute != InfoRecord::kRegisterCount) continue;
+    const auto [index, count] = record_in<InfoRecord::OfFunction>(info, payload);
+    const auto symbol = record_in<Elf64_Sym>(cubin.sections[".symtab"], index * sizeof(Elf64_Sym));
+    if (symbol.st_name >= names.size() || count > 255)
+      reject("the cubin is damaged: a count of registers is impossible, or has no kernel");
+    const std::string_view name = names.substr(symbol.st_name);
+    if (count > 0) counts.emplace(name.substr(0, name.find('\0')), count);
+  }
+  return counts;
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -101,6 +101,15 @@ std::vector<FatEntry> entries_of(const char* binary) {
   return entries;
 }
 
+// The driver prefers machine code that the GPU can run to any PTX.
+RegisterCounts registers_in_fat_binary(const char* binary, const Gpu& gpu) {
+  for (const FatEntry& entry : entries_of(binary)) {
+    if (entry.kind == FatEntry::kCubin && entry.fits(gpu) && runs_machine_code_of(entry.arch, gpu))
+      return registers_in_cubin(entry.contents().data(), gpu);
+  }
+  return {};
+}
+
 Code code_in_fat_binary(const char* binary, const Gpu& gpu) {
   std::string unfit;
   for (const FatEntry& entry : entries_of(binary)) {
@@ -119,12 +128,19 @@ Code code_in_fat_binary(const char* binary, const Gpu& gpu) {
       gpu.arch, unfit));
 }
 
+Code with_registers(Code code, RegisterCounts registers) {
+  code.registers = std::move(registers);
+  return code;
+}
+
 Code code_in_wrapper(const FatWrapper& wrapper, const Gpu& gpu) {
-  if (wrapper.version != FatWrapper::kLinked) return code_in_fat_binary(wrapper.binary, gpu);
+  RegisterCounts registers = registers_in_fat_binary(wrapper.binary, gpu);
+  if (wrapper.version != FatWrapper::kLinked)
+    return with_registers(code_in_fat_binary(wrapper.binary, gpu), std::move(registers));
   std::vector<std::string> units;
   for (const char* const* binary = wrapper.linked_from; *binary != nullptr; ++binary)
     units.push_back(code_in_fat_binary(*binary, gpu).ptx);
-  return {link_ptx(units)};
+  return {.ptx = link_ptx(units), .registers = std::move(registers)};
 }
 
 }  // namespace
@@ -134,9 +150,11 @@ Code code_in(const void* image, const Gpu& gpu) {
   if (bytes == nullptr) reject("the module's image is a null pointer");
   if (std::strncmp(bytes, FatWrapper::kMagic, 4) == 0)
     return code_in_wrapper(header_at<FatWrapper>(bytes), gpu);
-  if (std::strncmp(bytes, FatHeader::kMagic, 4) == 0) return code_in_fat_binary(bytes, gpu);
+  if (std::strncmp(bytes, FatHeader::kMagic, 4) == 0)
+    return with_registers(code_in_fat_binary(bytes, gpu), registers_in_fat_binary(bytes, gpu));
   if (!is_cubin(bytes)) return {bytes};
-  if (auto code = code_behind_cubin(bytes)) return std::move(*code);
+  if (auto code = code_behind_cubin(bytes))
+    return with_registers(std::move(*code), registers_in_cubin(bytes, gpu));
   throw Lacking(
       "the emulator lacks machine code, and this module is a cubin with no PTX: load its PTX "
       "instead, or compile it with -lineinfo");

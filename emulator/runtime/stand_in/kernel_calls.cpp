@@ -6,9 +6,6 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-// PTX does not say how many registers a kernel needs. With so few, they limit no launch.
-constexpr int kAssumedRegisters = 32;
-
 // These come in the order of the driver's CUfunction_attribute, and the runtime's cudaFuncAttribute
 // has the same number for the ones that can be set.
 enum KernelAttribute {
@@ -34,10 +31,11 @@ std::array<int, kKernelAttributes> attributes_of(const ProgramSymbol& symbol) {
   const Kernel& kernel = symbol.kernel();
   std::array<int, kKernelAttributes> all{};
   const Index bound = std::max(kernel.most_threads, kernel.required_threads);
-  all[kMostThreadsOfKernel] = bound > 0 ? static_cast<int>(bound) : kMostThreads;
+  all[kMostThreadsOfKernel] = std::min(bound > 0 ? static_cast<int>(bound) : kMostThreads,
+                                       most_threads_with(symbol.registers()));
   all[kStaticSharedBytes] = static_cast<int>(kernel.static_shared_bytes);
   all[kLocalBytes] = static_cast<int>(kernel.local_bytes);
-  all[kRegisters] = kAssumedRegisters;
+  all[kRegisters] = symbol.registers();
   all[kPtxVersion] = kernel.target;
   all[kBinaryVersion] = device().gpu.arch;
   all[kMostDynamicSharedBytes] = static_cast<int>(symbol.most_dynamic_shared());
@@ -115,7 +113,8 @@ Error cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* handl
   if (threads < 1) return Error::invalid_value;
   return with_kernel(handle, [&](ProgramSymbol& symbol) {
     const Index shared = symbol.kernel().static_shared_bytes + shared_bytes;
-    *blocks = static_cast<int>(blocks_per_multiprocessor(device().gpu, threads, shared));
+    *blocks = static_cast<int>(
+        blocks_per_multiprocessor(device().gpu, threads, shared, symbol.registers()));
   });
 }
 Error cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* handle,

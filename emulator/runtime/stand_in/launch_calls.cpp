@@ -75,6 +75,7 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch) {
   Device& own = device();
   require_opt_in(symbol, launch.shared_bytes);
   launch.buffers = own.memory.buffers_for(pointers_in(symbol.kernel(), launch));
+  launch.registers = symbol.registers();
   launch.is_from_triton = symbol.program->is_from_triton();
   launch.prints = own.prints;
   launch.is_skimmed = own.skims;

@@ -15,6 +15,7 @@ void Program::load() {
   try {
     Code code = code_in(image_, device().gpu);
     is_from_triton_ = code.is_from_triton;
+    registers_ = std::move(code.registers);
     module_ = std::make_unique<Module>(std::move(code.ptx));
   } catch (const std::exception&) {
     failure_ = std::current_exception();
@@ -32,6 +33,12 @@ Module& Program::module() {
   load();
   if (failure_) std::rethrow_exception(failure_);
   return *module_;
+}
+
+int Program::registers_of(std::string_view kernel) {
+  load();
+  const auto found = registers_.find(kernel);
+  return found != registers_.end() ? found->second : kAssumedRegisters;
 }
 
 Buffer Program::variable(const std::string& name) {

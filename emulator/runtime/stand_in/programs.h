@@ -23,6 +23,8 @@ class Program {
   void unload();
   Module& module();  // throws Lacking or Error
   bool is_from_triton() const { return is_from_triton_; }
+  // Of each of the kernel's threads, or kAssumedRegisters if no machine code tells.
+  int registers_of(std::string_view kernel);
   // The variable is device memory from then on. Throws Error::not_found.
   Buffer variable(const std::string& name);
   // A copy of the name, whose address serves as the kernel's handle.
@@ -34,6 +36,7 @@ class Program {
   std::unique_ptr<Module> module_;
   std::exception_ptr failure_;
   bool is_from_triton_ = false;
+  RegisterCounts registers_;
   std::set<std::string> names_;
   std::set<Address> lent_;
 };
@@ -45,6 +48,7 @@ struct ProgramSymbol {
   int opted_in = -1;  // the dynamic shared memory that the program allowed the kernel, if it did
 
   const Kernel& kernel() const;  // throws Lacking
+  int registers() const { return program->registers_of(name); }
   Index most_dynamic_shared() const;
 };
 
