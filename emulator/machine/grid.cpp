@@ -214,6 +214,7 @@ Counts& Counts::operator+=(const Counts& other) {
   bank_conflicts += other.bank_conflicts;
   global_sectors += other.global_sectors;
   unfinished_blocks += other.unfinished_blocks;
+  suppressed += other.suppressed;
   return *this;
 }
 
@@ -224,6 +225,7 @@ std::map<std::string, Index> Counts::by_name() const {
                                    {"bank_conflicts", bank_conflicts},
                                    {"global_sectors", global_sectors}};
   if (unfinished_blocks > 0) all[kUnfinishedBlocks] = unfinished_blocks;
+  if (suppressed > 0) all["suppressed"] = suppressed;
   return all;
 }
 

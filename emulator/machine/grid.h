@@ -24,6 +24,7 @@ struct KernelLaunch {
   int registers = kAssumedRegisters;  // of a thread, as ptxas counted them
   // Triton has all lanes store a reduction's result in one place of shared memory, though FMAs make
   // their copies differ in the last bits. Any of them will do, so that is no race.
+  // Its warps also never run apart.
   bool is_from_triton = false;
   bool is_skimmed = false;  // see skimming.h
   bool prints = false;  // whether printf reaches stdout; a check runs a kernel hundreds of times
@@ -36,6 +37,7 @@ struct Counts {
   Index bank_conflicts = 0;     // extra passes through shared memory
   Index global_sectors = 0;     // the 32-byte sectors that each instruction touches, summed
   Index unfinished_blocks = 0;  // of a skimmed launch
+  Index suppressed = 0;         // findings, each once in a launch
 
   Counts& operator+=(const Counts& other);
   std::map<std::string, Index> by_name() const;
@@ -58,6 +60,7 @@ struct Grid {
   std::vector<std::byte> parameters;
   GlobalMemory& memory;
   Word error_seed;  // of approximate instructions
+  Suppressions& suppressions;
 };
 
 double volume_of(const Extent& extent);

@@ -118,6 +118,19 @@ def test_a_suite_that_launches_nothing_is_not_checked(python):
     assert (status, "sm_80, sm_89 or sm_90" in output) == (4, True), output
 
 
+def test_a_suppressed_line_is_counted_for_a_command_and_a_suite(command, python):
+    program = LAUNCH.replace("st.global", "\n.loc 1 7 1\nst.global")
+    program = program.replace("ret; }", 'ret; } .file 1 "mine.cu" ')
+    status, output = command(
+        "emulate", "--suppress", "mine.cu:7", "--", sys.executable, "-c", program, 10
+    )
+    assert (status, "0 findings, and 1 suppressed" in output) == (0, True), output
+    program = program.replace("sys.argv[1]", "10")
+    Path("test_overrun.py").write_text(f"def test_overrun(): exec({program!r})")
+    status, output = python(*PYTEST, "--kernvet-emulate", "--kernvet-suppress", "mine.cu:7")
+    assert (status, "findings suppressed: 1" in output) == (0, True), output
+
+
 ANSWER = '''
 import torch
 from torch.utils.cpp_extension import load_inline

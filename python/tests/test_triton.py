@@ -108,6 +108,37 @@ def test_a_missing_atomic_is_traced_to_its_line(is_atomic):
         assert place_of(add_rows, "tl.store") in report.text
 
 
+@triton.jit
+def shift(x, step: tl.constexpr, waits: tl.constexpr, block: tl.constexpr):
+    places = tl.arange(0, block)
+    values = tl.load(x + places + step)
+    if waits:
+        tl.debug_barrier()
+    tl.store(x + places, values + 1)
+
+
+def test_a_kernel_in_place_races_only_if_it_uses_what_another_warp_writes():
+    for seed in (1, 2, 3):
+        with kernvet.emulate(seed=seed):
+            # With a block of 16, most threads are spare.
+            for step, waits, block in (0, False, 16), (1, False, 16), (1, True, 64):
+                x = torch.arange(80.0)
+                shift[(1,)](x, step, waits, block)
+                assert torch.equal(x[:block], torch.arange(block) + step + 1.0)
+        with pytest.raises(kernvet.KernelFault, match="a race"), kernvet.emulate(seed=seed):
+            shift[(1,)](torch.arange(80.0), 1, False, 64)
+
+
+def test_a_suppressed_line_is_counted_in_that_check_alone():
+    line = place_of(gated, "tl.load(gate + places)").rstrip(":")
+    report = check_swiglu(swiglu_with("load"), suppress=[line])
+    assert report.ok, report.text
+    assert f"suppressed: {report.counts['suppressed']} findings" in report.text
+    assert not check_swiglu(swiglu_with("load"), shrink_budget=0.1).ok
+    with pytest.raises(ValueError, match="expected FILE:LINE"):
+        check_swiglu(swiglu_with("load"), suppress=["test_triton.py"])
+
+
 def test_no_fallback_passes():
     def forgiving(gate, up):
         try:
