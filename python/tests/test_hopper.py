@@ -19,7 +19,7 @@ FEW = {"device": "emulated:sm_90", "dtypes": ["bf16"], "cases": 10, "seed": 1, "
 @pytest.fixture
 def example():
     """A fresh copy for each test, since a kernel stays loaded."""
-    return runpy.run_path(ROOT / "examples/triton_hopper.py")
+    return runpy.run_path(str(ROOT / "examples/triton_hopper.py"))
 
 
 @pytest.fixture
