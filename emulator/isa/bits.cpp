@@ -66,7 +66,8 @@ Word nth_set_bit(Word mask, Word base, std::int32_t n) {
   if (n == 0) return base < 32 && (mask >> base & 1) != 0 ? base : ~Word{0};
   const int direction = n > 0 ? 1 : -1;
   for (Word place = base; place < 32; place += direction) {
-    if ((mask >> place & 1) != 0 && (n -= direction) == 0) return place;
+    if ((mask >> place & 1) != 0) n -= direction;
+    if (n == 0) return place;
   }
   return ~Word{0};
 }
