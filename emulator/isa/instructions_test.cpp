@@ -322,6 +322,14 @@ TEST(PtxInstructions, CallFunctionsWithLocalAndConstantMemory) {
       testing::ElementsAre(200, 7, 204));
 }
 
+TEST(PtxInstructions, CallFunctionsWithRegistersByValue) {
+  const std::string twice_plus_one =
+      ".func (.reg .b32 y) f(.reg .b32 x) { mov.u32 y, 1; add.u32 x, x, x; add.u32 y, y, x; }";
+  EXPECT_THAT(results_of("call (%r0), f, (%t); call (%r0), f, (%r0); add.u32 %r0, %r0, %t;", 3,
+                         twice_plus_one),
+              testing::ElementsAre(3, 8, 13));
+}
+
 TEST(PtxInstructions, BranchByIndex) {
   EXPECT_THAT(results_of("targets: .branchtargets one, two; mov.u32 %r0, 0; brx.idx %t, targets;"
                          "one: add.u32 %r0, %r0, 1; two: add.u32 %r0, %r0, 2;",

@@ -252,7 +252,8 @@ void Translation::translate_function(const Function& function, Scope parameters)
   frames_.pop_back();
 }
 
-// Arguments and results are .param variables, which the callee uses in place.
+// The callee uses .param variables and the registers of its results in place. It gets a copy of an
+// argument in a register, since it may change that.
 void Translation::inline_call(std::string_view name, const std::vector<Term>& results,
                               const std::vector<Term>& arguments) {
   const auto callee = module_.functions.find(name);
@@ -263,16 +264,32 @@ void Translation::inline_call(std::string_view name, const std::vector<Term>& re
                                  function.body.empty() ? "not in this module" : "recursive")};
   }
   Scope parameters;
-  const auto bind = [&](const std::vector<Variable>& declared, const std::vector<Term>& given) {
+  const auto copy_of = [&](const Term& term, const Type& type) {
+    const Term copy{Term::Kind::name, "copy of an argument"};  // no PTX can spell it
+    frames_.back().scopes.back().symbols[copy.name] = new_register(type);
+    isa_.decode(*this,
+                {.kind = Statement::Kind::instruction,
+                 .name = type.is_wide() ? "mov.b64" : "mov.b32",
+                 .arguments = {{.terms = {copy}}, {.terms = {term}}}},
+                frames_.back().origin);
+    return symbol(copy.name);
+  };
+  const auto bind = [&](const std::vector<Variable>& declared, const std::vector<Term>& given,
+                        bool copies) {
     if (declared.size() != given.size()) throw NotDecoded{"with other arguments than its callee's"};
     for (std::size_t i = 0; i < given.size(); ++i) {
-      const Symbol bound = given[i].kind == Term::Kind::name ? symbol(given[i].name) : Symbol();
-      if (bound.space != Space::local) throw NotDecoded{"with an argument that is not a .param"};
-      parameters.symbols[declared[i].name] = bound;
+      const Type* type = type_named(declared[i].type);
+      const bool is_register =
+          declared[i].space == Space::reg && declared[i].elements == 1 && type != nullptr;
+      if (given[i].kind != Term::Kind::name ||
+          symbol(given[i].name).space != (is_register ? Space::reg : Space::local))
+        throw NotDecoded{"with an argument of this form"};
+      parameters.symbols[declared[i].name] =
+          is_register && copies ? copy_of(given[i], *type) : symbol(given[i].name);
     }
   };
-  bind(function.results, results);
-  bind(function.parameters, arguments);
+  bind(function.results, results, false);
+  bind(function.parameters, arguments, true);
   translate_function(function, std::move(parameters));
 }
 

@@ -6,6 +6,7 @@ ledger    the record of launches, findings and gaps
 imports   runs a function when a module has been imported
 aten      runs PyTorch's own ops with their CPU kernels
 nvrtc     keeps the PTX of what PyTorch compiles with NVRTC
+measures  PyTorch's figures for memory, and its profiler
 autotune  Triton's autotuners, without a clock
 inductor  the same for the tuning in torch.compile
 timing    Triton's benchmarks, which an emulated GPU cannot serve

@@ -77,6 +77,17 @@ def test_skipped_for_a_graph():
         torch.ones(3, device="cuda")
 
 
+def test_skipped_for_the_profiler():
+    with torch.profiler.profile():
+        torch.ones(3, device="cuda")
+
+
+def test_passed_peak_memory_is_counted():
+    torch.cuda.reset_peak_memory_stats()
+    torch.empty(1000, device="cuda")
+    assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() == 4000
+
+
 def test_skipped_for_timing():
     assert triton.testing.do_bench(lambda: doubled(torch.ones(100, device="cuda"))) < 1e-9
 

@@ -94,6 +94,8 @@ Error remembered(Error error) {
   return error;
 }
 
+void forget_last_error() { last_error = Error::none; }
+
 Error lack(const std::string& what) {
   return stop(Error::not_supported, kGapEntry, "the emulator lacks " + what);
 }

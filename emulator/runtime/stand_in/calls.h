@@ -36,7 +36,7 @@ Error guarded(const std::function<void()>& body);
 
 // Keeps the error for cudaGetLastError, as the runtime's calls do.
 Error remembered(Error error);
-extern "C" Error cudaGetLastError();
+void forget_last_error();
 
 // Records that the emulator lacks something, such as "clusters".
 Error lack(const std::string& what);

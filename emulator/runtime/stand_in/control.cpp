@@ -39,7 +39,7 @@ bool kernvet_choose(const char* gpu, std::uint64_t seed, bool prints) try {
 }
 
 void kernvet_start_afresh() {
-  kernvet::cuda::ptx::cudaGetLastError();
+  kernvet::cuda::ptx::forget_last_error();
   device().streams.finish_all();
 }
 
@@ -53,6 +53,11 @@ void kernvet_lend(const char* name, std::uint64_t begin, std::int64_t bytes) {
 
 void kernvet_take_back(std::uint64_t begin) {
   kernvet::cuda::ptx::guarded([&] { device().memory.take_back(begin); });
+}
+
+void kernvet_memory_use(std::int64_t* now, std::int64_t* peak, bool resets_peak) {
+  *now = kernvet::cuda::ptx::kDeviceBytes - device().memory.free_bytes();
+  *peak = device().memory.peak_bytes(resets_peak);
 }
 
 void kernvet_skim(bool skims, const std::uint64_t* inputs, int count) {

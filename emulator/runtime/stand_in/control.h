@@ -21,6 +21,9 @@ void kernvet_guard_from_host(bool is_on, std::uint64_t begin, std::uint64_t end)
 void kernvet_lend(const char* name, std::uint64_t begin, std::int64_t bytes);
 void kernvet_take_back(std::uint64_t begin);
 
+// The bytes that are allocated now, and the most since the peak was last reset.
+void kernvet_memory_use(std::int64_t* now, std::int64_t* peak, bool resets_peak);
+
 // Starts or ends a hollow case, whose tensors may be too large to touch. In one, launches are
 // skimmed, and large allocations, fills, copies and products are left undone. Once anything has
 // been skipped, all memory is unknown but for the tensors at `inputs`.

@@ -58,6 +58,7 @@ void* DeviceMemory::allocate(std::size_t bytes, Kind kind, bool skims) {
   if (reuses) freed.pop_front();
   slots_[begin] = {{begin, size, kind}, capacity, filled, false};
   used_bytes_ += filled;
+  peak_bytes_ = std::max(peak_bytes_, used_bytes_);
   if (capacity > kHugePageBytes)
     madvise(pointer_to(begin), capacity, filled > 0 ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   return std::memset(pointer_to(begin), 0xFF, filled);  // NaN in every type that has one
@@ -91,6 +92,12 @@ void DeviceMemory::take_back(Address begin) {
 Index DeviceMemory::free_bytes() const {
   const std::lock_guard lock(mutex_);
   return kDeviceBytes - used_bytes_;
+}
+
+Index DeviceMemory::peak_bytes(bool resets) {
+  const std::lock_guard lock(mutex_);
+  if (resets) peak_bytes_ = used_bytes_;
+  return peak_bytes_;
 }
 
 std::vector<Buffer> DeviceMemory::device_allocations() const {

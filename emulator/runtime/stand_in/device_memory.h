@@ -34,6 +34,7 @@ class DeviceMemory {
   void take_back(Address begin);
 
   Index free_bytes() const;
+  Index peak_bytes(bool resets);
   std::vector<Buffer> device_allocations() const;  // without pinned and managed ones
   std::optional<Range> range_of(const void* pointer) const;
   // Throws Fault unless the bytes lie in one allocation. `what` is such as "cudaMemset".
@@ -54,7 +55,7 @@ class DeviceMemory {
   std::map<Address, Slot> slots_;
   std::map<Index, std::deque<Address>> freed_;  // by capacity, oldest first
   std::vector<std::pair<Buffer, Kind>> lent_;
-  Index used_bytes_ = 0;
+  Index used_bytes_ = 0, peak_bytes_ = 0;
 };
 
 }  // namespace kernvet::cuda::ptx

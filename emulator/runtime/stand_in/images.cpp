@@ -122,10 +122,11 @@ Code code_in_fat_binary(const char* binary, const Gpu& gpu) {
     if (entry.kind == FatEntry::kPtx) return {contents.substr(0, contents.find('\0'))};
     if (auto code = code_behind_cubin(contents.data())) return std::move(*code);
   }
-  throw Lacking(fmt::format(
-      "the emulator lacks machine code, and this module has no PTX for sm_{0}{1}: build it with "
-      "-gencode arch=compute_{0},code=compute_{0}",
-      gpu.arch, unfit));
+  throw Lacking(
+      fmt::format("the emulator lacks machine code, and this module has no PTX for sm_{0}{1}: if "
+                  "it is yours, build it with "
+                  "-gencode arch=compute_{0},code=compute_{0}",
+                  gpu.arch, unfit));
 }
 
 Code with_registers(Code code, RegisterCounts registers) {

@@ -112,11 +112,13 @@ Error launch_kernel(const void* handle, const LaunchShape<SharedBytes>& shape, v
         each.value[0] * each.value[1] * each.value[2] > 1)
       return lack(fmt::format("clusters, which {} needs", short_name(demangled(symbol->name))));
   }
-  Counts counts{.launches = 1};  // if it ends early
+  Counts counts;
   const Error error = guarded([&] {
+    const Kernel& kernel = symbol->kernel();
+    counts.launches = 1;  // even if it ends early
     counts = execute(*symbol,
                      {shape.blocks, shape.threads, static_cast<Index>(shape.shared_bytes),
-                      arguments_of(symbol->kernel(), arguments, keyed_arguments)},
+                      arguments_of(kernel, arguments, keyed_arguments)},
                      shape.stream);
   });
   std::string text;
