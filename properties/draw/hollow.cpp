@@ -11,6 +11,8 @@
 namespace kernvet {
 namespace {
 
+constexpr Index kPast16Bits = 65'539, kPast32Bits = 4'500'000'001, kRealWidth = 4099;
+
 // No model has a head of 65,536 channels, and a reference cannot take 65,536 steps of a loop.
 bool may_be_huge(const Op& op, std::string_view size) {
   if (const OwnOp* own = as_own(op)) {
@@ -25,56 +27,105 @@ bool may_be_huge(const Op& op, std::string_view size) {
   });
 }
 
-// The sizes that a plain case has, without those that only some inputs bring in.
-Names sizes_to_grow(const Descriptor& plain, const Limits& limits) {
-  Names sizes = size_names(*plain.op);
-  std::erase_if(sizes, [&](std::string_view size) {
-    return !may_be_huge(*plain.op, size) || limits.leader_of(*plain.op, size) != size ||
-           (size != "B" && !std::holds_alternative<Index>(plain.value(size)));
-  });
-  return sizes;
+// Of the inputs and the outputs; 0 if the op does not take these sizes.
+Index largest_tensor(const Descriptor& descriptor) try {
+  const Case inputs = generate(descriptor);
+  Index largest = 0;
+  for (const auto& [name, tensor] : inputs.tensors) largest = std::max(largest, tensor.elements());
+  for (const OutputSlot& slot : descriptor.op->plan(inputs))
+    largest = std::max(largest, slot.shape.elements());
+  return largest;
+} catch (const InvalidInput&) {
+  return 0;
+} catch (const Unsupported&) {
+  return 0;
 }
+
+// The sizes that it aims at are odd, so that a kernel compiled for ragged sizes serves them all.
+class HollowPlanner {
+ public:
+  HollowPlanner(const Op& op, const Limits& limits, std::uint64_t seed)
+      : op_(op), limits_(limits), schedule_(op, limits, seed), sizes_(size_names(op)) {
+    // Some sizes come only with an optional input, or follow another.
+    const Descriptor plain = schedule_.hollow("", 0);
+    std::erase_if(sizes_, [&](std::string_view size) {
+      return limits.leader_of(op, size) != size ||
+             (size != "B" && !std::holds_alternative<Index>(plain.value(size)));
+    });
+    std::ranges::copy_if(sizes_, std::back_inserter(growing_),
+                         [&](std::string_view size) { return may_be_huge(op, size); });
+  }
+
+  std::vector<Descriptor> plan() && {
+    for (const std::string_view size : growing_) add(fmt::format("{}={}", size, kPast16Bits));
+    for_each_pair([&](std::string_view outer, std::string_view inner) {
+      add(sharing(outer, inner, kPast16Bits, 259));
+    });
+    if (growing_.size() == 1) add_huge(growing_[0], "");
+    for_each_pair([&](std::string_view outer, std::string_view inner) {
+      const Index most_outer = allowed(outer, kPast32Bits);
+      add_huge(outer,
+               fmt::format("{}={}", inner, std::max(kRealWidth, kPast32Bits / most_outer | 1)));
+    });
+    return std::move(cases_);
+  }
+
+ private:
+  void for_each_pair(const std::function<void(std::string_view, std::string_view)>& visit) const {
+    for (std::size_t j = 0; j < growing_.size(); ++j) {
+      for (std::size_t i = 0; i < j; ++i) visit(growing_[i], growing_[j]);
+    }
+  }
+
+  Index allowed(std::string_view size, Index wanted) const {
+    return nearest_in(limits_.pin_of(*setting_named(op_, size)), wanted).value_or(wanted);
+  }
+
+  // Two sizes with at least this product, as far as their limits let them.
+  std::string sharing(std::string_view outer, std::string_view inner, Index product,
+                      Index width) const {
+    const Index first = allowed(outer, (product / allowed(inner, width) + 1) | 1);
+    return fmt::format("{}={} {}={}", outer, first, inner,
+                       std::max(width, (product / first + 1) | 1));
+  }
+
+  // The last size is a row's width. If it were tiny, 2^32 elements would make over 2^31 rows, which
+  // no model has.
+  Descriptor drawn(std::string recipe) const {
+    for (const std::string_view size : sizes_) {
+      const bool is_width = size == sizes_.back() || !contains(growing_, size);
+      recipe += fmt::format(" {}={}", size, is_width ? "64" : size == "B" ? "1" : "3");
+    }
+    return schedule_.hollow(recipe, std::ssize(cases_));
+  }
+
+  void add(const std::string& recipe) {
+    const Descriptor descriptor = drawn(recipe);
+    std::string key;
+    for (const std::string_view size : sizes_) key += descriptor.fields.text(size) + " ";
+    if (seen_.insert(key).second) cases_.push_back(descriptor);
+  }
+
+  // Grows `size` until the largest tensor has over 2^32 elements.
+  void add_huge(std::string_view size, const std::string& others) {
+    const Descriptor probe = drawn(fmt::format("{}=1025 {}", size, others));
+    if (const Index largest = largest_tensor(probe); largest > 0)
+      add(fmt::format("{}={} {}", size, (kPast32Bits * probe.size(size) / largest + 1) | 1,
+                      others));
+  }
+
+  const Op& op_;
+  const Limits& limits_;
+  Schedule schedule_;
+  Names sizes_, growing_;
+  std::vector<Descriptor> cases_;
+  std::set<std::string> seen_;
+};
 
 }  // namespace
 
 std::vector<Descriptor> hollow_cases(const Op& op, const Limits& limits, std::uint64_t seed) {
-  const Schedule schedule(op, limits, seed);
-  const Names sizes = sizes_to_grow(schedule.hollow("", 0), limits);
-  const auto largest_allowed = [&](std::string_view size, Index wanted) {
-    return nearest_in(limits.pin_of(*setting_named(op, size)), wanted).value_or(wanted);
-  };
-  // The sizes are odd, so that a kernel compiled for ragged sizes serves them all.
-  std::vector<std::string> recipes;
-  const auto add_pairs = [&](Index product, Index second) {
-    for (std::size_t j = 0; j < sizes.size(); ++j) {
-      for (std::size_t i = 0; i < j; ++i) {
-        const Index outer =
-            largest_allowed(sizes[i], product / largest_allowed(sizes[j], second) | 1);
-        const Index inner = largest_allowed(sizes[j], std::max(second, product / outer | 1));
-        recipes.push_back(fmt::format("{}={} {}={}", sizes[i], outer, sizes[j], inner));
-      }
-    }
-  };
-  for (const std::string_view size : sizes) recipes.push_back(fmt::format("{}=65539", size));
-  add_pairs(68'000, 259);
-  const std::size_t first_huge = recipes.size();
-  add_pairs(4'500'000'000, 4099);
-  if (sizes.size() == 1) recipes.push_back(fmt::format("{}=4500000001", sizes[0]));
-
-  std::vector<Descriptor> cases;
-  std::set<std::string> seen;
-  for (std::string& recipe : recipes) {
-    const bool is_huge = &recipe >= recipes.data() + first_huge;
-    for (const std::string_view size : size_names(op)) {
-      if (std::ranges::count(sizes, size) > 0)
-        recipe += fmt::format(" {}={}", size, size == "B" || is_huge ? 1 : 3);
-    }
-    const Descriptor drawn = schedule.hollow(recipe, std::ssize(cases));
-    std::string key;
-    for (const std::string_view size : sizes) key += drawn.fields.text(size) + " ";
-    if (seen.insert(key).second) cases.push_back(drawn);
-  }
-  return cases;
+  return HollowPlanner(op, limits, seed).plan();
 }
 
 }  // namespace kernvet

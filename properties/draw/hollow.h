@@ -8,8 +8,8 @@
 
 namespace kernvet {
 
-// Each size past 65,535; each product of two past 65,535; and each product of two past 2^32, as far
-// as the limits allow.
+// Each size past 65,535; each product of two past 65,535; and for each two sizes, a tensor of over
+// 2^32 elements; all as far as the limits allow.
 std::vector<Descriptor> hollow_cases(const Op& op, const Limits& limits, std::uint64_t seed);
 
 }  // namespace kernvet

@@ -19,7 +19,7 @@ from kernvet_device.imports import after_import
 
 # When a module on the left has been imported, each of ours on the right is installed.
 _ADAPTERS = {
-    "torch": ["aten", "nvrtc"],
+    "torch": ["aten", "measures", "nvrtc"],
     "triton": ["autotune", "timing"],
     "torch._inductor.runtime.benchmarking": ["inductor"],
 }

@@ -60,8 +60,8 @@ class Emulation:
         with contextlib.ExitStack() as stack:
             if not self._entered:
                 stack.enter_context(self.ledger)
-            for context in (stand_in.choosing(self.gpu, self.seed), stand_in.interruptible()):
-                stack.enter_context(context)
+            stack.enter_context(stand_in.choosing(self.gpu, self.seed))
+            stack.enter_context(stand_in.interruptible())
             for context in self._contexts():
                 stack.enter_context(context)
             self._entered.append(stack.pop_all())
