@@ -232,8 +232,11 @@ void CheckResult::count(const Descriptor& descriptor, const Trial& trial) {
     return;
   }
   reach.add(descriptor, trial);
-  if (trial.is_hollow && !is_replay) return;
-  if (!trial.is_hollow) untried_variants = trial.account.untried_variants;
+  if (trial.is_hollow) {
+    passed += is_replay ? 1 : 0;  // so that a replay can show that a fault is mended
+    return;
+  }
+  untried_variants = trial.account.untried_variants;
   if (weakness.empty()) weakness = trial.verdict.weakness();
   ++passed;
   if (as_own(*descriptor.op) != nullptr)

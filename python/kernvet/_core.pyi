@@ -57,7 +57,8 @@ def serve(
     socket: int,
     declaration: str,
     kernel: Callable[
-        [str, _Tensors, str, Any, int, int | None], tuple[str, bytes, list[str], list[str], Any]
+        [str, _Tensors, str, Any, int, int | None, bool],
+        tuple[str, bytes, list[str], list[str], Any],
     ],
     own: list[OwnOp],
     /,

@@ -125,7 +125,7 @@ def test_a_compiler_error_and_a_missing_call_are_named(check):
 
 
 def test_a_default_check_reaches_real_sizes(check):
-    status, output, result = check(flags=("--option", "T=1|2|65539|1097829"))
+    status, output, result = check(flags=("--budget", "1s"))
     assert status == 0, output
     assert result["most_launched"] > 2**32
     assert result["largest"]["E"] > 65535 < result["largest_launched"]["B"]
