@@ -94,7 +94,8 @@ struct EmulateArguments {
 // If nothing was found or lacking, the status is the command's own, whatever that is.
 Exit emulate_command(const EmulateArguments& arguments);
 // `kernvet --internal-emulated GPU SEED COMMAND...` turns into that command, on the emulated GPU.
-// A Python process starts again this way once it knows that it needs one.
+// A Python process starts again this way once it knows that it needs one. With
+// `--internal-watched` the command is a child, and cannot succeed after a finding.
 void become_program_if_asked(int argc, char** argv);
 
 Exit backends_command();

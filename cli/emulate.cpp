@@ -112,10 +112,20 @@ Exit emulate_command(const EmulateArguments& arguments) {
 }
 
 void become_program_if_asked(int argc, char** argv) {
-  if (argc < 5 || argv[1] != std::string_view("--internal-emulated")) return;
+  const std::string_view flag = argc < 5 ? "" : argv[1];
+  if (flag != "--internal-emulated" && flag != "--internal-watched") return;
   cuda::ptx::emulate_in_children(cuda::gpu_named(argv[2]), std::stoull(argv[3]));
-  execvp(argv[4], argv + 4);
-  reject("cannot run {}: {}", argv[4], std::strerror(errno));
+  if (flag == "--internal-emulated") {
+    execvp(argv[4], argv + 4);
+    reject("cannot run {}: {}", argv[4], std::strerror(errno));
+  }
+  const GpuLedger ledger;
+  const int status = run_in_foreground({argv + 4, argv + argc}, {ledger.variable()});
+  const Emulated run(ledger.take(), status);
+  if (status != 0 || run.findings.empty()) std::exit(status);
+  fmt::print(stderr, "kernvet: FAIL: no test was failed for these findings\n{}",
+             listed(run.findings));
+  std::exit(static_cast<int>(Exit::failed));
 }
 
 }  // namespace kernvet::cli

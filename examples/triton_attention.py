@@ -26,14 +26,17 @@ def attend(
     width: tl.constexpr,
     causal: tl.constexpr,
 ) -> None:
-    head, rows = tl.program_id(1), tl.program_id(0) * TILE + tl.arange(0, TILE)
+    # Only a grid's first axis may pass 65,535, and offsets may pass 2^31.
+    tiles = tl.cdiv(queries, TILE)
+    head, tile = (tl.program_id(0) // tiles).to(tl.int64), tl.program_id(0) % tiles
+    rows = tile * TILE + tl.arange(0, TILE)
     across = tl.arange(0, width)[None, :]
     of_rows = (head * queries + rows[:, None]) * width + across
     own = tl.load(q + of_rows, rows[:, None] < queries, 0.0)
     largest = tl.full((TILE,), -float("inf"), tl.float32)
     total = tl.zeros((TILE,), tl.float32)
     sums = tl.zeros((TILE, width), tl.float32)
-    end = tl.minimum(keys, (tl.program_id(0) + 1) * TILE + keys - queries) if causal else keys
+    end = tl.minimum(keys, (tile + 1) * TILE + keys - queries) if causal else keys
     for first in range(0, end, TILE):
         columns = first + tl.arange(0, TILE)
         of_columns = (head // group * keys + columns[:, None]) * width + across
@@ -60,7 +63,7 @@ def attention(
         raise kernvet.Unsupported("v has another head size than q")
     batch, heads, queries, width = q.shape
     out = torch.empty_like(q)
-    attend[triton.cdiv(queries, TILE.value), batch * heads](
+    attend[triton.cdiv(queries, TILE.value) * batch * heads,](
         q, k, v, out, queries, k.shape[2], heads // k.shape[1], scale, width, causal
     )
     return out

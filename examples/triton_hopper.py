@@ -70,7 +70,8 @@ def attend(
     width: tl.constexpr,
     causal: tl.constexpr,
 ) -> None:
-    head, first_row = tl.program_id(1), tl.program_id(0) * TILE
+    tiles = tl.cdiv(queries, TILE)
+    head, first_row = (tl.program_id(0) // tiles).to(tl.int64), tl.program_id(0) % tiles * TILE
     own = rows_of_head(q, head, queries, width).load([first_row, 0])
     k_rows = rows_of_head(k, head // group, keys, width)
     v_rows = rows_of_head(v, head // group, keys, width)
@@ -100,7 +101,7 @@ def attention(
     triton.set_allocator(lambda size, *_: q.new_empty(size, dtype=torch.int8))
     batch, heads, queries, width = q.shape
     out = torch.empty_like(q)
-    attend[triton.cdiv(queries, TILE.value), batch * heads](
+    attend[triton.cdiv(queries, TILE.value) * batch * heads,](
         q, k, v, out, queries, k.shape[2], heads // k.shape[1], scale, width, causal
     )
     return out

@@ -28,8 +28,8 @@ def multiply(
     tile_n: tl.constexpr,
     tile_k: tl.constexpr,
 ) -> None:
-    rows = (tl.program_id(0) * tile_m + tl.arange(0, tile_m))[:, None]
-    columns = (tl.program_id(1) * tile_n + tl.arange(0, tile_n))[None, :]
+    rows = (tl.program_id(0).to(tl.int64) * tile_m + tl.arange(0, tile_m))[:, None]
+    columns = (tl.program_id(1).to(tl.int64) * tile_n + tl.arange(0, tile_n))[None, :]
     sums = tl.zeros((tile_m, tile_n), tl.float32)
     for first in range(0, k, tile_k):
         depths = first + tl.arange(0, tile_k)

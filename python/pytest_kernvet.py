@@ -70,7 +70,7 @@ def _have_emulated_gpu(asked: str | None, seed: int | None) -> None:
             "--kernvet-emulate starts pytest again, which it cannot do inside another program; "
             f"run that program under: kernvet emulate --gpu {gpu} --"
         )
-    stand_in.restart_on(gpu, 1 if seed is None else seed)
+    stand_in.restart_on(gpu, 1 if seed is None else seed, is_watched=True)
 
 
 def _failures_folder(config: pytest.Config) -> str:

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <system_error>
@@ -31,10 +32,15 @@ std::string path_of_descriptor(int descriptor) {
 
 }  // namespace
 
+bool has_ledger() { return !open_ledgers().empty(); }
+
 void write_to_ledgers(std::string_view kind, std::string_view text) {
   const std::string entry = fmt::format("{} {}", kind, text), paths = open_ledgers();
   for (const std::string_view path : split(paths, " ")) {
-    // A ledger is gone if its reader has ended before this process.
+    // If its reader has closed it, the path may by now lead to a file of the user's.
+    std::error_code ignored;
+    if (!std::filesystem::read_symlink(path, ignored).native().starts_with("/memfd:kernvet ledger"))
+      continue;
     const int file = open(std::string(path).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
     if (file < 0) continue;
     const bool is_lost = write(file, entry.c_str(), entry.size() + 1) <= std::ssize(entry);

@@ -25,6 +25,7 @@ inline constexpr std::string_view kGapEntry = "lacking", kLaunchEntry = "launch"
 // A count that is there only if a hollow case left some work out.
 inline constexpr const char* kUnfinishedBlocks = "unfinished_blocks";
 
+bool has_ledger();
 void write_to_ledgers(std::string_view kind, std::string_view text);
 
 struct GpuEntry {

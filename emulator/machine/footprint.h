@@ -16,6 +16,7 @@ class Footprint {
   struct Span {
     std::uint64_t begin, end;
     Use use;
+    bool operator==(const Span&) const = default;
   };
 
   void add(std::uint64_t address, int bytes, Use use);  // they must lie within one line

@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 #include <optional>
+#include <sstream>
 
 #include "emulator/runtime/environment.h"
 #include "properties/worker/process.h"
@@ -32,13 +32,6 @@ fs::path nvcc_path() {
   throw Unsupported("building a .cu file takes nvcc, which is not in PATH or $CUDA_HOME/bin");
 }
 
-// Unlike a file's time of modification, this also moves when an older file is put in its place.
-std::optional<std::pair<Index, Index>> time_of_change(const fs::path& path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0) return std::nullopt;
-  return std::pair(status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
-}
-
 // The files after the colon of a rule for make, in which a backslash escapes a space.
 std::vector<fs::path> prerequisites_in(const fs::path& rule) {
   std::ifstream file(rule);
@@ -53,13 +46,15 @@ std::vector<fs::path> prerequisites_in(const fs::path& rule) {
   return paths;
 }
 
-// The header is written when a build starts, so any file that changed later may not be in it.
-bool is_up_to_date(const fs::path& library, const fs::path& header, std::vector<fs::path> files) {
-  const auto start = time_of_change(header);
-  return exists(library) && std::ranges::all_of(files, [&](const fs::path& file) {
-           const auto changed = time_of_change(file);
-           return file == header || (changed && changed < start);
-         });
+std::string text_in(const fs::path& path) {
+  return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
+}
+
+void run_nvcc(std::vector<std::string> command, const std::vector<std::string>& more) {
+  const std::string source = fs::canonical(command.at(1));
+  command.insert(command.end(), more.begin(), more.end());
+  if (const std::optional<std::string> output = failure_of(std::move(command)))
+    reject("nvcc could not build {}:\n{}", source, *output);
 }
 
 }  // namespace
@@ -72,10 +67,8 @@ fs::path built_library(const fs::path& source, const std::vector<std::string>& o
   command.insert(command.end(), options.begin(), options.end());
   if (users_flags.find("-std") == std::string::npos) command.emplace_back("-std=c++20");
 
-  std::string key = join({command.begin(), command.end()}, "\n") + users_flags + kPluginHeader;
-  for (const char* variable : {"NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"})
-    key += variable_or(variable, "") + "\n";
-  if (users_flags != " ") key += fs::current_path();  // they may hold relative paths
+  std::string key = join({command.begin(), command.end()}, "\n") + users_flags +
+                    variable_or("NVCC_CCBIN", "") + kPluginHeader;
   const fs::path folder =
       cuda::ptx::cache_folder() / fmt::format("plug-ins/{:016x}", std::hash<std::string>()(key));
   const fs::path library = folder / "plugin.so", header = folder / "kernvet/plugin.h";
@@ -90,15 +83,19 @@ fs::path built_library(const fs::path& source, const std::vector<std::string>& o
   const int lock = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
   const std::shared_ptr<void> unlock(nullptr, [lock](void*) { close(lock); });
   flock(lock, LOCK_EX);
-  std::vector<fs::path> inputs = prerequisites_in(rule);
-  inputs.insert(inputs.end(), {source, command[0]});
-  if (is_up_to_date(library, header, inputs)) return library;
+  std::ofstream(header) << kPluginHeader;
+  command.insert(command.end(), {"-I", folder});
+  // The headers are looked up each time, since a new one may hide the one that was used before.
+  run_nvcc(command, {"-M", "-MF", rule});
+  std::string inputs =
+      fmt::format("{}\n", fs::last_write_time(command[0]).time_since_epoch().count());
+  for (const fs::path& file : prerequisites_in(rule))
+    inputs += fmt::format("{:016x} {}\n", std::hash<std::string>()(text_in(file)), file.string());
+  if (exists(library) && text_in(folder / "inputs.txt") == inputs) return library;
 
   fs::remove(library);
-  std::ofstream(header) << kPluginHeader;
-  command.insert(command.end(), {"-I", folder, "-o", unfinished, "-MD", "-MF", rule});
-  if (const std::optional<std::string> output = failure_of(std::move(command)))
-    reject("nvcc could not build {}:\n{}", fs::canonical(source).string(), *output);
+  run_nvcc(command, {"-o", unfinished});
+  std::ofstream(folder / "inputs.txt") << inputs;
   fs::rename(unfinished, library);
   return library;
 }

@@ -94,7 +94,7 @@ class HollowPlanner {
   Descriptor drawn(std::string recipe) const {
     for (const std::string_view size : sizes_) {
       const bool is_width = size == sizes_.back() || !contains(growing_, size);
-      recipe += fmt::format(" {}={}", size, is_width ? "64" : size == "B" ? "1" : "3");
+      recipe += fmt::format(" {}={}", size, is_width ? "16" : size == "B" ? "1" : "2");
     }
     return schedule_.hollow(recipe, std::ssize(cases_));
   }

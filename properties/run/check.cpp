@@ -160,11 +160,21 @@ class Hunt {
   std::vector<Limits> limits_when_found_;
 };
 
-// A hollow case that left nothing out is cheap, such as one with a few very wide rows, and so is
-// run again with values. These cases are small already in all but their aim, so none is shrunk.
+// Whether the emulator could run the whole of a hollow case in a few seconds.
+bool is_cheap(const Descriptor& descriptor, std::map<std::string, Index> counts) {
+  constexpr double kMostInstructions = 6e7, kFewestBlocksRun = 10;
+  const auto instructions = static_cast<double>(counts["instructions"]);
+  const auto left_out = static_cast<double>(counts[kUnfinishedBlocks]);
+  const bool may_be_cut_short = left_out > 0 && instructions > kMostInstructions / 100;
+  return has_launches(counts) && !may_be_cut_short && work_of(descriptor) <= kSmallWork &&
+         instructions * left_out / kFewestBlocksRun <= kMostInstructions;
+}
+
+// One that is cheap, such as a few very wide rows or many thin ones, is run again with values.
+// These cases are small already in all but their aim, so none is shrunk.
 void run_hollow_cases(Worker& worker, const CheckSettings& settings, const Observer& observer,
                       CheckResult& result) {
-  const auto passes = [&](const Descriptor& descriptor) {
+  const auto run = [&](const Descriptor& descriptor) {
     Trial trial = execute(worker, descriptor, settings.timeout);
     examine(trial);
     if (!trial.lacking.empty()) result.reach.lacking = trial.lacking;
@@ -182,18 +192,18 @@ void run_hollow_cases(Worker& worker, const CheckSettings& settings, const Obser
                std::ranges::count(result.reach.notes, note) == 0) {
       result.reach.notes.push_back(note);
     }
-    return !trial.failed() && !trial.skipped && has_launches(trial.account.counts) &&
-           !trial.account.counts.contains(kUnfinishedBlocks);
+    return trial;
   };
   for (Descriptor descriptor : hollow_cases(*result.op, settings.limits, settings.seed)) {
     if (!result.ok()) return;
     try {
-      if (!passes(descriptor) || work_of(descriptor) > kSmallWork) continue;
+      const Trial trial = run(descriptor);
+      if (trial.failed() || trial.skipped || !is_cheap(descriptor, trial.account.counts)) continue;
     } catch (const InvalidInput&) {  // the op does not take such sizes
       continue;
     }
     descriptor.set("values", "normal");
-    passes(descriptor);
+    run(descriptor);
   }
 }
 
@@ -206,6 +216,9 @@ void finish(CheckResult& result, const Worker& worker, Clock::time_point start) 
   if (worker.info().runs_ptx && result.ok() && !has_launches(result.reach.counts) &&
       result.reach.largest_launched.empty())
     result.reach.lacking = kLaunchedNothing;
+  if (result.ok() && has_launches(result.reach.counts) &&
+      result.reach.counts["global_sectors"] == 0)
+    result.reach.lacking = "its kernels touched no memory, so its results came from elsewhere";
   if (result.ok() && !result.is_replay && result.untried_variants > 0) {
     result.reach.lacking = fmt::format(
         "the launcher remembers its tuning, so {} autotuning configurations never ran\n"

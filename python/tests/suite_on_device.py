@@ -88,6 +88,11 @@ def test_passed_peak_memory_is_counted():
     assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() == 4000
 
 
+def test_failed_by_its_values_though_it_timed():
+    triton.testing.do_bench(lambda: None)
+    torch.testing.assert_close(2, 3)
+
+
 def test_skipped_for_timing():
     assert triton.testing.do_bench(lambda: doubled(torch.ones(100, device="cuda"))) < 1e-9
 

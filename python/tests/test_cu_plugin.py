@@ -128,7 +128,7 @@ def test_a_default_check_reaches_real_sizes(check):
     status, output, result = check(flags=("--budget", "1s"))
     assert status == 0, output
     assert result["most_launched"] > 2**32
-    assert result["largest"]["E"] > 65535 < result["largest_launched"]["B"]
+    assert min(result["largest"]["E"], result["largest"]["T"]) > 65535
 
 
 def test_host_code_may_not_read_device_memory(check):
@@ -151,14 +151,16 @@ def test_a_plug_in_that_exits_on_an_error_still_gets_its_finding(check):
 
 def test_a_build_is_kept_until_a_header_changes_and_takes_the_users_standard(check, monkeypatch):
     monkeypatch.setenv("NVCC_PREPEND_FLAGS", "-std=c++17")
-    Path("my gain.h").write_text("static_assert(__cplusplus == 201703);\n#define GAIN 1\n")
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-Ifar")
+    Path("far").mkdir()
+    Path("far/my gain.h").write_text("static_assert(__cplusplus == 201703);\n#define GAIN 1\n")
     include = ("#include <kernvet/plugin.h>", '#include <kernvet/plugin.h>\n#include "my gain.h"')
     assert check(include, (STORE, "out[c] = GAIN * x[c] * rstd * gamma[c];"))[0] == 0
     (library,) = Path("cache").glob("plug-ins/*/plugin.so")
     built = library.stat().st_mtime_ns
     assert check()[0] == 0
     assert library.stat().st_mtime_ns == built
-    Path("my gain.h").write_text("#define GAIN 2\n")
+    Path("my gain.h").write_text("#define GAIN 2\n")  # it hides the other
     assert check()[0] == 1
 
 

@@ -161,6 +161,17 @@ def test_a_suppressed_line_is_counted_for_a_command_and_a_suite(command, python)
     assert (status, "findings suppressed: 1" in output) == (0, True), output
 
 
+def test_a_finding_that_no_test_sees_still_fails_the_run(python):
+    Path("test_late.py").write_text(
+        f"import atexit, os, sys\nsys.argv[1:] = ['9']\n{LAUNCH}\nx.value += 4\n"
+        "arguments = kernel, *[1] * 6, 0, None, c.byref(c.pointer(x)), None\n"
+        "atexit.register(cuda.cuLaunchKernel, *arguments)\n"
+        "def test_clears(): os.environ.clear()"
+    )
+    status, output = python(*PYTEST, "--kernvet-emulate")
+    assert (status, "no test was failed" in output) == (1, True), output
+
+
 ANSWER = '''
 import torch
 from torch.utils.cpp_extension import load_inline

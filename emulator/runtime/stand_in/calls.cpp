@@ -24,8 +24,8 @@ struct Explanations {
 };
 
 Explanations& explanations() {
-  static auto* const kept = new Explanations;
-  return *kept;
+  static Explanations kept;
+  return kept;
 }
 
 // The text also becomes the error's string, so that the program's own message carries it.
@@ -101,6 +101,11 @@ Error lack(const std::string& what) {
 }
 
 extern "C" {
+
+// A program may launch kernels while it exits, so this library's static objects are never
+// destroyed. The C library's function of this name, which only this library's calls bypass, would
+// arrange that. NOLINTNEXTLINE(bugprone-reserved-identifier)
+int __cxa_atexit(void (*)(void*), void*, void*) noexcept { return 0; }
 
 Error cudaGetLastError() { return last_error.exchange(Error::none); }
 Error cudaPeekAtLastError() { return last_error; }

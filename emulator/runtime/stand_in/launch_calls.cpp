@@ -31,7 +31,8 @@ struct LaunchShape {
 using RuntimeShape = LaunchShape<std::size_t>;
 using DriverShape = LaunchShape<Word>;
 
-thread_local std::vector<RuntimeShape> pushed_shapes;  // by <<<...>>>
+// By <<<...>>>. It is never destroyed, since a program may launch kernels while it exits.
+thread_local std::vector<RuntimeShape>& pushed_shapes = *new std::vector<RuntimeShape>;
 
 // The driver also takes all arguments in one buffer, which a list of keys and values names.
 std::vector<const void*> arguments_of(const Kernel& kernel, void** each, void** keyed) {
@@ -73,6 +74,9 @@ void require_opt_in(const ProgramSymbol& symbol, Index shared_bytes) {
 
 Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) {
   Device& own = device();
+  if (!has_ledger())
+    throw Lacking(
+        "this process was started without KERNVET_LEDGERS, so its findings would be lost");
   require_opt_in(symbol, launch.shared_bytes);
   launch.buffers = own.memory.buffers_for(pointers_in(symbol.kernel(), launch));
   launch.registers = symbol.registers();
@@ -84,6 +88,7 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) 
                           return input - buffer.begin < static_cast<Address>(buffer.bytes);
                         });
   }
+  stream = own.streams.resolved(stream);
   Footprint footprint;
   if (own.streams.are_several && !own.skims) launch.footprint = &footprint;
   Executor executor(own.gpu, own.seed, own.launches++);

@@ -17,16 +17,22 @@ Error allocate(void** to, Bytes bytes, MemoryKind kind) {
   return guarded([&] { *to = device().memory.allocate(bytes, kind, device().skims); });
 }
 
-// Unless it is ordered by a stream, freeing waits for the whole device.
-Error release(void* memory, bool waits = true) {
-  if (waits) device().streams.finish_all();
-  if (const auto range = device().memory.range_of(memory))
-    device().streams.forget(range->begin, range->begin + range->bytes);
-  return guarded([&] { device().memory.release(memory); });
-}
-
 Footprint::Span span_of(const void* first, Bytes bytes, Footprint::Use use) {
   return {reinterpret_cast<Address>(first), reinterpret_cast<Address>(first) + bytes, use};
+}
+
+// On a stream, freeing counts as a write. Otherwise it waits for the whole device.
+Error release(void* memory, std::optional<Stream> stream = {}) {
+  return guarded([&] {
+    Streams& streams = device().streams;
+    const auto range = device().memory.range_of(memory);
+    device().memory.release(memory);
+    if (!stream) return streams.finish_all();
+    if (!range) return;
+    streams.submit(*stream, "cudaFreeAsync",
+                   {span_of(memory, range->bytes, Footprint::Use::write)});
+    streams.forget(range->begin, range->begin + range->bytes);
+  });
 }
 
 template <class Element>
@@ -40,8 +46,8 @@ Error fill(void* to, Element value, Bytes count, const char* call, Stream stream
   });
 }
 
-// A copy with no stream goes on the default one, and the host waits for it. The host also waits for
-// one to or from memory that is not pinned.
+// A copy with no stream goes on the default one, and the host waits for it unless it stays within
+// the device. The host also waits for any copy to or from memory that is not pinned.
 Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, const char* call,
                  std::optional<Stream> stream = {}) {
   std::vector<Footprint::Span> spans;
@@ -61,7 +67,8 @@ Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, c
     std::memmove(to, from, bytes);
     Streams& streams = device().streams;
     streams.submit(stream.value_or(nullptr), call, spans);
-    if (!stream || spans.size() < 2) streams.finish(streams.record(stream.value_or(nullptr)));
+    if ((!stream && direction != Direction::within_device) || spans.size() < 2)
+      streams.finish(streams.record(stream.value_or(nullptr)));
   });
 }
 
@@ -102,7 +109,7 @@ Error cuMemAllocManaged(void** to, Bytes bytes, unsigned) {
 Error cuMemAllocHost_v2(void** to, Bytes bytes) { return allocate(to, bytes, MemoryKind::pinned); }
 Error cuMemHostAlloc(void** to, Bytes bytes, unsigned) { return cuMemAllocHost_v2(to, bytes); }
 Error cuMemFree_v2(void* memory) { return release(memory); }
-Error cuMemFreeAsync(void* memory, Stream) { return release(memory, false); }
+Error cuMemFreeAsync(void* memory, Stream stream) { return release(memory, stream); }
 Error cuMemFreeHost(void* memory) { return release(memory); }
 
 Error cudaMalloc(void** to, Bytes bytes) { return remembered(cuMemAllocAsync(to, bytes, nullptr)); }
@@ -117,7 +124,7 @@ Error cudaMallocManaged(void** to, Bytes bytes, unsigned flags) {
 Error cudaMallocHost(void** to, Bytes bytes) { return remembered(cuMemAllocHost_v2(to, bytes)); }
 Error cudaHostAlloc(void** to, Bytes bytes, unsigned) { return cudaMallocHost(to, bytes); }
 Error cudaFree(void* memory) { return remembered(release(memory)); }
-Error cudaFreeAsync(void* memory, Stream) { return remembered(release(memory, false)); }
+Error cudaFreeAsync(void* memory, Stream stream) { return remembered(release(memory, stream)); }
 Error cudaFreeHost(void* memory) { return cudaFree(memory); }
 
 Error cuMemHostRegister_v2(Address begin, Index bytes, unsigned) {

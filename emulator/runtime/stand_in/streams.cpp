@@ -12,8 +12,6 @@ namespace {
 
 using Span = Footprint::Span;
 
-constexpr std::size_t kMostUnfinished = 1024;  // of one stream; older work is taken to have ended
-
 void join_progress(Streams::Progress& into, const Streams::Progress& other) {
   for (const auto& [stream, number] : other) into[stream] = std::max(into[stream], number);
 }
@@ -42,8 +40,16 @@ const char* verb_for(const Span& span) {
 
 }  // namespace
 
+Stream Streams::resolved(Stream stream) {
+  if (reinterpret_cast<std::uintptr_t>(stream) != 2) return is_default(stream) ? nullptr : stream;
+  thread_local const Stream of_thread =
+      new StreamSettings;  // it outlives the thread, as its work may
+  are_several = true;
+  return of_thread;
+}
+
 Streams::Queue& Streams::caught_up(Stream stream) {
-  if (is_default(stream)) stream = nullptr;
+  stream = resolved(stream);
   const auto blocks = [](Stream each) {
     return each != nullptr && (each->flags & StreamSettings::kNonBlocking) == 0;
   };
@@ -56,13 +62,14 @@ Streams::Queue& Streams::caught_up(Stream stream) {
 }
 
 void Streams::submit(Stream stream, std::string name, std::vector<Span> spans) {
+  stream = resolved(stream);
   if (!are_several) return;
-  if (is_default(stream)) stream = nullptr;
   std::ranges::sort(spans, {}, &Span::begin);
   const std::lock_guard lock(mutex_);
   Queue& own = caught_up(stream);
   own.progress[stream] = ++works_;
-  if (own.unfinished.size() == kMostUnfinished) own.unfinished.pop_front();
+  // Whatever races with earlier work on the same bytes races with this too, so a loop adds nothing.
+  std::erase_if(own.unfinished, [&](const Work& earlier) { return earlier.spans == spans; });
   const Work& work = own.unfinished.emplace_back(Work{works_, std::move(name), std::move(spans)});
   for (const auto& [other, queue] : queues_) {
     const std::uint64_t awaited = own.progress[other];

@@ -13,7 +13,8 @@
 
 namespace kernvet::cuda::ptx {
 
-// A stream's handle points to this. The handles 0, 1 and 2 stand for the default stream.
+// A stream's handle points to this. The handles 0 and 1 are the default stream, and 2 is
+// the calling thread's own.
 struct StreamSettings {
   static constexpr unsigned kNonBlocking = 1;  // it is not ordered with the default stream
 
@@ -32,6 +33,8 @@ class Streams {
   // Until the program makes a stream, no work can overlap, and none needs its bytes recorded.
   std::atomic<bool> are_several = false;
 
+  // Gives each stream one handle: null for the default one.
+  Stream resolved(Stream stream);
   // Throws Fault if the work races with earlier work. `name` is such as "cudaMemcpyAsync".
   void submit(Stream stream, std::string name, std::vector<Footprint::Span> spans);
   Progress record(Stream stream);

@@ -93,9 +93,11 @@ def skimming(inputs: Mapping[str, Any]) -> Iterator[None]:
         calls().kernvet_skim(False, None, 0)
 
 
-def restart_on(gpu: str, seed: int = 1) -> NoReturn:
+def restart_on(gpu: str, seed: int = 1, *, is_watched: bool = False) -> NoReturn:
     """Starts this Python program again, with the emulated GPU as its CUDA device. That cannot be
-    done in place, since PyTorch binds to CUDA's libraries when it is imported."""
+    done in place, since PyTorch binds to CUDA's libraries when it is imported. A program that
+    `is_watched` cannot succeed after a finding, however it ends."""
     sys.stdout.flush()
-    command = ["--internal-emulated", gpu, str(seed), sys.executable, *sys.orig_argv[1:]]
+    flag = "--internal-watched" if is_watched else "--internal-emulated"
+    command = [flag, gpu, str(seed), sys.executable, *sys.orig_argv[1:]]
     os.execv(_PACKAGE / "bin/kernvet", ["kernvet", *command])

@@ -1,6 +1,7 @@
 """What `pytest --kernvet-emulate` makes of the emulator's findings and gaps."""
 
 import contextlib
+import re
 from collections.abc import Generator
 from typing import Any
 
@@ -8,10 +9,17 @@ import pytest
 
 from kernvet._gpu import stand_in
 from kernvet_device import library
-from kernvet_device.ledger import FINDINGS, GAP, NOTE, TIMING, Ledger
+from kernvet_device.ledger import FINDINGS, GAP, NOTE, TIMING, Entry, Ledger
 
 _NOT_CHECKED = 3  # the exit status, as for the command
 Wrapper = Generator[None, Any, None]
+
+
+def _timings_that_excuse(report: Any, ledger: Ledger) -> list[Entry]:
+    """A time cannot be the reason why a comparison of tensors failed."""
+    crash = getattr(report.longrepr, "reprcrash", None) if report.failed else None
+    compares = re.search(r"not close|not equal|allclose|\bequal\b", crash.message if crash else "")
+    return [] if compares else ledger.entries(TIMING)
 
 
 def _judge(report: Any, ledger: Ledger, path: object, line: int) -> None:
@@ -22,7 +30,7 @@ def _judge(report: Any, ledger: Ledger, path: object, line: int) -> None:
         report.longrepr = (
             f"kernvet: {findings[0].kind}: {findings[0].text}\n\n{own_failure}".strip()
         )
-    elif reasons := ledger.entries(GAP) or ledger.entries(TIMING):
+    elif reasons := ledger.entries(GAP) or _timings_that_excuse(report, ledger):
         report.outcome = "skipped"
         report.longrepr = (str(path), line, f"Skipped: kernvet: NOT CHECKED: {reasons[0].text}")
     else:
@@ -81,9 +89,7 @@ class EmulatedSuite:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.exitstatus != pytest.ExitCode.OK or hasattr(session.config, "workerinput"):
             return
-        if self._run.entries(*FINDINGS):  # one that no test's report has, as from a late thread
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        elif self._has_launched_nothing(session.config):
+        if self._has_launched_nothing(session.config):
             session.exitstatus = _NOT_CHECKED
 
     def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
