@@ -1,7 +1,8 @@
 """Times PyTorch on the cases of a kernvet report.json, and prints both sides.
 
 Needs torch alone, so it runs on a GPU host. A ratio is PyTorch's time over the backend's. Of a
-descriptor it reads the sizes, `dtype`, `causal` and `backward`.
+descriptor it reads the sizes, `dtype`, `causal` and `backward`. So a paged cache is compared with a
+contiguous one, and a grouped product with equal groups.
 """
 
 import argparse
@@ -57,6 +58,18 @@ def peers_of(descriptor: str) -> tuple[Peers, Sequence[Tensor]]:
             peers = {name: partial(attention, way, q, k, v, causal) for name, way in ways.items()}
         case "rmsnorm":
             peers = {"eager": partial(functional.rms_norm, leaf("B T E"), [size["E"]], leaf("E"))}
+        case "layernorm":
+            peers = {
+                "eager": partial(
+                    functional.layer_norm, leaf("B T E"), [size["E"]], leaf("E"), leaf("E")
+                )
+            }
+        case "cross_entropy":
+            logits, targets = leaf("T V"), torch.randint(size["V"], [size["T"]])
+            peers = {"eager": partial(functional.cross_entropy, logits, targets, reduction="none")}
+        case "grouped_matmul":
+            rows = leaf("T K").view(size["G"], -1, size["K"])
+            peers = {"bmm": partial(torch.bmm, rows, leaf("G K N"))}
         case "rope":
             peers = {"eager": partial(pytorch_ops.rope, leaf("B H S D"), *tables("S"))}
         case "swiglu":

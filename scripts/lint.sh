@@ -17,7 +17,7 @@ tidy=$(command -v clang-tidy-22 || echo clang-tidy)
 # Headers take most of a file's time, so files are read in the units in which they are compiled.
 mapfile -t units < <(grep -oP '"file": "\K[^"]*/Unity/[^"]*' build/compile_commands.json)
 apart() {
-  comm -z -23 <(files '*.cpp' | sort -z) \
+  comm -z -23 <(files '*.cpp' ':!python/kernvet_device' | sort -z) \
     <(grep -hoP '^#include "\K[^"]*' /dev/null "${units[@]}" |
       xargs -r -d '\n' realpath -z --relative-to . | sort -z)
 }
@@ -27,6 +27,8 @@ apart() {
   xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" "$tidy" -p build --quiet --extra-arg=-Wno-unknown-warning-option \
   --extra-arg=-Wno-deprecated-declarations --extra-arg=-idirafter"$(c++ -print-file-name=include)" \
   --extra-arg=-DHWY_COMPILE_ONLY_STATIC 2>&1 | { grep --line-buffered -v 'warnings\? generated\.$' || true; }
+files 'python/kernvet_device/*.cpp' |
+  xargs -0 -I {} "$tidy" --quiet {} -- -std=c++20 -isystem "$(echo .venv/lib/python*/site-packages)/torch/include"
 files '*.c' | xargs -0 -I {} "$tidy" --quiet {} -- -Iinclude
 
 echo "clang-tidy, on CUDA"

@@ -84,5 +84,6 @@ timed "pip install from a git URL" scripts/try_install.sh "git+file://$root"
 timed "the lowest version of PyTorch" scripts/try_lowest_torch.sh
 timed "the oldest Triton, with CUDA 12" scripts/try_oldest_triton.sh
 timed "the bundle for a GPU host" scripts/gpu_bundle.sh
+timed "its rehearsal" scripts/try_bundle.sh
 timed "the command under ASan" sanitized_command
 timed "a build with unity off" build_apart no-unity kernvet

@@ -77,6 +77,7 @@ Transfer describe_access(Decoder& d, Step& step, const AddressOperand& address, 
   step.passes = Step::Passes::itself;
   step.touches_memory = true;
   step.is_local = address.space == Space::local;
+  step.is_shared = address.space == Space::shared;
   const Space space = address.space == Space::constant ? Space::global : address.space;
   const Transfer transfer{space, address.offset, type.bits / 8, elements, type.is_signed()};
   Kernel& kernel = d.kernel();

@@ -3,7 +3,6 @@
 
 #include "emulator/isa/decoder.h"
 #include "emulator/machine/block.h"
-#include "emulator/machine/tensor_map.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -88,9 +87,7 @@ class Access {
   GlobalMemory::Region& region(int lane) const { return *regions_[lane]; }
   // The lanes whose read gives a value that a skipped block might have changed; see skimming.h.
   Word unknown_lanes(Word lanes) const;
-  std::byte* global(int lane) const {
-    return reinterpret_cast<std::byte*>(addresses_[lane]);  // NOLINT(performance-no-int-to-ptr)
-  }
+  std::byte* global(int lane) const { return host_pointer(addresses_[lane]); }
   std::byte* local(int lane, const char* verb) const;
   const std::byte* parameter(int lane) const;
 

@@ -45,16 +45,16 @@ class BulkCopy {
                       "that fit there, at a multiple of {}",
                       bytes, next_, alignment));
     }
+    who_.is_bulk = true;
     if (!stores_) {
-      who_.is_bulk = true;
       work_ = &block_.mbarriers.start_copy(
           shared_address_of(step, warp, lane, step.operands[kMbarrier], 0), bytes, who_);
       return;
     }
     Tma::Stores& own = block_.tma.stores[warp.thread(lane)];
     if (own.finished == nullptr) own.finished = &block_.shared.async().new_progress();
-    work_ = &block_.shared.async().start(
-        {AsyncWork::Kind::store, who_.site, who_.first_thread(), own.finished, own.committed + 1});
+    work_ = &block_.shared.async().start({AsyncWork::Kind::store, who_.site, who_.first_thread(),
+                                          own.finished, static_cast<Word>(own.commits.size() + 1)});
   }
 
   [[noreturn]] void refuse(const std::string& text) const {
@@ -95,8 +95,7 @@ class BulkCopy {
       auto& region = region_of(address, bytes, "reads");
       if (region.is_unknown) throw UnknownValue();
       block_.writer.read_to_copy(region, address, bytes, who_);
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      std::memcpy(chunk.data(), reinterpret_cast<const void*>(address), bytes);
+      std::memcpy(chunk.data(), host_pointer(address), bytes);
     }
     if (map_.is_tf32() || map_.flushes_subnormals())
       adjust_f32(map_, reinterpret_cast<std::byte*>(chunk.data()));
@@ -179,16 +178,23 @@ void run_copy_of_box(const Step& step, Warp& warp, Word lanes) {
 }
 
 void run_commit_stores(const Step& /*step*/, Warp& warp, Word lanes) {
-  for_each_bit(lanes, [&](int lane) { ++warp.block.tma.stores[warp.thread(lane)].committed; });
+  Block& block = warp.block;
+  block.ordering.tick();
+  for_each_bit(lanes, [&](int lane) {
+    block.tma.stores[warp.thread(lane)].commits.push_back(block.ordering.now());
+  });
 }
 
-// Its operand is how many of a thread's latest groups may stay in flight.
+// Its operand is how many of a thread's latest groups may stay in flight. The payload says
+// whether it waits only until their sources have been read.
 void run_wait_for_stores(const Step& step, Warp& warp, Word lanes) {
   const Word groups_left = warp.in(step.operands[0])[0];
   for_each_bit(lanes, [&](int lane) {
     const Tma::Stores& own = warp.block.tma.stores[warp.thread(lane)];
-    if (own.finished != nullptr && own.committed > groups_left)
-      own.finished->witness(warp.index, own.committed - groups_left, warp.block.ordering.now());
+    if (own.finished == nullptr || own.commits.size() <= groups_left) return;
+    const auto ended = static_cast<Word>(own.commits.size() - groups_left);
+    own.finished->witness(warp.index, Word{1} << lane, ended, warp.block.ordering.now());
+    if (!step.as<bool>()) warp.block.writer.land_stores(warp.thread(lane), own.commits[ended - 1]);
   });
 }
 
@@ -230,8 +236,7 @@ void decode_bulk_commit(Decoder& d) {
 
 void decode_bulk_wait(Decoder& d) {
   d.note_async_work();
-  d.take("read");
-  d.emit(run_wait_for_stores, {}, {d.source(0, kB32)});
+  d.emit(run_wait_for_stores, {}, {d.source(0, kB32)}).payload = d.take("read");
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -191,9 +191,11 @@ void decode_warp_sync(Decoder& d) {
 
 void decode_shuffle(Decoder& d) {
   d.require(d.take("b32"));
-  emit_meeting(d, run_shuffle, value_and_predicate(d), {kB32, kB32, kB32, kB32},
-               d.take_enum<Shuffle>({"up", "down", "bfly", "idx"}))
-      .passes = Step::Passes::itself;
+  const auto shuffle = d.take_enum<Shuffle>({"up", "down", "bfly", "idx"});
+  Step& step =
+      emit_meeting(d, run_shuffle, value_and_predicate(d), {kB32, kB32, kB32, kB32}, shuffle);
+  step.passes = Step::Passes::itself;
+  step.is_reduced = shuffle == Shuffle::butterfly;
 }
 
 void decode_vote(Decoder& d) {

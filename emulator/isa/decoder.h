@@ -20,6 +20,7 @@ class Decoder {
   Kernel& kernel() { return translation_.kernel(); }
   // The name of its row in the table, such as "add" or "cp.async.wait_group".
   std::string_view opcode() const { return opcode_; }
+  const std::optional<Fusion>& fusion() const { return statement_.fusion; }
   static void require(bool condition) {
     if (!condition) throw NotDecoded();
   }

@@ -105,6 +105,33 @@ TEST(HopperCopies, AStoreNeedsAFenceBeforeItAndAWaitBehindIt) {
               HasSubstr("may still be reading"));
 }
 
+TEST(HopperCopies, OnlyWgmmaReadsAnOlderCopyWithNoFence) {
+  const std::string body =
+      "cp.async.ca.shared.global [%slot], [%own], 4; cp.async.wait_all; fence.proxy.async; "
+      "bar.sync 0;"
+      "@%p0 cp.async.bulk.global.shared::cta.bulk_group [%base+512], [tile], 512;"
+      "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;";
+  EXPECT_EQ(finding_in(body), "");
+  EXPECT_THAT(finding_in(replaced(body, "fence.proxy.async;")), HasSubstr("no fence.proxy.async"));
+}
+
+TEST(HopperCopies, GlobalMemoryNeedsAFenceOrAWaitBetweenThreadsAndTma) {
+  const std::string loads = "st.global.u32 [%own], %t; fence.proxy.async.global;" + bulk_load();
+  EXPECT_EQ(finding_in(loads), "");
+  EXPECT_THAT(finding_in(replaced(loads, ".global;", ".shared::cta;")),
+              HasSubstr("TMA may not see"));
+  const std::string stores =
+      "st.shared.u32 [%slot], %t; fence.proxy.async; bar.sync 0;"
+      "@%p0 cp.async.bulk.global.shared::cta.bulk_group [%base], [tile], 512;"
+      "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; bar.sync 0;";
+  for (const char* then :
+       {"ld.global.u32 %r0, [%own]; st.global.u32 [%own+512], %r0;", "st.global.u32 [%own], -1;"}) {
+    EXPECT_EQ(finding_in(stores + then), "");
+    EXPECT_THAT(finding_in(replaced(stores, "wait_group", "wait_group.read") + then),
+                HasSubstr("frees only the source"));
+  }
+}
+
 // The map lies at the start of the memory, and is of 6 rows of 12 words from word 256 on.
 struct BoxCopy {
   TestKernel kernel = on_hopper("");
@@ -150,6 +177,23 @@ TEST(HopperCopies, ABoxIsSwizzledAndItsRulesAreKept) {
   EXPECT_THAT(BoxCopy().run("1, 0"), HasSubstr("not a multiple of 16 bytes"));
   EXPECT_THAT((BoxCopy{.box = {6, 4}}.run("0, 0")), HasSubstr("a row of its box has 24 bytes"));
   EXPECT_THAT((BoxCopy{.box = {16, 4}, .swizzle = 1}.run("0, 0")), HasSubstr("over its swizzle's"));
+}
+
+TEST(HopperCopies, EachBlockNeedsAFenceForAMapThatTheLaunchChanged) {
+  const auto finding_with = [](const std::string& fence) {
+    BoxCopy copy;
+    copy.kernel.blocks = 2;
+    copy.kernel.body +=
+        "add.u64 %d1, %base, 63; and.b64 %d1, %d1, -64; setp.ne.u32 %p2, %b, 0; @%p2 bra await;"
+        "@%p0 tensormap.replace.tile.global_dim.global.b1024.b32 [%d1], 1, 5;"
+        "@%p0 st.release.gpu.global.u32 [%base+4092], 0; ret;"
+        "await: ld.acquire.gpu.global.u32 %r0, [%base+4092]; setp.ne.u32 %p2, %r0, 0; @%p2 bra "
+        "await;" +
+        fence;
+    return copy.run("0, 0");
+  };
+  EXPECT_EQ(finding_with("fence.proxy.tensormap::generic.acquire.gpu [%d1], 128;"), "");
+  EXPECT_THAT(finding_with(""), HasSubstr("no fence.proxy.tensormap"));
 }
 
 TEST(HopperCopies, AStoreMayNotEndWithinAChunk) {
@@ -203,6 +247,13 @@ TEST(HopperProducts, EachMissingStepIsAFinding) {
   EXPECT_THAT(finding_with("aligned 0;", "aligned 1;"), HasSubstr("uses the result of a wgmma"));
   EXPECT_THAT(finding_with("wgmma.commit_group.sync.aligned;", ""), HasSubstr("uses the result"));
   EXPECT_THAT(finding_with("wgmma.fence.sync.aligned;", ""), HasSubstr("no wgmma.fence"));
+  EXPECT_THAT(finding_with("wgmma.mma_async",
+                           "ld.shared.u32 %r6, [%slot]; or.b32 %r4, %r4, %r6; wgmma.mma_async"),
+              HasSubstr("no wgmma.fence"));
+  EXPECT_EQ(finding_with("wgmma.mma_async", "or.b32 %r4, %r4, %r4; wgmma.mma_async"), "");
+  EXPECT_EQ(finding_with("st.shared.u32 [%slot], %r4; fence.proxy.async;",
+                         "cp.async.ca.shared.global [%slot], [%own], 4; cp.async.wait_all;"),
+            "");
   EXPECT_THAT(finding_with("fence.proxy.async;", ""), HasSubstr("no fence.proxy.async"));
   EXPECT_THAT(finding_with("bar.sync 0;", ""), StartsWith("race"));
   EXPECT_THAT(finding_with("/*running*/", "bar.sync 0; st.shared.u32 [%slot], 0;"),
@@ -238,6 +289,29 @@ TEST(Mbarriers, OrderOnlyThoseWhoArrived) {
   EXPECT_THAT(finding_in(two_rounds(96), 96), HasSubstr("64 of its 96 arrivals"));
   EXPECT_THAT(finding_in("mbarrier.arrive.shared.b64 _, [gates];"),
               HasSubstr("is not initialized"));
+}
+
+TEST(Mbarriers, OrderOnlyTheLanesThatArriveOrWait) {
+  const auto finding_with = [](const std::string& producer, const std::string& consumer) {
+    return finding_in(
+        "@%p0 mbarrier.init.shared.b64 [gates], 1; bar.sync 0; setp.ge.u32 %p2, %t, 32;"
+        "@%p2 bra consume; st.shared.u32 [%slot], %t;" +
+            producer +
+            "@%p0 mbarrier.arrive.shared.b64 _, [gates]; ret; consume: setp.ne.u32 %p3, %t, 32;"
+            "@%p3 bra waited;" +
+            wait_for("gates", 0) + "waited:" + consumer,
+        64);
+  };
+  const std::string sync = "bar.warp.sync -1;", read = "ld.shared.u32 %r0, [%slot+-128];";
+  EXPECT_EQ(finding_with(sync, sync + read), "");
+  EXPECT_EQ(finding_with("", "@!%p3 " + read), "");
+  EXPECT_THAT(finding_with("", sync + read), StartsWith("race"));
+  EXPECT_THAT(finding_with(sync, read), StartsWith("race"));
+  const std::string by_one_lane =
+      replaced(bulk_load(), wait_for("gates", 0),
+               "@!%p0 bra waited;" + wait_for("gates", 0) + "waited: /*sync*/");
+  EXPECT_THAT(finding_in(by_one_lane, 32), HasSubstr("may still be writing"));
+  EXPECT_EQ(finding_in(replaced(by_one_lane, "/*sync*/", sync), 32), "");
 }
 
 TEST(Mbarriers, CountTheOlderCopiesToo) {

@@ -28,6 +28,29 @@ std::vector<Word> floats_near_ties() {
   return inputs;
 }
 
+// Each expectation is what ptxas 13.0 makes of that code for sm_80. %r1 squared is 1 + 2^-11 +
+// 2^-24.
+TEST(PtxInstructions, AMulAndAnAddAreFusedWherePtxasFusesThem) {
+  const auto result = [](const std::string& body) {
+    return float_of(result_of("mov.f32 %r1, 0f3F800800; mul.rn.f32 %r2, %r1, %r1;" + body));
+  };
+  constexpr float kLost = 0x1p-24F;
+  EXPECT_EQ(result("mul.f32 %r3, %r1, %r1; sub.f32 %r0, %r3, %r2;"), kLost);
+  EXPECT_EQ(result("mul.f32 %r3, %r1, %r1; sub.f32 %r0, %r2, %r3;"), -kLost);
+  EXPECT_EQ(result("mul.f32 %r3, %r1, %r1; neg.f32 %r4, %r3; add.f32 %r0, %r2, %r4;"), -kLost);
+  EXPECT_EQ(result("mul.f32 %r3, %r1, %r1; mul.f32 %r4, %r1, %r1; sub.f32 %r0, %r4, %r3;"), kLost);
+  for (const char* unfused :
+       {"mul.rn.f32 %r3, %r1, %r1; sub.f32 %r0, %r3, %r2;",
+        "mul.f32 %r3, %r1, %r1; sub.rn.f32 %r0, %r3, %r2;",
+        "mul.ftz.f32 %r3, %r1, %r1; sub.f32 %r0, %r3, %r2;",
+        "mul.f32 %r3, %r1, %r1; mov.f32 %r1, 0f00000000; sub.f32 %r0, %r3, %r2;",
+        "mul.f32 %r3, %r1, %r1; sub.f32 %r0, %r3, %r2; st.global.f32 [%own+4], %r3;"})
+    EXPECT_EQ(result(unfused), 0) << unfused;
+  EXPECT_EQ(result_of("mov.b32 %r1, 0x3C013C01; mul.rn.f16x2 %r2, %r1, %r1;"
+                      "{ mul.f16x2 %r3, %r1, %r1; } { sub.f16x2 %r0, %r3, %r2; }"),
+            0x00100010);
+}
+
 TEST(PtxInstructions, GiveTheIsasResultsAtTheEdges) {
   const std::pair<const char*, Word> cases[] = {
       {"mul.hi.s32 %r0, -2, 3;", 0xFFFFFFFF},

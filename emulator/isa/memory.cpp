@@ -143,7 +143,7 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
   access.for_each_space(own.space, [&](Space space, Word some) {
     if (space == Space::global) {
       access.check_global(some, "writes");
-      Undefined::forbid(undefined & some, warp, "stores");
+      Undefined::forbid((undefined | warp.undefined.misled()) & some, warp, "stores");
       block.writer.signal(warp.index, step.is_strong);
       for_each_bit(some, [&](int lane) {
         block.writer.hold(access.address(lane));
@@ -155,6 +155,7 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
       for_each_bit(some, [&](int lane) {
         Accessor who = access.by(lane);
         who.is_volatile = own.semantics.is_volatile;
+        who.is_rough = step.is_reduced && block.grid.launch.is_from_triton;
         block.shared.write(access.shared_address(lane), bytes, who, values[lane]);
       });
       for (int i = 0; undefined.mask != 0 && i < elements; ++i) {

@@ -57,7 +57,8 @@ Map arithmetic_map(std::string_view op) {
 }  // namespace
 
 void decode_real(Decoder& decoder) {
-  const std::string_view op = decoder.opcode();
+  const Fusion fusion = decoder.fusion().value_or(Fusion());
+  const std::string_view op = decoder.fusion() ? "fma" : decoder.opcode();
   const int sources = contains({"fma", "mad"}, op)                  ? 3
                       : contains({"neg", "abs", "rcp", "sqrt"}, op) ? 1
                                                                     : 2;
@@ -75,7 +76,10 @@ void decode_real(Decoder& decoder) {
                       ? op == "max" ? extreme_magnitude_map<true>() : extreme_magnitude_map<false>()
                   : type == kF64 ? arithmetic_map<double>(op)
                                  : arithmetic_map<float>(op);
-  decode_elementwise(decoder, type, sources, [&](const std::vector<Operand>& values) {
+  decode_elementwise(decoder, type, sources, [&](std::vector<Operand> values) {
+    const Map negate = type == kF64 ? arithmetic_map<double>("neg") : arithmetic_map<float>("neg");
+    if (fusion.negates_product) values[0] = decoder.compute(negate, {values[0]}, type.is_wide());
+    if (fusion.negates_addend) values[2] = decoder.compute(negate, {values[2]}, type.is_wide());
     const Operand result = compute_rounded(decoder, rounding, map, values, type.is_wide());
     if (!keeps_nan) return result;
     return decoder.compute(lanewise([](float a, float b, Word chosen) {

@@ -25,13 +25,13 @@ class MapInMemory {
                   kAsyncChunk);
     });
     TensorMap map;
-    std::memcpy(&map, bytes_, sizeof map);
+    std::memcpy(&map, bytes_.data(), sizeof map);
     return map;
   }
 
   void write(const TensorMap& map) {
     Block& block = warp_.block;
-    std::memcpy(bytes_, &map, sizeof map);
+    std::memcpy(bytes_.data(), &map, sizeof map);
     each_chunk([&](Access& access, Space space, const std::byte* chunk) {
       if (space == Space::shared)
         return block.shared.write(access.shared_address(lane_), kAsyncChunk, access.by(lane_),
@@ -41,11 +41,12 @@ class MapInMemory {
       block.writer.write(access.region(lane_), access.address(lane_), kAsyncChunk, access.by(lane_),
                          chunk);
       block.writer.let_go();
-      if (chunk == bytes_) block.tma.unfenced_maps[access.address(lane_)] = warp_.site;
     });
   }
 
+  // These two tell of the last `read`.
   Space space() const { return found_in_; }
+  const std::array<std::byte, TensorMap::kBytes>& bytes() const { return bytes_; }
 
  private:
   template <class Visit>
@@ -61,7 +62,7 @@ class MapInMemory {
                   : "uses a tensor map that is not on a multiple of 64 bytes",
               warp_.thread(lane_));
         }
-        visit(access, found_in_ = space, bytes_ + first);
+        visit(access, found_in_ = space, bytes_.data() + first);
       });
     }
   }
@@ -72,7 +73,7 @@ class MapInMemory {
   Operand base_;
   Index offset_;
   Space space_, found_in_ = Space::generic;
-  std::byte bytes_[TensorMap::kBytes] = {};
+  std::array<std::byte, TensorMap::kBytes> bytes_{};
 };
 
 enum class Field : int {
@@ -135,13 +136,33 @@ void run_publish(const Step& step, Warp& warp, Word lanes) {
 // The operand is the map's address, and the payload is that address's offset.
 void run_acquire_map(const Step& step, Warp& warp, Word lanes) {
   for_each_bit(lanes, [&](int lane) {
-    warp.block.tma.unfenced_maps.erase(warp.get(step.operands[0], lane) + step.as<Index>());
+    MapInMemory memory(step, warp, lane, step.operands[0], step.as<Index>(), Space::generic);
+    memory.read();
+    warp.block.tma.acquired_maps[warp.get(step.operands[0], lane) + step.as<Index>()] =
+        memory.bytes();
   });
 }
 
-void run_async_fence(const Step& /*step*/, Warp& warp, Word /*lanes*/) {
+// The payload is the space that it is for, where generic means both.
+void run_async_fence(const Step& step, Warp& warp, Word /*lanes*/) {
   warp.block.ordering.tick();
-  warp.block.shared.async().pass_proxy_fence(warp.index);
+  if (step.as<Space>() != Space::global) warp.block.shared.async().pass_proxy_fence(warp.index);
+  if (step.as<Space>() != Space::shared) warp.block.writer.pass_proxy_fence(warp.index);
+}
+
+// TMA caches maps, so a block needs a fence for one that any block of the launch has changed.
+void require_acquired(const MapInMemory& memory, Address address, Warp& warp, int lane) {
+  Block& block = warp.block;
+  GlobalMemory::Region& region = *block.grid.memory.region_of(address, address + kAsyncChunk);
+  block.writer.read_to_copy(region, address, TensorMap::kBytes, accessor_of(warp, lane));
+  const Site writer = block.writer.writer_of(region, address, TensorMap::kBytes);
+  const auto acquired = block.tma.acquired_maps.find(address);
+  if (writer == kNoSite ||
+      (acquired != block.tma.acquired_maps.end() && acquired->second == memory.bytes()))
+    return;
+  throw Fault(Fault::Kind::race,
+              "copies with a tensor map that was changed, with no fence.proxy.tensormap since",
+              warp.thread(lane), writer);
 }
 
 }  // namespace
@@ -172,10 +193,8 @@ void decode_map_publish(Decoder& d) {
 
 void decode_proxy_fence(Decoder& d) {
   if (d.take("async")) {
-    // Global memory is not followed from one proxy to the other.
-    const bool is_for_shared = take_space(d) != Space::global;
     d.note_async_work();
-    d.emit(is_for_shared ? run_async_fence : run_nothing, {}, {});
+    d.emit(run_async_fence, {}, {}).payload = take_space(d);
     return;
   }
   const bool acquires = d.has("acquire");
@@ -196,12 +215,8 @@ TensorMap read_tensor_map(const Step& step, Warp& warp, int lane, const Operand&
   if (memory.space() == Space::shared)
     throw Fault(Fault::Kind::memory, "copies with a tensor map in shared memory",
                 warp.thread(lane));
-  const auto& unfenced = warp.block.tma.unfenced_maps;
-  if (const auto found = unfenced.find(warp.get(base, lane) + offset); found != unfenced.end()) {
-    throw Fault(Fault::Kind::race,
-                "copies with a tensor map that was changed, with no fence.proxy.tensormap since",
-                warp.thread(lane), found->second);
-  }
+  if (memory.space() == Space::global)
+    require_acquired(memory, warp.get(base, lane) + offset, warp, lane);
   if (const std::string objection = map.objection(); !objection.empty()) {
     throw Fault(Fault::Kind::error, "copies with an invalid tensor map: " + objection,
                 warp.thread(lane));

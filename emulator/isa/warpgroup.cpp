@@ -14,8 +14,10 @@ struct Wgmma : ProductTypes {
   bool negates = false;  // just one of a and b is scaled by -1
 };
 
+// Also notes that the warp's lanes have met.
 int first_warp_of_group(const Warp& warp, Word lanes) {
   require_whole_warp(warp, lanes);
+  warp.block.ordering.meet_lanes(warp.index, kAllLanes);
   const int first = warp.index / kWarpgroup * kWarpgroup;
   if ((first + kWarpgroup) * kWarp <= warp.block.grid.threads) return first;
   throw Fault(Fault::Kind::error, "runs a warpgroup's instruction in a group of under 128 threads",
@@ -136,7 +138,8 @@ void run_wgmma_wait(const Step& step, Warp& warp, Word lanes) {
       return warp.retry({Warp::Wait::For::warpgroup, static_cast<Word>(other)});
   }
   warp.block.wgmmas[warp.index].finish(warp, groups_left);
-  warp.block.wgmmas[first_warp].progress->witness(warp.index, count, warp.block.ordering.now());
+  warp.block.wgmmas[first_warp].progress->witness(warp.index, kAllLanes, count,
+                                                  warp.block.ordering.now());
 }
 
 // The operand is the number of registers that each thread is to have.

@@ -8,18 +8,24 @@
 
 namespace kernvet::cuda::ptx {
 
-void Progress::witness(int warp, Word count, Word time) {
+void Progress::witness(int warp, Word lanes, Word count, Word time) {
   if (std::ssize(sightings_) <= warp) sightings_.resize(warp + 1);
   std::vector<Sighting>& own = sightings_[warp];
-  if (own.empty() || own.back().count < count) own.push_back({count, time});
+  if (own.empty() || own.back().count < count) own.push_back({count, time, lanes});
+  if (own.back().count == count) own.back().lanes |= lanes;
   most_ = std::max(most_, count);
 }
 
 bool Progress::is_known(Word count, const Accessor& who, const Ordering& ordering) const {
   for (int warp = 0; warp < std::ssize(sightings_); ++warp) {
     const auto first = std::ranges::lower_bound(sightings_[warp], count, {}, &Sighting::count);
-    if (first != sightings_[warp].end() &&
-        (warp == who.warp || first->time < ordering.known_time(who.warp, warp)))
+    if (first == sightings_[warp].end()) continue;
+    const auto tells_own_warp = [&](const Sighting& each) {
+      return (who.lanes & ~each.lanes) == 0 ||
+             ordering.follows(who, warp, each.lanes & -each.lanes, each.time, true);
+    };
+    if (warp == who.warp ? std::any_of(first, sightings_[warp].end(), tells_own_warp)
+                         : first->time < ordering.known_time(who, warp))
       return true;
   }
   return false;
@@ -50,7 +56,13 @@ const AsyncWork* AsyncAccesses::unfinished_copy() const {
 void AsyncAccesses::require_done(AsyncWork* work, Word address, const Accessor& who,
                                  const char* verb) const {
   if (work == nullptr || (work->known_by >> who.warp & 1) != 0) return;
-  if (!work->progress->is_known(work->count, who, ordering_)) {
+  const bool is_one_thread = std::has_single_bit(who.lanes);
+  if (is_one_thread && work->known_by_thread == who.first_thread()) return;
+  if (work->progress->is_known(work->count, {who.warp, kAllLanes}, ordering_)) {
+    work->known_by |= Word{1} << who.warp;
+  } else if (work->progress->is_known(work->count, who, ordering_)) {
+    work->known_by_thread = who.first_thread();
+  } else {
     constexpr const char* kUnfinished[] = {
         "bulk copy may still be writing: no wait on its mbarrier",
         "bulk copy may still be reading: no cp.async.bulk.wait_group for it",
@@ -61,7 +73,6 @@ void AsyncAccesses::require_done(AsyncWork* work, Word address, const Accessor& 
                             verb, address, work->thread, kUnfinished[static_cast<int>(work->kind)]),
                 who.first_thread(), work->site);
   }
-  work->known_by |= Word{1} << who.warp;
 }
 
 void AsyncAccesses::check_read(Word address, int bytes, const Accessor& who) {
@@ -97,7 +108,7 @@ void AsyncAccesses::touch(Word address, int bytes, bool is_touched) {
 void AsyncAccesses::pass_proxy_fence(int warp) {
   for (int other = 0; other < std::ssize(fenced_); ++other) {
     const Word time = other == warp ? ordering_.now() : ordering_.known_time(warp, other);
-    fenced_[other].witness(warp, time, ordering_.now());
+    fenced_[other].witness(warp, kAllLanes, time, ordering_.now());
   }
 }
 

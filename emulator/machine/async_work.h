@@ -16,14 +16,14 @@ inline constexpr int kAsyncChunk = 16;
 // A count that only rises, such as an mbarrier's phases, and when each warp saw it at each value.
 class Progress {
  public:
-  void witness(int warp, Word count, Word time);
-  // Whether `who` has seen this count, or has since synchronized with a warp that had.
+  void witness(int warp, Word lanes, Word count, Word time);
+  // Whether `who` has seen this count, or has since synchronized with a thread that had.
   bool is_known(Word count, const Accessor& who, const Ordering& ordering) const;
   bool was_seen(Word count) const { return count <= most_; }
 
  private:
   struct Sighting {
-    Word count, time;
+    Word count, time, lanes;
   };
   std::vector<std::vector<Sighting>> sightings_;  // by warp, rising
   Word most_ = 0;
@@ -37,8 +37,9 @@ struct AsyncWork {
   Site site;
   int thread;
   const Progress* progress;
-  Word count = kNever;  // the work is done when `progress` reaches this count
-  Word known_by = 0;    // a mask of the warps that are known to have waited for it
+  Word count = kNever;       // the work is done when `progress` reaches this count
+  Word known_by = 0;         // a mask of the warps that are known to have waited for it
+  int known_by_thread = -1;  // one that knows of its end, though the rest of its warp may not
 };
 
 class AsyncAccesses {

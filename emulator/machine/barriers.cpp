@@ -70,7 +70,10 @@ void Barriers::arrive(Warp& warp) {
   }
   ++block_.counts.instructions;
   barrier.arrived |= Word{1} << warp.index;
-  if (barrier.threads != 0) block_.ordering.release(warp.index, barrier.clock);
+  if (barrier.threads != 0) {
+    block_.ordering.meet_lanes(warp.index, kAllLanes);
+    block_.ordering.release(warp.index, barrier.clock);
+  }
   if (use.only_arrives) {
     step_past_barrier(warp);
   } else {

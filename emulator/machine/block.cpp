@@ -20,7 +20,6 @@ SharedMemory::Layout shared_layout_of(const Grid& grid) {
           .granule = kernel.shared_granule,
           .read_histories = kernel.has_partial_barriers ? warps_of(grid) : 1,
           .gaps = kernel.shared_gaps,
-          .has_rough_copies = grid.launch.is_from_triton,
           .has_async_work = kernel.has_async_work};
 }
 
@@ -65,7 +64,7 @@ void Block::start(Word index, std::uint64_t seed) {
   for (AsyncCopies& each : copies) each.reset();
   for (Wgmmas& each : wgmmas) each.reset(grid.kernel, shared.async());
   if (grid.kernel.has_async_work) tma.stores.assign(grid.threads, {});
-  tma.unfenced_maps.clear();
+  tma.acquired_maps.clear();
   register_pool.held.fill(grid.kernel.registers_at_launch);
   register_pool.spare = 0;
   note_progress();

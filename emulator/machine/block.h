@@ -9,6 +9,7 @@
 #include "emulator/machine/barriers.h"
 #include "emulator/machine/grid.h"
 #include "emulator/machine/mbarriers.h"
+#include "emulator/machine/tensor_map.h"
 #include "emulator/machine/warp.h"
 #include "emulator/machine/wgmmas.h"
 #include "emulator/ptx/fork.h"
@@ -18,11 +19,12 @@ namespace kernvet::cuda::ptx {
 // What a block's bulk copies keep from one instruction to the next.
 struct Tma {
   struct Stores {
-    Word committed = 0;  // groups
+    std::vector<Word> commits;  // the time of each group
     Progress* finished = nullptr;
   };
-  std::vector<Stores> stores;          // by thread
-  std::map<Wide, Site> unfenced_maps;  // tensor maps that the block has changed, and where
+  std::vector<Stores> stores;  // by thread
+  // The tensor maps in global memory, by address, as the block's last fence for each found it.
+  std::map<Wide, std::array<std::byte, TensorMap::kBytes>> acquired_maps;
 };
 
 // The registers that setmaxnreg moves between warps, counted for one lane.

@@ -41,6 +41,47 @@ TEST(PtxFindings, SharedRacesNeedTheRightBarrier) {
       "");
 }
 
+TEST(PtxFindings, OnlyTritonsCopiesOfAReductionMayDiffer) {
+  const std::string plain = "add.u32 %r0, %t, %t; st.shared.u32 [tile], %r0;";
+  const std::string reduced =
+      "shfl.sync.bfly.b32 %r0, %t, 1, 31, -1; add.u32 %r0, %r0, %t; st.shared.u32 [tile], %r0;";
+  EXPECT_EQ((TestKernel{.body = reduced, .is_from_triton = true}.objection()), "");
+  EXPECT_THAT((TestKernel{.body = plain, .is_from_triton = true}.objection()), StartsWith("race"));
+  EXPECT_THAT(objection_to(reduced), StartsWith("race"));
+}
+
+TEST(PtxFindings, ARacingReadMayNotSteerAStore) {
+  const auto objection = [](const std::string& write, const std::string& steered) {
+    return objection_to("setp.eq.u32 %p0, %t, 0; @%p0 " + write +
+                        "ld.global.u32 %r0, [%base+512]; setp.lt.u32 %p1, %r0, 9;" + steered);
+  };
+  const std::string write = "st.global.u32 [%base+512], 1;", store = "st.global.u32 [%own], %r1;";
+  EXPECT_THAT(objection(write, "@%p1 " + store), StartsWith("race"));
+  EXPECT_THAT(objection(write, "@!%p1 bra on; mov.u32 %r1, 1; on:" + store), StartsWith("race"));
+  EXPECT_EQ(objection(write, "@!%p1 ret; @%p0 " + store), "");
+  EXPECT_EQ(objection("red.global.max.u32 [%base+512], 1;", "@%p1 " + store), "");
+}
+
+TEST(PtxFindings, OneOfManyEarlierReadersMayUseItsValue) {
+  const std::string body =
+      "ld.global.u32 %r0, [%base]; setp.eq.u32 %p0, %b, 3; @%p0 st.global.u32 [%base+4], %r0;"
+      "setp.eq.u32 %p0, %b, 7; @%p0 st.global.u32 [%base], 1;";
+  EXPECT_THAT(objection_to(body, 1, 8), StartsWith("race"));
+}
+
+TEST(PtxFindings, AWaitForTheWrongBlockShowsInSomeOrders) {
+  const TestKernel waits_for_the_second{
+      "setp.eq.u32 %p0, %b, 0; @%p0 st.global.u32 [%base], 7; mad.wide.u32 %d0, %b, 4, %base;"
+      "st.release.gpu.global.u32 [%d0+4], 1; setp.ne.u32 %p0, %b, 2; @%p0 ret;"
+      "again: ld.acquire.gpu.global.u32 %r0, [%base+8]; setp.eq.u32 %p0, %r0, 0; @%p0 bra again;"
+      "ld.global.u32 %r0, [%base]; st.global.u32 [%base+64], %r0;",
+      1, 8};
+  int found = 0;
+  for (std::uint64_t seed = 1; seed <= 64; ++seed)
+    found += TestKernel(waits_for_the_second).objection(seed).starts_with("race") ? 1 : 0;
+  EXPECT_GE(found, 4);
+}
+
 TEST(PtxFindings, ASyncOrdersOnlyThoseInIt) {
   const std::string halves = "and.b32 %r2, %t, 16; shl.b32 %r2, 0xFFFF, %r2; bar.warp.sync %r2;";
   EXPECT_EQ(objection_to(kWrite + halves + read_of(8)), "");
@@ -298,7 +339,7 @@ TEST(PtxFindings, ABranchOnAnUndefinedValueSpoilsWhatItAssigns) {
           ".local .b32 kept[2]; setp.lt.u32 %p0, %t, 5; @%p0 st.shared.u32 [%slot], %t;"
           "ld.shared.u32 %r1, [%slot]; mov.u32 %r0, 1; st.local.u32 [kept], 1;"
           "setp.eq.u32 %p1, %r1, 0;" +
-          guard + " bra on;" + under + "on: bar.sync 0;" + after);
+          fmt::format("{} bra on; {} on: bar.sync 0; {}", guard, under, after));
     };
     const std::string store = "st.global.u32 [%own], %r0;", move = "mov.u32 %r0, 2;";
     EXPECT_EQ(branch(move, "@%p0 " + store), "");

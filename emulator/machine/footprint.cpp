@@ -5,17 +5,13 @@
 
 namespace kernvet::cuda::ptx {
 
-void Footprint::add(std::uint64_t address, int bytes, Use use) {
-  lines_[address / kLineBytes][static_cast<int>(use)] |=
-      ~std::uint64_t{0} >> (kLineBytes - bytes) << address % kLineBytes;
-}
-
 void Footprint::take(Footprint& other) {
   for (const auto& [line, uses] : other.lines_) {
     auto& own = lines_[line];
     for (std::size_t use = 0; use < uses.size(); ++use) own[use] |= uses[use];
   }
   other.lines_.clear();
+  other.last_line_ = kNoLine;
 }
 
 std::vector<Footprint::Span> Footprint::spans() const {

@@ -19,15 +19,25 @@ class Footprint {
     bool operator==(const Span&) const = default;
   };
 
-  void add(std::uint64_t address, int bytes, Use use);  // they must lie within one line
+  // The bytes must lie within one line.
+  void add(std::uint64_t address, int bytes, Use use) {
+    if (address / kLineBytes != last_line_) {
+      last_line_ = address / kLineBytes;
+      last_uses_ = &lines_[last_line_];
+    }
+    (*last_uses_)[static_cast<int>(use)] |= ~std::uint64_t{0} >> (kLineBytes - bytes)
+                                                                     << address % kLineBytes;
+  }
   // Moves all of the other's bytes here.
   void take(Footprint& other);
   std::vector<Span> spans() const;
 
  private:
-  static constexpr std::uint64_t kLineBytes = 64;
+  static constexpr std::uint64_t kLineBytes = 64, kNoLine = ~std::uint64_t{0};
 
   std::unordered_map<std::uint64_t, std::array<std::uint64_t, 3>> lines_;  // a bit a byte, by use
+  std::uint64_t last_line_ = kNoLine;
+  std::array<std::uint64_t, 3>* last_uses_ = nullptr;
 };
 
 }  // namespace kernvet::cuda::ptx

@@ -114,6 +114,7 @@ void GlobalMemory::note_overtaken(Address address, const Read& read, const LastW
 void GlobalMemory::rewind(bool watches_all) {
   for (Stripe& stripe : stripes_) stripe.undo.restore();
   signals_.clear();
+  proxies_.clear();
   for (Region& region : regions_) {
     const bool is_watched = watches_all || region.is_watched();
     if (is_watched) make_tables(region);
@@ -134,7 +135,13 @@ void GlobalMemory::run(const std::function<void()>& launch) {
 
 void GlobalMemory::Writer::start_block(Word block) {
   block_ = block + 1;
+  heard_at_proxy_fence_ = 0;
   station_.start_block(block_);
+}
+
+void GlobalMemory::Writer::pass_proxy_fence(int warp) {
+  memory_.proxies_.settle(block_, Proxies::kFences, ordering_.now());
+  heard_at_proxy_fence_ = std::max(heard_at_proxy_fence_, ordering_.known(warp).heard);
 }
 
 void GlobalMemory::Writer::hold(Address address) {
@@ -194,6 +201,28 @@ Fault GlobalMemory::Writer::race(const Region& region, Address address, const Ac
       who.first_thread(), last.site};
 }
 
+// The fence may be the writer's, or the reader's once it has heard of the write.
+std::optional<Fault> GlobalMemory::Writer::race_of_proxies(const Region& region, Address address,
+                                                           const Accessor& who,
+                                                           const LastWrite& last,
+                                                           bool writes) const {
+  const bool is_stored = last.is_bulk != 0;
+  if (memory_.proxies_.is_settled(last.block,
+                                  is_stored ? static_cast<int>(last.thread) : Proxies::kFences,
+                                  last.block_time) ||
+      (!is_stored && last.block != block_ && heard_at_proxy_fence_ > last.launch_time))
+    return std::nullopt;
+  return Fault(
+      Fault::Kind::race,
+      fmt::format("{} byte {} of {}, where {} {}", writes ? "writes" : "reads",
+                  address - region.begin, name_of(region), name_of_other(last.block, last.thread),
+                  is_stored ? "stored with TMA, and has not waited for that: "
+                              "cp.async.bulk.wait_group.read frees only the source"
+                            : "wrote, and TMA may not see that: no fence.proxy.async for "
+                              "global memory lies between them"),
+      who.first_thread(), last.site);
+}
+
 void GlobalMemory::Writer::check_reads(const Region& region, Address address, const Accessor& who,
                                        const LastWrite& own) {
   for (int i = 0; i < 2 && region.has_reads[i]; ++i) {
@@ -217,9 +246,10 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
   using enum Signals::Stage;
   if (!region.is_watched()) memory_.watch(region);
   const int granule = 1 << memory_.shift_;
-  auto* to = reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
+  auto* to = reinterpret_cast<char*>(host_pointer(address));
   LastWrite own{.block = block_,
                 .launch_time = memory_.signals_.now(),
+                .is_bulk = who.is_bulk,
                 .block_time = ordering_.now(),
                 .site = who.site,
                 .thread = static_cast<Word>(who.first_thread()),
@@ -237,6 +267,10 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
     if (!is_ordered && !is_same()) {
       suppressions_.refuse(
           who.site, race(region, address + first, who, *last, true, follows(who, *last, done)));
+    }
+    if (last->is_bulk != 0 && !is_same()) {
+      if (const auto early = race_of_proxies(region, address + first, who, *last, true))
+        suppressions_.refuse(who.site, *early);
     }
     own.excuses_reads = !is_ordered || who.is_swap ? 1 : 0;
     if (was_read && !is_same()) check_reads(region, address + first, who, own);
@@ -283,15 +317,20 @@ void GlobalMemory::Writer::remember(Region& region, Index place, const Accessor&
   if (second.block == 0 || distance(own) >= distance(second)) keep(1);
 }
 
-// A write from another block races with all of this block's threads, and not only the one on
-// record.
-const LastWrite* GlobalMemory::Writer::later_write(Address address, const Accessor& who) const {
+// Only two reads are on record, so each also stands for those that the same step makes in other
+// threads: in all but the writer's warp, and in every other block unless flags may order them.
+const LastWrite* GlobalMemory::Writer::later_write(Address address, const Accessor& who,
+                                                   const LastWrite& last) const {
   const Address granule = address >> memory_.shift_ << memory_.shift_;
   for (auto [each, end] = memory_.overtaken_.equal_range(granule); each != end; ++each) {
     const auto& [read, write] = each->second;
-    if (read.block == block_ && read.site == who.site &&
-        (write.block != block_ || read.thread == who.first_thread()))
+    if (read.site != who.site) continue;
+    if (write.block != block_) {
+      if (read.block == block_ || !memory_.signals_.are_kept()) return &write;
+    } else if (read.block == block_ && (read.thread == who.first_thread() ||
+                                        (last.block == 0 && write.thread / kWarp != who.warp))) {
       return &write;
+    }
   }
   return nullptr;
 }
@@ -313,9 +352,11 @@ std::optional<Fault> GlobalMemory::Writer::read(Region& region, Address address,
     }
     if (last.block != 0 && !found && !may_read(who, last))
       found = race(region, at, who, last, false, follows(who, last, done));
+    if (last.block != 0 && !found && (last.is_bulk != 0 || who.is_bulk))
+      found = race_of_proxies(region, at, who, last, false);
     if (!memory_.is_last_run_) {
       remember(region, place, who);
-    } else if (const LastWrite* later = found ? nullptr : later_write(at, who)) {
+    } else if (const LastWrite* later = found ? nullptr : later_write(at, who, last)) {
       found = race(region, at, who, *later, false, false);
     }
   }
@@ -340,6 +381,15 @@ void GlobalMemory::Writer::read_to_copy(Region& region, Address address, int byt
   const std::optional<Fault> found = read(region, address, bytes, who);
   let_go();
   if (found) throw Fault(*found);
+}
+
+Site GlobalMemory::Writer::writer_of(const Region& region, Address address, int bytes) const {
+  for (Address at = address; region.is_watched() && at < address + bytes;
+       at += 1 << memory_.shift_) {
+    const LastWrite& last = region.writes.get()[memory_.place_of(region, at)];
+    if (last.block != 0) return last.site;
+  }
+  return kNoSite;
 }
 
 std::string coordinates_of(Word index, const std::array<Word, 3>& extent) {

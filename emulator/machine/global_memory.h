@@ -20,15 +20,15 @@
 #include <unordered_map>
 #include <vector>
 
+#include "emulator/machine/address.h"
+#include "emulator/machine/proxies.h"
 #include "emulator/machine/signals.h"
 #include "emulator/machine/suppressions.h"
 #include "emulator/machine/undo_log.h"
 
 namespace kernvet::cuda::ptx {
 
-using Address = std::uint64_t;
-
-// A tensor, or an allocation. Device addresses are the host's.
+// A tensor, or an allocation.
 struct Buffer {
   std::string name;  // empty if the launch has no known reason to touch it
   Address begin = 0;
@@ -41,7 +41,8 @@ class GlobalMemory {
   struct LastWrite {
     Word block : 31;         // counted from 1; 0 is no write
     Word excuses_reads : 1;  // it is a swap, or an unordered write before it had the same value
-    Word launch_time : 31;   // of the latest write, even if an earlier one stays on record
+    Word launch_time : 30;   // of the latest write, even if an earlier one stays on record
+    Word is_bulk : 1;        // TMA stored it
     Word is_observed : 1;    // it was read as a flag
     Word block_time;
     Word site : 21, thread : 10, is_strong : 1;
@@ -100,6 +101,12 @@ class GlobalMemory {
 
     // A copy's read, whose value always counts as used. Throws Fault.
     void read_to_copy(Region& region, Address address, int bytes, const Accessor& who);
+    // A step of this launch that wrote one of the bytes, or kNoSite.
+    Site writer_of(const Region& region, Address address, int bytes) const;
+
+    // These two are for proxies.h.
+    void pass_proxy_fence(int warp);
+    void land_stores(int thread, Word until) { memory_.proxies_.settle(block_, thread, until); }
 
    private:
     bool follows(const Accessor& who, const LastWrite& last, Signals::Stage stage) const;
@@ -108,7 +115,9 @@ class GlobalMemory {
     void remember(Region& region, Index place, const Accessor& who);
     void check_reads(const Region& region, Address address, const Accessor& who,
                      const LastWrite& own);
-    const LastWrite* later_write(Address address, const Accessor& who) const;
+    const LastWrite* later_write(Address address, const Accessor& who, const LastWrite& last) const;
+    std::optional<Fault> race_of_proxies(const Region& region, Address address, const Accessor& who,
+                                         const LastWrite& last, bool writes) const;
     std::string name_of_other(Word block, Word thread) const;
     Fault race(const Region& region, Address address, const Accessor& who, const LastWrite& last,
                bool writes, bool lacks_only_fence) const;
@@ -120,6 +129,7 @@ class GlobalMemory {
     bool has_whole_warps_;
     std::unique_lock<std::mutex> lock_;
     Word block_ = 0;  // counted from 1
+    Word heard_at_proxy_fence_ = 0;
   };
 
   // `grid` names blocks in messages. `may_synchronize` is true if the kernel has a strong read.
@@ -158,6 +168,7 @@ class GlobalMemory {
   int shift_;
   std::array<Word, 3> grid_;
   Signals signals_;
+  Proxies proxies_;
   std::array<Stripe, 64> stripes_;
   std::mutex mutex_;  // for the making of tables, and for what follows
   std::unordered_multimap<Address, Overtaken> overtaken_;         // by granule

@@ -21,6 +21,7 @@ constexpr Index kMostBlocks = (Index{1} << 31) - 2;
 constexpr Index kMostParameterBytes = 32764;
 // A block that has polled so often is taken to be waiting for another.
 constexpr Index kPollsBeforeParking = 64;
+constexpr Index kBlocksStartedTogether = 8;
 // A turn of over 64 instructions is real work, not polling. For the limit on a hang, an instruction
 // of polling counts as 16, since it takes that much longer to emulate.
 constexpr Index kMostInPollingTurn = 64, kCostOfPolling = 16;
@@ -50,8 +51,12 @@ class Dispatch {
       count_ = std::ssize(chosen_);
       return;
     }
-    // A kernel that waits for other blocks may rely on the order in which GPUs start them.
-    if (grid.kernel.has_strong_reads) return;
+    // A kernel that waits for other blocks may rely on the order in which GPUs start them. But
+    // neighbours start together, so those still run in any order.
+    if (grid.kernel.has_strong_reads) {
+      flipped_bits_ = static_cast<Index>((seed >> 32) % kBlocksStartedTogether);
+      return;
+    }
     first_ = static_cast<Index>(seed % count_);
     stride_ = static_cast<Index>((seed >> 32) % count_);
     while (std::gcd(stride_, count_) != 1) ++stride_;
@@ -78,25 +83,41 @@ class Dispatch {
   }
 
  private:
+  Word block_in_turn(Index turn) const {
+    if (!chosen_.empty()) return chosen_[turn];
+    if ((turn ^ flipped_bits_) < count_) turn ^= flipped_bits_;
+    return static_cast<Word>((first_ + turn * stride_) % count_);
+  }
+
   void work(bool is_caller) {
     std::deque<std::unique_ptr<Block>> parked;
-    std::unique_ptr<Block> block;
-    while (!has_failed_) {
-      const bool has_room = running_ < resident_blocks(grid_) || parked.empty();
-      if (const Index next = has_room && started_ < count_ ? started_++ : count_; next < count_) {
+    std::unique_ptr<Block> spare;
+    // Blocks mostly wait for earlier ones, so the earliest gets a try whenever one starts or ends.
+    for (bool tries_earliest = false; !has_failed_;) {
+      const bool may_start =
+          parked.empty() || (!tries_earliest && running_ < resident_blocks(grid_));
+      const Index next = may_start && started_ < count_ ? started_++ : count_;
+      std::unique_ptr<Block> block;
+      if (next < count_) {
         ++running_;
-        if (!block || block->ordering.now() > kLastStartTime)
-          block = std::make_unique<Block>(grid_);
-        const auto in_turn = static_cast<Word>((first_ + next * stride_) % count_);
-        block->start(chosen_.empty() ? in_turn : chosen_[next], seed_);
+        const bool reuses = spare && spare->ordering.now() <= kLastStartTime;
+        block = reuses ? std::exchange(spare, nullptr) : std::make_unique<Block>(grid_);
+        block->start(block_in_turn(next), seed_);
       } else if (!parked.empty()) {
-        block = std::move(parked.front());
-        parked.pop_front();
+        const auto chosen =
+            tries_earliest ? std::ranges::min_element(parked, {}, &Block::index) : parked.begin();
+        block = std::move(*chosen);
+        parked.erase(chosen);
       } else {
         break;
       }
-      if (!finish(*block, is_caller)) parked.push_back(std::exchange(block, nullptr));
-      if (block && block->counts.unfinished_blocks > 0) block.reset();  // it is in no fit state
+      const bool has_ended = finish(*block, is_caller);
+      tries_earliest = has_ended || next < count_;
+      if (!has_ended) {
+        parked.push_back(std::move(block));
+      } else if (block->counts.unfinished_blocks == 0) {  // else it is in no fit state
+        spare = std::move(block);
+      }
     }
     for (; is_caller && running_ > 0 && !has_failed_; std::this_thread::yield()) look_up();
   }
@@ -141,7 +162,7 @@ class Dispatch {
   const Grid& grid_;
   const Watchdog& watchdog_;
   std::uint64_t seed_;
-  Index count_, first_ = 0, stride_ = 1;
+  Index count_, first_ = 0, stride_ = 1, flipped_bits_ = 0;
   std::vector<Word> chosen_;  // of a skimmed launch
   std::atomic<Index> started_ = 0, running_ = 0;
   std::atomic<Index> idle_ = 0;  // instructions of polling since a block last worked or ended

@@ -24,8 +24,8 @@ struct KernelLaunch {
   std::vector<Buffer> buffers;        // all that it may touch, beside the module's variables
   int registers = kAssumedRegisters;  // of a thread, as ptxas counted them
   // Triton has all lanes store a reduction's result in one place of shared memory, though FMAs make
-  // their copies differ in the last bits. Any of them will do, so that is no race.
-  // Its warps also never run apart.
+  // their copies differ in the last bits. Any of them will do, so that is no race if the value
+  // comes from a butterfly shuffle. Its warps also never run apart.
   bool is_from_triton = false;
   Footprint* footprint = nullptr;  // gets the bytes that the launch touches, if it is given
   bool is_skimmed = false;         // see skimming.h

@@ -74,7 +74,7 @@ Word Mbarriers::arrive(Word address, Word count, bool drops, const Accessor& who
                 who.first_thread());
   }
   const Word phase = mbarrier.phase;
-  block_.ordering.release(who.warp, mbarrier.arrived);
+  block_.ordering.release(who.warp, mbarrier.arrived, who.lanes);
   mbarrier.missing_arrivals -= count;
   if (drops) mbarrier.count -= count;
   end_phase_if_complete(mbarrier);
@@ -107,8 +107,8 @@ bool Mbarriers::try_wait(Word address, Word parity, const Accessor& who) {
     end_phase_if_complete(mbarrier);
   }
   if (is_running()) return false;
-  block_.ordering.acquire(who.warp, mbarrier.released);
-  mbarrier.phases->witness(who.warp, mbarrier.phase, block_.ordering.now());
+  block_.ordering.acquire(who.warp, mbarrier.released, who.lanes);
+  mbarrier.phases->witness(who.warp, who.lanes, mbarrier.phase, block_.ordering.now());
   return true;
 }
 

@@ -4,6 +4,18 @@
 #include <utility>
 
 namespace kernvet::cuda::ptx {
+namespace {
+
+// Adds what these lanes of a warp did before `done`, and what all of them did before `by_all`.
+void add_to_clock(Ordering::Clock& clock, std::size_t warp, Word lanes, Word done, Word by_all) {
+  by_all = std::max(by_all, clock.done_by_all[warp]);
+  clock.lanes[warp] =
+      (clock.done[warp] > by_all ? clock.lanes[warp] : 0) | (done > by_all ? lanes : 0);
+  clock.done[warp] = std::max(clock.done[warp], done);
+  clock.done_by_all[warp] = clock.lanes[warp] == kAllLanes ? clock.done[warp] : by_all;
+}
+
+}  // namespace
 
 void Ordering::LaneClocks::join(Word lanes, Word time) {
   latest = time;
@@ -31,6 +43,12 @@ bool Ordering::LaneClocks::cover(Word who, Word lanes, Word time) const {
   return covered;
 }
 
+void Ordering::meet_lanes(int warp, Word lanes) {
+  Warp& own = warps_[warp];
+  own.met.join(lanes, ++now_);
+  if ((own.informed & lanes) != 0) own.informed |= lanes;
+}
+
 void Ordering::sync_lanes(int warp, Word lanes) {
   meet_lanes(warp, lanes);
   warps_[warp].synced.join(lanes, now_);
@@ -38,7 +56,7 @@ void Ordering::sync_lanes(int warp, Word lanes) {
 
 void Ordering::join(Clock& into, const Clock& from) const {
   for (std::size_t warp = 0; warp < warps_.size(); ++warp) {
-    into.done[warp] = std::max(into.done[warp], from.done[warp]);
+    add_to_clock(into, warp, from.lanes[warp], from.done[warp], from.done_by_all[warp]);
     into.fenced[warp] = std::max(into.fenced[warp], from.fenced[warp]);
   }
   into.heard = std::max(into.heard, from.heard);
@@ -51,18 +69,36 @@ void Ordering::start_block() {
 
 void Ordering::pass_barrier() {
   last_barrier_ = ++now_;
+  for (Warp& warp : warps_) warp.informed = kAllLanes;
   if (!std::exchange(has_news_, false)) return;
   Clock all;
   for (const Warp& warp : warps_) join(all, warp.known);
   for (Warp& warp : warps_) warp.known = all;
 }
 
-void Ordering::release(int warp, Clock& into) {
+void Ordering::release(int warp, Clock& into, Word lanes) {
+  const LaneClocks& met = warps_[warp].met;
+  for_each_bit(met.latest > met.whole ? lanes : 0, [&](int lane) {
+    for (int other = 0; other < kWarp; ++other)
+      lanes |= met.pairs[lane][other] > met.whole ? Word{1} << other : 0;
+  });
   join(into, warps_[warp].known);
-  into.done[warp] = ++now_;
+  add_to_clock(into, warp, lanes, ++now_, met.whole);
 }
 
-void Ordering::acquire(int warp, const Clock& from) { join(warps_[warp].known, from); }
+void Ordering::acquire(int warp, const Clock& from, Word lanes) {
+  Warp& own = warps_[warp];
+  if (lanes != kAllLanes && own.informed == kAllLanes) {
+    own.known_to_others = own.known;
+    own.informed = 0;
+  }
+  if (lanes != kAllLanes) {
+    own.informed |= lanes;
+  } else if (own.informed != kAllLanes) {
+    join(own.known_to_others, from);
+  }
+  join(own.known, from);
+}
 
 void Ordering::fence_for_gpu(int warp) {
   Times& fenced = warps_[warp].known.fenced;
@@ -80,7 +116,10 @@ void Ordering::hear(int warp, Word time) {
 
 bool Ordering::follows(const Accessor& who, int warp, Word lanes, Word time, bool was_read) const {
   const Warp& own = warps_[who.warp];
-  if (time < last_barrier_ || time < own.known.done[warp]) return true;
+  const Clock& known = known_to(who);
+  if (time < last_barrier_ || time < known.done_by_all[warp] ||
+      (time < known.done[warp] && (lanes & ~known.lanes[warp]) == 0))
+    return true;
   return warp == who.warp && (was_read ? own.met : own.synced).cover(who.lanes, lanes, time);
 }
 

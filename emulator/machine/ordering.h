@@ -20,7 +20,8 @@ struct Accessor {
   bool is_volatile = false;
   bool is_blind = false;      // an atomic whose result is not used
   bool is_read_only = false;  // ld.global.nc
-  bool is_bulk = false;       // a read by TMA, which a wait orders without its thread's help
+  bool is_bulk = false;       // by TMA, whose read a wait orders without its thread's help
+  bool is_rough = false;      // see KernelLaunch::is_from_triton
 
   static Accessor of_thread(int thread) { return {thread / kWarp, Word{1} << thread % kWarp}; }
   int first_thread() const { return warp * kWarp + std::countr_zero(lanes); }
@@ -31,9 +32,11 @@ class Ordering {
   using Times = std::array<Word, kMostThreads / kWarp>;  // by warp
   // What happens before the clock's owner.
   struct Clock {
-    Times done{};    // all of a warp's earlier accesses
-    Times fenced{};  // a fence for the whole GPU after those accesses
-    Word heard = 0;  // other blocks' signals up to this time; see signals.h
+    Times done{};         // the earlier accesses of a warp's `lanes`
+    Times fenced{};       // a fence for the whole GPU after those accesses
+    Times lanes{};        // a mask, since only some of a warp's lanes may arrive at an mbarrier
+    Times done_by_all{};  // the earlier accesses of its other lanes too
+    Word heard = 0;       // other blocks' signals up to this time; see signals.h
   };
 
   explicit Ordering(int warps) : warps_(warps) {}
@@ -48,6 +51,10 @@ class Ordering {
   Word known_time(int warp, int other) const {
     return std::max(last_barrier_, warps_[warp].known.done[other]);
   }
+  // The same for lanes that may have taken no part in a wait of their warp's.
+  Word known_time(const Accessor& who, int other) const {
+    return std::max(last_barrier_, known_to(who).done[other]);
+  }
 
   void tick() { ++now_; }
   void start_block();
@@ -55,10 +62,11 @@ class Ordering {
   // Orders all accesses among these lanes, as __syncwarp does.
   void sync_lanes(int warp, Word lanes);
   // Orders only their reads, as a shuffle does: it waits for the lanes, but is no fence.
-  void meet_lanes(int warp, Word lanes) { warps_[warp].met.join(lanes, ++now_); }
-  // For barriers among some of the warps, and for fences.
-  void release(int warp, Clock& into);
-  void acquire(int warp, const Clock& from);
+  void meet_lanes(int warp, Word lanes);
+  // For barriers among some of the warps, for fences, and for mbarriers. The lanes also stand for
+  // the lanes that they met before a release, or that they meet after an acquire.
+  void release(int warp, Clock& into, Word lanes = kAllLanes);
+  void acquire(int warp, const Clock& from, Word lanes = kAllLanes);
   void fence_for_gpu(int warp);
   void hear(int warp, Word time);
 
@@ -74,11 +82,17 @@ class Ordering {
     bool cover(Word who, Word lanes, Word time) const;
   };
   struct Warp {
-    Clock known{};
+    Clock known{};  // to the lanes in `informed`
+    Clock known_to_others{};
+    Word informed = kAllLanes;
     LaneClocks synced, met;
   };
 
   void join(Clock& into, const Clock& from) const;
+  const Clock& known_to(const Accessor& who) const {
+    const Warp& own = warps_[who.warp];
+    return (who.lanes & ~own.informed) == 0 ? own.known : own.known_to_others;
+  }
 
   std::vector<Warp> warps_;
   bool has_news_ = false;  // a warp has fenced or heard since the last barrier

@@ -23,7 +23,6 @@ SharedMemory::SharedMemory(const Layout& layout, const Ordering& ordering,
       suppressions_(suppressions),
       shift_(std::countr_zero<Word>(layout.granule)),
       read_histories_(layout.read_histories),
-      has_rough_copies_(layout.has_rough_copies),
       has_async_work_(layout.has_async_work),
       async_(has_async_work_ ? layout.bytes : 0, layout.read_histories, ordering),
       bytes_(layout.bytes),
@@ -138,7 +137,7 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
       const bool repeats =
           value != nullptr && last.time != kGap &&
           (last.time == kInFlight) == (time == kInFlight) &&
-          ((has_rough_copies_ && last.site == who.site) ||
+          ((who.is_rough && last.site == who.site) ||
            std::memcmp(at(first), static_cast<const char*>(value) + (first - address),
                        std::size_t{1} << shift_) == 0);
       if (!repeats) refuse(i, who, "writes", last, "wrote");
@@ -175,7 +174,7 @@ void SharedMemory::land_copy(Word address, int bytes, const Accessor& who) {
   }
 }
 
-// CUTLASS hands wgmma what cp.async wrote with no proxy fence, so none is asked for there.
+// CUTLASS hands wgmma what cp.async wrote with no proxy fence, so only that pair needs none.
 void SharedMemory::read_async(Word address, const Accessor& who, AsyncWork& work) {
   check_place(address, kAsyncChunk, who, "reads");
   async_.check_read(address, kAsyncChunk, who);
@@ -184,7 +183,8 @@ void SharedMemory::read_async(Word address, const Accessor& who, AsyncWork& work
   for (Word i = address >> shift_, end = (address + kAsyncChunk) >> shift_; i != end; ++i) {
     const Touch& write = writes_[i];
     if (write.time >= ordering_.last_barrier()) check_read(i, who);
-    bool is_fenced = write.time <= block_start_ || write.is_copy;
+    bool is_fenced =
+        write.time <= block_start_ || (write.is_copy && work.kind == AsyncWork::Kind::product);
     for_each_bit(is_fenced ? 0 : write.warps, [&](int warp) {
       is_fenced = is_fenced || async_.is_fenced(warp, write.time, who);
     });

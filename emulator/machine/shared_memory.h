@@ -17,7 +17,6 @@ class SharedMemory {
     // 1, or one for each warp if the kernel synchronizes only some of its warps at a time.
     int read_histories = 1;
     std::vector<std::pair<Word, Word>> gaps;  // [first, last) bytes between its variables
-    bool has_rough_copies = false;            // see KernelLaunch::is_from_triton
     bool has_async_work = false;  // TMA, wgmma or an mbarrier; it needs a history for each warp
   };
 
@@ -67,7 +66,7 @@ class SharedMemory {
   const Ordering& ordering_;
   Suppressions& suppressions_;
   int shift_, read_histories_;
-  bool has_rough_copies_, has_async_work_;
+  bool has_async_work_;
   AsyncAccesses async_;
   std::vector<std::byte> bytes_;
   std::vector<Touch> writes_, reads_;  // reads_ is [history][granule]

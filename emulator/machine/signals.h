@@ -44,6 +44,7 @@ class Signals {
   // They are kept only if the kernel has a strong read, which could hear them.
   explicit Signals(bool are_kept) : are_kept_(are_kept) {}
 
+  bool are_kept() const { return are_kept_; }
   Word now() const { return now_.load(std::memory_order_relaxed); }
   void clear() { news_.clear(); }
 

@@ -60,13 +60,17 @@ void Undefined::forbid(const Lanes& undefined, Warp& warp, const char* use) {
 Undefined::Steered Undefined::steer(const Step& step, Warp& warp, Word active) {
   if (!step.is_guarded || step.map != nullptr) return {};
   const Lanes guard = of(step.guard) & active;
-  // Branching on a racing read is allowed: Triton has threads do so, and then store nothing.
-  if (guard.mask == 0 || race_of(guard.source, warp) != nullptr) return {};
+  if (guard.mask == 0) return {};
+  // A plain read may test whether an atomic is needed, as in `if (x > *most) atomicMax(most, x)`.
+  const Fault* race = race_of(guard.source, warp);
+  if (race != nullptr && warp.kernel().steps[race->other].is_strong) return {};
   const auto [found, is_new] = warp.block.forks.try_emplace(warp.site);
   std::optional<Fork>& fork = found->second;
   if (is_new) fork = private_fork_at(warp.kernel(), warp.site);
   if (!fork) {
-    forbid(guard, warp, "branches on");
+    // Triton has spare threads branch on a racing read, and then store nothing.
+    if (race != nullptr) misled_ = guard | misled_;
+    if (race == nullptr) forbid(guard, warp, "branches on");
     return {};
   }
   for (const Operand& each : fork->assigned) {

@@ -29,9 +29,13 @@ class Undefined {
     rows_.clear();
     local_.clear();
     races_.clear();
+    misled_ = {};
   }
   // What to report if a value that this step loaded is used.
   void explain(Site load, const Fault& race) { races_.insert_or_assign(load, race); }
+
+  // The lanes that a racing read has steered, so that all that they go on to store hangs on it.
+  Lanes misled() const { return misled_; }
 
   Lanes of(const Operand& operand) const {
     return operand.is_constant || operand.row >= rows_.size() ? Lanes() : rows_[operand.row];
@@ -60,6 +64,7 @@ class Undefined {
 
   std::vector<Lanes> rows_, local_;  // by register, and by byte
   std::map<Site, Fault> races_;
+  Lanes misled_;
 };
 
 }  // namespace kernvet::cuda::ptx

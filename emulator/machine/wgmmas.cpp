@@ -19,15 +19,17 @@ void Wgmmas::require_ready(const Register& read, const Warp& warp, Word lanes) c
               warp.thread(std::countr_zero(lanes)), read.site);
 }
 
-// Compilers move arithmetic below a wgmma.fence, so any fence since the last wait is accepted.
+// Compilers move arithmetic below a wgmma.fence, so for that, any fence since the last wait is
+// accepted. They move no shared load there.
 Word Wgmmas::issue(const Warp& warp, std::span<const Operand> sums, std::span<const Operand> a,
                    bool adds) {
   const auto shape = static_cast<Word>(sums.size());
-  bool needs_fence = issued_++ == 0;
+  bool needs_fence = issued_++ == 0, is_loaded_late = false;
   for (const Operand& each : a) {
     if (each.is_constant) continue;
     require_ready(registers_[each.row], warp, kAllLanes);
     needs_fence = needs_fence || registers_[each.row].written_after == waits_;
+    is_loaded_late = is_loaded_late || registers_[each.row].loaded_after == fences_;
     Borrowed& borrowed = borrowed_.emplace_back(Borrowed{issued_, warp.site, each});
     std::memcpy(&borrowed.values, warp.in(each), Operand::kRowBytes);
   }
@@ -35,9 +37,10 @@ Word Wgmmas::issue(const Warp& warp, std::span<const Operand> sums, std::span<co
     Register& sum = registers_[each.row];
     if (adds && sum.shape != shape) require_ready(sum, warp, kAllLanes);
     needs_fence = needs_fence || (adds && sum.written_after == waits_);
+    is_loaded_late = is_loaded_late || (adds && sum.loaded_after == fences_);
     sum = {issued_, warp.site, shape};
   }
-  if (needs_fence && !is_fenced_) {
+  if (is_loaded_late || (needs_fence && !is_fenced_)) {
     throw Fault(Fault::Kind::race,
                 "starts a wgmma with no wgmma.fence since its registers were written",
                 warp.thread(0));
@@ -65,15 +68,18 @@ void Wgmmas::finish(const Warp& warp, Word groups_left) {
 
 void Wgmmas::watch(const Step& step, const Warp& warp, Word lanes) {
   Register result{.written_after = step.is_move ? 0 : waits_};
+  Word loaded_after = step.is_shared ? fences_ : 0;
   for (std::size_t i = step.results; i < step.operands.size(); ++i) {
     if (step.operands[i].is_constant) continue;
     const Register& read = registers_[step.operands[i].row];
+    loaded_after = std::max(loaded_after, read.loaded_after);
     if (!step.is_move) {
       require_ready(read, warp, lanes);
     } else if (read.product >= result.product) {
       result = read;
     }
   }
+  result.loaded_after = loaded_after;
   for (int i = 0; i < step.results; ++i) registers_[step.operands[i].row] = result;
 }
 

@@ -14,12 +14,14 @@ namespace kernvet::cuda::ptx {
 class Wgmmas {
  public:
   void reset(const Kernel& kernel, AsyncAccesses& async);
-  bool has_begun() const { return has_begun_; }  // with the wgmma.fence that must come first
+  bool has_begun() const { return fences_ > 0; }  // with the wgmma.fence that must come first
   Word issued() const { return issued_; }
 
-  void fence() { is_fenced_ = has_begun_ = true; }
-  // Returns the wgmma's number, from 1. `a` is empty if it is in shared memory. Throws
-  // Fault.
+  void fence() {
+    is_fenced_ = true;
+    ++fences_;
+  }
+  // Returns the wgmma's number, from 1. `a` is empty if it is in shared memory. Throws Fault.
   Word issue(const Warp& warp, std::span<const Operand> sums, std::span<const Operand> a,
              bool adds);
   void commit() { groups_.push_back(issued_); }
@@ -39,6 +41,7 @@ class Wgmmas {
     Site site = 0;           // of that wgmma
     Word shape = 0;          // that wgmma's count of accumulator registers
     Word written_after = 0;  // `waits_` when an ordinary instruction wrote it; 0 if a wgmma did
+    Word loaded_after = 0;   // `fences_` at the latest shared load that its value comes from
   };
   struct Borrowed {  // a register of operand a, which must keep its value until the wait
     Word product;
@@ -52,8 +55,7 @@ class Wgmmas {
   std::vector<Register> registers_;
   std::deque<Borrowed> borrowed_;
   std::deque<Word> groups_;  // the last wgmma of each committed group that is in flight
-  Word issued_ = 0, finished_ = 0, waits_ = 1;
-  bool has_begun_ = false;
+  Word issued_ = 0, finished_ = 0, waits_ = 1, fences_ = 0;
   bool is_fenced_ = false;  // a wgmma.fence has run since the last wait
 };
 

@@ -84,6 +84,8 @@ struct Step {
   bool is_move = false, is_wgmma = false;  // see wgmmas.h
   bool touches_memory = false;
   bool is_local = false;    // that memory is the thread's own
+  bool is_shared = false;   // it names the shared space
+  bool is_reduced = false;  // see reductions.h
   bool is_strong = false;   // an atomic, volatile or relaxed access
   bool reads_flag = false;  // see flags.h
   bool is_result_used = false;

@@ -54,6 +54,11 @@ struct SourcePlace {
   auto operator<=>(const SourcePlace&) const = default;
 };
 
+// See fusing.h.
+struct Fusion {
+  bool negates_product, negates_addend;
+};
+
 struct Statement {
   // `unread` is text up to a semicolon that fits nothing else.
   enum class Kind { instruction, label, open, close, variable, location, unread };
@@ -64,6 +69,7 @@ struct Statement {
   std::vector<Argument> arguments;
   Variable variable;
   SourcePlace place, inlined_at;
+  std::optional<Fusion> fusion;
 };
 
 struct Function {

@@ -3,6 +3,8 @@
 #include <charconv>
 
 #include "emulator/ptx/flags.h"
+#include "emulator/ptx/fusing.h"
+#include "emulator/ptx/reductions.h"
 #include "support/integers.h"
 #include "support/reject.h"
 
@@ -74,6 +76,7 @@ Kernel Translation::finish() {
     kernel_.shared_gaps.emplace_back(end, kernel_.shared_bytes);
   }
   tell_flags_from_data(kernel_, is_temporary_.size());
+  follow_reductions(kernel_, is_temporary_.size());
   allocate_registers(kernel_, is_temporary_);
   return std::move(kernel_);
 }
@@ -212,7 +215,7 @@ void Translation::declare_labels(const std::vector<Statement>& statements, std::
 }
 
 void Translation::translate_function(const Function& function, Scope parameters) {
-  if (!bodies_.contains(&function)) bodies_[&function] = parse_body(function);
+  if (!bodies_.contains(&function)) bodies_[&function] = with_products_fused(parse_body(function));
   const std::vector<Statement>& statements = bodies_[&function];
   const int caller = frames_.empty() ? 0 : frames_.back().origin;
   frames_.push_back({&function, {std::move(parameters)}, new_label(), caller, caller});

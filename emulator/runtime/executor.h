@@ -1,6 +1,5 @@
-// Runs anyone's kernel from its PTX, on the CPU, and more strictly than a GPU does. Device pointers
-// are host pointers, and a launch has ended when it returns. Nothing here says how fast a kernel
-// is.
+// Runs anyone's kernel from its PTX, on the CPU, and more strictly than a GPU does. Device memory
+// is the host's, and a launch has ended when it returns. Nothing here says how fast a kernel is.
 #pragma once
 
 #include <memory>

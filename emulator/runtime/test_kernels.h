@@ -24,6 +24,7 @@ struct TestKernel {
   std::string bounds;  // such as .maxntid 256
   std::string gpu = "sm_80";
   std::vector<SourceLine> suppressed;
+  bool is_from_triton = false;
 
   static constexpr int kBodysLine = 9;
 
@@ -48,7 +49,8 @@ struct TestKernel {
                     {.blocks = {blocks, 1, 1},
                      .threads = {threads, 1, 1},
                      .arguments = {&address},
-                     .buffers = {{"memory", address, 4 * std::ssize(memory)}}});
+                     .buffers = {{"memory", address, 4 * std::ssize(memory)}},
+                     .is_from_triton = is_from_triton});
     counts = executor.counts;
   }
 

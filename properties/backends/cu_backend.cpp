@@ -39,17 +39,15 @@ Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
 #define KERNVET_STAND_IN_CALL(name) reinterpret_cast<decltype(&(name))>(dlsym(stand_in, #name))
   KERNVET_STAND_IN_CALL(kernvet_choose)(fmt::format("sm_{}", gpu.arch).c_str(), 1, false);
   const auto is_hollow = std::make_shared<bool>();
-  const auto emulate = [is_hollow, guard = KERNVET_STAND_IN_CALL(kernvet_guard_from_host),
-                        skim = KERNVET_STAND_IN_CALL(kernvet_skim),
+  const auto emulate = [is_hollow, skim = KERNVET_STAND_IN_CALL(kernvet_skim),
                         start_afresh = KERNVET_STAND_IN_CALL(kernvet_start_afresh),
                         lend = KERNVET_STAND_IN_CALL(kernvet_lend),
                         take_back = KERNVET_STAND_IN_CALL(kernvet_take_back)](
                            const Case* on_device, const std::function<void()>& call) {
-    const auto buffers =
-        on_device != nullptr ? buffers_of(*on_device) : std::vector<cuda::ptx::Buffer>();
-    for (const auto& each : buffers) lend(each.name.c_str(), each.begin, each.bytes);
+    auto buffers = on_device != nullptr ? buffers_of(*on_device) : std::vector<cuda::ptx::Buffer>();
+    for (auto& each : buffers)
+      lend(each.name.c_str(), each.begin |= cuda::ptx::kDeviceBit, each.bytes);
     const std::shared_ptr<void> at_end(nullptr, [&](void*) {
-      guard(false, 0, 0);
       for (const auto& each : buffers) take_back(each.begin);
     });
     std::vector<std::uint64_t> inputs;
@@ -58,9 +56,6 @@ Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
     }
     skim(*is_hollow, inputs.data(), static_cast<int>(inputs.size()));
     start_afresh();
-    const SharedMemory* memory = on_device != nullptr ? &memory_of(*on_device) : nullptr;
-    const auto begin = reinterpret_cast<std::uint64_t>(memory ? memory->data() : nullptr);
-    guard(true, begin, begin + (memory ? memory->bytes() : 0));
     call();
   };
   Backend backend = plugin_backend(path, open_library(library, RTLD_LOCAL), emulate);

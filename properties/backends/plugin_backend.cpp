@@ -6,6 +6,7 @@
 #include <cctype>
 #include <filesystem>
 
+#include "emulator/machine/address.h"
 #include "include/kernvet/plugin.h"
 #include "properties/backends/device_copy.h"
 #include "reference/spec/checks.h"
@@ -83,14 +84,24 @@ const kernvet_call kAccessors{
       return value != nullptr ? value->c_str() : PluginCall::of(call).missing(option, "word", "");
     }};
 
-void run(const kernvet_kernel& kernel, bool on_device, const Case& given) {
+enum class Pointers { host, gpu, emulated_gpu };
+
+void* emulated_pointer_to(void* data) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(reinterpret_cast<cuda::ptx::Address>(data) |
+                                 cuda::ptx::kDeviceBit);
+}
+
+void run(const kernvet_kernel& kernel, Pointers pointers, const Case& given) {
   const Case call = with_defaults_resolved(given);
   std::optional<DeviceCopy> device;
-  if (on_device) device.emplace(call);
+  if (pointers == Pointers::gpu) device.emplace(call);
   PluginCall own{kAccessors, call.options};
   for (const auto& [name, tensor] : call.tensors) {
     kernvet_tensor& view =
-        own.tensors[name] = {device ? device->pointer_to(tensor.data) : tensor.data,
+        own.tensors[name] = {device                               ? device->pointer_to(tensor.data)
+                             : pointers == Pointers::emulated_gpu ? emulated_pointer_to(tensor.data)
+                                                                  : tensor.data,
                              name_of(tensor.dtype).data(), tensor.rank()};
     std::ranges::copy(tensor.shape, view.shape);
     std::ranges::copy(tensor.strides, view.strides);
@@ -155,8 +166,9 @@ Backend plugin_backend(const std::string& path, void* library, const EmulatedCal
     backend.add(
         text_of(kernel.op),
         [&kernel, on_device, emulate](const Case& call) {
-          if (!emulate) return run(kernel, on_device, call);
-          emulate(on_device ? &call : nullptr, [&] { run(kernel, false, call); });
+          if (!emulate) return run(kernel, on_device ? Pointers::gpu : Pointers::host, call);
+          emulate(on_device ? &call : nullptr,
+                  [&] { run(kernel, on_device ? Pointers::emulated_gpu : Pointers::host, call); });
         },
         support_of(kernel));
   }

@@ -41,7 +41,7 @@ std::string describe_reach(const Op& op, const Reach& reach) {
   }
   if (reach.variants > 1)
     text +=
-        fmt::format("  autotune: each case ran in every configuration, up to {}\n", reach.variants);
+        fmt::format("  autotune: every configuration ran, up to {} for a kernel\n", reach.variants);
   if (!reach.unjudged.empty())
     text += fmt::format("  never returned, so not judged: {}\n", fmt::join(reach.unjudged, ", "));
   if (!reach.unused.empty())

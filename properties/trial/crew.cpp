@@ -78,7 +78,7 @@ void Crew::halt() {
 MadeCall Crew::call(int worker, CallId id, const Descriptor& descriptor) {
   const Clock::time_point start = Clock::now();
   histories_[worker].push_back(id);
-  Trial trial = execute(*workers_[worker], descriptor, timeout_);
+  Trial trial = execute_in_search(*workers_[worker], descriptor, timeout_);
   return {std::move(trial), Clock::now() - start, worker, std::ssize(histories_[worker]) - 1};
 }
 

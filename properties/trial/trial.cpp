@@ -222,6 +222,7 @@ Trial execute(Worker& worker, Case inputs, const CallSettings& settings) {
     for (const auto& [name, count] : trial.account.counts) counts[name] += count;
     trial.account.counts = counts;
     if (trial.failed() || !trial.returned() || variant + 1 >= trial.account.variants ||
+        (variant > 0 && !settings.runs_every_variant) ||
         !judge(trial.result, settings.sampling).ok())
       return trial;
   }
@@ -270,12 +271,14 @@ void leave_unjudged(Trial& trial, const std::vector<std::string>& outputs) {
     trial.failure = Failure::none;
 }
 
-Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) try {
+Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout,
+              bool runs_every_variant) try {
   worker.in_flight = to_string(descriptor);
   worker.lacking.clear();
   if (is_hollow(descriptor)) return execute_hollow(worker, descriptor, timeout);
   refuse_before_making(descriptor, worker.info());
-  const CallSettings settings = settings_for(descriptor, timeout);
+  CallSettings settings = settings_for(descriptor, timeout);
+  settings.runs_every_variant = runs_every_variant;
   const Case inputs = inputs_for(descriptor, worker.info());
   Trial trial = execute(worker, inputs, settings);
   // A kernel with its own dropout RNG may draw another mask for the relation's other shape, so it
@@ -294,6 +297,12 @@ Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout) try
   return refusal(*descriptor.op, reason.what());
 } catch (const std::bad_alloc&) {
   return refusal(*descriptor.op, kOutOfMemory);
+}
+
+Trial execute_in_search(Worker& worker, const Descriptor& descriptor, Seconds timeout) {
+  Trial trial = execute(worker, descriptor, timeout, false);
+  const bool is_settled = trial.failed() || trial.is_hollow || trial.account.untried_variants == 0;
+  return is_settled ? trial : execute(worker, descriptor, timeout);
 }
 
 void examine(Trial& trial, bool measure) try {

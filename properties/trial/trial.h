@@ -58,11 +58,16 @@ struct CallSettings {
   std::optional<std::byte> output_fill;  // what the outputs start as, in place of NaN
   bool unlimited = false;                // call it even on a case that it has not declared
   Sampling sampling;                     // for judging the kernel's variants
+  bool runs_every_variant = true;        // or only two, which differ from one shape to the next
 };
 
 // Runs the kernel. What the backend declares fills the options that `inputs` leaves unset.
 Trial execute(Worker& worker, Case inputs, const CallSettings& settings);
-Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout);
+Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout,
+              bool runs_every_variant = true);
+// For a search, which covers a kernel's variants over its cases. It runs them all only if some have
+// never run.
+Trial execute_in_search(Worker& worker, const Descriptor& descriptor, Seconds timeout);
 // The steps from a descriptor to a call, for a caller that changes something in between.
 Case inputs_for(const Descriptor& descriptor, const BackendInfo& backend);
 CallSettings settings_for(const Descriptor& descriptor, Seconds timeout);

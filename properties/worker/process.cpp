@@ -163,7 +163,7 @@ int run_in_foreground(std::vector<std::string> command, std::vector<std::string>
   pthread_sigmask(SIG_BLOCK, &awaited, &usual);
   volatile int failure = 0;
   // NOLINTBEGIN(clang-analyzer-*): until its exec, the child shares `failure` with this process
-  const pid_t child = vfork();
+  const pid_t child = vfork();  // NOLINT(bugprone-unsafe-functions): posix_spawn has no prctl
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     pthread_sigmask(SIG_SETMASK, &usual, nullptr);

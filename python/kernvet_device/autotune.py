@@ -102,13 +102,8 @@ class Tuning:
         A launcher that remembers its tuning for each shape asks the autotuner only once. So `first`
         differs between shapes, and over a run such a launcher remembers every configuration.
         """
-        self.variant, self._first, self.variants, self.chosen, self.notes = (
-            variant,
-            first,
-            1,
-            [],
-            [],
-        )
+        self.variant, self._first = variant, first
+        self.variants, self.chosen, self.notes = 1, [], []
 
     def untried(self) -> int:
         """How many configurations were due in some case, and have run in none."""

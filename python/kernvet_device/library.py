@@ -27,6 +27,8 @@ def calls(private_copy: Path | None = None) -> ctypes.CDLL:
     library.kernvet_choose.restype = library.kernvet_has_skipped.restype = ctypes.c_bool
     library.kernvet_lend.argtypes = [ctypes.c_char_p, ctypes.c_uint64, ctypes.c_int64]
     library.kernvet_take_back.argtypes = [ctypes.c_uint64]
+    for translate in (library.kernvet_device_address, library.kernvet_host_address):
+        translate.argtypes, translate.restype = [ctypes.c_uint64], ctypes.c_uint64
     return library
 
 

@@ -121,6 +121,38 @@ def test_passed_a_check_gets_cuda_tensors():
     assert "CPU tensors" not in report.text
 
 
+def test_failed_by_an_op_of_pytorchs_on_another_stream():
+    x = torch.ones(100, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        doubled(x)
+
+
+def test_passed_streams_may_share_a_tensor_by_columns_or_wait():
+    x, side = torch.ones(4, 8, device="cuda"), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    x[:, :4] += 1
+    with torch.cuda.stream(side):
+        x[:, 4:] += 2
+        assert x[0, 4].item() == 3  # the host waits for this
+    assert doubled(x.flatten()).sum() == 160
+
+
+def test_passed_a_check_calls_on_a_side_stream(monkeypatch):
+    def on(stream):
+        def kernel(x):
+            with torch.cuda.stream(stream):
+                return doubled(x)
+
+        return kernel
+
+    monkeypatch.setenv("KERNVET_LEDGERS", "")  # the findings are the check's, and not this test's
+    settings = QUICK | {"cases": 2, "strides": False, "shrink_budget": 0}
+    on_default = on(torch.cuda.default_stream())
+    assert "getCurrentCUDAStream" in kernvet.check(twice, on_default, **settings).text
+    assert kernvet.check(twice, on_default, side_stream=False, **settings).ok
+    assert not kernvet.check(twice, on(torch.cuda.Stream()), side_stream=False, **settings).ok
+
+
 @triton.jit
 def spin(flag):
     while tl.load(flag) == 0:

@@ -62,6 +62,7 @@ STREAMS = """
 a, b, event = c.c_void_p(), c.c_void_p(), c.c_void_p()
 for stream in (a, b): cuda.cuStreamCreate(c.byref(stream), {flags})
 cuda.cuEventCreate(c.byref(event), 0)
+cuda.cuCtxSynchronize()
 def store(stream):
     cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, c.byref(c.pointer(x)), None)
 store(a)
@@ -78,6 +79,8 @@ store(a)
         (1, "cuda.cuEventRecord(event, b); cuda.cuStreamWaitEvent(b, event, 0); store(b)", True),
         (1, "cuda.cuEventRecord(event, a); cuda.cuStreamWaitEvent(b, event, 0); store(b)", False),
         (1, "cuda.cuStreamSynchronize(a); store(b)", False),
+        (1, "cuda.cuStreamQuery(a); store(b)", True),
+        (1, "while cuda.cuStreamQuery(a): pass\nstore(b)", False),
         (0, "store(None); store(b)", False),
         (1, "x.value += 4; store(b)", False),
         (1, "store(a)", False),
@@ -86,6 +89,24 @@ store(a)
 def test_work_on_two_streams_needs_an_order(emulate, flags, then, races):
     status, output, _ = emulate(LAUNCH + STREAMS.format(flags=flags) + then, 0)
     assert (status, "on another stream" in output) == (int(races), races), output
+
+
+def test_a_destroyed_stream_takes_no_work(emulate):
+    program = LAUNCH + STREAMS.format(flags=0) + "cuda.cuStreamDestroy_v2(a); store(a)"
+    status, output, _ = emulate(program, 0)
+    assert (status, "stream that was destroyed" in output) == (1, True), output
+
+
+def test_the_host_may_not_touch_device_memory(emulate):
+    status, output, _ = emulate(LAUNCH + "print('got', c.c_int.from_address(x.value).value)", 0)
+    assert (status, "got 1" in output, "host code touches" in output) == (1, True, True), output
+    status, output, record = emulate(LAUNCH + "c.c_int.from_address(8).value", 0)
+    assert (status, record["findings"]) == (128 + signal.SIGSEGV, []), output
+
+
+def test_a_large_block_with_unknown_registers_is_noted(emulate):
+    program = LAUNCH.replace("kernel, 1, 1, 1, 1,", "kernel, 1, 1, 1, 512,")
+    assert "not checked whether the registers" in emulate(program, 0)[1]
 
 
 def test_a_run_without_a_launch_is_not_checked(emulate):
@@ -186,7 +207,8 @@ __global__ void add_kernel(const float* a, const float* b, float* out, int n, in
 }
 torch::Tensor add(torch::Tensor a, torch::Tensor b, int fault) {
   TORCH_CHECK(a.is_cuda());
-  auto out = torch::empty_like(a);
+  auto out = torch::zeros_like(a);
+  if (fault == 3 && a.data_ptr<float>()[0] == 7) return out;
   add_kernel<<<a.numel() / 64 + 1, 64>>>(
       a.data_ptr<float>(), b.data_ptr<float>(), out.data_ptr<float>(), a.numel(), fault);
   return out;
@@ -197,7 +219,8 @@ extension = load_inline("kernvet_test_add", declared, source, functions=["add"])
 def answer(add):
     return type("ModelNew", (torch.nn.Module,), {"forward": lambda self, a, b: add(a, b)})
 
-Right, Racing, Overrunning = (answer(lambda a, b, f=f: extension.add(a, b, f)) for f in range(3))
+Right, Racing, Overrunning, Peeking = (
+    answer(lambda a, b, f=f: extension.add(a, b, f)) for f in range(4))
 OnlyAten, WrongAten = answer(torch.add), answer(torch.sub)
 '''
 TASK = """
@@ -217,6 +240,7 @@ def test_answers_that_build_an_extension_get_their_verdicts(command):
         ("Right", 0, "PASS"),
         ("Racing", 1, "tile[threadIdx.x ^ 32] = "),
         ("Overrunning", 1, "out[i] = tile[threadIdx.x] + b[i];"),
+        ("Peeking", 1, "host code touches device memory"),
         ("OnlyAten", 3, "launched no kernel"),
         ("WrongAten", 3, "launched no kernel"),
     ]:

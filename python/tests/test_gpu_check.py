@@ -7,6 +7,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 KERNVET = """
@@ -39,23 +40,32 @@ def verdicts(root):
         Path("bin", name).chmod(0o755)
     shutil.copy(root / "scripts/gpu_check.sh", ".")
 
-    def run(**variables):
+    def run(*parts, **variables):
         variables |= {"PATH": f"{Path('bin').resolve()}:{os.environ['PATH']}", "PYTHON": "false"}
         done = subprocess.run(
-            ["./gpu_check.sh"], env=os.environ | USUAL | variables, capture_output=True, text=True
+            ["./gpu_check.sh", *parts],
+            env=os.environ | USUAL | variables,
+            capture_output=True,
+            text=True,
         )
         lines = done.stdout.splitlines()
         others = [line for line in lines if line.startswith(("FAIL", "NOT RUN"))]
-        return done.returncode, [line.split(":")[0] for line in others if "PyTorch" not in line]
+        of_python = re.compile("PyTorch|Python")
+        return done.returncode, [
+            each.split(":")[0] for each in others if not of_python.search(each)
+        ]
 
     return run
 
 
 def test_the_results_are_packed(verdicts):
-    assert verdicts() == (3, [])  # PyTorch's step did not run
-    with tarfile.open("kernvet-gpu-results.tar.gz") as archive:
+    assert verdicts("-o", "out", "sanitizer", "kernels") == (0, [])
+    assert sorted(os.listdir("out")) == ["kernels.tar.gz", "sanitizer.tar.gz"]
+    assert verdicts("executor") == (3, [])  # there is no Python for it
+    assert verdicts("sanitiser")[0] == 2
+    with tarfile.open("out/sanitizer.tar.gz") as archive:
         assert b"PASS compute-sanitizer memcheck" in (
-            archive.extractfile("kernvet-gpu-results/log.txt").read()
+            archive.extractfile("sanitizer/log.txt").read()
         )
 
 
@@ -85,3 +95,31 @@ def test_the_real_command_takes_each_check(verdicts, command):
         words = re.sub(r"--backend \S+|--(budget|cases) \S+", "", line).split()
         status, output = command(*words, "--cases", 0)
         assert (status, "NOT CHECKED" in output) == (3, True), output
+
+
+def test_ptxas_takes_each_compared_instruction_and_the_emulator_runs_it(root, monkeypatch):
+    monkeypatch.syspath_prepend(root / "bench")
+    import compare_instructions as compared
+
+    emulator, kernels = compared.Driver(compared.stand_in.calls()), []
+    with compared.stand_in.choosing("sm_90", 1), compared.Ledger() as ledger:
+        for number, (text, types) in enumerate(compared.instructions(90)):
+            ptx = compared.ptx_of(text, types, 90)
+            emulator.results(ptx, compared.rows_for(types)[:32])
+            head, _, kernel = ptx.decode().partition("\n")
+            kernels.append(kernel.replace(".entry one", f".entry k{number}"))
+    assert ledger.counts()["launches"] == len(kernels) > 300
+    Path("all.ptx").write_text("\n".join([head, *kernels]))
+    subprocess.run(["ptxas", "-O0", "-arch=sm_90", "all.ptx"], check=True)
+
+
+def test_an_approximation_must_lie_within_the_emulators_errors(root, monkeypatch):
+    monkeypatch.syspath_prepend(root / "bench")
+    from compare_instructions import outside_the_errors
+
+    def bits(*values):
+        return np.array(values, np.float32).view(np.uint32).astype(np.uint64)
+
+    emulated = [bits(1, 1, np.nan, 0), bits(2, 2, np.nan, 0)]
+    outside = outside_the_errors(bits(2.05, 2.2, np.nan, np.nan), emulated, "f32")
+    assert outside.tolist() == [False, True, False, True]

@@ -61,8 +61,8 @@ JOINS = {
     "generator": "properties/trial",
     "faults": "properties/faults",
 }
-# Headers that are generated or public.
-UNLAYERED = ("lists/", "include/kernvet/")
+# Headers that are generated, public, or beside a file that is compiled where it is installed.
+UNLAYERED = ("lists/", "include/kernvet/", "./")
 KERNEL_SYMBOL = re.compile(r"\b(kernvet::(cpu|cuda)|hwy)::")
 
 

@@ -64,6 +64,7 @@ def host_libraries(tmp_path_factory):
         ("short_result", 1, "cublasSgemm's operand C of 8 bytes reaches outside"),
         ("device_alpha", 1, "cublasSgemm's alpha is in device memory"),
         ("in_place", 1, "cublasSgemm writes its result over a factor"),
+        ("other_stream", 1, "cublasSgemm on the default stream reads memory that cudaMemset"),
         ("integers", 3, "lacks cublasGemmEx of CUDA_R_8I"),
         ("scaled", 3, "CUBLASLT_MATMUL_DESC_A_SCALE_POINTER"),
         ("rotation", 3, "lacks cublasSrot"),

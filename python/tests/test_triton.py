@@ -196,10 +196,18 @@ def tuned(**settings):
 def test_every_configuration_of_an_autotuner_is_checked():
     report = check_swiglu(swiglu_with("", tuned()))
     assert report.ok, report
-    assert "every configuration, up to 3" in report.text
+    assert "every configuration ran, up to 3" in report.text
     (finding,) = check_swiglu(swiglu_with("wide", tuned())).findings
     assert finding.kind == "value"
     assert "block=256" in finding.message
+
+
+def test_later_cases_run_only_some_of_the_configurations():
+    configs = [triton.Config({"block": 128}, num_stages=stages) for stages in range(1, 7)]
+    kernel = swiglu_with("", triton.autotune(configs, key=[])(gated))
+    report = check_swiglu(kernel, cases=12, sizes={"B": [1], "T": [16], "F": range(16, 200, 16)})
+    assert report.ok, report
+    assert report.counts["launches"] < 6 * report.passed
 
 
 def test_tuning_spoils_a_kernel_that_adds_to_its_output():

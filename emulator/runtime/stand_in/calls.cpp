@@ -8,7 +8,6 @@
 #include <set>
 
 #include "emulator/machine/fault.h"
-#include "emulator/runtime/stand_in/host_guard.h"
 #include "support/gpu_ledger.h"
 
 namespace kernvet::cuda::ptx {
@@ -59,6 +58,7 @@ ErrorWords words_of(Error error) {
       {invalid_handle, "cudaErrorInvalidResourceHandle", "CUDA_ERROR_INVALID_HANDLE",
        "invalid resource handle"},
       {not_found, "cudaErrorSymbolNotFound", "CUDA_ERROR_NOT_FOUND", "named symbol not found"},
+      {not_ready, "cudaErrorNotReady", "CUDA_ERROR_NOT_READY", "device not ready"},
       {illegal_address, "cudaErrorIllegalAddress", "CUDA_ERROR_ILLEGAL_ADDRESS",
        "an illegal memory access was encountered"},
       {launch_failed, "cudaErrorLaunchFailure", "CUDA_ERROR_LAUNCH_FAILED",
@@ -74,7 +74,6 @@ ErrorWords words_of(Error error) {
 }  // namespace
 
 Error guarded(const std::function<void()>& body) try {
-  const OpenMemory open;
   body();
   return Error::none;
 } catch (const Error error) {

@@ -24,6 +24,7 @@ enum class Error {
   file_not_found = 301,
   invalid_handle = 400,
   not_found = 500,
+  not_ready = 600,
   illegal_address = 700,
   launch_failed = 719,
   not_supported = 801,
@@ -42,7 +43,7 @@ void forget_last_error();
 Error lack(const std::string& what);
 
 template <class T, class Value>
-Error give(T* to, Value value) {
+Error give(T* to, const Value& value) {
   if (to == nullptr) return Error::invalid_value;
   *to = static_cast<T>(value);
   return Error::none;

@@ -1,6 +1,7 @@
 #include "emulator/runtime/stand_in/control.h"
 
 #include <cstdlib>
+#include <span>
 
 #include "emulator/runtime/environment.h"
 #include "emulator/runtime/stand_in/device.h"
@@ -9,10 +10,13 @@
 
 namespace kernvet::cuda::ptx {
 
+extern "C" const char* cudaGetErrorString(Error error);
+
 Device& device() {
   // It is never destroyed, since programs free memory while they exit.
   static Device* const only = [] {
     const char *gpu = std::getenv(kGpuVariable), *seed = std::getenv(kSeedVariable);
+    start_host_guard();
     return new Device{gpu_named(gpu != nullptr ? gpu : "sm_80"),
                       seed != nullptr ? std::strtoull(seed, nullptr, 10) : 1};
   }();
@@ -41,10 +45,7 @@ bool kernvet_choose(const char* gpu, std::uint64_t seed, bool prints) try {
 void kernvet_start_afresh() {
   kernvet::cuda::ptx::forget_last_error();
   device().streams.finish_all();
-}
-
-void kernvet_guard_from_host(bool is_on, std::uint64_t begin, std::uint64_t end) {
-  is_on ? kernvet::cuda::ptx::start_host_guard(begin, end) : kernvet::cuda::ptx::stop_host_guard();
+  kernvet::cuda::ptx::start_host_guard();
 }
 
 void kernvet_lend(const char* name, std::uint64_t begin, std::int64_t bytes) {
@@ -53,6 +54,26 @@ void kernvet_lend(const char* name, std::uint64_t begin, std::int64_t bytes) {
 
 void kernvet_take_back(std::uint64_t begin) {
   kernvet::cuda::ptx::guarded([&] { device().memory.take_back(begin); });
+  device().streams.forget(begin);
+}
+
+std::uint64_t kernvet_device_address(std::uint64_t address) {
+  return address | kernvet::cuda::ptx::kDeviceBit;
+}
+std::uint64_t kernvet_host_address(std::uint64_t address) {
+  return address & ~kernvet::cuda::ptx::kDeviceBit;
+}
+
+const char* kernvet_submit(void* stream, const char* name, const KernvetSpan* spans,
+                           std::size_t count) {
+  namespace ptx = kernvet::cuda::ptx;
+  std::vector<ptx::Footprint::Span> all;
+  for (const KernvetSpan& each : std::span(spans, count))
+    all.push_back({each.begin, each.end,
+                   each.is_written ? ptx::Footprint::Use::write : ptx::Footprint::Use::read});
+  const ptx::Error error = ptx::guarded(
+      [&] { device().streams.submit(static_cast<ptx::Stream>(stream), name, std::move(all)); });
+  return error == ptx::Error::none ? nullptr : cudaGetErrorString(error);
 }
 
 void kernvet_memory_use(std::int64_t* now, std::int64_t* peak, bool resets_peak) {

@@ -1,6 +1,7 @@
 // The calls by which kernvet's own code steers the stand-in, through dlsym or Python's ctypes.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 extern "C" {
@@ -13,13 +14,22 @@ bool kernvet_choose(const char* gpu, std::uint64_t seed, bool prints);
 // from the one before it.
 void kernvet_start_afresh();
 
-// Makes it a finding for host code to touch device memory, or the case's pages from `begin` to
-// `end`, until it is called again with `is_on` false.
-void kernvet_guard_from_host(bool is_on, std::uint64_t begin, std::uint64_t end);
-
 // Makes memory of the host's device memory, until it is taken back. Findings call it by `name`.
+// Kernels reach it from `begin`, which may be the host's address or the device's.
 void kernvet_lend(const char* name, std::uint64_t begin, std::int64_t bytes);
 void kernvet_take_back(std::uint64_t begin);
+
+// These turn either address of some memory into the one that the device or the host uses.
+std::uint64_t kernvet_device_address(std::uint64_t address);
+std::uint64_t kernvet_host_address(std::uint64_t address);
+
+struct KernvetSpan {
+  std::uint64_t begin, end;
+  bool is_written;
+};
+// Orders work that the caller does for the device. If it races, this returns the finding.
+const char* kernvet_submit(void* stream, const char* name, const KernvetSpan* spans,
+                           std::size_t count);
 
 // The bytes that are allocated now, and the most since the peak was last reset.
 void kernvet_memory_use(std::int64_t* now, std::int64_t* peak, bool resets_peak);

@@ -11,7 +11,7 @@ extern "C" Error cudaRuntimeGetVersion(int* to);
 namespace {
 
 struct BlasHandle {
-  void* stream = nullptr;
+  Stream stream = nullptr;
   int math_mode = 0, pointer_mode = 0, atomics_mode = 0, multiprocessors = 0;
 };
 
@@ -64,7 +64,8 @@ BlasStatus multiply_matrices(const char* call, BlasHandle* handle, const BlasSha
     const BlasMatrix result = matrix(c, 0, shape.m, shape.n);
     run_gemm({call, compute_under(settings, compute), scale_type_of(compute), alpha, beta,
               settings.pointer_mode != 0, matrix(a, shape.operation_a, shape.m, shape.k),
-              matrix(b, shape.operation_b, shape.k, shape.n), result, result, shape.batches});
+              matrix(b, shape.operation_b, shape.k, shape.n), result, result, shape.batches},
+             settings.stream);
   });
 }
 
@@ -84,9 +85,12 @@ BlasStatus multiply_vector(const char* call, BlasHandle* handle, int operation, 
     const BlasType type = scale_type_of(kCompute);
     const BlasMatrix matrix = BlasMatrix::by_columns(a, type, m, n, leading, 0).after(operation);
     const BlasMatrix result = blas_vector(y, type, matrix.rows, y_step);
-    run_gemm({call, kCompute, type, alpha, beta, valid_handle(handle).pointer_mode != 0, matrix,
-              blas_vector(x, type, matrix.columns, x_step), result, result,
-              matrix.columns > 0 ? 1 : 0});  // unlike GEMM, an empty sum leaves y unscaled
+    const BlasHandle& settings = valid_handle(handle);
+    // Unlike GEMM, an empty sum leaves y unscaled.
+    run_gemm(
+        {call, kCompute, type, alpha, beta, settings.pointer_mode != 0, matrix,
+         blas_vector(x, type, matrix.columns, x_step), result, result, matrix.columns > 0 ? 1 : 0},
+        settings.stream);
   });
 }
 

@@ -243,11 +243,12 @@ BlasStatus cublasLtMatmulAlgoGetHeuristic(void*, const LtOperation* operation, c
   });
 }
 
-// Its further arguments are an algorithm, a workspace and a stream.
 BlasStatus cublasLtMatmul(void* handle, const LtOperation* operation, const void* alpha,
                           const void* a, const LtLayout* a_layout, const void* b,
                           const LtLayout* b_layout, const void* beta, const void* c,
-                          const LtLayout* c_layout, void* d, const LtLayout* d_layout) {
+                          const LtLayout* c_layout, void* d, const LtLayout* d_layout,
+                          const void* /*algorithm*/, void* /*workspace*/,
+                          std::size_t /*workspace_bytes*/, Stream stream) {
   if (handle == nullptr) return BlasStatus::not_initialized;
   return guarded_blas([&] {
     Gemm gemm = lt_gemm(operation, a_layout, b_layout, c_layout, d_layout);
@@ -258,7 +259,7 @@ BlasStatus cublasLtMatmul(void* handle, const LtOperation* operation, const void
     gemm.b.data = b;
     gemm.c.data = c;
     gemm.d.data = d;
-    run_gemm(gemm);
+    run_gemm(gemm, stream);
   });
 }
 

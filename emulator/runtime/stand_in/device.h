@@ -16,7 +16,7 @@ struct Device {
   std::atomic<std::uint64_t> launches = 0;
   DeviceMemory memory;
   Programs programs;
-  Streams streams;
+  Streams streams{memory};
   bool prints = true;  // see KernelLaunch
   // These three serve a hollow case; see kernvet_skim.
   bool skims = false;

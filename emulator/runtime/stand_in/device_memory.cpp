@@ -19,9 +19,6 @@ constexpr Index kMostKeptBytes = 1 << 20;     // a larger slot gives its pages b
 
 Index margin_of(Index capacity) { return std::max<Index>(capacity, 8 << 20); }
 
-// NOLINTNEXTLINE(performance-no-int-to-ptr)
-void* pointer_to(Address address) { return reinterpret_cast<void*>(address); }
-
 // Returns the address after the first margin. Only the pages that are touched take memory.
 Address map_slot(Index capacity) {
   const Index bytes = capacity + 2 * margin_of(capacity);
@@ -33,7 +30,8 @@ Address map_slot(Index capacity) {
 }
 
 bool is_mapped(Address address) {
-  return msync(pointer_to(address & -sysconf(_SC_PAGESIZE)), 1, MS_ASYNC) == 0;
+  return (address & kDeviceBit) == 0 &&
+         msync(host_pointer(address & -sysconf(_SC_PAGESIZE)), 1, MS_ASYNC) == 0;
 }
 
 bool lies_in(const Buffer& buffer, Address first, Index bytes) {
@@ -52,16 +50,18 @@ void* DeviceMemory::allocate(std::size_t bytes, Kind kind, bool skims) {
   const std::lock_guard lock(mutex_);
   if (filled > kDeviceBytes - used_bytes_)
     throw Lacking(fmt::format("the emulator lacks more than {} GiB of memory", kDeviceBytes >> 30));
-  std::deque<Address>& freed = freed_[capacity];
+  std::deque<Address>& freed = freed_[{capacity, kind}];
   const bool reuses = freed.size() > kFreedBeforeReuse;
-  const Address begin = reuses ? freed.front() : map_slot(capacity);
+  const Address begin =
+      reuses ? freed.front() : map_slot(capacity) | (kind == Kind::device ? kDeviceBit : 0);
   if (reuses) freed.pop_front();
   slots_[begin] = {{begin, size, kind}, capacity, filled, false};
   used_bytes_ += filled;
   peak_bytes_ = std::max(peak_bytes_, used_bytes_);
   if (capacity > kHugePageBytes)
-    madvise(pointer_to(begin), capacity, filled > 0 ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-  return std::memset(pointer_to(begin), 0xFF, filled);  // NaN in every type that has one
+    madvise(host_pointer(begin), capacity, filled > 0 ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  std::memset(host_pointer(begin), 0xFF, filled);  // NaN in every type that has one
+  return reinterpret_cast<void*>(begin);           // NOLINT(performance-no-int-to-ptr)
 }
 
 void DeviceMemory::release(void* memory) {
@@ -72,8 +72,8 @@ void DeviceMemory::release(void* memory) {
   Slot& slot = found->second;
   slot.is_free = true;
   used_bytes_ -= slot.filled_bytes;
-  freed_[slot.capacity].push_back(slot.range.begin);
-  if (slot.capacity > kMostKeptBytes) madvise(memory, slot.capacity, MADV_DONTNEED);
+  freed_[{slot.capacity, slot.range.kind}].push_back(slot.range.begin);
+  if (slot.capacity > kMostKeptBytes) madvise(host_pointer(memory), slot.capacity, MADV_DONTNEED);
 }
 
 void DeviceMemory::lend(Buffer buffer, Kind kind) {
@@ -98,16 +98,6 @@ Index DeviceMemory::peak_bytes(bool resets) {
   const std::lock_guard lock(mutex_);
   if (resets) peak_bytes_ = used_bytes_;
   return peak_bytes_;
-}
-
-std::vector<Buffer> DeviceMemory::device_allocations() const {
-  const std::lock_guard lock(mutex_);
-  std::vector<Buffer> buffers;
-  for (const auto& [begin, slot] : slots_) {
-    if (!slot.is_free && slot.range.kind == Kind::device)
-      buffers.push_back({"", begin, slot.range.bytes});
-  }
-  return buffers;
 }
 
 const DeviceMemory::Slot* DeviceMemory::slot_of(Address address) const {

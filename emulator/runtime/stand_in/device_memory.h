@@ -35,7 +35,6 @@ class DeviceMemory {
 
   Index free_bytes() const;
   Index peak_bytes(bool resets);
-  std::vector<Buffer> device_allocations() const;  // without pinned and managed ones
   std::optional<Range> range_of(const void* pointer) const;
   // Throws Fault unless the bytes lie in one allocation. `what` is such as "cudaMemset".
   void check_range(const void* first, Index bytes, std::string_view what) const;
@@ -53,7 +52,8 @@ class DeviceMemory {
 
   mutable std::mutex mutex_;
   std::map<Address, Slot> slots_;
-  std::map<Index, std::deque<Address>> freed_;  // by capacity, oldest first
+  std::map<std::pair<Index, Kind>, std::deque<Address>>
+      freed_;  // by capacity and kind, oldest first
   std::vector<std::pair<Buffer, Kind>> lent_;
   Index used_bytes_ = 0, peak_bytes_ = 0;
 };

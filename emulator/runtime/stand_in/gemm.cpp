@@ -16,10 +16,10 @@ namespace {
 template <class Sum>
 using GemmBlock = Eigen::Matrix<Sum, Eigen::Dynamic, Eigen::Dynamic>;
 
-// Calls `use` with the pointer, as one to the type's elements.
+// Calls `use` with the host's pointer to the data, as one to the type's elements.
 template <class Use>
 auto with_elements(const void* data, BlasType type, Use use) {
-  void* first = const_cast<void*>(data);
+  void* first = host_pointer(data);
   switch (type) {
     case BlasType::f16: return use(static_cast<Eigen::half*>(first));
     case BlasType::bf16: return use(static_cast<Eigen::bfloat16*>(first));
@@ -28,9 +28,28 @@ auto with_elements(const void* data, BlasType type, Use use) {
   }
 }
 
+// A product that is being computed, and the bytes that it has touched.
+struct RunningGemm : Gemm {
+  std::vector<Footprint::Span> touched;
+
+  void touch(Address first, Index element_bytes, const BlasMatrix& matrix) {
+    const Footprint::Use use = &matrix == &d ? Footprint::Use::write : Footprint::Use::read;
+    const Index rows_at_once = matrix.row_stride == 1 ? matrix.rows : 1;
+    const Index columns_at_once =
+        rows_at_once == 1 && matrix.column_stride == 1 ? matrix.columns : 1;
+    for (Index j = 0; j < matrix.columns; j += columns_at_once) {
+      for (Index i = 0; i < matrix.rows; i += rows_at_once) {
+        const Address begin =
+            first + (i * matrix.row_stride + j * matrix.column_stride) * element_bytes;
+        touched.push_back({begin, begin + rows_at_once * columns_at_once * element_bytes, use});
+      }
+    }
+  }
+};
+
 // Calls visit(element, row, column) for one batch of the matrix, which must be in device memory.
 template <class Visit>
-void visit_operand(const Gemm& gemm, const BlasMatrix& matrix, const char* name, Index batch,
+void visit_operand(RunningGemm& gemm, const BlasMatrix& matrix, const char* name, Index batch,
                    Visit visit) {
   const DeviceMemory& memory = device().memory;
   const void* data = matrix.data;
@@ -38,15 +57,18 @@ void visit_operand(const Gemm& gemm, const BlasMatrix& matrix, const char* name,
     const void* const* pointer = static_cast<const void* const*>(data) + batch;
     memory.check_range(static_cast<const void*>(pointer), sizeof data,
                        fmt::format("{}'s pointer to {}", gemm.call, name));
-    data = *pointer;
+    data = *reinterpret_cast<const void* const*>(host_pointer(static_cast<const void*>(pointer)));
   }
   with_elements(data, matrix.type, [&](auto* first) {
+    constexpr auto kBytes = static_cast<Index>(sizeof *first);
+    const char* on_device = static_cast<const char*>(data) + batch * matrix.batch_stride * kBytes;
     first += batch * matrix.batch_stride;
     // Only a vector's stride may be negative, so the first and last elements bound the others.
     const Index last =
         (matrix.rows - 1) * matrix.row_stride + (matrix.columns - 1) * matrix.column_stride;
-    memory.check_range(first + std::min<Index>(last, 0), (std::abs(last) + 1) * sizeof *first,
+    memory.check_range(on_device + std::min<Index>(last, 0) * kBytes, (std::abs(last) + 1) * kBytes,
                        fmt::format("{}'s operand {}", gemm.call, name));
+    gemm.touch(reinterpret_cast<Address>(on_device), kBytes, matrix);
     for (Index j = 0; j < matrix.columns; ++j) {
       for (Index i = 0; i < matrix.rows; ++i)
         visit(first[i * matrix.row_stride + j * matrix.column_stride], i, j);
@@ -65,7 +87,7 @@ Sum read_scale(const Gemm& gemm, const void* scale, const char* name) {
   }
   return with_elements(scale, gemm.scale_type, [&](auto* value) {
     if (gemm.has_scales_on_device)
-      device().memory.check_range(value, sizeof *value, fmt::format("{}'s {}", gemm.call, name));
+      device().memory.check_range(scale, sizeof *value, fmt::format("{}'s {}", gemm.call, name));
     return static_cast<Sum>(*value);
   });
 }
@@ -79,7 +101,7 @@ float narrowed_factor(float value, BlasCompute compute) {
 }
 
 template <class Sum>
-GemmBlock<Sum> read_factor(const Gemm& gemm, const BlasMatrix& matrix, const char* name,
+GemmBlock<Sum> read_factor(RunningGemm& gemm, const BlasMatrix& matrix, const char* name,
                            Index batch) {
   GemmBlock<Sum> block(matrix.rows, matrix.columns);
   visit_operand(gemm, matrix, name, batch, [&]<class T>(T value, Index i, Index j) {
@@ -99,7 +121,7 @@ Sum activated(Sum x, Gemm::Activation activation) {
 }
 
 template <class Sum>
-void run_gemm_in(const Gemm& gemm) {
+void run_gemm_in(RunningGemm& gemm) {
   const Sum alpha = read_scale<Sum>(gemm, gemm.alpha, "alpha");
   const Sum beta = read_scale<Sum>(gemm, gemm.beta, "beta");
   for (Index batch = 0; batch < gemm.batches; ++batch) {
@@ -190,7 +212,7 @@ void check_gemm(const Gemm& gemm) {
                             name_of_blas_type(d.type), static_cast<int>(gemm.compute)));
 }
 
-void run_gemm(const Gemm& gemm) {
+void run_gemm(const Gemm& gemm, Stream stream) {
   check_gemm(gemm);
   if (gemm.d.rows == 0 || gemm.d.columns == 0 || gemm.batches == 0) return;
   // A GPU would overwrite a factor while other blocks still read it.
@@ -201,7 +223,9 @@ void run_gemm(const Gemm& gemm) {
   if (device().skips(size(gemm.batches) * size(gemm.d.rows) *
                      size(gemm.d.columns * gemm.a.columns)))
     return;
-  gemm.d.type == BlasType::f64 ? run_gemm_in<double>(gemm) : run_gemm_in<float>(gemm);
+  RunningGemm running{gemm};
+  gemm.d.type == BlasType::f64 ? run_gemm_in<double>(running) : run_gemm_in<float>(running);
+  device().streams.submit(stream, std::string(gemm.call), std::move(running.touched));
 }
 
 BlasStatus guarded_blas(const std::function<void()>& body) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <string_view>
 
+#include "emulator/runtime/stand_in/streams.h"
 #include "support/integers.h"
 
 namespace kernvet::cuda::ptx {
@@ -60,8 +61,8 @@ struct Gemm {
 
 // Throws Error::invalid_value if the sizes disagree, and Lacking for other types than ours.
 void check_gemm(const Gemm& gemm);
-// Also throws Fault if an operand is not in device memory.
-void run_gemm(const Gemm& gemm);
+// Also throws Fault if an operand is not in device memory, or races with work on another stream.
+void run_gemm(const Gemm& gemm, Stream stream);
 
 // As `guarded`, with cuBLAS's statuses.
 BlasStatus guarded_blas(const std::function<void()>& body);

@@ -3,43 +3,29 @@
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <fmt/core.h>
-#include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <cstdio>
-#include <utility>
+#include <memory>
+#include <span>
 
-#include "emulator/runtime/stand_in/device.h"
+#include "emulator/machine/address.h"
+#include "emulator/machine/fault.h"
+#include "emulator/ptx/kernel.h"
 #include "support/gpu_ledger.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
 
-struct HostGuard {
-  std::mutex mutex;
-  bool is_on = false;
-  int openings = 0;
-  Buffer case_memory;
-  std::vector<Buffer> closed;
-  struct sigaction usual {};
-} host_guard;
+std::atomic<bool> has_reported_access = false;
+struct sigaction usual_actions[NSIG];
 
-void protect(const std::vector<Buffer>& buffers, int protection) {
-  for (const Buffer& buffer : buffers)
-    mprotect(reinterpret_cast<void*>(buffer.begin), buffer.bytes, protection);  // NOLINT(*-to-ptr)
-}
-
-void close_memory() {
-  host_guard.closed = device().memory.device_allocations();
-  host_guard.closed.push_back(host_guard.case_memory);
-  protect(host_guard.closed, PROT_NONE);
-}
-
-void open_memory() { protect(std::exchange(host_guard.closed, {}), PROT_READ | PROT_WRITE); }
-
-// "mine.cu:12", from the first of these frames that has line information.
-std::string host_line_of(std::span<void* const> frames) {
+// "mine.cu:12", from the first of these frames that has line information; or else a function's
+// name.
+std::string host_place_of(std::span<void* const> frames) {
+  std::string function;
   for (void* frame : frames) {
     Dl_info place;
     if (dladdr(frame, &place) == 0) continue;
@@ -47,61 +33,63 @@ std::string host_line_of(std::span<void* const> frames) {
     setenv("KERNVET_OBJECT", place.dli_fname, 1);
     const auto offset = static_cast<char*>(frame) - static_cast<char*>(place.dli_fbase);
     const std::string command = fmt::format("addr2line -e \"$KERNVET_OBJECT\" {:#x} 2>&-", offset);
+    // NOLINTNEXTLINE(bugprone-command-processor)
     const std::unique_ptr<FILE, int (*)(FILE*)> output(popen(command.c_str(), "r"), pclose);
     char text[4096] = "";
     if (output && std::fgets(text, sizeof text, output.get()) != nullptr &&
-        std::string_view(text).find(".cu") != std::string_view::npos)
+        std::string_view(text).find(".cu:") != std::string_view::npos)
       return "\n  at " + std::string(split(text, "(\n").at(0));
+    if (function.empty() && place.dli_sname != nullptr)
+      function = "\n  in " + short_name(demangled(place.dli_sname));
   }
-  return "";
+  return function;
 }
 
-// The signal comes from an instruction of the plug-in's own, and not from outside, so the usual
-// library is safe to call. Once the memory is open, that instruction runs again.
-void on_bad_access(int, siginfo_t* signal, void*) {
+bool has_device_bit(Address address) { return address / kDeviceBit == 1; }
+
+auto& registers_of(void* context) {
+#ifdef __x86_64__
+  return static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
+#else
+  return static_cast<ucontext_t*>(context)->uc_mcontext.regs;
+#endif
+}
+
+// The signal comes from an instruction of the program's own, and not from outside, so the usual
+// library is safe to call. That instruction runs again when this returns.
+void on_bad_access(int number, siginfo_t* signal, void* context) {
   constexpr int kOwnFrames = 2, kMostFrames = 8;
-  const auto address = reinterpret_cast<Address>(signal->si_addr);
-  const bool is_guarded = std::ranges::any_of(host_guard.closed, [&](const Buffer& buffer) {
-    return address - buffer.begin < static_cast<Address>(buffer.bytes);
-  });
-  stop_host_guard();
-  if (!is_guarded) return;
+  auto& registers = registers_of(context);
+  // For an address that it cannot form, x86 does not say which one it was.
+  const bool is_ours =
+      signal->si_code == SI_KERNEL || has_device_bit(reinterpret_cast<Address>(signal->si_addr));
+  if (!is_ours || std::ranges::none_of(registers, has_device_bit)) {
+    sigaction(number, &usual_actions[number], nullptr);
+    if (signal->si_code <= 0) raise(number);  // it was sent, and would not come again
+    return;
+  }
+  for (auto& each : registers) each &= has_device_bit(each) ? ~kDeviceBit : ~Address{0};
+  if (has_reported_access.exchange(true)) return;
   void* frames[kMostFrames];
   const int depth = std::max(backtrace(frames, kMostFrames), kOwnFrames);
   write_to_ledgers(
       kFindingEntries[static_cast<int>(Fault::Kind::memory)],
-      "host code touches device memory, which crashes on a GPU; copy it with cudaMemcpy" +
-          host_line_of({frames + kOwnFrames, frames + depth}));
+      "host code touches device memory, which crashes on a GPU; copy it to the host first" +
+          host_place_of({frames + kOwnFrames, frames + depth}));
 }
 
 }  // namespace
 
-void start_host_guard(std::uint64_t begin, std::uint64_t end) {
-  const std::lock_guard lock(host_guard.mutex);
-  struct sigaction handler {};
-  handler.sa_sigaction = on_bad_access;
-  handler.sa_flags = SA_SIGINFO;
-  sigaction(SIGSEGV, &handler, &host_guard.usual);
-  host_guard.is_on = true;
-  host_guard.case_memory = {"", begin, static_cast<Index>(end - begin)};
-  close_memory();
-}
-
-void stop_host_guard() {
-  const std::lock_guard lock(host_guard.mutex);
-  if (!std::exchange(host_guard.is_on, false)) return;
-  open_memory();
-  sigaction(SIGSEGV, &host_guard.usual, nullptr);
-}
-
-OpenMemory::OpenMemory() {
-  const std::lock_guard lock(host_guard.mutex);
-  if (host_guard.openings++ == 0) open_memory();
-}
-
-OpenMemory::~OpenMemory() {
-  const std::lock_guard lock(host_guard.mutex);
-  if (--host_guard.openings == 0 && host_guard.is_on) close_memory();
+void start_host_guard() {
+  has_reported_access = false;
+  struct sigaction own {
+  }, before{};
+  own.sa_sigaction = on_bad_access;
+  own.sa_flags = SA_SIGINFO;
+  for (const int number : {SIGSEGV, SIGBUS}) {
+    sigaction(number, &own, &before);
+    if (before.sa_sigaction != on_bad_access) usual_actions[number] = before;
+  }
 }
 
 }  // namespace kernvet::cuda::ptx

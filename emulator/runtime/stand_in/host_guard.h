@@ -1,22 +1,11 @@
-// Device memory is the host's here, so host code could read it, which on a GPU is a crash. While a
-// plug-in's host code runs, that memory is therefore closed, and the first access to it is a
-// finding. It is open while the emulator itself works on it.
+// Host code that touches device memory crashes, as it would on a GPU; see machine/address.h. The
+// guard turns that crash into a finding, and then lets the access go through, so that the program
+// goes on.
 #pragma once
-
-#include <cstdint>
 
 namespace kernvet::cuda::ptx {
 
-// Starts to guard the allocations, and the whole pages from `begin` to `end`.
-void start_host_guard(std::uint64_t begin, std::uint64_t end);
-void stop_host_guard();
-
-class OpenMemory {
- public:
-  OpenMemory();
-  OpenMemory(const OpenMemory&) = delete;
-  OpenMemory& operator=(const OpenMemory&) = delete;
-  ~OpenMemory();
-};
+// Takes over the signals of such a crash. Only the first access after each call is reported.
+void start_host_guard();
 
 }  // namespace kernvet::cuda::ptx

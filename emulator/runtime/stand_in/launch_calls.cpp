@@ -11,7 +11,7 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-constexpr Address kLeastPointer = 1 << 16, kMostPointer = Address{1} << 48;
+constexpr Address kLeastPointer = 1 << 16, kMostPointer = 2 * kDeviceBit;
 
 struct LaunchAttribute {
   static constexpr int kClusterSize = 4;
@@ -72,6 +72,17 @@ void require_opt_in(const ProgramSymbol& symbol, Index shared_bytes) {
                           short_name(symbol.kernel().name), shared_bytes, allowed));
 }
 
+void note_unknown_registers(const ProgramSymbol& symbol, const KernelLaunch& launch) {
+  constexpr int kMostRegisters = 255;
+  if (symbol.program->has_register_counts() ||
+      volume_of(launch.threads) <= most_threads_with(kMostRegisters))
+    return;
+  write_to_ledgers(kNoteEntry, fmt::format("not checked whether the registers of {} fit its {} "
+                                           "threads; for that, build it with -arch=sm_{}",
+                                           short_name(symbol.kernel().name),
+                                           volume_of(launch.threads), device().gpu.arch));
+}
+
 Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) {
   Device& own = device();
   if (!has_ledger())
@@ -80,6 +91,7 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) 
   require_opt_in(symbol, launch.shared_bytes);
   launch.buffers = own.memory.buffers_for(pointers_in(symbol.kernel(), launch));
   launch.registers = symbol.registers();
+  note_unknown_registers(symbol, launch);
   launch.is_from_triton = symbol.program->is_from_triton();
   launch.prints = own.prints;
   launch.is_skimmed = own.skims;
@@ -88,9 +100,8 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) 
                           return input - buffer.begin < static_cast<Address>(buffer.bytes);
                         });
   }
-  stream = own.streams.resolved(stream);
   Footprint footprint;
-  if (own.streams.are_several && !own.skims) launch.footprint = &footprint;
+  if (!own.skims) launch.footprint = &footprint;
   Executor executor(own.gpu, own.seed, own.launches++);
   if (own.is_interrupted != nullptr && own.watched_thread == std::this_thread::get_id()) {
     executor.while_running = [&] {

@@ -1,4 +1,6 @@
 // The calls that allocate, fill, copy and describe memory.
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -21,18 +23,27 @@ Footprint::Span span_of(const void* first, Bytes bytes, Footprint::Use use) {
   return {reinterpret_cast<Address>(first), reinterpret_cast<Address>(first) + bytes, use};
 }
 
-// On a stream, freeing counts as a write. Otherwise it waits for the whole device.
-Error release(void* memory, std::optional<Stream> stream = {}) {
+// On a stream, freeing counts as a write. Otherwise it `waits` for the whole device.
+Error release(void* memory, std::optional<Stream> stream = {}, bool waits = true) {
   return guarded([&] {
     Streams& streams = device().streams;
     const auto range = device().memory.range_of(memory);
+    if (stream && range)
+      streams.submit(*stream, "cudaFreeAsync",
+                     {span_of(memory, range->bytes, Footprint::Use::write)});
     device().memory.release(memory);
-    if (!stream) return streams.finish_all();
-    if (!range) return;
-    streams.submit(*stream, "cudaFreeAsync",
-                   {span_of(memory, range->bytes, Footprint::Use::write)});
-    streams.forget(range->begin, range->begin + range->bytes);
+    streams.forget(reinterpret_cast<Address>(memory));
+    if (!stream && waits) streams.finish_all();
   });
+}
+
+// On a GPU, PyTorch's allocator keeps what a tensor frees, and so waits for nothing.
+bool is_in_torchs_allocator(void* code) {
+  thread_local std::pair<void*, bool> last;
+  if (Dl_info place; code != last.first)
+    last = {code,
+            dladdr(code, &place) != 0 && std::strstr(place.dli_fname, "libc10_cuda") != nullptr};
+  return last.second;
 }
 
 template <class Element>
@@ -41,7 +52,7 @@ Error fill(void* to, Element value, Bytes count, const char* call, Stream stream
     const Bytes bytes = count * sizeof value;
     device().memory.check_range(to, static_cast<Index>(bytes), call);
     if (bytes == 0 || device().skips(static_cast<double>(bytes))) return;
-    std::fill_n(static_cast<Element*>(to), count, value);
+    std::fill_n(reinterpret_cast<Element*>(host_pointer(to)), count, value);
     device().streams.submit(stream, call, {span_of(to, bytes, Footprint::Use::write)});
   });
 }
@@ -64,7 +75,7 @@ Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, c
     check(from, Direction::to_host, Footprint::Use::read);
     if (device().has_skipped && !device().memory.range_of(to)) throw Error::not_supported;
     if (device().skips(static_cast<double>(bytes))) return;
-    std::memmove(to, from, bytes);
+    std::memmove(host_pointer(to), host_pointer(from), bytes);
     Streams& streams = device().streams;
     streams.submit(stream.value_or(nullptr), call, spans);
     if ((!stream && direction != Direction::within_device) || spans.size() < 2)
@@ -123,9 +134,11 @@ Error cudaMallocManaged(void** to, Bytes bytes, unsigned flags) {
 }
 Error cudaMallocHost(void** to, Bytes bytes) { return remembered(cuMemAllocHost_v2(to, bytes)); }
 Error cudaHostAlloc(void** to, Bytes bytes, unsigned) { return cudaMallocHost(to, bytes); }
-Error cudaFree(void* memory) { return remembered(release(memory)); }
+Error cudaFree(void* memory) {
+  return remembered(release(memory, {}, !is_in_torchs_allocator(__builtin_return_address(0))));
+}
 Error cudaFreeAsync(void* memory, Stream stream) { return remembered(release(memory, stream)); }
-Error cudaFreeHost(void* memory) { return cudaFree(memory); }
+Error cudaFreeHost(void* memory) { return remembered(release(memory)); }
 
 Error cuMemHostRegister_v2(Address begin, Index bytes, unsigned) {
   device().memory.lend({"registered host memory", begin, bytes}, MemoryKind::pinned);

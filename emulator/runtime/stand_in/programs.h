@@ -23,6 +23,7 @@ class Program {
   void unload();
   Module& module();  // throws Lacking or Error
   bool is_from_triton() const { return is_from_triton_; }
+  bool has_register_counts() const { return !registers_.empty(); }
   // Of each of the kernel's threads, or kAssumedRegisters if no machine code tells.
   int registers_of(std::string_view kernel);
   // The variable is device memory from then on. Throws Error::not_found.

@@ -23,20 +23,24 @@ StreamSettings state_of(Stream stream) { return is_default(stream) ? StreamSetti
   Error cuda##name() { return Error::none; }
 
 // Gives a call of the driver's a second name, where the runtime's call takes the same arguments.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is a declarator
 #define KERNVET_ALSO(name, original) decltype(original) name __attribute__((alias(#original)))
 
 extern "C" {
 
 Error cuStreamCreateWithPriority(Stream* to, unsigned flags, int priority) {
-  device().streams.are_several = true;
   return give(to, new StreamSettings{flags, priority});
 }
 Error cuStreamCreate(Stream* to, unsigned flags) {
   return cuStreamCreateWithPriority(to, flags, 0);
 }
 Error cudaStreamCreate(Stream* to) { return cuStreamCreate(to, 0); }
-// A stream is only a few bytes, and keeping it makes a late use harmless.
-Error cuStreamDestroy_v2(Stream) { return Error::none; }
+// A stream is only a few bytes, and keeping it lets a late use be noticed.
+Error cuStreamDestroy_v2(StreamSettings* stream) {
+  if (is_default(stream)) return Error::invalid_handle;
+  stream->is_destroyed = true;
+  return Error::none;
+}
 Error cuStreamGetFlags(Stream stream, unsigned* to) { return give(to, state_of(stream).flags); }
 Error cuStreamGetPriority(Stream stream, int* to) { return give(to, state_of(stream).priority); }
 Error cuStreamGetId(Stream stream, Address* to) {
@@ -72,9 +76,10 @@ Error cuCtxSynchronize() {
   device().streams.finish_all();
   return Error::none;
 }
-// A query always finds the work ended, and so tells the host as much as a wait would.
-KERNVET_ALSO(cuStreamQuery, cuStreamSynchronize);
-KERNVET_ALSO(cudaStreamQuery, cuStreamSynchronize);
+Error cuStreamQuery(Stream stream) {
+  return device().streams.query(device().streams.record(stream)) ? Error::none : Error::not_ready;
+}
+KERNVET_ALSO(cudaStreamQuery, cuStreamQuery);
 KERNVET_ALSO(cudaStreamSynchronize, cuStreamSynchronize);
 KERNVET_ALSO(cudaStreamWaitEvent, cuStreamWaitEvent);
 KERNVET_ALSO(cuCtxSynchronize_v2, cuCtxSynchronize);
@@ -119,6 +124,10 @@ Error cuEventSynchronize(const EventState* event) {
   device().streams.finish(event->progress);
   return Error::none;
 }
+Error cuEventQuery(const EventState* event) {
+  if (event == nullptr) return Error::invalid_handle;
+  return device().streams.query(event->progress) ? Error::none : Error::not_ready;
+}
 Error cuEventElapsedTime(float* milliseconds, EventState* start, EventState* end) {
   if (start == nullptr || end == nullptr || !start->recorded || !end->recorded)
     return Error::invalid_handle;
@@ -135,8 +144,7 @@ KERNVET_ALSO(cudaEventRecordWithFlags, cuEventRecord);
 KERNVET_ALSO(cuEventElapsedTime_v2, cuEventElapsedTime);
 KERNVET_ALSO(cudaEventElapsedTime, cuEventElapsedTime);
 KERNVET_ALSO(cudaEventElapsedTime_v2, cuEventElapsedTime);
-KERNVET_ALSO(cuEventQuery, cuEventSynchronize);
-KERNVET_ALSO(cudaEventQuery, cuEventSynchronize);
+KERNVET_ALSO(cudaEventQuery, cuEventQuery);
 KERNVET_ALSO(cudaEventSynchronize, cuEventSynchronize);
 
 KERNVET_SUCCEEDS(ProfilerStart)

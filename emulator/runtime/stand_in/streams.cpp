@@ -38,85 +38,108 @@ const char* verb_for(const Span& span) {
   return std::array{"reads", "writes", "updates"}[static_cast<int>(span.use)];
 }
 
-}  // namespace
-
-Stream Streams::resolved(Stream stream) {
+// Gives each stream one handle: null for the default one.
+Stream resolved(Stream stream) {
   if (reinterpret_cast<std::uintptr_t>(stream) != 2) return is_default(stream) ? nullptr : stream;
-  thread_local const Stream of_thread =
-      new StreamSettings;  // it outlives the thread, as its work may
-  are_several = true;
+  thread_local const Stream of_thread = new StreamSettings;  // its work may outlive the thread
   return of_thread;
 }
 
-Streams::Queue& Streams::caught_up(Stream stream) {
+}  // namespace
+
+Streams::Progress& Streams::caught_up(Stream stream) {
   stream = resolved(stream);
   const auto blocks = [](Stream each) {
     return each != nullptr && (each->flags & StreamSettings::kNonBlocking) == 0;
   };
-  Queue& own = queues_[stream];
-  for (const auto& [other, queue] : queues_) {
+  Progress& own = clocks_[stream];
+  for (const auto& [other, progress] : clocks_) {
     if ((stream == nullptr && blocks(other)) || (other == nullptr && blocks(stream)))
-      join_progress(own.progress, queue.progress);
+      join_progress(own, progress);
   }
   return own;
 }
 
-void Streams::submit(Stream stream, std::string name, std::vector<Span> spans) {
+bool Streams::has_ended(Stream stream, std::uint64_t number) const {
+  const auto found = finished_.find(stream);
+  return number <= works_before_last_wait_ || (found != finished_.end() && number <= found->second);
+}
+
+void Streams::add_work(std::vector<Work>& of_allocation, Work work, Progress& awaited) {
+  // Whatever races with earlier work on the same bytes races with this too, so a loop adds nothing.
+  std::erase_if(of_allocation, [&](const Work& earlier) {
+    return has_ended(earlier.stream, earlier.number) ||
+           (earlier.stream == work.stream && earlier.spans == work.spans);
+  });
+  for (const Work& earlier : of_allocation) {
+    if (earlier.stream == work.stream || earlier.number <= awaited[earlier.stream]) continue;
+    const auto clash = clash_of(work.spans, earlier.spans);
+    if (!clash) continue;
+    throw Fault(Fault::Kind::race,
+                fmt::format("{}{} {} memory that {} {} on {} stream: a race, with no event or "
+                            "synchronization between them",
+                            work.name, work.stream == nullptr ? " on the default stream" : "",
+                            verb_for(clash->first), earlier.name, verb_for(clash->second),
+                            earlier.stream == nullptr ? "the default" : "another"));
+  }
+  of_allocation.push_back(std::move(work));
+}
+
+void Streams::submit(Stream stream, const std::string& name, std::vector<Span> spans) {
   stream = resolved(stream);
-  if (!are_several) return;
+  if (stream != nullptr && stream->is_destroyed)
+    throw Fault(Fault::Kind::error, name + " is given a stream that was destroyed");
   std::ranges::sort(spans, {}, &Span::begin);
   const std::lock_guard lock(mutex_);
-  Queue& own = caught_up(stream);
-  own.progress[stream] = ++works_;
-  // Whatever races with earlier work on the same bytes races with this too, so a loop adds nothing.
-  std::erase_if(own.unfinished, [&](const Work& earlier) { return earlier.spans == spans; });
-  const Work& work = own.unfinished.emplace_back(Work{works_, std::move(name), std::move(spans)});
-  for (const auto& [other, queue] : queues_) {
-    const std::uint64_t awaited = own.progress[other];
-    for (auto earlier = queue.unfinished.rbegin();
-         earlier != queue.unfinished.rend() && earlier->number > awaited; ++earlier) {
-      if (const auto clash = clash_of(work.spans, earlier->spans)) {
-        throw Fault(
-            Fault::Kind::race,
-            fmt::format("{} {} memory that {} {} on another stream: a race, with no event "
-                        "or synchronization between them",
-                        work.name, verb_for(clash->first), earlier->name, verb_for(clash->second)));
-      }
-    }
+  Progress& own = caught_up(stream);
+  own[stream] = ++works_;
+  for (auto first = spans.begin(); first != spans.end();) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    const auto range = memory_.range_of(reinterpret_cast<const void*>(first->begin));
+    const Address begin = range ? range->begin : first->begin,
+                  end = begin + (range ? range->bytes : 0);
+    const auto last = std::ranges::lower_bound(first + 1, spans.end(), end, {}, &Span::begin);
+    add_work(unfinished_[begin], {stream, works_, name, {first, last}}, own);
+    first = last;
   }
 }
 
 Streams::Progress Streams::record(Stream stream) {
   const std::lock_guard lock(mutex_);
-  return caught_up(stream).progress;
+  return caught_up(stream);
 }
 
 void Streams::make_wait(Stream stream, const Progress& event) {
   const std::lock_guard lock(mutex_);
-  join_progress(caught_up(stream).progress, event);
+  join_progress(caught_up(stream), event);
 }
 
 void Streams::finish(const Progress& progress) {
   const std::lock_guard lock(mutex_);
-  for (const auto& [stream, last] : progress) {
-    const auto queue = queues_.find(stream);
-    if (queue == queues_.end()) continue;
-    auto& unfinished = queue->second.unfinished;
-    while (!unfinished.empty() && unfinished.front().number <= last) unfinished.pop_front();
-  }
+  join_progress(finished_, progress);
 }
 
 void Streams::finish_all() {
   const std::lock_guard lock(mutex_);
-  queues_.clear();
+  works_before_last_wait_ = works_;
+  clocks_.clear();
+  unfinished_.clear();
+  finished_.clear();
+  queried_.clear();
 }
 
-void Streams::forget(std::uint64_t begin, std::uint64_t end) {
+bool Streams::query(const Progress& progress) {
   const std::lock_guard lock(mutex_);
-  for (auto& [stream, queue] : queues_) {
-    for (Work& work : queue.unfinished)
-      std::erase_if(work.spans, [&](Span span) { return span.begin >= begin && span.end <= end; });
-  }
+  const bool is_done = std::ranges::all_of(progress, [&](const auto& each) {
+    return has_ended(each.first, each.second) || each.second <= queried_[each.first];
+  });
+  join_progress(is_done ? finished_ : queried_, progress);
+  return is_done;
+}
+
+void Streams::forget(Address begin) {
+  const std::lock_guard lock(mutex_);
+  unfinished_.erase(begin);
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -1,15 +1,15 @@
-// The order that CUDA promises between launches, copies and fills. Each runs to its end when it is
-// called, but a GPU may overlap any two that no stream, event or wait of the host's puts in order.
-// So each is compared with the earlier ones that it need not follow, by vector clocks.
+// The order that CUDA promises between launches, copies, fills and libraries' calls. Each runs to
+// its end when it is called, but a GPU may overlap any two that no stream, event or wait of the
+// host's puts in order. So each is compared with the earlier ones that it need not follow, by
+// vector clocks.
 #pragma once
 
-#include <atomic>
-#include <deque>
 #include <map>
 #include <mutex>
 #include <string>
 
 #include "emulator/machine/footprint.h"
+#include "emulator/runtime/stand_in/device_memory.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -20,6 +20,7 @@ struct StreamSettings {
 
   unsigned flags = 0;
   int priority = 0;
+  bool is_destroyed = false;
 };
 using Stream = const StreamSettings*;
 
@@ -30,37 +31,39 @@ class Streams {
   // For each stream, how much of its work comes before the clock's owner.
   using Progress = std::map<Stream, std::uint64_t>;
 
-  // Until the program makes a stream, no work can overlap, and none needs its bytes recorded.
-  std::atomic<bool> are_several = false;
+  explicit Streams(const DeviceMemory& memory) : memory_(memory) {}
 
-  // Gives each stream one handle: null for the default one.
-  Stream resolved(Stream stream);
   // Throws Fault if the work races with earlier work. `name` is such as "cudaMemcpyAsync".
-  void submit(Stream stream, std::string name, std::vector<Footprint::Span> spans);
+  void submit(Stream stream, const std::string& name, std::vector<Footprint::Span> spans);
   Progress record(Stream stream);
   void make_wait(Stream stream, const Progress& event);
   // The host has waited, so all later work comes after these.
   void finish(const Progress& progress);
   void finish_all();
-  // The memory is freed, and its addresses may be given out again.
-  void forget(std::uint64_t begin, std::uint64_t end);
+  // Whether the work has ended. The first answer is no, so that a query cannot serve as a wait.
+  bool query(const Progress& progress);
+  // The allocation is freed, and its addresses may be given out again.
+  void forget(Address begin);
 
  private:
+  // What one piece of work did to one allocation.
   struct Work {
+    Stream stream;
     std::uint64_t number;
     std::string name;
     std::vector<Footprint::Span> spans;
   };
-  struct Queue {
-    Progress progress;
-    std::deque<Work> unfinished;
-  };
 
-  Queue& caught_up(Stream stream);
+  Progress& caught_up(Stream stream);
+  bool has_ended(Stream stream, std::uint64_t number) const;
+  void add_work(std::vector<Work>& of_allocation, Work work, Progress& awaited);
 
+  const DeviceMemory& memory_;
   std::mutex mutex_;
-  std::map<Stream, Queue> queues_;
-  std::uint64_t works_ = 0;
+  std::map<Stream, Progress> clocks_;
+  std::map<Address, std::vector<Work>> unfinished_;  // by the allocation's start
+  Progress finished_, queried_;
+  std::uint64_t works_ = 0, works_before_last_wait_ = 0;  // a wait for the whole device
 };
 
 }  // namespace kernvet::cuda::ptx

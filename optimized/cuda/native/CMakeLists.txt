@@ -28,6 +28,7 @@ foreach(source ${kernels})
     "--generate-code=arch=compute_${arch},code=[${gpus_from_${arch}},compute_${arch}]")
 endforeach()
 
+set(KERNVET_CUDA_RUNTIME cudart_static CACHE STRING "cudart_static, or cudart, which kernvet emulate can stand in for")
 kernvet_library(gpu
-  SOURCES cublaslt.cpp gpu_device.cpp PUBLIC kernvet::cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+  SOURCES cublaslt.cpp gpu_device.cpp PUBLIC kernvet::cuda PRIVATE CUDA::${KERNVET_CUDA_RUNTIME} ${CMAKE_DL_LIBS})
 target_sources(kernvet_gpu PRIVATE $<TARGET_OBJECTS:device_code>)

@@ -65,12 +65,12 @@ bool is_within_limits(const GemmParams& p) {
 
 }  // namespace
 
+// A call is looked up as the loader would, so that a library that is preloaded can stand in for it.
 struct CublasLt::Api {
-  void* library;
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator
 #define KERNVET_LOAD(name)         \
   decltype(&cublasLt##name) name = \
-      reinterpret_cast<decltype(&cublasLt##name)>(dlsym(library, "cublasLt" #name))
+      reinterpret_cast<decltype(&cublasLt##name)>(dlsym(RTLD_DEFAULT, "cublasLt" #name))
   // NOLINTEND(bugprone-macro-parentheses)
   KERNVET_LOAD(Create);
   KERNVET_LOAD(Destroy);
@@ -134,10 +134,11 @@ struct CublasLt::Api {
 };
 
 std::unique_ptr<CublasLt> CublasLt::load() {
-  void* library = dlopen(fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR).c_str(), RTLD_NOW);
+  void* library =
+      dlopen(fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR).c_str(), RTLD_NOW | RTLD_GLOBAL);
   if (library == nullptr) return nullptr;
   auto loaded = std::make_unique<CublasLt>();
-  loaded->api_ = std::make_unique<Api>(Api{library});
+  loaded->api_ = std::make_unique<Api>();
   check(loaded->api_->Create(&loaded->api_->handle));
   return loaded;
 }

@@ -1,7 +1,10 @@
 """A case's memory on the device that a PyTorch kernel runs on."""
 
+import contextlib
+import ctypes
+import functools
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kernvet import _core
@@ -44,7 +47,8 @@ class _Lent:
 
     def __init__(self, name: str, tensor: Any) -> None:
         self._tensor = tensor
-        first, size = tensor.data_ptr(), tensor.untyped_storage().nbytes()
+        first = stand_in.calls().kernvet_device_address(tensor.data_ptr())
+        size = tensor.untyped_storage().nbytes()
         stand_in.calls().kernvet_lend(name.encode(), first, size)
         weakref.finalize(self, stand_in.calls().kernvet_take_back, first)
         interface = {"data": (first, False), "shape": (size,), "typestr": "|u1", "version": 2}
@@ -52,14 +56,35 @@ class _Lent:
 
 
 def as_emulated_cuda(name: str, tensor: Any) -> Any:
-    """A CUDA tensor on the same memory, with exact bounds. Findings call it by `name`."""
+    """A CUDA tensor on the same memory, with exact bounds. Findings call it by `name`. It counts as
+    still being written on the current stream, as a tensor that an earlier op has made would."""
     import torch
 
     view = torch.empty(0, dtype=tensor.dtype, device="cuda")
     if tensor.numel() == 0:
         return view.as_strided(tensor.shape, tensor.stride())
     storage = torch.as_tensor(_Lent(name, tensor), device="cuda").untyped_storage()
+    span = (ctypes.c_uint64 * 3)(storage.data_ptr(), storage.data_ptr() + storage.nbytes(), True)
+    stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+    maker = f"the caller's op that makes {name}".encode()
+    stand_in.calls().kernvet_submit(stream, maker, span, ctypes.c_size_t(1))
     return view.set_(storage, 0, tensor.shape, tensor.stride())
+
+
+@functools.cache
+def _side_stream() -> Any:
+    import torch
+
+    return torch.cuda.Stream()
+
+
+@contextlib.contextmanager
+def on_stream(is_side: bool) -> Iterator[None]:
+    """Makes the default stream current, or else one that is not ordered with it."""
+    import torch
+
+    with torch.cuda.stream(_side_stream() if is_side else torch.cuda.default_stream()):
+        yield
 
 
 def _module_of(device: Any) -> Any:

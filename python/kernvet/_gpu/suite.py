@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Generator
 from typing import Any
 
@@ -50,8 +51,14 @@ class EmulatedSuite:
 
     def _run_phase(self) -> Wrapper:
         stand_in.calls().kernvet_start_afresh()
-        with Ledger() as self._phase, stand_in.interruptible():
-            yield
+        try:
+            with Ledger() as self._phase, stand_in.interruptible():
+                yield
+        finally:
+            # A graph's capture that cannot begin leaves its own stream current.
+            torch = sys.modules.get("torch")
+            if torch and self._phase.entries(GAP) and torch.cuda.is_initialized():
+                torch.cuda.set_stream(torch.cuda.default_stream())
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self) -> Wrapper:

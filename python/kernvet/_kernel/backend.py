@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from kernvet import _core
 from kernvet._arrays import TORCH_STATE, Bits
-from kernvet._gpu.device import is_present, is_spoiled
+from kernvet._gpu.device import is_present, is_spoiled, on_stream
 from kernvet._gpu.emulation import CheckedEmulation, KernelFault, Lacking
 from kernvet._kernel.call import BoundFunction
 from kernvet._kernel.declaration import declaration_of
@@ -25,12 +25,18 @@ from kernvet._kernel.settings import Settings
 from kernvet._schema import Schema, schema_of
 from kernvet._torch_version import refuse_old_torch
 
+_ABOUT_STREAMS = (
+    "\nit was called on a side stream, so launch on at::cuda::getCurrentCUDAStream()"
+    "\nif its callers never leave the default stream, declare side_stream=False"
+)
+
 
 class OwnKernel(NamedTuple):
     """A kernel for an op of the user's own, adapted to take that op's names."""
 
     schema: Schema
     function: Callable[..., Any]
+    keeps_to_default_stream: bool = False
 
 
 class _Overdue(BaseException):
@@ -99,14 +105,18 @@ class PythonKernel:
             for op in _core.op_names():
                 self._bind(schema_of(op), function)
         for each in own:
-            self._bind(*each)
+            self._bind(each.schema, each.function)
         if self.settings.arrays == "torch":
             self._require_torch()
         self.emulation: CheckedEmulation | None = None
+        self._on_side_stream: set[str] = set()  # ops
         if self.settings.is_emulated():
             self.emulation = CheckedEmulation(self.settings.device)
             for bound in self.ops.values():
                 bound.has_emulated_tensors = self.emulation.has_cuda_tensors
+            if self.emulation.has_cuda_tensors and self.settings.side_stream:
+                exempt = {each.schema.name for each in own if each.keeps_to_default_stream}
+                self._on_side_stream = self.ops.keys() - exempt
 
     def _bind(self, schema: Schema, function: Callable[..., Any]) -> None:
         try:
@@ -183,8 +193,10 @@ class PythonKernel:
         # The reference of a user's own op may be at work on another thread.
         turn = TORCH_STATE if self.settings.arrays == "torch" else contextlib.nullcontext()
         gpu = self.emulation or contextlib.nullcontext()
+        has_streams = self.ops[op].has_emulated_tensors
+        stream = on_stream(op in self._on_side_stream) if has_streams else contextlib.nullcontext()
         try:
-            with turn, gpu, _ended_after(self.timeout), self._torch_modes():
+            with turn, gpu, stream, _ended_after(self.timeout), self._torch_modes():
                 return (
                     "done",
                     b"",
@@ -192,6 +204,8 @@ class PythonKernel:
                 )
         except KernelFault as fault:
             status, message = fault.kind.replace("exception", "error"), str(fault)
+            if op in self._on_side_stream and "on the default stream" in message:
+                message += _ABOUT_STREAMS
         except Overwritten as fault:
             status, message, self._overwrote = "memory", str(fault), fault.calls_ago
         except Lacking as reason:

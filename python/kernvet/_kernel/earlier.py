@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernvet._arrays import is_torch, to_bits
+from kernvet_device import library
 
 _MOST_BYTES = 32 << 20  # of the copies; and of the results, apart from those of the last call
 
@@ -26,6 +27,8 @@ class Overwritten(Exception):
 
 
 def _address_of(array: Any) -> int:
+    if is_torch(array) and array.is_cuda and library.gpu_of_process():
+        return int(library.calls().kernvet_host_address(array.data_ptr()))
     return int(array.data_ptr() if is_torch(array) else array.ctypes.data)
 
 

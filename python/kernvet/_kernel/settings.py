@@ -36,6 +36,7 @@ class Settings:
     head_dims: Sizes = ()
     backward: bool = True
     strides: bool = True
+    side_stream: bool = True
     arrays: str = "torch"
     device: str = "cpu"
     precision: str = ""

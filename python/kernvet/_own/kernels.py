@@ -83,4 +83,5 @@ def _function_for(kernel: Any, program: Program, schema: Schema) -> Callable[...
 
 def own_kernel(kernel: Any, program: Program, description: Mapping[str, Any]) -> OwnKernel:
     schema = schema_in(description)
-    return OwnKernel(schema, program.with_declared_types(_function_for(kernel, program, schema)))
+    function = program.with_declared_types(_function_for(kernel, program, schema))
+    return OwnKernel(schema, function, program.keeps_to_default_stream)

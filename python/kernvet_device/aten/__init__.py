@@ -1,8 +1,9 @@
 """Runs PyTorch's own ops on the emulated GPU, by running their CPU kernels on the same memory.
 
 on_host.cpp is the one function that stands in for every CUDA kernel, and build.py compiles it.
-routes.py says how each op is treated. The package `mappings` has the ops that have no CPU kernel,
-or whose CPU kernel does something else. Custom ops and extensions are left alone.
+on_stream.h puts each op on its stream, and routes.py says how each op is treated. The package
+`mappings` has the ops that have no CPU kernel, or whose CPU kernel does something else. Custom ops
+and extensions are left alone.
 """
 
 import ctypes

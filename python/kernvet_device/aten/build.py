@@ -29,7 +29,8 @@ def built_library() -> Path:
             f"it needs PyTorch {OLDEST_TORCH} or later, and this is {torch.__version__}"
         )
     release = f"{torch.__version__} {torch.version.git_version}".encode()
-    digest = hashlib.sha256(release + SOURCE.read_bytes()).hexdigest()[:16]
+    code = SOURCE.read_bytes() + SOURCE.with_name("on_stream.h").read_bytes()
+    digest = hashlib.sha256(release + code).hexdigest()[:16]
     library = cache_folder() / f"on_host-{digest}.so"
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)
@@ -50,7 +51,7 @@ def _compile(library: Path) -> None:
         *("-shared", "-fPIC", "-std=c++20", "-O1", "-w", "-DNDEBUG"),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *(f"-I{root / 'include'}", str(SOURCE), "-o", str(unfinished)),
-        *(f"-L{root / 'lib'}", "-lc10", "-ltorch_cpu"),
+        *(f"-L{root / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_cuda"),
     ]
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")

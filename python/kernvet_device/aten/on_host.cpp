@@ -16,8 +16,10 @@
 #include <string>
 #include <vector>
 
+#include "./on_stream.h"
+
 extern "C" void kernvet_lack(const char* what);
-extern "C" int cudaDeviceSynchronize();
+extern "C" void* kernvet_host_address(const void* on_device);
 
 // How one op runs. routes.py declares the same struct, and describes its members.
 struct Route {
@@ -165,12 +167,13 @@ class Aliases {
     if (!device.is_cuda()) return;
     const Tensor host = to_host(device);
     const c10::Storage &from = host.storage(), &to = device.storage();
-    if (from.data() != to.data()) {
+    if (from.data() != kernvet_host_address(to.data())) {
       TORCH_CHECK(to.resizable(), "Trying to resize storage that is not resizable");
       to.set_data_ptr_noswap(to.allocator()->allocate(from.nbytes()));
       to.set_nbytes(from.nbytes());
-      if (from.nbytes() > 0) std::memcpy(to.mutable_data(), from.data(), from.nbytes());
-      from.set_data_ptr_noswap({to.mutable_data(), c10::kCPU});
+      void* grown = kernvet_host_address(to.data());
+      if (from.nbytes() > 0) std::memcpy(grown, from.data(), from.nbytes());
+      from.set_data_ptr_noswap({grown, c10::kCPU});
     }
     if (device.sizes() != host.sizes() || device.strides() != host.strides() ||
         device.storage_offset() != host.storage_offset()) {
@@ -180,7 +183,7 @@ class Aliases {
     device._set_conj(host.is_conj());
   }
 
-  Tensor to_device(const Tensor& result) {
+  Tensor to_device(const Tensor& result, OnStream& work) {
     for (const Pair& pair : pairs_) {
       if (pair.host.is_same(result)) return pair.device;
     }
@@ -192,8 +195,10 @@ class Aliases {
     Tensor fresh = at::empty_strided(result.sizes(), result.strides(),
                                      at::TensorOptions(kGpu).dtype(result.dtype()));
     if (result.numel() > 0) {
-      std::memcpy(fresh.mutable_data_ptr(), result.const_data_ptr(), fresh.storage().nbytes());
+      std::memcpy(kernvet_host_address(fresh.const_data_ptr()), result.const_data_ptr(),
+                  fresh.storage().nbytes());
     }
+    work.touch(fresh, true);
     fresh._set_conj(result.is_conj());
     fresh._set_neg(result.is_neg());
     return fresh;
@@ -210,7 +215,8 @@ class Aliases {
     }
     const c10::Storage& storage = tensor.storage();
     return {c10::Storage::use_byte_size_t(), storage.nbytes(),
-            c10::DataPtr(storage.mutable_data(), c10::kCPU), c10::GetAllocator(c10::kCPU),
+            c10::DataPtr(kernvet_host_address(storage.mutable_data()), c10::kCPU),
+            c10::GetAllocator(c10::kCPU),
             /*resizable=*/true};
   }
 
@@ -301,10 +307,8 @@ class OnHost final : public c10::OperatorKernel {
     const size_t first = stack->size() - schema.arguments().size();
     check_devices(schema, stack->data() + first);
 
-    // Some ops make the host wait on a GPU, such as item and nonzero, and programs rely on that.
-    // Which ones is not declared, so all are taken to.
-    cudaDeviceSynchronize();
-
+    OnStream work;
+    bool is_non_blocking = false;
     Aliases aliases;
     const ScalarType type =
         route_.widened ? common_type(route_, schema, stack->data() + first) : ScalarType::Undefined;
@@ -315,9 +319,10 @@ class OnHost final : public c10::OperatorKernel {
       IValue& value = (*stack)[first + i];
       if (argument.name() == "generator") value = host_generator(value);
       if (argument.name() == "dtype" && is_16_bit(type)) value = IValue();
+      if (argument.name() == "non_blocking") is_non_blocking = value.toBool();
       if (value.isDevice()) value = c10::Device(c10::kCPU);
       change_tensors(value, [&](const Tensor& tensor) {
-        if (is_written(argument)) written.push_back(tensor);
+        is_written(argument) ? written.push_back(tensor) : work.touch(tensor, false);
         // A GPU reads a CPU scalar in f32, without rounding it to the other operands' type.
         // Booleans stay, since subtracting them is an error.
         const bool is_promoted = route_.promotes && tensor.is_cuda() && !is_written(argument) &&
@@ -335,7 +340,10 @@ class OnHost final : public c10::OperatorKernel {
                 " is not implemented on CUDA for integers, or for operands of different types");
 
     widening.write_back();
-    for (const Tensor& tensor : written) aliases.follow_resize(tensor);
+    for (const Tensor& tensor : written) {
+      aliases.follow_resize(tensor);
+      work.touch(tensor, true);
+    }
     for (size_t i = 0; i < schema.returns().size(); ++i) {
       change_tensors((*stack)[first + i], [&](const Tensor& result) {
         for (const Tensor& tensor : written) {
@@ -344,9 +352,10 @@ class OnHost final : public c10::OperatorKernel {
         if (result.layout() != c10::kStrided || result.is_quantized() || result.is_nested()) {
           lack("sparse, nested and quantized tensors, which " + schema.name() + " makes");
         }
-        return aliases.to_device(widening.narrow(result, has_bit(route_.f32_results, i)));
+        return aliases.to_device(widening.narrow(result, has_bit(route_.f32_results, i)), work);
       });
     }
+    work.submit(op, is_non_blocking);
   }
 
  private:

@@ -195,6 +195,12 @@ int main(int, char** words) {
   if (task == "short_result") multiply(&one, x, on_device, 2);
   if (task == "device_alpha") multiply(on_device, x, y, 1);
   if (task == "in_place") multiply(&one, y, y, 1);
+  if (cudaStream_t side; task == "other_stream") {
+    cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking);
+    cudaDeviceSynchronize();
+    cudaMemsetAsync(x, 0, sizeof one, side);
+    multiply(&one, x, y, 1);
+  }
   if (task == "integers") {
     cublasGemmEx(handle, kAsIs, kAsIs, 4, 4, 4, &one, x, CUDA_R_8I, 4, x, CUDA_R_8I, 4, &one, y,
                  CUDA_R_32I, 4, CUBLAS_COMPUTE_32I, CUBLAS_GEMM_DEFAULT);

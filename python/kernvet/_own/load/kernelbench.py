@@ -163,6 +163,7 @@ class _Sized:
 
 class Task(Program):
     is_dense = True
+    keeps_to_default_stream = True
     judges_writes = False
     families = ("task", *FAMILIES)
 

@@ -57,6 +57,7 @@ class Cost(NamedTuple):
 
 class Program:
     is_dense = False  # its format promises kernels dense tensors
+    keeps_to_default_stream = False  # its format's harness calls kernels on no other
     has_gradients = True
     has_weights = False  # it is a module, whose parameters are inputs
     judges_writes = True  # an input that it changes in place is an output too
