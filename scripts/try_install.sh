@@ -34,5 +34,5 @@ cuda.cuModuleGetFunction(ctypes.byref(kernel), module, b"idle")
 def test_launch():
     assert cuda.cuLaunchKernel(kernel, 1, 1, 1, 32, 1, 1, 0, None, None, None) == 0
 PYTHON
-env/bin/pytest -q launch.py --kernvet-emulate
+env/bin/pytest -q launch.py --kernvet-emulate -W error
 env/bin/kernvet emulate -- env/bin/pytest -q launch.py

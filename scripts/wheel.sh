@@ -35,7 +35,9 @@ for version in "$@"; do
     --config-settings cmake.args="-DKERNVET_SELF_CONTAINED=ON;-DKERNVET_CUDA=PTX"
 done
 for wheel in "$work"/unaudited/*.whl; do
-  quietly auditwheel repair "$wheel" --plat manylinux_2_28_x86_64 --only-plat --wheel-dir "$root/dist"
+  # The wheel has its own libcuda.so.1, the emulator's stand-in, which must keep that name.
+  quietly auditwheel repair "$wheel" --plat manylinux_2_28_x86_64 --only-plat --exclude libcuda.so.1 \
+    --wheel-dir "$root/dist"
 done
 quietly cpack --config "$work/build/CPackConfig.cmake" -B "$work/archive"
 mv "$work"/archive/kernvet-*.tar.gz "$root/dist"

@@ -10,6 +10,8 @@ measures  PyTorch's figures for memory, and its profiler
 autotune  Triton's autotuners, without a clock
 inductor  the same for the tuning in torch.compile
 timing    Triton's benchmarks, which an emulated GPU cannot serve
+
+This is imported before pytest starts, which warns of that unless it finds PYTEST_DONT_REWRITE.
 """
 
 import functools
