@@ -91,7 +91,7 @@ def bits_in(kind: str) -> int:
 
 
 def awkward_values(kind: str, with_random_ones: bool) -> Bits:
-    """Zeros, subnormals, ties, the ends of the range, infinities and NaN; or the like for integers."""
+    """Zeros, subnormals, ties, the range's ends, infinities and NaN; or the like for integers."""
     if kind.endswith("x2"):
         halves = awkward_values(kind.removesuffix("x2"), with_random_ones)
         return halves | halves[::-1] << np.uint64(16)

@@ -1,7 +1,7 @@
 """Runs the Triton kernels of examples/ on the GPU and on the emulator, and compares their results.
 
 A matrix product must give the same bits, since the emulator follows the tensor cores' rounding. The
-others have approximate instructions, and may differ by one step of bf16 at the result's largest value.
+others have approximate instructions, and may differ by one step of bf16 at their largest value.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-"""PyTorch's tensor-core kernels, as backends. On a GPU, they test our allowances as much as them."""
+"""PyTorch's tensor-core kernels, as backends. On a GPU, they also test our allowances."""
 
 from typing import Any
 

@@ -64,7 +64,7 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
     try {
       reply = nb::cast<decltype(reply)>(
           kernel(call.op->name, tensors, with_defaults_resolved(call).options.to_json(), bytes,
-                 context.variant, context.kept_results, context.is_hollow));
+                 context.variant, context.kept_results, context.is_hollow, context.seed));
     } catch (const nb::python_error&) {
       throw Abandoned{std::current_exception()};
     }

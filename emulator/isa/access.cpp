@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "emulator/isa/lanewise.h"
+#include "emulator/ptx/local_arrays.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -106,7 +107,7 @@ Access::Access(const Step& step, Warp& warp, Word lanes, const Operand& base, In
 
 // An address just below a space's window counts as an access out of that space's bounds.
 Word Access::take_lanes_in(Space space) {
-  constexpr Wide kReach = Wide{1} << 40;
+  constexpr Wide kReach = Wide{1} << (kLocalArrayShift + kLocalArrayBits + 1);
   Word taken = space == Space::global ? lanes_ : 0;
   for_each_bit(lanes_ & ~taken, [&](int lane) {
     if (addresses_[lane] - window_of(space) + kReach >= 2 * kReach) return;
@@ -154,25 +155,34 @@ Word Access::unknown_lanes(Word lanes) const {
   return unknown;
 }
 
-void Access::check_within(int lane, Index size, const char* verb, const char* space) const {
-  const auto address = static_cast<Index>(addresses_[lane]);
-  const bool is_inside = address >= 0 && address <= size - bytes_;
+void Access::check_within(int lane, Index address, Kernel::Place bounds, const char* verb,
+                          const char* what) const {
+  const bool is_inside =
+      address >= bounds.offset && address <= bounds.offset + bounds.bytes - bytes_;
   if (is_inside && (address & (bytes_ - 1)) == 0) return;
   throw Fault(Fault::Kind::memory,
-              fmt::format("{} {} memory at byte {}, {}", verb, space, address,
+              fmt::format("{} {} at byte {}, {}", verb, what, address - bounds.offset,
                           is_inside ? fmt::format("misaligned for {} bytes", bytes_)
-                                    : fmt::format("outside its {} bytes", size)),
+                                    : fmt::format("outside its {} bytes", bounds.bytes)),
               warp_.thread(lane));
 }
 
 std::byte* Access::local(int lane, const char* verb) const {
-  const Index size = warp_.kernel().local_bytes;
-  check_within(lane, size, verb, "local");
-  return warp_.local_memory.data() + lane * size + addresses_[lane];
+  const Kernel& kernel = warp_.kernel();
+  const Index address = local_address(lane);
+  const Wide array = (addresses_[lane] - address) >> kLocalArrayShift;
+  if (array - 1 < kernel.local_arrays.size()) {
+    check_within(lane, address, kernel.local_arrays[array - 1], verb, "a local array");
+  } else {
+    check_within(lane, static_cast<Index>(addresses_[lane]), {0, kernel.local_bytes}, verb,
+                 "local memory");
+  }
+  return warp_.local_memory.data() + lane * kernel.local_bytes + address;
 }
 
 const std::byte* Access::parameter(int lane) const {
-  check_within(lane, warp_.kernel().parameter_bytes, "reads", "parameter");
+  check_within(lane, static_cast<Index>(addresses_[lane]), {0, warp_.kernel().parameter_bytes},
+               "reads", "parameter memory");
   return warp_.block.grid.parameters.data() + addresses_[lane];
 }
 

@@ -80,6 +80,8 @@ class Access {
   Word shared_address(int lane) const {
     return static_cast<Word>(std::min<Wide>(addresses_[lane], kAllLanes));
   }
+  // Without its array's number; see local_arrays.h.
+  Index local_address(int lane) const { return static_cast<std::int32_t>(addresses_[lane]); }
   void count_bank_conflicts(Word lanes);
 
   // These throw Fault. The first checks all of the lanes, and counts their sectors.
@@ -93,7 +95,8 @@ class Access {
 
  private:
   Word take_lanes_in(Space space);
-  void check_within(int lane, Index size, const char* verb, const char* space) const;
+  void check_within(int lane, Index address, Kernel::Place bounds, const char* verb,
+                    const char* what) const;
 
   const Step& step_;
   Warp& warp_;

@@ -100,7 +100,8 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
         sources[lane] =
             space == Space::local ? access.local(lane, "reads") : access.parameter(lane);
         for (int i = 0; space == Space::local && warp.undefined.is_any() && i < elements; ++i) {
-          const auto kept = warp.undefined.of_local(access.address(lane) + i * size, size, lane);
+          const auto kept =
+              warp.undefined.of_local(access.local_address(lane) + i * size, size, lane);
           undefined[i] |= kept.mask;
           source = kept.mask != 0 ? kept.source : source;
         }
@@ -170,7 +171,7 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
       for_each_bit(some, [&](int lane) {
         std::memcpy(access.local(lane, "writes"), values[lane], bytes);
         for (int i = 0; warp.undefined.is_any() && i < elements; ++i) {
-          warp.undefined.set_local(access.address(lane) + i * size, size, Word{1} << lane,
+          warp.undefined.set_local(access.local_address(lane) + i * size, size, Word{1} << lane,
                                    warp.undefined.of(step.operands[i]));
         }
       });

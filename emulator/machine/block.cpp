@@ -56,7 +56,7 @@ void Block::start(Word index, std::uint64_t seed) {
   polls = 0;
   ordering.start_block();
   fenced = {};
-  shared.start_block();
+  shared.start_block(grid.leftover);
   ordering.pass_barrier();
   writer.start_block(index);
   barriers.reset();

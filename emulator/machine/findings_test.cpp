@@ -69,17 +69,45 @@ TEST(PtxFindings, OneOfManyEarlierReadersMayUseItsValue) {
   EXPECT_THAT(objection_to(body, 1, 8), StartsWith("race"));
 }
 
-TEST(PtxFindings, AWaitForTheWrongBlockShowsInSomeOrders) {
-  const TestKernel waits_for_the_second{
-      "setp.eq.u32 %p0, %b, 0; @%p0 st.global.u32 [%base], 7; mad.wide.u32 %d0, %b, 4, %base;"
-      "st.release.gpu.global.u32 [%d0+4], 1; setp.ne.u32 %p0, %b, 2; @%p0 ret;"
-      "again: ld.acquire.gpu.global.u32 %r0, [%base+8]; setp.eq.u32 %p0, %r0, 0; @%p0 bra again;"
-      "ld.global.u32 %r0, [%base]; st.global.u32 [%base+64], %r0;",
-      1, 8};
-  int found = 0;
-  for (std::uint64_t seed = 1; seed <= 64; ++seed)
-    found += TestKernel(waits_for_the_second).objection(seed).starts_with("race") ? 1 : 0;
-  EXPECT_GE(found, 4);
+TEST(PtxFindings, AWaitMustLeadBackToTheWriter) {
+  // Block 0 writes, each block raises its flag, and block 2 reads once block 1's flag is up.
+  const auto handover = [](const std::string& in_block_one) {
+    return objection_to(
+        "setp.eq.u32 %p0, %b, 0; @%p0 st.global.u32 [%base], 7; setp.ne.u32 %p0, %b, 1; @%p0 bra "
+        "raise;" +
+            in_block_one +
+            "raise: mad.wide.u32 %d0, %b, 4, %base;"
+            "st.release.gpu.global.u32 [%d0+4], 1; setp.ne.u32 %p0, %b, 2; @%p0 ret;"
+            "again: ld.acquire.gpu.global.u32 %r0, [%base+8]; setp.eq.u32 %p0, %r0, 0; @%p0 bra "
+            "again;"
+            "ld.global.u32 %r0, [%base]; st.global.u32 [%base+64], %r0;",
+        1, 8);
+  };
+  EXPECT_THAT(handover(""), StartsWith("race"));
+  EXPECT_EQ(handover("first: ld.acquire.gpu.global.u32 %r0, [%base+4]; setp.eq.u32 %p0, %r0, 0; "
+                     "@%p0 bra first;"),
+            "");
+}
+
+TEST(PtxFindings, ACounterHandsOnWhatEachBlockReleasedIntoIt) {
+  // Block 0 waits until `awaited` blocks have counted themselves, and then reads all blocks' words.
+  const auto gather = [](const std::string& counts, int awaited) {
+    return objection_to(
+        "mad.wide.u32 %d0, %b, 4, %base; st.global.u32 [%d0+16], 7;" + counts +
+            fmt::format(
+                "setp.ne.u32 %p0, %b, 0; @%p0 ret; again: ld.acquire.gpu.global.u32 %r0, [%base];"
+                "setp.lt.u32 %p0, %r0, {}; @%p0 bra again;",
+                awaited) +
+            "next: ld.global.u32 %r1, [%d0+16]; add.u32 %r0, %r0, %r1; add.u64 %d0, %d0, 4;"
+            "sub.u64 %d1, %d0, %base; setp.lt.u64 %p0, %d1, 160; @%p0 bra next; st.global.u32 "
+            "[%base+8], %r0;",
+        1, 40);
+  };
+  EXPECT_EQ(gather("red.release.gpu.global.add.u32 [%base], 1;", 40), "");
+  EXPECT_THAT(gather("setp.eq.u32 %p0, %b, 5; @%p0 red.release.gpu.global.add.u32 [%base+4], 1;"
+                     "@!%p0 red.release.gpu.global.add.u32 [%base], 1;",
+                     39),
+              StartsWith("race"));
 }
 
 TEST(PtxFindings, ASyncOrdersOnlyThoseInIt) {
@@ -143,6 +171,38 @@ TEST(PtxFindings, AccessesStayInsideAndAligned) {
   EXPECT_THAT(objection_to("ld.global.u32 %r0, [0];"), HasSubstr("address 0x0"));
   EXPECT_THAT(objection_to(".local .b32 two[2]; st.local.u32 [two+8], 0;"),
               HasSubstr("local memory at byte 8"));
+}
+
+TEST(PtxFindings, APointerStaysInItsLocalArray) {
+  const auto in_depot = [](const std::string& body) {
+    return objection_to(
+        ".local .align 4 .b8 __local_depot0[24]; .reg .b64 %SP, %SPL;"
+        "mov.u64 %SPL, __local_depot0; cvta.local.u64 %SP, %SPL;"
+        "add.u64 %d0, %SPL, 0; add.u64 %d1, %SPL, 16; add.u64 %d2, %SP, 16;" +
+            body,
+        1);
+  };
+  EXPECT_EQ(in_depot("st.local.u32 [%d0+12], 1; st.u32 [%d2+4], 2; st.u32 [%SP+16], 3;"
+                     "cvta.local.u64 %d3, %d1; setp.ne.u64 %p0, %d3, %d2; @%p0 trap;"
+                     "ld.local.u32 %r0, [%d1]; setp.ne.u32 %p0, %r0, 3; @%p0 trap;"),
+            "");
+  EXPECT_THAT(in_depot("st.local.u32 [%d0+16], 1;"),
+              HasSubstr("writes a local array at byte 16, outside its 16 bytes"));
+  EXPECT_THAT(in_depot("ld.u32 %r0, [%d2+-4];"),
+              HasSubstr("reads a local array at byte -4, outside its 8 bytes"));
+}
+
+TEST(PtxFindings, AMaximumDoesNotHideAnUninitializedHalfOnEverySeed) {
+  const auto result_on = [](std::uint64_t seed) {
+    TestKernel kernel{
+        "st.shared.u16 [tile], 0; ld.shared.u32 %r1, [tile]; mov.b32 %r2, 0;"
+        "max.f16x2 %r0, %r1, %r2; st.global.u32 [%base], %r0;",
+        1};
+    kernel.run(seed);
+    return kernel.memory[0];
+  };
+  EXPECT_EQ(result_on(1), 0);
+  EXPECT_EQ(result_on(2), 0x7B7B0000);
 }
 
 TEST(PtxFindings, BarriersMustNotDiverge) {

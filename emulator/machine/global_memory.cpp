@@ -279,8 +279,10 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
     const bool keeps = last->is_strong != 0 ? who.is_blind && last->block != block_
                                             : who.is_strong && last->block == block_;
     if (keeps) {
+      station_.link(block_, last->block, own.launch_time);
       last->launch_time = own.launch_time;
     } else {
+      if (who.is_strong && last->block != 0) station_.link(last->block, block_, last->launch_time);
       *last = own;
     }
   }
@@ -370,6 +372,7 @@ void GlobalMemory::Writer::hear(Region& region, Address address, int bytes, int 
   for (int first = 0; first < bytes; first += 1 << memory_.shift_, ++last) {
     if (last->block == 0) continue;
     ordering_.hear(warp, last->launch_time);
+    station_.link(last->block, block_, last->launch_time);
     if (is_flag) last->is_observed = 1;
   }
 }

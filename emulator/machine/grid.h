@@ -61,7 +61,8 @@ struct Grid {
   int threads;  // in a block
   std::vector<std::byte> parameters;
   GlobalMemory& memory;
-  Word error_seed;  // of approximate instructions
+  Word error_seed;     // of approximate instructions
+  std::byte leftover;  // see leftovers.h
   Suppressions& suppressions;
 };
 

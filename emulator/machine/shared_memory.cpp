@@ -35,8 +35,8 @@ SharedMemory::SharedMemory(const Layout& layout, const Ordering& ordering,
   if (has_async_work_) gaps_ = layout.gaps;
 }
 
-void SharedMemory::start_block() {
-  std::ranges::fill(bytes_, std::byte{0xFF});
+void SharedMemory::start_block(std::byte leftover) {
+  std::ranges::fill(bytes_, leftover);
   block_start_ = ordering_.now();
   async_.start_block();
   // TMA and wgmma check only touched chunks, so this makes them notice a gap between variables.

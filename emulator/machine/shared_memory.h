@@ -22,8 +22,8 @@ class SharedMemory {
 
   SharedMemory(const Layout& layout, const Ordering& ordering, Suppressions& suppressions);
 
-  // Makes every byte NaN, and undefined. The caller passes a barrier before this and after it.
-  void start_block();
+  // Makes every byte undefined. The caller passes a barrier before this and after it.
+  void start_block(std::byte leftover);
   const std::byte* at(Word address) const { return &bytes_[address]; }
 
   // These throw Fault. `read` returns whether all of the bytes are defined.

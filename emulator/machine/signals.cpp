@@ -1,6 +1,7 @@
 #include "emulator/machine/signals.h"
 
 #include <functional>
+#include <utility>
 
 namespace kernvet::cuda::ptx {
 namespace {
@@ -14,6 +15,43 @@ Wide key_of_news(Word block, int warp, Signals::Stage stage) {
 void Signals::Station::start_block(Word block) {
   block_ = block;
   told_ = {};
+  last_answers_ = {};
+  reached_.clear();
+  frontier_ = {};
+}
+
+void Signals::Station::link(Word from, Word to, Word time) {
+  const std::array link{from, to, time};
+  if (!signals_.are_kept_ || from == to || std::exchange(last_link_, link) == link) return;
+  const std::lock_guard lock(signals_.mutex_);
+  Word& latest = signals_.links_[to][from];
+  latest = std::max(latest, time);
+}
+
+bool Signals::Station::search_on(Word block, Word sent) const {
+  while (reached_[block] < sent && !frontier_.empty() && frontier_.top().first >= sent) {
+    const auto [time, to] = frontier_.top();
+    frontier_.pop();
+    if (time < reached_[to]) continue;
+    for (const auto& [from, linked] : signals_.links_[to]) {
+      const Word earliest = std::min(time, linked);
+      if (earliest <= reached_[from]) continue;
+      reached_[from] = earliest;
+      frontier_.emplace(earliest, from);
+    }
+  }
+  return reached_[block] >= sent;
+}
+
+bool Signals::Station::is_reached_from(Word block, Word sent) const {
+  const auto& direct = signals_.links_[block_];
+  const auto link = direct.find(block);
+  if ((link != direct.end() && link->second >= sent) || search_on(block, sent)) return true;
+  // Links may have been added since the search began.
+  reached_ = {{block_, ~Word{0}}};
+  frontier_ = {};
+  frontier_.emplace(~Word{0}, block_);
+  return search_on(block, sent);
 }
 
 void Signals::Station::send(int warp, bool is_strong) {
@@ -45,9 +83,10 @@ bool Signals::Station::has_heard(int listener, Word block, int warp, Word time, 
   const auto all = signals_.news_.find(key);
   if (all == signals_.news_.end()) return false;
   const auto first = std::ranges::upper_bound(all->second, time, {}, &News::until);
-  if (first == all->second.end()) return false;
+  if (first == all->second.end() || first->sent > heard || !is_reached_from(block, first->sent))
+    return false;
   last = {key, first->until, first->sent};
-  return first->sent <= heard;
+  return true;
 }
 
 }  // namespace kernvet::cuda::ptx

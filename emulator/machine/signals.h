@@ -1,11 +1,13 @@
 // The order between blocks. A write that may be a flag is a signal, and has a time on the launch's
 // one clock. It tells how far each warp of its block had come, and how far that was fenced. A warp
-// that reads a flag has heard all signals up to the flag's last write, and so comes after what they
-// tell of. That is more than a GPU promises, but needs no clock with an entry for each block.
+// comes after a signal if it has read a flag that was written later, and if a chain of flags that
+// were all written later leads from the signal's block to its own. So no clock needs an entry for
+// each block.
 #pragma once
 
 #include <atomic>
 #include <mutex>
+#include <queue>
 #include <unordered_map>
 
 #include "emulator/machine/ordering.h"
@@ -25,6 +27,8 @@ class Signals {
     void start_block(Word block);
     // Comes before the warp's write. A plain write is a signal only after a fence.
     void send(int warp, bool is_strong);
+    // The block `to` has read, or updated, a flag that the block `from` wrote at `time`.
+    void link(Word from, Word to, Word time);
     // Whether `listener` has heard that the warp of another block had come past `time`.
     bool has_heard(int listener, Word block, int warp, Word time, Stage stage) const;
 
@@ -34,11 +38,20 @@ class Signals {
       Word until = 0, sent = 0;
     };
 
+    // Whether a chain of links, none before `sent`, leads here. The caller holds the mutex.
+    bool is_reached_from(Word block, Word sent) const;
+    bool search_on(Word block, Word sent) const;
+
     Signals& signals_;
     Ordering& ordering_;
     Word block_ = 0;
     Ordering::Clock told_;
     mutable std::array<Answer, 2> last_answers_;  // by stage
+    std::array<Word, 3> last_link_{};
+    // A search back along the links, latest first, that later questions take up again. A block's
+    // time is that of the earliest link in its best chain.
+    mutable std::unordered_map<Word, Word> reached_;
+    mutable std::priority_queue<std::pair<Word, Word>> frontier_;  // times and blocks
   };
 
   // They are kept only if the kernel has a strong read, which could hear them.
@@ -46,7 +59,10 @@ class Signals {
 
   bool are_kept() const { return are_kept_; }
   Word now() const { return now_.load(std::memory_order_relaxed); }
-  void clear() { news_.clear(); }
+  void clear() {
+    news_.clear();
+    links_.clear();
+  }
 
  private:
   struct News {
@@ -57,6 +73,8 @@ class Signals {
   std::atomic<Word> now_ = 0;
   std::mutex mutex_;
   std::unordered_map<Wide, std::vector<News>> news_;  // by block, warp and stage
+  std::unordered_map<Word, std::unordered_map<Word, Word>>
+      links_;  // the latest, by `to` and `from`
 };
 
 }  // namespace kernvet::cuda::ptx

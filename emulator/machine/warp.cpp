@@ -44,7 +44,7 @@ void Warp::start() {
   live = kAllLanes >> (kWarp - threads);
   paths = {{0, live}};
   is_at_barrier = has_polled = false;
-  std::ranges::fill(local_memory, std::byte{0xFF});
+  std::ranges::fill(local_memory, block.grid.leftover);
   std::ranges::fill(last_access, 0);
   undefined.forget();
   if (block.grid.launch.is_skimmed) overflows.start(*kernel_);

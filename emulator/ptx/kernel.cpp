@@ -85,7 +85,7 @@ std::string short_name(std::string name) {
 std::vector<Index> parameter_sizes(const Kernel& kernel) {
   std::vector<Index> sizes;
   sizes.reserve(kernel.parameters.size());
-  for (const Kernel::Parameter& parameter : kernel.parameters) sizes.push_back(parameter.bytes);
+  for (const Kernel::Place& parameter : kernel.parameters) sizes.push_back(parameter.bytes);
   return sizes;
 }
 

@@ -109,7 +109,7 @@ struct Origin {
 using Special = Word (*)(const Block& block, Word thread);
 
 struct Kernel {
-  struct Parameter {
+  struct Place {
     Index offset, bytes;
   };
   struct alignas(Operand::kRowBytes) Row {
@@ -121,7 +121,7 @@ struct Kernel {
   Index most_threads = 0, required_threads = 0;
   int registers_at_launch = 0;  // of a thread, for setmaxnreg; 0 if nothing bounds them
   bool needs_clusters = false;
-  std::vector<Parameter> parameters;
+  std::vector<Place> parameters;
   Index parameter_bytes = 0;
 
   std::vector<Step> steps;
@@ -131,8 +131,9 @@ struct Kernel {
   std::vector<std::string> lacking;  // describes each instruction that we cannot run
 
   Index local_bytes = 0;
-  Index static_shared_bytes = 0;  // without our gaps between variables
-  int shared_bytes = 0;           // with the gaps between variables; dynamic memory follows
+  std::vector<Place> local_arrays;  // see local_arrays.h
+  Index static_shared_bytes = 0;    // without our gaps between variables
+  int shared_bytes = 0;             // with the gaps between variables; dynamic memory follows
   std::vector<std::pair<Word, Word>> shared_gaps;  // [first, last) bytes
   int shared_granule = 4, global_granule = 4;      // the bytes that the race checks treat as one
   bool has_strong_reads = false, has_partial_barriers = false;

@@ -4,6 +4,7 @@
 
 #include "emulator/ptx/flags.h"
 #include "emulator/ptx/fusing.h"
+#include "emulator/ptx/local_arrays.h"
 #include "emulator/ptx/reductions.h"
 #include "support/integers.h"
 #include "support/reject.h"
@@ -220,6 +221,7 @@ void Translation::translate_function(const Function& function, Scope parameters)
   const int caller = frames_.empty() ? 0 : frames_.back().origin;
   frames_.push_back({&function, {std::move(parameters)}, new_label(), caller, caller});
   declare_labels(statements, 0);
+  LocalArrays arrays;
   for (std::size_t i = 0; i < statements.size(); ++i) {
     const Statement& statement = statements[i];
     Frame& frame = frames_.back();
@@ -239,7 +241,11 @@ void Translation::translate_function(const Function& function, Scope parameters)
         frame.scopes.pop_back();
         break;
       case Statement::Kind::label: place_label(label(statement.name)); break;
-      case Statement::Kind::variable: declare(statement.variable, frame.scopes.back()); break;
+      case Statement::Kind::variable:
+        declare(statement.variable, frame.scopes.back());
+        if (LocalArrays::is_depot(statement.variable))
+          arrays.declare(statement.variable, statements, kernel_);
+        break;
       case Statement::Kind::location: {
         if (statement.place.line == 0) break;  // the compiler lost track of it
         const auto outer = frame.origins.find(statement.inlined_at);
@@ -248,7 +254,10 @@ void Translation::translate_function(const Function& function, Scope parameters)
         frame.origin = frame.origins[statement.place] = std::ssize(kernel_.origins) - 1;
         break;
       }
-      default: isa_.decode(*this, statement, frame.origin);
+      default: {
+        const std::optional<Statement> numbered = arrays.numbered(statement);
+        isa_.decode(*this, numbered ? *numbered : statement, frame.origin);
+      }
     }
   }
   place_label(frames_.back().end_label);

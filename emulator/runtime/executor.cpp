@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "emulator/isa/decoder.h"
+#include "emulator/machine/leftovers.h"
 #include "support/reject.h"
 
 namespace kernvet::cuda::ptx {
@@ -111,6 +112,7 @@ void Executor::launch(Module& module, const std::string& name, const KernelLaunc
             std::vector<std::byte>(kernel.parameter_bytes),
             memory,
             static_cast<Word>(std::mt19937_64(seed_)()),
+            leftover_byte(seed_),
             suppressions};
   for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
     const auto [offset, bytes] = kernel.parameters[i];

@@ -30,8 +30,8 @@ std::string read_ptx(const std::string& path);  // throws InvalidInput
 
 class Executor : public Watchdog {
  public:
-  // The seed decides the errors of approximate instructions. With the number of launches that came
-  // before this executor's, it also orders blocks and warps.
+  // The seed decides the errors of approximate instructions, and what memory starts as. With the
+  // number of launches that came before this executor's, it also orders blocks and warps.
   explicit Executor(const Gpu& gpu, std::uint64_t seed = 1, std::uint64_t earlier_launches = 0)
       : gpu_(gpu), seed_(seed), random_(seed + (earlier_launches << 32)) {}
 

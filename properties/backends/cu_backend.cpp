@@ -37,7 +37,11 @@ Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
                                        gpu.arch, gpu.arch == 90 ? "a" : "")});
   void* stand_in = open_library(cuda::ptx::stand_in_library(), RTLD_GLOBAL);
 #define KERNVET_STAND_IN_CALL(name) reinterpret_cast<decltype(&(name))>(dlsym(stand_in, #name))
-  KERNVET_STAND_IN_CALL(kernvet_choose)(fmt::format("sm_{}", gpu.arch).c_str(), 1, false);
+  const auto choose = [call = KERNVET_STAND_IN_CALL(kernvet_choose),
+                       name = fmt::format("sm_{}", gpu.arch)](std::uint64_t seed) {
+    call(name.c_str(), seed, false);
+  };
+  choose(1);
   const auto is_hollow = std::make_shared<bool>();
   const auto emulate = [is_hollow, skim = KERNVET_STAND_IN_CALL(kernvet_skim),
                         start_afresh = KERNVET_STAND_IN_CALL(kernvet_start_afresh),
@@ -60,7 +64,10 @@ Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
   };
   Backend backend = plugin_backend(path, open_library(library, RTLD_LOCAL), emulate);
   declare_emulated(backend);
-  backend.prepare = [is_hollow](const CallContext& context) { *is_hollow = context.is_hollow; };
+  backend.prepare = [is_hollow, choose](const CallContext& context) {
+    *is_hollow = context.is_hollow;
+    choose(context.seed);
+  };
   backend.info.summary += fmt::format("; its PTX on this CPU, as an sm_{}; not a GPU", gpu.arch);
   return backend;
 }

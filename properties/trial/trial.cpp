@@ -274,6 +274,7 @@ void leave_unjudged(Trial& trial, const std::vector<std::string>& outputs) {
 Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout,
               bool runs_every_variant) try {
   worker.in_flight = to_string(descriptor);
+  worker.seed = descriptor.fields.unsigned64("data");
   worker.lacking.clear();
   if (is_hollow(descriptor)) return execute_hollow(worker, descriptor, timeout);
   refuse_before_making(descriptor, worker.info());

@@ -83,6 +83,7 @@ struct CallContext {
   // that is timed, whose result is not kept either.
   std::optional<Index> kept_results;
   bool is_hollow = false;  // see draw/hollow.h
+  std::uint64_t seed = 1;  // of the case's data; an emulated GPU takes it too
 };
 
 struct Backend {

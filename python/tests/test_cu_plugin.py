@@ -94,6 +94,26 @@ def test_a_fault_is_traced_to_its_line(check, old, new, kind, words, line):
     assert "--device emulated" in output
 
 
+def test_an_overrun_from_one_local_array_into_the_next_is_found(check):
+    arrays = """float first[8], second[8];
+  for (int i = 0; i < 8; ++i) first[(i + width) % 8] = second[(i + width) % 8] = 0;
+  float squares = first[width % 2 + 7] + second[width % 2 + 6];"""
+    status, output, result = check(("float squares = 0;", arrays))
+    assert status == 1, output
+    assert "a local array at byte 32, outside its 32 bytes" in result["failure"]["message"]
+    assert place_of("width % 2 + 7") in result["failure"]["message"]
+
+
+def test_a_maximum_does_not_hide_fresh_device_memory(check):
+    status, output, _ = check(
+        ("float eps) {", "float eps, const float* fresh) {"),
+        ("float total = 0;", "float total = fmaxf(*fresh, 0);"),
+        ("  normalize_rows<<<", "  float* fresh;\n  cudaMalloc(&fresh, 4);\n  normalize_rows<<<"),
+        ('"eps"));', '"eps"), fresh);'),
+    )
+    assert status == 1, output
+
+
 def test_a_suppressed_line_is_counted(check):
     overrun = "[[maybe_unused]] float before = ((const volatile float*)x)[-1];"
     assert check((STORE, f"{STORE}\n  {overrun}"))[0] == 1

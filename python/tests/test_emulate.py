@@ -91,6 +91,20 @@ def test_work_on_two_streams_needs_an_order(emulate, flags, then, races):
     assert (status, "on another stream" in output) == (int(races), races), output
 
 
+@pytest.mark.parametrize(("suffix", "races"), [("", False), ("_ptsz", True)])
+def test_a_per_thread_default_stream_waits_for_no_other(emulate, suffix, races):
+    arguments = "kernel, 1, 1, 1, 1, 1, 1, 0, None, c.byref(c.pointer(x)), None"
+    program = LAUNCH + STREAMS.format(flags=0) + f"cuda.cuLaunchKernel{suffix}({arguments})"
+    status, output, record = emulate(program, 0)
+    assert (status, "on another stream" in output) == (int(races), races), output
+    assert races or record["launches"] == 3
+
+
+def test_a_reset_frees_all_memory(emulate):
+    status, output, _ = emulate(LAUNCH + "cuda.cudaDeviceReset()" + STREAMS.format(flags=0), 0)
+    assert (status, "of the freed memory" in output) == (1, True), output
+
+
 def test_a_destroyed_stream_takes_no_work(emulate):
     program = LAUNCH + STREAMS.format(flags=0) + "cuda.cuStreamDestroy_v2(a); store(a)"
     status, output, _ = emulate(program, 0)

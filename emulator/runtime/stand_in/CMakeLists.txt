@@ -6,19 +6,20 @@ set(folder ${PROJECT_BINARY_DIR}/lib/kernvet/gpu)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS calls.txt)
 file(STRINGS calls.txt calls REGEX "^[^#]")
 string(REGEX MATCHALL "[A-Za-z0-9_]+" calls "${calls}")
-set(aliases ${calls})
+set(per_thread ${calls})
 list(FILTER calls EXCLUDE REGEX "_pt(sz|ds)$")
-list(FILTER aliases INCLUDE REGEX "_pt(sz|ds)$")
-list(TRANSFORM aliases REPLACE "(.+)_pt(sz|ds)" "\\0 = \\1")
+list(FILTER per_thread INCLUDE REGEX "_pt(sz|ds)$")
+list(TRANSFORM per_thread REPLACE "(.+)_pt(sz|ds)" "\\0, \\1")
 kernvet_list(cuda_calls.h KERNVET_CUDA_CALLS ${calls})
-list(JOIN aliases ";\n" aliases)
+kernvet_list(per_thread_calls.h KERNVET_PER_THREAD_CALLS ${per_thread})
 file(CONFIGURE OUTPUT exports.ld
-     CONTENT "@aliases@;\nVERSION { { global: cu[A-Z]*; cuda*; __cuda*; cublas*; nvrtc*; kernvet_*; local: *; }; }")
+     CONTENT "VERSION { { global: cu[A-Z]*; cuda*; __cuda*; cublas*; nvrtc*; kernvet_*; local: *; }; }")
 
 kernvet_files(sources *.cpp)
 add_library(stand_in SHARED ${sources})
 kernvet_set_up_unit(stand_in -O1 "" "kernvet::ptx;lz4::lz4;zstd::zstd;Eigen3::Eigen;OpenMP::OpenMP_CXX;${CMAKE_DL_LIBS}")
-set_source_files_properties(lacking_calls.cpp own_fmt.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
+set_source_files_properties(lacking_calls.cpp per_thread_calls.cpp own_fmt.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
 # Every child of an emulated program loads this first, and must still get its own C++ library.
 # With no soname, loading it by its path does not make it the process's libcuda.so.1.
 target_link_options(stand_in PRIVATE

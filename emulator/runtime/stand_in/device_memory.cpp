@@ -41,7 +41,7 @@ bool lies_in(const Buffer& buffer, Address first, Index bytes) {
 
 }  // namespace
 
-void* DeviceMemory::allocate(std::size_t bytes, Kind kind, bool skims) {
+void* DeviceMemory::allocate(std::size_t bytes, Kind kind, std::byte leftover, bool skims) {
   if (bytes == 0) return nullptr;
   if (bytes > kMostOnRealGpu) throw Error::out_of_memory;
   const auto size = static_cast<Index>(bytes);
@@ -60,8 +60,8 @@ void* DeviceMemory::allocate(std::size_t bytes, Kind kind, bool skims) {
   peak_bytes_ = std::max(peak_bytes_, used_bytes_);
   if (capacity > kHugePageBytes)
     madvise(host_pointer(begin), capacity, filled > 0 ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-  std::memset(host_pointer(begin), 0xFF, filled);  // NaN in every type that has one
-  return reinterpret_cast<void*>(begin);           // NOLINT(performance-no-int-to-ptr)
+  std::memset(host_pointer(begin), std::to_integer<int>(leftover), filled);
+  return reinterpret_cast<void*>(begin);  // NOLINT(performance-no-int-to-ptr)
 }
 
 void DeviceMemory::release(void* memory) {
@@ -69,11 +69,22 @@ void DeviceMemory::release(void* memory) {
   const std::lock_guard lock(mutex_);
   const auto found = slots_.find(reinterpret_cast<Address>(memory));
   if (found == slots_.end() || found->second.is_free) throw Error::invalid_value;
-  Slot& slot = found->second;
+  free(found->second);
+}
+
+void DeviceMemory::release_all() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [begin, slot] : slots_) {
+    if (!slot.is_free) free(slot);
+  }
+}
+
+void DeviceMemory::free(Slot& slot) {
   slot.is_free = true;
   used_bytes_ -= slot.filled_bytes;
   freed_[{slot.capacity, slot.range.kind}].push_back(slot.range.begin);
-  if (slot.capacity > kMostKeptBytes) madvise(host_pointer(memory), slot.capacity, MADV_DONTNEED);
+  if (slot.capacity > kMostKeptBytes)
+    madvise(host_pointer(slot.range.begin), slot.capacity, MADV_DONTNEED);
 }
 
 void DeviceMemory::lend(Buffer buffer, Kind kind) {

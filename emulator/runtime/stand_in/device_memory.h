@@ -1,4 +1,4 @@
-// The emulated GPU's memory. Each allocation has exact bounds, starts as NaN, and lies megabytes
+// The emulated GPU's memory. Each allocation has exact bounds, and lies megabytes
 // away from the next, so that an index that runs past it reaches no other. Its addresses are not
 // used again soon, so that a pointer to freed memory is noticed too.
 #pragma once
@@ -27,8 +27,9 @@ class DeviceMemory {
 
   // These three throw Error where CUDA returns one.
   // While skimming, a large allocation is not filled, and takes none of the device's memory.
-  void* allocate(std::size_t bytes, Kind kind, bool skims);
+  void* allocate(std::size_t bytes, Kind kind, std::byte leftover, bool skims);
   void release(void* memory);
+  void release_all();
   // Lets kernels use memory of the host's, such as a case's tensor, until it is taken back.
   void lend(Buffer buffer, Kind kind);
   void take_back(Address begin);
@@ -49,6 +50,7 @@ class DeviceMemory {
     bool is_free;
   };
   const Slot* slot_of(Address address) const;
+  void free(Slot& slot);
 
   mutable std::mutex mutex_;
   std::map<Address, Slot> slots_;

@@ -43,7 +43,7 @@ std::vector<const void*> arguments_of(const Kernel& kernel, void** each, void** 
     if (reinterpret_cast<Address>(keyed[0]) != kBufferKey) continue;
     std::vector<const void*> arguments;
     arguments.reserve(kernel.parameters.size());
-    for (const Kernel::Parameter& parameter : kernel.parameters)
+    for (const Kernel::Place& parameter : kernel.parameters)
       arguments.push_back(static_cast<const char*>(keyed[1]) + parameter.offset);
     return arguments;
   }

@@ -12,22 +12,28 @@ namespace kernvet::cuda::ptx {
 namespace {
 
 // Of a call with several versions, this gives the second, which is the one that we define.
-void* own_call(const std::string& name) {
+void* own_call(const std::string& name, bool is_per_thread) {
   static void* const library = [] {
     Dl_info own;
     dladdr(reinterpret_cast<void*>(&lack), &own);
     return dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
   }();
-  void* second = dlsym(library, (name + "_v2").c_str());
-  return second != nullptr ? second : dlsym(library, name.c_str());
+  for (const std::string version : {"_v2", ""}) {
+    for (const std::string stream : {"_ptsz", "_ptds", ""}) {
+      void* call = dlsym(library, (name + version + stream).c_str());
+      if (call != nullptr && (is_per_thread || stream.empty())) return call;
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace
 
 extern "C" {
 
-Error cuGetProcAddress_v2(const char* name, void** to, int, std::uint64_t, int* is_missing) {
-  *to = own_call(name);
+Error cuGetProcAddress_v2(const char* name, void** to, int, std::uint64_t flags, int* is_missing) {
+  constexpr std::uint64_t kPerThread = 2;
+  *to = own_call(name, (flags & kPerThread) != 0);
   give(is_missing, *to == nullptr ? 1 : 0);
   return Error::none;
 }

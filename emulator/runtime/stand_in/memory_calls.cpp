@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "emulator/machine/leftovers.h"
 #include "emulator/runtime/stand_in/device.h"
 
 namespace kernvet::cuda::ptx {
@@ -16,7 +17,9 @@ enum class Direction { host_to_host, to_device, to_host, within_device, by_point
 
 Error allocate(void** to, Bytes bytes, MemoryKind kind) {
   if (to == nullptr) return Error::invalid_value;
-  return guarded([&] { *to = device().memory.allocate(bytes, kind, device().skims); });
+  return guarded([&] {
+    *to = device().memory.allocate(bytes, kind, leftover_byte(device().seed), device().skims);
+  });
 }
 
 Footprint::Span span_of(const void* first, Bytes bytes, Footprint::Use use) {

@@ -84,7 +84,11 @@ KERNVET_ALSO(cudaStreamSynchronize, cuStreamSynchronize);
 KERNVET_ALSO(cudaStreamWaitEvent, cuStreamWaitEvent);
 KERNVET_ALSO(cuCtxSynchronize_v2, cuCtxSynchronize);
 KERNVET_ALSO(cudaDeviceSynchronize, cuCtxSynchronize);
-KERNVET_ALSO(cudaDeviceReset, cuCtxSynchronize);
+
+Error cudaDeviceReset() {
+  device().memory.release_all();
+  return cuCtxSynchronize();
+}
 
 // The emulator lacks graphs, so no stream is ever capturing.
 Error cuStreamIsCapturing(Stream, int* status) { return give(status, 0); }

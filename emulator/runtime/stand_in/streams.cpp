@@ -40,7 +40,9 @@ const char* verb_for(const Span& span) {
 
 // Gives each stream one handle: null for the default one.
 Stream resolved(Stream stream) {
-  if (reinterpret_cast<std::uintptr_t>(stream) != 2) return is_default(stream) ? nullptr : stream;
+  const auto handle = reinterpret_cast<std::uintptr_t>(stream);
+  if (handle != 2 && (handle != 0 || !is_default_per_thread))
+    return is_default(stream) ? nullptr : stream;
   thread_local const Stream of_thread = new StreamSettings;  // its work may outlive the thread
   return of_thread;
 }

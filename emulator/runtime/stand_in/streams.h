@@ -24,6 +24,9 @@ struct StreamSettings {
 };
 using Stream = const StreamSettings*;
 
+// Makes the handle 0 mean the thread's own stream; see per_thread_calls.cpp.
+inline thread_local bool is_default_per_thread = false;
+
 inline bool is_default(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 2; }
 
 class Streams {

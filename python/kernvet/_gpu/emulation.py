@@ -97,9 +97,9 @@ class CheckedEmulation(Emulation):
             return f"on an emulated {self.gpu}; not a GPU"
         return f"on CPU tensors, with Triton's launches on an emulated {self.gpu}; not a GPU"
 
-    def prepare_call(self, variant: int, shapes: object) -> None:
+    def prepare_call(self, variant: int, seed: int, shapes: object) -> None:
         """Readies the next call, in which each autotuner runs its `variant`-th configuration."""
-        self.ledger = Ledger()
+        self.ledger, self.seed = Ledger(), seed
         stand_in.calls().kernvet_start_afresh()
         if self.tuning:
             self.tuning.choose(variant, zlib.crc32(repr(shapes).encode()) >> 8)
@@ -130,6 +130,7 @@ def emulate(gpu: str = "sm_80", *, seed: int = 1) -> Emulation:
     """`with kernvet.emulate("sm_80") as gpu:` runs the Triton launches in it, on CPU tensors.
 
     A fault raises KernelFault, and PTX that the emulator lacks raises Unsupported. `seed` decides
-    the order of blocks and warps, and the errors of approximate instructions.
+    the order of blocks and warps, the errors of approximate instructions, and what fresh memory
+    holds.
     """
     return Emulation(gpu if gpu.startswith("emulated") else f"emulated:{gpu}", seed)

@@ -159,10 +159,11 @@ class PythonKernel:
         variant: int,
         kept_results: int | None,
         is_hollow: bool,
+        seed: int,
     ) -> tuple[str, bytes, list[str], list[str], tuple[dict[str, int], int, str, int, bool, int]]:
         """Runs one case. `variant` picks among an autotuner's configurations, and `kept_results` is
         the number of earlier calls whose results must stay as they are. A hollow case's
-        tensors are too large to touch.
+        tensors are too large to touch. `seed` is for an emulated GPU.
 
         Returns the status, its message, the outputs that were written, notes for the report, and
         the fields of the C++ CallAccount.
@@ -178,7 +179,7 @@ class PythonKernel:
                 False,
                 0,
             )
-        self.emulation.prepare_call(variant, [each[0].shape for each in tensors.values()])
+        self.emulation.prepare_call(variant, seed, [each[0].shape for each in tensors.values()])
         self.ops[op].is_hollow = is_hollow
         status, message, written, notes = self._answer(op, tensors, options, memory)
         ending = self.emulation.has_finding(), self.emulation.untried_configurations()
