@@ -57,7 +57,7 @@ def serve(
     socket: int,
     declaration: str,
     kernel: Callable[
-        [str, _Tensors, str, Any, int, int | None, bool],
+        [str, _Tensors, str, Any, int, int | None, bool, int],
         tuple[str, bytes, list[str], list[str], Any],
     ],
     own: list[OwnOp],

@@ -20,7 +20,7 @@ void* own_call(const std::string& name, bool is_per_thread) {
   }();
   for (const std::string version : {"_v2", ""}) {
     for (const std::string stream : {"_ptsz", "_ptds", ""}) {
-      void* call = dlsym(library, (name + version + stream).c_str());
+      void* call = dlsym(library, fmt::format("{}{}{}", name, version, stream).c_str());
       if (call != nullptr && (is_per_thread || stream.empty())) return call;
     }
   }

@@ -61,7 +61,7 @@ bool is_updated(const T* c, int batches, bool transposes_a = false, bool transpo
 template <class T>
 T** list_of(T* first) {
   T** list;
-  cudaMallocManaged(&list, kBatches * sizeof first);
+  cudaMallocManaged(&list, kBatches * sizeof(T*));
   for (int i = 0; i < kBatches; ++i) list[i] = first + i * kStride;
   return list;
 }
@@ -153,7 +153,8 @@ void check_lt(cublasLtEpilogue_t epilogue) {
   float alpha = 0.25, beta = -1, *bias = filled<float>(4), *d = filled<float>(0);
   cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSB, &kTransposed, 4);
   cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, 4);
-  cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, 8);
+  cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                                 static_cast<void*>(&bias), 8);
   cublasLtMatmulHeuristicResult_t best;
   int count = 0;
   cublasLtMatmulAlgoGetHeuristic(light, operation, &a, &b, &c, &c, preference, 1, &best, &count);
@@ -206,7 +207,8 @@ int main(int, char** words) {
                  CUDA_R_32I, 4, CUBLAS_COMPUTE_32I, CUBLAS_GEMM_DEFAULT);
   }
   if (cublasLtMatmulDescOpaque_t operation; task == "scaled")
-    cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, &x, 8);
+    cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+                                   static_cast<void*>(&x), 8);
   if (task == "rotation") cublasSrot(handle, 1, x, 1, y, 1, &one, &one);
   if (cufftHandle plan; task == "cufft") cufftPlan1d(&plan, 8, CUFFT_C2C, 1);
   if (cudnnHandle_t cudnn; task == "cudnn") cudnnCreate(&cudnn);
