@@ -29,7 +29,9 @@ def normalize_row(
 def rmsnorm(x: torch.Tensor, gamma: torch.Tensor, eps: float) -> torch.Tensor:
     x, gamma, width = x.contiguous(), gamma.contiguous(), x.shape[-1]
     out = torch.empty_like(x)
-    normalize_row[(x.numel() // width,)](x, gamma, out, width, eps, triton.next_power_of_2(width))
+    block = triton.next_power_of_2(width)
+    warps = min(max(block // 2048, 4), 32)  # with four, a wide row spills and is slow to compile
+    normalize_row[(x.numel() // width,)](x, gamma, out, width, eps, block, num_warps=warps)
     return out
 
 
