@@ -105,8 +105,10 @@ class BulkCopy {
   void store(Word shared, Wide address, int bytes) const {
     if (bytes == 0) return;
     block_.shared.read_async(shared, who_, *work_);
-    if (!block_.shared.is_any_defined(shared, bytes))
-      refuse(fmt::format("stores uninitialized shared memory, from byte {}", shared));
+    if (!block_.shared.is_any_defined(shared, bytes)) {
+      throw UndefinedUse(fmt::format("stores uninitialized shared memory, from byte {}", shared),
+                         who_.first_thread());
+    }
     auto& region = region_of(address, bytes, "writes");
     block_.writer.hold(address);
     block_.writer.write(region, address, bytes, who_, block_.shared.at(shared));

@@ -11,6 +11,7 @@ namespace {
 // and then go on, so only many idle turns make a deadlock.
 constexpr Index kMostInIdleTurn = 64;
 constexpr int kIdleTurnsOfDeadlock = 256;
+constexpr int kTurnsOfLateWriter = 16;
 
 int warps_of(const Grid& grid) { return (grid.threads + kWarp - 1) / kWarp; }
 
@@ -95,6 +96,25 @@ void Block::report(const Fault& fault) const {
   throw Fault(fault.kind, text, thread);
 }
 
+// Shared memory also looks uninitialized to a warp that has run ahead of its writer. The fault is
+// then the race, so the other warps go on for a while to see whether one of them meets it.
+void Block::report_late_writer() {
+  Warp* const reader = current_;
+  for (Warp& other : warps_) {
+    current_ = &other;
+    try {
+      for (int turn = 0; &other != reader && other.can_run() && turn < kTurnsOfLateWriter; ++turn)
+        other.run();
+    } catch (const Fault& fault) {
+      writer.let_go();
+      if (fault.kind == Fault::Kind::race) report(fault);
+    } catch (const Lacking&) {
+      writer.let_go();
+    }
+  }
+  current_ = reader;
+}
+
 void Block::give_up(const std::string& reason) {
   Warp& warp = *std::ranges::max_element(warps_, {}, &Warp::can_run);
   const Warp::Path path = warp.paths.empty() ? Warp::Path{0, 1} : warp.paths[0];
@@ -158,6 +178,10 @@ bool Block::advance() try {
   writer.let_go();
   counts.unfinished_blocks = 1;
   return false;
+} catch (const UndefinedUse& use) {
+  writer.let_go();
+  report_late_writer();
+  report(use);
 } catch (const Fault& fault) {
   writer.let_go();
   report(fault);

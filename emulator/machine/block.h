@@ -70,6 +70,7 @@ class Block {
 
  private:
   [[noreturn]] void report(const Fault& fault) const;
+  void report_late_writer();
   void take_turn(Warp& warp);
   void require_no_copy_in_flight();
 

@@ -23,6 +23,13 @@ class Fault : public DeviceError {
   const char* role_of_other = kind == Kind::race ? "the other was" : "which was read";
 };
 
+// A thread used a value that nothing had defined by then.
+class UndefinedUse : public Fault {
+ public:
+  UndefinedUse(const std::string& text, int its_thread, Site source = kNoSite)
+      : Fault(Kind::memory, text, its_thread, source) {}
+};
+
 // The kernel ran into PTX that the executor does not have. That is no fault of the kernel's.
 class Lacking : public Unsupported {
  public:

@@ -156,6 +156,12 @@ TEST(PtxFindings, UninitializedMemoryCountsWhenItIsUsed) {
               HasSubstr("took no part"));
 }
 
+TEST(PtxFindings, AWarpThatRunsAheadOfItsWriterRaces) {
+  const std::string use = read_of(32) + "st.global.u32 [%own], %r0;";
+  EXPECT_THAT(objection_to(kWrite + use, 128), StartsWith("race"));
+  EXPECT_THAT(objection_to(use + "bar.sync 0;" + kWrite, 128), HasSubstr("uninitialized"));
+}
+
 TEST(PtxFindings, AccessesStayInsideAndAligned) {
   EXPECT_THAT(objection_to("ld.shared.u32 %r0, [%slot+1024];"),
               HasSubstr("outside the launch's 1024 bytes"));

@@ -50,11 +50,10 @@ void Undefined::forbid(const Lanes& undefined, Warp& warp, const char* use) {
   }
   if (warp.block.grid.suppressions.passes_over(warp.site, undefined.source)) return;
   const bool is_loaded = warp.kernel().steps[undefined.source].touches_memory;
-  throw Fault(Fault::Kind::memory,
-              fmt::format("{} a value that comes from {}", use,
-                          is_loaded ? "uninitialized shared memory"
-                                    : "a shuffle with a lane that took no part in it"),
-              warp.thread(std::countr_zero(undefined.mask)), undefined.source);
+  throw UndefinedUse(fmt::format("{} a value that comes from {}", use,
+                                 is_loaded ? "uninitialized shared memory"
+                                           : "a shuffle with a lane that took no part in it"),
+                     warp.thread(std::countr_zero(undefined.mask)), undefined.source);
 }
 
 Undefined::Steered Undefined::steer(const Step& step, Warp& warp, Word active) {
