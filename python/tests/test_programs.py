@@ -78,6 +78,13 @@ def test_calls_to_nvidias_libraries(emulate, host_libraries, task, wanted, messa
     assert status == wanted and message in output, output
 
 
+@pytest.mark.parametrize("name", ["libcublas.so", "libcublasLt.so"])
+def test_cublas_may_be_opened_by_name(emulate, name):
+    program = f"import ctypes as c; print(c.CDLL('{name}').cublasLtCreate(c.byref(c.c_void_p())))"
+    _, output, gaps = emulate(sys.executable, "-c", program)
+    assert (output.startswith("0\n"), gaps) == (True, ""), output
+
+
 @pytest.mark.parametrize(
     ("script", "gpu"),
     [

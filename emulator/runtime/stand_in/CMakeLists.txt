@@ -28,16 +28,18 @@ set_target_properties(stand_in PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 NO_SONAM
                       LINK_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/exports.ld)
 set(libraries stand_in)
 
-# These hold no code. They let a program start where CUDA's own runtime is not installed.
-foreach(version 12 13)
-  file(CONFIGURE OUTPUT cudart_${version}.ld CONTENT "VERSION { libcudart.so.${version} {}; }")
-  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
-  add_library(cudart_${version} SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
-  target_link_options(cudart_${version} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/cudart_${version}.ld
+# These hold no code, and lead to the stand-in. They let a program start where CUDA's own runtime is
+# not installed, or open cuBLAS by name, as Triton does.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+foreach(name libcudart.so.12 libcudart.so.13 libcublas.so libcublasLt.so)
+  string(MAKE_C_IDENTIFIER ${name} target)
+  file(CONFIGURE OUTPUT ${target}.ld CONTENT "VERSION { ${name} {}; }")
+  add_library(${target} SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+  target_link_options(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${target}.ld
                       LINKER:--no-as-needed -L${folder} -l:libcuda.so.1)
-  add_dependencies(cudart_${version} stand_in)
-  set_target_properties(cudart_${version} PROPERTIES OUTPUT_NAME cudart SUFFIX .so.${version})
-  list(APPEND libraries cudart_${version})
+  add_dependencies(${target} stand_in)
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name} SUFFIX "")
+  list(APPEND libraries ${target})
 endforeach()
 
 set_target_properties(${libraries} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder} INSTALL_RPATH $ORIGIN/..)
