@@ -22,7 +22,7 @@ quietly "${PYTHON:-$root/.venv/bin/python}" -m pip install --no-deps --no-compil
 cp -r "$root/build/share/kernvet" "$bundle/share" # the PTX, which the emulator runs beside the GPU
 cp "$root"/build/bin/{kernvet,compare_primitives} "$bundle/bin"
 strip "$bundle"/bin/*
-ldd "$bundle"/bin/* "$bundle"/python/kernvet/{_core*,lib/kernvet/gpu/libcuda.so.1} |
+ldd "$bundle"/bin/* "$bundle"/python/kernvet/{_core*.so,lib/kernvet/gpu/libcuda.so.1} |
   awk '$2 == "=>" { print $3 }' | sort -u | while read -r library; do
   case ${library##*/} in
     libc.so* | libm.so* | libdl.so* | librt.so* | libpthread.so*) ;; # these go with the host's loader

@@ -25,11 +25,11 @@ Semantics take_semantics(Decoder& d) {
   const int kind = d.take_one_of({"release", "acq_rel", "acquire", "relaxed", "volatile"});
   const int scope = d.take_one_of({"cta", "cluster", "gpu", "sys"});
   d.take("weak");
-  if (kind < 0) return {};
-  if (kind < 2) d.kernel().has_partial_barriers = true;
-  return {.is_strong = true,
+  if (kind == 0 || kind == 1) d.kernel().has_partial_barriers = true;
+  return {.is_strong = kind >= 0,
           .is_volatile = kind == 4,
-          .releases = kind < 2,
+          .releases = kind == 0 || kind == 1,
+          .acquires = kind == 1 || kind == 2,
           .is_for_gpu = scope < 0 || scope >= 2};
 }
 
@@ -43,6 +43,10 @@ void note_acquire(const Step& step, Warp& warp, bool may_be_flag) {
   if (!step.is_result_used) return;
   warp.has_polled = true;
   if (may_be_flag) warp.block.ordering.acquire(warp.index, warp.block.fenced);
+}
+
+void refresh_cache(const Semantics& semantics, Warp& warp) {
+  if (semantics.acquires && semantics.is_for_gpu) warp.block.ordering.refresh_cache(warp.index);
 }
 
 AddressOperand take_address(Decoder& d, int index, Space space, int coordinates) {

@@ -40,15 +40,18 @@ Transfer describe_access(Decoder& d, Step& step, const AddressOperand& address, 
 
 struct Semantics {
   bool is_strong = false, is_volatile = false;
-  bool releases = false, is_for_gpu = false;  // the second if the scope goes beyond the block
-  bool skips_cache = false;                   // older code polls with ld.cg
-  bool is_read_only = false;                  // ld.global.nc
+  bool releases = false, acquires = false;
+  bool is_for_gpu = true;     // the scope goes beyond the block
+  bool skips_cache = false;   // older code polls with ld.cg
+  bool is_read_only = false;  // ld.global.nc
 };
 // Takes .relaxed, .acquire, .volatile and the like, with a scope.
 Semantics take_semantics(Decoder& d);
 // Call the first for a fence and before a strong write, and the second after a strong read.
 void note_release(const Semantics& semantics, Warp& warp);
 void note_acquire(const Step& step, Warp& warp, bool may_be_flag = true);
+// Call this for a fence, and after a strong read has heard its signals.
+void refresh_cache(const Semantics& semantics, Warp& warp);
 
 // An ld into these registers, or an st of them.
 void emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address, const Type& type,

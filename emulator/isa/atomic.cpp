@@ -90,6 +90,7 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
     Accessor who = access.by(lane);
     who.is_swap = own.update == Update::swap_if_equal;
     who.is_blind = !step.is_result_used;
+    who.is_for_block = !own.semantics.is_for_gpu;
     return who;
   };
   Word undefined = 0;
@@ -103,7 +104,7 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
       for_each_bit(some, [&](int lane) {
         block.writer.hold(access.address(lane));
         if (step.is_result_used && access.region(lane).is_watched())
-          block.writer.hear(access.region(lane), access.address(lane), bytes, warp.index, true);
+          block.writer.hear(access.region(lane), access.address(lane), bytes, by(lane), true);
         const Wide value = update(lane, access.global(lane), true);
         block.writer.write(access.region(lane), access.address(lane), bytes, by(lane), &value);
       });
@@ -128,6 +129,7 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
   });
   warp.undefined.set(step.operands[0], lanes, {undefined, source});
   note_acquire(step, warp);
+  refresh_cache(own.semantics, warp);
 }
 
 }  // namespace

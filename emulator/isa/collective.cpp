@@ -136,6 +136,7 @@ void run_warp_sync(const Step& step, Warp& warp, Word lanes) {
 
 void run_fence(const Step& step, Warp& warp, Word /*lanes*/) {
   note_release(step.as<Semantics>(), warp);
+  refresh_cache(step.as<Semantics>(), warp);
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
@@ -226,14 +227,14 @@ void decode_active_mask(Decoder& d) {
 }
 
 void decode_fence(Decoder& d) {
-  const bool only_acquires = d.take("acquire");
-  d.take_one_of({"sc", "acq_rel", "release"});
+  const bool only_acquires = d.take("acquire"), only_releases = d.take("release");
+  d.take_one_of({"sc", "acq_rel"});
   d.take("mbarrier_init");
   const int scope = d.take_one_of({"cta", "cluster", "gl", "gpu", "sys"});
   d.require(scope >= 0);
   d.kernel().has_partial_barriers = true;
   d.emit(run_fence, {}, {}).payload =
-      Semantics{.releases = !only_acquires, .is_for_gpu = scope >= 2};
+      Semantics{.releases = !only_acquires, .acquires = !only_releases, .is_for_gpu = scope >= 2};
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -25,6 +25,8 @@ Accessor reader_of(const Step& step, const Semantics& semantics, const Warp& war
   Accessor who{warp.index, 0, warp.site};
   who.is_strong = step.is_strong && (step.reads_flag || !semantics.is_volatile);
   who.is_read_only = semantics.is_read_only;
+  who.is_for_block = !semantics.is_for_gpu;
+  who.is_cached = !step.is_strong && !semantics.skips_cache;
   return who;
 }
 
@@ -48,12 +50,13 @@ Word racing_reads(const Access& access, Warp& warp, Word lanes, int bytes, Acces
 }
 
 // Comes after the values are read, since another block may write them in between.
-void hear_signals(const Step& step, const Access& access, Warp& warp, Word lanes, int bytes) {
+void hear_signals(const Step& step, const Access& access, Warp& warp, Word lanes, int bytes,
+                  const Accessor& who) {
   GlobalMemory::Writer& writer = warp.block.writer;
   for_each_bit(lanes, [&](int lane) {
     if (!access.region(lane).is_watched()) return;
     writer.hold(access.address(lane));
-    writer.hear(access.region(lane), access.address(lane), bytes, warp.index, step.reads_flag);
+    writer.hear(access.region(lane), access.address(lane), bytes, who, step.reads_flag);
   });
   writer.let_go();
 }
@@ -121,7 +124,8 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
   }
   if (!step.is_strong) return;
   note_acquire(step, warp, who.is_strong || in_global != 0);
-  if (step.is_result_used) hear_signals(step, access, warp, in_global, bytes);
+  if (step.is_result_used) hear_signals(step, access, warp, in_global, bytes, who);
+  refresh_cache(own.semantics, warp);
 }
 
 // The operands are the values and the address.
@@ -147,9 +151,10 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
       Undefined::forbid((undefined | warp.undefined.misled()) & some, warp, "stores");
       block.writer.signal(warp.index, step.is_strong);
       for_each_bit(some, [&](int lane) {
+        Accessor who = access.by(lane);
+        who.is_for_block = !own.semantics.is_for_gpu;
         block.writer.hold(access.address(lane));
-        block.writer.write(access.region(lane), access.address(lane), bytes, access.by(lane),
-                           values[lane]);
+        block.writer.write(access.region(lane), access.address(lane), bytes, who, values[lane]);
       });
       block.writer.let_go();
     } else if (space == Space::shared) {

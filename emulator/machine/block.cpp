@@ -117,7 +117,11 @@ void Block::report_late_writer() {
 
 void Block::give_up(const std::string& reason) {
   Warp& warp = *std::ranges::max_element(warps_, {}, &Warp::can_run);
-  const Warp::Path path = warp.paths.empty() ? Warp::Path{0, 1} : warp.paths[0];
+  const auto is_running = [](const Warp::Path& each) {
+    return each.state != Warp::Path::State::waiting;
+  };
+  const Warp::Path path =
+      warp.paths.empty() ? Warp::Path{0, 1} : std::ranges::max(warp.paths, {}, is_running);
   const int thread = warp.thread(std::countr_zero(path.lanes));
   blame(thread, path.site);
   report({Fault::Kind::hang, reason, thread});

@@ -50,10 +50,12 @@ TEST(PtxFindings, OnlyTritonsCopiesOfAReductionMayDiffer) {
   EXPECT_THAT(objection_to(reduced), StartsWith("race"));
 }
 
-TEST(PtxFindings, ARacingReadMayNotSteerAStore) {
+TEST(PtxFindings, InTritonARacingReadMaySteerAllButAStore) {
   const auto objection = [](const std::string& write, const std::string& steered) {
-    return objection_to("setp.eq.u32 %p0, %t, 0; @%p0 " + write +
-                        "ld.global.u32 %r0, [%base+512]; setp.lt.u32 %p1, %r0, 9;" + steered);
+    return TestKernel{.body = "setp.eq.u32 %p0, %t, 0; @%p0 " + write +
+                              "ld.global.u32 %r0, [%base+512]; setp.lt.u32 %p1, %r0, 9;" + steered,
+                      .is_from_triton = true}
+        .objection();
   };
   const std::string write = "st.global.u32 [%base+512], 1;", store = "st.global.u32 [%own], %r1;";
   EXPECT_THAT(objection(write, "@%p1 " + store), StartsWith("race"));
@@ -350,6 +352,35 @@ TEST(PtxFindings, AFlagThatPublishesDataNeedsItsFence) {
       unfenced);
 }
 
+TEST(PtxFindings, DataThatACacheMayHoldNeedsAnAcquire) {
+  const std::string update =
+      "ld.global.u32 %r4, [%d0]; add.u32 %r4, %r4, 1;"
+      "st.global.u32 [%d0], %r4;";
+  EXPECT_THAT(Handover{.write = update}.objection(), HasSubstr("no __threadfence or acquire"));
+  EXPECT_EQ((Handover{.write = update, .read = "ld.global.cg.u32"}.objection()), "");
+  for (const std::string& ticket :
+       {Handover().ticket + "membar.gl;",
+        std::string("atom.acquire.gpu.global.add.u32 %r1, [%base+1020], 1;")})
+    EXPECT_EQ((Handover{.write = update, .ticket = ticket}.objection()), "") << ticket;
+}
+
+TEST(PtxFindings, AnAtomicWithABlocksScopeServesOneBlock) {
+  const std::string add = "red.global.cta.add.u32 [%base], 1;";
+  EXPECT_EQ(objection_to(add), "");
+  EXPECT_THAT(objection_to(add, 32, 2), AllOf(StartsWith("race"), HasSubstr("a block's scope")));
+}
+
+TEST(PtxFindings, ABranchOnARacingReadCountsWhicheverWayItGoes) {
+  EXPECT_THAT(objection_to("ld.global.u32 %r0, [%base]; setp.ne.u32 %p0, %r0, 0; @%p0 ret;"
+                           "st.global.u32 [%base], 1; red.global.add.u32 [%base+4], 1;",
+                           1, 8),
+              StartsWith("race"));
+  EXPECT_EQ(objection_to("ld.global.u32 %r0, [%base]; setp.lt.u32 %p0, %r0, %b; @%p0 "
+                         "red.global.max.u32 [%base], %b;",
+                         1, 8),
+            "");
+}
+
 TEST(PtxFindings, AFlagOrdersOnlyThoseWhoWaitForIt) {
   const auto wait = [](const std::string& flag, const std::string& then) {
     return objection_to(
@@ -492,7 +523,7 @@ TEST(PtxFindings, ABarriersCountsMustAgreeAndFit) {
 TEST(PtxFindings, LocksAndWaitsMakeProgress) {
   TestKernel locked{
       "spin: atom.global.cas.b32 %r0, [%base], 0, 1; setp.ne.u32 %p0, %r0, 0; @%p0 bra spin;"
-      "ld.global.u32 %r1, [%base+4]; add.u32 %r1, %r1, 1; st.global.u32 [%base+4], %r1;"
+      "membar.gl; ld.global.u32 %r1, [%base+4]; add.u32 %r1, %r1, 1; st.global.u32 [%base+4], %r1;"
       "membar.gl; atom.global.exch.b32 %r2, [%base], 0;",
       40, 20};
   EXPECT_EQ(locked.objection(), "");

@@ -15,6 +15,7 @@ using LastWrite = GlobalMemory::LastWrite;
 using RegionState = GlobalMemory::Region::State;
 
 constexpr Address kMostPlainOverrun = 1 << 20;
+constexpr Address kSector = 32;  // the bytes that a cache fetches at once
 constexpr const char* kReadOnlyLoad =
     "ld.global.nc (__ldg, or a const __restrict__ pointer), which is only for memory that the "
     "launch does not write";
@@ -90,6 +91,14 @@ GlobalMemory::Region& GlobalMemory::check(Address address, int bytes, const Acce
               who.first_thread());
 }
 
+bool GlobalMemory::was_sector_read(const Region& region, Address address) const {
+  const Address first = address / kSector * kSector, last = first + kSector - 1;
+  const Read* reads = region.reads[0].get();
+  return std::any_of(reads + place_of(region, std::max(first, region.begin)),
+                     reads + place_of(region, std::min(last, region.end - 1)) + 1,
+                     [](const Read& read) { return read.block != 0 && read.is_strong == 0; });
+}
+
 void GlobalMemory::make_tables(Region& region) const {
   const std::size_t granules = ((region.end - region.begin) >> shift_) + 8;
   region.writes = sparse_table<LastWrite>(granules);
@@ -153,7 +162,8 @@ void GlobalMemory::Writer::hold(Address address) {
 
 bool GlobalMemory::Writer::follows(const Accessor& who, const LastWrite& last,
                                    Signals::Stage stage) const {
-  if (last.block == 0 || (who.is_strong && last.is_strong != 0)) return true;
+  if (last.block == 0 || (who.is_strong && last.is_strong != 0 && are_in_scope(who, last)))
+    return true;
   const Accessor other = Accessor::of_thread(last.thread);
   if (last.block == block_)
     return ordering_.follows(who, other.warp, other.lanes, last.block_time, false);
@@ -174,6 +184,16 @@ bool GlobalMemory::Writer::follows(const Accessor& who, const Read& read) const 
          ordering_.follows(who, other.warp, other.lanes, read.block_time, true);
 }
 
+bool GlobalMemory::Writer::are_in_scope(const Accessor& who, const LastWrite& last) const {
+  return last.block == block_ || (!who.is_for_block && last.is_for_block == 0);
+}
+
+// A multiprocessor's cache does not see other multiprocessors' writes until an acquire empties it.
+bool GlobalMemory::Writer::may_be_stale(const Accessor& who, const LastWrite& last) const {
+  return who.is_cached && last.was_cached != 0 && last.block != block_ && last.excuses_reads == 0 &&
+         last.is_observed == 0 && ordering_.known(who.warp).refreshed <= last.launch_time;
+}
+
 // A flag that has been polled may be read again plainly, with no fence.
 bool GlobalMemory::Writer::may_read(const Accessor& who, const LastWrite& last) const {
   if (last.excuses_reads != 0) return true;
@@ -189,10 +209,13 @@ std::string GlobalMemory::Writer::name_of_other(Word block, Word thread) const {
 
 Fault GlobalMemory::Writer::race(const Region& region, Address address, const Accessor& who,
                                  const LastWrite& last, bool writes, bool lacks_only_fence) const {
-  const char* lack = last.block == block_ ? "with no atomic or barrier between them"
-                     : lacks_only_fence
-                         ? "since no __threadfence or release lies between that write and its flag"
-                         : "with no atomic or lock between them";
+  const char* lack =
+      last.block == block_       ? "with no atomic or barrier between them"
+      : !are_in_scope(who, last) ? "since an access with a block's scope is not atomic for others"
+      : lacks_only_fence ? "since no __threadfence or release lies between that write and its flag"
+      : !writes && may_read(who, last) && may_be_stale(who, last)
+          ? "since no __threadfence or acquire lies between its flag and this read"
+          : "with no lock, or fenced flag, between them";
   return {
       Fault::Kind::race,
       fmt::format("{} byte {} of {}, where {} wrote{}: a race, {}", writes ? "writes" : "reads",
@@ -247,14 +270,17 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
   if (!region.is_watched()) memory_.watch(region);
   const int granule = 1 << memory_.shift_;
   auto* to = reinterpret_cast<char*>(host_pointer(address));
+  const bool was_read = region.has_reads[0];
   LastWrite own{.block = block_,
                 .launch_time = memory_.signals_.now(),
                 .is_bulk = who.is_bulk,
+                .is_for_block = who.is_for_block,
+                .was_cached = was_read && memory_.signals_.are_kept() &&
+                              memory_.was_sector_read(region, address),
                 .block_time = ordering_.now(),
                 .site = who.site,
                 .thread = static_cast<Word>(who.first_thread()),
                 .is_strong = who.is_strong};
-  const bool was_read = region.has_reads[0];
   bool is_first = false;
   LastWrite* last = region.writes.get() + memory_.place_of(region, address);
   for (int first = 0; first < bytes; first += granule, ++last) {
@@ -352,8 +378,11 @@ std::optional<Fault> GlobalMemory::Writer::read(Region& region, Address address,
                        name_of(region), name_of_other(last.block, last.thread), kReadOnlyLoad),
            who.first_thread(), last.site});
     }
-    if (last.block != 0 && !found && !may_read(who, last))
+    if (last.block != 0 && !found && !may_read(who, last)) {
       found = race(region, at, who, last, false, follows(who, last, done));
+    } else if (!found && may_be_stale(who, last)) {
+      found = race(region, at, who, last, false, false);
+    }
     if (last.block != 0 && !found && (last.is_bulk != 0 || who.is_bulk))
       found = race_of_proxies(region, at, who, last, false);
     if (!memory_.is_last_run_) {
@@ -366,12 +395,12 @@ std::optional<Fault> GlobalMemory::Writer::read(Region& region, Address address,
   return found;
 }
 
-void GlobalMemory::Writer::hear(Region& region, Address address, int bytes, int warp,
+void GlobalMemory::Writer::hear(Region& region, Address address, int bytes, const Accessor& who,
                                 bool is_flag) {
   LastWrite* last = region.writes.get() + memory_.place_of(region, address);
   for (int first = 0; first < bytes; first += 1 << memory_.shift_, ++last) {
-    if (last->block == 0) continue;
-    ordering_.hear(warp, last->launch_time);
+    if (last->block == 0 || !are_in_scope(who, *last)) continue;
+    ordering_.hear(who.warp, last->launch_time);
     station_.link(last->block, block_, last->launch_time);
     if (is_flag) last->is_observed = 1;
   }
@@ -405,7 +434,7 @@ int sectors_of(const Address (&addresses)[kWarp], Word lanes) {
   Address sectors[kWarp], highest = 0;
   int count = 0;
   for_each_bit(lanes, [&](int lane) {
-    const Address sector = addresses[lane] / 32;
+    const Address sector = addresses[lane] / kSector;
     if (count > 0 && sector <= highest &&
         (sector == highest || std::find(sectors, sectors + count, sector) != sectors + count))
       return;

@@ -41,9 +41,11 @@ class GlobalMemory {
   struct LastWrite {
     Word block : 31;         // counted from 1; 0 is no write
     Word excuses_reads : 1;  // it is a swap, or an unordered write before it had the same value
-    Word launch_time : 30;   // of the latest write, even if an earlier one stays on record
+    Word launch_time : 28;   // of the latest write, even if an earlier one stays on record
     Word is_bulk : 1;        // TMA stored it
     Word is_observed : 1;    // it was read as a flag
+    Word is_for_block : 1;   // it is strong only towards its own block
+    Word was_cached : 1;     // its sector had been read, so some cache may hold the old value
     Word block_time;
     Word site : 21, thread : 10, is_strong : 1;
   };
@@ -97,7 +99,7 @@ class GlobalMemory {
     // The read's race, if any. This and `hear` take only a watched region.
     std::optional<Fault> read(Region& region, Address address, int bytes, const Accessor& who);
     // The warp has made a strong read, and so comes after the signals up to the last write.
-    void hear(Region& region, Address address, int bytes, int warp, bool is_flag);
+    void hear(Region& region, Address address, int bytes, const Accessor& who, bool is_flag);
 
     // A copy's read, whose value always counts as used. Throws Fault.
     void read_to_copy(Region& region, Address address, int bytes, const Accessor& who);
@@ -111,6 +113,8 @@ class GlobalMemory {
    private:
     bool follows(const Accessor& who, const LastWrite& last, Signals::Stage stage) const;
     bool follows(const Accessor& who, const Read& read) const;
+    bool are_in_scope(const Accessor& who, const LastWrite& last) const;
+    bool may_be_stale(const Accessor& who, const LastWrite& last) const;
     bool may_read(const Accessor& who, const LastWrite& last) const;
     void remember(Region& region, Index place, const Accessor& who);
     void check_reads(const Region& region, Address address, const Accessor& who,
@@ -159,6 +163,7 @@ class GlobalMemory {
   Index place_of(const Region& region, Address address) const {
     return static_cast<Index>((address >> shift_) - ((region.begin & -4) >> shift_));
   }
+  bool was_sector_read(const Region& region, Address address) const;
   void make_tables(Region& region) const;
   void watch(Region& region);
   void note_overtaken(Address address, const Read& read, const LastWrite& write);

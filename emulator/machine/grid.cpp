@@ -141,8 +141,7 @@ class Dispatch {
       if (turn > kMostInPollingTurn && idle_ > 0) idle_ = 0;
       if (block.polls < kPollsBeforeParking) continue;
       const Index idle = idle_ += block.counts.instructions - before;
-      if (idle > most / kCostOfPolling * omp_get_num_threads())
-        block.give_up("is still waiting for a value that no block writes");
+      if (idle > most / kCostOfPolling * omp_get_num_threads()) block.give_up(endless_wait());
       return false;
     }
     idle_ = 0;
@@ -151,6 +150,15 @@ class Dispatch {
     if (grid_.launch.footprint != nullptr) grid_.launch.footprint->take(block.footprint);
     --running_;
     return true;
+  }
+
+  std::string endless_wait() const {
+    if (started_ >= count_) return "is still waiting for a value that no block writes";
+    return fmt::format(
+        "is still waiting for a value that no running block writes; the GPU holds only {} of the "
+        "{} "
+        "blocks at once",
+        resident_blocks(grid_), count_);
   }
 
   void look_up() {

@@ -60,6 +60,7 @@ void Ordering::join(Clock& into, const Clock& from) const {
     into.fenced[warp] = std::max(into.fenced[warp], from.fenced[warp]);
   }
   into.heard = std::max(into.heard, from.heard);
+  into.refreshed = std::max(into.refreshed, from.refreshed);
 }
 
 void Ordering::start_block() {
@@ -112,6 +113,11 @@ void Ordering::hear(int warp, Word time) {
   if (time <= warps_[warp].known.heard) return;
   warps_[warp].known.heard = time;
   has_news_ = true;
+}
+
+void Ordering::refresh_cache(int warp) {
+  Clock& known = warps_[warp].known;
+  if (std::exchange(known.refreshed, known.heard) != known.heard) has_news_ = true;
 }
 
 bool Ordering::follows(const Accessor& who, int warp, Word lanes, Word time, bool was_read) const {

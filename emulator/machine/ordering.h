@@ -22,6 +22,8 @@ struct Accessor {
   bool is_read_only = false;  // ld.global.nc
   bool is_bulk = false;       // by TMA, whose read a wait orders without its thread's help
   bool is_rough = false;      // see KernelLaunch::is_from_triton
+  bool is_for_block = false;  // it is strong only towards its own block
+  bool is_cached = false;     // a load that the multiprocessor's own cache may serve
 
   static Accessor of_thread(int thread) { return {thread / kWarp, Word{1} << thread % kWarp}; }
   int first_thread() const { return warp * kWarp + std::countr_zero(lanes); }
@@ -37,6 +39,7 @@ class Ordering {
     Times lanes{};        // a mask, since only some of a warp's lanes may arrive at an mbarrier
     Times done_by_all{};  // the earlier accesses of its other lanes too
     Word heard = 0;       // other blocks' signals up to this time; see signals.h
+    Word refreshed = 0;   // what had been heard when an acquire last emptied the cache
   };
 
   explicit Ordering(int warps) : warps_(warps) {}
@@ -69,6 +72,7 @@ class Ordering {
   void acquire(int warp, const Clock& from, Word lanes = kAllLanes);
   void fence_for_gpu(int warp);
   void hear(int warp, Word time);
+  void refresh_cache(int warp);
 
   // Whether every lane of `who` comes after what these lanes of `warp` did at `time`.
   bool follows(const Accessor& who, int warp, Word lanes, Word time, bool was_read) const;

@@ -68,8 +68,11 @@ Undefined::Steered Undefined::steer(const Step& step, Warp& warp, Word active) {
   if (is_new) fork = private_fork_at(warp.kernel(), warp.site);
   if (!fork) {
     // Triton has spare threads branch on a racing read, and then store nothing.
-    if (race != nullptr) misled_ = guard | misled_;
-    if (race == nullptr) forbid(guard, warp, "branches on");
+    if (race != nullptr && warp.block.grid.launch.is_from_triton) {
+      misled_ = guard | misled_;
+    } else {
+      forbid(guard, warp, "branches on");
+    }
     return {};
   }
   for (const Operand& each : fork->assigned) {

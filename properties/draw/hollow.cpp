@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "properties/draw/generator.h"
 #include "properties/op/own_op.h"
@@ -11,7 +12,8 @@
 namespace kernvet {
 namespace {
 
-constexpr Index kPast16Bits = 65'539, kPast32Bits = 4'500'000'001, kRealWidth = 4099;
+constexpr Index kPast16Bits = 65'539, kPast31Bits = 2'300'000'001, kPast32Bits = 4'500'000'001;
+constexpr Index kRealWidth = 4099;
 
 // No model has a head of 65,536 channels, and a reference cannot take 65,536 steps of a loop.
 bool may_be_huge(const Op& op, std::string_view size) {
@@ -106,12 +108,18 @@ class HollowPlanner {
     if (seen_.insert(key).second) cases_.push_back(descriptor);
   }
 
-  // Grows `size` until the largest tensor has over 2^32 elements.
+  // Grows `size` until the largest tensor has over 2^32 elements. The first time, it also stops
+  // short of that, where a launcher's 32-bit count of elements is negative and not merely too
+  // small.
   void add_huge(std::string_view size, const std::string& others) {
     const Descriptor probe = drawn(fmt::format("{}=1025 {}", size, others));
-    if (const Index largest = largest_tensor(probe); largest > 0)
-      add(fmt::format("{}={} {}", size, (kPast32Bits * probe.size(size) / largest + 1) | 1,
-                      others));
+    const Index largest = largest_tensor(probe);
+    if (largest == 0) return;
+    const auto grow_to = [&](Index elements) {
+      add(fmt::format("{}={} {}", size, (elements * probe.size(size) / largest + 1) | 1, others));
+    };
+    grow_to(kPast32Bits);
+    if (!std::exchange(has_negative_count_, true)) grow_to(kPast31Bits);
   }
 
   const Op& op_;
@@ -120,6 +128,7 @@ class HollowPlanner {
   Names sizes_, growing_;
   std::vector<Descriptor> cases_;
   std::set<std::string> seen_;
+  bool has_negative_count_ = false;
 };
 
 }  // namespace

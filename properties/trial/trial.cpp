@@ -149,7 +149,10 @@ Trial execute_hollow(Worker& worker, const Descriptor& descriptor, Seconds timeo
     return {.result = Case(*inputs.op), .skipped = objection};
   const PlacedCase placed(inputs, slots_for(inputs, worker.info(), [](auto) { return false; }), {},
                           true);
-  const Outcome outcome = worker.call(placed, timeout);
+  Outcome outcome = worker.call(placed, timeout);
+  for (int variant = 1; outcome.kind == Outcome::Kind::done && variant < outcome.account.variants;
+       ++variant)
+    outcome = worker.call(placed, timeout, 0, 0, variant);
   Trial trial{.result = Case(*inputs.op)};
   if (outcome.kind != Outcome::Kind::done) trial = unfinished(trial.result, outcome);
   if (trial.failed() && !outcome.account.has_finding &&

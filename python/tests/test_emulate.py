@@ -67,6 +67,7 @@ def store(stream):
     cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, c.byref(c.pointer(x)), None)
 store(a)
 """
+UPLOAD = "cuda.cuCtxSynchronize(); cuda.cuMemcpyHtoD_v2(x, b'1234', c.c_size_t(4))"
 
 
 @pytest.mark.parametrize(
@@ -84,6 +85,10 @@ store(a)
         (0, "store(None); store(b)", False),
         (1, "x.value += 4; store(b)", False),
         (1, "store(a)", False),
+        (1, f"{UPLOAD}; store(b)", True),
+        (0, f"{UPLOAD}; store(b)", False),
+        (1, "cuda.cuMemAllocAsync(c.byref(x), c.c_size_t(4), a); store(b)", True),
+        (1, "cuda.cuMemAllocAsync(c.byref(x), c.c_size_t(4), b); store(b)", False),
     ],
 )
 def test_work_on_two_streams_needs_an_order(emulate, flags, then, races):
@@ -98,6 +103,12 @@ def test_a_per_thread_default_stream_waits_for_no_other(emulate, suffix, races):
     status, output, record = emulate(program, 0)
     assert (status, "on another stream" in output) == (int(races), races), output
     assert races or record["launches"] == 3
+
+
+def test_a_copy_must_not_overlap_itself(emulate):
+    copy = "cuda.cuMemcpyDtoD_v2(x, c.c_uint64(x.value + 4), c.c_size_t(8))"
+    status, output, _ = emulate(LAUNCH + copy, 0)
+    assert (status, "overlap" in output) == (1, True), output
 
 
 def test_a_reset_frees_all_memory(emulate):

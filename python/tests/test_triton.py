@@ -273,6 +273,21 @@ def test_a_hollow_case_shows_overflows_and_tall_grids(index, axis, words):
     assert (report.ok, words in report.text) == ("launched" in words, True), report
 
 
+@pytest.mark.parametrize("wrong", range(4))
+def test_a_hollow_case_runs_every_configuration(wrong):
+    indices = [tl.int32 if i == wrong else tl.int64 for i in range(4)]
+    tuner = triton.autotune([triton.Config({"index": each}) for each in indices], [])(double_row)
+
+    def kernel(x):
+        out = torch.empty_like(x)
+        tuner[(len(x),)](x, out, x.shape[1], axis=0)
+        return out
+
+    case = "doubled dtype=f32 T=1100000 E=4099 values=hollow"
+    report = kernvet.check(doubled, kernel, device="emulated", backward=False, case=case)
+    assert "overflows 32 bits" in report.text, report
+
+
 def test_what_skipped_blocks_would_have_written_raises_no_finding():
     @triton.jit
     def number(places):

@@ -1,5 +1,6 @@
 // The calls that allocate, fill, copy and describe memory.
 #include <dlfcn.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <cstring>
@@ -61,7 +62,8 @@ Error fill(void* to, Element value, Bytes count, const char* call, Stream stream
 }
 
 // A copy with no stream goes on the default one, and the host waits for it unless it stays within
-// the device. The host also waits for any copy to or from memory that is not pinned.
+// the device. The host also waits for any copy to memory that is not pinned. A copy from such
+// memory is only staged when its call returns, and may land later.
 Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, const char* call,
                  std::optional<Stream> stream = {}) {
   std::vector<Footprint::Span> spans;
@@ -69,19 +71,27 @@ Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, c
     if (direction != towards_device && direction != Direction::within_device &&
         !device().memory.range_of(side))
       return;
-    device().memory.check_range(side, static_cast<Index>(bytes), call);
+    const char* role = use == Footprint::Use::write ? "destination" : "source";
+    device().memory.check_range(side, static_cast<Index>(bytes),
+                                fmt::format("{}'s {}", call, role));
     spans.push_back(span_of(side, bytes, use));
   };
   return guarded([&] {
     if (bytes == 0) return;
     check(to, Direction::to_device, Footprint::Use::write);
+    const bool is_to_pageable = spans.empty();
     check(from, Direction::to_host, Footprint::Use::read);
+    const bool is_staged = !is_to_pageable && spans.size() == 1;
+    if (spans.size() == 2 && to != from && spans[0].begin < spans[1].end &&
+        spans[1].begin < spans[0].end)
+      throw Fault(Fault::Kind::memory, fmt::format("{}'s source and destination overlap", call));
     if (device().has_skipped && !device().memory.range_of(to)) throw Error::not_supported;
     if (device().skips(static_cast<double>(bytes))) return;
     std::memmove(host_pointer(to), host_pointer(from), bytes);
     Streams& streams = device().streams;
+    if (is_staged && !stream) streams.finish(streams.record(nullptr));
     streams.submit(stream.value_or(nullptr), call, spans);
-    if ((!stream && direction != Direction::within_device) || spans.size() < 2)
+    if (is_to_pageable || (!is_staged && !stream && direction != Direction::within_device))
       streams.finish(streams.record(stream.value_or(nullptr)));
   });
 }
@@ -114,8 +124,14 @@ extern "C" {
 Error cuMemAlloc_v2(void** to, Bytes bytes) {
   return bytes == 0 ? Error::invalid_value : allocate(to, bytes, MemoryKind::device);
 }
-Error cuMemAllocAsync(void** to, Bytes bytes, Stream) {
-  return allocate(to, bytes, MemoryKind::device);
+// On a stream, allocating counts as a write.
+Error cuMemAllocAsync(void** to, Bytes bytes, Stream stream) {
+  const Error error = allocate(to, bytes, MemoryKind::device);
+  if (error != Error::none || bytes == 0) return error;
+  return guarded([&] {
+    device().streams.submit(stream, "cudaMallocAsync",
+                            {span_of(*to, bytes, Footprint::Use::write)});
+  });
 }
 Error cuMemAllocManaged(void** to, Bytes bytes, unsigned) {
   return allocate(to, bytes, MemoryKind::managed);
@@ -126,8 +142,12 @@ Error cuMemFree_v2(void* memory) { return release(memory); }
 Error cuMemFreeAsync(void* memory, Stream stream) { return release(memory, stream); }
 Error cuMemFreeHost(void* memory) { return release(memory); }
 
-Error cudaMalloc(void** to, Bytes bytes) { return remembered(cuMemAllocAsync(to, bytes, nullptr)); }
-Error cudaMallocAsync(void** to, Bytes bytes, Stream) { return cudaMalloc(to, bytes); }
+Error cudaMalloc(void** to, Bytes bytes) {
+  return remembered(allocate(to, bytes, MemoryKind::device));
+}
+Error cudaMallocAsync(void** to, Bytes bytes, Stream stream) {
+  return remembered(cuMemAllocAsync(to, bytes, stream));
+}
 Error cudaMallocPitch(void** to, Bytes* pitch, Bytes width, Bytes height) {
   *pitch = (width + 511) / 512 * 512;
   return cudaMalloc(to, *pitch * height);
