@@ -66,7 +66,7 @@ def host_libraries(tmp_path_factory):
         ("in_place", 1, "cublasSgemm writes its result over a factor"),
         ("other_stream", 1, "cublasSgemm on the default stream reads memory that cudaMemset"),
         ("integers", 3, "lacks cublasGemmEx of CUDA_R_8I"),
-        ("scaled", 3, "CUBLASLT_MATMUL_DESC_A_SCALE_POINTER"),
+        ("scaled", 3, "CUBLASLT_MATMUL_DESC_D_SCALE_POINTER"),
         ("rotation", 3, "lacks cublasSrot"),
         ("cufft", 3, "lacks cufftPlan1d"),
         ("cudnn", 3, "lacks cudnnCreate"),

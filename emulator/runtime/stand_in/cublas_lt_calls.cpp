@@ -36,6 +36,8 @@ struct LtOperation {
     bias,
     bias_batch_stride = 10,
     multiprocessors = 15,
+    a_scale = 17,
+    b_scale,
     bias_type = 26
   };
   static constexpr std::string_view kPrefix = "CUBLASLT_MATMUL_DESC_";
@@ -49,7 +51,7 @@ struct LtOperation {
   static constexpr auto kBytes = [] {
     std::array<std::size_t, 32> bytes{4, 4, 4, 4, 4, 4};
     bytes[epilogue] = bytes[multiprocessors] = bytes[bias_type] = 4;
-    bytes[bias] = bytes[bias_batch_stride] = 8;
+    bytes[bias] = bytes[bias_batch_stride] = bytes[a_scale] = bytes[b_scale] = 8;
     return bytes;
   }();
   std::array<Index, kBytes.size()> values{};
@@ -172,7 +174,9 @@ Gemm lt_gemm(const LtOperation* operation, const LtLayout* a, const LtLayout* b,
             .b = lt_matrix(b, own[LtOperation::operation_b], batches),
             .c = lt_matrix(c != nullptr ? c : d, 0, batches),
             .d = lt_matrix(d, 0, batches),
-            .batches = batches};
+            .batches = batches,
+            .factor_scales = {std::bit_cast<const void*>(own[LtOperation::a_scale]),
+                              std::bit_cast<const void*>(own[LtOperation::b_scale])}};
   add_lt_epilogue(gemm, *operation);
   return gemm;
 }

@@ -6,7 +6,9 @@
 #include <bit>
 #include <cmath>
 #include <numbers>
+#include <set>
 
+#include "emulator/machine/encodings.h"
 #include "emulator/machine/fault.h"
 #include "emulator/runtime/stand_in/device.h"
 
@@ -16,11 +18,14 @@ namespace {
 template <class Sum>
 using GemmBlock = Eigen::Matrix<Sum, Eigen::Dynamic, Eigen::Dynamic>;
 
-// Calls `use` with the host's pointer to the data, as one to the type's elements.
+// Calls `use` with the host's pointer to the data, as one to the type's elements, or to FP8's
+// codes.
 template <class Use>
 auto with_elements(const void* data, BlasType type, Use use) {
   void* first = host_pointer(data);
   switch (type) {
+    case BlasType::e4m3:
+    case BlasType::e5m2: return use(static_cast<std::uint8_t*>(first));
     case BlasType::f16: return use(static_cast<Eigen::half*>(first));
     case BlasType::bf16: return use(static_cast<Eigen::bfloat16*>(first));
     case BlasType::f32: return use(static_cast<float*>(first));
@@ -106,7 +111,12 @@ GemmBlock<Sum> read_factor(RunningGemm& gemm, const BlasMatrix& matrix, const ch
   GemmBlock<Sum> block(matrix.rows, matrix.columns);
   visit_operand(gemm, matrix, name, batch, [&]<class T>(T value, Index i, Index j) {
     if constexpr (std::is_same_v<T, float>) value = narrowed_factor(value, gemm.compute);
-    block(i, j) = static_cast<Sum>(value);
+    if constexpr (std::is_same_v<T, std::uint8_t>) {
+      block(i, j) = float_of(matrix.type == BlasType::e4m3 ? decoded<kE4m3Encoding>(value)
+                                                           : decoded<kE5m2Encoding>(value));
+    } else {
+      block(i, j) = static_cast<Sum>(value);
+    }
   });
   return block;
 }
@@ -130,6 +140,11 @@ void run_gemm_in(RunningGemm& gemm) {
     if (alpha != 0 && gemm.a.columns > 0) {
       const GemmBlock<Sum> a = read_factor<Sum>(gemm, gemm.a, "A", batch);
       sums.noalias() = a * read_factor<Sum>(gemm, gemm.b, "B", batch);
+      for (const void* scale : gemm.factor_scales) {
+        if (scale == nullptr) continue;
+        visit_operand(gemm, {scale, BlasType::f32, 1, 1}, "scale", 0,
+                      [&](auto value, Index, Index) { sums *= static_cast<Sum>(value); });
+      }
       sums *= alpha;
     }
     if (beta != 0) {
@@ -157,10 +172,17 @@ bool has_known_types(const Gemm& gemm) {
   const auto are_all = [&](BlasType type) {
     return factors == type && result == type && gemm.scale_type == type;
   };
-  if (gemm.b.type != factors || gemm.c.type != result ||
+  if (gemm.c.type != result ||
       (gemm.bias.data != nullptr && gemm.bias.type != result && gemm.bias.type != BlasType::f32))
     return false;
   using enum BlasCompute;
+  const std::set<BlasType> both{factors, gemm.b.type};
+  if (both == std::set{BlasType::e4m3} || both == std::set{BlasType::e4m3, BlasType::e5m2}) {
+    return gemm.compute == f32 && gemm.scale_type == BlasType::f32 &&
+           (is_half(result) || result == BlasType::f32);
+  }
+  if (both.size() > 1 || gemm.factor_scales[0] != nullptr || gemm.factor_scales[1] != nullptr)
+    return false;
   switch (gemm.compute) {
     case f16:
     case f16_pedantic: return are_all(BlasType::f16);

@@ -2,6 +2,7 @@
 // kernels have no PTX, and it is no launch: nothing of the user's is checked by it.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string_view>
 
@@ -18,7 +19,7 @@ enum class BlasStatus {
   execution_failed = 13,
   not_supported = 15
 };
-enum class BlasType { f32 = 0, f64 = 1, f16 = 2, bf16 = 14 };
+enum class BlasType { f32 = 0, f64 = 1, f16 = 2, bf16 = 14, e4m3 = 28, e5m2 = 29 };
 enum class BlasCompute {
   f16 = 64,
   f16_pedantic = 65,
@@ -57,6 +58,7 @@ struct Gemm {
   Index batches = 1;
   BlasMatrix bias;  // one column, or none if its data is null
   Activation activation = Activation::none;
+  std::array<const void*, 2> factor_scales{};  // of FP8 factors, on the device; null means 1
 };
 
 // Throws Error::invalid_value if the sizes disagree, and Lacking for other types than ours.

@@ -173,6 +173,37 @@ void check_lt(cublasLtEpilogue_t epilogue) {
   }
 }
 
+// Each sum is 16 products of 1.5 in E4M3 and 3 in E5M2, with the scales 0.25 and 10.
+void check_fp8() {
+  constexpr int kSize = 16, kElements = kSize * kSize;
+  cublasLtHandle_t light;
+  cublasLtMatmulDescOpaque_t operation;
+  cublasLtMatrixLayoutOpaque_t a, b, c;
+  cublasLtCreate(&light);
+  cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+  cublasLtMatrixLayoutInit(&a, CUDA_R_8F_E4M3, kSize, kSize, kSize);
+  cublasLtMatrixLayoutInit(&b, CUDA_R_8F_E5M2, kSize, kSize, kSize);
+  cublasLtMatrixLayoutInit(&c, CUDA_R_32F, kSize, kSize, kSize);
+  char* codes;
+  float one = 1, zero = 0, *d, *a_scale = filled<float>(0), *b_scale = filled<float>(0);
+  cudaMalloc(&codes, 2 * kElements);
+  cudaMallocManaged(&d, kElements * sizeof(float));
+  cudaMemset(codes, 0x3C, kElements);
+  cudaMemset(codes + kElements, 0x42, kElements);
+  cudaDeviceSynchronize();
+  *a_scale = 0.25;
+  *b_scale = 10;
+  cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSA, &kTransposed, 4);
+  cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+                                 static_cast<void*>(&a_scale), 8);
+  cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+                                 static_cast<void*>(&b_scale), 8);
+  cublasLtMatmul(light, &operation, &one, codes, &a, codes + kElements, &b, &zero, d, &c, d, &c,
+                 nullptr, nullptr, 0, nullptr);
+  cudaDeviceSynchronize();
+  EXPECT(d[0] == 180 && d[kElements - 1] == 180);
+}
+
 int main(int, char** words) {
   const std::string task = words[1];
   const float one = 1;
@@ -188,6 +219,7 @@ int main(int, char** words) {
     check_one_type<half>(cublasHgemm, cublasHgemmBatched, cublasHgemmStridedBatched);
     check_mixed_types();
     check_settings();
+    check_fp8();
     for (const auto epilogue : {CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS,
                                 CUBLASLT_EPILOGUE_RELU, CUBLASLT_EPILOGUE_GELU_BIAS})
       check_lt(epilogue);
@@ -207,7 +239,7 @@ int main(int, char** words) {
                  CUDA_R_32I, 4, CUBLAS_COMPUTE_32I, CUBLAS_GEMM_DEFAULT);
   }
   if (cublasLtMatmulDescOpaque_t operation; task == "scaled")
-    cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+    cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_D_SCALE_POINTER,
                                    static_cast<void*>(&x), 8);
   if (task == "rotation") cublasSrot(handle, 1, x, 1, y, 1, &one, &one);
   if (cufftHandle plan; task == "cufft") cufftPlan1d(&plan, 8, CUFFT_C2C, 1);
