@@ -63,7 +63,7 @@ Error fill(void* to, Element value, Bytes count, const char* call, Stream stream
 
 // A copy with no stream goes on the default one, and the host waits for it unless it stays within
 // the device. The host also waits for any copy to memory that is not pinned. A copy from such
-// memory is only staged when its call returns, and may land later.
+// memory to the device is only staged when its call returns, and may land later.
 Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, const char* call,
                  std::optional<Stream> stream = {}) {
   std::vector<Footprint::Span> spans;
@@ -81,7 +81,8 @@ Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, c
     check(to, Direction::to_device, Footprint::Use::write);
     const bool is_to_pageable = spans.empty();
     check(from, Direction::to_host, Footprint::Use::read);
-    const bool is_staged = !is_to_pageable && spans.size() == 1;
+    const bool is_staged = !is_to_pageable && spans.size() == 1 &&
+                           device().memory.range_of(to)->kind != MemoryKind::pinned;
     if (spans.size() == 2 && to != from && spans[0].begin < spans[1].end &&
         spans[1].begin < spans[0].end)
       throw Fault(Fault::Kind::memory, fmt::format("{}'s source and destination overlap", call));
