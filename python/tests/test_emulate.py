@@ -93,7 +93,7 @@ UPLOAD = "cuda.cuCtxSynchronize(); cuda.cuMemcpyHtoD_v2(x, b'1234', c.c_size_t(4
 )
 def test_work_on_two_streams_needs_an_order(emulate, flags, then, races):
     status, output, _ = emulate(LAUNCH + STREAMS.format(flags=flags) + then, 0)
-    assert (status, "on another stream" in output) == (int(races), races), output
+    assert (status, "with no event" in output) == (int(races), races), output
 
 
 @pytest.mark.parametrize(("suffix", "races"), [("", False), ("_ptsz", True)])
