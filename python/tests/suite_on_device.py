@@ -69,7 +69,9 @@ def test_failed_by_a_child():
 
 
 def test_passed_after_a_finding():
-    assert ctypes.CDLL("libcudart.so.12").cudaGetLastError() == 0
+    # PyTorch has loaded NVIDIA's runtime of its own version, so the other name leads to ours.
+    other_version = 13 if torch.version.cuda.startswith("12") else 12
+    assert ctypes.CDLL(f"libcudart.so.{other_version}").cudaGetLastError() == 0
 
 
 def test_skipped_for_a_graph():
