@@ -18,7 +18,8 @@ endif()
 
 # CI also builds this under ASan, so it takes only the one file of the reference that it needs.
 kernvet_test(ptx
-  SOURCES isa/*_test.cpp machine/findings_test.cpp machine/warp_test.cpp ../reference/numerics/number_format.cpp
+  SOURCES isa/*_test.cpp machine/findings_test.cpp machine/global_memory_test.cpp machine/warp_test.cpp
+          ../reference/numerics/number_format.cpp
   LINK kernvet::ptx kernvet::spec)
 
 # This compares the tensor cores with recordings from GPUs, and their layouts with CuTe's.

@@ -208,14 +208,15 @@ std::string GlobalMemory::Writer::name_of_other(Word block, Word thread) const {
 }
 
 Fault GlobalMemory::Writer::race(const Region& region, Address address, const Accessor& who,
-                                 const LastWrite& last, bool writes, bool lacks_only_fence) const {
-  const char* lack =
-      last.block == block_       ? "with no atomic or barrier between them"
-      : !are_in_scope(who, last) ? "since an access with a block's scope is not atomic for others"
-      : lacks_only_fence ? "since no __threadfence or release lies between that write and its flag"
-      : !writes && may_read(who, last) && may_be_stale(who, last)
-          ? "since no __threadfence or acquire lies between its flag and this read"
-          : "with no lock, or fenced flag, between them";
+                                 const LastWrite& last, bool writes, Missing missing) const {
+  const char* lack = last.block == block_ ? "with no atomic or barrier between them"
+                     : !are_in_scope(who, last)
+                         ? "since an access with a block's scope is not atomic for others"
+                     : missing == Missing::release
+                         ? "since no __threadfence or release lies between that write and its flag"
+                     : missing == Missing::acquire
+                         ? "since no __threadfence or acquire lies between its flag and this read"
+                         : "with no lock, or fenced flag, between them";
   return {
       Fault::Kind::race,
       fmt::format("{} byte {} of {}, where {} wrote{}: a race, {}", writes ? "writes" : "reads",
@@ -292,7 +293,7 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
     const bool is_ordered = follows(who, *last, last->is_strong != 0 ? done : fenced);
     if (!is_ordered && !is_same()) {
       suppressions_.refuse(
-          who.site, race(region, address + first, who, *last, true, follows(who, *last, done)));
+          who.site, race(region, address + first, who, *last, true, missing_after(who, *last)));
     }
     if (last->is_bulk != 0 && !is_same()) {
       if (const auto early = race_of_proxies(region, address + first, who, *last, true))
@@ -365,7 +366,6 @@ const LastWrite* GlobalMemory::Writer::later_write(Address address, const Access
 
 std::optional<Fault> GlobalMemory::Writer::read(Region& region, Address address, int bytes,
                                                 const Accessor& who) {
-  using enum Signals::Stage;
   std::optional<Fault> found;
   Index place = memory_.place_of(region, address);
   for (Address at = address; at < address + bytes; at += 1 << memory_.shift_, ++place) {
@@ -379,16 +379,16 @@ std::optional<Fault> GlobalMemory::Writer::read(Region& region, Address address,
            who.first_thread(), last.site});
     }
     if (last.block != 0 && !found && !may_read(who, last)) {
-      found = race(region, at, who, last, false, follows(who, last, done));
+      found = race(region, at, who, last, false, missing_after(who, last));
     } else if (!found && may_be_stale(who, last)) {
-      found = race(region, at, who, last, false, false);
+      found = race(region, at, who, last, false, Missing::acquire);
     }
     if (last.block != 0 && !found && (last.is_bulk != 0 || who.is_bulk))
       found = race_of_proxies(region, at, who, last, false);
     if (!memory_.is_last_run_) {
       remember(region, place, who);
     } else if (const LastWrite* later = found ? nullptr : later_write(at, who, last)) {
-      found = race(region, at, who, *later, false, false);
+      found = race(region, at, who, *later, false, Missing::order);
     }
   }
   if (found && suppressions_.passes_over(who.site, found->other)) found.reset();

@@ -111,6 +111,12 @@ class GlobalMemory {
     void land_stores(int thread, Word until) { memory_.proxies_.settle(block_, thread, until); }
 
    private:
+    // What two racing accesses lack. With the last two, a flag does lie between them.
+    enum class Missing { order, release, acquire };
+
+    Missing missing_after(const Accessor& who, const LastWrite& last) const {
+      return follows(who, last, Signals::Stage::done) ? Missing::release : Missing::order;
+    }
     bool follows(const Accessor& who, const LastWrite& last, Signals::Stage stage) const;
     bool follows(const Accessor& who, const Read& read) const;
     bool are_in_scope(const Accessor& who, const LastWrite& last) const;
@@ -124,7 +130,7 @@ class GlobalMemory {
                                          const LastWrite& last, bool writes) const;
     std::string name_of_other(Word block, Word thread) const;
     Fault race(const Region& region, Address address, const Accessor& who, const LastWrite& last,
-               bool writes, bool lacks_only_fence) const;
+               bool writes, Missing missing) const;
 
     GlobalMemory& memory_;
     Ordering& ordering_;

@@ -155,9 +155,8 @@ class Dispatch {
   std::string endless_wait() const {
     if (started_ >= count_) return "is still waiting for a value that no block writes";
     return fmt::format(
-        "is still waiting for a value that no running block writes; the GPU holds only {} of the "
-        "{} "
-        "blocks at once",
+        "is still waiting for a value that no running block writes; "
+        "the GPU holds only {} of the {} blocks at once",
         resident_blocks(grid_), count_);
   }
 
