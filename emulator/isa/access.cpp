@@ -25,6 +25,7 @@ Semantics take_semantics(Decoder& d) {
   const int kind = d.take_one_of({"release", "acq_rel", "acquire", "relaxed", "volatile"});
   const int scope = d.take_one_of({"cta", "cluster", "gpu", "sys"});
   d.take("weak");
+  if (scope == 3) d.kernel().may_signal_host = true;
   if (kind == 0 || kind == 1) d.kernel().has_partial_barriers = true;
   return {.is_strong = kind >= 0,
           .is_volatile = kind == 4,

@@ -89,7 +89,8 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
   const auto by = [&](int lane) {
     Accessor who = access.by(lane);
     who.is_swap = own.update == Update::swap_if_equal;
-    who.is_blind = !step.is_result_used;
+    who.overwrites = !step.is_result_used && own.update == Update::exchange;
+    who.accumulates = !step.is_result_used && !who.overwrites && !who.is_swap;
     who.is_for_block = !own.semantics.is_for_gpu;
     return who;
   };
@@ -103,8 +104,15 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
       block.writer.signal(warp.index, true);
       for_each_bit(some, [&](int lane) {
         block.writer.hold(access.address(lane));
-        if (step.is_result_used && access.region(lane).is_watched())
+        if (step.is_result_used && access.region(lane).is_watched()) {
+          const auto race = step.reads_flag
+                                ? std::nullopt
+                                : block.writer.read_atomically(access.region(lane),
+                                                               access.address(lane), by(lane));
+          if (race) warp.undefined.explain(warp.site, *race);
+          undefined |= race ? Word{1} << lane : 0;
           block.writer.hear(access.region(lane), access.address(lane), bytes, by(lane), true);
+        }
         const Wide value = update(lane, access.global(lane), true);
         block.writer.write(access.region(lane), access.address(lane), bytes, by(lane), &value);
       });
@@ -159,6 +167,7 @@ void decode_atomic(Decoder& d) {
         first == 1 ? d.result(d.vector(0, elements)[i], type) : d.temporary(type.is_wide());
     Step& step = d.emit(run_atomic, {old}, {b, c, address.base});
     step.is_strong = true;
+    step.reads_flag = first == 1;
     step.payload = Atomic{describe_access(d, step, address, type, 1, true), update, semantics,
                           i == 0 && elements > 1 ? elements * type.bits / 8 : 0};
   }

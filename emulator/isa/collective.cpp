@@ -20,6 +20,7 @@ void for_each_group(const Step& step, const Warp& warp, Word lanes, Visit visit)
 void note_meeting(const Step& step, Warp& warp, Word lanes) {
   for_each_group(step, warp, lanes, [&](Word group) {
     warp.block.ordering.meet_lanes(warp.index, warp.as_whole(group));
+    warp.bring_together(group);
   });
 }
 
@@ -125,12 +126,14 @@ void run_election(const Step& step, Warp& warp, Word lanes) {
 }
 
 void run_active_mask(const Step& step, Warp& warp, Word lanes) {
-  for_each_bit(lanes, [&](int lane) { warp.set(step.operands[0], lane, lanes); });
+  for_each_bit(lanes,
+               [&](int lane) { warp.set(step.operands[0], lane, lanes & warp.companions[lane]); });
 }
 
 void run_warp_sync(const Step& step, Warp& warp, Word lanes) {
   for_each_group(step, warp, lanes, [&](Word group) {
     warp.block.ordering.sync_lanes(warp.index, warp.as_whole(group));
+    warp.bring_together(group);
   });
 }
 
@@ -223,6 +226,7 @@ void decode_election(Decoder& d) { emit_meeting(d, run_election, value_and_predi
 
 void decode_active_mask(Decoder& d) {
   d.require(d.take("b32"));
+  d.kernel().reads_active_mask = true;
   d.emit(run_active_mask, {d.result(0, kB32)}, {});
 }
 
@@ -232,6 +236,7 @@ void decode_fence(Decoder& d) {
   d.take("mbarrier_init");
   const int scope = d.take_one_of({"cta", "cluster", "gl", "gpu", "sys"});
   d.require(scope >= 0);
+  if (scope == 4) d.kernel().may_signal_host = true;
   d.kernel().has_partial_barriers = true;
   d.emit(run_fence, {}, {}).payload =
       Semantics{.releases = !only_acquires, .acquires = !only_releases, .is_for_gpu = scope >= 2};

@@ -56,7 +56,8 @@ void hear_signals(const Step& step, const Access& access, Warp& warp, Word lanes
   for_each_bit(lanes, [&](int lane) {
     if (!access.region(lane).is_watched()) return;
     writer.hold(access.address(lane));
-    writer.hear(access.region(lane), access.address(lane), bytes, who, step.reads_flag);
+    writer.hear(access.region(lane), access.address(lane), bytes, who,
+                step.reads_flag || who.is_strong);
   });
   writer.let_go();
 }
@@ -153,6 +154,7 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
       for_each_bit(some, [&](int lane) {
         Accessor who = access.by(lane);
         who.is_for_block = !own.semantics.is_for_gpu;
+        who.overwrites = step.is_strong;
         block.writer.hold(access.address(lane));
         block.writer.write(access.region(lane), access.address(lane), bytes, who, values[lane]);
       });
@@ -161,6 +163,7 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
       for_each_bit(some, [&](int lane) {
         Accessor who = access.by(lane);
         who.is_volatile = own.semantics.is_volatile;
+        who.overwrites = step.is_strong;
         who.is_rough = step.is_reduced && block.grid.launch.is_from_triton;
         block.shared.write(access.shared_address(lane), bytes, who, values[lane]);
       });
@@ -193,6 +196,7 @@ void emit_load_or_store(Decoder& d, bool stores, const AddressOperand& address, 
   Step& step = stores ? d.emit(run_store, {}, values) : d.emit(run_load, values, {});
   step.operands.push_back(address.base);
   step.is_strong = semantics.is_strong;
+  if (semantics.is_volatile && address.space != Space::shared) d.kernel().may_signal_host = true;
   step.reads_flag = !stores && (semantics.is_strong || semantics.skips_cache);
   const auto elements = static_cast<int>(values.size());
   step.payload = LoadOrStore{describe_access(d, step, address, type, elements, stores), semantics};

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <random>
+#include <set>
 
 #include "emulator/machine/async_copies.h"
 #include "emulator/machine/barriers.h"
@@ -65,6 +66,7 @@ class Block {
   RegisterPool register_pool;
   Ordering::Clock fenced{};                   // the accesses that the block's fences have released
   std::map<Site, std::optional<Fork>> forks;  // those that an undefined value has steered
+  std::set<Site> guards_of_atomics;           // those of them that steer nothing else
   Counts counts;                              // since its start
   Index polls = 0;                            // loops that made a strong read
 

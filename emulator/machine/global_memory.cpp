@@ -102,6 +102,8 @@ bool GlobalMemory::was_sector_read(const Region& region, Address address) const 
 void GlobalMemory::make_tables(Region& region) const {
   const std::size_t granules = ((region.end - region.begin) >> shift_) + 8;
   region.writes = sparse_table<LastWrite>(granules);
+  region.rivals = sparse_table<LastWrite>(granules);
+  region.has_rivals = false;
   for (auto& table : region.reads) table = sparse_table<Read>(granules);
   for (auto& is_filled : region.has_reads) is_filled = false;
 }
@@ -202,6 +204,26 @@ bool GlobalMemory::Writer::may_read(const Accessor& who, const LastWrite& last) 
   return last.block == block_ || follows(who, last, Signals::Stage::done);
 }
 
+// Strong accesses may come in any order, but a kernel that puts a flag between two relies on one.
+bool GlobalMemory::Writer::lacks_fence(Accessor who, const LastWrite& last) const {
+  who.is_strong = false;
+  return (last.accumulates != 0 || last.overwrites != 0) && last.is_observed == 0 &&
+         follows(who, last, Signals::Stage::done) && !follows(who, last, Signals::Stage::fenced);
+}
+
+bool GlobalMemory::Writer::may_write(Accessor who, const LastWrite& last) const {
+  using enum Signals::Stage;
+  if (who.commutes_with(last)) return follows(who, last, last.is_strong != 0 ? done : fenced);
+  who.is_strong = false;
+  return follows(who, last, last.is_observed != 0 ? done : fenced);
+}
+
+const LastWrite* GlobalMemory::Writer::rival_at(const Region& region, Index place) const {
+  if (!region.has_rivals || region.writes.get()[place].is_observed != 0) return nullptr;
+  const LastWrite* rival = region.rivals.get() + place;
+  return rival->block != 0 ? rival : nullptr;
+}
+
 std::string GlobalMemory::Writer::name_of_other(Word block, Word thread) const {
   return block == block_ ? fmt::format("thread {} of the same block", thread)
                          : fmt::format("block {}", coordinates_of(block - 1, memory_.grid_));
@@ -209,7 +231,9 @@ std::string GlobalMemory::Writer::name_of_other(Word block, Word thread) const {
 
 Fault GlobalMemory::Writer::race(const Region& region, Address address, const Accessor& who,
                                  const LastWrite& last, bool writes, Missing missing) const {
-  const char* lack = last.block == block_ ? "with no atomic or barrier between them"
+  const char* lack = missing == Missing::order && !who.commutes_with(last)
+                         ? "since nothing orders a reset and an atomic update"
+                     : last.block == block_ ? "with no atomic or barrier between them"
                      : !are_in_scope(who, last)
                          ? "since an access with a block's scope is not atomic for others"
                      : missing == Missing::release
@@ -267,7 +291,6 @@ void GlobalMemory::Writer::check_reads(const Region& region, Address address, co
 
 void GlobalMemory::Writer::write(Region& region, Address address, int bytes, const Accessor& who,
                                  const void* value) {
-  using enum Signals::Stage;
   if (!region.is_watched()) memory_.watch(region);
   const int granule = 1 << memory_.shift_;
   auto* to = reinterpret_cast<char*>(host_pointer(address));
@@ -279,21 +302,26 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
                 .was_cached = was_read && memory_.signals_.are_kept() &&
                               memory_.was_sector_read(region, address),
                 .block_time = ordering_.now(),
+                .accumulates = who.accumulates,
+                .overwrites = who.overwrites,
                 .site = who.site,
                 .thread = static_cast<Word>(who.first_thread()),
                 .is_strong = who.is_strong};
   bool is_first = false;
-  LastWrite* last = region.writes.get() + memory_.place_of(region, address);
-  for (int first = 0; first < bytes; first += granule, ++last) {
+  Index place = memory_.place_of(region, address);
+  for (int first = 0; first < bytes; first += granule, ++place) {
+    LastWrite* last = region.writes.get() + place;
     const auto is_same = [&] {
       return std::memcmp(to + first, static_cast<const char*>(value) + first, granule) == 0;
     };
     if (who.is_strong && is_same()) continue;  // a failed attempt at a lock writes nothing
     is_first = is_first || last->block == 0;
-    const bool is_ordered = follows(who, *last, last->is_strong != 0 ? done : fenced);
+    const LastWrite* rival = rival_at(region, place);
+    const LastWrite& other = rival != nullptr && !may_write(who, *rival) ? *rival : *last;
+    const bool is_ordered = may_write(who, other);
     if (!is_ordered && !is_same()) {
       suppressions_.refuse(
-          who.site, race(region, address + first, who, *last, true, missing_after(who, *last)));
+          who.site, race(region, address + first, who, other, true, missing_after(who, other)));
     }
     if (last->is_bulk != 0 && !is_same()) {
       if (const auto early = race_of_proxies(region, address + first, who, *last, true))
@@ -302,9 +330,17 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
     own.excuses_reads = !is_ordered || who.is_swap ? 1 : 0;
     if (was_read && !is_same()) check_reads(region, address + first, who, own);
     // An atomic keeps its block's plain write on record, so other blocks' atomics race with that.
-    // A blind one keeps another block's atomic, which its own block's reads must come after.
-    const bool keeps = last->is_strong != 0 ? who.is_blind && last->block != block_
-                                            : who.is_strong && last->block == block_;
+    // A reset stays on record until a second block has accumulated.
+    if (who.accumulates && last->overwrites != 0 && rival != nullptr && rival->block != block_) {
+      station_.link(last->block, rival->block, last->launch_time);
+      *last = *rival;
+    }
+    const bool is_rival =
+        who.accumulates && last->is_strong != 0 && (last->block != block_ || last->overwrites != 0);
+    const bool keeps = is_rival || (last->is_strong == 0 && who.is_strong && last->block == block_);
+    if (is_rival && !region.has_rivals) region.has_rivals = true;
+    if (is_rival || (region.has_rivals && !who.accumulates))
+      region.rivals.get()[place] = is_rival ? own : LastWrite{};
     if (keeps) {
       station_.link(block_, last->block, own.launch_time);
       last->launch_time = own.launch_time;
@@ -364,6 +400,28 @@ const LastWrite* GlobalMemory::Writer::later_write(Address address, const Access
   return nullptr;
 }
 
+std::optional<Fault> GlobalMemory::Writer::race_of_read(const Region& region, Address address,
+                                                        const Accessor& who,
+                                                        const LastWrite& last) const {
+  if (!may_read(who, last) || (who.is_strong && lacks_fence(who, last)))
+    return race(region, address, who, last, false, missing_after(who, last));
+  if (may_be_stale(who, last)) return race(region, address, who, last, false, Missing::acquire);
+  if (last.is_bulk == 0 && !who.is_bulk) return std::nullopt;
+  return race_of_proxies(region, address, who, last, false);
+}
+
+std::optional<Fault> GlobalMemory::Writer::read_atomically(const Region& region, Address address,
+                                                           const Accessor& who) const {
+  const Index place = memory_.place_of(region, address);
+  const LastWrite* own = region.writes.get() + place;
+  for (const LastWrite* last : {own, rival_at(region, place)}) {
+    if (last != nullptr && lacks_fence(who, *last) &&
+        !suppressions_.passes_over(who.site, last->site))
+      return race(region, address, who, *last, false, Missing::release);
+  }
+  return std::nullopt;
+}
+
 std::optional<Fault> GlobalMemory::Writer::read(Region& region, Address address, int bytes,
                                                 const Accessor& who) {
   std::optional<Fault> found;
@@ -378,13 +436,10 @@ std::optional<Fault> GlobalMemory::Writer::read(Region& region, Address address,
                        name_of(region), name_of_other(last.block, last.thread), kReadOnlyLoad),
            who.first_thread(), last.site});
     }
-    if (last.block != 0 && !found && !may_read(who, last)) {
-      found = race(region, at, who, last, false, missing_after(who, last));
-    } else if (!found && may_be_stale(who, last)) {
-      found = race(region, at, who, last, false, Missing::acquire);
+    for (const LastWrite* each : {&last, rival_at(region, place)}) {
+      if (!found && each != nullptr && each->block != 0)
+        found = race_of_read(region, at, who, *each);
     }
-    if (last.block != 0 && !found && (last.is_bulk != 0 || who.is_bulk))
-      found = race_of_proxies(region, at, who, last, false);
     if (!memory_.is_last_run_) {
       remember(region, place, who);
     } else if (const LastWrite* later = found ? nullptr : later_write(at, who, last)) {

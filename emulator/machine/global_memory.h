@@ -46,7 +46,7 @@ class GlobalMemory {
     Word is_observed : 1;    // it was read as a flag
     Word is_for_block : 1;   // it is strong only towards its own block
     Word was_cached : 1;     // its sector had been read, so some cache may hold the old value
-    Word block_time;
+    Word block_time : 30, accumulates : 1, overwrites : 1;  // the last two as in Accessor
     Word site : 21, thread : 10, is_strong : 1;
   };
   struct Read {
@@ -62,6 +62,9 @@ class GlobalMemory {
     std::atomic<State> state = State::untouched;
     // These are made when it comes to be watched.
     std::shared_ptr<LastWrite> writes;
+    // Where several blocks accumulate, `writes` keeps the first of them, and this the latest other.
+    std::shared_ptr<LastWrite> rivals;
+    std::atomic<bool> has_rivals = false;
     std::array<std::shared_ptr<Read>, 2> reads;
     std::array<std::atomic<bool>, 2> has_reads{};
 
@@ -96,8 +99,11 @@ class GlobalMemory {
     void let_go() { lock_ = {}; }
     // For these three, the caller must `hold` the address. The first two throw Fault.
     void write(Region& region, Address address, int bytes, const Accessor& who, const void* value);
-    // The read's race, if any. This and `hear` take only a watched region.
+    // The read's race, if any. This and the next two take only a watched region.
     std::optional<Fault> read(Region& region, Address address, int bytes, const Accessor& who);
+    // The same for an atomic's read of data, which races only where a flag lacks its fence.
+    std::optional<Fault> read_atomically(const Region& region, Address address,
+                                         const Accessor& who) const;
     // The warp has made a strong read, and so comes after the signals up to the last write.
     void hear(Region& region, Address address, int bytes, const Accessor& who, bool is_flag);
 
@@ -114,7 +120,8 @@ class GlobalMemory {
     // What two racing accesses lack. With the last two, a flag does lie between them.
     enum class Missing { order, release, acquire };
 
-    Missing missing_after(const Accessor& who, const LastWrite& last) const {
+    Missing missing_after(Accessor who, const LastWrite& last) const {
+      who.is_strong = false;
       return follows(who, last, Signals::Stage::done) ? Missing::release : Missing::order;
     }
     bool follows(const Accessor& who, const LastWrite& last, Signals::Stage stage) const;
@@ -122,6 +129,11 @@ class GlobalMemory {
     bool are_in_scope(const Accessor& who, const LastWrite& last) const;
     bool may_be_stale(const Accessor& who, const LastWrite& last) const;
     bool may_read(const Accessor& who, const LastWrite& last) const;
+    bool lacks_fence(Accessor who, const LastWrite& last) const;
+    bool may_write(Accessor who, const LastWrite& last) const;
+    const LastWrite* rival_at(const Region& region, Index place) const;
+    std::optional<Fault> race_of_read(const Region& region, Address address, const Accessor& who,
+                                      const LastWrite& last) const;
     void remember(Region& region, Index place, const Accessor& who);
     void check_reads(const Region& region, Address address, const Accessor& who,
                      const LastWrite& own);

@@ -17,7 +17,7 @@ TEST(PtxFindings, InTritonARacingReadMaySteerAllButAStore) {
   EXPECT_THAT(objection(write, "@%p1 " + store), StartsWith("race"));
   EXPECT_THAT(objection(write, "@!%p1 bra on; mov.u32 %r1, 1; on:" + store), StartsWith("race"));
   EXPECT_EQ(objection(write, "@!%p1 ret; @%p0 " + store), "");
-  EXPECT_EQ(objection("red.global.max.u32 [%base+512], 1;", "@%p1 " + store), "");
+  EXPECT_THAT(objection("red.global.max.u32 [%base+512], 1;", "@%p1 " + store), StartsWith("race"));
 }
 
 TEST(PtxFindings, OneOfManyEarlierReadersMayUseItsValue) {
@@ -162,12 +162,15 @@ struct Handover {
 
 TEST(PtxFindings, AFlagThatPublishesDataNeedsItsFence) {
   const auto unfenced = AllOf(StartsWith("race"), HasSubstr("no __threadfence"));
-  for (const auto& [write, read] : {std::pair("st.global.u32 [%d0], 7;", "ld.global.u32"),
-                                    {"st.global.u32 [%d0], 7;", "ld.volatile.global.u32"},
-                                    {"st.global.cg.u32 [%d0], 7;", "ld.global.cg.u32"},
-                                    {"st.global.u32 [%d0], 7;", "ld.relaxed.gpu.global.u32"},
-                                    {"st.volatile.global.u32 [%d0], 7;", "ld.volatile.global.u32"},
-                                    {"red.global.add.u32 [%own], 7;", "ld.global.u32"}}) {
+  for (const auto& [write, read] :
+       {std::pair("st.global.u32 [%d0], 7;", "ld.global.u32"),
+        {"st.global.u32 [%d0], 7;", "ld.volatile.global.u32"},
+        {"st.global.cg.u32 [%d0], 7;", "ld.global.cg.u32"},
+        {"st.global.u32 [%d0], 7;", "ld.relaxed.gpu.global.u32"},
+        {"st.volatile.global.u32 [%d0], 7;", "ld.volatile.global.u32"},
+        {"st.relaxed.gpu.global.u32 [%d0], 7;", "ld.relaxed.gpu.global.u32"},
+        {"red.global.add.u32 [%own], 7;", "ld.relaxed.gpu.global.u32"},
+        {"red.global.add.u32 [%own], 7;", "ld.global.u32"}}) {
     EXPECT_EQ((Handover{.write = write, .read = read}.objection()), "") << write << read;
     EXPECT_THAT((Handover{.write = write, .before = "bar.sync 0;", .read = read}.objection()),
                 unfenced)
@@ -186,6 +189,63 @@ TEST(PtxFindings, AFlagThatPublishesDataNeedsItsFence) {
   EXPECT_THAT(
       (Handover{.before = "bar.sync 0;", .ticket = Handover().ticket + "membar.gl;"}.objection()),
       unfenced);
+}
+
+// The block that adds first is made to finish last, and then reads the sum.
+TEST(PtxFindings, ASumNeedsTheFenceOfEveryBlockThatAddsToIt) {
+  const auto total = [](const std::string& fence, const std::string& read) {
+    const auto wait = [](int flag) {
+      return fmt::format(
+          "wait{0}: ld.volatile.global.u32 %r1, [%base+{0}]; setp.eq.u32 %p1, %r1, 0;"
+          "@%p1 bra wait{0};",
+          flag);
+    };
+    const auto add_and_raise = [&](int flag, const std::string& between) {
+      return fmt::format("red.global.add.u32 [%base], 7; {} st.volatile.global.u32 [%base+{}], 1;",
+                         between, flag);
+    };
+    return objection_to("setp.eq.u32 %p0, %b, 1; @%p0 bra second;" +
+                            add_and_raise(64, "membar.gl;") + wait(128) + read +
+                            "st.global.u32 [%base+256], %r0; ret; second:" + wait(64) +
+                            add_and_raise(128, fence),
+                        1, 2);
+  };
+  for (const char* read : {"ld.global.u32 %r0, [%base];", "atom.global.add.u32 %r0, [%base], 0;",
+                           "atom.global.exch.b32 %r0, [%base], 0;"}) {
+    EXPECT_EQ(total("membar.gl;", read), "") << read;
+    EXPECT_THAT(total("", read), HasSubstr("no __threadfence")) << read;
+  }
+}
+
+TEST(PtxFindings, AResetRacesWithAnAtomicSum) {
+  for (const std::string reset :
+       {"st.volatile.global.u32 [%base], 5;", "atom.global.exch.b32 %r0, [%base], 5;"}) {
+    const std::string first = "or.b32 %r1, %t, %b; setp.eq.u32 %p0, %r1, 0; @%p0 " + reset;
+    const std::string add = "red.global.add.u32 [%base], 100;";
+    EXPECT_EQ(objection_to(first + "bar.sync 0;" + add), "");
+    EXPECT_THAT(objection_to(first + add), HasSubstr("a reset and an atomic update"));
+    EXPECT_THAT(objection_to(first + "bar.sync 0;" + add, 32, 4), StartsWith("race"));
+  }
+  const std::string first = "setp.eq.u32 %p0, %t, 0; @%p0 st.volatile.shared.u32 [tile], 5;";
+  EXPECT_EQ(objection_to(first + "bar.sync 0; red.shared.add.u32 [tile], 100;"), "");
+  EXPECT_THAT(objection_to(first + "red.shared.add.u32 [tile], 100;"), StartsWith("race"));
+}
+
+TEST(PtxFindings, APlainReadOfAnAtomicMaySteerOnlyAtomics) {
+  const auto steer = [](const std::string& steered) {
+    return objection_to(
+        "ld.global.u32 %r0, [%base]; setp.gt.u32 %p0, %r0, %b; red.global.max.u32 [%base], %b;"
+        "mad.wide.u32 %d0, %b, 4, %base;" +
+            steered,
+        1, 8);
+  };
+  const std::string update = "red.global.max.u32 [%base], %b;", store = "st.global.u32 [%d0+4], 1;";
+  EXPECT_EQ(steer("@%p0 ret;" + update), "");
+  EXPECT_EQ(steer("@%p0 bra on;" + update + "on:" + store), "");
+  EXPECT_THAT(steer("@%p0 bra on;" + update + store + "on:"), StartsWith("race"));
+  EXPECT_THAT(steer("@%p0 ret;" + store), StartsWith("race"));
+  EXPECT_THAT(steer("spin: ld.global.u32 %r0, [%base]; setp.lt.u32 %p0, %r0, 7; @%p0 bra spin;"),
+              StartsWith("race"));
 }
 
 TEST(PtxFindings, DataThatACacheMayHoldNeedsAnAcquire) {

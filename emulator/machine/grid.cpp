@@ -25,8 +25,8 @@ constexpr Index kBlocksStartedTogether = 8;
 // A turn of over 64 instructions is real work, not polling. For the limit on a hang, an instruction
 // of polling counts as 16, since it takes that much longer to emulate.
 constexpr Index kMostInPollingTurn = 64, kCostOfPolling = 16;
-// A Block object is reused, and its clock has 32 bits, so it is replaced well before they overflow.
-constexpr Word kLastStartTime = Word{1} << 30;
+// A Block object is reused, and records keep 30 bits of its clock, so it is replaced in good time.
+constexpr Word kLastStartTime = Word{1} << 28;
 
 // Each quarter of a multiprocessor has its own registers, and gives them to a warp 256 at a time.
 Index threads_that_registers_allow(int registers) {
@@ -146,6 +146,7 @@ class Dispatch {
     }
     idle_ = 0;
     const std::lock_guard lock(mutex_);
+    block.counts.is_cut_short = block.counts.unfinished_blocks > 0;
     counts_ += block.counts;
     if (grid_.launch.footprint != nullptr) grid_.launch.footprint->take(block.footprint);
     --running_;
@@ -243,6 +244,7 @@ Counts& Counts::operator+=(const Counts& other) {
   bank_conflicts += other.bank_conflicts;
   global_sectors += other.global_sectors;
   unfinished_blocks += other.unfinished_blocks;
+  is_cut_short = is_cut_short || other.is_cut_short;
   suppressed += other.suppressed;
   return *this;
 }

@@ -39,6 +39,7 @@ struct Counts {
   Index bank_conflicts = 0;     // extra passes through shared memory
   Index global_sectors = 0;     // the 32-byte sectors that each instruction touches, summed
   Index unfinished_blocks = 0;  // of a skimmed launch
+  bool is_cut_short = false;    // one of those had started
   Index suppressed = 0;         // findings, each once in a launch
 
   Counts& operator+=(const Counts& other);

@@ -18,7 +18,8 @@ struct Accessor {
   bool is_strong = false;  // atomic, volatile or relaxed: two such accesses never race
   bool is_swap = false;    // a compare-and-swap, which validates the plain read before it
   bool is_volatile = false;
-  bool is_blind = false;      // an atomic whose result is not used
+  bool accumulates = false;   // an atomic update whose result is not used, as in a sum
+  bool overwrites = false;    // a strong store, or an exchange whose result is not used
   bool is_read_only = false;  // ld.global.nc
   bool is_bulk = false;       // by TMA, whose read a wait orders without its thread's help
   bool is_rough = false;      // see KernelLaunch::is_from_triton
@@ -26,6 +27,11 @@ struct Accessor {
   bool is_cached = false;     // a load that the multiprocessor's own cache may serve
 
   static Accessor of_thread(int thread) { return {thread / kWarp, Word{1} << thread % kWarp}; }
+  // A sum and its reset give another result in each order, though both are strong.
+  template <class Write>
+  bool commutes_with(const Write& other) const {
+    return !(overwrites && other.accumulates) && !(accumulates && other.overwrites);
+  }
   int first_thread() const { return warp * kWarp + std::countr_zero(lanes); }
 };
 

@@ -125,10 +125,14 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
     async_.touch(address, bytes);
   }
   const Word barrier = ordering_.last_barrier();
-  const Touch own{time, Word{1} << who.warp, who.lanes, who.site, who.is_strong, who.is_swap};
+  const Touch own{
+      time,  Word{1} << who.warp, who.lanes,     who.site, who.is_strong, who.is_swap, false,
+      false, who.accumulates,     who.overwrites};
   const auto races_with = [&](const Touch& other, bool was_read) {
-    return other.time >= barrier && (other.time >= kGap || (!(who.is_strong && other.is_strong) &&
-                                                            !follows_all(who, other, was_read)));
+    return other.time >= barrier &&
+           (other.time >= kGap ||
+            (!(who.is_strong && other.is_strong && who.commutes_with(other)) &&
+             !follows_all(who, other, was_read)));
   };
   for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
     Touch& last = writes_[i];
@@ -150,10 +154,10 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
       if (races_with(read, true)) [[unlikely]]
         refuse(i, who, "writes", read, "read");
     }
-    // An atomic keeps a recent plain write on record, so other threads' atomics race with that.
+    // An atomic keeps a recent store on record, so other threads' atomics race with that.
     // A volatile store does so only until its warp synchronizes, since it may be data.
-    if (!who.is_strong || last.is_strong || last.time < barrier ||
-        (who.is_volatile && last.time < ordering_.last_meeting(who.warp)))
+    if (!who.is_strong || (last.is_strong && !(who.accumulates && last.overwrites)) ||
+        last.time < barrier || (who.is_volatile && last.time < ordering_.last_meeting(who.warp)))
       last = own;
   }
   if (value != nullptr) std::memcpy(&bytes_[address], value, bytes);

@@ -50,9 +50,10 @@ class SharedMemory {
   struct Touch {
     Word time = 0, warps = 0, lanes = 0;
     Site site = 0;
-    bool is_strong = false, is_swap = false;
-    bool is_copy = false;       // by cp.async
-    bool is_undefined = false;  // and `site` is the value's source
+    bool is_strong : 1 = false, is_swap : 1 = false;
+    bool is_copy : 1 = false;       // by cp.async
+    bool is_undefined : 1 = false;  // and `site` is the value's source
+    bool accumulates : 1 = false, overwrites : 1 = false;
   };
   static constexpr Word kInFlight = ~Word{0}, kGap = kInFlight - 1;  // stand in for a write's time
 

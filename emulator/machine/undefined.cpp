@@ -62,7 +62,14 @@ Undefined::Steered Undefined::steer(const Step& step, Warp& warp, Word active) {
   if (guard.mask == 0) return {};
   // A plain read may test whether an atomic is needed, as in `if (x > *most) atomicMax(most, x)`.
   const Fault* race = race_of(guard.source, warp);
-  if (race != nullptr && warp.kernel().steps[race->other].is_strong) return {};
+  if (race != nullptr && warp.kernel().steps[race->other].is_strong) {
+    std::set<Site>& known = warp.block.guards_of_atomics;
+    if (known.contains(warp.site) || steers_only_atomics(warp.kernel(), warp.site)) {
+      known.insert(warp.site);
+      return {};
+    }
+    if (!warp.block.grid.launch.is_from_triton) forbid(guard, warp, "branches on");
+  }
   const auto [found, is_new] = warp.block.forks.try_emplace(warp.site);
   std::optional<Fork>& fork = found->second;
   if (is_new) fork = private_fork_at(warp.kernel(), warp.site);

@@ -46,6 +46,7 @@ void Warp::start() {
   is_at_barrier = has_polled = false;
   std::ranges::fill(local_memory, block.grid.leftover);
   std::ranges::fill(last_access, 0);
+  bring_together(kAllLanes);
   undefined.forget();
   if (block.grid.launch.is_skimmed) overflows.start(*kernel_);
   for (const auto& [special, operand] : kernel_->specials) {
@@ -70,6 +71,11 @@ void Warp::spoil(const Operand& operand, Word lanes) {
 void Warp::note_access(Word lanes) {
   for (int lane = 0; lane < kWarp; ++lane)
     last_access[lane] = (lanes & kLaneBits[lane]) != 0 ? site : last_access[lane];
+}
+
+void Warp::bring_together(Word lanes) {
+  for (int lane = 0; kernel_->reads_active_mask && lane < kWarp; ++lane)
+    companions[lane] = (lanes & kLaneBits[lane]) != 0 ? lanes : companions[lane] & ~lanes;
 }
 
 Word Warp::true_lanes(const Operand& predicate) const {
@@ -101,6 +107,8 @@ void Warp::retry(const Wait& wait) {
 void Warp::take_branch(const Step& step, Word lanes) {
   const bool goes_back = step.target <= site, spins = goes_back && (has_polled || must_yield_);
   turn_left_ -= goes_back ? 1 : 0;
+  for (int lane = 0; kernel_->reads_active_mask && lane < kWarp; ++lane)
+    companions[lane] &= (lanes & kLaneBits[lane]) != 0 ? lanes : ~lanes;
   if (spins) {
     block.polls += has_polled ? 1 : 0;
     has_polled = must_yield_ = false;
@@ -218,6 +226,7 @@ bool Warp::release_waiting() {
     if (step_of(first).flow != Flow::warp_sync)
       throw Lacking("a warp-wide instruction that lanes join from different branches");
     block.ordering.sync_lanes(index, as_whole(arrived));
+    bring_together(arrived);
     for (const Path& path : std::exchange(paths, {}))
       add_path(joins(path) ? Path{path.site + 1, path.lanes} : path);
     return true;
@@ -230,6 +239,7 @@ bool Warp::release_waiting() {
                 "waits at a divergent warp-wide instruction: lanes in its mask never reach it",
                 thread(std::countr_zero(path.lanes)), other.site);
   }
+  bring_together(kAllLanes);
   block.barriers.arrive(*this);
   return can_run();
 }

@@ -62,6 +62,8 @@ struct Warp {
   // Sets all bits, which is NaN in every type.
   void spoil(const Operand& operand, Word lanes);
   void note_access(Word lanes);
+  // These lanes now run together, and apart from the others.
+  void bring_together(Word lanes);
   Word true_lanes(const Operand& predicate) const;
   // The full mask if these are all the live lanes, since lanes that have ended count as present.
   Word as_whole(Word lanes) const { return lanes == live ? kAllLanes : lanes; }
@@ -78,6 +80,9 @@ struct Warp {
   // Each lane's last access to memory since the last barrier, or 0. Global stores do not count,
   // since compilers merge the store of an early return with one that comes after the barrier.
   Site last_access[kWarp] = {};
+  // The lanes that a GPU promises to run with each lane: no branch has parted them since they last
+  // waited for one another. This is kept only if the kernel reads its active mask.
+  Word companions[kWarp] = {};
   Undefined undefined;
   Overflows overflows;  // in a skimmed launch
 

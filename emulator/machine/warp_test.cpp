@@ -41,6 +41,17 @@ TEST(PtxWarps, RunInTheOrderOfTheSeed) {
   EXPECT_EQ(std::set({tickets(1), tickets(2), tickets(3)}).size(), 3);
 }
 
+TEST(PtxWarps, StayApartAfterABranchUntilTheyWaitForOneAnother) {
+  const auto masks = [](const std::string& then) {
+    return results_of("setp.lt.u32 %p0, %t, 8; @%p0 bra on; add.u32 %r1, %t, 1; on:" + then +
+                      "activemask.b32 %r0;");
+  };
+  EXPECT_EQ(masks("")[0], 0xFF);
+  EXPECT_EQ(masks("")[8], 0xFFFFFF00);
+  EXPECT_THAT(masks("bar.warp.sync -1;"), Each(kAllLanes));
+  EXPECT_THAT(masks("bar.sync 0;"), Each(kAllLanes));
+}
+
 TEST(PtxWarps, SeeNothingOfTheBlockBefore) {
   // Only block 0 leaves its word unwritten. Under some seeds it runs after other blocks.
   EXPECT_THAT(objection_to("setp.ne.u32 %p0, %b, 0; @%p0 st.shared.u32 [%slot], 1;"

@@ -9,11 +9,13 @@ namespace kernvet::cuda::ptx {
 
 struct Fork {
   std::vector<Operand> assigned;  // on any of the ways
-  bool writes_local_memory = false;
+  bool writes_local_memory = false, has_atomic = false;
   Site join = 0;
 };
 
 // Empty if a way does what another thread can notice: a store, a barrier, a shuffle or an exit.
 std::optional<Fork> private_fork_at(const Kernel& kernel, Site site);
+// Whether the guard decides on an atomic, and on nothing else that another thread can notice.
+bool steers_only_atomics(const Kernel& kernel, Site site);
 
 }  // namespace kernvet::cuda::ptx

@@ -136,8 +136,9 @@ struct Kernel {
   int shared_bytes = 0;             // with the gaps between variables; dynamic memory follows
   std::vector<std::pair<Word, Word>> shared_gaps;  // [first, last) bytes
   int shared_granule = 4, global_granule = 4;      // the bytes that the race checks treat as one
-  bool has_strong_reads = false, has_partial_barriers = false;
-  bool has_async_work = false;  // TMA, wgmma or an mbarrier
+  bool has_strong_reads = false, has_partial_barriers = false, reads_active_mask = false;
+  bool may_signal_host = false;  // by a volatile access, or with the system's scope
+  bool has_async_work = false;   // TMA, wgmma or an mbarrier
 
   std::vector<Origin> origins{1};
   std::map<Index, std::string> files;

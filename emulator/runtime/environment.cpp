@@ -62,7 +62,7 @@ void emulate_in_children(const Gpu& gpu, std::uint64_t seed) {
   put_first("PYTHONPATH", folder / "python", ":");  // for its sitecustomize.py
   setenv("TRITON_LIBCUDA_PATH", folder.c_str(), 1);
   put_first("NVCC_APPEND_FLAGS", "-lineinfo", " ");  // stand_in/build_tools.cpp does the rest
-  // Each tensor is then an allocation, with exact bounds.
+  // So that each tensor has exact bounds, also where kernvet_device cannot set the allocator.
   setenv("PYTORCH_NO_CUDA_MEMORY_CACHING", "1", 1);
   // Code that was built or tuned here must not be taken for a real GPU's, nor the other way round.
   setenv("TORCH_EXTENSIONS_DIR", (cache_folder() / "torch_extensions").c_str(), 0);

@@ -61,6 +61,7 @@ Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
     skim(*is_hollow, inputs.data(), static_cast<int>(inputs.size()));
     start_afresh();
     call();
+    skim(false, nullptr, 0);
   };
   Backend backend = plugin_backend(path, open_library(library, RTLD_LOCAL), emulate);
   declare_emulated(backend);

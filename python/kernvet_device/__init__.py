@@ -6,7 +6,7 @@ ledger    the record of launches, findings and gaps
 imports   runs a function when a module has been imported
 aten      runs PyTorch's own ops with their CPU kernels
 nvrtc     keeps the PTX of what PyTorch compiles with NVRTC
-measures  PyTorch's figures for memory, and its profiler
+profiler  refuses PyTorch's profiler
 autotune  Triton's autotuners, without a clock
 inductor  the same for the tuning in torch.compile
 timing    Triton's benchmarks, which an emulated GPU cannot serve
@@ -21,7 +21,7 @@ from kernvet_device.imports import after_import
 
 # When a module on the left has been imported, each of ours on the right is installed.
 _ADAPTERS = {
-    "torch": ["aten", "measures", "nvrtc"],
+    "torch": ["aten", "profiler", "nvrtc"],
     "triton": ["autotune", "timing"],
     "torch._inductor.runtime.benchmarking": ["inductor"],
 }

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 from pathlib import Path
+from typing import NoReturn
 
 _PROCESS = ctypes.CDLL(None)
 
@@ -35,6 +36,12 @@ def calls(private_copy: Path | None = None) -> ctypes.CDLL:
 def lack(what: str) -> None:
     """Records that the emulator lacks something, such as "the op aten::fft"."""
     calls().kernvet_lack(what.encode(errors="backslashreplace"))
+
+
+def refuse(what: str) -> NoReturn:
+    """Records a gap in the emulator, and stops the caller."""
+    lack(what)
+    raise NotImplementedError(f"the emulator lacks {what}")
 
 
 def record(kind: str, text: str) -> None:

@@ -139,6 +139,39 @@ def test_passed_streams_may_share_a_tensor_by_columns_or_wait():
     assert doubled(x.flatten()).sum() == 160
 
 
+def use_on_a_side_stream_and_free(records):
+    x, side = torch.ones(100, device="cuda"), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        doubled(x)
+    if records:
+        x.record_stream(side)
+    return side
+
+
+def test_failed_by_a_missing_record_stream():
+    use_on_a_side_stream_and_free(records=False)
+    torch.zeros(100, device="cuda")
+
+
+def test_passed_with_record_stream_or_a_wait():
+    use_on_a_side_stream_and_free(records=True)
+    torch.zeros(100, device="cuda")
+    torch.cuda.current_stream().wait_stream(use_on_a_side_stream_and_free(records=False))
+    torch.zeros(100, device="cuda")
+
+
+def test_failed_by_reading_a_download_early():
+    assert doubled(torch.ones(100, device="cuda")).to("cpu", non_blocking=True).sum() == 200
+
+
+def test_passed_uploads_from_pinned_tensors_that_are_dropped():
+    parts = [torch.full((100,), 1.0).pin_memory().cuda(non_blocking=True) for _ in range(5)]
+    total = doubled(sum(parts)).to("cpu", non_blocking=True)
+    torch.cuda.synchronize()
+    assert total.sum() == 1000
+
+
 def test_passed_a_check_calls_on_a_side_stream(monkeypatch):
     def on(stream):
         def kernel(x):

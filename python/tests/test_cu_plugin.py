@@ -151,6 +151,28 @@ def test_a_default_check_reaches_real_sizes(check):
     assert min(result["largest"]["E"], result["largest"]["T"]) > 65535
 
 
+IN_CHUNKS = """
+  const long width = x->shape[x->rank - 1];
+  for (int row = 0; row < rows; row += 65535)
+    normalize_rows<<<min(rows - row, 65535), kThreads>>>(floats("x") + {0}(row * width),
+        floats("gamma"), floats("out") + {0}(row * width), width, call->real(call, "eps"));
+  if (false) normalize_rows<<<"""
+COUNTED = "const long width = x->shape[x->rank - 1]; rows = unsigned(rows * width) / width;"
+
+
+@pytest.mark.parametrize(
+    ("launch", "finding"),
+    [
+        (IN_CHUNKS.format("long"), ""),
+        (IN_CHUNKS.format("unsigned"), "the launcher's offset overflows 32 bits"),
+        (COUNTED + "normalize_rows<<<", "the launcher's count overflows 32 bits"),
+    ],
+)
+def test_a_launchers_own_arithmetic_must_not_wrap(check, launch, finding):
+    status, output, _ = check(("  normalize_rows<<<", launch), flags=("--budget", "1s"))
+    assert (status, finding in output) == (int(bool(finding)), True), output
+
+
 def test_host_code_may_not_read_device_memory(check):
     peek = "  if (*static_cast<float*>(x->data) == 7) return -1;"
     status, output, result = check(

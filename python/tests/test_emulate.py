@@ -129,6 +129,34 @@ def test_the_host_may_not_touch_device_memory(emulate):
     assert (status, record["findings"]) == (128 + signal.SIGSEGV, []), output
 
 
+READ, WRITE = "c.c_int.from_address(x.value).value", "c.c_int.from_address(x.value).value = 2"
+SEND = "cuda.cuCtxSynchronize(); cuda.cuMemcpyHtoDAsync_v2(y, x, c.c_size_t(4), None);"
+
+
+@pytest.mark.parametrize("allocate", ["cuMemAllocManaged", "cuMemHostAlloc"])
+@pytest.mark.parametrize(
+    ("then", "finding"),
+    [
+        (READ, "that the launch of store writes"),
+        (f"cuda.cuStreamSynchronize(None); {READ}", ""),
+        (f"x.value += 4; {WRITE}", ""),
+        (SEND + WRITE, "that cuMemcpyHtoD reads"),
+        (SEND + READ, ""),
+        (f"{SEND} cuda.cuCtxSynchronize(); {WRITE}", ""),
+    ],
+)
+def test_the_host_waits_before_it_touches_memory_that_it_shares(emulate, allocate, then, finding):
+    program = LAUNCH.replace("cuMemAlloc_v2", allocate)
+    program += "y = c.c_uint64(); cuda.cuMemAlloc_v2(c.byref(y), c.c_size_t(4))\n"
+    status, output, _ = emulate(program + then, 0)
+    assert (status, finding in output) == (int(bool(finding)), True), output
+
+
+def test_the_host_may_poll_a_volatile_flag(emulate):
+    program = LAUNCH.replace("cuMemAlloc_v2", "cuMemHostAlloc").replace("st.g", "st.volatile.g")
+    assert emulate(program + READ, 0)[0] == 0
+
+
 def test_a_large_block_with_unknown_registers_is_noted(emulate):
     program = LAUNCH.replace("kernel, 1, 1, 1, 1,", "kernel, 1, 1, 1, 512,")
     assert "not checked whether the registers" in emulate(program, 0)[1]

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "emulator/machine/fault.h"
+#include "emulator/runtime/stand_in/device.h"
 #include "support/gpu_ledger.h"
 
 namespace kernvet::cuda::ptx {
@@ -74,6 +75,7 @@ ErrorWords words_of(Error error) {
 }  // namespace
 
 Error guarded(const std::function<void()>& body) try {
+  const std::lock_guard pause(device().streams.host_watch);
   body();
   return Error::none;
 } catch (const Error error) {

@@ -76,12 +76,18 @@ const char* kernvet_submit(void* stream, const char* name, const KernvetSpan* sp
   return error == ptx::Error::none ? nullptr : cudaGetErrorString(error);
 }
 
+void kernvet_work(bool begins) {
+  kernvet::cuda::ptx::HostWatch& watch = device().streams.host_watch;
+  begins ? watch.lock() : watch.unlock();
+}
+
 void kernvet_memory_use(std::int64_t* now, std::int64_t* peak, bool resets_peak) {
   *now = kernvet::cuda::ptx::kDeviceBytes - device().memory.free_bytes();
   *peak = device().memory.peak_bytes(resets_peak);
 }
 
 void kernvet_skim(bool skims, const std::uint64_t* inputs, int count) {
+  kernvet::cuda::ptx::guarded([] { device().wraps.end_case(); });
   device().skims = skims;
   device().has_skipped = false;
   device().inputs.assign(inputs, inputs + count);

@@ -31,12 +31,16 @@ struct KernvetSpan {
 const char* kernvet_submit(void* stream, const char* name, const KernvetSpan* spans,
                            std::size_t count);
 
+// Such work lies between two of these calls, so that it does not count as the host's.
+void kernvet_work(bool begins);
+
 // The bytes that are allocated now, and the most since the peak was last reset.
 void kernvet_memory_use(std::int64_t* now, std::int64_t* peak, bool resets_peak);
 
 // Starts or ends a hollow case, whose tensors may be too large to touch. In one, launches are
 // skimmed, and large allocations, fills, copies and products are left undone. Once anything has
-// been skipped, all memory is unknown but for the tensors at `inputs`.
+// been skipped, all memory is unknown but for the tensors at `inputs`. Its end may record a
+// finding.
 void kernvet_skim(bool skims, const std::uint64_t* inputs, int count);
 void kernvet_skip();  // says that the caller has left some work undone
 bool kernvet_has_skipped();

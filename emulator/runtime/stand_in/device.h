@@ -7,6 +7,7 @@
 #include "emulator/runtime/stand_in/device_memory.h"
 #include "emulator/runtime/stand_in/programs.h"
 #include "emulator/runtime/stand_in/streams.h"
+#include "emulator/runtime/stand_in/wraps.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -17,6 +18,7 @@ struct Device {
   DeviceMemory memory;
   Programs programs;
   Streams streams{memory};
+  Wraps wraps{memory};
   bool prints = true;  // see KernelLaunch
   // These three serve a hollow case; see kernvet_skim.
   bool skims = false;

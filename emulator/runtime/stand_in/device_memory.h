@@ -23,6 +23,7 @@ class DeviceMemory {
     Address begin;
     Index bytes;
     Kind kind;
+    bool is_lent = false;
   };
 
   // These three throw Error where CUDA returns one.

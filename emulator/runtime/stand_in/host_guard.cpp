@@ -14,6 +14,7 @@
 #include "emulator/machine/address.h"
 #include "emulator/machine/fault.h"
 #include "emulator/ptx/kernel.h"
+#include "emulator/runtime/stand_in/device.h"
 #include "support/gpu_ledger.h"
 
 namespace kernvet::cuda::ptx {
@@ -55,33 +56,43 @@ auto& registers_of(void* context) {
 #endif
 }
 
+// Only the first is reported, since a loop would repeat it.
+[[gnu::noinline]] void report_access(Fault::Kind kind, const std::string& text) {
+  constexpr int kOwnFrames = 3, kMostFrames = 9;
+  if (has_reported_access.exchange(true)) return;
+  void* frames[kMostFrames];
+  const int depth = std::max(backtrace(frames, kMostFrames), kOwnFrames);
+  write_to_ledgers(kFindingEntries[static_cast<int>(kind)],
+                   text + host_place_of({frames + kOwnFrames, frames + depth}));
+}
+
 // The signal comes from an instruction of the program's own, and not from outside, so the usual
 // library is safe to call. That instruction runs again when this returns.
 void on_bad_access(int number, siginfo_t* signal, void* context) {
-  constexpr int kOwnFrames = 2, kMostFrames = 8;
+  const auto address = reinterpret_cast<Address>(signal->si_addr);
+  if (number == SIGSEGV && signal->si_code == SEGV_ACCERR) {
+    if (const auto race = device().streams.host_watch.answer_trap(address)) {
+      if (!race->empty()) report_access(Fault::Kind::race, *race);
+      return;
+    }
+  }
   auto& registers = registers_of(context);
   // For an address that it cannot form, x86 does not say which one it was.
-  const bool is_ours =
-      signal->si_code == SI_KERNEL || has_device_bit(reinterpret_cast<Address>(signal->si_addr));
+  const bool is_ours = signal->si_code == SI_KERNEL || has_device_bit(address);
   if (!is_ours || std::ranges::none_of(registers, has_device_bit)) {
     sigaction(number, &usual_actions[number], nullptr);
     if (signal->si_code <= 0) raise(number);  // it was sent, and would not come again
     return;
   }
   for (auto& each : registers) each &= has_device_bit(each) ? ~kDeviceBit : ~Address{0};
-  if (has_reported_access.exchange(true)) return;
-  void* frames[kMostFrames];
-  const int depth = std::max(backtrace(frames, kMostFrames), kOwnFrames);
-  write_to_ledgers(
-      kFindingEntries[static_cast<int>(Fault::Kind::memory)],
-      "host code touches device memory, which crashes on a GPU; copy it to the host first" +
-          host_place_of({frames + kOwnFrames, frames + depth}));
+  report_access(
+      Fault::Kind::memory,
+      "host code touches device memory, which crashes on a GPU; copy it to the host first");
 }
 
 }  // namespace
 
-void start_host_guard() {
-  has_reported_access = false;
+void catch_bad_accesses() {
   struct sigaction own {
   }, before{};
   own.sa_sigaction = on_bad_access;
@@ -90,6 +101,11 @@ void start_host_guard() {
     sigaction(number, &own, &before);
     if (before.sa_sigaction != on_bad_access) usual_actions[number] = before;
   }
+}
+
+void start_host_guard() {
+  has_reported_access = false;
+  catch_bad_accesses();
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -7,5 +7,7 @@ namespace kernvet::cuda::ptx {
 
 // Takes over the signals of such a crash. Only the first access after each call is reported.
 void start_host_guard();
+// Takes the signals back, in case the program has set a handler of its own since.
+void catch_bad_accesses();
 
 }  // namespace kernvet::cuda::ptx

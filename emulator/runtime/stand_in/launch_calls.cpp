@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "emulator/machine/tensor_map.h"
 #include "emulator/runtime/stand_in/device.h"
@@ -89,7 +90,10 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) 
     throw Lacking(
         "this process was started without KERNVET_LEDGERS, so its findings would be lost");
   require_opt_in(symbol, launch.shared_bytes);
-  launch.buffers = own.memory.buffers_for(pointers_in(symbol.kernel(), launch));
+  const std::string name = short_name(symbol.kernel().name);
+  const auto pointers = pointers_in(symbol.kernel(), launch);
+  if (own.skims) own.wraps.note_launch(name, pointers);
+  launch.buffers = own.memory.buffers_for(pointers);
   launch.registers = symbol.registers();
   note_unknown_registers(symbol, launch);
   launch.is_from_triton = symbol.program->is_from_triton();
@@ -101,7 +105,7 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) 
                         });
   }
   Footprint footprint;
-  if (!own.skims) launch.footprint = &footprint;
+  launch.footprint = &footprint;
   Executor executor(own.gpu, own.seed, own.launches++);
   if (own.is_interrupted != nullptr && own.watched_thread == std::this_thread::get_id()) {
     executor.while_running = [&] {
@@ -110,8 +114,9 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) 
   }
   executor.launch(symbol.program->module(), symbol.name, launch);
   if (executor.counts.unfinished_blocks > 0) own.has_skipped = true;
-  own.streams.submit(stream, "the launch of " + short_name(symbol.kernel().name),
-                     footprint.spans());
+  std::vector<Footprint::Span> spans = footprint.spans();
+  if (own.skims) own.wraps.note_work(name, std::exchange(spans, {}), executor.counts.is_cut_short);
+  own.streams.submit(stream, "the launch of " + name, spans, symbol.kernel().may_signal_host);
   return executor.counts;
 }
 

@@ -1,5 +1,4 @@
 // The calls that allocate, fill, copy and describe memory.
-#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -27,27 +26,27 @@ Footprint::Span span_of(const void* first, Bytes bytes, Footprint::Use use) {
   return {reinterpret_cast<Address>(first), reinterpret_cast<Address>(first) + bytes, use};
 }
 
-// On a stream, freeing counts as a write. Otherwise it `waits` for the whole device.
-Error release(void* memory, std::optional<Stream> stream = {}, bool waits = true) {
+void discard(void* memory) {
+  device().memory.release(memory);
+  device().streams.forget(reinterpret_cast<Address>(memory));
+}
+
+Error release(void* memory) {
   return guarded([&] {
-    Streams& streams = device().streams;
-    const auto range = device().memory.range_of(memory);
-    if (stream && range)
-      streams.submit(*stream, "cudaFreeAsync",
-                     {span_of(memory, range->bytes, Footprint::Use::write)});
-    device().memory.release(memory);
-    streams.forget(reinterpret_cast<Address>(memory));
-    if (!stream && waits) streams.finish_all();
+    discard(memory);
+    device().streams.finish_all();
   });
 }
 
-// On a GPU, PyTorch's allocator keeps what a tensor frees, and so waits for nothing.
-bool is_in_torchs_allocator(void* code) {
-  thread_local std::pair<void*, bool> last;
-  if (Dl_info place; code != last.first)
-    last = {code,
-            dladdr(code, &place) != 0 && std::strstr(place.dli_fname, "libc10_cuda") != nullptr};
-  return last.second;
+// On a stream, freeing counts as a write.
+Error release(void* memory, Stream stream) {
+  return guarded([&] {
+    if (const auto range = device().memory.range_of(memory)) {
+      device().streams.submit(stream, "cudaFreeAsync",
+                              {span_of(memory, range->bytes, Footprint::Use::write)});
+    }
+    discard(memory);
+  });
 }
 
 template <class Element>
@@ -55,10 +54,21 @@ Error fill(void* to, Element value, Bytes count, const char* call, Stream stream
   return guarded([&] {
     const Bytes bytes = count * sizeof value;
     device().memory.check_range(to, static_cast<Index>(bytes), call);
+    const std::vector spans{span_of(to, bytes, Footprint::Use::write)};
+    if (device().skims) device().wraps.note_work(call, spans, false);
     if (bytes == 0 || device().skips(static_cast<double>(bytes))) return;
     std::fill_n(reinterpret_cast<Element*>(host_pointer(to)), count, value);
-    device().streams.submit(stream, call, {span_of(to, bytes, Footprint::Use::write)});
+    // The host may take a fill of its own memory to have ended, as it has if it has no stream.
+    device().streams.submit(stream, call, spans, stream == nullptr);
   });
+}
+
+// Empty for pageable memory. Throws Fault unless a side that `is_on_device` lies in an allocation.
+std::optional<MemoryKind> kind_of_side(const void* side, Bytes bytes, bool is_on_device,
+                                       const std::string& name) {
+  const auto range = device().memory.range_of(side);
+  if (is_on_device || range) device().memory.check_range(side, static_cast<Index>(bytes), name);
+  return range ? std::optional(range->kind) : std::nullopt;
 }
 
 // A copy with no stream goes on the default one, and the host waits for it unless it stays within
@@ -66,34 +76,32 @@ Error fill(void* to, Element value, Bytes count, const char* call, Stream stream
 // memory to the device is only staged when its call returns, and may land later.
 Error copy_bytes(void* to, const void* from, Bytes bytes, Direction direction, const char* call,
                  std::optional<Stream> stream = {}) {
-  std::vector<Footprint::Span> spans;
-  const auto check = [&](const void* side, Direction towards_device, Footprint::Use use) {
-    if (direction != towards_device && direction != Direction::within_device &&
-        !device().memory.range_of(side))
-      return;
-    const char* role = use == Footprint::Use::write ? "destination" : "source";
-    device().memory.check_range(side, static_cast<Index>(bytes),
-                                fmt::format("{}'s {}", call, role));
-    spans.push_back(span_of(side, bytes, use));
-  };
+  if (bytes == 0) return Error::none;
   return guarded([&] {
-    if (bytes == 0) return;
-    check(to, Direction::to_device, Footprint::Use::write);
-    const bool is_to_pageable = spans.empty();
-    check(from, Direction::to_host, Footprint::Use::read);
-    const bool is_staged = !is_to_pageable && spans.size() == 1 &&
-                           device().memory.range_of(to)->kind != MemoryKind::pinned;
+    const bool is_within = direction == Direction::within_device;
+    const auto to_kind = kind_of_side(to, bytes, is_within || direction == Direction::to_device,
+                                      fmt::format("{}'s destination", call));
+    const auto from_kind = kind_of_side(from, bytes, is_within || direction == Direction::to_host,
+                                        fmt::format("{}'s source", call));
+    std::vector<Footprint::Span> spans;
+    if (to_kind) spans.push_back(span_of(to, bytes, Footprint::Use::write));
+    if (from_kind) spans.push_back(span_of(from, bytes, Footprint::Use::read));
     if (spans.size() == 2 && to != from && spans[0].begin < spans[1].end &&
         spans[1].begin < spans[0].end)
       throw Fault(Fault::Kind::memory, fmt::format("{}'s source and destination overlap", call));
-    if (device().has_skipped && !device().memory.range_of(to)) throw Error::not_supported;
+    if (device().has_skipped && !to_kind) throw Error::not_supported;
+    if (device().skims) device().wraps.note_work(call, spans, false);
     if (device().skips(static_cast<double>(bytes))) return;
     std::memmove(host_pointer(to), host_pointer(from), bytes);
+
     Streams& streams = device().streams;
-    if (is_staged && !stream) streams.finish(streams.record(nullptr));
-    streams.submit(stream.value_or(nullptr), call, spans);
-    if (is_to_pageable || (!is_staged && !stream && direction != Direction::within_device))
-      streams.finish(streams.record(stream.value_or(nullptr)));
+    const Stream own = stream.value_or(nullptr);
+    const bool is_staged = to_kind && !from_kind && to_kind != MemoryKind::pinned;
+    if (is_staged && !stream) streams.finish(streams.record(own));
+    streams.submit(own, call, spans);
+    const bool is_host_copy = to_kind == MemoryKind::pinned && from_kind != MemoryKind::device;
+    if (!to_kind || is_host_copy || (!is_staged && !stream && !is_within))
+      streams.finish(streams.record(own));
   });
 }
 
@@ -158,18 +166,34 @@ Error cudaMallocManaged(void** to, Bytes bytes, unsigned flags) {
 }
 Error cudaMallocHost(void** to, Bytes bytes) { return remembered(cuMemAllocHost_v2(to, bytes)); }
 Error cudaHostAlloc(void** to, Bytes bytes, unsigned) { return cudaMallocHost(to, bytes); }
-Error cudaFree(void* memory) {
-  return remembered(release(memory, {}, !is_in_torchs_allocator(__builtin_return_address(0))));
-}
+Error cudaFree(void* memory) { return remembered(release(memory)); }
 Error cudaFreeAsync(void* memory, Stream stream) { return remembered(release(memory, stream)); }
 Error cudaFreeHost(void* memory) { return remembered(release(memory)); }
+
+// These three are PyTorch's allocator, so that each tensor is an allocation with exact bounds.
+void* kernvet_make_tensor(Bytes bytes, Stream stream) {
+  void* memory = nullptr;
+  if (allocate(&memory, bytes, MemoryKind::device) == Error::none && bytes > 0)
+    device().streams.make_tensor(reinterpret_cast<Address>(memory), Index(bytes), stream);
+  return memory;
+}
+void kernvet_free_tensor(void* memory, Bytes bytes, int /*device*/, Stream stream) {
+  device().streams.free_tensor(reinterpret_cast<Address>(memory), Index(bytes), stream);
+  guarded([&] { discard(memory); });
+}
+void kernvet_record_stream(Address begin, Stream stream) {
+  device().streams.record_stream(begin, stream);
+}
 
 Error cuMemHostRegister_v2(Address begin, Index bytes, unsigned) {
   device().memory.lend({"registered host memory", begin, bytes}, MemoryKind::pinned);
   return Error::none;
 }
 Error cuMemHostUnregister(Address begin) {
-  return guarded([&] { device().memory.take_back(begin); });
+  return guarded([&] {
+    device().memory.take_back(begin);
+    device().streams.forget(begin);
+  });
 }
 Error cuMemHostGetDevicePointer_v2(void** to, void* memory, unsigned) {
   return device().memory.range_of(memory) ? give(to, memory) : Error::invalid_value;

@@ -77,6 +77,14 @@ void Streams::add_work(std::vector<Work>& of_allocation, Work work, Progress& aw
     if (earlier.stream == work.stream || earlier.number <= awaited[earlier.stream]) continue;
     const auto clash = clash_of(work.spans, earlier.spans);
     if (!clash) continue;
+    if (earlier.freed_bytes > 0) {
+      throw Fault(
+          Fault::Kind::race,
+          fmt::format("{} {} a new tensor, which may have the memory of a freed one that {} "
+                      "still uses on another stream: a race, since that tensor had no "
+                      "record_stream",
+                      work.name, verb_for(clash->first), earlier.name));
+    }
     throw Fault(Fault::Kind::race,
                 fmt::format("{}{} {} memory that {} {} on {} stream: a race, with no event or "
                             "synchronization between them",
@@ -87,7 +95,8 @@ void Streams::add_work(std::vector<Work>& of_allocation, Work work, Progress& aw
   of_allocation.push_back(std::move(work));
 }
 
-void Streams::submit(Stream stream, const std::string& name, std::vector<Span> spans) {
+void Streams::submit(Stream stream, const std::string& name, std::vector<Span> spans,
+                     bool signals_host) {
   stream = resolved(stream);
   if (stream != nullptr && stream->is_destroyed)
     throw Fault(Fault::Kind::error, name + " is given a stream that was destroyed");
@@ -101,7 +110,8 @@ void Streams::submit(Stream stream, const std::string& name, std::vector<Span> s
     const Address begin = range ? range->begin : first->begin,
                   end = begin + (range ? range->bytes : 0);
     const auto last = std::ranges::lower_bound(first + 1, spans.end(), end, {}, &Span::begin);
-    add_work(unfinished_[begin], {stream, works_, name, {first, last}}, own);
+    add_work(unfinished_[begin], {stream, works_, name, {first, last}, signals_host}, own);
+    if (range && range->kind != DeviceMemory::Kind::device) host_allocations_.insert(begin);
     first = last;
   }
 }
@@ -117,20 +127,25 @@ void Streams::make_wait(Stream stream, const Progress& event) {
 }
 
 void Streams::finish(const Progress& progress) {
+  const std::lock_guard pause(host_watch);
   const std::lock_guard lock(mutex_);
   join_progress(finished_, progress);
 }
 
 void Streams::finish_all() {
+  const std::lock_guard pause(host_watch);
   const std::lock_guard lock(mutex_);
   works_before_last_wait_ = works_;
   clocks_.clear();
   unfinished_.clear();
+  host_allocations_.clear();
+  on_freed_tensors_.clear();
   finished_.clear();
   queried_.clear();
 }
 
 bool Streams::query(const Progress& progress) {
+  const std::lock_guard pause(host_watch);
   const std::lock_guard lock(mutex_);
   const bool is_done = std::ranges::all_of(progress, [&](const auto& each) {
     return has_ended(each.first, each.second) || each.second <= queried_[each.first];
@@ -142,6 +157,49 @@ bool Streams::query(const Progress& progress) {
 void Streams::forget(Address begin) {
   const std::lock_guard lock(mutex_);
   unfinished_.erase(begin);
+  host_allocations_.erase(begin);
+  recorded_.erase(begin);
+}
+
+void Streams::record_stream(Address begin, Stream stream) {
+  const std::lock_guard lock(mutex_);
+  recorded_[begin].insert(resolved(stream));
+}
+
+void Streams::free_tensor(Address begin, Index bytes, Stream home) {
+  const std::lock_guard lock(mutex_);
+  for (const Work& work : unfinished_[begin]) {
+    if (work.stream == resolved(home) || recorded_[begin].contains(work.stream)) continue;
+    std::vector<Work>& others = on_freed_tensors_[resolved(home)];
+    std::erase_if(others, [&](const Work& other) {
+      return other.stream == work.stream && other.number <= work.number &&
+             other.freed_bytes <= bytes;
+    });
+    others.push_back({work.stream, work.number, work.name, {}, false, bytes});
+  }
+}
+
+void Streams::make_tensor(Address begin, Index bytes, Stream home) {
+  const std::lock_guard lock(mutex_);
+  std::vector<Work>& others = on_freed_tensors_[resolved(home)];
+  std::erase_if(others, [&](const Work& work) { return has_ended(work.stream, work.number); });
+  for (Work work : others) {
+    work.spans = {{begin, begin + bytes, Footprint::Use::write}};
+    if (bytes <= work.freed_bytes) unfinished_[begin].push_back(std::move(work));
+  }
+}
+
+std::vector<HostWatch::Use> Streams::uses_of_host_memory() {
+  const std::lock_guard lock(mutex_);
+  std::vector<HostWatch::Use> uses;
+  for (const Address begin : host_allocations_) {
+    for (const Work& work : unfinished_[begin]) {
+      if (work.signals_host || has_ended(work.stream, work.number)) continue;
+      for (const Span& span : work.spans)
+        uses.push_back({span.begin, span.end, span.use != Footprint::Use::read, work.name});
+    }
+  }
+  return uses;
 }
 
 }  // namespace kernvet::cuda::ptx

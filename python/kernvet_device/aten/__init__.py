@@ -3,10 +3,12 @@
 on_host.cpp is the one function that stands in for every CUDA kernel, and build.py compiles it.
 on_stream.h puts each op on its stream, and routes.py says how each op is treated. The package
 `mappings` has the ops that have no CPU kernel, or whose CPU kernel does something else. Custom ops
-and extensions are left alone.
+and extensions are left alone. allocator.py says where tensors get their memory.
 """
 
 import ctypes
+
+from kernvet_device.library import refuse
 
 
 def install() -> None:
@@ -16,19 +18,22 @@ def install() -> None:
     if torch.version.cuda is None:
         return
 
-    from kernvet_device.aten import build, mappings, routes
+    from kernvet_device.aten import allocator, build, mappings, routes
 
     try:
-        run_on_host = ctypes.CDLL(str(build.built_library())).kernvet_run_on_host
+        on_host = ctypes.CDLL(str(build.built_library()))
     except (build.BuildError, OSError) as error:
         what = f"PyTorch's own ops, since their stand-in could not be built ({error})"
         # A program that never uses the GPU has no need of them.
-        torch.cuda._lazy_call(lambda: mappings.refuse(what))
+        torch.cuda._lazy_call(lambda: refuse(what))
         return
 
+    allocator.install(on_host)
     host_ops = mappings.define_host_ops()
     for full_name, route in routes.all_routes(host_ops.keys()):
         name, _, overload = full_name.partition(".")
         host_name = host_ops.get(full_name, name)
-        run_on_host(name.encode(), host_name.encode(), overload.encode(), ctypes.byref(route))
+        on_host.kernvet_run_on_host(
+            name.encode(), host_name.encode(), overload.encode(), ctypes.byref(route)
+        )
     mappings.recurrent.steer_away_from_cudnn()

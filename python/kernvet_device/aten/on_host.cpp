@@ -19,6 +19,7 @@
 #include "./on_stream.h"
 
 extern "C" void kernvet_lack(const char* what);
+extern "C" void* kernvet_make_tensor(size_t bytes, void* stream);
 extern "C" void* kernvet_host_address(const void* on_device);
 
 // How one op runs. routes.py declares the same struct, and describes its members.
@@ -307,8 +308,8 @@ class OnHost final : public c10::OperatorKernel {
     const size_t first = stack->size() - schema.arguments().size();
     check_devices(schema, stack->data() + first);
 
-    OnStream work;
-    bool is_non_blocking = false;
+    const auto non_blocking = schema.argumentIndexWithName("non_blocking");
+    OnStream work(non_blocking && (*stack)[first + *non_blocking].toBool());
     Aliases aliases;
     const ScalarType type =
         route_.widened ? common_type(route_, schema, stack->data() + first) : ScalarType::Undefined;
@@ -319,7 +320,6 @@ class OnHost final : public c10::OperatorKernel {
       IValue& value = (*stack)[first + i];
       if (argument.name() == "generator") value = host_generator(value);
       if (argument.name() == "dtype" && is_16_bit(type)) value = IValue();
-      if (argument.name() == "non_blocking") is_non_blocking = value.toBool();
       if (value.isDevice()) value = c10::Device(c10::kCPU);
       change_tensors(value, [&](const Tensor& tensor) {
         is_written(argument) ? written.push_back(tensor) : work.touch(tensor, false);
@@ -355,7 +355,7 @@ class OnHost final : public c10::OperatorKernel {
         return aliases.to_device(widening.narrow(result, has_bit(route_.f32_results, i)), work);
       });
     }
-    work.submit(op, is_non_blocking);
+    work.submit(op);
   }
 
  private:
@@ -398,6 +398,13 @@ struct IgnoreWarnings final : c10::WarningHandler {
 };
 
 }  // namespace
+
+extern "C" void* kernvet_make_tensor_or_throw(size_t bytes, int /*device*/, void* stream) {
+  void* memory = kernvet_make_tensor(bytes, stream);
+  TORCH_CHECK_WITH(OutOfMemoryError, memory != nullptr || bytes == 0,
+                   "CUDA out of memory. The emulated GPU cannot allocate ", bytes, " bytes.");
+  return memory;
+}
 
 // Puts the boxed function in the place of an op's CUDA kernel, for the life of the process.
 // `host_name` names the op whose CPU kernel is to run.

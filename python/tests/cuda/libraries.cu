@@ -52,6 +52,7 @@ void try_cub(const int* values, int* sums) {
                       reduce<kThreads, cub::BLOCK_REDUCE_WARP_REDUCTIONS>}) {
     for (const int valid : {1, 37, kThreads - 1}) {
       kernel<<<1, kThreads>>>(values, valid, sums);
+      cudaDeviceSynchronize();
       EXPECT(sums[0] == std::accumulate(values, values + kThreads, 0));
       EXPECT(sums[1] == std::accumulate(values, values + valid, 0));
     }
@@ -60,6 +61,7 @@ void try_cub(const int* values, int* sums) {
        {scan<kThreads, cub::BLOCK_SCAN_RAKING>, scan<kThreads, cub::BLOCK_SCAN_RAKING_MEMOIZE>,
         scan<kThreads, cub::BLOCK_SCAN_WARP_SCANS>}) {
     kernel<<<1, kThreads>>>(values, sums);
+    cudaDeviceSynchronize();
     for (int i = 0; i <= 2 * kThreads; ++i)
       EXPECT(sums[i] == std::accumulate(values, values + i, 0));
   }
@@ -98,6 +100,7 @@ void try_wmma() {
   for (int i = 0; i < 384; ++i) a[i] = float(i % 7 - 3), b[i] = float(i % 11 - 5), c[i] = float(i);
   multiply<Factor, Stored, Sum, kDepth, Layout, Layout>
       <<<1, 32>>>(a, b, c, kByRows ? wmma::mem_row_major : wmma::mem_col_major);
+  cudaDeviceSynchronize();
   for (int m = 0; m < 16; ++m) {
     for (int n = 0; n < 16; ++n) {
       float sum = float(m * 24 + n);
@@ -138,6 +141,7 @@ void try_math() {
   double* doubles = managed<double>(kCount * kFunctions);
   cudaMemcpyToSymbol(scale, &step, sizeof step);
   evaluate_all<<<dim3(1, 3, 2), dim3(8, 4)>>>(singles, doubles, halves);
+  cudaDeviceSynchronize();
   for (int i = 0; i < kCount; ++i) {
     double exact[kFunctions];
     evaluate<double>((i + 1) * step, exact);
@@ -156,6 +160,7 @@ static int run(const kernvet_call* call) {
   try_cub<256>(values, sums);
   try_cub<100>(values, sums);
   sum_tiles<<<1, 64>>>(values, sums);
+  cudaDeviceSynchronize();
   for (int i = 0; i < 8; ++i)
     EXPECT(sums[i] == std::accumulate(values + 8 * i, values + 8 * i + 8, 0));
   try_math();

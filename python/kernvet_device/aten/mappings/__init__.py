@@ -5,7 +5,7 @@ the namespace `kernvet_host`, which on_host.cpp calls as it would call any other
 """
 
 from kernvet_device.aten.mappings import attention, convolution, norms, others, products, recurrent
-from kernvet_device.aten.mappings.table import define_host_ops, refuse
+from kernvet_device.aten.mappings.table import define_host_ops
 
 __all__ = [
     "attention",
@@ -15,5 +15,4 @@ __all__ = [
     "others",
     "products",
     "recurrent",
-    "refuse",
 ]

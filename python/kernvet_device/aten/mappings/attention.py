@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet_device.aten.mappings.table import kept_by_dropout, maps, next_seed, refuse
+from kernvet_device.aten.mappings.table import kept_by_dropout, maps, next_seed
+from kernvet_device.library import refuse
 
 
 @dataclass

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernvet_device.aten.mappings.table import maps, refuse
+from kernvet_device.aten.mappings.table import maps
+from kernvet_device.library import refuse
 
 SCALED_BLOCK = 128
 

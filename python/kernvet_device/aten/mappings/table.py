@@ -1,11 +1,9 @@
 """Collects the mappings, and registers them with PyTorch."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import torch
-
-from kernvet_device.library import lack
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,12 +19,6 @@ def maps(*names: str) -> Callable[[Function], Function]:
         return function
 
     return add
-
-
-def refuse(what: str) -> NoReturn:
-    """Records a gap in the emulator, and stops the op."""
-    lack(what)
-    raise NotImplementedError(f"the emulator lacks {what}")
 
 
 def define_host_ops() -> dict[str, str]:
