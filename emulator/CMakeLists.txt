@@ -1,12 +1,16 @@
 # The emulator without any kernel. kernvet::emulator adds ours.
 kernvet_library(ptx
   SOURCES ptx/*.cpp machine/*.cpp isa/*.cpp runtime/*.cpp EXCEPT "/fuzz_" LEVEL -O2
-  HOT machine/*_memory.cpp machine/ordering.cpp machine/signals.cpp machine/async_work.cpp machine/tensor_core.cpp machine/tensor_sums.cpp
+  HOT machine/*_memory.cpp machine/region.cpp machine/footprint.cpp machine/lane_access.cpp machine/ordering.cpp
+      machine/signals.cpp machine/async_work.cpp machine/tensor_core.cpp machine/tensor_sums.cpp
   HOT_LEVEL -O2
   PUBLIC kernvet::support PRIVATE OpenMP::OpenMP_CXX)
 # Registers are rows of bytes that each step reads as its own type, which strict aliasing forbids.
-# The HOT files touch no register, and are faster without these options.
-target_compile_options(kernvet_ptx PRIVATE -fno-strict-aliasing -fno-math-errno -fno-trapping-math)
+# The HOT files do not, and are faster with it.
+target_compile_options(kernvet_ptx PRIVATE -fno-strict-aliasing)
+foreach(unit kernvet_ptx kernvet_ptx_hot)
+  target_compile_options(${unit} PRIVATE -fno-math-errno -fno-trapping-math)
+endforeach()
 # Optimizing instrumented code takes longer than it saves in the tests.
 target_compile_options(kernvet_ptx PRIVATE $<$<CONFIG:Sanitize>:-O0>)
 

@@ -6,6 +6,14 @@
 #include "emulator/ptx/local_arrays.h"
 
 namespace kernvet::cuda::ptx {
+namespace {
+
+template <class T>
+void add_offset(const T* __restrict bases, T offset, Wide* __restrict addresses) {
+  for (int lane = 0; lane < kWarp; ++lane) addresses[lane] = static_cast<T>(bases[lane] + offset);
+}
+
+}  // namespace
 
 Space take_space(Decoder& d) {
   if (d.take("global")) return Space::global;
@@ -99,14 +107,11 @@ Access::Access(const Step& step, Warp& warp, Word lanes, const Operand& base, In
     : step_(step), warp_(warp), lanes_(lanes), bytes_(bytes) {
   if (warp.undefined.is_any())
     Undefined::forbid(warp.undefined.of(base) & lanes, warp, "takes an address from");
-  warp.overflows.check_address(base, warp, lanes);
+  if (warp.block.grid.launch.is_skimmed) warp.overflows.check_address(base, warp, lanes);
   if (base.is_wide) {
-    const Wide* bases = warp.in<Wide>(base);
-    for (int lane = 0; lane < kWarp; ++lane) addresses_[lane] = bases[lane] + offset;
+    run_vectorized<add_offset<Wide>>(warp.in<Wide>(base), offset, addresses_);
   } else {
-    const Word* bases = warp.in(base);
-    for (int lane = 0; lane < kWarp; ++lane)
-      addresses_[lane] = bases[lane] + static_cast<Word>(offset);
+    run_vectorized<add_offset<Word>>(warp.in(base), static_cast<Word>(offset), addresses_);
   }
 }
 
@@ -123,34 +128,35 @@ Word Access::take_lanes_in(Space space) {
   return taken;
 }
 
-void Access::count_bank_conflicts(Word lanes) {
-  Word addresses[kWarp];
-  for (int lane = 0; lane < kWarp; ++lane) addresses[lane] = static_cast<Word>(addresses_[lane]);
-  warp_.block.counts.bank_conflicts += bank_conflicts(addresses, lanes, bytes_);
+const LaneAccess& Access::in_shared(Word lanes) {
+  chosen_.assign(addresses_, lanes, bytes_);
+  warp_.block.counts.bank_conflicts += chosen_.bank_conflicts();
+  return chosen_;
 }
 
-void Access::check_global(Word lanes, const char* verb) {
-  Wide lowest = ~Wide{0}, highest = 0, all = 0;
-  for_each_bit(lanes, [&](int lane) {
-    lowest = std::min(lowest, addresses_[lane]);
-    highest = std::max(highest, addresses_[lane]);
-    all |= addresses_[lane];
-  });
+const LaneAccess& Access::check_global(Word lanes, const char* verb) {
+  chosen_.assign(addresses_, lanes, bytes_);
   GlobalMemory& memory = warp_.block.grid.memory;
-  auto* common = (all & (bytes_ - 1)) == 0 && highest + bytes_ > highest
-                     ? memory.region_of(lowest, highest + bytes_)
-                     : nullptr;
-  std::ranges::fill(regions_, common);
-  for_each_bit(common != nullptr ? 0 : lanes, [&](int lane) {
-    regions_[lane] = &memory.check(addresses_[lane], bytes_, by(lane), verb);
-  });
-  warp_.block.counts.global_sectors += sectors_of(addresses_, lanes);
-  if (warp_.block.grid.launch.footprint == nullptr) return;
+  common_region_ = chosen_.is_aligned && chosen_.highest + bytes_ > chosen_.highest
+                       ? memory.region_of(chosen_.lowest, chosen_.highest + bytes_)
+                       : nullptr;
   using enum Footprint::Use;
   const Footprint::Use use = step_.is_strong                     ? strong
                              : verb == std::string_view("reads") ? read
                                                                  : write;
-  for_each_bit(lanes, [&](int lane) { warp_.block.footprint.add(addresses_[lane], bytes_, use); });
+  if (common_region_ != nullptr) {
+    Footprint& footprint = common_region_->footprint(use);
+    chosen_.for_each_run([&](int first, int count) {
+      footprint.add(addresses_[first], addresses_[first] + count * bytes_);
+    });
+  } else {
+    for_each_bit(lanes, [&](int lane) {
+      regions_[lane] = &memory.check(addresses_[lane], bytes_, by(lane), verb);
+      regions_[lane]->footprint(use).add(addresses_[lane], addresses_[lane] + bytes_);
+    });
+  }
+  warp_.block.counts.global_sectors += chosen_.sectors();
+  return chosen_;
 }
 
 Word Access::unknown_lanes(Word lanes) const {

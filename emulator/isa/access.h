@@ -85,11 +85,15 @@ class Access {
   }
   // Without its array's number; see local_arrays.h.
   Index local_address(int lane) const { return static_cast<std::int32_t>(addresses_[lane]); }
-  void count_bank_conflicts(Word lanes);
+  // Takes these lanes as shared accesses, and counts their bank conflicts.
+  const LaneAccess& in_shared(Word lanes);
 
   // These throw Fault. The first checks all of the lanes, and counts their sectors.
-  void check_global(Word lanes, const char* verb);
-  GlobalMemory::Region& region(int lane) const { return *regions_[lane]; }
+  const LaneAccess& check_global(Word lanes, const char* verb);
+  Region* common_region() const { return common_region_; }  // null if they lie in several
+  Region& region(int lane) const {
+    return common_region_ != nullptr ? *common_region_ : *regions_[lane];
+  }
   // The lanes whose read gives a value that a skipped block might have changed; see skimming.h.
   Word unknown_lanes(Word lanes) const;
   std::byte* global(int lane) const { return host_pointer(addresses_[lane]); }
@@ -105,8 +109,9 @@ class Access {
   Warp& warp_;
   Word lanes_;
   int bytes_;
-  Wide addresses_[kWarp];
-  GlobalMemory::Region* regions_[kWarp];
+  alignas(64) Wide addresses_[kWarp];
+  LaneAccess chosen_;
+  Region *common_region_ = nullptr, *regions_[kWarp];
 };
 
 }  // namespace kernvet::cuda::ptx

@@ -13,8 +13,8 @@ namespace {
 
 double ulp_of(double value, Format format = Format::f32) {
   const Word exponent = bits_of(static_cast<float>(value * (1 - 0x1p-24))) & 0x7F800000;
-  if (format == Format::f16) return std::max<double>(float_of(exponent), 0x1p-14) * 0x1p-10;
-  return std::max<double>(float_of(exponent), 0x1p-126) *
+  if (format == Format::f16) return float_of(std::max(exponent, bits_of(0x1p-14F))) * 0x1p-10;
+  return float_of(std::max(exponent, bits_of(0x1p-126F))) *
          (format == Format::bf16 ? 0x1p-7 : 0x1p-23);
 }
 
@@ -52,7 +52,18 @@ struct Approximation {
   Format format = Format::f32;
 };
 
-constexpr auto kExp2 = [](double a) { return std::exp2(a); };
+// Unlike the C library's, this can be vectorized. It is good to 2^-46, and exact for whole numbers.
+constexpr auto kExp2 = [](double a) {
+  constexpr int kTerms = 11;
+  constexpr double kMost = 200, kRounder = 0x1.8p52 + 1023;  // adding it leaves a biased exponent
+  const double within = a > kMost ? kMost : a < -kMost ? -kMost : a;
+  const double biased = within + kRounder,
+               rest = (within - (biased - kRounder)) * std::numbers::ln2;
+  double series = 1;
+#pragma GCC unroll 16
+  for (int term = kTerms; term > 0; --term) series = 1 + series * (rest * (1.0 / term));
+  return series * std::bit_cast<double>(std::bit_cast<Wide>(biased) << 52);
+};
 constexpr auto kTanh = [](double a) { return std::tanh(a); };
 constexpr Approximation kReciprocal{"rcp", [](double a) { return 1 / a; },
                                     [](double, double exact) { return ulp_of(exact); }};
@@ -86,44 +97,58 @@ double share_of_bound(float a, Word seed) {
   return static_cast<std::int32_t>(mixed >> 32) * 0x1p-31;
 }
 
-[[gnu::always_inline]] inline float approximated(const Approximation& own, float a, Word seed) {
-  const double exact = own.exact(a);
-  const float value = nearest_in(own.format, exact);
-  if (value == exact || !std::isfinite(value) || value == 0) return value;
+// It has no branches, so that a loop over lanes is vectorized.
+template <const Approximation& kOwn>
+float approximated(float a, Word seed) {
+  constexpr auto kExact = kOwn.exact;
+  constexpr auto kBound = kOwn.bound;
+  const double exact = kExact(a);
+  const float value = nearest_in(kOwn.format, exact);
   // Rounding adds up to half an ulp, which must fit within the bound.
-  const double bound = own.bound(a, exact);
-  const double room = std::max(bound - ulp_of(exact, own.format) / 2, 0.0);
-  const double moved = exact + std::copysign(room, exact) * share_of_bound(a, seed);
+  const double bound = kBound(a, exact), spare = bound - ulp_of(exact, kOwn.format) / 2;
+  const double moved =
+      exact + std::copysign(spare > 0 ? spare : 0, exact) * share_of_bound(a, seed);
   const float rounded =
-      nearest_in(own.format, own.is_within_one ? std::clamp(moved, -1.0, 1.0) : moved);
-  return std::abs(rounded - exact) <= bound && (rounded < 0) == (value < 0) ? rounded : value;
+      nearest_in(kOwn.format, kOwn.is_within_one ? std::clamp(moved, -1.0, 1.0) : moved);
+  const bool may_move = (value != exact) & (std::abs(value) < INFINITY) & (value != 0);
+  const bool fits = (std::abs(rounded - exact) <= bound) & ((rounded < 0) == (value < 0));
+  return (may_move & fits) != 0 ? rounded : value;
 }
 
+template <std::size_t kIndex>
+constexpr Approximation kApproximationAt = kApproximations[kIndex];
+
+template <std::size_t kIndex>
 void run_approximation(const Step& step, Warp& warp, Word lanes) {
-  const Approximation& own = *step.as<const Approximation*>();
-  const Word* a = warp.in(step.operands[1]);
-  Word* result = warp.out(step.operands[0]);
-  for_each_bit(lanes, [&](int lane) {
-    result[lane] = canonical(approximated(own, float_of(a[lane]), warp.block.grid.error_seed));
-  });
+  const Word *a = warp.in(step.operands[1]), seed = warp.block.grid.error_seed;
+  Word results[kWarp];
+  for (int lane = 0; lane < kWarp; ++lane)
+    results[lane] = canonical(approximated<kApproximationAt<kIndex>>(float_of(a[lane]), seed));
+  warp.set_lanes(step.operands[0], results, lanes);
+}
+
+template <std::size_t... kIndex>
+Run run_of_approximation(std::size_t index, std::index_sequence<kIndex...>) {
+  return std::array{vectorized<run_approximation<kIndex>>()...}[index];
 }
 
 // A GPU multiplies by the approximate reciprocal, so even 3 / 3 need not be 1.
 float approximate_quotient(double a, float b, Word seed) {
   // With this scale, neither the divisor nor its reciprocal is subnormal.
   const float scale = std::abs(b) > 0x1p126F ? 0x1p-2F : std::abs(b) < 0x1p-126F ? 0x1p24F : 1;
-  const auto value = static_cast<float>(a * scale * approximated(kReciprocal, b * scale, seed));
-  if (const double exact = a / b; std::abs(value - exact) <= 2 * ulp_of(exact)) return value;
-  return static_cast<float>(a * scale * (1 / (b * scale)));  // this is always within the bound
+  const auto value = static_cast<float>(a * scale * approximated<kReciprocal>(b * scale, seed));
+  const auto plain = static_cast<float>(a * scale * (1 / (b * scale)));  // always within the bound
+  const double exact = a / b;
+  return std::abs(value - exact) <= 2 * ulp_of(exact) ? value : plain;
 }
 
 void run_approximate_division(const Step& step, Warp& warp, Word lanes) {
-  const Word *a = warp.in(step.operands[1]), *b = warp.in(step.operands[2]);
-  Word* result = warp.out(step.operands[0]);
-  for_each_bit(lanes, [&](int lane) {
-    result[lane] = canonical(
-        approximate_quotient(float_of(a[lane]), float_of(b[lane]), warp.block.grid.error_seed));
-  });
+  const Word *a = warp.in(step.operands[1]), *b = warp.in(step.operands[2]),
+             seed = warp.block.grid.error_seed;
+  Word results[kWarp];
+  for (int lane = 0; lane < kWarp; ++lane)
+    results[lane] = canonical(approximate_quotient(float_of(a[lane]), float_of(b[lane]), seed));
+  warp.set_lanes(step.operands[0], results, lanes);
 }
 
 void decode_approximate_division(Decoder& d) {
@@ -135,7 +160,7 @@ void decode_approximate_division(Decoder& d) {
           lanewise([](float b) { return std::abs(b) > 0x1p126F ? b * INFINITY : b; }), {values[1]});
     }
     const Operand result = d.temporary();
-    d.emit(run_approximate_division, {result}, values);
+    d.emit(vectorized<run_approximate_division>(), {result}, values);
     return result;
   });
 }
@@ -164,7 +189,9 @@ void decode_approximation(Decoder& decoder) {
   decode_elementwise(decoder, type, 1, [&](const std::vector<Operand>& values) {
     if (type == kF64) return approximate_f64(decoder, values[0], is_coarse);
     const Operand result = decoder.temporary();
-    decoder.emit(run_approximation, {result}, values).payload = own;
+    decoder.emit(run_of_approximation(own - kApproximations,
+                                      std::make_index_sequence<std::size(kApproximations)>()),
+                 {result}, values);
     return result;
   });
 }

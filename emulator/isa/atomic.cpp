@@ -128,7 +128,7 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
         undefined |= Word{1} << lane;
         if (own.update != Update::exchange) block.shared.undefine(address, bytes, source);
       });
-      access.count_bank_conflicts(some);
+      access.in_shared(some);
       warp.note_access(some);
     } else {
       throw Fault(Fault::Kind::memory, "uses an atomic outside global and shared memory",

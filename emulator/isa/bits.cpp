@@ -46,10 +46,10 @@ T reversed(T a) {
 }
 
 Word permuted(Word a, Word b, Word selectors) {
-  const Wide bytes = Wide{b} << 32 | a;
   Word result = 0;
+#pragma GCC unroll 4
   for (int i = 0; i < 4; ++i, selectors >>= 4) {
-    const Word byte = bytes >> 8 * (selectors & 7) & 0xFF;
+    const Word byte = ((selectors & 4) != 0 ? b : a) >> 8 * (selectors & 3) & 0xFF;
     result |= ((selectors & 8) != 0 ? (byte >> 7) * 0xFF : byte) << 8 * i;
   }
   return result;
@@ -112,16 +112,15 @@ void decode_logic(Decoder& d) {
 void decode_shift_left(Decoder& d) {
   const Type type = d.take_type();
   const Map map = for_width(type, []<class T>(T) {
-    return lanewise_with_fma([](T a, Word n) { return n < kBitsOf<T> ? a << n : T{0}; });
+    return lanewise([](T a, Word n) { return n < kBitsOf<T> ? a << n : T{0}; });
   });
   apply_to_arguments(d, map, type, {type, kB32});
 }
 
 void decode_shift_right(Decoder& d) {
   const Type type = d.take_type();
-  const Map map = for_integer(type, []<class T>(T) {
-    return lanewise_with_fma([](T a, Word n) { return shifted_right(a, n); });
-  });
+  const Map map = for_integer(
+      type, []<class T>(T) { return lanewise([](T a, Word n) { return shifted_right(a, n); }); });
   apply_to_arguments(d, map, type, {type, kB32});
 }
 

@@ -69,49 +69,53 @@ class BulkCopy {
           "whole chunks of 16 bytes, and a row has {}",
           kAsyncChunk - last % kAsyncChunk, Index{map_.sizes[0]} * map_.element_bytes()));
     }
-    if (first < last) block_.counts.global_sectors += (last - first + 31) / 32;
+    Region* region = first < last ? check_row(address + first, last - first) : nullptr;
+    const Word span = map_.swizzle_span();
     for (Index at = 0; at < bytes; at += kAsyncChunk, next_ += kAsyncChunk) {
       const int inside = at < first ? 0 : std::clamp<Index>(last - at, 0, kAsyncChunk);
-      const Word shared = swizzled(next_, map_.swizzle_span());
-      if (inside > 0 && block_.grid.launch.footprint != nullptr)
-        block_.footprint.add(address + at, inside,
-                             stores_ ? Footprint::Use::write : Footprint::Use::read);
-      stores_ ? store(shared, address + at, inside) : load(shared, address + at, inside);
+      const Word shared = swizzled(next_, span);
+      stores_ ? store(shared, region, address + at, inside)
+              : load(shared, region, address + at, inside);
     }
   }
 
  private:
-  GlobalMemory::Region& region_of(Wide address, int bytes, const char* verb) const {
-    auto* region = block_.grid.memory.region_of(address, address + bytes);
-    return region != nullptr && address % kAsyncChunk == 0
-               ? *region
-               : block_.grid.memory.check(address, kAsyncChunk, who_, verb);
+  Region* check_row(Wide address, Index bytes) const {
+    GlobalMemory& memory = block_.grid.memory;
+    Region* region = memory.region_of(address, address + bytes);
+    if (region == nullptr || address % kAsyncChunk != 0) {
+      for (Index at = 0; at < bytes; at += kAsyncChunk)
+        memory.check(address + at, kAsyncChunk, who_, stores_ ? "writes" : "reads");
+      refuse("copies a row that lies in two tensors");
+    }
+    if (region->is_unknown && !stores_) throw UnknownValue();
+    region->footprint(stores_ ? Footprint::Use::write : Footprint::Use::read)
+        .add(address, address + bytes);
+    block_.counts.global_sectors += (bytes + 31) / 32;
+    return region;
   }
 
-  void load(Word shared, Wide address, int bytes) const {
+  void load(Word shared, Region* region, Wide address, int bytes) const {
     std::array<std::uint16_t, kAsyncChunk / 2> chunk;
     chunk.fill(map_.fills_with_nan != 0 ? 0x7FF7 : 0);  // NaN in every type
     if (bytes > 0) {
-      auto& region = region_of(address, bytes, "reads");
-      if (region.is_unknown) throw UnknownValue();
-      block_.writer.read_to_copy(region, address, bytes, who_);
-      std::memcpy(chunk.data(), host_pointer(address), bytes);
+      if (region->note_read()) block_.writer.read_to_copy(*region, address, bytes, who_);
+      copy_access(chunk.data(), host_pointer(address), bytes);
     }
     if (map_.is_tf32() || map_.flushes_subnormals())
       adjust_f32(map_, reinterpret_cast<std::byte*>(chunk.data()));
     block_.shared.write_async(shared, who_, *work_, chunk.data());
   }
 
-  void store(Word shared, Wide address, int bytes) const {
+  void store(Word shared, Region* region, Wide address, int bytes) const {
     if (bytes == 0) return;
-    block_.shared.read_async(shared, who_, *work_);
+    block_.shared.read_async({&shared, 1}, who_, *work_);
     if (!block_.shared.is_any_defined(shared, bytes)) {
       throw UndefinedUse(fmt::format("stores uninitialized shared memory, from byte {}", shared),
                          who_.first_thread());
     }
-    auto& region = region_of(address, bytes, "writes");
     block_.writer.hold(address);
-    block_.writer.write(region, address, bytes, who_, block_.shared.at(shared));
+    block_.writer.write(*region, address, bytes, who_, block_.shared.at(shared));
     block_.writer.let_go();
   }
 

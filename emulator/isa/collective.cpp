@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "emulator/isa/access.h"
+#include "emulator/machine/vectorized.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
@@ -26,28 +27,45 @@ void note_meeting(const Step& step, Warp& warp, Word lanes) {
 
 enum class Shuffle { up, down, butterfly, indexed };
 
+struct Shuffled {
+  Word values[kWarp], is_in_range[kWarp];
+  Word absent, passed_on;  // the lanes whose source took no part, or held an undefined value
+};
+
 // The operands are d, p, a, b, c and the mask.
-void run_shuffle(const Step& step, Warp& warp, Word lanes) {
+void shuffle_lanes(const Step& step, const Warp& warp, Word lanes, Word undefined,
+                   Shuffled& __restrict out) {
   const auto shuffle = step.as<Shuffle>();
   const Word *a = warp.in(step.operands[2]), *b = warp.in(step.operands[3]);
   const Word *c = warp.in(step.operands[4]), *masks = warp.in(step.operands[5]);
-  const Undefined::Lanes undefined = warp.undefined.of(step.operands[2]);
-  Word values[kWarp], is_in_range[kWarp], absent = 0, passed_on = 0;
+  const auto is = [&](Shuffle kind) { return shuffle == kind ? -1 : 0; };
+  const int up = is(Shuffle::up), down = is(Shuffle::down), butterfly = is(Shuffle::butterfly),
+            indexed = is(Shuffle::indexed);
+  int sources[kWarp];
+  Word absent = 0, passed_on = 0;
   for (int lane = 0; lane < kWarp; ++lane) {
     const int offset = b[lane] & 31, segment = c[lane] >> 8 & 31, first = lane & segment;
     const int bound = first | (c[lane] & 31 & ~segment);
-    int from = shuffle == Shuffle::up          ? lane - offset
-               : shuffle == Shuffle::down      ? lane + offset
-               : shuffle == Shuffle::butterfly ? lane ^ offset
-                                               : first | (offset & ~segment);
-    const bool is_taken = shuffle == Shuffle::up ? from >= bound : from <= bound;
-    from = is_taken ? from : lane;
-    const Word is_absent = ~(masks[lane] & lanes) >> from & 1;
-    values[lane] = a[from] | -is_absent;
-    is_in_range[lane] = is_taken ? kAllLanes : 0;
-    absent |= is_absent << lane;
-    passed_on |= (undefined.mask >> from & 1) << lane;
+    const int wanted = (up & (lane - offset)) | (down & (lane + offset)) |
+                       (butterfly & (lane ^ offset)) | (indexed & (first | (offset & ~segment)));
+    const int is_taken = (up & -int{wanted >= bound}) | (~up & -int{wanted <= bound});
+    const int from = sources[lane] = is_taken != 0 ? wanted : lane;
+    const Word is_absent = -(~(masks[lane] & lanes) >> from & 1);
+    out.values[lane] = is_absent;
+    out.is_in_range[lane] = is_taken;
+    absent |= is_absent & kLaneBits<>[lane];
+    passed_on |= -(undefined >> from & 1) & kLaneBits<>[lane];
   }
+  for (int lane = 0; lane < kWarp; ++lane) out.values[lane] |= a[sources[lane]];
+  out.absent = absent;
+  out.passed_on = passed_on;
+}
+
+void run_shuffle(const Step& step, Warp& warp, Word lanes) {
+  const Undefined::Lanes undefined = warp.undefined.of(step.operands[2]);
+  alignas(64) Shuffled shuffled;
+  run_vectorized<shuffle_lanes>(step, warp, lanes, undefined.mask, shuffled);
+  const auto& [values, is_in_range, absent, passed_on] = shuffled;
   const Undefined::Lanes of_place = warp.undefined.of(step.operands[3]);
   warp.set_lanes(step.operands[0], values, lanes);
   warp.set_lanes(step.operands[1], is_in_range, lanes);

@@ -12,7 +12,7 @@ enum Outcomes : Word { kBelow = 1, kEqual = 2, kAbove = 4, kUnordered = 8 };
 
 template <class T>
 Map comparison_map() {
-  return lanewise_with_fma([](T a, T b, Word holds_for) {
+  return lanewise([](T a, T b, Word holds_for) {
     const Word outcome =
         (a < b ? Word{kBelow} : 0) | (a == b ? Word{kEqual} : 0) | (a > b ? Word{kAbove} : 0);
     return ((outcome == 0 ? Word{kUnordered} : outcome) & holds_for) != 0;

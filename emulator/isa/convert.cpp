@@ -81,9 +81,8 @@ Operand real_to_integer(Decoder& d, const Operand& whole, const Type& from, cons
 }
 
 Operand rounded_to_whole(Decoder& d, const Operand& value, int how) {
-  const Map map = value.is_wide
-                      ? lanewise_with_fma([](double a) { return std::nearbyint(a); })
-                      : lanewise_with_fma([](float a) { return canonical(std::nearbyint(a)); });
+  const Map map = value.is_wide ? lanewise([](double a) { return std::nearbyint(a); })
+                                : lanewise([](float a) { return canonical(std::nearbyint(a)); });
   return compute_rounded(d, static_cast<Rounding>(how), map, {value}, value.is_wide);
 }
 

@@ -21,38 +21,44 @@ void run_copy(const Step& step, Warp& warp, Word lanes) {
   const Word* sizes = warp.in(step.operands[2]);
   Access to(step, warp, lanes, step.operands[0], own.offset, bytes);
   Word whole = 0, partial = 0;
-  for_each_bit(lanes, [&](int lane) {
-    if (sizes[lane] > static_cast<Word>(bytes)) {
-      throw Fault(Fault::Kind::memory, fmt::format("copies {} bytes into {}", sizes[lane], bytes),
-                  warp.thread(lane));
-    }
-    if (sizes[lane] > 0)
-      (sizes[lane] == static_cast<Word>(bytes) ? whole : partial) |= Word{1} << lane;
+  for (int lane = 0; lane < kWarp; ++lane) {
+    whole |= sizes[lane] == static_cast<Word>(bytes) ? kLaneBits<>[lane] : 0;
+    partial |= sizes[lane] != 0 ? kLaneBits<>[lane] : 0;
+  }
+  whole &= lanes;
+  partial &= lanes & ~whole;
+  for_each_bit(partial, [&](int lane) {
+    if (sizes[lane] < static_cast<Word>(bytes)) return;
+    throw Fault(Fault::Kind::memory, fmt::format("copies {} bytes into {}", sizes[lane], bytes),
+                warp.thread(lane));
   });
   Access from(step, warp, whole | partial, step.operands[1], own.source_offset, bytes);
   if (whole != 0) from.check_global(whole, "reads");
   if (from.unknown_lanes(whole) != 0) throw UnknownValue();
   GlobalMemory::Writer& writer = warp.block.writer;
-  for_each_bit(whole, [&](int lane) {
+  const bool is_unwatched = from.common_region() != nullptr && !from.common_region()->note_read();
+  for_each_bit(is_unwatched ? 0 : whole, [&](int lane) {
     writer.read_to_copy(from.region(lane), from.address(lane), bytes, from.by(lane));
   });
   for_each_bit(partial, [&](int lane) {
     GlobalMemory& memory = warp.block.grid.memory;
     const Wide address = from.address(lane);
-    GlobalMemory::Region* region = memory.region_of(address, address + sizes[lane]);
+    Region* region = memory.region_of(address, address + sizes[lane]);
     if (address % bytes != 0 || region == nullptr)
       region = &memory.check(address, bytes, from.by(lane), "reads");
     writer.read_to_copy(*region, address, static_cast<int>(sizes[lane]), from.by(lane));
+    region->footprint(Footprint::Use::read).add(address, address + sizes[lane]);
     ++warp.block.counts.global_sectors;
   });
-  for_each_bit(lanes, [&](int lane) {
-    std::byte value[kMostCopiedBytes] = {};
-    if (sizes[lane] > 0) std::memcpy(value, from.global(lane), sizes[lane]);
-    warp.block.shared.start_copy(to.shared_address(lane), bytes, to.by(lane), value);
+  std::byte values[kWarp * kMostCopiedBytes];
+  if (whole != lanes) std::ranges::fill(values, std::byte{0});
+  for_each_bit(whole | partial, [&](int lane) {
+    copy_access(values + lane * bytes, from.global(lane), static_cast<int>(sizes[lane]));
   });
+  const LaneAccess& targets = to.in_shared(lanes);
+  warp.block.shared.start_copies(targets, {warp.index, 0, warp.site}, values);
   AsyncCopies::Batch& batch = warp.block.copies[warp.index].add(lanes, bytes, warp.site);
-  for_each_bit(lanes, [&](int lane) { batch.addresses[lane] = to.shared_address(lane); });
-  to.count_bank_conflicts(lanes);
+  std::ranges::copy(targets.addresses, batch.addresses.begin());
 }
 
 void run_commit(const Step& /*step*/, Warp& warp, Word lanes) {

@@ -45,16 +45,6 @@ void run_lacking(const Step& step, Warp& warp, Word /*lanes*/) {
 
 }  // namespace
 
-void run_map(const Step& step, Warp& warp, Word lanes) {
-  constexpr std::size_t kMostSources = 4;
-  const void* sources[kMostSources] = {};
-  for (std::size_t i = 1; i < step.operands.size(); ++i) sources[i - 1] = warp.in(step.operands[i]);
-  if (lanes == kAllLanes) return step.map(sources, warp.out(step.operands[0]));
-  Wide values[kWarp];
-  step.map(sources, values);
-  warp.set_lanes(step.operands[0], values, lanes);
-}
-
 void decode_instruction(Translation& translation, const Statement& statement, int origin) {
   Kernel& kernel = translation.kernel();
   const std::size_t first = kernel.steps.size();
@@ -185,7 +175,7 @@ Step& Decoder::emit(Run run, std::vector<Operand> results, const std::vector<Ope
 }
 
 Step& Decoder::apply(Map map, const Operand& result, const std::vector<Operand>& sources) {
-  Step& step = emit(run_map, {result}, sources);
+  Step& step = emit(map, {result}, sources);
   step.map = map;
   return step;
 }

@@ -8,15 +8,14 @@ namespace {
 
 template <Encoding kEncoding>
 Map decoder_of() {
-  return lanewise_with_fma(
-      [](Word codes, Word shift) { return decoded<kEncoding>(codes >> shift % 32); });
+  return lanewise([](Word codes, Word shift) { return decoded<kEncoding>(codes >> shift % 32); });
 }
 
 template <Encoding kEncoding>
 Map encoder_of(Rounding rounding) {
   constexpr int kShift = kEncoding.sign_shift() == kTf32Encoding.sign_shift() ? 13 : 0;
   if (rounding == Rounding::nearest) {
-    return lanewise_with_fma([](Word bits, Word is_finite) {
+    return lanewise([](Word bits, Word is_finite) {
       return encoded<kEncoding>(bits, Rounding::nearest, is_finite != 0) << kShift;
     });
   }
@@ -30,7 +29,7 @@ void run_rounded(const Step& step, Warp& warp, Word lanes) {
   std::fesetround(rounding == Rounding::to_zero ? FE_TOWARDZERO
                   : rounding == Rounding::down  ? FE_DOWNWARD
                                                 : FE_UPWARD);
-  run_map(step, warp, lanes);
+  step.map(step, warp, lanes);
   std::fesetround(FE_TONEAREST);
 }
 

@@ -1,4 +1,4 @@
-// Turns a function of one lane's values into a Map over a warp, in a loop that the compiler
+// Turns a function of one lane's values into a step over a warp, in a loop that the compiler
 // vectorizes. Every lane is computed, whether it is active or not, so no function may trap.
 #pragma once
 
@@ -6,7 +6,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "emulator/ptx/kernel.h"
+#include "emulator/machine/vectorized.h"
+#include "emulator/machine/warp.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -35,15 +36,16 @@ template <class T>
 }
 
 template <class F, class Result, class... Sources, std::size_t... kIndex>
-[[gnu::always_inline]] inline void map_lanes(const void* const* sources, void* result,
+[[gnu::always_inline]] inline void map_lanes(const Step& step, Warp& warp, Word lanes,
                                              Result (F::*)(Sources...) const,
                                              std::index_sequence<kIndex...>) {
-  Lane<Result> values[kWarp];
+  const void* sources[] = {warp.in(step.operands[1 + kIndex])...};
+  alignas(64) Lane<Result> values[kWarp];
   for (int lane = 0; lane < kWarp; ++lane) {
     values[lane] = to_lane(
         F()(from_lane<Sources>(static_cast<const Lane<Sources>*>(sources[kIndex])[lane])...));
   }
-  std::memcpy(result, values, sizeof values);
+  warp.set_lanes(step.operands[0], values, lanes);
 }
 
 template <class F, class Result, class... Sources>
@@ -52,38 +54,20 @@ constexpr auto indices_of(Result (F::*)(Sources...) const) {
 }
 
 template <class F>
-[[gnu::always_inline]] inline void map_lanes(const void* const* sources, void* result) {
-  map_lanes(sources, result, &F::operator(), indices_of(&F::operator()));
+void run_lanewise(const Step& step, Warp& warp, Word lanes) {
+  map_lanes(step, warp, lanes, &F::operator(), indices_of(&F::operator()));
 }
 
 template <class F>
-constexpr Map lanewise(F /*function*/) {
-  return [](const void* const* sources, void* result) { map_lanes<F>(sources, result); };
+Map lanewise(F /*function*/) {
+  return vectorized<run_lanewise<F>>();
 }
 
-#ifdef __x86_64__
-template <class F>
-[[gnu::target("avx2,fma")]] void map_lanes_with_fma(const void* const* sources, void* result) {
-  map_lanes<F>(sources, result);
-}
-#endif
-
-// For a function that x86's first vector instructions cannot express, such as an FMA.
-template <class F>
-Map lanewise_with_fma(F function) {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return map_lanes_with_fma<F>;
-#endif
-  return lanewise(function);
-}
-
-void run_map(const Step& step, Warp& warp, Word lanes);
-
-inline constexpr Map kAdd32 = lanewise([](Word a, Word b) { return a + b; });
-inline constexpr Map kAdd64 = lanewise([](Wide a, Wide b) { return a + b; });
-inline constexpr Map kAnd32 = lanewise([](Word a, Word b) { return a & b; });
-inline constexpr Map kOr32 = lanewise([](Word a, Word b) { return a | b; });
-inline constexpr Map kXor32 = lanewise([](Word a, Word b) { return a ^ b; });
-inline constexpr Map kNot32 = lanewise([](Word a) { return ~a; });
+inline const Map kAdd32 = lanewise([](Word a, Word b) { return a + b; });
+inline const Map kAdd64 = lanewise([](Wide a, Wide b) { return a + b; });
+inline const Map kAnd32 = lanewise([](Word a, Word b) { return a & b; });
+inline const Map kOr32 = lanewise([](Word a, Word b) { return a | b; });
+inline const Map kXor32 = lanewise([](Word a, Word b) { return a ^ b; });
+inline const Map kNot32 = lanewise([](Word a) { return ~a; });
 
 }  // namespace kernvet::cuda::ptx

@@ -14,9 +14,24 @@ struct MatrixTransfer : Transfer {
   bool transposes;
 };
 
-// Lanes 8i to 8i+7 name the rows of matrix i. Calls visit(row, address, accessor) for each.
+void transpose_matrix(Matrix8x8& matrix) {
+  std::uint16_t rows[64];
+  std::memcpy(rows, matrix, sizeof rows);
+  // Three perfect shuffles swap the three bits of the row with those of the column.
+  for (int round = 0; round < 3; ++round) {
+    std::uint16_t shuffled[64];
+    for (int i = 0; i < 32; ++i) {
+      shuffled[2 * i] = rows[i];
+      shuffled[2 * i + 1] = rows[32 + i];
+    }
+    std::memcpy(rows, shuffled, sizeof rows);
+  }
+  std::memcpy(matrix, rows, sizeof rows);
+}
+
+// Lanes 8i to 8i+7 name the rows of matrix i. Calls visit(rows, accessor).
 template <class Visit>
-void for_each_matrix_row(const Step& step, Warp& warp, Word lanes, Visit visit) {
+void with_matrix_rows(const Step& step, Warp& warp, Word lanes, Visit visit) {
   require_whole_warp(warp, lanes);
   const auto& own = step.as<MatrixTransfer>();
   const Word rows = kAllLanes >> (kWarp - 8 * own.elements);
@@ -26,10 +41,7 @@ void for_each_matrix_row(const Step& step, Warp& warp, Word lanes, Visit visit) 
       throw Fault(Fault::Kind::memory, "names a matrix outside shared memory",
                   warp.thread(std::countr_zero(some)));
     }
-    for_each_bit(some, [&](int row) {
-      visit(row, access.shared_address(row), Accessor{warp.index, kAllLanes, warp.site});
-    });
-    access.count_bank_conflicts(some);
+    visit(access.in_shared(some), Accessor{warp.index, kAllLanes, warp.site});
   });
   warp.block.ordering.meet_lanes(warp.index, kAllLanes);
 }
@@ -40,14 +52,18 @@ void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
   Matrix8x8 matrices[4];
   Word undefined[4] = {};
   Site source = warp.site;
-  for_each_matrix_row(step, warp, lanes, [&](int row, Word address, const Accessor& all) {
+  with_matrix_rows(step, warp, lanes, [&](const LaneAccess& rows, const Accessor& all) {
     // After .trans, a register holds elements of two rows, and is undefined only if both are.
-    const bool is_defined = shared.read(address, kMatrixRowBytes, all);
-    if (!is_defined) source = shared.source_at(address, source);
-    for (int word = 0; !is_defined && word < 4; ++word)
-      undefined[row / 8] |=
-          shared.is_any_defined(address + 4 * word, 4) ? 0 : Word{1} << (row % 8 * 4 + word);
-    std::memcpy(matrices[row / 8][row % 8], shared.at(address), kMatrixRowBytes);
+    for_each_bit(shared.read(rows, all), [&](int row) {
+      const auto address = static_cast<Word>(rows.addresses[row]);
+      source = shared.source_at(address, source);
+      for (int word = 0; word < 4; ++word)
+        undefined[row / 8] |=
+            shared.is_any_defined(address + 4 * word, 4) ? 0 : Word{1} << (row % 8 * 4 + word);
+    });
+    const std::byte* first = shared.at(0);
+    for (int row = 0; row < 8 * own.elements; ++row)
+      std::memcpy(matrices[row / 8][row % 8], first + rows.addresses[row], kMatrixRowBytes);
   });
   for (int i = 0; i < own.elements; ++i) {
     if (own.transposes) {
@@ -70,8 +86,8 @@ void run_store_matrices(const Step& step, Warp& warp, Word lanes) {
     std::memcpy(matrices[i], warp.in(step.operands[i]), sizeof(Matrix8x8));
     if (own.transposes) transpose(matrices[i]);
   }
-  for_each_matrix_row(step, warp, lanes, [&](int row, Word address, const Accessor& all) {
-    warp.block.shared.write(address, kMatrixRowBytes, all, matrices[row / 8][row % 8]);
+  with_matrix_rows(step, warp, lanes, [&](const LaneAccess& rows, const Accessor& all) {
+    warp.block.shared.write(rows, all, reinterpret_cast<const std::byte*>(matrices));
   });
 }
 
@@ -110,17 +126,17 @@ struct Mma : ProductTypes {
 void run_product(const Step& step, Warp& warp, Word lanes) {
   require_whole_warp(warp, lanes);
   const auto& own = step.as<Mma>();
-  Fragments fragments;
-  static_cast<ProductTypes&>(fragments) = own;
-  const int words = fragments.b_words = own.b_words;
-  for (int i = 0; i < 4; ++i)
-    std::memcpy(fragments.c[i], warp.in(step.operands[4 + i]), Operand::kRowBytes);
+  const int words = own.b_words;
+  Fragments fragments{own, words};
+  Columns columns;
+  for (int i = 0; i < 4; ++i) {
+    columns.after[i] = warp.out(step.operands[i]);
+    columns.before[i] = warp.in(step.operands[4 + i]);
+  }
   for (int i = 0; i < 2 * words; ++i) fragments.a[i] = warp.in(step.operands[8 + i]);
-  for (int i = 0; i < words; ++i) fragments.b[i] = warp.in(step.operands[8 + 2 * words + i]);
+  for (int i = 0; i < words; ++i) columns.b[i] = warp.in(step.operands[8 + 2 * words + i]);
   if (warp.undefined.is_any()) pass_on_undefined(step, warp, words);
-  multiply_fragments(warp.block.grid.gpu.arch, fragments);
-  for (int i = 0; i < 4; ++i)
-    std::memcpy(warp.out(step.operands[i]), fragments.c[i], Operand::kRowBytes);
+  multiply_fragments(warp.block.grid.gpu.arch, fragments, {&columns, 1});
   ++warp.block.counts.tensor_core_steps;
 }
 
@@ -167,12 +183,7 @@ void require_whole_warp(const Warp& warp, Word lanes) {
               warp.thread(std::countr_zero(lanes)));
 }
 
-void transpose(Matrix8x8& matrix) {
-  for (int row = 0; row < 8; ++row) {
-    for (int column = 0; column < row; ++column)
-      std::swap(matrix[row][column], matrix[column][row]);
-  }
-}
+void transpose(Matrix8x8& matrix) { run_vectorized<transpose_matrix>(matrix); }
 
 Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& results,
                           std::vector<Operand> sources) {

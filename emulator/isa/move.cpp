@@ -36,9 +36,9 @@ void decode_mov(Decoder& d) {
     return d.assign(d.result(0, type), packed(d, values[0], values[1], type.bits / 2));
   }
   const Operand whole = d.source(1, type);
-  const Map map =
-      type.is_wide() ? lanewise_with_fma([](Wide a, Word shift) -> Word { return a >> shift % 64; })
-                     : lanewise_with_fma([](Word a, Word shift) { return a >> shift % 32; });
+  const Map map = type.is_wide()
+                      ? lanewise([](Wide a, Word shift) -> Word { return a >> shift % 64; })
+                      : lanewise([](Word a, Word shift) { return a >> shift % 32; });
   for (int i = 0; i < parts; ++i)
     d.apply(map, d.result(d.vector(0, parts)[i], part), {whole, d.constant(i * part.bits)});
 }

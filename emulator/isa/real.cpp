@@ -29,7 +29,7 @@ template <bool kIsMax, class T>
 // With .xorsign.abs, min and max choose a magnitude, and give it the sign that a product has.
 template <bool kIsMax>
 Map extreme_magnitude_map() {
-  return lanewise_with_fma([](float a, float b) {
+  return lanewise([](float a, float b) {
     const Word magnitude = extreme<kIsMax>(std::abs(a), std::abs(b));
     return magnitude > 0x7F800000 ? magnitude
                                   : magnitude | ((bits_of(a) ^ bits_of(b)) & 0x80000000);
@@ -40,18 +40,18 @@ template <class T>
 Map arithmetic_map(std::string_view op) {
   using Bits = Lane<T>;
   constexpr Bits kSign = Bits{1} << (8 * sizeof(T) - 1);
-  if (op == "add") return lanewise_with_fma([](T a, T b) { return canonical(a + b); });
-  if (op == "sub") return lanewise_with_fma([](T a, T b) { return canonical(a - b); });
-  if (op == "mul") return lanewise_with_fma([](T a, T b) { return canonical(a * b); });
+  if (op == "add") return lanewise([](T a, T b) { return canonical(a + b); });
+  if (op == "sub") return lanewise([](T a, T b) { return canonical(a - b); });
+  if (op == "mul") return lanewise([](T a, T b) { return canonical(a * b); });
   if (op == "div") return lanewise([](T a, T b) { return canonical(a / b); });
   if (op == "rcp") return lanewise([](T a) { return canonical(1 / a); });
   if (op == "sqrt") return lanewise([](T a) { return canonical(std::sqrt(a)); });
-  if (op == "min") return lanewise_with_fma([](T a, T b) { return extreme<false>(a, b); });
-  if (op == "max") return lanewise_with_fma([](T a, T b) { return extreme<true>(a, b); });
+  if (op == "min") return lanewise([](T a, T b) { return extreme<false>(a, b); });
+  if (op == "max") return lanewise([](T a, T b) { return extreme<true>(a, b); });
   if (op == "neg") return lanewise([](Bits a) { return a ^ kSign; });
   if (op == "abs") return lanewise([](Bits a) { return a & ~kSign; });
   if (op == "copysign") return lanewise([](Bits a, Bits b) { return (a & kSign) | (b & ~kSign); });
-  return lanewise_with_fma([](T a, T b, T c) { return canonical(std::fma(a, b, c)); });
+  return lanewise([](T a, T b, T c) { return canonical(std::fma(a, b, c)); });
 }
 
 }  // namespace

@@ -153,7 +153,7 @@ void run_async_fence(const Step& step, Warp& warp, Word /*lanes*/) {
 // TMA caches maps, so a block needs a fence for one that any block of the launch has changed.
 void require_acquired(const MapInMemory& memory, Address address, Warp& warp, int lane) {
   Block& block = warp.block;
-  GlobalMemory::Region& region = *block.grid.memory.region_of(address, address + kAsyncChunk);
+  Region& region = *block.grid.memory.region_of(address, address + kAsyncChunk);
   block.writer.read_to_copy(region, address, TensorMap::kBytes, accessor_of(warp, lane));
   const Site writer = block.writer.writer_of(region, address, TensorMap::kBytes);
   const auto acquired = block.tma.acquired_maps.find(address);

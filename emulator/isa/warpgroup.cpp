@@ -34,12 +34,14 @@ struct SharedOperand {
   // Reads the first or second 16 bytes of eight rows into one register, as ldmatrix would.
   void read(Word first_row, Word half, Word (&lanes)[kWarp]) const {
     Matrix8x8 matrix;
+    Word addresses[8];
     for (Word i = 0; i < 8; ++i) {
-      const Word address = is_transposed ? descriptor.chunk_of_eight_rows(first_row, 8 * half + i)
-                                         : descriptor.chunk_of_row(first_row + i, half);
-      warp.block.shared.read_async(address, {warp.index, kAllLanes, warp.site}, work);
-      std::memcpy(matrix[i], warp.block.shared.at(address), kAsyncChunk);
+      addresses[i] = is_transposed ? descriptor.chunk_of_eight_rows(first_row, 8 * half + i)
+                                   : descriptor.chunk_of_row(first_row + i, half);
     }
+    SharedMemory& shared = warp.block.shared;
+    shared.read_async(addresses, {warp.index, kAllLanes, warp.site}, work);
+    for (Word i = 0; i < 8; ++i) std::memcpy(matrix[i], shared.at(addresses[i]), kAsyncChunk);
     if (is_transposed) transpose(matrix);
     std::memcpy(lanes, matrix, sizeof matrix);
   }
@@ -88,10 +90,10 @@ void run_wgmma(const Step& step, Warp& warp, Word lanes) {
   warp.block.note_progress();
   if (warp.undefined.is_any()) pass_on_undefined_rows(warp, sums, a, adds);
 
-  Word a_words[4][kWarp], b_words[2][kWarp];
-  Fragments fragments{
-      own, 2, {a_words[0], a_words[1], a_words[2], a_words[3]}, {b_words[0], b_words[1]}};
-  fragments.is_wgmma = true;
+  constexpr int kMostGroups = 32;  // of eight columns
+  static constexpr Word kZeros[kWarp] = {};
+  alignas(64) Word a_words[4][kWarp], b_words[kMostGroups][2][kWarp];
+  const Fragments fragments{own, 2, {a_words[0], a_words[1], a_words[2], a_words[3]}, true};
   const Word signs = own.a_type == Format::f32 ? 0x80000000
                      : is_fp8(own.a_type)      ? 0x80808080
                                                : 0x80008000;
@@ -105,15 +107,18 @@ void run_wgmma(const Step& step, Warp& warp, Word lanes) {
     for (Word& word : a_words[i]) word ^= own.negates ? signs : 0;
   }
   const SharedOperand b{descriptor_in(operands.end()[-3], warp), own.transposes_b, warp, work};
-  for (Word first = 0; first < sums.size(); first += 4) {
-    for (Word half = 0; half < 2; ++half) b.read(2 * first, half, b_words[half]);
-    std::memset(fragments.c, 0, sizeof fragments.c);
-    for (int i = 0; adds && i < 4; ++i)
-      std::memcpy(fragments.c[i], warp.in(sums[first + i]), Operand::kRowBytes);
-    multiply_fragments(warp.block.grid.gpu.arch, fragments);
-    for (int i = 0; i < 4; ++i)
-      std::memcpy(warp.out(sums[first + i]), fragments.c[i], Operand::kRowBytes);
+  Columns groups[kMostGroups];
+  for (Word group = 0; group < sums.size() / 4; ++group) {
+    for (Word half = 0; half < 2; ++half) {
+      b.read(8 * group, half, b_words[group][half]);
+      groups[group].b[half] = b_words[group][half];
+    }
+    for (Word i = 0; i < 4; ++i) {
+      groups[group].after[i] = warp.out(sums[4 * group + i]);
+      groups[group].before[i] = adds ? groups[group].after[i] : kZeros;
+    }
   }
+  multiply_fragments(warp.block.grid.gpu.arch, fragments, {groups, sums.size() / 4});
   warp.block.counts.tensor_core_steps += std::ssize(sums) / 4;
 }
 

@@ -27,7 +27,7 @@ class AsyncCopies {
     for_each_bit(lanes, [&](int lane) { ++committed_[lane]; });
   }
   void wait(Word lanes, Word groups_left) {
-    land(lanes, Index{groups_left} + 1, [](auto...) {});
+    land(lanes, std::max(groups_left, groups_left + 1), [](auto...) {});
   }
   // Also lands the copies that are in no committed group. Calls then(address, bytes, who) for each.
   template <class Then>
@@ -38,14 +38,17 @@ class AsyncCopies {
  private:
   // A copy's age is the number of groups that its thread has committed since it started the copy.
   template <class Then>
-  void land(Word lanes, Index least_age, Then then) {
+  void land(Word lanes, Word least_age, Then then) {
     for (Batch& batch : in_flight_) {
-      for_each_bit(batch.lanes & lanes, [&](int lane) {
-        if (committed_[lane] - batch.groups[lane] < least_age) return;
-        const Accessor who{warp_, Word{1} << lane, batch.site};
-        shared_.land_copy(batch.addresses[lane], batch.bytes, who);
-        batch.lanes &= ~who.lanes;
-        then(batch.addresses[lane], batch.bytes, who);
+      Word landing = 0;
+      for (int lane = 0; lane < kWarp; ++lane)
+        landing |= committed_[lane] - batch.groups[lane] >= least_age ? kLaneBits<>[lane] : 0;
+      landing &= batch.lanes & lanes;
+      if (landing == 0) continue;
+      shared_.land_copies(batch.addresses.data(), batch.bytes, {warp_, landing, batch.site});
+      batch.lanes &= ~landing;
+      for_each_bit(landing, [&](int lane) {
+        then(batch.addresses[lane], batch.bytes, Accessor{warp_, Word{1} << lane, batch.site});
       });
     }
     std::erase_if(in_flight_, [](const Batch& batch) { return batch.lanes == 0; });

@@ -53,9 +53,8 @@ const AsyncWork* AsyncAccesses::unfinished_copy() const {
   return found == work_.end() ? nullptr : &*found;
 }
 
-void AsyncAccesses::require_done(AsyncWork* work, Word address, const Accessor& who,
-                                 const char* verb) const {
-  if (work == nullptr || (work->known_by >> who.warp & 1) != 0) return;
+void AsyncAccesses::find_wait(AsyncWork* work, Word address, const Accessor& who,
+                              const char* verb) const {
   const bool is_one_thread = std::has_single_bit(who.lanes);
   if (is_one_thread && work->known_by_thread == who.first_thread()) return;
   if (work->progress->is_known(work->count, {who.warp, kAllLanes}, ordering_)) {
@@ -88,12 +87,20 @@ void AsyncAccesses::check_write(Word address, int bytes, const Accessor& who) {
   }
 }
 
-void AsyncAccesses::note_read(Word address, AsyncWork& work) {
+bool AsyncAccesses::read_chunks(std::span<const Word> addresses, const Accessor& who,
+                                AsyncWork& work) {
   const bool is_store = work.kind == AsyncWork::Kind::store;
-  AsyncWork*& last = reads_[address / kAsyncChunk * readers_ +
-                            (is_store ? readers_ - 1 : work.thread / (kWarpgroup * kWarp))];
-  // Another warp of the warpgroup may already have issued a later wgmma, which then stays.
-  if (is_store || last == nullptr || last->count < work.count) last = &work;
+  const int reader = is_store ? readers_ - 1 : work.thread / (kWarpgroup * kWarp);
+  bool is_any_touched = false;
+  for (const Word address : addresses) {
+    const Chunk& chunk = chunks_[address / kAsyncChunk];
+    require_done(chunk.write, address, who, "reads");
+    is_any_touched = is_any_touched || chunk.is_touched;
+    AsyncWork*& last = reads_[address / kAsyncChunk * readers_ + reader];
+    // Another warp of the warpgroup may already have issued a later wgmma, which then stays.
+    if (is_store || last == nullptr || last->count < work.count) last = &work;
+  }
+  return is_any_touched;
 }
 
 void AsyncAccesses::note_write(Word address, AsyncWork& work) {

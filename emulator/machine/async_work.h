@@ -4,6 +4,7 @@
 #pragma once
 
 #include <deque>
+#include <span>
 #include <vector>
 
 #include "emulator/machine/ordering.h"
@@ -56,7 +57,8 @@ class AsyncAccesses {
   // An access by a thread, or by the work that it starts. These throw Fault.
   void check_read(Word address, int bytes, const Accessor& who);
   void check_write(Word address, int bytes, const Accessor& who);
-  void note_read(Word address, AsyncWork& work);
+  // Checks and notes work's read of chunks. Returns whether any of them `is_touched`.
+  bool read_chunks(std::span<const Word> addresses, const Accessor& who, AsyncWork& work);
   void note_write(Word address, AsyncWork& work);
 
   // Whether an ordinary load or store has touched the chunk since TMA last wrote it.
@@ -75,7 +77,11 @@ class AsyncAccesses {
     bool is_touched = false;
   };
 
-  void require_done(AsyncWork* work, Word address, const Accessor& who, const char* verb) const;
+  void require_done(AsyncWork* work, Word address, const Accessor& who, const char* verb) const {
+    if (work != nullptr && (work->known_by >> who.warp & 1) == 0)
+      find_wait(work, address, who, verb);
+  }
+  void find_wait(AsyncWork* work, Word address, const Accessor& who, const char* verb) const;
 
   const Ordering& ordering_;
   int readers_;  // one for each warpgroup's wgmmas, and a last one for TMA's stores

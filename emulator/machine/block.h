@@ -62,7 +62,6 @@ class Block {
   std::vector<AsyncCopies> copies;  // by warp
   std::vector<Wgmmas> wgmmas;       // by warp
   Tma tma;
-  Footprint footprint;  // only if the launch asks for one
   RegisterPool register_pool;
   Ordering::Clock fenced{};                   // the accesses that the block's fences have released
   std::map<Site, std::optional<Fork>> forks;  // those that an undefined value has steered

@@ -5,33 +5,26 @@
 
 namespace kernvet::cuda::ptx {
 
-void Footprint::take(Footprint& other) {
-  for (const auto& [line, uses] : other.lines_) {
-    auto& own = lines_[line];
-    for (std::size_t use = 0; use < uses.size(); ++use) own[use] |= uses[use];
-  }
-  other.lines_.clear();
-  other.last_line_ = kNoLine;
-}
+Footprint::Footprint(Address begin, Address end, bool is_dense)
+    : first_(begin / kLineBytes * kLineBytes),
+      line_count_(static_cast<Index>((end - first_) / kLineBytes) + 1),
+      lines_(line_count_, is_dense),
+      is_touched_(line_count_ / kLinesInGroup + 1) {}
 
-std::vector<Footprint::Span> Footprint::spans() const {
-  std::vector<std::pair<std::uint64_t, std::array<std::uint64_t, 3>>> sorted(lines_.begin(),
-                                                                             lines_.end());
-  std::ranges::sort(sorted);
-  std::vector<Span> all;
-  for (const Use use : {Use::read, Use::write, Use::strong}) {
-    for (const auto& [line, uses] : sorted) {
+void Footprint::append_spans(Use use, std::vector<Span>& spans) const {
+  for (Index first = 0; first < line_count_; first += kLinesInGroup) {
+    if (!is_touched_[first / kLinesInGroup]) continue;
+    for (Index line = first; line < std::min(first + kLinesInGroup, line_count_); ++line) {
       // Adding its lowest bit clears the lowest run of ones.
-      for (auto bits = uses[static_cast<int>(use)]; bits != 0; bits &= bits + (bits & -bits)) {
-        const int first = std::countr_zero(bits);
-        const std::uint64_t begin = line * kLineBytes + first;
-        if (all.empty() || all.back().use != use || all.back().end != begin)
-          all.push_back({begin, begin, use});
-        all.back().end += std::countr_one(bits >> first);
+      for (Line bits = lines_[line]; bits != 0; bits &= bits + (bits & -bits)) {
+        const int offset = std::countr_zero(bits);
+        const Address begin = first_ + line * kLineBytes + offset;
+        if (spans.empty() || spans.back().use != use || spans.back().end != begin)
+          spans.push_back({begin, begin, use});
+        spans.back().end += std::countr_one(bits >> offset);
       }
     }
   }
-  return all;
 }
 
 }  // namespace kernvet::cuda::ptx

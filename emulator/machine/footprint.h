@@ -1,11 +1,12 @@
-// The bytes of global memory that a launch touched, so that it can be compared with work on other
+// The bytes of an allocation that a launch touched, so that it can be compared with work on other
 // streams. They are kept exactly, since two streams may share a tensor column by column.
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <unordered_map>
+#include <atomic>
 #include <vector>
+
+#include "emulator/machine/address.h"
+#include "emulator/machine/sparse_table.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -14,30 +15,44 @@ class Footprint {
   // Atomic and volatile accesses are `strong`, and two of those never race.
   enum class Use { read, write, strong };
   struct Span {
-    std::uint64_t begin, end;
+    Address begin, end;
     Use use;
     bool operator==(const Span&) const = default;
   };
 
-  // The bytes must lie within one line.
-  void add(std::uint64_t address, int bytes, Use use) {
-    if (address / kLineBytes != last_line_) {
-      last_line_ = address / kLineBytes;
-      last_uses_ = &lines_[last_line_];
+  Footprint(Address begin, Address end, bool is_dense);
+
+  // Many threads may call this at once.
+  void add(Address begin, Address end) {
+    begin -= first_;
+    end -= first_;
+    const Index last = static_cast<Index>((end - 1) / kLineBytes);
+    Line bits = ~Line{0} << begin % kLineBytes;
+    for (auto line = static_cast<Index>(begin / kLineBytes); line <= last;
+         ++line, bits = ~Line{0}) {
+      if (line == last) bits &= ~Line{0} >> -end % kLineBytes;
+      const Line before = lines_[line].load(std::memory_order_relaxed);
+      if ((bits & ~before) == 0) continue;
+      if (before == 0 && !is_touched_[line / kLinesInGroup].load(std::memory_order_relaxed))
+        is_touched_[line / kLinesInGroup].store(true, std::memory_order_relaxed);
+      if ((bits | before) == ~Line{0}) {
+        lines_[line].store(~Line{0}, std::memory_order_relaxed);
+      } else {
+        lines_[line].fetch_or(bits, std::memory_order_relaxed);
+      }
     }
-    (*last_uses_)[static_cast<int>(use)] |= ~std::uint64_t{0} >> (kLineBytes - bytes)
-                                                                     << address % kLineBytes;
   }
-  // Moves all of the other's bytes here.
-  void take(Footprint& other);
-  std::vector<Span> spans() const;
+  void append_spans(Use use, std::vector<Span>& spans) const;
 
  private:
-  static constexpr std::uint64_t kLineBytes = 64, kNoLine = ~std::uint64_t{0};
+  using Line = std::uint64_t;  // a bit for each byte
+  static constexpr Address kLineBytes = 64;
+  static constexpr Index kLinesInGroup = 512;
 
-  std::unordered_map<std::uint64_t, std::array<std::uint64_t, 3>> lines_;  // a bit a byte, by use
-  std::uint64_t last_line_ = kNoLine;
-  std::array<std::uint64_t, 3>* last_uses_ = nullptr;
+  Address first_;
+  Index line_count_;
+  SparseTable<std::atomic<Line>> lines_;
+  SparseTable<std::atomic<bool>> is_touched_;  // by group
 };
 
 }  // namespace kernvet::cuda::ptx

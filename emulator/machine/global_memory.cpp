@@ -1,45 +1,58 @@
 #include "emulator/machine/global_memory.h"
 
 #include <fmt/core.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
 #include <utility>
 
+#include "emulator/machine/vectorized.h"
+
 namespace kernvet::cuda::ptx {
 
 namespace {
 
-using LastWrite = GlobalMemory::LastWrite;
-using RegionState = GlobalMemory::Region::State;
-
 constexpr Address kMostPlainOverrun = 1 << 20;
-constexpr Address kSector = 32;  // the bytes that a cache fetches at once
+constexpr Index kMostDenseBytesOfThread = 1024;
 constexpr const char* kReadOnlyLoad =
     "ld.global.nc (__ldg, or a const __restrict__ pointer), which is only for memory that the "
     "launch does not write";
 constexpr int kMostOvertaken = 4096;  // of one load by one store
 constexpr int kRestartsBeforeWatchingAll = 4;
 
-std::string name_of(const GlobalMemory::Region& region) {
+std::string name_of(const Region& region) {
   return region.name.empty() ? "an allocation" : region.name;
 }
 
-// These zeros take memory only where they are touched, since a strided tensor may span gigabytes.
-template <class T>
-std::shared_ptr<T> sparse_table(std::size_t count) {
-  const std::size_t bytes = count * sizeof(T);
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) throw std::bad_alloc();
-  return {static_cast<T*>(memory), [bytes](void* first) { munmap(first, bytes); }};
+bool was_sector_read(Region& region, Address address) {
+  const Address first = address / kSector * kSector, last = first + kSector - 1;
+  for (Index place = region.place_of(std::max(first, region.begin));
+       place <= region.place_of(std::min(last, region.end - 1)); ++place) {
+    region.last_write(place);
+    if (region.reads[0][place].block != 0 && region.reads[0][place].is_strong == 0) return true;
+  }
+  return false;
 }
+
+bool are_untouched(const Region::Mark* marks, int count) {
+  Region::Mark all = 0;
+#pragma omp simd reduction(| : all)
+  for (int i = 0; i < count; ++i) all |= marks[i];
+  return all == Region::kUntouched;
+}
+
+// Each lane has 2^lane_shift granules.
+void mark_lanes(Region::Mark* marks, int count, Region::Mark first, int lane_shift) {
+#pragma omp simd
+  for (int i = 0; i < count; ++i) marks[i] = first + (i >> lane_shift);
+}
+
+Word lanes_of_run(int first, int count) { return kAllLanes >> (kWarp - count) << first; }
 
 }  // namespace
 
 GlobalMemory::GlobalMemory(std::vector<Buffer> buffers, int granule,
-                           const std::array<Word, 3>& grid, bool may_synchronize)
+                           const std::array<Word, 3>& grid, Index threads, bool may_synchronize)
     : shift_(std::countr_zero<Word>(granule)), grid_(grid), signals_(may_synchronize) {
   std::ranges::stable_sort(buffers, {}, &Buffer::begin);
   for (Buffer& buffer : buffers) {
@@ -47,22 +60,18 @@ GlobalMemory::GlobalMemory(std::vector<Buffer> buffers, int granule,
     if (!regions_.empty() && buffer.begin < regions_.back().end) {
       regions_.back().end = std::max(regions_.back().end, end);
     } else {
-      Region& region = regions_.emplace_back();
-      region.name = std::move(buffer.name);
-      region.begin = buffer.begin;
-      region.end = end;
-      region.is_unknown = buffer.is_unknown;
+      const bool is_dense = buffer.bytes / kMostDenseBytesOfThread <= threads;
+      regions_.emplace_back(std::move(buffer), shift_, is_dense);
     }
   }
 }
 
-GlobalMemory::Region* GlobalMemory::region_of(Address first, Address last) {
+Region* GlobalMemory::region_of(Address first, Address last) {
   const auto after = std::ranges::upper_bound(regions_, first, {}, &Region::begin);
   return after != regions_.begin() && first < last && last <= after[-1].end ? &after[-1] : nullptr;
 }
 
-GlobalMemory::Region& GlobalMemory::check(Address address, int bytes, const Accessor& who,
-                                          const char* verb) {
+Region& GlobalMemory::check(Address address, int bytes, const Accessor& who, const char* verb) {
   Region* region = region_of(address, address + bytes);
   // Compilers make a 16-bit atomic from the whole word that it lies in.
   if (region == nullptr && who.is_strong && bytes == 4) {
@@ -91,30 +100,16 @@ GlobalMemory::Region& GlobalMemory::check(Address address, int bytes, const Acce
               who.first_thread());
 }
 
-bool GlobalMemory::was_sector_read(const Region& region, Address address) const {
-  const Address first = address / kSector * kSector, last = first + kSector - 1;
-  const Read* reads = region.reads[0].get();
-  return std::any_of(reads + place_of(region, std::max(first, region.begin)),
-                     reads + place_of(region, std::min(last, region.end - 1)) + 1,
-                     [](const Read& read) { return read.block != 0 && read.is_strong == 0; });
+void GlobalMemory::keep_earlier(const Region& region, Address address, int bytes) {
+  std::vector<Written>& written = stripe_of(address).written;
+  if (written.empty() || written.back().end != address || written.back().region != &region)
+    written.push_back({&region, address, address});
+  written.back().end += bytes;
+  std::memcpy(region.earlier_bytes(address), host_pointer(address), bytes);
 }
 
-void GlobalMemory::make_tables(Region& region) const {
-  const std::size_t granules = ((region.end - region.begin) >> shift_) + 8;
-  region.writes = sparse_table<LastWrite>(granules);
-  region.rivals = sparse_table<LastWrite>(granules);
-  region.has_rivals = false;
-  for (auto& table : region.reads) table = sparse_table<Read>(granules);
-  for (auto& is_filled : region.has_reads) is_filled = false;
-}
-
-void GlobalMemory::watch(Region& region) {
-  const std::lock_guard lock(mutex_);
-  if (!region.writes) make_tables(region);
-  if (region.state.exchange(RegionState::watched) == RegionState::read) throw Restart();
-}
-
-void GlobalMemory::note_overtaken(Address address, const Read& read, const LastWrite& write) {
+void GlobalMemory::note_overtaken(Address address, const EarlierRead& read,
+                                  const LastWrite& write) {
   const std::lock_guard lock(mutex_);
   int& count = overtaken_counts_[{Site{read.site}, Site{write.site}, read.block == write.block}];
   if (count == kMostOvertaken) return;
@@ -123,14 +118,19 @@ void GlobalMemory::note_overtaken(Address address, const Read& read, const LastW
 }
 
 void GlobalMemory::rewind(bool watches_all) {
-  for (Stripe& stripe : stripes_) stripe.undo.restore();
+  for (Stripe& stripe : stripes_) {
+    for (const auto [region, begin, end] : std::exchange(stripe.written, {}))
+      std::memcpy(host_pointer(begin), region->earlier_bytes(begin), end - begin);
+  }
   signals_.clear();
   proxies_.clear();
-  for (Region& region : regions_) {
-    const bool is_watched = watches_all || region.is_watched();
-    if (is_watched) make_tables(region);
-    region.state = is_watched ? RegionState::watched : RegionState::untouched;
-  }
+  for (Region& region : regions_) region.start_again(watches_all);
+}
+
+std::vector<Footprint::Span> GlobalMemory::touched() const {
+  std::vector<Footprint::Span> spans;
+  for (const Region& region : regions_) region.append_spans(spans);
+  return spans;
 }
 
 void GlobalMemory::run(const std::function<void()>& launch) {
@@ -174,7 +174,7 @@ bool GlobalMemory::Writer::follows(const Accessor& who, const LastWrite& last,
   return station_.has_heard(who.warp, last.block, other.warp, time, stage);
 }
 
-bool GlobalMemory::Writer::follows(const Accessor& who, const Read& read) const {
+bool GlobalMemory::Writer::follows(const Accessor& who, const EarlierRead& read) const {
   const Accessor other = Accessor::of_thread(read.thread);
   const bool is_same_warp = read.block == block_ && other.warp == who.warp;
   if (read.block == 0 || (is_same_warp && other.lanes == who.lanes)) return true;
@@ -218,9 +218,9 @@ bool GlobalMemory::Writer::may_write(Accessor who, const LastWrite& last) const 
   return follows(who, last, last.is_observed != 0 ? done : fenced);
 }
 
-const LastWrite* GlobalMemory::Writer::rival_at(const Region& region, Index place) const {
-  if (!region.has_rivals || region.writes.get()[place].is_observed != 0) return nullptr;
-  const LastWrite* rival = region.rivals.get() + place;
+const LastWrite* GlobalMemory::Writer::rival_at(Region& region, Index place) const {
+  if (!region.has_rivals || region.last_write(place).is_observed != 0) return nullptr;
+  const LastWrite* rival = &region.rivals[place];
   return rival->block != 0 ? rival : nullptr;
 }
 
@@ -274,7 +274,7 @@ std::optional<Fault> GlobalMemory::Writer::race_of_proxies(const Region& region,
 void GlobalMemory::Writer::check_reads(const Region& region, Address address, const Accessor& who,
                                        const LastWrite& own) {
   for (int i = 0; i < 2 && region.has_reads[i]; ++i) {
-    const Read& read = region.reads[i].get()[memory_.place_of(region, address)];
+    const EarlierRead& read = region.reads[i][region.place_of(address)];
     if (follows(who, read)) continue;
     if (read.is_read_only != 0) {
       suppressions_.refuse(
@@ -289,33 +289,97 @@ void GlobalMemory::Writer::check_reads(const Region& region, Address address, co
   }
 }
 
+LastWrite GlobalMemory::Writer::record_of(const Accessor& who) const {
+  return {.block = block_,
+          .launch_time = memory_.signals_.now(),
+          .is_bulk = who.is_bulk,
+          .is_for_block = who.is_for_block,
+          .block_time = ordering_.now(),
+          .accumulates = who.accumulates,
+          .overwrites = who.overwrites,
+          .site = who.site,
+          .thread = static_cast<Word>(who.first_thread()),
+          .is_strong = who.is_strong};
+}
+
+bool GlobalMemory::Writer::has_only_own_reads(const Region& region, const Region::Mark* marks,
+                                              int first_thread, int granules,
+                                              int lane_shift) const {
+  for (int i = 0; i < granules; ++i) {
+    if (marks[i] == Region::kUntouched) continue;
+    if ((marks[i] & Region::kIsRead) == 0) return false;
+    const LastWrite read = region.marked_access(marks[i]);
+    if (read.block != block_ || read.thread != first_thread + (i >> lane_shift)) return false;
+  }
+  return true;
+}
+
+// A thread's own read needs no record once it has written, since what races with the one races with
+// the other.
+Word GlobalMemory::Writer::write_untouched(Region& region, const LaneAccess& access,
+                                           const Accessor& who, const std::byte* values) {
+  if (!region.is_watched() && !region.watch()) throw Restart();
+  const int lane_shift = std::countr_zero<Word>(access.bytes) - memory_.shift_;
+  Region::Mark mark = Region::kUntouched;
+  Word left = access.lanes;
+  access.for_each_run([&](int first, int count) {
+    const Address address = access.addresses[first];
+    const int granules = count << lane_shift, bytes = count * access.bytes;
+    hold(address);
+    Region::Mark* marks = &region.marks[region.place_of(address)];
+    if ((region.has_reads[0] && memory_.signals_.are_kept()) ||
+        (!run_vectorized<are_untouched>(marks, granules) &&
+         !has_only_own_reads(region, marks, who.warp * kWarp + first, granules, lane_shift)))
+      return;
+    if (mark == Region::kUntouched) mark = region.share(record_of({who.warp, 1, who.site}));
+    if (mark == Region::kUntouched) return;
+    run_vectorized<mark_lanes>(marks, granules, mark + first, lane_shift);
+    memory_.keep_earlier(region, address, bytes);
+    std::memcpy(host_pointer(address), values + first * access.bytes, bytes);
+    left &= ~lanes_of_run(first, count);
+  });
+  return left;
+}
+
+Word GlobalMemory::Writer::read_untouched(Region& region, const LaneAccess& access,
+                                          const Accessor& who) {
+  const int lane_shift = std::countr_zero<Word>(access.bytes) - memory_.shift_;
+  Region::Mark mark = Region::kUntouched;
+  Word left = access.lanes;
+  if (lane_shift < 0 || memory_.is_last_run_ || who.is_strong || who.is_read_only) return left;
+  access.for_each_run([&](int first, int count) {
+    hold(access.addresses[first]);
+    Region::Mark* marks = &region.marks[region.place_of(access.addresses[first])];
+    if (!run_vectorized<are_untouched>(marks, count << lane_shift)) return;
+    if (mark == Region::kUntouched) mark = region.share(record_of({who.warp, 1, who.site}));
+    if (mark == Region::kUntouched) return;
+    if (!region.has_reads[0]) region.has_reads[0] = true;
+    run_vectorized<mark_lanes>(marks, count << lane_shift, mark + Region::kIsRead + first,
+                               lane_shift);
+    left &= ~lanes_of_run(first, count);
+  });
+  return left;
+}
+
 void GlobalMemory::Writer::write(Region& region, Address address, int bytes, const Accessor& who,
                                  const void* value) {
-  if (!region.is_watched()) memory_.watch(region);
+  if (!region.is_watched() && !region.watch()) throw Restart();
   const int granule = 1 << memory_.shift_;
-  auto* to = reinterpret_cast<char*>(host_pointer(address));
+  std::byte* to = host_pointer(address);
   const bool was_read = region.has_reads[0];
-  LastWrite own{.block = block_,
-                .launch_time = memory_.signals_.now(),
-                .is_bulk = who.is_bulk,
-                .is_for_block = who.is_for_block,
-                .was_cached = was_read && memory_.signals_.are_kept() &&
-                              memory_.was_sector_read(region, address),
-                .block_time = ordering_.now(),
-                .accumulates = who.accumulates,
-                .overwrites = who.overwrites,
-                .site = who.site,
-                .thread = static_cast<Word>(who.first_thread()),
-                .is_strong = who.is_strong};
-  bool is_first = false;
-  Index place = memory_.place_of(region, address);
+  LastWrite own = record_of(who);
+  own.was_cached = was_read && memory_.signals_.are_kept() && was_sector_read(region, address);
+  Index place = region.place_of(address);
   for (int first = 0; first < bytes; first += granule, ++place) {
-    LastWrite* last = region.writes.get() + place;
+    LastWrite* last = &region.last_write(place);
     const auto is_same = [&] {
-      return std::memcmp(to + first, static_cast<const char*>(value) + first, granule) == 0;
+      const std::byte* own_bytes = static_cast<const std::byte*>(value) + first;
+      return granule == 4
+                 ? std::memcmp(to + first, own_bytes, 4) == 0
+                 : to[first] == own_bytes[0] && to[first + granule - 1] == own_bytes[granule - 1];
     };
     if (who.is_strong && is_same()) continue;  // a failed attempt at a lock writes nothing
-    is_first = is_first || last->block == 0;
+    if (last->block == 0) memory_.keep_earlier(region, address + first, granule);
     const LastWrite* rival = rival_at(region, place);
     const LastWrite& other = rival != nullptr && !may_write(who, *rival) ? *rival : *last;
     const bool is_ordered = may_write(who, other);
@@ -340,7 +404,7 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
     const bool keeps = is_rival || (last->is_strong == 0 && who.is_strong && last->block == block_);
     if (is_rival && !region.has_rivals) region.has_rivals = true;
     if (is_rival || (region.has_rivals && !who.accumulates))
-      region.rivals.get()[place] = is_rival ? own : LastWrite{};
+      region.rivals[place] = is_rival ? own : LastWrite{};
     if (keeps) {
       station_.link(block_, last->block, own.launch_time);
       last->launch_time = own.launch_time;
@@ -349,36 +413,35 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
       *last = own;
     }
   }
-  if (is_first) memory_.stripe_of(address).undo.keep(to, bytes);
   std::memcpy(to, value, bytes);
 }
 
 // Of reads in no order, it keeps the first and the one furthest from that. So a write that races
 // with any of them races with one of those two, unless only some threads have synchronized.
 void GlobalMemory::Writer::remember(Region& region, Index place, const Accessor& who) {
-  const Read own{block_,
-                 who.is_strong,
-                 who.is_bulk ? 0 : ordering_.now(),
-                 who.site,
-                 static_cast<Word>(who.first_thread()),
-                 who.is_read_only};
+  const EarlierRead own{block_,
+                        who.is_strong,
+                        who.is_bulk ? 0 : ordering_.now(),
+                        who.site,
+                        static_cast<Word>(who.first_thread()),
+                        who.is_read_only};
   const auto keep = [&](int i) {
     if (!region.has_reads[i]) region.has_reads[i] = true;
-    region.reads[i].get()[place] = own;
+    region.reads[i][place] = own;
   };
-  const auto replaces = [&](const Read& read) {
+  const auto replaces = [&](const EarlierRead& read) {
     return read.is_read_only <= own.is_read_only && follows(who, read);
   };
-  const Read first = region.reads[0].get()[place];
+  const EarlierRead first = region.reads[0][place];
   if (replaces(first)) return keep(0);
-  const auto distance = [&](const Read& read) {
+  const auto distance = [&](const EarlierRead& read) {
     return read.block == first.block && read.thread == first.thread ? 0
            : read.is_read_only != 0                                 ? 4
            : read.block != first.block                              ? 3
            : read.thread / kWarp != first.thread / kWarp            ? 2
                                                                     : 1;
   };
-  const Read second = region.reads[1].get()[place];
+  const EarlierRead second = region.reads[1][place];
   if (second.block == 0 || distance(own) >= distance(second)) keep(1);
 }
 
@@ -410,10 +473,10 @@ std::optional<Fault> GlobalMemory::Writer::race_of_read(const Region& region, Ad
   return race_of_proxies(region, address, who, last, false);
 }
 
-std::optional<Fault> GlobalMemory::Writer::read_atomically(const Region& region, Address address,
+std::optional<Fault> GlobalMemory::Writer::read_atomically(Region& region, Address address,
                                                            const Accessor& who) const {
-  const Index place = memory_.place_of(region, address);
-  const LastWrite* own = region.writes.get() + place;
+  const Index place = region.place_of(address);
+  const LastWrite* own = &region.last_write(place);
   for (const LastWrite* last : {own, rival_at(region, place)}) {
     if (last != nullptr && lacks_fence(who, *last) &&
         !suppressions_.passes_over(who.site, last->site))
@@ -425,9 +488,9 @@ std::optional<Fault> GlobalMemory::Writer::read_atomically(const Region& region,
 std::optional<Fault> GlobalMemory::Writer::read(Region& region, Address address, int bytes,
                                                 const Accessor& who) {
   std::optional<Fault> found;
-  Index place = memory_.place_of(region, address);
+  Index place = region.place_of(address);
   for (Address at = address; at < address + bytes; at += 1 << memory_.shift_, ++place) {
-    const LastWrite& last = region.writes.get()[place];
+    const LastWrite& last = region.last_write(place);
     if (last.block != 0 && who.is_read_only) {
       suppressions_.refuse(
           who.site,
@@ -452,8 +515,8 @@ std::optional<Fault> GlobalMemory::Writer::read(Region& region, Address address,
 
 void GlobalMemory::Writer::hear(Region& region, Address address, int bytes, const Accessor& who,
                                 bool is_flag) {
-  LastWrite* last = region.writes.get() + memory_.place_of(region, address);
-  for (int first = 0; first < bytes; first += 1 << memory_.shift_, ++last) {
+  for (int first = 0; first < bytes; first += 1 << memory_.shift_) {
+    LastWrite* last = &region.last_write(region.place_of(address + first));
     if (last->block == 0 || !are_in_scope(who, *last)) continue;
     ordering_.hear(who.warp, last->launch_time);
     station_.link(last->block, block_, last->launch_time);
@@ -473,7 +536,7 @@ void GlobalMemory::Writer::read_to_copy(Region& region, Address address, int byt
 Site GlobalMemory::Writer::writer_of(const Region& region, Address address, int bytes) const {
   for (Address at = address; region.is_watched() && at < address + bytes;
        at += 1 << memory_.shift_) {
-    const LastWrite& last = region.writes.get()[memory_.place_of(region, at)];
+    const LastWrite last = region.peek_at_write(region.place_of(at));
     if (last.block != 0) return last.site;
   }
   return kNoSite;
@@ -483,20 +546,6 @@ std::string coordinates_of(Word index, const std::array<Word, 3>& extent) {
   if (extent[1] == 1 && extent[2] == 1) return std::to_string(index);
   return fmt::format("({}, {}, {})", index % extent[0], index / extent[0] % extent[1],
                      index / extent[0] / extent[1]);
-}
-
-int sectors_of(const Address (&addresses)[kWarp], Word lanes) {
-  Address sectors[kWarp], highest = 0;
-  int count = 0;
-  for_each_bit(lanes, [&](int lane) {
-    const Address sector = addresses[lane] / kSector;
-    if (count > 0 && sector <= highest &&
-        (sector == highest || std::find(sectors, sectors + count, sector) != sectors + count))
-      return;
-    sectors[count++] = sector;
-    highest = std::max(highest, sector);
-  });
-  return count;
 }
 
 }  // namespace kernvet::cuda::ptx

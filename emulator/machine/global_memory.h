@@ -1,6 +1,5 @@
-// The memory that a launch may touch, shared by all of its blocks. Each granule (the bytes of the
-// kernel's narrowest store) remembers its last writer and two of its readers, so that a race is
-// found whichever access ran first.
+// The memory that a launch may touch, shared by all of its blocks. It keeps who has written and
+// read each part (see region.h), so that a race is found whichever access ran first.
 //
 // Most memory is only read, and that must cost nothing. So a region is watched only from its first
 // write, and if it was read before that, the launch starts again. A racing read is a fault only if
@@ -20,62 +19,16 @@
 #include <unordered_map>
 #include <vector>
 
-#include "emulator/machine/address.h"
+#include "emulator/machine/lane_access.h"
 #include "emulator/machine/proxies.h"
+#include "emulator/machine/region.h"
 #include "emulator/machine/signals.h"
 #include "emulator/machine/suppressions.h"
-#include "emulator/machine/undo_log.h"
 
 namespace kernvet::cuda::ptx {
 
-// A tensor, or an allocation.
-struct Buffer {
-  std::string name;  // empty if the launch has no known reason to touch it
-  Address begin = 0;
-  Index bytes = 0;
-  bool is_unknown = false;  // see skimming.h
-};
-
 class GlobalMemory {
  public:
-  struct LastWrite {
-    Word block : 31;         // counted from 1; 0 is no write
-    Word excuses_reads : 1;  // it is a swap, or an unordered write before it had the same value
-    Word launch_time : 28;   // of the latest write, even if an earlier one stays on record
-    Word is_bulk : 1;        // TMA stored it
-    Word is_observed : 1;    // it was read as a flag
-    Word is_for_block : 1;   // it is strong only towards its own block
-    Word was_cached : 1;     // its sector had been read, so some cache may hold the old value
-    Word block_time : 30, accumulates : 1, overwrites : 1;  // the last two as in Accessor
-    Word site : 21, thread : 10, is_strong : 1;
-  };
-  struct Read {
-    Word block : 31, is_strong : 1;  // the block is counted from 1
-    Word block_time;
-    Word site : 21, thread : 10, is_read_only : 1;
-  };
-  struct Region {
-    std::string name;
-    Address begin, end;
-    bool is_unknown;
-    enum class State : std::uint8_t { untouched, read, watched };
-    std::atomic<State> state = State::untouched;
-    // These are made when it comes to be watched.
-    std::shared_ptr<LastWrite> writes;
-    // Where several blocks accumulate, `writes` keeps the first of them, and this the latest other.
-    std::shared_ptr<LastWrite> rivals;
-    std::atomic<bool> has_rivals = false;
-    std::array<std::shared_ptr<Read>, 2> reads;
-    std::array<std::atomic<bool>, 2> has_reads{};
-
-    bool is_watched() const { return state == State::watched; }
-    // Returns whether the read must go through a Writer.
-    bool note_read() {
-      State seen = state.load(std::memory_order_acquire);
-      if (seen == State::untouched) state.compare_exchange_strong(seen, State::read);
-      return seen == State::watched;
-    }
-  };
   struct Restart {};  // thrown by a write, for `run`
 
   // One block's accesses.
@@ -94,6 +47,12 @@ class GlobalMemory {
     // Comes before each step that writes; see signals.h.
     void signal(int warp, bool is_strong) { station_.send(warp, is_strong); }
 
+    // These two take the lanes of one plain instruction that are first to touch their granules, and
+    // so cannot race. They return the other lanes. `values` has each lane's bytes in turn.
+    Word write_untouched(Region& region, const LaneAccess& access, const Accessor& who,
+                         const std::byte* values);
+    Word read_untouched(Region& region, const LaneAccess& access, const Accessor& who);
+
     // Keeps other blocks from writing near the address, until the next `hold` or `let_go`.
     void hold(Address address);
     void let_go() { lock_ = {}; }
@@ -102,7 +61,7 @@ class GlobalMemory {
     // The read's race, if any. This and the next two take only a watched region.
     std::optional<Fault> read(Region& region, Address address, int bytes, const Accessor& who);
     // The same for an atomic's read of data, which races only where a flag lacks its fence.
-    std::optional<Fault> read_atomically(const Region& region, Address address,
+    std::optional<Fault> read_atomically(Region& region, Address address,
                                          const Accessor& who) const;
     // The warp has made a strong read, and so comes after the signals up to the last write.
     void hear(Region& region, Address address, int bytes, const Accessor& who, bool is_flag);
@@ -125,13 +84,16 @@ class GlobalMemory {
       return follows(who, last, Signals::Stage::done) ? Missing::release : Missing::order;
     }
     bool follows(const Accessor& who, const LastWrite& last, Signals::Stage stage) const;
-    bool follows(const Accessor& who, const Read& read) const;
+    bool follows(const Accessor& who, const EarlierRead& read) const;
+    LastWrite record_of(const Accessor& who) const;
+    bool has_only_own_reads(const Region& region, const Region::Mark* marks, int first_thread,
+                            int granules, int lane_shift) const;
     bool are_in_scope(const Accessor& who, const LastWrite& last) const;
     bool may_be_stale(const Accessor& who, const LastWrite& last) const;
     bool may_read(const Accessor& who, const LastWrite& last) const;
     bool lacks_fence(Accessor who, const LastWrite& last) const;
     bool may_write(Accessor who, const LastWrite& last) const;
-    const LastWrite* rival_at(const Region& region, Index place) const;
+    const LastWrite* rival_at(Region& region, Index place) const;
     std::optional<Fault> race_of_read(const Region& region, Address address, const Accessor& who,
                                       const LastWrite& last) const;
     void remember(Region& region, Index place, const Accessor& who);
@@ -154,9 +116,10 @@ class GlobalMemory {
     Word heard_at_proxy_fence_ = 0;
   };
 
-  // `grid` names blocks in messages. `may_synchronize` is true if the kernel has a strong read.
+  // `grid` names blocks in messages. The `threads` that will run hint at how much they touch.
+  // `may_synchronize` is true if the kernel has a strong read.
   GlobalMemory(std::vector<Buffer> buffers, int granule, const std::array<Word, 3>& grid,
-               bool may_synchronize);
+               Index threads, bool may_synchronize);
 
   // The region that holds all of [first, last), or null.
   Region* region_of(Address first, Address last);
@@ -165,26 +128,27 @@ class GlobalMemory {
 
   // Calls `launch` as often as it takes to find every race, each time on the memory as it was.
   void run(const std::function<void()>& launch);
+  std::vector<Footprint::Span> touched() const;
 
  private:
-  struct Stripe {  // every 64th page
+  struct Written {
+    const Region* region;
+    Address begin, end;
+  };
+  struct alignas(64) Stripe {  // every 64th page
     std::mutex lock;
-    UndoLog undo;
+    std::vector<Written> written;
   };
   // A read that a write came after in time, but not in order.
   struct Overtaken {
-    Read read;
+    EarlierRead read;
     LastWrite write;
   };
 
-  Stripe& stripe_of(Address address) { return stripes_[address / 4096 % stripes_.size()]; }
-  Index place_of(const Region& region, Address address) const {
-    return static_cast<Index>((address >> shift_) - ((region.begin & -4) >> shift_));
-  }
-  bool was_sector_read(const Region& region, Address address) const;
-  void make_tables(Region& region) const;
-  void watch(Region& region);
-  void note_overtaken(Address address, const Read& read, const LastWrite& write);
+  Stripe& stripe_of(Address address) { return stripes_[address / kPage % stripes_.size()]; }
+  // Comes before the launch's first write to these bytes, so that the launch can be run again.
+  void keep_earlier(const Region& region, Address address, int bytes);
+  void note_overtaken(Address address, const EarlierRead& read, const LastWrite& write);
   void rewind(bool watches_all);
 
   std::deque<Region> regions_;  // sorted and apart
@@ -193,7 +157,7 @@ class GlobalMemory {
   Signals signals_;
   Proxies proxies_;
   std::array<Stripe, 64> stripes_;
-  std::mutex mutex_;  // for the making of tables, and for what follows
+  std::mutex mutex_;                                              // for what follows
   std::unordered_multimap<Address, Overtaken> overtaken_;         // by granule
   std::map<std::tuple<Site, Site, bool>, int> overtaken_counts_;  // by sites, and if in one block
   bool is_last_run_ = false;
@@ -201,8 +165,5 @@ class GlobalMemory {
 
 // "(3, 0, 1)", or "3" in one dimension.
 std::string coordinates_of(Word index, const std::array<Word, 3>& extent);
-
-// The 32-byte sectors that these lanes touch.
-int sectors_of(const Address (&addresses)[kWarp], Word lanes);
 
 }  // namespace kernvet::cuda::ptx

@@ -148,7 +148,6 @@ class Dispatch {
     const std::lock_guard lock(mutex_);
     block.counts.is_cut_short = block.counts.unfinished_blocks > 0;
     counts_ += block.counts;
-    if (grid_.launch.footprint != nullptr) grid_.launch.footprint->take(block.footprint);
     --running_;
     return true;
   }

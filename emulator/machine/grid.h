@@ -5,7 +5,6 @@
 #include <functional>
 #include <map>
 
-#include "emulator/machine/footprint.h"
 #include "emulator/machine/global_memory.h"
 #include "emulator/machine/skimming.h"
 #include "emulator/ptx/kernel.h"
@@ -27,8 +26,8 @@ struct KernelLaunch {
   // their copies differ in the last bits. Any of them will do, so that is no race if the value
   // comes from a butterfly shuffle. Its warps also never run apart.
   bool is_from_triton = false;
-  Footprint* footprint = nullptr;  // gets the bytes that the launch touches, if it is given
-  bool is_skimmed = false;         // see skimming.h
+  std::vector<Footprint::Span>* touched = nullptr;  // is filled in, if it is given
+  bool is_skimmed = false;                          // see skimming.h
   bool prints = false;  // whether printf reaches stdout; a check runs a kernel hundreds of times
 };
 

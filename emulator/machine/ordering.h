@@ -55,6 +55,7 @@ class Ordering {
   Word now() const { return now_; }
   Word last_barrier() const { return last_barrier_; }
   Word last_meeting(int warp) const { return warps_[warp].met.latest; }
+  bool has_partial_meeting(int warp) const { return last_meeting(warp) != warps_[warp].met.whole; }
 
   // What `other` did before this time happens before all that `warp` does from now on.
   Word known_time(int warp, int other) const {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "emulator/machine/vectorized.h"
+
 namespace kernvet::cuda::ptx {
 namespace {
 
@@ -13,6 +15,22 @@ namespace {
                                            Site other = kNoSite) {
   throw Fault(kind, fmt::format("{} shared memory at byte {}, {}", verb, address, problem),
               who.first_thread(), other);
+}
+
+constexpr std::size_t kMostLoggedReads = 2048;
+
+Accessor by_lane(Accessor who, int lane) {
+  if (who.lanes == 0) who.lanes = Word{1} << lane;
+  return who;
+}
+
+void keep_bits(Wide* words, Word count, Wide kept) {
+#pragma omp simd
+  for (Word i = 0; i < count; ++i) words[i] &= kept;
+}
+
+void narrow_addresses(const Address* __restrict from, Word* __restrict to) {
+  for (int lane = 0; lane < kWarp; ++lane) to[lane] = static_cast<Word>(from[lane]);
 }
 
 }  // namespace
@@ -27,20 +45,74 @@ SharedMemory::SharedMemory(const Layout& layout, const Ordering& ordering,
       async_(has_async_work_ ? layout.bytes : 0, layout.read_histories, ordering),
       bytes_(layout.bytes),
       writes_((layout.bytes + layout.granule - 1) >> shift_),
-      reads_(writes_.size() * read_histories_) {
+      reads_(writes_.size() * read_histories_),
+      flags_(layout.bytes / kFlaggedBytes + 1) {
   for (const auto& [first, last] : layout.gaps) {
-    for (Word i = (first + layout.granule - 1) >> shift_; i < last >> shift_; ++i)
+    for (Word i = (first + layout.granule - 1) >> shift_; i < last >> shift_; ++i) {
       writes_[i].time = kGap;
+      change_flags(i << shift_, layout.granule, 0, kBlocked, 0);
+    }
   }
   if (has_async_work_) gaps_ = layout.gaps;
 }
 
 void SharedMemory::start_block(std::byte leftover) {
   std::ranges::fill(bytes_, leftover);
+  for (Flags& each : flags_) each |= 0xFFFF * kUndefined;
   block_start_ = ordering_.now();
   async_.start_block();
   // TMA and wgmma check only touched chunks, so this makes them notice a gap between variables.
   for (const auto& [first, last] : gaps_) async_.touch(first, static_cast<int>(last - first));
+}
+
+inline bool SharedMemory::change_flags(Word address, int bytes, Flags sought, Flags set,
+                                       Flags cleared) {
+  const Flags mask = ((Flags{1} << std::min<Word>(bytes, kFlaggedBytes)) - 1)
+                     << address % kFlaggedBytes;
+  const Word first = address / kFlaggedBytes, end = (address + bytes - 1) / kFlaggedBytes + 1;
+  first_flagged_ = std::min(first_flagged_, first);
+  end_flagged_ = std::max(end_flagged_, end);
+  Flags found = 0;
+  for (Word i = first; i < end; ++i) {
+    found |= flags_[i] & mask * sought;
+    flags_[i] = (flags_[i] | mask * set) & ~(mask * cleared);
+  }
+  return found != 0;
+}
+
+inline bool SharedMemory::change_flags(const LaneAccess& access, Flags sought, Flags set,
+                                       Flags cleared) {
+  Flags found = 0;
+  if (access.bytes > static_cast<int>(kFlaggedBytes)) {
+    for_each_bit(access.lanes, [&](int lane) {
+      found |= change_flags(access.addresses[lane], access.bytes, sought, set, cleared) ? 1 : 0;
+    });
+    return found != 0;
+  }
+  first_flagged_ = std::min<Word>(first_flagged_, access.lowest / kFlaggedBytes);
+  end_flagged_ = std::max<Word>(end_flagged_, access.highest / kFlaggedBytes + 1);
+  const Flags mask = (Flags{1} << access.bytes) - 1;
+  Flags* const flags = flags_.data();
+  for_each_bit(access.lanes, [&](int lane) {
+    const Address address = access.addresses[lane];
+    const Flags own = mask * kEveryFlag << address % kFlaggedBytes,
+                before = flags[address / kFlaggedBytes];
+    found |= before & own;
+    flags[address / kFlaggedBytes] = (before | (own & 0xFFFF * set)) & ~(own & 0xFFFF * cleared);
+  });
+  return (found & 0xFFFF * sought) != 0;
+}
+
+inline void SharedMemory::catch_up_with_barrier() {
+  if (flagged_barrier_ == ordering_.last_barrier()) return;
+  flagged_barrier_ = ordering_.last_barrier();
+  log_.clear();
+  if (first_flagged_ < end_flagged_) {
+    run_vectorized<keep_bits>(&flags_[first_flagged_], end_flagged_ - first_flagged_,
+                              0xFFFF * (kUndefined | kBlocked));
+  }
+  first_flagged_ = kAllLanes;
+  end_flagged_ = 0;
 }
 
 inline void SharedMemory::check_place(Word address, int bytes, const Accessor& who,
@@ -92,42 +164,101 @@ void SharedMemory::check_read(Word granule, const Accessor& who) const {
   if (!follows || write.time >= kGap) refuse(granule, who, "reads", write, "wrote");
 }
 
+// Returns whether all of the bytes are defined.
+bool SharedMemory::check_granules(Word address, int bytes, const Accessor& who) const {
+  bool is_defined = true;
+  for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
+    if (writes_[i].time >= ordering_.last_barrier()) check_read(i, who);
+    is_defined = is_defined && writes_[i].time >= block_start_;
+  }
+  return is_defined;
+}
+
+void SharedMemory::record_read(Word address, int bytes, const Accessor& who, Word time,
+                               Word last_meeting) {
+  const Word barrier = ordering_.last_barrier(), warp = Word{1} << who.warp;
+  Touch* reads = &reads_[read_histories_ > 1 ? who.warp * writes_.size() : 0];
+  for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
+    const Touch last = reads[i];
+    const bool replaces = last.time < barrier || (last.warps == warp && last.time < last_meeting &&
+                                                  follows_all(who, last, true));
+    reads[i] = {time, warp | (replaces ? 0 : last.warps), who.lanes | (replaces ? 0 : last.lanes),
+                who.site, who.is_strong && (replaces || last.is_strong != 0)};
+  }
+}
+
+void SharedMemory::record_logged_reads() {
+  for (const LoggedRead& read : log_) {
+    for_each_bit(read.lanes, [&](int lane) {
+      record_read(read.addresses[lane], read.bytes, by_lane(read.who, lane), read.time,
+                  read.last_meeting);
+    });
+  }
+  log_.clear();
+}
+
 bool SharedMemory::read(Word address, int bytes, const Accessor& who) {
   check_place(address, bytes, who, "reads");
   if (has_async_work_) {
     async_.check_read(address, bytes, who);
     async_.touch(address, bytes);
   }
-  const Word barrier = ordering_.last_barrier(), meeting = ordering_.last_meeting(who.warp);
-  const Word now = ordering_.now(), warp = Word{1} << who.warp, lanes = who.lanes, site = who.site;
-  const bool is_strong = who.is_strong;
-  Touch* reads = &reads_[read_histories_ > 1 ? who.warp * writes_.size() : 0];
-  bool is_defined = true;
-  for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
-    const Word written = writes_[i].time;
-    if (written >= barrier) [[unlikely]]
-      check_read(i, who);
-    is_defined = is_defined && written >= block_start_;
-    const Touch last = reads[i];
-    const bool replaces = last.time < barrier || (last.warps == warp && last.time < meeting &&
-                                                  follows_all(who, reads[i], true));
-    reads[i] = {now, warp | (replaces ? 0 : last.warps), lanes | (replaces ? 0 : last.lanes), site,
-                is_strong && (replaces || last.is_strong)};
+  catch_up_with_barrier();
+  record_logged_reads();
+  change_flags(address, bytes, 0, kRead, 0);
+  record_read(address, bytes, who, ordering_.now(), ordering_.last_meeting(who.warp));
+  return check_granules(address, bytes, who);
+}
+
+inline void SharedMemory::check_lanes(const LaneAccess& access, const Accessor& who, bool writes) {
+  catch_up_with_barrier();
+  const bool fits = access.is_aligned && access.highest < bytes_.size() &&
+                    access.highest + access.bytes <= bytes_.size();
+  for_each_bit(fits && !has_async_work_ ? 0 : access.lanes, [&](int lane) {
+    const auto address = static_cast<Word>(std::min<Address>(access.addresses[lane], kAllLanes));
+    const Accessor own = by_lane(who, lane);
+    check_place(address, access.bytes, own, writes ? "writes" : "reads");
+    if (!has_async_work_) return;
+    writes ? async_.check_write(address, access.bytes, own)
+           : async_.check_read(address, access.bytes, own);
+    async_.touch(address, access.bytes);
+  });
+}
+
+Word SharedMemory::read(const LaneAccess& access, const Accessor& who) {
+  check_lanes(access, who, false);
+  Word undefined = 0;
+  if (change_flags(access, kWritten | kUndefined | kBlocked, kRead, 0)) {
+    for_each_bit(access.lanes, [&](int lane) {
+      if (!check_granules(access.addresses[lane], access.bytes, by_lane(who, lane)))
+        undefined |= Word{1} << lane;
+    });
   }
-  return is_defined;
+  LoggedRead& logged = log_.emplace_back(access, who, ordering_);
+  run_vectorized<narrow_addresses>(access.addresses, logged.addresses);
+  // After only some lanes have met, what a read replaces depends on when it is recorded.
+  if (ordering_.has_partial_meeting(who.warp) || log_.size() == kMostLoggedReads)
+    record_logged_reads();
+  return undefined;
+}
+
+inline SharedMemory::Touch SharedMemory::touch_of(const Accessor& who, Word time) {
+  return {.time = time,
+          .warps = Word{1} << who.warp,
+          .lanes = who.lanes,
+          .site = who.site,
+          .is_strong = who.is_strong,
+          .is_swap = who.is_swap,
+          .accumulates = who.accumulates,
+          .overwrites = who.overwrites};
 }
 
 void SharedMemory::record_write(Word address, int bytes, const Accessor& who, const void* value,
                                 Word time) {
-  check_place(address, bytes, who, "writes");
-  if (has_async_work_) {
-    async_.check_write(address, bytes, who);
-    async_.touch(address, bytes);
-  }
+  if (change_flags(address, bytes, kRead, time == kInFlight ? kBlocked : kWritten, kUndefined))
+    record_logged_reads();
   const Word barrier = ordering_.last_barrier();
-  const Touch own{
-      time,  Word{1} << who.warp, who.lanes,     who.site, who.is_strong, who.is_swap, false,
-      false, who.accumulates,     who.overwrites};
+  const Touch own = touch_of(who, time);
   const auto races_with = [&](const Touch& other, bool was_read) {
     return other.time >= barrier &&
            (other.time >= kGap ||
@@ -164,26 +295,64 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
 }
 
 void SharedMemory::write(Word address, int bytes, const Accessor& who, const void* value) {
+  check_place(address, bytes, who, "writes");
+  if (has_async_work_) {
+    async_.check_write(address, bytes, who);
+    async_.touch(address, bytes);
+  }
+  catch_up_with_barrier();
   record_write(address, bytes, who, value, ordering_.now());
 }
 
-void SharedMemory::start_copy(Word address, int bytes, const Accessor& who, const void* value) {
-  record_write(address, bytes, who, value, kInFlight);
+void SharedMemory::record_writes(const LaneAccess& access, const Accessor& who,
+                                 const std::byte* values, Word time) {
+  check_lanes(access, who, true);
+  const int bytes = access.bytes;
+  if (change_flags(access, kRead | kWritten | kBlocked, time == kInFlight ? kBlocked : kWritten,
+                   kUndefined)) {
+    return for_each_bit(access.lanes, [&](int lane) {
+      record_write(access.addresses[lane], bytes, by_lane(who, lane), values + lane * bytes, time);
+    });
+  }
+  const Touch all = touch_of(who, time);
+  for_each_bit(access.lanes, [&](int lane) {
+    const Address address = access.addresses[lane];
+    Touch* touches = &writes_[address >> shift_];
+    const Word lanes = by_lane(who, lane).lanes;
+    for (int i = 0; i < bytes >> shift_; ++i) {
+      touches[i] = all;
+      touches[i].lanes = lanes;
+    }
+    copy_access(&bytes_[address], values + lane * bytes, bytes);
+  });
 }
 
-void SharedMemory::land_copy(Word address, int bytes, const Accessor& who) {
-  for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
-    if (writes_[i].time == kInFlight)
-      writes_[i] = {ordering_.now(), Word{1} << who.warp, who.lanes, who.site, false, false, true};
-  }
+void SharedMemory::write(const LaneAccess& access, const Accessor& who, const std::byte* values) {
+  record_writes(access, who, values, ordering_.now());
+}
+
+void SharedMemory::start_copies(const LaneAccess& access, const Accessor& who,
+                                const std::byte* values) {
+  record_writes(access, who, values, kInFlight);
+}
+
+void SharedMemory::land_copies(const Word* addresses, int bytes, const Accessor& who) {
+  catch_up_with_barrier();
+  const Touch all{
+      .time = ordering_.now(), .warps = Word{1} << who.warp, .site = who.site, .is_copy = 1};
+  for_each_bit(who.lanes, [&](int lane) {
+    Touch* touches = &writes_[addresses[lane] >> shift_];
+    for (int i = 0; i < bytes >> shift_; ++i) {
+      if (touches[i].time != kInFlight) continue;
+      touches[i] = all;
+      touches[i].lanes = Word{1} << lane;
+    }
+    change_flags(addresses[lane], bytes, 0, kWritten, kBlocked);
+  });
 }
 
 // CUTLASS hands wgmma what cp.async wrote with no proxy fence, so only that pair needs none.
-void SharedMemory::read_async(Word address, const Accessor& who, AsyncWork& work) {
-  check_place(address, kAsyncChunk, who, "reads");
-  async_.check_read(address, kAsyncChunk, who);
-  async_.note_read(address, work);
-  if (!async_.is_touched(address)) return;
+void SharedMemory::check_proxy_fences(Word address, const Accessor& who, const AsyncWork& work) {
   for (Word i = address >> shift_, end = (address + kAsyncChunk) >> shift_; i != end; ++i) {
     const Touch& write = writes_[i];
     if (write.time >= ordering_.last_barrier()) check_read(i, who);
@@ -198,17 +367,29 @@ void SharedMemory::read_async(Word address, const Accessor& who, AsyncWork& work
   }
 }
 
+void SharedMemory::read_async(std::span<const Word> addresses, const Accessor& who,
+                              AsyncWork& work) {
+  for (const Word address : addresses) check_place(address, kAsyncChunk, who, "reads");
+  if (!async_.read_chunks(addresses, who, work)) return;
+  for (const Word address : addresses) {
+    if (async_.is_touched(address)) check_proxy_fences(address, who, work);
+  }
+}
+
 void SharedMemory::write_async(Word address, const Accessor& who, AsyncWork& work,
                                const void* value) {
   check_place(address, kAsyncChunk, who, "writes");
-  if (async_.is_touched(address)) {
+  const bool was_touched = async_.is_touched(address);
+  if (was_touched) {
     write(address, kAsyncChunk, who, nullptr);  // with no value, so that an equal one also races
     async_.touch(address, kAsyncChunk, false);
   } else {
     async_.check_write(address, kAsyncChunk, who);
   }
   async_.note_write(address, work);
-  std::fill_n(&writes_[address >> shift_], kAsyncChunk >> shift_, Touch{block_start_});
+  // A chunk that only TMA has written since it was last touched needs no new record.
+  if (change_flags(address, kAsyncChunk, kUndefined, 0, kUndefined) || was_touched)
+    std::fill_n(&writes_[address >> shift_], kAsyncChunk >> shift_, Touch{block_start_});
   std::memcpy(&bytes_[address], value, kAsyncChunk);
 }
 
@@ -220,35 +401,15 @@ bool SharedMemory::is_any_defined(Word address, int bytes) const {
 }
 
 void SharedMemory::undefine(Word address, int bytes, Site source) {
-  for (Word i = (address + (1 << shift_) - 1) >> shift_; i < (address + bytes) >> shift_; ++i)
-    writes_[i] = {.time = block_start_ - 1, .site = source, .is_undefined = true};
+  for (Word i = (address + (1 << shift_) - 1) >> shift_; i < (address + bytes) >> shift_; ++i) {
+    writes_[i] = {.time = block_start_ - 1, .site = source, .is_undefined = 1};
+    change_flags(i << shift_, 1 << shift_, 0, kUndefined, 0);
+  }
 }
 
 Site SharedMemory::source_at(Word address, Site load) const {
   const Touch& write = writes_[address >> shift_];
   return write.is_undefined && write.time == block_start_ - 1 ? write.site : load;
-}
-
-// The hardware serves 128 bytes' worth of lanes at a time, and a bank one word in each pass.
-int bank_conflicts(const Word (&addresses)[kWarp], Word lanes, int bytes) {
-  const int shift = std::countr_zero<Word>(std::max(bytes, 4)), lanes_at_once = 128 >> shift;
-  int conflicts = 0;
-  for (int first = 0; first < kWarp; first += lanes_at_once) {
-    Word distinct[kWarp], banks = 0;
-    int count = 0, passes = 1;
-    for_each_bit(lanes >> first & kAllLanes >> (kWarp - lanes_at_once), [&](int lane) {
-      const Word unit = addresses[first + lane] >> shift, bank = unit & (lanes_at_once - 1);
-      if ((banks >> bank & 1) != 0) {
-        if (std::find(distinct, distinct + count, unit) != distinct + count) return;
-        const auto is_in_bank = [&](Word other) { return (other & (lanes_at_once - 1)) == bank; };
-        passes = std::max<int>(passes, 1 + std::count_if(distinct, distinct + count, is_in_bank));
-      }
-      banks |= Word{1} << bank;
-      distinct[count++] = unit;
-    });
-    conflicts += passes - 1;
-  }
-  return conflicts;
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -1,10 +1,16 @@
 // A block's shared memory. Each granule (the bytes of the kernel's narrowest access) remembers who
 // last wrote it and who has read it since. Ordering says whether a new access races with those.
+//
+// Between two barriers, most bytes are only read, or written once. So flags say what has happened
+// to each byte since the last barrier, and an access that meets none of them cannot race. Reads
+// wait in a log, which reaches the granules only if a write meets one before the next barrier.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "emulator/machine/async_work.h"
+#include "emulator/machine/lane_access.h"
 #include "emulator/machine/suppressions.h"
 
 namespace kernvet::cuda::ptx {
@@ -30,12 +36,16 @@ class SharedMemory {
   bool read(Word address, int bytes, const Accessor& who);
   // Several threads may write the same value.
   void write(Word address, int bytes, const Accessor& who, const void* value);
+  // The same for the lanes of an instruction. If `who` has no lanes, each access is its own lane's.
+  // `read` returns the lanes that have undefined bytes. `values` has each lane's bytes in turn.
+  Word read(const LaneAccess& access, const Accessor& who);
+  void write(const LaneAccess& access, const Accessor& who, const std::byte* values);
   // An asynchronous copy owns its bytes from its start until it lands.
-  void start_copy(Word address, int bytes, const Accessor& who, const void* value);
-  void land_copy(Word address, int bytes, const Accessor& who);
+  void start_copies(const LaneAccess& access, const Accessor& who, const std::byte* values);
+  void land_copies(const Word* addresses, int bytes, const Accessor& who);
 
-  // A TMA copy or a wgmma that `who` starts reads or writes 16 bytes.
-  void read_async(Word address, const Accessor& who, AsyncWork& work);
+  // A TMA copy or a wgmma that `who` starts reads or writes 16 bytes at an address.
+  void read_async(std::span<const Word> addresses, const Accessor& who, AsyncWork& work);
   void write_async(Word address, const Accessor& who, AsyncWork& work, const void* value);
   AsyncAccesses& async() { return async_; }
 
@@ -49,14 +59,46 @@ class SharedMemory {
   // Accesses that are not ordered among themselves. The time and site are those of the last.
   struct Touch {
     Word time = 0, warps = 0, lanes = 0;
-    Site site = 0;
-    bool is_strong : 1 = false, is_swap : 1 = false;
-    bool is_copy : 1 = false;       // by cp.async
-    bool is_undefined : 1 = false;  // and `site` is the value's source
-    bool accumulates : 1 = false, overwrites : 1 = false;
+    Site site : 21 = 0;
+    Word is_strong : 1 = 0, is_swap : 1 = 0;
+    Word is_copy : 1 = 0;       // by cp.async
+    Word is_undefined : 1 = 0;  // and `site` is the value's source
+    Word accumulates : 1 = 0, overwrites : 1 = 0;
   };
   static constexpr Word kInFlight = ~Word{0}, kGap = kInFlight - 1;  // stand in for a write's time
 
+  // A word has the flags of 16 bytes, as four masks. Blocked bytes are in a gap, or in flight.
+  using Flags = Wide;
+  static constexpr Word kFlaggedBytes = 16;
+  static constexpr Flags kRead = 1, kWritten = kRead << 16, kUndefined = kRead << 32,
+                         kBlocked = kRead << 48,
+                         kEveryFlag = kRead | kWritten | kUndefined | kBlocked;
+  struct LoggedRead {
+    Word addresses[kWarp], lanes;
+    int bytes;
+    Accessor who;
+    Word time, last_meeting;
+
+    LoggedRead(const LaneAccess& access, const Accessor& by, const Ordering& ordering)
+        : lanes(access.lanes),
+          bytes(access.bytes),
+          who(by),
+          time(ordering.now()),
+          last_meeting(ordering.last_meeting(by.warp)) {}
+  };
+
+  // Both return whether a byte had one of the flags `sought`.
+  bool change_flags(Word address, int bytes, Flags sought, Flags set, Flags cleared);
+  bool change_flags(const LaneAccess& access, Flags sought, Flags set, Flags cleared);
+  void catch_up_with_barrier();
+  static Touch touch_of(const Accessor& who, Word time);
+  void check_lanes(const LaneAccess& access, const Accessor& who, bool writes);
+  bool check_granules(Word address, int bytes, const Accessor& who) const;
+  void record_read(Word address, int bytes, const Accessor& who, Word time, Word last_meeting);
+  void record_logged_reads();
+  void record_writes(const LaneAccess& access, const Accessor& who, const std::byte* values,
+                     Word time);
+  void check_proxy_fences(Word address, const Accessor& who, const AsyncWork& work);
   void check_place(Word address, int bytes, const Accessor& who, const char* verb) const;
   void check_read(Word granule, const Accessor& who) const;
   void record_write(Word address, int bytes, const Accessor& who, const void* value, Word time);
@@ -73,9 +115,10 @@ class SharedMemory {
   std::vector<Touch> writes_, reads_;  // reads_ is [history][granule]
   std::vector<std::pair<Word, Word>> gaps_;
   Word block_start_ = 0;
+  std::vector<Flags> flags_;
+  std::vector<LoggedRead> log_;
+  Word flagged_barrier_ = 0;                          // since which the flags and the log count
+  Word first_flagged_ = kAllLanes, end_flagged_ = 0;  // the words that have been changed since
 };
-
-// How many more passes these lanes' accesses need than they would with no conflict.
-int bank_conflicts(const Word (&addresses)[kWarp], Word lanes, int bytes);
 
 }  // namespace kernvet::cuda::ptx

@@ -1,92 +1,128 @@
 #include "emulator/machine/tensor_core.h"
 
 #include <algorithm>
-#include <cmath>
-#include <vector>
+#include <cstring>
 
 #include "emulator/machine/encodings.h"
 #include "emulator/machine/tensor_sums.h"
+#include "emulator/machine/vectorized.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
 
-// The value of every code. A NaN keeps its sign.
-template <Encoding kEncoding>
-std::vector<float> table_of() {
-  std::vector<float> values(2 << kEncoding.sign_shift());
-  for (Word code = 0; code < values.size(); ++code) {
-    const float value = float_of(decoded<kEncoding>(code));
-    values[code] =
-        std::isnan(value) ? float_of(code >> kEncoding.sign_shift() << 31 | 0x7FC00000) : value;
+// Word q of each four lanes holds the same columns, and each next four lanes have the next row.
+template <int kRows>
+void sort_by_quarter(const Word* lanes, Word (&quarters)[4][kRows], int first_row) {
+  Word own[kWarp];
+  std::memcpy(own, lanes, sizeof own);
+  for (int row = 0; row < 8; ++row) {
+#pragma GCC unroll 4
+    for (int quarter = 0; quarter < 4; ++quarter)
+      quarters[quarter][first_row + row] = own[4 * row + quarter];
   }
-  return values;
 }
 
-const float* values_of(Format format) {
-  static const std::vector<float> f16 = table_of<kF16Encoding>(), e4m3 = table_of<kE4m3Encoding>(),
-                                  e5m2 = table_of<kE5m2Encoding>();
-  return (format == Format::e4m3 ? e4m3 : format == Format::e5m2 ? e5m2 : f16).data();
+// An operand's k-th column is element i of quarter q of word w. Within a block of products their
+// order does not matter, so the elements are laid out as suits the vectors.
+template <int kPerWord, int kRows, class Decode>
+void deal_as(const Word* const* registers, int words, bool is_widened, Factors<kRows>& factors,
+             Decode decode) {
+  for (int word = 0; word < words; ++word) {
+    Word quarters[4][kRows];
+#pragma GCC unroll 2
+    for (int half = 0; half < kRows / 8; ++half)
+      sort_by_quarter(registers[word * (kRows / 8) + half], quarters, 8 * half);
+    for (int i = 0; i < kPerWord; ++i) {
+      const int place = is_widened ? (i / 2 * words + word) * 2 + i % 2 : word * kPerWord + i;
+      float* values = &factors.values[0][0] + 4 * kRows * place;
+      const Word* codes = &quarters[0][0];
+#pragma omp simd
+      for (int j = 0; j < 4 * kRows; ++j)
+        values[j] = float_of(decode(codes[j] >> i * 32 / kPerWord));
+    }
+  }
 }
 
 // Moves the elements of a's registers, or b's, to their cells.
-template <int kPerWord, int kRows>
+template <int kRows>
 void deal(const Word* const* registers, int words, Format type, bool is_widened,
           Factors<kRows>& factors) {
-  constexpr int kBits = 32 / kPerWord;
-  constexpr Word kTf32Bits = 0xFFFFE000;
-  const float* values = values_of(type);
-  const int half_depth = words * kPerWord * (kRows == 16 ? 1 : 2);
   factors.type = is_widened ? Format::f16 : type;
-  const auto deal_as = [&](auto value_of) {
-    for (int i = 0; i < words * kPerWord; ++i) {
-      for (int quarter = 0; quarter < 4; ++quarter) {
-        // Every fourth lane holds the next row of the same column.
-        const auto [row, k] = (kRows == 16 ? a_cell : b_cell)(quarter, i, kPerWord);
-        float* column = factors.values[is_widened ? k / 2 % 2 * half_depth + k / 4 * 2 + k % 2 : k];
-        const Word* lanes = registers[i / kPerWord] + quarter;
-#pragma GCC unroll 8
-        for (int step = 0; step < 8; ++step)
-          column[row + step] = value_of(lanes[4 * step] >> (i % kPerWord * kBits));
-      }
+  switch (type) {
+    case Format::f32:
+      return deal_as<1>(registers, words, false, factors,
+                        [](Word bits) { return bits & 0xFFFFE000; });
+    case Format::bf16:
+      return deal_as<2>(registers, words, false, factors, [](Word bits) { return bits << 16; });
+    case Format::f16:
+      return deal_as<2>(registers, words, false, factors,
+                        [](Word bits) { return decoded<kF16Encoding>(bits); });
+    case Format::e4m3:
+      return deal_as<4>(registers, words, is_widened, factors,
+                        [](Word bits) { return decoded<kE4m3Encoding>(bits); });
+    default:
+      return deal_as<4>(registers, words, is_widened, factors,
+                        [](Word bits) { return decoded<kE5m2Encoding>(bits); });
+  }
+}
+
+// Register i has the columns 2q + i % 2 of the rows from 8 × (i / 2) on.
+void take_sums(const Columns& columns, Sums& sums) {
+#pragma GCC unroll 2
+  for (int parity = 0; parity < 2; ++parity) {
+    Word quarters[4][16];
+    sort_by_quarter(columns.before[parity], quarters, 0);
+    sort_by_quarter(columns.before[2 + parity], quarters, 8);
+#pragma GCC unroll 4
+    for (int quarter = 0; quarter < 4; ++quarter)
+      std::memcpy(sums[2 * quarter + parity], quarters[quarter], sizeof sums[0]);
+  }
+}
+
+void give_sums(const Sums& sums, const Columns& columns) {
+#pragma GCC unroll 2
+  for (int parity = 0; parity < 2; ++parity) {
+    float lanes[2 * kWarp];
+    for (int row = 0; row < 16; ++row) {
+#pragma GCC unroll 4
+      for (int quarter = 0; quarter < 4; ++quarter)
+        lanes[4 * row + quarter] = sums[2 * quarter + parity][row];
     }
-  };
-  if constexpr (kPerWord == 1) {
-    deal_as([](Word bits) { return float_of(bits & kTf32Bits); });
-  } else if (type == Format::bf16) {
-    deal_as([](Word bits) { return float_of(bits << 16); });
-  } else {
-    deal_as([&](Word bits) { return values[bits & ((1 << kBits) - 1)]; });
+    std::memcpy(columns.after[parity], lanes, sizeof lanes / 2);
+    std::memcpy(columns.after[2 + parity], lanes + kWarp, sizeof lanes / 2);
   }
 }
 
 // sm_90 has no FP8 mma.sync. ptxas widens the low halves of the registers to f16 for one product
 // and the high halves for a second, which start from zero, and adds c to their sum in plain f32.
-template <int kPerWord>
-void multiply(int arch, Fragments& own) {
-  const bool is_widened = kPerWord == 4 && arch >= 90 && !own.is_wgmma;
+void multiply_reals(int arch, const Fragments& own, std::span<const Columns> groups) {
+  const bool is_widened = is_fp8(own.a_type) && arch >= 90 && !own.is_wgmma;
+  const int depth = (is_fp8(own.a_type) ? 16 : own.a_type == Format::f32 ? 4 : 8) * own.b_words;
   Factors<16> a;
-  Factors<8> b;
-  deal<kPerWord>(own.a, 2 * own.b_words, own.a_type, is_widened, a);
-  deal<kPerWord>(own.b, own.b_words, own.b_type, is_widened, b);
-  float sums[16][8];
-  const auto each_sum = [&](auto visit) {
-    for (int i = 0; i < 4; ++i) {
-      // c_cell(lane, i) is 2 × lane cells after lane 0's.
-      float* first = &sums[0][0] + 8 * c_cell(0, i).row + c_cell(0, i).column;
-#pragma GCC unroll 32
-      for (int lane = 0; lane < kWarp; ++lane) visit(first[2 * lane], own.c[i][lane]);
-    }
-  };
-  each_sum([&](float& sum, float c) { sum = is_widened ? 0 : c; });
-  const int depth = 4 * kPerWord * own.b_words;
+  run_vectorized<deal<16>>(own.a, own.b_words, own.a_type, is_widened, a);
   SumRule rule = sum_rule(arch, a.type);
   rule.block = std::min(rule.block, is_widened ? depth / 2 : depth);
-  accumulate(rule, depth, a, b, sums);
-  each_sum([&](float sum, float& c) { c = is_widened ? c + sum : sum; });
+  for (const Columns& columns : groups) {
+    Factors<8> b;
+    run_vectorized<deal<8>>(columns.b, own.b_words, own.b_type, is_widened, b);
+    alignas(64) Sums sums;
+    run_vectorized<take_sums>(columns, sums);
+    if (is_widened) {
+      alignas(64) Sums products = {};
+      accumulate(rule, depth, a, b, products);
+      for (int n = 0; n < 8; ++n) {
+        for (int m = 0; m < 16; ++m) sums[n][m] += products[n][m];
+      }
+    } else {
+      accumulate(rule, depth, a, b, sums);
+    }
+    run_vectorized<give_sums>(sums, columns);
+  }
 }
 
-void multiply_integers(Fragments& own) {
+void multiply_integers(const Fragments& own, const Columns& columns) {
   int a[16][32], b[8][32];
+  Word sums[4][kWarp];
   for (int lane = 0; lane < kWarp; ++lane) {
     const auto element = [&](const Word* const* registers, int i, Format type) -> int {
       const Word bits = registers[i / 4][lane] >> i % 4 * 8 & 0xFF;
@@ -95,24 +131,25 @@ void multiply_integers(Fragments& own) {
     for (int i = 0; i < 8 * own.b_words; ++i)
       a[a_cell(lane, i, 4).row][a_cell(lane, i, 4).column] = element(own.a, i, own.a_type);
     for (int i = 0; i < 4 * own.b_words; ++i)
-      b[b_cell(lane, i, 4).row][b_cell(lane, i, 4).column] = element(own.b, i, own.b_type);
+      b[b_cell(lane, i, 4).row][b_cell(lane, i, 4).column] = element(columns.b, i, own.b_type);
   }
   for (int lane = 0; lane < kWarp; ++lane) {
     for (int i = 0; i < 4; ++i) {
       const auto [m, n] = c_cell(lane, i);
-      Index sum = std::bit_cast<int>(own.c[i][lane]);
+      Index sum = std::bit_cast<int>(columns.before[i][lane]);
       for (int k = 0; k < 16 * own.b_words; ++k) sum += a[m][k] * b[n][k];
-      own.c[i][lane] = float_of(own.saturates ? std::clamp<Index>(sum, INT32_MIN, INT32_MAX) : sum);
+      sums[i][lane] = own.saturates ? std::clamp<Index>(sum, INT32_MIN, INT32_MAX) : sum;
     }
   }
+  for (int i = 0; i < 4; ++i) std::ranges::copy(sums[i], columns.after[i]);
 }
 
 }  // namespace
 
-void multiply_fragments(int arch, Fragments& fragments) {
-  const Format type = fragments.a_type;
-  if (type == Format::u8 || type == Format::i8) return multiply_integers(fragments);
-  (is_fp8(type) ? multiply<4> : type == Format::f32 ? multiply<1> : multiply<2>)(arch, fragments);
+void multiply_fragments(int arch, const Fragments& fragments, std::span<const Columns> groups) {
+  if (fragments.a_type != Format::u8 && fragments.a_type != Format::i8)
+    return multiply_reals(arch, fragments, groups);
+  for (const Columns& columns : groups) multiply_integers(fragments, columns);
 }
 
 }  // namespace kernvet::cuda::ptx

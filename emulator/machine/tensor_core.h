@@ -1,6 +1,8 @@
 // Where mma.sync keeps each element, and a warp's product of fragments.
 #pragma once
 
+#include <span>
+
 #include "emulator/ptx/lanes.h"
 #include "emulator/ptx/types.h"
 
@@ -26,14 +28,18 @@ struct ProductTypes {
   bool saturates = false;  // .satfinite, for integer sums
 };
 
-// The registers of one mma.sync, each with a word for every lane.
+// The registers of a product's operand a. Each has a word for every lane.
 struct Fragments : ProductTypes {
   int b_words;  // 1 or 2, and twice as many of a
   const Word* a[4];
-  const Word* b[2];
-  float c[4][kWarp];      // the sums, before and after; for i8 and u8, the bits of integers
-  bool is_wgmma = false;  // these are 8 columns of a wgmma, laid out as for mma.sync
+  bool is_wgmma = false;  // whose registers are laid out as for mma.sync
 };
-void multiply_fragments(int arch, Fragments& fragments);
+// The registers of eight columns, of which mma.sync has one group and wgmma many.
+struct Columns {
+  const Word* b[2];
+  const Word* before[4];  // the sums, as f32, or as integers for i8 and u8
+  Word* after[4];
+};
+void multiply_fragments(int arch, const Fragments& fragments, std::span<const Columns> groups);
 
 }  // namespace kernvet::cuda::ptx

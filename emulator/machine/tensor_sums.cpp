@@ -4,51 +4,13 @@
 #include <cstring>
 
 #include "emulator/machine/encodings.h"
-
-#ifdef __x86_64__
-#define KERNVET_ALSO_FOR_AVX2 [[gnu::target_clones("avx2", "default")]]
-#else
-#define KERNVET_ALSO_FOR_AVX2
-#endif
+#include "emulator/machine/vectorized.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
 
 constexpr int kF32LeastExponent = -126;
 constexpr int kZerosExponent = -400;  // so that a zero never sets a sum's alignment
-
-using Floats [[gnu::vector_size(32)]] = float;
-using Ints [[gnu::vector_size(32)]] = int;
-using Doubles [[gnu::vector_size(64)]] = double;
-using Longs [[gnu::vector_size(64)]] = std::int64_t;
-using UnsignedLongs [[gnu::vector_size(64)]] = std::uint64_t;
-
-[[gnu::always_inline]] inline bool has_any(const Ints& flags) {
-  std::uint64_t words[4];
-  std::memcpy(words, &flags, sizeof words);
-  return (words[0] | words[1] | words[2] | words[3]) != 0;
-}
-
-// Values as significand × 2^exponent, with significands below 2 in size. Infinities and NaN count
-// as zeros, and are added apart.
-template <int kMostVectors>
-struct Split {
-  Floats significands[kMostVectors];
-  Ints exponents[kMostVectors];
-  Ints non_finite{};
-
-  [[gnu::always_inline]] Split(const float* values, int vectors, int least_exponent) {
-    for (int i = 0; i < vectors; ++i) {
-      Ints bits;
-      std::memcpy(&bits, values + 8 * i, sizeof bits);
-      const Ints stored = (bits >> 23 & 0xFF) - 127, is_finite = stored != 128;
-      const Ints exponent = (stored > least_exponent ? stored : least_exponent) & is_finite;
-      significands[i] = Floats(bits & is_finite) * Floats((128 - exponent) << 23) * 0.5F;
-      exponents[i] = (bits & is_finite & 0x7FFFFFFF) == 0 ? kZerosExponent : exponent;
-      non_finite |= ~is_finite;
-    }
-  }
-};
 
 int least_exponent_of(Format type) {
   return type == Format::f16    ? 1 - kF16Encoding.bias()
@@ -57,141 +19,115 @@ int least_exponent_of(Format type) {
                                 : kF32LeastExponent;
 }
 
-// Adds significand × 2^shift, truncated. `shift` has f32's bias of 127 added. Significands are
-// below 4, so a shift of -2 or less gives 0.
-[[gnu::always_inline]] inline void add_whole_steps(const Floats& significand, const Ints& shift,
-                                                   Ints& sum) {
-  sum += __builtin_convertvector(significand * Floats((shift > 125 ? shift : 125) << 23), Ints);
+[[gnu::always_inline]] inline double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<Wide>(exponent + 1023) << 52);
 }
 
-[[gnu::cold]] void add_non_finite(int first, int last, const Factors<16>& a, const Factors<8>& b,
-                                  const float (&before)[16][8], float (&after)[16][8]) {
-  for (int m = 0; m < 16; ++m) {
-    for (int n = 0; n < 8; ++n) {
-      double sum = before[m][n];
-      for (int k = first; k < last; ++k) sum += double{a.values[k][m]} * b.values[k][n];
-      if (!std::isfinite(sum)) after[m][n] = static_cast<float>(sum);
+[[gnu::always_inline]] inline int exponent_of(float value, int least) {
+  const int stored = static_cast<int>(bits_of(value) >> 23 & 0xFF) - 127;
+  return value == 0 ? kZerosExponent : std::max(stored, least);
+}
+
+// Adds the products from k = first on, as many as the rule's block. f64 holds each of them exactly,
+// and their total once they are aligned.
+void add_block(const SumRule& rule, int first, const Factors<16>& a, const Factors<8>& b,
+               Sums& sums) {
+  const int a_least = least_exponent_of(a.type), b_least = least_exponent_of(b.type);
+  for (int n = 0; n < 8; ++n) {
+    int largest[16];
+    double plain[16], to_steps[16], steps[16];
+    for (int m = 0; m < 16; ++m) largest[m] = exponent_of(sums[n][m], kF32LeastExponent);
+    for (int k = first; k < first + rule.block; ++k) {
+      const int of_b = exponent_of(b.values[k][n], b_least);
+#pragma omp simd
+      for (int m = 0; m < 16; ++m)
+        largest[m] = std::max(largest[m], exponent_of(a.values[k][m], a_least) + of_b);
     }
-  }
-}
-
-// Adds the products from k = first on, as many as the rule's block. A vector is a row of sums.
-KERNVET_ALSO_FOR_AVX2
-void add_block(const SumRule& rule, int first, const Factors<16>& a_values,
-               const Factors<8>& b_values, float (&sums)[16][8]) {
-  constexpr int kMostDepth = Factors<8>::kMostDepth;
-  const int block = rule.block;
-  const Split<2 * kMostDepth> a(a_values.values[first], 2 * block,
-                                least_exponent_of(a_values.type));
-  const Split<kMostDepth> b(b_values.values[first], block, least_exponent_of(b_values.type));
-  const Split<16> c(sums[0], 16, kF32LeastExponent);
-  const std::int64_t kept = std::int64_t{-1} << (52 - rule.kept_bits);
-  float totals[16][8];
-  for (int m = 0; m < 16; ++m) {
-    const auto exponent_of_a = [&](int k) { return a.exponents[2 * k + m / 8][m % 8]; };
-    Ints step = c.exponents[m];  // the exponent of the last bit that is kept
-#pragma GCC unroll 4
-    for (int k = 0; k < block; ++k) {
-      const Ints exponent = exponent_of_a(k) + b.exponents[k];
-      step = exponent > step ? exponent : step;
+#pragma omp simd
+    for (int m = 0; m < 16; ++m) {
+      plain[m] = sums[n][m];
+      to_steps[m] = power_of_two(rule.aligned_bits - largest[m]);
+      steps[m] = std::trunc(plain[m] * to_steps[m]);
     }
-    step -= rule.aligned_bits;
-    // Each product is below 2^27 units of that bit. Sixteen fit an int, so c needs its own.
-    Ints products{}, c_steps{};
-    const Ints to_steps = 127 - step;
-#pragma GCC unroll 4
-    for (int k = 0; k < block; ++k) {
-      add_whole_steps(a.significands[2 * k + m / 8][m % 8] * b.significands[k],
-                      exponent_of_a(k) + b.exponents[k] + to_steps, products);
-    }
-    add_whole_steps(c.significands[m], c.exponents[m] + to_steps, c_steps);
-    Doubles total =
-        (__builtin_convertvector(products, Doubles) + __builtin_convertvector(c_steps, Doubles)) *
-        Doubles(__builtin_convertvector(step + 1023, Longs) << 52);
-    total = Doubles(Longs(total) & kept);
-    // A subnormal total keeps fewer bits, so converting it may round up. That is undone.
-    const Floats nearest = __builtin_convertvector(total, Floats);
-    const Longs excess = Longs(total) - Longs(__builtin_convertvector(nearest, Doubles));
-    const Ints rose = __builtin_convertvector(Longs(UnsignedLongs(excess) >> 63), Ints);
-    const Ints is_finite = (Ints(nearest) & 0x7F800000) != 0x7F800000;
-    const Ints bits = (Ints(nearest) - (rose & is_finite)) & (-1 << (23 - rule.kept_bits));
-    std::memcpy(totals[m], &bits, sizeof bits);
-  }
-  const Ints non_finite = a.non_finite | b.non_finite | c.non_finite;
-  if (has_any(non_finite)) add_non_finite(first, first + block, a_values, b_values, sums, totals);
-  std::memcpy(sums, totals, sizeof totals);
-}
-
-// 2^exponent of each value, and 0 for a zero. Sets `is_extreme` if a nonzero value's exponent is
-// beyond ±most.
-[[gnu::always_inline]] inline void take_powers(const float* values, int vectors, int least_exponent,
-                                               int most, Floats* powers, Ints& is_extreme) {
-  const int least = (least_exponent + 127) << 23;
-  for (int i = 0; i < vectors; ++i) {
-    Ints bits;
-    std::memcpy(&bits, values + 8 * i, sizeof bits);
-    const Ints power = bits & 0x7F800000, is_nonzero = (bits & 0x7FFFFFFF) > 0;
-    is_extreme |= (power > (127 + most) << 23) | (is_nonzero & (power < (127 - most) << 23));
-    powers[i] = Floats((power > least ? power : least) & is_nonzero);
-  }
-}
-
-// The same as add_block, at three times its speed. Where values are of moderate size, f32 holds
-// products and their scaled forms exactly. Otherwise it returns false, and has changed nothing.
-KERNVET_ALSO_FOR_AVX2
-bool add_moderate_block(const SumRule& rule, int first, const Factors<16>& a, const Factors<8>& b,
-                        float (&sums)[16][8]) {
-  constexpr int kMostDepth = Factors<8>::kMostDepth, kMostExponent = 49, kMostSteps = 0x78000000;
-  constexpr float kLeastPower = 0x1p-98F;
-  const int block = rule.block;
-  Floats a_powers[2 * kMostDepth], b_powers[kMostDepth], c_powers[16], b_values[kMostDepth],
-      totals[16];
-  Ints is_extreme{};
-  take_powers(a.values[first], 2 * block, least_exponent_of(a.type), kMostExponent, a_powers,
-              is_extreme);
-  take_powers(b.values[first], block, least_exponent_of(b.type), kMostExponent, b_powers,
-              is_extreme);
-  take_powers(sums[0], 16, kF32LeastExponent, 2 * kMostExponent, c_powers, is_extreme);
-  if (has_any(is_extreme)) return false;
-  std::memcpy(b_values, b.values[first], block * sizeof(Floats));
-  std::memcpy(totals, sums, sizeof totals);
-  constexpr int kRows = 4;  // at a time, to hide the latency of each row's additions
-  for (int top = 0; top < 16; top += kRows) {
-    Floats largest[kRows], to_steps[kRows];
-    Ints products[kRows] = {};
-#pragma GCC unroll 4
-    for (int m = 0; m < kRows; ++m)
-      largest[m] = c_powers[top + m] > kLeastPower ? c_powers[top + m] : kLeastPower;
-    for (int k = 0; k < block; ++k) {
-#pragma GCC unroll 4
-      for (int m = 0; m < kRows; ++m) {
-        const Ints power = Ints(a_powers[2 * k + top / 8][top % 8 + m] * b_powers[k]);
-        largest[m] = Floats(power > Ints(largest[m]) ? power : Ints(largest[m]));
+    for (int k = first; k < first + rule.block; ++k) {
+#pragma omp simd
+      for (int m = 0; m < 16; ++m) {
+        const double product = double{a.values[k][m]} * b.values[k][n];
+        plain[m] += product;
+        steps[m] += std::trunc(product * to_steps[m]);
       }
     }
-#pragma GCC unroll 4
-    for (int m = 0; m < kRows; ++m)
-      to_steps[m] = Floats((254 + rule.aligned_bits - (Ints(largest[m]) >> 23)) << 23);
-    for (int k = 0; k < block; ++k) {
-#pragma GCC unroll 4
-      for (int m = 0; m < kRows; ++m)
-        products[m] +=
-            __builtin_convertvector(a.values[first + k][top + m] * b_values[k] * to_steps[m], Ints);
-    }
-#pragma GCC unroll 4
-    for (int m = 0; m < kRows; ++m) {
-      const Ints is_too_many = (products[m] >= kMostSteps) | (products[m] <= -kMostSteps);
-      is_extreme |= is_too_many;
-      const Ints total = (products[m] & ~is_too_many) +
-                         __builtin_convertvector(totals[top + m] * to_steps[m], Ints);
-      const Floats nearest = __builtin_convertvector(total, Floats);
-      const Ints back = __builtin_convertvector(nearest, Ints),
-                 rose = total < 0 ? back < total : back > total;
-      totals[top + m] = Floats((Ints(nearest) + rose) & (-1 << (23 - rule.kept_bits))) *
-                        Floats(Ints(largest[m]) - (rule.aligned_bits << 23));
+#pragma omp simd
+    for (int m = 0; m < 16; ++m) {
+      const double exact =
+          (steps[m] + 0) * power_of_two(largest[m] - rule.aligned_bits);  // never -0
+      const auto total =
+          std::bit_cast<double>(std::bit_cast<Wide>(exact) & ~Wide{0} << (52 - rule.kept_bits));
+      // A subnormal total keeps fewer bits, so converting it may round up. That is undone.
+      const auto nearest = static_cast<float>(total);
+      const bool rose = std::abs(nearest) > std::abs(total) && std::isfinite(nearest);
+      const Word bits = (bits_of(nearest) - (rose ? 1 : 0)) & kAllLanes << (23 - rule.kept_bits);
+      sums[n][m] = std::isfinite(plain[m]) ? float_of(bits) : static_cast<float>(plain[m]);
     }
   }
-  if (has_any(is_extreme)) return false;
+}
+
+// 2^exponent of each value, and 0 for a zero. Returns false if a nonzero value's exponent is beyond
+// ±most.
+template <int kCount>
+bool take_powers(const float* values, int least_exponent, int most, float* powers) {
+  const int least = (least_exponent + 127) << 23;
+  Word highest = 0, lowest = kAllLanes;
+#pragma omp simd reduction(max : highest) reduction(min : lowest)
+  for (int i = 0; i < kCount; ++i) {
+    const Word magnitude = bits_of(values[i]) & 0x7FFFFFFF;
+    highest = std::max(highest, magnitude);
+    lowest = std::min(lowest, magnitude - 1);
+    powers[i] = float_of(magnitude == 0 ? 0 : std::max<int>(magnitude & 0x7F800000, least));
+  }
+  return highest < Word(128 + most) << 23 && lowest >= (Word(127 - most) << 23) - 1;
+}
+
+// The same as add_block, at several times its speed. Where values are of moderate size, f32 holds
+// products and their scaled forms exactly. Otherwise it returns false, and has changed nothing.
+template <int kBlock>
+bool add_moderate_block(const SumRule& rule, int first, const Factors<16>& a, const Factors<8>& b,
+                        Sums& sums) {
+  constexpr int kMostExponent = 49, kMostSteps = 0x78000000, kLeastPower = bits_of(0x1p-98F);
+  alignas(64) float a_powers[kBlock][16], b_powers[kBlock][8];
+  alignas(64) Sums c_powers, totals;
+  const float *a_values = &a.values[0][0] + 16 * first, *b_values = &b.values[0][0] + 8 * first;
+  if (!take_powers<kBlock * 16>(a_values, least_exponent_of(a.type), kMostExponent,
+                                &a_powers[0][0]) ||
+      !take_powers<kBlock * 8>(b_values, least_exponent_of(b.type), kMostExponent,
+                               &b_powers[0][0]) ||
+      !take_powers<8 * 16>(&sums[0][0], kF32LeastExponent, 2 * kMostExponent, &c_powers[0][0]))
+    return false;
+  const int aligned = rule.aligned_bits << 23, kept = -1 << (23 - rule.kept_bits);
+  alignas(64) int most_steps[16] = {};
+  for (int n = 0; n < 8; ++n) {
+#pragma omp simd
+    for (int m = 0; m < 16; ++m) {
+      int largest = std::max<int>(bits_of(c_powers[n][m]), kLeastPower), products = 0;
+#pragma GCC unroll 32
+      for (int k = 0; k < kBlock; ++k)
+        largest = std::max<int>(largest, bits_of(a_powers[k][m] * b_powers[k][n]));
+      const float to_steps = float_of(Word{254} * (1 << 23) + aligned - largest);
+#pragma GCC unroll 32
+      for (int k = 0; k < kBlock; ++k)
+        products += static_cast<int>(a_values[16 * k + m] * b_values[8 * k + n] * to_steps);
+      // Each product is below 2^27 steps, so only sixteen of them can leave no room for c.
+      if constexpr (kBlock >= 16) {
+        most_steps[m] = std::max(most_steps[m], std::abs(products));
+        products = std::abs(products) < kMostSteps ? products : 0;
+      }
+      const int total = products + static_cast<int>(sums[n][m] * to_steps);
+      const auto nearest = static_cast<float>(total);
+      const int rose = std::abs(static_cast<int>(nearest)) > std::abs(total) ? 1 : 0;
+      totals[n][m] = float_of((bits_of(nearest) - rose) & kept) * float_of(largest - aligned);
+    }
+  }
+  if (kBlock >= 16 && std::ranges::max(most_steps) >= kMostSteps) return false;
   std::memcpy(sums, totals, sizeof totals);
   return true;
 }
@@ -205,9 +141,13 @@ SumRule sum_rule(int arch, Format operands) {
 }
 
 void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b,
-                float (&c)[16][8]) {
+                Sums& c) {
+  static const std::array by_block{
+      vectorized<add_moderate_block<4>>(), vectorized<add_moderate_block<8>>(),
+      vectorized<add_moderate_block<16>>(), vectorized<add_moderate_block<32>>()};
+  const auto add_moderate = by_block[std::countr_zero<Word>(rule.block / 4)];
   for (int first = 0; first < depth; first += rule.block) {
-    if (!add_moderate_block(rule, first, a, b, c)) add_block(rule, first, a, b, c);
+    if (!add_moderate(rule, first, a, b, c)) run_vectorized<add_block>(rule, first, a, b, c);
   }
 }
 

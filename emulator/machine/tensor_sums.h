@@ -22,12 +22,13 @@ template <int kRows>
 struct Factors {
   static constexpr int kMostDepth = 32;
 
-  Format type;                      // it decides which values are subnormal
-  float values[kMostDepth][kRows];  // [k][row]
+  Format type;                                  // it decides which values are subnormal
+  alignas(64) float values[kMostDepth][kRows];  // [k][row]
 };
 
-// c[m][n] += Σ a[k][m] b[k][n], for k below `depth`, which is a multiple of the rule's block.
-void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b,
-                float (&c)[16][8]);
+using Sums = float[8][16];  // [n][m]
+
+// c[n][m] += Σ a[k][m] b[k][n], for k below `depth`, which is a multiple of the rule's block.
+void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b, Sums& c);
 
 }  // namespace kernvet::cuda::ptx

@@ -21,14 +21,14 @@ float tensor_sum(int arch, Format type, std::vector<float> a_row, std::vector<fl
   b_row.resize(depth);
   Factors<16> a{type, {}};
   Factors<8> b{type, {}};
-  float sums[16][8];
+  Sums sums;
   for (int k = 0; k < depth; ++k) {
     std::ranges::fill(a.values[k], a_row[k]);
     std::ranges::fill(b.values[k], b_row[k]);
   }
   for (auto& row : sums) std::ranges::fill(row, c);
   accumulate(rule, depth, a, b, sums);
-  EXPECT_EQ(bits_of(sums[0][0]), bits_of(sums[15][7]));
+  EXPECT_EQ(bits_of(sums[0][0]), bits_of(sums[7][15]));
   return sums[0][0];
 }
 
@@ -73,7 +73,7 @@ TEST(TensorSums, AreTheSameOnTheFastPath) {
         sum_rule(trial % 2 == 0 ? 80 : 90, trial % 5 == 0 ? Format::e4m3 : Format::bf16);
     Factors<16> a{Format::bf16, {}};
     Factors<8> b{Format::bf16, {}};
-    float fast[16][8], general[16][8];
+    Sums fast, general;
     for (int k = 0; k < 32; ++k) {
       std::ranges::generate(a.values[k], [&] { return draw(8); });
       std::ranges::generate(b.values[k], [&] { return draw(8); });
@@ -81,10 +81,10 @@ TEST(TensorSums, AreTheSameOnTheFastPath) {
     for (auto& row : fast) std::ranges::generate(row, [&] { return draw(24); });
     std::memcpy(general, fast, sizeof fast);
     accumulate(rule, 32, a, b, fast);
-    general[15][0] = 0x1p120F;
+    general[0][15] = 0x1p120F;
     accumulate(rule, 32, a, b, general);
     for (int i = 0; i < 15 * 8; ++i)
-      ASSERT_EQ(bits_of(fast[i / 8][i % 8]), bits_of(general[i / 8][i % 8])) << trial;
+      ASSERT_EQ(bits_of(fast[i % 8][i / 8]), bits_of(general[i % 8][i / 8])) << trial;
   }
 }
 

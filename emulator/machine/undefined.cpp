@@ -6,14 +6,6 @@
 
 namespace kernvet::cuda::ptx {
 
-void Undefined::set(const Operand& operand, Word written, const Lanes& undefined) {
-  if (operand.row >= rows_.size()) {
-    if ((undefined.mask & written) == 0) return;
-    rows_.resize(operand.row + 1);
-  }
-  rows_[operand.row] = (undefined & written) | (rows_[operand.row] & ~written);
-}
-
 Undefined::Lanes Undefined::of_local(Wide address, int bytes, int lane) const {
   if (address + bytes > local_.size()) return {};
   Lanes all = local_[address] & Word{1} << lane;

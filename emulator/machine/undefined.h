@@ -41,7 +41,13 @@ class Undefined {
     return operand.is_constant || operand.row >= rows_.size() ? Lanes() : rows_[operand.row];
   }
   // Records which of the operand's `written` lanes now hold an undefined value.
-  void set(const Operand& operand, Word written, const Lanes& undefined);
+  void set(const Operand& operand, Word written, const Lanes& undefined) {
+    if (operand.row >= rows_.size()) {
+      if ((undefined.mask & written) == 0) return;
+      rows_.resize(operand.row + 1);
+    }
+    rows_[operand.row] = (undefined & written) | (rows_[operand.row] & ~written);
+  }
 
   // The same for some bytes of one lane's local memory. They count as undefined if all of them are.
   Lanes of_local(Wide address, int bytes, int lane) const;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "emulator/machine/block.h"
+#include "emulator/machine/vectorized.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
@@ -15,18 +16,23 @@ using Flow = Step::Flow;
 
 constexpr Index kLoopsInATurn = 4096;
 
-constexpr std::array<Word, kWarp> kLaneBits = [] {
-  std::array<Word, kWarp> bits{};
-  for (int lane = 0; lane < kWarp; ++lane) bits[lane] = Word{1} << lane;
-  return bits;
-}();
-
 template <class T>
-void blend(T* __restrict to, const T* __restrict from, Word lanes) {
+void blend_lanes(T* __restrict to, const T* __restrict from, Word lanes) {
   for (int lane = 0; lane < kWarp; ++lane) {
-    const T taken = -T{(lanes & kLaneBits[lane]) != 0};
+    const T taken = -T{(lanes & kLaneBits<T>[lane]) != 0};
     to[lane] = (from[lane] & taken) | (to[lane] & ~taken);
   }
+}
+
+void set_in_lanes(Word* values, Word value, Word lanes) {
+  for (int lane = 0; lane < kWarp; ++lane)
+    values[lane] = (lanes & kLaneBits<>[lane]) != 0 ? value : values[lane];
+}
+
+Word mask_of_lanes(const Word* predicate) {
+  Word lanes = 0;
+  for (int lane = 0; lane < kWarp; ++lane) lanes |= predicate[lane] & kLaneBits<>[lane];
+  return lanes;
 }
 
 }  // namespace
@@ -54,35 +60,26 @@ void Warp::start() {
   }
 }
 
-void Warp::set_lanes(const Operand& operand, const void* values, Word lanes) {
-  if (operand.is_wide) {
-    blend(out<Wide>(operand), static_cast<const Wide*>(values), lanes);
-  } else if (lanes == kAllLanes) {
-    std::memcpy(out(operand), values, Operand::kRowBytes);
-  } else {
-    blend(out(operand), static_cast<const Word*>(values), lanes);
-  }
+void Warp::blend(Word* to, const Word* from, Word lanes) {
+  run_vectorized<blend_lanes<Word>>(to, from, lanes);
+}
+void Warp::blend(Wide* to, const Wide* from, Word lanes) {
+  run_vectorized<blend_lanes<Wide>>(to, from, lanes);
 }
 
 void Warp::spoil(const Operand& operand, Word lanes) {
   for_each_bit(lanes, [&](int lane) { set(operand, lane, ~Wide{0}); });
 }
 
-void Warp::note_access(Word lanes) {
-  for (int lane = 0; lane < kWarp; ++lane)
-    last_access[lane] = (lanes & kLaneBits[lane]) != 0 ? site : last_access[lane];
-}
+void Warp::note_access(Word lanes) { run_vectorized<set_in_lanes>(last_access, site, lanes); }
 
 void Warp::bring_together(Word lanes) {
   for (int lane = 0; kernel_->reads_active_mask && lane < kWarp; ++lane)
-    companions[lane] = (lanes & kLaneBits[lane]) != 0 ? lanes : companions[lane] & ~lanes;
+    companions[lane] = (lanes & kLaneBits<>[lane]) != 0 ? lanes : companions[lane] & ~lanes;
 }
 
 Word Warp::true_lanes(const Operand& predicate) const {
-  const Word* values = in(predicate);
-  Word lanes = 0;
-  for (int lane = 0; lane < kWarp; ++lane) lanes |= values[lane] & kLaneBits[lane];
-  return lanes;
+  return run_vectorized<mask_of_lanes>(in(predicate));
 }
 
 void Warp::add_path(Path path) {
@@ -108,7 +105,7 @@ void Warp::take_branch(const Step& step, Word lanes) {
   const bool goes_back = step.target <= site, spins = goes_back && (has_polled || must_yield_);
   turn_left_ -= goes_back ? 1 : 0;
   for (int lane = 0; kernel_->reads_active_mask && lane < kWarp; ++lane)
-    companions[lane] &= (lanes & kLaneBits[lane]) != 0 ? lanes : ~lanes;
+    companions[lane] &= (lanes & kLaneBits<>[lane]) != 0 ? lanes : ~lanes;
   if (spins) {
     block.polls += has_polled ? 1 : 0;
     has_polled = must_yield_ = false;
@@ -118,9 +115,10 @@ void Warp::take_branch(const Step& step, Word lanes) {
 
 bool Warp::can_meet(const Step& step, Word lanes) const {
   const Word* masks = in(step.operands.back());
+  if (step.operands.back().is_constant && masks[0] == kAllLanes) return (live & ~lanes) == 0;
   Word awaited = 0, strangers = 0;
   for (int lane = 0; lane < kWarp; ++lane) {
-    const Word own = lanes & kLaneBits[lane];
+    const Word own = lanes & kLaneBits<>[lane];
     awaited |= own != 0 ? masks[lane] : 0;
     strangers |= own & ~masks[lane];
   }
@@ -165,8 +163,14 @@ void Warp::run_path(Path path, Site until) {
   Wgmmas& wgmmas = block.wgmmas[index];
   const bool is_skimmed = block.grid.launch.is_skimmed;
   const bool suppresses = block.grid.suppressions.is_any();
+  const bool is_plain = !is_skimmed && !suppresses && !kernel_->has_async_work;
   for (site = path.site; site != until; ++site) {
     const Step& step = steps[site];
+    if (step.is_straight && is_plain && !undefined.is_any()) [[likely]] {
+      instructions += step.is_first ? 1 : 0;
+      step.run(step, *this, path.lanes);
+      continue;
+    }
     Word lanes = path.lanes;
     if (step.is_guarded) lanes &= true_lanes(step.guard) ^ (step.is_guard_negated ? kAllLanes : 0);
     const bool waits = lanes != 0 && step.flow >= Flow::meeting &&

@@ -58,7 +58,15 @@ struct Warp {
     }
   }
   // `values` has one for every lane, of the operand's width.
-  void set_lanes(const Operand& operand, const void* values, Word lanes);
+  template <class T>
+  void set_lanes(const Operand& operand, const T (&values)[kWarp], Word lanes) {
+    if (lanes == kAllLanes) {
+      T* to = out<T>(operand);
+      for (int lane = 0; lane < kWarp; ++lane) to[lane] = values[lane];
+    } else {
+      blend(out<T>(operand), values, lanes);
+    }
+  }
   // Sets all bits, which is NaN in every type.
   void spoil(const Operand& operand, Word lanes);
   void note_access(Word lanes);
@@ -89,6 +97,8 @@ struct Warp {
   Wait failed_wait;  // the last of this turn
 
  private:
+  static void blend(Word* to, const Word* from, Word lanes);
+  static void blend(Wide* to, const Wide* from, Word lanes);
   void run_path(Path path, Site until);
   void run_past_faults(const Step& step, Word lanes);
   void add_path(Path path);

@@ -27,8 +27,8 @@ class Block;
 struct Warp;
 struct Step;
 using Run = void (*)(const Step& step, Warp& warp, Word lanes);
-// A function of each lane's own values. `sources` follow the step's operands.
-using Map = void (*)(const void* const* sources, void* result);
+// A step whose result is a function of each lane's own values; see lanewise.h.
+using Map = Run;
 
 struct Step {
   enum class Flow : std::uint8_t {
@@ -64,7 +64,7 @@ struct Step {
 
   template <class Payload>
   const Payload& as() const {
-    return std::any_cast<const Payload&>(payload);
+    return *std::any_cast<Payload>(&payload);
   }
 
   Run run = nullptr;
@@ -89,6 +89,7 @@ struct Step {
   bool is_strong = false;   // an atomic, volatile or relaxed access
   bool reads_flag = false;  // see flags.h
   bool is_result_used = false;
+  bool is_straight = false;  // it has no guard, and all lanes go on to the next step
 
   int ptx_line = 0;
   int origin = 0;  // in Kernel::origins

@@ -1,6 +1,7 @@
 // A warp's 32 lanes run together, so a set of lanes is a mask with a bit for each.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstdint>
 
@@ -17,6 +18,14 @@ constexpr Word bits_of(float value) { return std::bit_cast<Word>(value); }
 constexpr float float_of(Word bits) { return std::bit_cast<float>(bits); }
 
 inline constexpr Word kAllLanes = ~Word{0};
+
+// Each lane's bit. A loop that reads these is vectorized where one that shifts is not.
+template <class T = Word>
+inline constexpr std::array<T, kWarp> kLaneBits = [] {
+  std::array<T, kWarp> bits{};
+  for (int lane = 0; lane < kWarp; ++lane) bits[lane] = T{1} << lane;
+  return bits;
+}();
 
 // A step of a kernel, by its index. Findings use it to name the line that made an access.
 using Site = Word;

@@ -70,6 +70,7 @@ Kernel Translation::finish() {
   }
   for (Step& step : kernel_.steps) {
     if (step.flow == Step::Flow::branch) step.target = label_steps_[step.target];
+    step.is_straight = !step.is_guarded && step.flow == Step::Flow::next && step.run != nullptr;
   }
   if (has_dynamic_shared_) {
     const Word end = kernel_.shared_bytes;

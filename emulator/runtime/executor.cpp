@@ -102,8 +102,10 @@ void Executor::launch(Module& module, const std::string& name, const KernelLaunc
   ++counts.launches;
   std::vector<Buffer> buffers = launch.buffers;
   buffers.insert(buffers.end(), module.variables().begin(), module.variables().end());
+  const double threads =
+      launch.is_skimmed ? 0 : volume_of(launch.blocks) * volume_of(launch.threads);
   GlobalMemory memory(std::move(buffers), kernel.global_granule, launch.blocks,
-                      kernel.has_strong_reads);
+                      static_cast<Index>(threads), kernel.has_strong_reads);
   Suppressions suppressions(kernel, suppressed);
   Grid grid{gpu_,
             kernel,
@@ -122,6 +124,7 @@ void Executor::launch(Module& module, const std::string& name, const KernelLaunc
   const std::uint64_t order = random_();
   Counts own;
   memory.run([&] { own = run_blocks(grid, *this, order); });
+  if (launch.touched != nullptr) *launch.touched = memory.touched();
   own.suppressed = suppressions.count();
   counts += own;
 }

@@ -9,7 +9,7 @@
 #include <optional>
 #include <span>
 
-#include "emulator/machine/global_memory.h"
+#include "emulator/machine/region.h"
 
 namespace kernvet::cuda::ptx {
 

@@ -104,8 +104,8 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) 
                           return input - buffer.begin < static_cast<Address>(buffer.bytes);
                         });
   }
-  Footprint footprint;
-  launch.footprint = &footprint;
+  std::vector<Footprint::Span> spans;
+  launch.touched = &spans;
   Executor executor(own.gpu, own.seed, own.launches++);
   if (own.is_interrupted != nullptr && own.watched_thread == std::this_thread::get_id()) {
     executor.while_running = [&] {
@@ -114,7 +114,6 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) 
   }
   executor.launch(symbol.program->module(), symbol.name, launch);
   if (executor.counts.unfinished_blocks > 0) own.has_skipped = true;
-  std::vector<Footprint::Span> spans = footprint.spans();
   if (own.skims) own.wraps.note_work(name, std::exchange(spans, {}), executor.counts.is_cut_short);
   own.streams.submit(stream, "the launch of " + name, spans, symbol.kernel().may_signal_host);
   return executor.counts;
