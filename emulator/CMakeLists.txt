@@ -1,7 +1,8 @@
 # The emulator without any kernel. kernvet::emulator adds ours.
 kernvet_library(ptx
   SOURCES ptx/*.cpp machine/*.cpp isa/*.cpp runtime/*.cpp EXCEPT "/fuzz_" LEVEL -O2
-  HOT machine/*_memory.cpp machine/region.cpp machine/footprint.cpp machine/lane_access.cpp machine/ordering.cpp
+  HOT machine/*_memory.cpp machine/region.cpp machine/footprint.cpp machine/lane_access.cpp machine/shared_patterns.cpp
+      machine/ordering.cpp
       machine/signals.cpp machine/async_work.cpp machine/tensor_core.cpp machine/tensor_sums.cpp
   HOT_LEVEL -O2
   PUBLIC kernvet::support PRIVATE OpenMP::OpenMP_CXX)
@@ -9,7 +10,12 @@ kernvet_library(ptx
 # The HOT files do not, and are faster with it.
 target_compile_options(kernvet_ptx PRIVATE -fno-strict-aliasing)
 foreach(unit kernvet_ptx kernvet_ptx_hot)
-  target_compile_options(${unit} PRIVATE -fno-math-errno -fno-trapping-math)
+  target_compile_options(${unit} PRIVATE -fno-math-errno -fno-trapping-math
+                         "$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic;-fno-thread-jumps>")
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    # GCC would copy a few hundred bytes with `rep movs`, which is slow to start.
+    target_compile_options(${unit} PRIVATE -mstringop-strategy=libcall)
+  endif()
 endforeach()
 # Optimizing instrumented code takes longer than it saves in the tests.
 target_compile_options(kernvet_ptx PRIVATE $<$<CONFIG:Sanitize>:-O0>)

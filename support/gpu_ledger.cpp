@@ -3,9 +3,12 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -30,6 +33,25 @@ std::string path_of_descriptor(int descriptor) {
   return fmt::format("/proc/{}/fd/{}", getpid(), descriptor);
 }
 
+// If its reader has closed it, the path may by now lead to a file of the user's.
+bool is_ledger(std::string_view path) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(path, ignored).native().starts_with("/memfd:kernvet ledger");
+}
+
+// Going through /proc takes longer than a small launch, and this process's own ledger needs none.
+bool append_to_own(std::string_view path, const std::string& entry) {
+  thread_local std::pair<dev_t, ino_t> last_ledger;
+  int descriptor = -1;
+  std::from_chars(path.data() + path.rfind('/') + 1, path.data() + path.size(), descriptor);
+  struct stat file {};
+  if (path != path_of_descriptor(descriptor) || fstat(descriptor, &file) != 0) return false;
+  if (last_ledger != std::pair(file.st_dev, file.st_ino) && !is_ledger(path)) return false;
+  last_ledger = {file.st_dev, file.st_ino};
+  const iovec whole{const_cast<char*>(entry.c_str()), entry.size() + 1};
+  return pwritev2(descriptor, &whole, 1, 0, RWF_APPEND) > std::ssize(entry);
+}
+
 }  // namespace
 
 bool has_ledger() { return !open_ledgers().empty(); }
@@ -37,10 +59,7 @@ bool has_ledger() { return !open_ledgers().empty(); }
 void write_to_ledgers(std::string_view kind, std::string_view text) {
   const std::string entry = fmt::format("{} {}", kind, text), paths = open_ledgers();
   for (const std::string_view path : split(paths, " ")) {
-    // If its reader has closed it, the path may by now lead to a file of the user's.
-    std::error_code ignored;
-    if (!std::filesystem::read_symlink(path, ignored).native().starts_with("/memfd:kernvet ledger"))
-      continue;
+    if (append_to_own(path, entry) || !is_ledger(path)) continue;
     const int file = open(std::string(path).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
     if (file < 0) continue;
     const bool is_lost = write(file, entry.c_str(), entry.size() + 1) <= std::ssize(entry);

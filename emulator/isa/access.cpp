@@ -130,12 +130,12 @@ Word Access::take_lanes_in(Space space) {
 
 const LaneAccess& Access::in_shared(Word lanes) {
   chosen_.assign(addresses_, lanes, bytes_);
-  warp_.block.counts.bank_conflicts += chosen_.bank_conflicts();
   return chosen_;
 }
 
 const LaneAccess& Access::check_global(Word lanes, const char* verb) {
   chosen_.assign(addresses_, lanes, bytes_);
+  chosen_.find_runs();
   GlobalMemory& memory = warp_.block.grid.memory;
   common_region_ = chosen_.is_aligned && chosen_.highest + bytes_ > chosen_.highest
                        ? memory.region_of(chosen_.lowest, chosen_.highest + bytes_)

@@ -85,7 +85,6 @@ class Access {
   }
   // Without its array's number; see local_arrays.h.
   Index local_address(int lane) const { return static_cast<std::int32_t>(addresses_[lane]); }
-  // Takes these lanes as shared accesses, and counts their bank conflicts.
   const LaneAccess& in_shared(Word lanes);
 
   // These throw Fault. The first checks all of the lanes, and counts their sectors.

@@ -56,13 +56,14 @@ struct Approximation {
 constexpr auto kExp2 = [](double a) {
   constexpr int kTerms = 11;
   constexpr double kMost = 200, kRounder = 0x1.8p52 + 1023;  // adding it leaves a biased exponent
-  const double within = a > kMost ? kMost : a < -kMost ? -kMost : a;
+  const Wide magnitude = std::min(std::bit_cast<Wide>(std::abs(a)), std::bit_cast<Wide>(kMost));
+  const double within = std::copysign(std::bit_cast<double>(magnitude), a);
   const double biased = within + kRounder,
                rest = (within - (biased - kRounder)) * std::numbers::ln2;
   double series = 1;
 #pragma GCC unroll 16
   for (int term = kTerms; term > 0; --term) series = 1 + series * (rest * (1.0 / term));
-  return series * std::bit_cast<double>(std::bit_cast<Wide>(biased) << 52);
+  return series * (a == a ? std::bit_cast<double>(std::bit_cast<Wide>(biased) << 52) : a);
 };
 constexpr auto kTanh = [](double a) { return std::tanh(a); };
 constexpr Approximation kReciprocal{"rcp", [](double a) { return 1 / a; },

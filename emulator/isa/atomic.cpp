@@ -80,7 +80,7 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
       "updates memory with");
   const auto update = [&](int lane, const std::byte* memory, bool is_global) {
     Wide old = 0;
-    std::memcpy(&old, memory, bytes);
+    bytes == 4 ? std::memcpy(&old, memory, 4) : std::memcpy(&old, memory, bytes);
     const Wide value = updated(own, old, warp.get(step.operands[1], lane),
                                warp.get(step.operands[2], lane), is_global);
     warp.set(step.operands[0], lane, old);
@@ -128,7 +128,7 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
         undefined |= Word{1} << lane;
         if (own.update != Update::exchange) block.shared.undefine(address, bytes, source);
       });
-      access.in_shared(some);
+      block.shared.count_conflicts(access.in_shared(some));
       warp.note_access(some);
     } else {
       throw Fault(Fault::Kind::memory, "uses an atomic outside global and shared memory",

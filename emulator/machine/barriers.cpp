@@ -125,7 +125,7 @@ void Barriers::resolve() {
   const Word live = block_.live_warps();
   const Barrier* stuck = nullptr;
   for (Barrier& barrier : barriers_) {
-    if (live == 0) barrier = {};
+    if (live == 0 && barrier.arrived != 0) barrier = {};
     if (barrier.waiting == 0) continue;
     if ((live & ~barrier.arrived) == 0) return complete(barrier);
     if (stuck != nullptr) {

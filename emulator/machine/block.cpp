@@ -38,7 +38,7 @@ std::string describe_wait(const Warp::Wait& wait, const Block& block) {
 Block::Block(const Grid& its_grid)
     : grid(its_grid),
       ordering(warps_of(grid)),
-      shared(shared_layout_of(grid), ordering, grid.suppressions),
+      shared(shared_layout_of(grid), ordering, grid.suppressions, counts.bank_conflicts),
       writer(grid.memory, ordering, grid.suppressions, grid.launch.is_from_triton),
       barriers(*this),
       mbarriers(*this),

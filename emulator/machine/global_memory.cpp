@@ -36,7 +36,6 @@ bool was_sector_read(Region& region, Address address) {
 
 bool are_untouched(const Region::Mark* marks, int count) {
   Region::Mark all = 0;
-#pragma omp simd reduction(| : all)
   for (int i = 0; i < count; ++i) all |= marks[i];
   return all == Region::kUntouched;
 }
@@ -105,7 +104,7 @@ void GlobalMemory::keep_earlier(const Region& region, Address address, int bytes
   if (written.empty() || written.back().end != address || written.back().region != &region)
     written.push_back({&region, address, address});
   written.back().end += bytes;
-  std::memcpy(region.earlier_bytes(address), host_pointer(address), bytes);
+  copy_access(region.earlier_bytes(address), host_pointer(address), bytes);
 }
 
 void GlobalMemory::note_overtaken(Address address, const EarlierRead& read,
@@ -289,7 +288,7 @@ void GlobalMemory::Writer::check_reads(const Region& region, Address address, co
   }
 }
 
-LastWrite GlobalMemory::Writer::record_of(const Accessor& who) const {
+[[gnu::always_inline]] inline LastWrite GlobalMemory::Writer::record_of(const Accessor& who) const {
   return {.block = block_,
           .launch_time = memory_.signals_.now(),
           .is_bulk = who.is_bulk,
@@ -413,7 +412,7 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
       *last = own;
     }
   }
-  std::memcpy(to, value, bytes);
+  copy_access(to, value, bytes);
 }
 
 // Of reads in no order, it keeps the first and the one furthest from that. So a write that races

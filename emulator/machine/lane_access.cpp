@@ -22,11 +22,19 @@ void summarize_lanes(LaneAccess& __restrict own, const Address* __restrict all) 
   own.lowest = lowest;
   own.highest = highest;
   own.is_aligned = (bits & (bytes - 1)) == 0;
-  Wide follows = 0;
-#pragma GCC unroll 32
-  for (int lane = 1; lane < kWarp; ++lane)
-    follows |= Wide{all[lane] == all[lane - 1] + bytes && all[lane] % kPage != 0} << lane;
-  own.run_starts = lanes & ~(follows & lanes << 1);
+}
+
+Word starts_of_runs(const LaneAccess& own) {
+  Address before[kWarp + 1];
+  before[0] = 0;
+  std::memcpy(before + 1, own.addresses, sizeof own.addresses);
+  Address follows = 0;
+  for (int lane = 0; lane < kWarp; ++lane) {
+    const Address address = own.addresses[lane];
+    follows |= -Address{address == before[lane] + own.bytes} & -Address{address % kPage != 0} &
+               kLaneBits<Wide>[lane];
+  }
+  return own.lanes & ~(follows & own.lanes << 1);
 }
 
 }  // namespace
@@ -36,6 +44,8 @@ void LaneAccess::assign(const Address (&all)[kWarp], Word some, int its_bytes) {
   bytes = its_bytes;
   run_vectorized<summarize_lanes>(*this, all);
 }
+
+void LaneAccess::find_runs() { run_starts = run_vectorized<starts_of_runs>(*this); }
 
 int LaneAccess::sectors() const {
   int count = 0;
@@ -53,29 +63,6 @@ int LaneAccess::sectors() const {
   std::ranges::transform(addresses, all, [](Address each) { return each / kSector; });
   std::ranges::sort(all);
   return static_cast<int>(std::ranges::unique(all).begin() - all);
-}
-
-// The hardware serves 128 bytes' worth of lanes at a time, and a bank one word in each pass.
-int LaneAccess::bank_conflicts() const {
-  const int shift = std::countr_zero<Word>(std::max(bytes, 4)), at_once = 128 >> shift;
-  int conflicts = 0;
-  for (int first = 0; first < kWarp; first += at_once) {
-    // Each pass serves, in every bank, the lanes that want the same unit as the last of them.
-    Word waiting = lanes & kAllLanes >> (kWarp - at_once) << first;
-    while (waiting != 0) {
-      Address served[kWarp];
-      const auto unit_of = [&](int lane) { return addresses[lane] >> shift; };
-      for_each_bit(waiting,
-                   [&](int lane) { served[unit_of(lane) & (at_once - 1)] = unit_of(lane); });
-      Word left = 0;
-      for_each_bit(waiting, [&](int lane) {
-        left |= Word{served[unit_of(lane) & (at_once - 1)] != unit_of(lane)} << lane;
-      });
-      waiting = left;
-      conflicts += waiting != 0 ? 1 : 0;
-    }
-  }
-  return conflicts;
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -22,6 +22,7 @@ struct LaneAccess {
 
   // `some` must have a lane.
   void assign(const Address (&all)[kWarp], Word some, int its_bytes);
+  void find_runs();  // which the next two need
 
   // Calls visit(first, count) for each run: neighbouring lanes, whose bytes follow one another
   // within a page.
@@ -34,8 +35,6 @@ struct LaneAccess {
 
   // The 32-byte sectors of global memory that it touches.
   int sectors() const;
-  // How many more passes through shared memory it needs than it would with no conflict.
-  int bank_conflicts() const;
 };
 
 // Copies one lane's bytes, with no call for the common sizes.

@@ -36,9 +36,10 @@ void narrow_addresses(const Address* __restrict from, Word* __restrict to) {
 }  // namespace
 
 SharedMemory::SharedMemory(const Layout& layout, const Ordering& ordering,
-                           Suppressions& suppressions)
+                           Suppressions& suppressions, Index& bank_conflicts)
     : ordering_(ordering),
       suppressions_(suppressions),
+      bank_conflicts_(bank_conflicts),
       shift_(std::countr_zero<Word>(layout.granule)),
       read_histories_(layout.read_histories),
       has_async_work_(layout.has_async_work),
@@ -65,8 +66,8 @@ void SharedMemory::start_block(std::byte leftover) {
   for (const auto& [first, last] : gaps_) async_.touch(first, static_cast<int>(last - first));
 }
 
-inline bool SharedMemory::change_flags(Word address, int bytes, Flags sought, Flags set,
-                                       Flags cleared) {
+[[gnu::always_inline]] inline bool SharedMemory::change_flags(Word address, int bytes, Flags sought,
+                                                              Flags set, Flags cleared) {
   const Flags mask = ((Flags{1} << std::min<Word>(bytes, kFlaggedBytes)) - 1)
                      << address % kFlaggedBytes;
   const Word first = address / kFlaggedBytes, end = (address + bytes - 1) / kFlaggedBytes + 1;
@@ -80,27 +81,27 @@ inline bool SharedMemory::change_flags(Word address, int bytes, Flags sought, Fl
   return found != 0;
 }
 
-inline bool SharedMemory::change_flags(const LaneAccess& access, Flags sought, Flags set,
-                                       Flags cleared) {
-  Flags found = 0;
-  if (access.bytes > static_cast<int>(kFlaggedBytes)) {
-    for_each_bit(access.lanes, [&](int lane) {
-      found |= change_flags(access.addresses[lane], access.bytes, sought, set, cleared) ? 1 : 0;
-    });
-    return found != 0;
-  }
+[[gnu::always_inline]] inline bool SharedMemory::change_flags(const LaneAccess& access,
+                                                              const SharedPattern& pattern,
+                                                              Flags sought, Flags set,
+                                                              Flags cleared) {
   first_flagged_ = std::min<Word>(first_flagged_, access.lowest / kFlaggedBytes);
-  end_flagged_ = std::max<Word>(end_flagged_, access.highest / kFlaggedBytes + 1);
-  const Flags mask = (Flags{1} << access.bytes) - 1;
-  Flags* const flags = flags_.data();
-  for_each_bit(access.lanes, [&](int lane) {
-    const Address address = access.addresses[lane];
-    const Flags own = mask * kEveryFlag << address % kFlaggedBytes,
-                before = flags[address / kFlaggedBytes];
-    found |= before & own;
-    flags[address / kFlaggedBytes] = (before | (own & 0xFFFF * set)) & ~(own & 0xFFFF * cleared);
-  });
+  end_flagged_ =
+      std::max<Word>(end_flagged_, (access.highest + access.bytes - 1) / kFlaggedBytes + 1);
+  Flags* const flags = &flags_[access.lowest / kFlaggedBytes];
+  Flags found = 0;
+  for (const auto [number, bytes] : std::span(pattern.chunks, pattern.chunk_count)) {
+    const Flags own = bytes * kEveryFlag;
+    found |= flags[number] & own;
+    flags[number] = (flags[number] | (own & 0xFFFF * set)) & ~(own & 0xFFFF * cleared);
+  }
   return (found & 0xFFFF * sought) != 0;
+}
+
+const SharedPattern& SharedMemory::count_conflicts(const LaneAccess& access) {
+  const SharedPattern& pattern = patterns_.of(access);
+  bank_conflicts_ += pattern.bank_conflicts;
+  return pattern;
 }
 
 inline void SharedMemory::catch_up_with_barrier() {
@@ -228,7 +229,7 @@ inline void SharedMemory::check_lanes(const LaneAccess& access, const Accessor& 
 Word SharedMemory::read(const LaneAccess& access, const Accessor& who) {
   check_lanes(access, who, false);
   Word undefined = 0;
-  if (change_flags(access, kWritten | kUndefined | kBlocked, kRead, 0)) {
+  if (change_flags(access, count_conflicts(access), kWritten | kUndefined | kBlocked, kRead, 0)) {
     for_each_bit(access.lanes, [&](int lane) {
       if (!check_granules(access.addresses[lane], access.bytes, by_lane(who, lane)))
         undefined |= Word{1} << lane;
@@ -308,8 +309,10 @@ void SharedMemory::record_writes(const LaneAccess& access, const Accessor& who,
                                  const std::byte* values, Word time) {
   check_lanes(access, who, true);
   const int bytes = access.bytes;
-  if (change_flags(access, kRead | kWritten | kBlocked, time == kInFlight ? kBlocked : kWritten,
-                   kUndefined)) {
+  const SharedPattern& pattern = count_conflicts(access);
+  if (change_flags(access, pattern, kRead | kWritten | kBlocked,
+                   time == kInFlight ? kBlocked : kWritten, kUndefined) ||
+      pattern.overlaps) {
     return for_each_bit(access.lanes, [&](int lane) {
       record_write(access.addresses[lane], bytes, by_lane(who, lane), values + lane * bytes, time);
     });

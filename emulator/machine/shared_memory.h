@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "emulator/machine/async_work.h"
-#include "emulator/machine/lane_access.h"
+#include "emulator/machine/shared_patterns.h"
 #include "emulator/machine/suppressions.h"
 
 namespace kernvet::cuda::ptx {
@@ -26,7 +26,8 @@ class SharedMemory {
     bool has_async_work = false;  // TMA, wgmma or an mbarrier; it needs a history for each warp
   };
 
-  SharedMemory(const Layout& layout, const Ordering& ordering, Suppressions& suppressions);
+  SharedMemory(const Layout& layout, const Ordering& ordering, Suppressions& suppressions,
+               Index& bank_conflicts);
 
   // Makes every byte undefined. The caller passes a barrier before this and after it.
   void start_block(std::byte leftover);
@@ -40,6 +41,8 @@ class SharedMemory {
   // `read` returns the lanes that have undefined bytes. `values` has each lane's bytes in turn.
   Word read(const LaneAccess& access, const Accessor& who);
   void write(const LaneAccess& access, const Accessor& who, const std::byte* values);
+  // Those count their bank conflicts. This does that alone, once the lanes have been checked.
+  const SharedPattern& count_conflicts(const LaneAccess& access);
   // An asynchronous copy owns its bytes from its start until it lands.
   void start_copies(const LaneAccess& access, const Accessor& who, const std::byte* values);
   void land_copies(const Word* addresses, int bytes, const Accessor& who);
@@ -69,7 +72,7 @@ class SharedMemory {
 
   // A word has the flags of 16 bytes, as four masks. Blocked bytes are in a gap, or in flight.
   using Flags = Wide;
-  static constexpr Word kFlaggedBytes = 16;
+  static constexpr Word kFlaggedBytes = SharedPattern::kChunkBytes;
   static constexpr Flags kRead = 1, kWritten = kRead << 16, kUndefined = kRead << 32,
                          kBlocked = kRead << 48,
                          kEveryFlag = kRead | kWritten | kUndefined | kBlocked;
@@ -89,7 +92,8 @@ class SharedMemory {
 
   // Both return whether a byte had one of the flags `sought`.
   bool change_flags(Word address, int bytes, Flags sought, Flags set, Flags cleared);
-  bool change_flags(const LaneAccess& access, Flags sought, Flags set, Flags cleared);
+  bool change_flags(const LaneAccess& access, const SharedPattern& pattern, Flags sought, Flags set,
+                    Flags cleared);
   void catch_up_with_barrier();
   static Touch touch_of(const Accessor& who, Word time);
   void check_lanes(const LaneAccess& access, const Accessor& who, bool writes);
@@ -108,6 +112,8 @@ class SharedMemory {
 
   const Ordering& ordering_;
   Suppressions& suppressions_;
+  Index& bank_conflicts_;
+  SharedPatterns patterns_;
   int shift_, read_histories_;
   bool has_async_work_;
   AsyncAccesses async_;

@@ -11,14 +11,16 @@ namespace kernvet::cuda::ptx {
 namespace {
 
 // Word q of each four lanes holds the same columns, and each next four lanes have the next row.
-template <int kRows>
-void sort_by_quarter(const Word* lanes, Word (&quarters)[4][kRows], int first_row) {
-  Word own[kWarp];
-  std::memcpy(own, lanes, sizeof own);
-  for (int row = 0; row < 8; ++row) {
+// This sorts two registers, with rows 0 to 7 and 8 to 15, into a vector for each q.
+void sort_by_quarter(const Word* upper, const Word* lower, Word* __restrict quarters) {
+  alignas(64) Word both[2 * kWarp];
+  std::memcpy(both, upper, sizeof both / 2);
+  std::memcpy(both + kWarp, lower, sizeof both / 2);
+#pragma omp simd
+  for (int row = 0; row < 16; ++row) {
 #pragma GCC unroll 4
     for (int quarter = 0; quarter < 4; ++quarter)
-      quarters[quarter][first_row + row] = own[4 * row + quarter];
+      quarters[16 * quarter + row] = both[4 * row + quarter];
   }
 }
 
@@ -28,14 +30,14 @@ template <int kPerWord, int kRows, class Decode>
 void deal_as(const Word* const* registers, int words, bool is_widened, Factors<kRows>& factors,
              Decode decode) {
   for (int word = 0; word < words; ++word) {
-    Word quarters[4][kRows];
-#pragma GCC unroll 2
-    for (int half = 0; half < kRows / 8; ++half)
-      sort_by_quarter(registers[word * (kRows / 8) + half], quarters, 8 * half);
+    alignas(64) Word sorted[2 * kWarp];
+    if constexpr (kRows == 16)
+      sort_by_quarter(registers[2 * word], registers[2 * word + 1], sorted);
+    const Word* codes = kRows == 16 ? sorted : registers[word];
+#pragma GCC unroll 4
     for (int i = 0; i < kPerWord; ++i) {
       const int place = is_widened ? (i / 2 * words + word) * 2 + i % 2 : word * kPerWord + i;
-      float* values = &factors.values[0][0] + 4 * kRows * place;
-      const Word* codes = &quarters[0][0];
+      float* values = factors.values + 4 * kRows * place;
 #pragma omp simd
       for (int j = 0; j < 4 * kRows; ++j)
         values[j] = float_of(decode(codes[j] >> i * 32 / kPerWord));
@@ -70,19 +72,19 @@ void deal(const Word* const* registers, int words, Format type, bool is_widened,
 void take_sums(const Columns& columns, Sums& sums) {
 #pragma GCC unroll 2
   for (int parity = 0; parity < 2; ++parity) {
-    Word quarters[4][16];
-    sort_by_quarter(columns.before[parity], quarters, 0);
-    sort_by_quarter(columns.before[2 + parity], quarters, 8);
+    alignas(64) Word quarters[2 * kWarp];
+    sort_by_quarter(columns.before[parity], columns.before[2 + parity], quarters);
 #pragma GCC unroll 4
     for (int quarter = 0; quarter < 4; ++quarter)
-      std::memcpy(sums[2 * quarter + parity], quarters[quarter], sizeof sums[0]);
+      std::memcpy(sums[2 * quarter + parity], quarters + 16 * quarter, sizeof sums[0]);
   }
 }
 
 void give_sums(const Sums& sums, const Columns& columns) {
 #pragma GCC unroll 2
   for (int parity = 0; parity < 2; ++parity) {
-    float lanes[2 * kWarp];
+    alignas(64) float lanes[2 * kWarp];
+#pragma omp simd
     for (int row = 0; row < 16; ++row) {
 #pragma GCC unroll 4
       for (int quarter = 0; quarter < 4; ++quarter)

@@ -38,10 +38,10 @@ void add_block(const SumRule& rule, int first, const Factors<16>& a, const Facto
     double plain[16], to_steps[16], steps[16];
     for (int m = 0; m < 16; ++m) largest[m] = exponent_of(sums[n][m], kF32LeastExponent);
     for (int k = first; k < first + rule.block; ++k) {
-      const int of_b = exponent_of(b.values[k][n], b_least);
+      const int of_b = exponent_of(b.at(k, n), b_least);
 #pragma omp simd
       for (int m = 0; m < 16; ++m)
-        largest[m] = std::max(largest[m], exponent_of(a.values[k][m], a_least) + of_b);
+        largest[m] = std::max(largest[m], exponent_of(a.at(k, m), a_least) + of_b);
     }
 #pragma omp simd
     for (int m = 0; m < 16; ++m) {
@@ -52,7 +52,7 @@ void add_block(const SumRule& rule, int first, const Factors<16>& a, const Facto
     for (int k = first; k < first + rule.block; ++k) {
 #pragma omp simd
       for (int m = 0; m < 16; ++m) {
-        const double product = double{a.values[k][m]} * b.values[k][n];
+        const double product = double{a.at(k, m)} * b.at(k, n);
         plain[m] += product;
         steps[m] += std::trunc(product * to_steps[m]);
       }
@@ -72,64 +72,105 @@ void add_block(const SumRule& rule, int first, const Factors<16>& a, const Facto
   }
 }
 
-// 2^exponent of each value, and 0 for a zero. Returns false if a nonzero value's exponent is beyond
-// ±most.
-template <int kCount>
-bool take_powers(const float* values, int least_exponent, int most, float* powers) {
-  const int least = (least_exponent + 127) << 23;
-  Word highest = 0, lowest = kAllLanes;
-#pragma omp simd reduction(max : highest) reduction(min : lowest)
-  for (int i = 0; i < kCount; ++i) {
-    const Word magnitude = bits_of(values[i]) & 0x7FFFFFFF;
-    highest = std::max(highest, magnitude);
-    lowest = std::min(lowest, magnitude - 1);
-    powers[i] = float_of(magnitude == 0 ? 0 : std::max<int>(magnitude & 0x7F800000, least));
-  }
-  return highest < Word(128 + most) << 23 && lowest >= (Word(127 - most) << 23) - 1;
-}
+template <int kLanes>
+struct Vectors {
+  // NOLINTBEGIN(modernize-use-using): GCC drops the attribute of an alias that depends on kLanes
+  typedef float Floats [[gnu::vector_size(4 * kLanes), gnu::may_alias]];
+  typedef int Ints [[gnu::vector_size(4 * kLanes), gnu::may_alias]];
+  // NOLINTEND(modernize-use-using)
 
-// The same as add_block, at several times its speed. Where values are of moderate size, f32 holds
-// products and their scaled forms exactly. Otherwise it returns false, and has changed nothing.
-template <int kBlock>
-bool add_moderate_block(const SumRule& rule, int first, const Factors<16>& a, const Factors<8>& b,
-                        Sums& sums) {
+  static void raise(Ints& most, const Ints& other) { most = most > other ? most : other; }
+
+  // Gives 2^exponent of each value, and 0 for a zero. Makes `outside` negative if a nonzero value's
+  // exponent is beyond ±most.
+  static void take_power(const Floats& values, int least, int most, Ints& powers, Ints& outside) {
+    const Ints magnitude = Ints(values) & 0x7FFFFFFF, is_nonzero = -magnitude >> 31;
+    powers = magnitude & 0x7F800000;
+    outside |= (((127 + most) << 23) - powers) | ((powers - ((127 - most) << 23)) & is_nonzero);
+    raise(powers, is_nonzero & (least + 127) << 23);
+  }
+};
+
+struct Powers {
+  Factors<16> a;
+  Factors<8> b;
+};
+
+// The same as add_block for all blocks, at several times its speed. Where values are of moderate
+// size, f32 holds products and their scaled forms exactly. Otherwise it returns false, and has
+// changed nothing.
+template <int kLanes, int kBlock>
+bool add_moderate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b,
+                  Sums& sums, Powers& powers) {
+  using V = Vectors<kLanes>;
+  using Floats = typename V::Floats;
+  using Ints = typename V::Ints;
   constexpr int kMostExponent = 49, kMostSteps = 0x78000000, kLeastPower = bits_of(0x1p-98F);
-  alignas(64) float a_powers[kBlock][16], b_powers[kBlock][8];
-  alignas(64) Sums c_powers, totals;
-  const float *a_values = &a.values[0][0] + 16 * first, *b_values = &b.values[0][0] + 8 * first;
-  if (!take_powers<kBlock * 16>(a_values, least_exponent_of(a.type), kMostExponent,
-                                &a_powers[0][0]) ||
-      !take_powers<kBlock * 8>(b_values, least_exponent_of(b.type), kMostExponent,
-                               &b_powers[0][0]) ||
-      !take_powers<8 * 16>(&sums[0][0], kF32LeastExponent, 2 * kMostExponent, &c_powers[0][0]))
-    return false;
+  constexpr int kInColumn = 16 / kLanes;
+  const auto* a_values = reinterpret_cast<const Floats*>(a.values);
+  auto* const a_powers = reinterpret_cast<Ints*>(powers.a.values);
+  float* const b_powers = powers.b.values;
+  Ints outside{};
+  const int a_least = least_exponent_of(a.type), b_least = least_exponent_of(b.type);
+  for (int i = 0; i < depth * kInColumn; ++i)
+    V::take_power(a_values[i], a_least, kMostExponent, a_powers[i], outside);
+  for (int i = 0; i < depth * 8 / kLanes; ++i) {
+    V::take_power(reinterpret_cast<const Floats*>(b.values)[i], b_least, kMostExponent,
+                  reinterpret_cast<Ints*>(b_powers)[i], outside);
+  }
+  const auto is_outside = [&] {
+    Wide words[kLanes / 2], all = 0;
+    std::memcpy(words, &outside, sizeof words);
+#pragma GCC unroll 8
+    for (const Wide word : words) all |= word;
+    return (all & 0x8000'0000'8000'0000) != 0;
+  };
+  if (is_outside()) return false;
+
   const int aligned = rule.aligned_bits << 23, kept = -1 << (23 - rule.kept_bits);
-  alignas(64) int most_steps[16] = {};
-  for (int n = 0; n < 8; ++n) {
-#pragma omp simd
-    for (int m = 0; m < 16; ++m) {
-      int largest = std::max<int>(bits_of(c_powers[n][m]), kLeastPower), products = 0;
+  Floats totals[8 * kInColumn];
+  const auto* before = reinterpret_cast<const Floats*>(sums);
+  for (Index first = 0; first < depth; first += kBlock, before = totals) {
+    for (std::size_t i = 0; i < 8 * kInColumn; ++i) {
+      const Index of_a = first * kInColumn + i % kInColumn, of_b = 8 * first + 4 * (i / kInColumn);
+      const Floats* a_column = a_values + of_a;
+      const Ints* a_power = a_powers + of_a;
+      const float *b_row = b.values + of_b, *b_power = b_powers + of_b;
+      Ints largest, outside_c{}, products{}, of_products = Ints{} + kLeastPower;
+      V::take_power(before[i], kF32LeastExponent, 2 * kMostExponent, largest, outside_c);
 #pragma GCC unroll 32
       for (int k = 0; k < kBlock; ++k)
-        largest = std::max<int>(largest, bits_of(a_powers[k][m] * b_powers[k][n]));
-      const float to_steps = float_of(Word{254} * (1 << 23) + aligned - largest);
+        V::raise(of_products,
+                 Ints(Floats(a_power[k * kInColumn]) * b_power[Factors<8>::place_of(k, 0)]));
+      V::raise(largest, of_products);
+      // What follows is thrown away if c is outside, and must only not overflow.
+      const auto to_steps = Floats(((254 << 23) - largest + aligned) & ~(outside_c >> 31));
 #pragma GCC unroll 32
       for (int k = 0; k < kBlock; ++k)
-        products += static_cast<int>(a_values[16 * k + m] * b_values[8 * k + n] * to_steps);
+        products += __builtin_convertvector(
+            a_column[k * kInColumn] * b_row[Factors<8>::place_of(k, 0)] * to_steps, Ints);
       // Each product is below 2^27 steps, so only sixteen of them can leave no room for c.
       if constexpr (kBlock >= 16) {
-        most_steps[m] = std::max(most_steps[m], std::abs(products));
-        products = std::abs(products) < kMostSteps ? products : 0;
+        outside_c |= (kMostSteps >> 1) - ((products ^ products >> 31) >> 1);
+        products &= ~(outside_c >> 31);
       }
-      const int total = products + static_cast<int>(sums[n][m] * to_steps);
-      const auto nearest = static_cast<float>(total);
-      const int rose = std::abs(static_cast<int>(nearest)) > std::abs(total) ? 1 : 0;
-      totals[n][m] = float_of((bits_of(nearest) - rose) & kept) * float_of(largest - aligned);
+      outside |= outside_c;
+      const Ints total =
+          products + (__builtin_convertvector(before[i] * to_steps, Ints) & ~(outside_c >> 31));
+      const Floats nearest = __builtin_convertvector(total, Floats);
+      const Ints sign = total >> 31,
+                 rose = ((total - __builtin_convertvector(nearest, Ints)) ^ sign) - sign;
+      totals[i] = Floats((Ints(nearest) + (rose >> 31)) & kept) * Floats(largest - aligned);
     }
   }
-  if (kBlock >= 16 && std::ranges::max(most_steps) >= kMostSteps) return false;
+  if (is_outside()) return false;
   std::memcpy(sums, totals, sizeof totals);
   return true;
+}
+
+template <int kBlock>
+auto widest_add_moderate() {
+  return vectorized<add_moderate<4, kBlock>, add_moderate<8, kBlock>, add_moderate<16, kBlock>>();
 }
 
 }  // namespace
@@ -142,13 +183,12 @@ SumRule sum_rule(int arch, Format operands) {
 
 void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b,
                 Sums& c) {
-  static const std::array by_block{
-      vectorized<add_moderate_block<4>>(), vectorized<add_moderate_block<8>>(),
-      vectorized<add_moderate_block<16>>(), vectorized<add_moderate_block<32>>()};
-  const auto add_moderate = by_block[std::countr_zero<Word>(rule.block / 4)];
-  for (int first = 0; first < depth; first += rule.block) {
-    if (!add_moderate(rule, first, a, b, c)) run_vectorized<add_block>(rule, first, a, b, c);
-  }
+  static const std::array by_block{widest_add_moderate<4>(), widest_add_moderate<8>(),
+                                   widest_add_moderate<16>(), widest_add_moderate<32>()};
+  Powers powers;
+  if (by_block[std::countr_zero<Word>(rule.block / 4)](rule, depth, a, b, c, powers)) return;
+  for (int first = 0; first < depth; first += rule.block)
+    run_vectorized<add_block>(rule, first, a, b, c);
 }
 
 }  // namespace kernvet::cuda::ptx

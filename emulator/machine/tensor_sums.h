@@ -5,6 +5,7 @@
 #pragma once
 
 #include "emulator/ptx/types.h"
+#include "support/integers.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -22,13 +23,19 @@ template <int kRows>
 struct Factors {
   static constexpr int kMostDepth = 32;
 
-  Format type;                                  // it decides which values are subnormal
-  alignas(64) float values[kMostDepth][kRows];  // [k][row]
+  Format type;  // it decides which values are subnormal
+  alignas(64) float values[kMostDepth * kRows];
+
+  // A column of a is a vector. b's values are taken one by one, and so stay as its lanes hold them.
+  static constexpr Index place_of(Index k, Index row) {
+    return kRows == 16 ? 16 * k + row : k / 4 * 32 + 4 * row + k % 4;
+  }
+  float at(int k, int row) const { return values[place_of(k, row)]; }
 };
 
 using Sums = float[8][16];  // [n][m]
 
-// c[n][m] += Σ a[k][m] b[k][n], for k below `depth`, which is a multiple of the rule's block.
+// c[n][m] += Σ a(k, m) b(k, n), for k below `depth`, which is a multiple of the rule's block.
 void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b, Sums& c);
 
 }  // namespace kernvet::cuda::ptx

@@ -23,8 +23,8 @@ float tensor_sum(int arch, Format type, std::vector<float> a_row, std::vector<fl
   Factors<8> b{type, {}};
   Sums sums;
   for (int k = 0; k < depth; ++k) {
-    std::ranges::fill(a.values[k], a_row[k]);
-    std::ranges::fill(b.values[k], b_row[k]);
+    for (int m = 0; m < 16; ++m) a.values[Factors<16>::place_of(k, m)] = a_row[k];
+    for (int n = 0; n < 8; ++n) b.values[Factors<8>::place_of(k, n)] = b_row[k];
   }
   for (auto& row : sums) std::ranges::fill(row, c);
   accumulate(rule, depth, a, b, sums);
@@ -74,10 +74,8 @@ TEST(TensorSums, AreTheSameOnTheFastPath) {
     Factors<16> a{Format::bf16, {}};
     Factors<8> b{Format::bf16, {}};
     Sums fast, general;
-    for (int k = 0; k < 32; ++k) {
-      std::ranges::generate(a.values[k], [&] { return draw(8); });
-      std::ranges::generate(b.values[k], [&] { return draw(8); });
-    }
+    std::ranges::generate(a.values, [&] { return draw(8); });
+    std::ranges::generate(b.values, [&] { return draw(8); });
     for (auto& row : fast) std::ranges::generate(row, [&] { return draw(24); });
     std::memcpy(general, fast, sizeof fast);
     accumulate(rule, 32, a, b, fast);

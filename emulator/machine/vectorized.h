@@ -30,16 +30,17 @@ inline int widest_vector_bits() {
              : 256;
 }
 
-// The function, and all that it calls, in the widest form. Keep the pointer that this returns.
-template <auto kFunction>
+// The function, and all that it calls, in the widest form. Keep the pointer that this returns. The
+// wider forms may have code of their own.
+template <auto kFunction, auto kFor256 = kFunction, auto kFor512 = kFunction>
 auto vectorized() {
   const int bits = widest_vector_bits();
-  return bits == 512   ? ByWidth<kFunction>::with_avx512
-         : bits == 256 ? ByWidth<kFunction>::with_avx2
+  return bits == 512   ? ByWidth<kFor512>::with_avx512
+         : bits == 256 ? ByWidth<kFor256>::with_avx2
                        : kFunction;
 }
 #else
-template <auto kFunction>
+template <auto kFunction, auto... kWider>
 auto vectorized() {
   return kFunction;
 }

@@ -16,14 +16,6 @@ using Flow = Step::Flow;
 
 constexpr Index kLoopsInATurn = 4096;
 
-template <class T>
-void blend_lanes(T* __restrict to, const T* __restrict from, Word lanes) {
-  for (int lane = 0; lane < kWarp; ++lane) {
-    const T taken = -T{(lanes & kLaneBits<T>[lane]) != 0};
-    to[lane] = (from[lane] & taken) | (to[lane] & ~taken);
-  }
-}
-
 void set_in_lanes(Word* values, Word value, Word lanes) {
   for (int lane = 0; lane < kWarp; ++lane)
     values[lane] = (lanes & kLaneBits<>[lane]) != 0 ? value : values[lane];
@@ -48,7 +40,7 @@ Warp::Warp(Block& its_block, int its_index)
 void Warp::start() {
   const int threads = std::min(block.grid.threads - thread(0), kWarp);
   live = kAllLanes >> (kWarp - threads);
-  paths = {{0, live}};
+  paths.assign(1, {0, live});
   is_at_barrier = has_polled = false;
   std::ranges::fill(local_memory, block.grid.leftover);
   std::ranges::fill(last_access, 0);
@@ -58,13 +50,6 @@ void Warp::start() {
   for (const auto& [special, operand] : kernel_->specials) {
     for (int lane = 0; lane < kWarp; ++lane) out(operand)[lane] = special(block, thread(lane));
   }
-}
-
-void Warp::blend(Word* to, const Word* from, Word lanes) {
-  run_vectorized<blend_lanes<Word>>(to, from, lanes);
-}
-void Warp::blend(Wide* to, const Wide* from, Word lanes) {
-  run_vectorized<blend_lanes<Wide>>(to, from, lanes);
 }
 
 void Warp::spoil(const Operand& operand, Word lanes) {

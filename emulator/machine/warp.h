@@ -60,11 +60,16 @@ struct Warp {
   // `values` has one for every lane, of the operand's width.
   template <class T>
   void set_lanes(const Operand& operand, const T (&values)[kWarp], Word lanes) {
+    T* to = out<T>(operand);
     if (lanes == kAllLanes) {
-      T* to = out<T>(operand);
+#pragma omp simd
       for (int lane = 0; lane < kWarp; ++lane) to[lane] = values[lane];
-    } else {
-      blend(out<T>(operand), values, lanes);
+      return;
+    }
+#pragma omp simd
+    for (int lane = 0; lane < kWarp; ++lane) {
+      const T taken = -T{(lanes & kLaneBits<T>[lane]) != 0};
+      to[lane] = (values[lane] & taken) | (to[lane] & ~taken);
     }
   }
   // Sets all bits, which is NaN in every type.
@@ -97,8 +102,6 @@ struct Warp {
   Wait failed_wait;  // the last of this turn
 
  private:
-  static void blend(Word* to, const Word* from, Word lanes);
-  static void blend(Wide* to, const Wide* from, Word lanes);
   void run_path(Path path, Site until);
   void run_past_faults(const Step& step, Word lanes);
   void add_path(Path path);

@@ -5,8 +5,8 @@
 namespace kernvet::cuda::ptx {
 
 void Wgmmas::reset(const Kernel& kernel, AsyncAccesses& async) {
-  *this = {};
   if (!kernel.has_async_work) return;
+  *this = {};
   registers_.resize(kernel.register_rows);
   progress = &async.new_progress();
 }

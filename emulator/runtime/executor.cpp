@@ -11,6 +11,17 @@
 #include "support/reject.h"
 
 namespace kernvet::cuda::ptx {
+namespace {
+
+// SplitMix64. The standard's generators of 64 bits take longer to seed than a small launch to run.
+std::uint64_t scrambled(std::uint64_t bits) {
+  bits += 0x9E3779B97F4A7C15;
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+  return bits ^ bits >> 31;
+}
+
+}  // namespace
 
 struct Module::Contents {
   std::string text;
@@ -113,7 +124,7 @@ void Executor::launch(Module& module, const std::string& name, const KernelLaunc
             static_cast<int>(volume_of(launch.threads)),
             std::vector<std::byte>(kernel.parameter_bytes),
             memory,
-            static_cast<Word>(std::mt19937_64(seed_)()),
+            static_cast<Word>(scrambled(seed_)),
             leftover_byte(seed_),
             suppressions};
   for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
@@ -121,7 +132,7 @@ void Executor::launch(Module& module, const std::string& name, const KernelLaunc
     std::copy_n(static_cast<const std::byte*>(launch.arguments[i]), bytes,
                 grid.parameters.begin() + offset);
   }
-  const std::uint64_t order = random_();
+  const std::uint64_t order = scrambled(scrambled(seed_) + launches_++);
   Counts own;
   memory.run([&] { own = run_blocks(grid, *this, order); });
   if (launch.touched != nullptr) *launch.touched = memory.touched();

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <memory>
-#include <random>
 
 #include "emulator/machine/grid.h"
 #include "emulator/runtime/environment.h"
@@ -33,7 +32,7 @@ class Executor : public Watchdog {
   // The seed decides the errors of approximate instructions, and what memory starts as. With the
   // number of launches that came before this executor's, it also orders blocks and warps.
   explicit Executor(const Gpu& gpu, std::uint64_t seed = 1, std::uint64_t earlier_launches = 0)
-      : gpu_(gpu), seed_(seed), random_(seed + (earlier_launches << 32)) {}
+      : gpu_(gpu), seed_(seed), launches_(earlier_launches) {}
 
   const Gpu& gpu() const { return gpu_; }
   // Throws Fault, naming the kernel, block, thread and line; or Lacking.
@@ -44,8 +43,7 @@ class Executor : public Watchdog {
 
  private:
   Gpu gpu_;
-  std::uint64_t seed_;
-  std::mt19937_64 random_;
+  std::uint64_t seed_, launches_;
 };
 
 }  // namespace kernvet::cuda::ptx

@@ -143,22 +143,22 @@ void DeviceMemory::check_range(const void* first, Index bytes, std::string_view 
       fmt::format("{} of {} bytes reaches outside every tensor and allocation", what, bytes));
 }
 
-std::vector<Buffer> DeviceMemory::buffers_for(
-    std::span<const std::pair<int, Address>> pointers) const {
+std::vector<Buffer> DeviceMemory::buffers_for(std::span<const std::pair<int, Address>> pointers,
+                                              std::vector<Buffer> buffers) const {
   const std::lock_guard lock(mutex_);
-  std::vector<Buffer> buffers;
-  buffers.reserve(lent_.size() + pointers.size() + slots_.size());
+  buffers.reserve(buffers.size() + lent_.size() + pointers.size() + slots_.size());
   // Of buffers that begin at one address, the first gives its name.
   for (const auto& [buffer, kind] : lent_) buffers.push_back(buffer);
+  const std::span lent(buffers);
   for (const auto& [parameter, address] : pointers) {
     const auto name = [parameter = parameter](const char* what) {
       return fmt::format("the {} that parameter {} points to", what, parameter + 1);
     };
-    const auto holds = [address = address](auto& each) { return lies_in(each.first, address, 0); };
+    const auto holds = [address = address](auto& each) { return lies_in(each, address, 0); };
     if (const Slot* slot = slot_of(address)) {
       buffers.push_back({name(slot->is_free ? "freed memory" : "allocation"), slot->range.begin,
                          slot->is_free ? 0 : slot->range.bytes});
-    } else if (std::ranges::none_of(lent_, holds) && is_mapped(address)) {
+    } else if (std::ranges::none_of(lent, holds) && is_mapped(address)) {
       buffers.push_back({name("host memory"), address, 0});
     }
   }

@@ -40,8 +40,10 @@ class DeviceMemory {
   std::optional<Range> range_of(const void* pointer) const;
   // Throws Fault unless the bytes lie in one allocation. `what` is such as "cudaMemset".
   void check_range(const void* first, Index bytes, std::string_view what) const;
-  // All that a launch may touch. Memory that one of its parameters points to is named after that.
-  std::vector<Buffer> buffers_for(std::span<const std::pair<int, Address>> pointers) const;
+  // Adds all else that a launch may touch. Memory that one of its parameters points to is named
+  // after that.
+  std::vector<Buffer> buffers_for(std::span<const std::pair<int, Address>> pointers,
+                                  std::vector<Buffer> buffers) const;
 
  private:
   // The addresses that are kept for one allocation, which lies in their middle.

@@ -84,6 +84,7 @@ void note_unknown_registers(const ProgramSymbol& symbol, const KernelLaunch& lau
                                            volume_of(launch.threads), device().gpu.arch));
 }
 
+// The launch's own buffers are lent to it alone.
 Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) {
   Device& own = device();
   if (!has_ledger())
@@ -93,7 +94,8 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) 
   const std::string name = short_name(symbol.kernel().name);
   const auto pointers = pointers_in(symbol.kernel(), launch);
   if (own.skims) own.wraps.note_launch(name, pointers);
-  launch.buffers = own.memory.buffers_for(pointers);
+  const bool is_on_host = !launch.buffers.empty();
+  launch.buffers = own.memory.buffers_for(pointers, std::move(launch.buffers));
   launch.registers = symbol.registers();
   note_unknown_registers(symbol, launch);
   launch.is_from_triton = symbol.program->is_from_triton();
@@ -105,7 +107,7 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) 
                         });
   }
   std::vector<Footprint::Span> spans;
-  launch.touched = &spans;
+  if (!is_on_host) launch.touched = &spans;
   Executor executor(own.gpu, own.seed, own.launches++);
   if (own.is_interrupted != nullptr && own.watched_thread == std::this_thread::get_id()) {
     executor.while_running = [&] {
@@ -121,7 +123,7 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) 
 
 template <class SharedBytes>
 Error launch_kernel(const void* handle, const LaunchShape<SharedBytes>& shape, void** arguments,
-                    void** keyed_arguments) {
+                    void** keyed_arguments, std::vector<Buffer> lent = {}) {
   constexpr bool kIsDriver = std::is_same_v<LaunchShape<SharedBytes>, DriverShape>;
   const ProgramSymbol* symbol = device().programs.find(handle);
   if (symbol == nullptr) return kIsDriver ? Error::invalid_handle : Error::invalid_function;
@@ -138,11 +140,12 @@ Error launch_kernel(const void* handle, const LaunchShape<SharedBytes>& shape, v
     counts.launches = 1;  // even if it ends early
     counts = execute(*symbol,
                      {shape.blocks, shape.threads, static_cast<Index>(shape.shared_bytes),
-                      arguments_of(kernel, arguments, keyed_arguments)},
+                      arguments_of(kernel, arguments, keyed_arguments), std::move(lent)},
                      shape.stream);
   });
   std::string text;
-  for (const auto& [name, count] : counts.by_name()) text += fmt::format("{} {} ", name, count);
+  for (const auto& [name, count] : counts.by_name())
+    fmt::format_to(std::back_inserter(text), "{} {} ", name, count);
   write_to_ledgers(kLaunchEntry, text);
   return error;
 }
@@ -167,6 +170,24 @@ Error cuLaunchCooperativeKernel(const void* handle, Word blocks_x, Word blocks_y
                                 void** arguments) {
   return cuLaunchKernel(handle, blocks_x, blocks_y, blocks_z, x, y, z, shared_bytes, stream,
                         arguments, nullptr);
+}
+
+// One call for a launch on CPU tensors, since each call from Python takes time. `numbers` holds the
+// grid, the threads, the shared bytes, and then each buffer's address and size. The arguments
+// follow one another with no padding, and each name ends with a zero.
+Error kernvet_launch_on_host(const void* handle, const std::uint64_t* numbers, char* arguments,
+                             const char* names, int buffers) {
+  const ProgramSymbol* symbol = device().programs.find(handle);
+  if (symbol == nullptr) return Error::invalid_handle;
+  std::vector<void*> each;
+  for (const Kernel::Place& parameter : symbol->kernel().parameters)
+    each.push_back(std::exchange(arguments, arguments + parameter.bytes));
+  std::vector<Buffer> lent;
+  for (int i = 0; i < buffers; ++i, names += lent.back().name.size() + 1)
+    lent.push_back({names, numbers[5 + 2 * i], static_cast<Index>(numbers[6 + 2 * i])});
+  const auto word = [&](int i) { return static_cast<Word>(numbers[i]); };
+  return launch_kernel(handle, DriverShape{{word(0), word(1), word(2)}, {word(3), 1, 1}, word(4)},
+                       each.data(), nullptr, std::move(lent));
 }
 
 Error cudaLaunchKernelExC(const RuntimeShape* shape, const void* stub, void** arguments) {

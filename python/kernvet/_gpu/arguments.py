@@ -22,6 +22,7 @@ _REALS = {
 }
 _TENSOR_MAP_BYTES = 128
 _LEAST_ADDRESS, _MOST_ADDRESS = 1 << 22, 1 << 47
+_POINTER_TYPES = (torch.int64, torch.uint64)
 _MOST_POINTERS = 4096  # a longer tensor of int64 is not taken for a table of pointers
 
 
@@ -38,24 +39,30 @@ class Arguments:
         """`maps` describes each tensor descriptor, if Triton compiled them for TMA."""
         self._maps = iter(maps)
         self.packed: list[bytes] = []
-        self._tensors: list[tuple[str, Any]] = []
+        self._names: list[str] = []
+        self._extents: list[int] = []
+        self._scratch: list[Any] = []  # which must outlive the launch
         self._addresses: list[int] = []  # numbers that may point to other tensors
         for (name, kind), value in zip(signature.items(), values, strict=True):
             self._add(name, kind, value)
 
     def add_scratch(self, size: int) -> None:
-        self._add("scratch", "*i8", torch.zeros(size, dtype=torch.int8) if size else None)
+        if size:
+            self._scratch.append(torch.zeros(size, dtype=torch.int8))
+            self._add_pointer("scratch", self._scratch[-1])
+        else:
+            self.packed.append(bytes(8))
 
     def _add(self, name: str, kind: Any, value: Any) -> None:
         if isinstance(kind, tuple):
             for each_kind, each in zip(kind, value, strict=True):
                 self._add(name, each_kind, each)
+        elif kind[0] == "*":
+            self._add_pointer(name, value)
         elif kind.startswith("tensordesc") and (layout := next(self._maps, None)):
             self._add_tensor_map(name, value, layout)
         elif kind.startswith("tensordesc"):
             self._add_descriptor(name, value)
-        elif kind.startswith("*"):
-            self._add_pointer(name, value)
         elif kind in _REALS:
             real = torch.tensor([value], dtype=torch.float64).to(_REALS[kind])
             self.packed.append(real.view(torch.uint8).numpy().tobytes())
@@ -108,28 +115,31 @@ class Arguments:
         self._add_each(name, "i64", descriptor.strides)
 
     def _add_pointer(self, name: str, value: Any) -> None:
-        tensor = getattr(value, "base", value)  # of triton.reinterpret
+        # What triton.reinterpret returns has its tensor as `base`.
+        tensor = value if isinstance(value, torch.Tensor) else getattr(value, "base", value)
         if not isinstance(tensor, torch.Tensor):
             address = value.data_ptr() if hasattr(value, "data_ptr") else value or 0
             return self._add(name, "u64", address)
         if not (tensor.is_cpu or (tensor.is_cuda and library.gpu_of_process())):
             raise ValueError(f"{name} is on {tensor.device}; this emulated GPU takes CPU tensors")
         self.packed.append(tensor.data_ptr().to_bytes(8, "little"))
-        self._tensors.append((name, tensor))
-        if tensor.dtype in (torch.int64, torch.uint64) and tensor.numel() <= _MOST_POINTERS:
+        self._names.append(name)
+        self._extents += _extent_of(tensor)
+        if tensor.dtype in _POINTER_TYPES and tensor.numel() <= _MOST_POINTERS:
             self._addresses += tensor.flatten().tolist()
 
-    def buffers(self) -> list[tuple[str, int, int]]:
-        """The name, address and size of each buffer that the kernel may touch. An integer argument
-        may be a pointer, so any live tensor that one points into is included."""
-        found = [(name, *_extent_of(tensor)) for name, tensor in self._tensors]
+    def buffers(self) -> tuple[list[str], list[int]]:
+        """The names of the buffers that the kernel may touch, and the address and size of each in
+        turn. An integer argument may be a pointer, so any live tensor that one points into counts."""
+        names, extents = self._names, self._extents
         addresses = [each for each in self._addresses if _LEAST_ADDRESS <= each < _MOST_ADDRESS]
         for each in gc.get_objects() if addresses else ():
             if type(each) in (torch.Tensor, torch.nn.Parameter) and _has_memory(each):
                 first, size = _extent_of(each)
                 if any(first <= address < first + size for address in addresses):
-                    found.append(("a tensor that an argument points to", first, size))
-        return found
+                    names.append("a tensor that an argument points to")
+                    extents += (first, size)
+        return names, extents
 
 
 def _has_memory(tensor: Any) -> bool:

@@ -3,11 +3,12 @@
 Triton's own driver needs PyTorch to see a GPU, and on a machine that has one, it would use that.
 """
 
+import array
 import contextlib
 import ctypes
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import triton
@@ -29,15 +30,18 @@ _DEVICE_ATTRIBUTES = {
     "multiprocessor_count": 16,
     "warpSize": 10,
 }
+_STOPPING_ERRORS = (700, 719, 801)  # of a finding or a gap
 _MOST_THREADS, _REGISTERS, _MOST_DYNAMIC_SHARED = 0, 4, 8
 
 
-@contextlib.contextmanager
-def _raising_stops() -> Iterator[None]:
-    with Ledger() as ledger:
-        yield
-    if stops := ledger.stops():
-        raise error_for(stops[0])
+def _raise_latest_stop() -> NoReturn:
+    stops = triton.runtime.driver.active.ledger.stops()
+    raise error_for(stops[-1]) if stops else RuntimeError("the launch was interrupted")
+
+
+def _refuse(what: str) -> NoReturn:
+    stand_in.calls().kernvet_lack(what.encode())
+    _raise_latest_stop()
 
 
 def _answer_of(call: Any, *arguments: Any, kind: Any = ctypes.c_int) -> Any:
@@ -51,12 +55,14 @@ def _answer_of(call: Any, *arguments: Any, kind: Any = ctypes.c_int) -> Any:
 def _loaded(name: str, cubin: bytes, shared_bytes: int) -> tuple[ctypes.c_void_p, int, int]:
     """The kernel's handle, its registers and its most threads."""
     cuda = stand_in.calls()
-    with _raising_stops():
+    with Ledger() as ledger:
         module = _answer_of(cuda.cuModuleLoadData, cubin, kind=ctypes.c_void_p)
         kernel = _answer_of(cuda.cuModuleGetFunction, module, name.encode(), kind=ctypes.c_void_p)
         cuda.cuFuncSetAttribute(kernel, _MOST_DYNAMIC_SHARED, shared_bytes)
         registers = _answer_of(cuda.cuFuncGetAttribute, _REGISTERS, kernel)
         threads = _answer_of(cuda.cuFuncGetAttribute, _MOST_THREADS, kernel)
+    if stops := ledger.stops():
+        raise error_for(stops[0])
     return kernel, registers.value, threads.value
 
 
@@ -69,37 +75,36 @@ def _parameter_sizes(kernel: ctypes.c_void_p) -> list[int]:
 
 class _Launcher:
     def __init__(self, source: Any, metadata: Any) -> None:
-        self.source, self.metadata = source, metadata
+        self.signature, self.metadata, self.cuda = source.signature, metadata, stand_in.calls()
+        self.maps = getattr(metadata, "tensordesc_meta", None) or ()
+        scratch = ("global_scratch_size", "profile_scratch_size")
+        self.scratch_sizes = [getattr(metadata, each) for each in scratch if hasattr(metadata, each)]
+        self.parameter_sizes: list[int] | None = None
 
     def __call__(self, x: int, y: int, z: int, stream: int, kernel: Any, *rest: Any) -> None:
         """`rest` holds four arguments for profiling, and then the kernel's own."""
-        metadata, cuda = self.metadata, stand_in.calls()
+        metadata, cuda = self.metadata, self.cuda
         if min(x, y, z) <= 0:
             return
-        with _raising_stops(), contextlib.ExitStack() as lent:
-            maps = getattr(metadata, "tensordesc_meta", None) or ()
+        if self.parameter_sizes is None:
             if metadata.num_ctas > 1:
-                cuda.kernvet_lack(b"clusters, which num_ctas=%d asks for" % metadata.num_ctas)
-                return
-            if any(each.get("is_im2col") for each in maps):
-                cuda.kernvet_lack(b"im2col tensor descriptors")
-                return
-            arguments = Arguments(self.source.signature, rest[4:], maps)
-            for scratch in ("global_scratch_size", "profile_scratch_size"):
-                if hasattr(metadata, scratch):
-                    arguments.add_scratch(x * y * z * getattr(metadata, scratch))
-            if list(map(len, arguments.packed)) != _parameter_sizes(kernel):
-                cuda.kernvet_lack(f"a way to pass these arguments to {metadata.name}".encode())
-                return
-            for name, first, size in arguments.buffers():
-                cuda.kernvet_lend(name.encode(), first, size)
-                lent.callback(cuda.kernvet_take_back, first)
-            blocks = (ctypes.c_uint(min(int(each), 2**32 - 1)) for each in (x, y, z))
-            threads = (metadata.num_warps * _WARP, 1, 1)
-            pointers = (ctypes.c_char_p * len(arguments.packed))(*arguments.packed)
-            status = cuda.cuLaunchKernel(
-                kernel, *blocks, *threads, metadata.shared, None, pointers, None
-            )
+                _refuse(f"clusters, which num_ctas={metadata.num_ctas} asks for")
+            if any(each.get("is_im2col") for each in self.maps):
+                _refuse("im2col tensor descriptors")
+            self.parameter_sizes = _parameter_sizes(kernel)
+        arguments = Arguments(self.signature, rest[4:], self.maps)
+        for size in self.scratch_sizes:
+            arguments.add_scratch(x * y * z * size)
+        if list(map(len, arguments.packed)) != self.parameter_sizes:
+            _refuse(f"a way to pass these arguments to {metadata.name}")
+        names, extents = arguments.buffers()
+        blocks = [min(int(each), 2**32 - 1) for each in (x, y, z)]
+        numbers = array.array("Q", [*blocks, metadata.num_warps * _WARP, metadata.shared, *extents])
+        status = cuda.kernvet_launch_on_host(
+            kernel, numbers.tobytes(), b"".join(arguments.packed), "\0".join(names).encode(), len(names)
+        )
+        if status in _STOPPING_ERRORS:
+            _raise_latest_stop()
         if status != 0:
             raise RuntimeError(f"the launch of {metadata.name} ended with CUDA error {status}")
 
@@ -107,8 +112,8 @@ class _Launcher:
 class Driver(DriverBase):  # type: ignore[misc]
     launcher_cls = _Launcher
 
-    def __init__(self, gpu: str) -> None:
-        self.arch, self.utils = int(gpu.removeprefix("sm_")), self
+    def __init__(self, gpu: str, ledger: Ledger) -> None:
+        self.arch, self.utils, self.ledger = int(gpu.removeprefix("sm_")), self, ledger
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:

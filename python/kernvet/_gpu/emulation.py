@@ -54,7 +54,7 @@ class Emulation:
     def _contexts(self) -> list[contextlib.AbstractContextManager[None]]:
         from kernvet._gpu.driver import Driver
 
-        return [Driver(self.gpu).active(), self.tuning.active()]
+        return [Driver(self.gpu, self.ledger).active(), self.tuning.active()]
 
     def __enter__(self) -> "Emulation":
         with contextlib.ExitStack() as stack:
