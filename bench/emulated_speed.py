@@ -45,7 +45,7 @@ def race(name: str, contenders: dict[str, dict[str, str]]) -> dict[str, tuple[fl
     processes = {
         contender: subprocess.Popen(
             [sys.executable, __file__, "--serve", name],
-            env=os.environ | {"OMP_NUM_THREADS": "1"} | variables,
+            env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"} | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

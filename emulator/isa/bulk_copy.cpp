@@ -96,14 +96,14 @@ class BulkCopy {
   }
 
   void load(Word shared, Region* region, Wide address, int bytes) const {
+    const bool adjusts = map_.is_tf32() || map_.flushes_subnormals();
+    if (bytes > 0 && region->note_read()) block_.writer.read_to_copy(*region, address, bytes, who_);
+    if (bytes == kAsyncChunk && !adjusts)
+      return block_.shared.write_async(shared, who_, *work_, host_pointer(address));
     std::array<std::uint16_t, kAsyncChunk / 2> chunk;
     chunk.fill(map_.fills_with_nan != 0 ? 0x7FF7 : 0);  // NaN in every type
-    if (bytes > 0) {
-      if (region->note_read()) block_.writer.read_to_copy(*region, address, bytes, who_);
-      copy_access(chunk.data(), host_pointer(address), bytes);
-    }
-    if (map_.is_tf32() || map_.flushes_subnormals())
-      adjust_f32(map_, reinterpret_cast<std::byte*>(chunk.data()));
+    if (bytes > 0) std::memcpy(chunk.data(), host_pointer(address), bytes);
+    if (adjusts) adjust_f32(map_, reinterpret_cast<std::byte*>(chunk.data()));
     block_.shared.write_async(shared, who_, *work_, chunk.data());
   }
 
@@ -114,8 +114,8 @@ class BulkCopy {
       throw UndefinedUse(fmt::format("stores uninitialized shared memory, from byte {}", shared),
                          who_.first_thread());
     }
-    block_.writer.hold(address);
-    block_.writer.write(*region, address, bytes, who_, block_.shared.at(shared));
+    if (!block_.writer.write_untouched(*region, address, bytes, who_, block_.shared.at(shared)))
+      block_.writer.write(*region, address, bytes, who_, block_.shared.at(shared));
     block_.writer.let_go();
   }
 
@@ -167,7 +167,7 @@ void copy_box(const Step& step, Warp& warp, int lane) {
   for (Index row = 0; row < rows; ++row) {
     Wide address = map.address + corner[0] * element;
     bool is_inside = true;
-    for (Index axis = 1, rest = row; axis < rank; rest /= map.box[axis++]) {
+    for (Word axis = 1, rest = row; axis < Word(rank); rest /= map.box[axis++]) {
       const Index index = corner[axis] + rest % map.box[axis];
       is_inside = is_inside && index >= 0 && index < map.sizes[axis];
       address += index * map.strides[axis - 1];

@@ -52,12 +52,17 @@ void run_copy(const Step& step, Warp& warp, Word lanes) {
   });
   std::byte values[kWarp * kMostCopiedBytes];
   if (whole != lanes) std::ranges::fill(values, std::byte{0});
-  for_each_bit(whole | partial, [&](int lane) {
-    copy_access(values + lane * bytes, from.global(lane), static_cast<int>(sizes[lane]));
+  for_each_copy(
+      whole, bytes, [&](int lane) { return values + lane * bytes; },
+      [&](int lane) { return from.global(lane); });
+  for_each_bit(partial, [&](int lane) {
+    std::memcpy(values + lane * bytes, from.global(lane), sizes[lane]);
   });
   const LaneAccess& targets = to.in_shared(lanes);
-  warp.block.shared.start_copies(targets, {warp.index, 0, warp.site}, values);
-  AsyncCopies::Batch& batch = warp.block.copies[warp.index].add(lanes, bytes, warp.site);
+  const bool is_recorded =
+      warp.block.shared.start_copies(targets, {warp.index, 0, warp.site}, values);
+  AsyncCopies::Batch& batch =
+      warp.block.copies[warp.index].add(lanes, bytes, warp.site, is_recorded);
   std::ranges::copy(targets.addresses, batch.addresses.begin());
 }
 

@@ -62,8 +62,10 @@ void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
             shared.is_any_defined(address + 4 * word, 4) ? 0 : Word{1} << (row % 8 * 4 + word);
     });
     const std::byte* first = shared.at(0);
-    for (int row = 0; row < 8 * own.elements; ++row)
-      std::memcpy(matrices[row / 8][row % 8], first + rows.addresses[row], kMatrixRowBytes);
+    auto* const to = reinterpret_cast<std::byte*>(matrices);
+#pragma GCC unroll 32
+    for (int row = 0; row < kWarp; ++row)
+      std::memcpy(to + row * kMatrixRowBytes, first + rows.addresses[row], kMatrixRowBytes);
   });
   for (int i = 0; i < own.elements; ++i) {
     if (own.transposes) {

@@ -2,6 +2,8 @@
 // waits for it or exits, so that a missing wait always shows.
 #pragma once
 
+#include <utility>
+
 #include "emulator/machine/shared_memory.h"
 #include "emulator/ptx/kernel.h"
 
@@ -13,6 +15,7 @@ class AsyncCopies {
     Word lanes;
     int bytes;
     Site site;
+    bool is_recorded;  // see SharedMemory::start_copies
     std::array<Word, kWarp> groups, addresses;
   };
 
@@ -20,11 +23,19 @@ class AsyncCopies {
 
   void reset() { committed_.fill(0); }
   // The caller fills in the addresses.
-  Batch& add(Word lanes, int bytes, Site site) {
-    return in_flight_.emplace_back(Batch{lanes, bytes, site, committed_});
+  Batch& add(Word lanes, int bytes, Site site, bool is_recorded) {
+    return in_flight_.emplace_back(Batch{lanes, bytes, site, is_recorded, committed_});
+  }
+  void record_all() {
+    for (Batch& batch : in_flight_) {
+      if (!std::exchange(batch.is_recorded, true))
+        shared_.record_copies(batch.addresses.data(), batch.bytes,
+                              {warp_, batch.lanes, batch.site});
+    }
   }
   void commit(Word lanes) {
-    for_each_bit(lanes, [&](int lane) { ++committed_[lane]; });
+    for (int lane = 0; lane < kWarp; ++lane)
+      committed_[lane] += (lanes & kLaneBits<>[lane]) != 0 ? 1 : 0;
   }
   void wait(Word lanes, Word groups_left) {
     land(lanes, std::max(groups_left, groups_left + 1), [](auto...) {});
@@ -45,8 +56,9 @@ class AsyncCopies {
         landing |= committed_[lane] - batch.groups[lane] >= least_age ? kLaneBits<>[lane] : 0;
       landing &= batch.lanes & lanes;
       if (landing == 0) continue;
-      shared_.land_copies(batch.addresses.data(), batch.bytes, {warp_, landing, batch.site});
       batch.lanes &= ~landing;
+      shared_.land_copies(batch.addresses.data(), batch.bytes, {warp_, landing, batch.site},
+                          batch.is_recorded);
       for_each_bit(landing, [&](int lane) {
         then(batch.addresses[lane], batch.bytes, Accessor{warp_, Word{1} << lane, batch.site});
       });

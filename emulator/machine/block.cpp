@@ -42,7 +42,11 @@ Block::Block(const Grid& its_grid)
       writer(grid.memory, ordering, grid.suppressions, grid.launch.is_from_triton),
       barriers(*this),
       mbarriers(*this),
-      wgmmas(warps_of(grid)) {
+      wgmmas(grid.kernel.has_async_work ? warps_of(grid) : 0) {
+  shared.want_copies = [this] {
+    for (AsyncCopies& each : copies) each.record_all();
+  };
+  copies.reserve(warps_of(grid));
   for (int index = 0; index < warps_of(grid); ++index) {
     warps_.emplace_back(*this, index);
     copies.emplace_back(shared, index);

@@ -60,7 +60,7 @@ class Block {
   Barriers barriers;
   Mbarriers mbarriers;
   std::vector<AsyncCopies> copies;  // by warp
-  std::vector<Wgmmas> wgmmas;       // by warp
+  std::vector<Wgmmas> wgmmas;       // by warp, if the kernel has asynchronous work
   Tma tma;
   RegisterPool register_pool;
   Ordering::Clock fenced{};                   // the accesses that the block's fences have released

@@ -210,7 +210,12 @@ bool GlobalMemory::Writer::lacks_fence(Accessor who, const LastWrite& last) cons
          follows(who, last, Signals::Stage::done) && !follows(who, last, Signals::Stage::fenced);
 }
 
-bool GlobalMemory::Writer::may_write(Accessor who, const LastWrite& last) const {
+inline bool GlobalMemory::Writer::may_write(const Accessor& who, const LastWrite& last) const {
+  return last.block == 0 || (who.accumulates && last.accumulates != 0 && are_in_scope(who, last)) ||
+         is_ordered_write(who, last);
+}
+
+bool GlobalMemory::Writer::is_ordered_write(Accessor who, const LastWrite& last) const {
   using enum Signals::Stage;
   if (who.commutes_with(last)) return follows(who, last, last.is_strong != 0 ? done : fenced);
   who.is_strong = false;
@@ -315,29 +320,46 @@ bool GlobalMemory::Writer::has_only_own_reads(const Region& region, const Region
 
 // A thread's own read needs no record once it has written, since what races with the one races with
 // the other.
+bool GlobalMemory::Writer::write_run(Region& region, Address address, int bytes, int lane_shift,
+                                     const Accessor& who, const std::byte* values,
+                                     Region::Mark& mark) {
+  if (!region.is_watched() && !region.watch()) throw Restart();
+  const int granules = bytes >> memory_.shift_, lane = std::countr_zero(who.lanes);
+  hold(address);
+  Region::Mark* marks = &region.marks[region.place_of(address)];
+  if ((region.has_reads[0] && memory_.signals_.are_kept()) ||
+      (!run_vectorized<are_untouched>(marks, granules) &&
+       !has_only_own_reads(region, marks, who.first_thread(), granules, lane_shift)))
+    return false;
+  if (mark == Region::kUntouched) {
+    LastWrite record = record_of(who);
+    record.thread -= lane;
+    mark = region.share(record);
+  }
+  if (mark == Region::kUntouched) return false;
+  run_vectorized<mark_lanes>(marks, granules, mark + lane, lane_shift);
+  memory_.keep_earlier(region, address, bytes);
+  copy_access(host_pointer(address), values, bytes);
+  return true;
+}
+
 Word GlobalMemory::Writer::write_untouched(Region& region, const LaneAccess& access,
                                            const Accessor& who, const std::byte* values) {
-  if (!region.is_watched() && !region.watch()) throw Restart();
   const int lane_shift = std::countr_zero<Word>(access.bytes) - memory_.shift_;
   Region::Mark mark = Region::kUntouched;
   Word left = access.lanes;
   access.for_each_run([&](int first, int count) {
-    const Address address = access.addresses[first];
-    const int granules = count << lane_shift, bytes = count * access.bytes;
-    hold(address);
-    Region::Mark* marks = &region.marks[region.place_of(address)];
-    if ((region.has_reads[0] && memory_.signals_.are_kept()) ||
-        (!run_vectorized<are_untouched>(marks, granules) &&
-         !has_only_own_reads(region, marks, who.warp * kWarp + first, granules, lane_shift)))
-      return;
-    if (mark == Region::kUntouched) mark = region.share(record_of({who.warp, 1, who.site}));
-    if (mark == Region::kUntouched) return;
-    run_vectorized<mark_lanes>(marks, granules, mark + first, lane_shift);
-    memory_.keep_earlier(region, address, bytes);
-    std::memcpy(host_pointer(address), values + first * access.bytes, bytes);
-    left &= ~lanes_of_run(first, count);
+    if (write_run(region, access.addresses[first], count * access.bytes, lane_shift,
+                  {who.warp, Word{1} << first, who.site}, values + first * access.bytes, mark))
+      left &= ~lanes_of_run(first, count);
   });
   return left;
+}
+
+bool GlobalMemory::Writer::write_untouched(Region& region, Address address, int bytes,
+                                           const Accessor& who, const std::byte* value) {
+  Region::Mark mark = Region::kUntouched;
+  return write_run(region, address, bytes, std::countr_zero(kPage), who, value, mark);
 }
 
 Word GlobalMemory::Writer::read_untouched(Region& region, const LaneAccess& access,
@@ -405,7 +427,7 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
     if (is_rival || (region.has_rivals && !who.accumulates))
       region.rivals[place] = is_rival ? own : LastWrite{};
     if (keeps) {
-      station_.link(block_, last->block, own.launch_time);
+      if (memory_.signals_.are_kept()) station_.link(block_, last->block, own.launch_time);
       last->launch_time = own.launch_time;
     } else {
       if (who.is_strong && last->block != 0) station_.link(last->block, block_, last->launch_time);

@@ -52,6 +52,10 @@ class GlobalMemory {
     Word write_untouched(Region& region, const LaneAccess& access, const Accessor& who,
                          const std::byte* values);
     Word read_untouched(Region& region, const LaneAccess& access, const Accessor& who);
+    // The same for one thread's run of bytes within a page. Returns false if it has only taken
+    // `hold`.
+    bool write_untouched(Region& region, Address address, int bytes, const Accessor& who,
+                         const std::byte* value);
 
     // Keeps other blocks from writing near the address, until the next `hold` or `let_go`.
     void hold(Address address);
@@ -85,6 +89,8 @@ class GlobalMemory {
     }
     bool follows(const Accessor& who, const LastWrite& last, Signals::Stage stage) const;
     bool follows(const Accessor& who, const EarlierRead& read) const;
+    bool write_run(Region& region, Address address, int bytes, int lane_shift, const Accessor& who,
+                   const std::byte* values, Region::Mark& mark);
     LastWrite record_of(const Accessor& who) const;
     bool has_only_own_reads(const Region& region, const Region::Mark* marks, int first_thread,
                             int granules, int lane_shift) const;
@@ -92,7 +98,8 @@ class GlobalMemory {
     bool may_be_stale(const Accessor& who, const LastWrite& last) const;
     bool may_read(const Accessor& who, const LastWrite& last) const;
     bool lacks_fence(Accessor who, const LastWrite& last) const;
-    bool may_write(Accessor who, const LastWrite& last) const;
+    bool may_write(const Accessor& who, const LastWrite& last) const;
+    bool is_ordered_write(Accessor who, const LastWrite& last) const;
     const LastWrite* rival_at(Region& region, Index place) const;
     std::optional<Fault> race_of_read(const Region& region, Address address, const Accessor& who,
                                       const LastWrite& last) const;

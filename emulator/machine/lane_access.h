@@ -48,4 +48,15 @@ struct LaneAccess {
   }
 }
 
+// The same for each of some lanes, from `from(lane)` to `to(lane)`.
+template <class To, class From>
+[[gnu::always_inline]] inline void for_each_copy(Word lanes, int bytes, To to, From from) {
+  const auto copy = [&](auto size) {
+    for_each_bit(lanes, [&](int lane) { std::memcpy(to(lane), from(lane), size); });
+  };
+  if (bytes == 16) return copy(std::integral_constant<std::size_t, 16>());
+  if (bytes == 4) return copy(std::integral_constant<std::size_t, 4>());
+  for_each_bit(lanes, [&](int lane) { copy_access(to(lane), from(lane), bytes); });
+}
+
 }  // namespace kernvet::cuda::ptx

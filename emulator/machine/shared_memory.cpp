@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "emulator/machine/vectorized.h"
 
@@ -17,7 +18,7 @@ namespace {
               who.first_thread(), other);
 }
 
-constexpr std::size_t kMostLoggedReads = 2048;
+constexpr std::size_t kMostLogged = 2048;
 
 Accessor by_lane(Accessor who, int lane) {
   if (who.lanes == 0) who.lanes = Word{1} << lane;
@@ -107,7 +108,8 @@ const SharedPattern& SharedMemory::count_conflicts(const LaneAccess& access) {
 inline void SharedMemory::catch_up_with_barrier() {
   if (flagged_barrier_ == ordering_.last_barrier()) return;
   flagged_barrier_ = ordering_.last_barrier();
-  log_.clear();
+  logged_reads_.clear();
+  logged_writes_.clear();
   if (first_flagged_ < end_flagged_) {
     run_vectorized<keep_bits>(&flags_[first_flagged_], end_flagged_ - first_flagged_,
                               0xFFFF * (kUndefined | kBlocked));
@@ -166,13 +168,14 @@ void SharedMemory::check_read(Word granule, const Accessor& who) const {
 }
 
 // Returns whether all of the bytes are defined.
-bool SharedMemory::check_granules(Word address, int bytes, const Accessor& who) const {
-  bool is_defined = true;
-  for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
-    if (writes_[i].time >= ordering_.last_barrier()) check_read(i, who);
-    is_defined = is_defined && writes_[i].time >= block_start_;
+bool SharedMemory::check_granules(Word address, int bytes, const Accessor& who) {
+  if (change_flags(address, bytes, kWritten | kBlocked, 0, 0)) {
+    record_logged_writes();
+    for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
+      if (writes_[i].time >= ordering_.last_barrier()) check_read(i, who);
+    }
   }
-  return is_defined;
+  return !change_flags(address, bytes, kUndefined, 0, 0);
 }
 
 void SharedMemory::record_read(Word address, int bytes, const Accessor& who, Word time,
@@ -189,13 +192,13 @@ void SharedMemory::record_read(Word address, int bytes, const Accessor& who, Wor
 }
 
 void SharedMemory::record_logged_reads() {
-  for (const LoggedRead& read : log_) {
+  for (const Logged& read : logged_reads_) {
     for_each_bit(read.lanes, [&](int lane) {
       record_read(read.addresses[lane], read.bytes, by_lane(read.who, lane), read.time,
                   read.last_meeting);
     });
   }
-  log_.clear();
+  logged_reads_.clear();
 }
 
 bool SharedMemory::read(Word address, int bytes, const Accessor& who) {
@@ -235,10 +238,10 @@ Word SharedMemory::read(const LaneAccess& access, const Accessor& who) {
         undefined |= Word{1} << lane;
     });
   }
-  LoggedRead& logged = log_.emplace_back(access, who, ordering_);
+  Logged& logged = logged_reads_.emplace_back(access.lanes, access.bytes, who, ordering_);
   run_vectorized<narrow_addresses>(access.addresses, logged.addresses);
   // After only some lanes have met, what a read replaces depends on when it is recorded.
-  if (ordering_.has_partial_meeting(who.warp) || log_.size() == kMostLoggedReads)
+  if (ordering_.has_partial_meeting(who.warp) || logged_reads_.size() == kMostLogged)
     record_logged_reads();
   return undefined;
 }
@@ -258,6 +261,7 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
                                 Word time) {
   if (change_flags(address, bytes, kRead, time == kInFlight ? kBlocked : kWritten, kUndefined))
     record_logged_reads();
+  record_logged_writes();
   const Word barrier = ordering_.last_barrier();
   const Touch own = touch_of(who, time);
   const auto races_with = [&](const Touch& other, bool was_read) {
@@ -305,57 +309,126 @@ void SharedMemory::write(Word address, int bytes, const Accessor& who, const voi
   record_write(address, bytes, who, value, ordering_.now());
 }
 
-void SharedMemory::record_writes(const LaneAccess& access, const Accessor& who,
+void SharedMemory::set_writes(const Word* addresses, Word lanes, int bytes, const Accessor& who,
+                              Touch touch) {
+  for_each_bit(lanes, [&](int lane) {
+    touch.lanes = by_lane(who, lane).lanes;
+    std::fill_n(&writes_[addresses[lane] >> shift_], bytes >> shift_, touch);
+  });
+}
+
+void SharedMemory::record_logged_writes() {
+  for (const Logged& write : logged_writes_) {
+    Touch touch = touch_of(write.who, write.time);
+    touch.is_copy = write.is_copy;
+    set_writes(write.addresses, write.lanes, write.bytes, write.who, touch);
+  }
+  logged_writes_.clear();
+  if (std::exchange(has_unrecorded_copies_, false)) want_copies();
+}
+
+// Whether the lane only stores again what an earlier lane has just put on record.
+bool SharedMemory::repeats_write(const LaneAccess& access, int lane, int earlier,
+                                 const Accessor& who, const std::byte* values) const {
+  const int bytes = access.bytes;
+  if (bytes != 1 << shift_ || who.is_strong || who.lanes != 0 ||
+      access.addresses[lane] != access.addresses[earlier])
+    return false;
+  const Touch& last = writes_[access.addresses[lane] >> shift_];
+  return last.time == ordering_.now() && last.site == who.site &&
+         (last.warps >> who.warp & 1) != 0 &&
+         (who.is_rough ||
+          std::equal(values + lane * bytes, values + (lane + 1) * bytes, values + earlier * bytes));
+}
+
+bool SharedMemory::record_writes(const LaneAccess& access, const Accessor& who,
                                  const std::byte* values, Word time) {
   check_lanes(access, who, true);
   const int bytes = access.bytes;
   const SharedPattern& pattern = count_conflicts(access);
-  if (change_flags(access, pattern, kRead | kWritten | kBlocked,
-                   time == kInFlight ? kBlocked : kWritten, kUndefined) ||
+  const Flags flag = time == kInFlight ? kBlocked : kWritten;
+  if (change_flags(access, pattern, kRead | kWritten | kBlocked, flag, kUndefined) ||
       pattern.overlaps) {
-    return for_each_bit(access.lanes, [&](int lane) {
-      record_write(access.addresses[lane], bytes, by_lane(who, lane), values + lane * bytes, time);
+    int earlier = -1;
+    for_each_bit(access.lanes, [&](int lane) {
+      const auto address = static_cast<Word>(access.addresses[lane]);
+      if (earlier >= 0 && time != kInFlight && repeats_write(access, lane, earlier, who, values)) {
+        writes_[address >> shift_].lanes |= Word{1} << lane;
+        copy_access(&bytes_[address], values + lane * bytes, bytes);
+      } else {
+        record_write(address, bytes, by_lane(who, lane), values + lane * bytes, time);
+      }
+      earlier = lane;
     });
+    return true;
   }
-  const Touch all = touch_of(who, time);
-  for_each_bit(access.lanes, [&](int lane) {
-    const Address address = access.addresses[lane];
-    Touch* touches = &writes_[address >> shift_];
-    const Word lanes = by_lane(who, lane).lanes;
-    for (int i = 0; i < bytes >> shift_; ++i) {
-      touches[i] = all;
-      touches[i].lanes = lanes;
-    }
-    copy_access(&bytes_[address], values + lane * bytes, bytes);
-  });
+  std::byte* const first = bytes_.data();
+  for_each_copy(
+      access.lanes, bytes, [&](int lane) { return first + access.addresses[lane]; },
+      [&](int lane) { return values + lane * bytes; });
+  if (time == kInFlight) {
+    has_unrecorded_copies_ = true;
+    return false;
+  }
+  run_vectorized<narrow_addresses>(
+      access.addresses, logged_writes_.emplace_back(access.lanes, bytes, who, ordering_).addresses);
+  // A proxy fence is judged by writes from before the last barrier too.
+  if (has_async_work_) record_logged_writes();
+  return false;
 }
 
 void SharedMemory::write(const LaneAccess& access, const Accessor& who, const std::byte* values) {
   record_writes(access, who, values, ordering_.now());
 }
 
-void SharedMemory::start_copies(const LaneAccess& access, const Accessor& who,
+bool SharedMemory::start_copies(const LaneAccess& access, const Accessor& who,
                                 const std::byte* values) {
-  record_writes(access, who, values, kInFlight);
+  return record_writes(access, who, values, kInFlight);
 }
 
-void SharedMemory::land_copies(const Word* addresses, int bytes, const Accessor& who) {
+void SharedMemory::record_copies(const Word* addresses, int bytes, const Accessor& who) {
+  const Accessor each{who.warp, 0, who.site};
+  set_writes(addresses, who.lanes, bytes, each, touch_of(each, kInFlight));
+}
+
+void SharedMemory::land_copies(const Word* addresses, int bytes, const Accessor& who,
+                               bool are_recorded) {
   catch_up_with_barrier();
-  const Touch all{
-      .time = ordering_.now(), .warps = Word{1} << who.warp, .site = who.site, .is_copy = 1};
+  Flags* const flags = flags_.data();
+  const Flags mask = (Flags{1} << bytes) - 1;
+  Word lowest = kAllLanes, highest = 0;
   for_each_bit(who.lanes, [&](int lane) {
-    Touch* touches = &writes_[addresses[lane] >> shift_];
-    for (int i = 0; i < bytes >> shift_; ++i) {
-      if (touches[i].time != kInFlight) continue;
-      touches[i] = all;
-      touches[i].lanes = Word{1} << lane;
+    const Word word = addresses[lane] / kFlaggedBytes;
+    const Flags own = mask << addresses[lane] % kFlaggedBytes;
+    flags[word] = (flags[word] | own * kWritten) & ~(own * kBlocked);
+    lowest = std::min(lowest, word);
+    highest = std::max(highest, word);
+  });
+  first_flagged_ = std::min(first_flagged_, lowest);
+  end_flagged_ = std::max(end_flagged_, highest + 1);
+  if (!are_recorded) {
+    Logged& logged =
+        logged_writes_.emplace_back(who.lanes, bytes, Accessor{who.warp, 0, who.site}, ordering_);
+    std::copy_n(addresses, kWarp, logged.addresses);
+    logged.is_copy = true;
+    if (has_async_work_) record_logged_writes();
+    return;
+  }
+  for_each_bit(who.lanes, [&](int lane) {
+    for (Touch& touch : std::span(&writes_[addresses[lane] >> shift_], bytes >> shift_)) {
+      if (touch.time == kInFlight)
+        touch = {.time = ordering_.now(),
+                 .warps = Word{1} << who.warp,
+                 .lanes = Word{1} << lane,
+                 .site = who.site,
+                 .is_copy = 1};
     }
-    change_flags(addresses[lane], bytes, 0, kWritten, kBlocked);
   });
 }
 
 // CUTLASS hands wgmma what cp.async wrote with no proxy fence, so only that pair needs none.
 void SharedMemory::check_proxy_fences(Word address, const Accessor& who, const AsyncWork& work) {
+  record_logged_writes();
   for (Word i = address >> shift_, end = (address + kAsyncChunk) >> shift_; i != end; ++i) {
     const Touch& write = writes_[i];
     if (write.time >= ordering_.last_barrier()) check_read(i, who);
@@ -397,13 +470,14 @@ void SharedMemory::write_async(Word address, const Accessor& who, AsyncWork& wor
 }
 
 bool SharedMemory::is_any_defined(Word address, int bytes) const {
-  for (Word i = address >> shift_; i <= (address + bytes - 1) >> shift_; ++i) {
-    if (writes_[i].time >= block_start_) return true;
+  for (Word at = address; at < address + bytes; ++at) {
+    if ((flags_[at / kFlaggedBytes] & kUndefined << at % kFlaggedBytes) == 0) return true;
   }
   return false;
 }
 
 void SharedMemory::undefine(Word address, int bytes, Site source) {
+  record_logged_writes();
   for (Word i = (address + (1 << shift_) - 1) >> shift_; i < (address + bytes) >> shift_; ++i) {
     writes_[i] = {.time = block_start_ - 1, .site = source, .is_undefined = 1};
     change_flags(i << shift_, 1 << shift_, 0, kUndefined, 0);

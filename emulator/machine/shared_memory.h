@@ -2,10 +2,11 @@
 // last wrote it and who has read it since. Ordering says whether a new access races with those.
 //
 // Between two barriers, most bytes are only read, or written once. So flags say what has happened
-// to each byte since the last barrier, and an access that meets none of them cannot race. Reads
-// wait in a log, which reaches the granules only if a write meets one before the next barrier.
+// to each byte since the last barrier, and an access that meets none of them cannot race. Such
+// accesses wait in a log, which reaches the granules only if a later one needs them there.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -43,9 +44,12 @@ class SharedMemory {
   void write(const LaneAccess& access, const Accessor& who, const std::byte* values);
   // Those count their bank conflicts. This does that alone, once the lanes have been checked.
   const SharedPattern& count_conflicts(const LaneAccess& access);
-  // An asynchronous copy owns its bytes from its start until it lands.
-  void start_copies(const LaneAccess& access, const Accessor& who, const std::byte* values);
-  void land_copies(const Word* addresses, int bytes, const Accessor& who);
+  // An asynchronous copy owns its bytes from its start until it lands. Its owner keeps it, and this
+  // returns whether the granules have it too. If not, they get it on the call of `want_copies`.
+  bool start_copies(const LaneAccess& access, const Accessor& who, const std::byte* values);
+  void record_copies(const Word* addresses, int bytes, const Accessor& who);
+  void land_copies(const Word* addresses, int bytes, const Accessor& who, bool are_recorded);
+  std::function<void()> want_copies;
 
   // A TMA copy or a wgmma that `who` starts reads or writes 16 bytes at an address.
   void read_async(std::span<const Word> addresses, const Accessor& who, AsyncWork& work);
@@ -76,15 +80,16 @@ class SharedMemory {
   static constexpr Flags kRead = 1, kWritten = kRead << 16, kUndefined = kRead << 32,
                          kBlocked = kRead << 48,
                          kEveryFlag = kRead | kWritten | kUndefined | kBlocked;
-  struct LoggedRead {
+  struct Logged {
     Word addresses[kWarp], lanes;
     int bytes;
     Accessor who;
     Word time, last_meeting;
+    bool is_copy = false;
 
-    LoggedRead(const LaneAccess& access, const Accessor& by, const Ordering& ordering)
-        : lanes(access.lanes),
-          bytes(access.bytes),
+    Logged(Word its_lanes, int its_bytes, const Accessor& by, const Ordering& ordering)
+        : lanes(its_lanes),
+          bytes(its_bytes),
           who(by),
           time(ordering.now()),
           last_meeting(ordering.last_meeting(by.warp)) {}
@@ -97,10 +102,15 @@ class SharedMemory {
   void catch_up_with_barrier();
   static Touch touch_of(const Accessor& who, Word time);
   void check_lanes(const LaneAccess& access, const Accessor& who, bool writes);
-  bool check_granules(Word address, int bytes, const Accessor& who) const;
+  bool check_granules(Word address, int bytes, const Accessor& who);
   void record_read(Word address, int bytes, const Accessor& who, Word time, Word last_meeting);
   void record_logged_reads();
-  void record_writes(const LaneAccess& access, const Accessor& who, const std::byte* values,
+  void record_logged_writes();
+  void set_writes(const Word* addresses, Word lanes, int bytes, const Accessor& who, Touch touch);
+  bool repeats_write(const LaneAccess& access, int lane, int earlier, const Accessor& who,
+                     const std::byte* values) const;
+  // Returns whether they went to the granules.
+  bool record_writes(const LaneAccess& access, const Accessor& who, const std::byte* values,
                      Word time);
   void check_proxy_fences(Word address, const Accessor& who, const AsyncWork& work);
   void check_place(Word address, int bytes, const Accessor& who, const char* verb) const;
@@ -122,7 +132,8 @@ class SharedMemory {
   std::vector<std::pair<Word, Word>> gaps_;
   Word block_start_ = 0;
   std::vector<Flags> flags_;
-  std::vector<LoggedRead> log_;
+  std::vector<Logged> logged_reads_, logged_writes_;
+  bool has_unrecorded_copies_ = false;
   Word flagged_barrier_ = 0;                          // since which the flags and the log count
   Word first_flagged_ = kAllLanes, end_flagged_ = 0;  // the words that have been changed since
 };

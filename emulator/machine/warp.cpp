@@ -145,10 +145,10 @@ void Warp::run_past_faults(const Step& step, Word lanes) {
 void Warp::run_path(Path path, Site until) {
   const Step* steps = kernel_->steps.data();
   Index& instructions = block.counts.instructions;
-  Wgmmas& wgmmas = block.wgmmas[index];
+  Wgmmas* wgmmas = kernel_->has_async_work ? &block.wgmmas[index] : nullptr;
   const bool is_skimmed = block.grid.launch.is_skimmed;
   const bool suppresses = block.grid.suppressions.is_any();
-  const bool is_plain = !is_skimmed && !suppresses && !kernel_->has_async_work;
+  const bool is_plain = !is_skimmed && !suppresses && wgmmas == nullptr;
   for (site = path.site; site != until; ++site) {
     const Step& step = steps[site];
     if (step.is_straight && is_plain && !undefined.is_any()) [[likely]] {
@@ -170,7 +170,8 @@ void Warp::run_path(Path path, Site until) {
     instructions += step.is_first && !waits ? 1 : 0;
     if (lanes == 0) continue;
     if (!waits && step.run != nullptr) {
-      if (wgmmas.has_begun() && !step.is_wgmma) wgmmas.watch(step, *this, lanes);
+      if (wgmmas != nullptr && wgmmas->has_begun() && !step.is_wgmma)
+        wgmmas->watch(step, *this, lanes);
       if (suppresses && step.touches_memory && step.flow == Flow::next &&
           block.grid.suppressions.has(site)) [[unlikely]] {
         run_past_faults(step, lanes);

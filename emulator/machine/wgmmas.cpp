@@ -5,7 +5,6 @@
 namespace kernvet::cuda::ptx {
 
 void Wgmmas::reset(const Kernel& kernel, AsyncAccesses& async) {
-  if (!kernel.has_async_work) return;
   *this = {};
   registers_.resize(kernel.register_rows);
   progress = &async.new_progress();

@@ -18,8 +18,8 @@ file(CONFIGURE OUTPUT exports.ld
 kernvet_files(sources *.cpp)
 add_library(stand_in SHARED ${sources})
 kernvet_set_up_unit(stand_in -O1 "" "kernvet::ptx;lz4::lz4;zstd::zstd;Eigen3::Eigen;OpenMP::OpenMP_CXX;${CMAKE_DL_LIBS}")
-set_source_files_properties(lacking_calls.cpp per_thread_calls.cpp own_fmt.cpp
-                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
+set_source_files_properties(lacking_calls.cpp per_thread_calls.cpp own_fmt.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(lacking_calls.cpp per_thread_calls.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # Every child of an emulated program loads this first, and must still get its own C++ library.
 # With no soname, loading it by its path does not make it the process's libcuda.so.1.
 target_link_options(stand_in PRIVATE
