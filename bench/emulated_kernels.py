@@ -133,6 +133,7 @@ KERNELS: dict[str, tuple[str, Callable[[], Launch]]] = {
     "RMSNorm": ("sm_80", rmsnorm),
     "softmax": ("sm_80", softmax),
     "elementwise": ("sm_80", lambda: elementwise(1 << 22)),
+    "large matmul": ("sm_80", lambda: matmul(torch.bfloat16, 1024, 128)),
     "Hopper matmul": ("sm_90", hopper_matmul),
     "tiny launches": ("sm_80", lambda: elementwise(64, launches=10_000)),
 }

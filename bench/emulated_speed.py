@@ -2,7 +2,8 @@
 
     PYTHONPATH=build/python .venv/bin/python bench/emulated_speed.py [--beside OLD/build/python]
 
-Each contender has a process for each kernel. They take turns, and the medians are printed.
+Each contender has a process for each kernel. They take turns, and a ratio is the median of those of
+the turns.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).parent
-REPEATS = 7
+REPEATS = 15
 
 
 def serve(name: str) -> None:
@@ -40,8 +41,8 @@ def serve(name: str) -> None:
             print(seconds, digest, flush=True)
 
 
-def race(name: str, contenders: dict[str, dict[str, str]]) -> dict[str, tuple[float, str]]:
-    """The median seconds and the digest of each contender that can run the kernel."""
+def race(name: str, contenders: dict[str, dict[str, str]]) -> dict[str, tuple[list[float], str]]:
+    """The seconds of each turn, and the digest, of each contender that can run the kernel."""
     processes = {
         contender: subprocess.Popen(
             [sys.executable, __file__, "--serve", name],
@@ -64,28 +65,29 @@ def race(name: str, contenders: dict[str, dict[str, str]]) -> dict[str, tuple[fl
     for process in processes.values():
         process.communicate()
     return {
-        contender: (statistics.median(float(seconds) for seconds, _ in runs[1:]), runs[-1][1])
+        contender: ([float(seconds) for seconds, _ in runs[1:]], runs[-1][1])
         for contender, runs in answers.items()
     }
 
 
 def print_kernel(name: str, contenders: dict[str, dict[str, str]]) -> None:
     results = race(name, contenders)
-    seconds, digest = results.pop("one core")
-    ratios = [
-        f"{other} {theirs * 1e3:.0f} ms, {theirs / seconds:.2f} times as long"
-        + (" with the same bits" if their_digest == digest else "")
-        for other, (theirs, their_digest) in results.items()
-    ]
-    print(f"{name}: {seconds * 1e3:.0f} ms on one core", *ratios, sep="\n    ", flush=True)
+    own, digest = results.pop("one core")
+    print(f"{name}: {statistics.median(own) * 1e3:.0f} ms on one core")
+    for other, (theirs, their_digest) in results.items():
+        ratio = statistics.median(a / b for a, b in zip(theirs, own, strict=True))
+        bits = ", with the same bits" if their_digest == digest else ""
+        print(f"    {other}: {ratio:.2f} times as long{bits}", flush=True)
 
 
 def print_checks() -> None:
+    example = HERE.parent / "examples/triton_rmsnorm.py"
     with tempfile.TemporaryDirectory() as cache:
         for state in ("an empty", "a full"):
             start = time.perf_counter()
             subprocess.run(
-                [sys.executable, HERE.parent / "examples/triton_rmsnorm.py"],
+                [sys.executable, "-m", "kernvet", "check", "--backend", f"{example}:rmsnorm"]
+                + ["--device", "emulated", "--seed", "1"],
                 env=os.environ | {"TRITON_CACHE_DIR": cache},
                 stdout=subprocess.DEVNULL,
                 check=True,

@@ -135,6 +135,10 @@ const LaneAccess& Access::in_shared(Word lanes) {
 
 const LaneAccess& Access::check_global(Word lanes, const char* verb) {
   chosen_.assign(addresses_, lanes, bytes_);
+  // The data then comes from memory while the checks wait for their own tables.
+#pragma GCC unroll 8
+  for (int lane = 0; lane < kWarp; lane += 4)
+    __builtin_prefetch(host_pointer(chosen_.addresses[lane]));
   chosen_.find_runs();
   GlobalMemory& memory = warp_.block.grid.memory;
   common_region_ = chosen_.is_aligned && chosen_.highest + bytes_ > chosen_.highest

@@ -39,7 +39,8 @@ Wide sum_of_halves(Wide a, Wide b, Format format) {
   return sum;
 }
 
-Wide updated(const Atomic& own, Wide old, Wide b, Wide c, bool is_global) {
+[[gnu::always_inline]] inline Wide updated(const Atomic& own, Wide old, Wide b, Wide c,
+                                           bool is_global) {
   const int unused = 64 - 8 * own.element_bytes;
   const auto is_below = [&](Wide x, Wide y) {
     return own.is_signed ? Index(x << unused) < Index(y << unused) : x << unused < y << unused;
@@ -86,14 +87,11 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
     warp.set(step.operands[0], lane, old);
     return value;
   };
-  const auto by = [&](int lane) {
-    Accessor who = access.by(lane);
-    who.is_swap = own.update == Update::swap_if_equal;
-    who.overwrites = !step.is_result_used && own.update == Update::exchange;
-    who.accumulates = !step.is_result_used && !who.overwrites && !who.is_swap;
-    who.is_for_block = !own.semantics.is_for_gpu;
-    return who;
-  };
+  Accessor who{warp.index, 0, warp.site, true};
+  who.is_swap = own.update == Update::swap_if_equal;
+  who.overwrites = !step.is_result_used && own.update == Update::exchange;
+  who.accumulates = !step.is_result_used && !who.overwrites && !who.is_swap;
+  who.is_for_block = !own.semantics.is_for_gpu;
   Word undefined = 0;
   Site source = warp.site;
   note_release(own.semantics, warp);
@@ -103,27 +101,28 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
       undefined |= access.unknown_lanes(some);
       block.writer.signal(warp.index, true);
       for_each_bit(some, [&](int lane) {
+        who.lanes = Word{1} << lane;
         block.writer.hold(access.address(lane));
         if (step.is_result_used && access.region(lane).is_watched()) {
-          const auto race = step.reads_flag
-                                ? std::nullopt
-                                : block.writer.read_atomically(access.region(lane),
-                                                               access.address(lane), by(lane));
+          const auto race = step.reads_flag ? std::nullopt
+                                            : block.writer.read_atomically(
+                                                  access.region(lane), access.address(lane), who);
           if (race) warp.undefined.explain(warp.site, *race);
           undefined |= race ? Word{1} << lane : 0;
-          block.writer.hear(access.region(lane), access.address(lane), bytes, by(lane), true);
+          block.writer.hear(access.region(lane), access.address(lane), bytes, who, true);
         }
         const Wide value = update(lane, access.global(lane), true);
-        block.writer.write(access.region(lane), access.address(lane), bytes, by(lane), &value);
+        block.writer.write(access.region(lane), access.address(lane), bytes, who, &value);
       });
       block.writer.let_go();
     } else if (space == Space::shared) {
       for_each_bit(some, [&](int lane) {
+        who.lanes = Word{1} << lane;
         const Word address = access.shared_address(lane);
         const bool is_defined = block.shared.read(address, bytes, access.by(lane));
         const Wide value = update(lane, block.shared.at(address), false);
         if (!is_defined) source = block.shared.source_at(address, warp.site);
-        block.shared.write(address, bytes, by(lane), &value);
+        block.shared.write(address, bytes, who, &value);
         if (is_defined) return;
         undefined |= Word{1} << lane;
         if (own.update != Update::exchange) block.shared.undefine(address, bytes, source);

@@ -11,6 +11,7 @@ namespace {
 // The operands of a copy; from kExtent on come its size in bytes, or its box's coordinates.
 enum BulkOperand { kSharedSide, kGlobalSide, kMbarrier, kExtent };
 constexpr Index kMostBulkBytes = 256 << 10;
+constexpr Index kRowsAhead = 4;  // of a box, that the CPU is asked to fetch
 
 struct BulkTransfer {
   bool stores;  // from shared to global memory
@@ -172,6 +173,8 @@ void copy_box(const Step& step, Warp& warp, int lane) {
       is_inside = is_inside && index >= 0 && index < map.sizes[axis];
       address += index * map.strides[axis - 1];
     }
+    const Wide later = address + (rank > 1 ? kRowsAhead * map.strides[0] : 0);
+    for (Index at = 0; at < row_bytes; at += 64) __builtin_prefetch(host_pointer(later + at));
     const Index last = std::min(row_bytes, (map.sizes[0] - corner[0]) * element);
     copy.move_row(address, row_bytes, std::max<Index>(-corner[0] * element, 0),
                   is_inside ? last : 0);

@@ -95,6 +95,6 @@ struct Opcode {
 
 // The row with the longest name that fits an instruction such as "ld.global.f32", or null.
 const Opcode* find_opcode(std::string_view instruction);
-Special special_named(std::string_view name);  // null if specials.cpp has no such register
+Special special_named(std::string_view name);  // with no value if specials.cpp lacks it
 
 }  // namespace kernvet::cuda::ptx

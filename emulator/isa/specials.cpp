@@ -17,7 +17,7 @@ Word constant(const Block& /*block*/, Word /*thread*/) {
 }
 
 using B = const Block&;
-constexpr std::pair<std::string_view, Special> kSpecials[] = {
+constexpr std::pair<std::string_view, decltype(Special::value)> kSpecials[] = {
     {"%tid.x", [](B b, Word thread) { return coordinate<0>(thread, b.grid.launch.threads); }},
     {"%tid.y", [](B b, Word thread) { return coordinate<1>(thread, b.grid.launch.threads); }},
     {"%tid.z", [](B b, Word thread) { return coordinate<2>(thread, b.grid.launch.threads); }},
@@ -61,10 +61,12 @@ constexpr std::pair<std::string_view, Special> kSpecials[] = {
 }  // namespace
 
 Special special_named(std::string_view name) {
-  for (const auto& [its_name, special] : kSpecials) {
-    if (its_name == name) return special;
+  const bool is_of_block =
+      name.starts_with("%ctaid") || name.starts_with("%clusterid") || name == "%smid";
+  for (const auto& [its_name, value] : kSpecials) {
+    if (its_name == name) return {value, is_of_block};
   }
-  return nullptr;
+  return {};
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -50,7 +50,7 @@ struct SharedOperand {
 MatrixDescriptor descriptor_in(const Operand& operand, Warp& warp) {
   Undefined::forbid(warp.undefined.of(operand), warp, "takes a matrix descriptor from");
   const Wide* bits = warp.in<Wide>(operand);
-  if (std::count(bits, bits + kWarp, bits[0]) != kWarp) {
+  if (std::memcmp(bits, bits + 1, (kWarp - 1) * sizeof(Wide)) != 0) {
     throw Fault(Fault::Kind::error, "gives wgmma a matrix descriptor that differs between lanes",
                 warp.thread(0));
   }

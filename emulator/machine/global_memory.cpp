@@ -154,9 +154,7 @@ void GlobalMemory::Writer::pass_proxy_fence(int warp) {
   heard_at_proxy_fence_ = std::max(heard_at_proxy_fence_, ordering_.known(warp).heard);
 }
 
-void GlobalMemory::Writer::hold(Address address) {
-  std::mutex& wanted = memory_.stripe_of(address).lock;
-  if (lock_.mutex() == &wanted) return;
+void GlobalMemory::Writer::take_lock(std::mutex& wanted) {
   let_go();
   lock_ = std::unique_lock(wanted);
 }
@@ -210,12 +208,7 @@ bool GlobalMemory::Writer::lacks_fence(Accessor who, const LastWrite& last) cons
          follows(who, last, Signals::Stage::done) && !follows(who, last, Signals::Stage::fenced);
 }
 
-inline bool GlobalMemory::Writer::may_write(const Accessor& who, const LastWrite& last) const {
-  return last.block == 0 || (who.accumulates && last.accumulates != 0 && are_in_scope(who, last)) ||
-         is_ordered_write(who, last);
-}
-
-bool GlobalMemory::Writer::is_ordered_write(Accessor who, const LastWrite& last) const {
+bool GlobalMemory::Writer::may_write(Accessor who, const LastWrite& last) const {
   using enum Signals::Stage;
   if (who.commutes_with(last)) return follows(who, last, last.is_strong != 0 ? done : fenced);
   who.is_strong = false;
@@ -400,6 +393,12 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
                  : to[first] == own_bytes[0] && to[first + granule - 1] == own_bytes[granule - 1];
     };
     if (who.is_strong && is_same()) continue;  // a failed attempt at a lock writes nothing
+    if (who.accumulates && last->accumulates != 0 && are_in_scope(who, *last) && !was_read &&
+        !memory_.signals_.are_kept()) {  // the commonest atomic needs none of what follows
+      if (last->block != block_ && !region.has_rivals) region.has_rivals = true;
+      (last->block == block_ ? *last : region.rivals[place]) = own;
+      continue;
+    }
     if (last->block == 0) memory_.keep_earlier(region, address + first, granule);
     const LastWrite* rival = rival_at(region, place);
     const LastWrite& other = rival != nullptr && !may_write(who, *rival) ? *rival : *last;
@@ -427,7 +426,7 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
     if (is_rival || (region.has_rivals && !who.accumulates))
       region.rivals[place] = is_rival ? own : LastWrite{};
     if (keeps) {
-      if (memory_.signals_.are_kept()) station_.link(block_, last->block, own.launch_time);
+      station_.link(block_, last->block, own.launch_time);
       last->launch_time = own.launch_time;
     } else {
       if (who.is_strong && last->block != 0) station_.link(last->block, block_, last->launch_time);

@@ -58,7 +58,10 @@ class GlobalMemory {
                          const std::byte* value);
 
     // Keeps other blocks from writing near the address, until the next `hold` or `let_go`.
-    void hold(Address address);
+    void hold(Address address) {
+      std::mutex& wanted = memory_.stripe_of(address).lock;
+      if (lock_.mutex() != &wanted) take_lock(wanted);
+    }
     void let_go() { lock_ = {}; }
     // For these three, the caller must `hold` the address. The first two throw Fault.
     void write(Region& region, Address address, int bytes, const Accessor& who, const void* value);
@@ -91,6 +94,7 @@ class GlobalMemory {
     bool follows(const Accessor& who, const EarlierRead& read) const;
     bool write_run(Region& region, Address address, int bytes, int lane_shift, const Accessor& who,
                    const std::byte* values, Region::Mark& mark);
+    void take_lock(std::mutex& wanted);
     LastWrite record_of(const Accessor& who) const;
     bool has_only_own_reads(const Region& region, const Region::Mark* marks, int first_thread,
                             int granules, int lane_shift) const;
@@ -98,8 +102,7 @@ class GlobalMemory {
     bool may_be_stale(const Accessor& who, const LastWrite& last) const;
     bool may_read(const Accessor& who, const LastWrite& last) const;
     bool lacks_fence(Accessor who, const LastWrite& last) const;
-    bool may_write(const Accessor& who, const LastWrite& last) const;
-    bool is_ordered_write(Accessor who, const LastWrite& last) const;
+    bool may_write(Accessor who, const LastWrite& last) const;
     const LastWrite* rival_at(Region& region, Index place) const;
     std::optional<Fault> race_of_read(const Region& region, Address address, const Accessor& who,
                                       const LastWrite& last) const;

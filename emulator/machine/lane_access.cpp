@@ -59,6 +59,12 @@ int LaneAccess::sectors() const {
     next = end;
   });
   if (is_rising) return count;
+  const Address base = lowest / kSector;
+  if (highest / kSector - base < 64) {
+    Wide touched = 0;
+    for (const Address each : addresses) touched |= Wide{1} << (each / kSector - base);
+    return std::popcount(touched);
+  }
   Address all[kWarp];
   std::ranges::transform(addresses, all, [](Address each) { return each / kSector; });
   std::ranges::sort(all);

@@ -35,7 +35,12 @@ Warp::Warp(Block& its_block, int its_index)
       local_memory(kWarp * its_block.grid.kernel.local_bytes),
       kernel_(&its_block.grid.kernel),
       registers_(kernel_->register_rows),
-      banks_{registers_.data(), kernel_->constants.data()} {}
+      banks_{registers_.data(), kernel_->constants.data()} {
+  for (const auto& [special, operand] : kernel_->specials) {
+    for (int lane = 0; lane < kWarp && !special.is_of_block; ++lane)
+      out(operand)[lane] = special.value(block, thread(lane));
+  }
+}
 
 void Warp::start() {
   const int threads = std::min(block.grid.threads - thread(0), kWarp);
@@ -48,7 +53,7 @@ void Warp::start() {
   undefined.forget();
   if (block.grid.launch.is_skimmed) overflows.start(*kernel_);
   for (const auto& [special, operand] : kernel_->specials) {
-    for (int lane = 0; lane < kWarp; ++lane) out(operand)[lane] = special(block, thread(lane));
+    if (special.is_of_block) std::fill_n(out(operand), kWarp, special.value(block, 0));
   }
 }
 
@@ -119,8 +124,10 @@ bool Warp::can_meet(const Step& step, Word lanes) const {
 
 void Warp::note_exit(Word lanes) {
   live &= ~lanes;
+  Site noted = 0;
   for_each_bit(lanes, [&](int lane) {
-    if (last_access[lane] != 0) block.barriers.note_exit(thread(lane), last_access[lane]);
+    if (last_access[lane] != 0 && std::exchange(noted, last_access[lane]) != last_access[lane])
+      block.barriers.note_exit(thread(lane), last_access[lane]);
   });
   for (Path& path : paths) {
     if (path.state == State::waiting) path.state = State::ready;

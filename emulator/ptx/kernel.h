@@ -107,7 +107,10 @@ struct Origin {
 };
 
 // Gives the value of a special register, such as %tid.x.
-using Special = Word (*)(const Block& block, Word thread);
+struct Special {
+  Word (*value)(const Block& block, Word thread) = nullptr;
+  bool is_of_block = false;  // it differs from block to block, and so not from thread to thread
+};
 
 struct Kernel {
   struct Place {

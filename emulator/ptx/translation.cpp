@@ -154,7 +154,7 @@ void Translation::declare(const Variable& variable, Scope& scope) {
 Symbol Translation::module_symbol(std::string_view name) {
   auto& symbols = module_scope_.symbols;
   if (const auto found = symbols.find(name); found != symbols.end()) return found->second;
-  if (const Special special = isa_.special_named(name)) {
+  if (const Special special = isa_.special_named(name); special.value != nullptr) {
     kernel_.specials.emplace_back(special, new_register(false, false));
     return symbols[name] = {Space::reg, kernel_.specials.back().second};
   }
