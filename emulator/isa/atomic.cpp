@@ -67,6 +67,24 @@ Wide sum_of_halves(Wide a, Wide b, Format format) {
   }
 }
 
+// Runs the lanes of a sum that need no check of their own, and returns the others.
+Word accumulate_runs(const Step& step, Warp& warp, Region& region, const LaneAccess& access,
+                     Accessor who) {
+  const auto& own = step.as<Atomic>();
+  const Word* operands = warp.in(step.operands[1]);
+  Word left = 0, values[kWarp];
+  access.for_each_run([&](int first, int count) {
+    const Address address = access.addresses[first];
+    warp.block.writer.hold(address);
+    const auto* old = reinterpret_cast<const Word*>(host_pointer(address));
+    for (int i = 0; i < count; ++i)
+      values[first + i] = updated(own, old[i], operands[first + i], 0, true);
+    who.lanes = lanes_of_run(first, count);
+    left |= warp.block.writer.accumulate(region, address, who, values);
+  });
+  return left;
+}
+
 // The operands are the old value, b, c and the address.
 void run_atomic(const Step& step, Warp& warp, Word lanes) {
   const auto& own = step.as<Atomic>();
@@ -97,9 +115,11 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
   note_release(own.semantics, warp);
   access.for_each_space(own.space, [&](Space space, Word some) {
     if (space == Space::global) {
-      access.check_global(some, "updates");
+      const LaneAccess& all = access.check_global(some, "updates");
       undefined |= access.unknown_lanes(some);
       block.writer.signal(warp.index, true);
+      if (who.accumulates && bytes == 4 && access.common_region() != nullptr)
+        some = accumulate_runs(step, warp, *access.common_region(), all, who);
       for_each_bit(some, [&](int lane) {
         who.lanes = Word{1} << lane;
         block.writer.hold(access.address(lane));

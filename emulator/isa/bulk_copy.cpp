@@ -71,16 +71,28 @@ class BulkCopy {
           kAsyncChunk - last % kAsyncChunk, Index{map_.sizes[0]} * map_.element_bytes()));
     }
     Region* region = first < last ? check_row(address + first, last - first) : nullptr;
-    const Word span = map_.swizzle_span();
-    for (Index at = 0; at < bytes; at += kAsyncChunk, next_ += kAsyncChunk) {
-      const int inside = at < first ? 0 : std::clamp<Index>(last - at, 0, kAsyncChunk);
-      const Word shared = swizzled(next_, span);
-      stores_ ? store(shared, region, address + at, inside)
-              : load(shared, region, address + at, inside);
+    for (Index at = 0; at < bytes; at += kMostPieceBytes) {
+      Word shared[kMostPieceBytes / kAsyncChunk];
+      const std::span chunks(shared, std::min(bytes - at, kMostPieceBytes) / kAsyncChunk);
+      for (Word& each : chunks)
+        each = swizzled(std::exchange(next_, next_ + kAsyncChunk), map_.swizzle_span());
+      const Index size = std::ssize(chunks) * kAsyncChunk,
+                  begin = std::clamp<Index>(first - at, 0, size);
+      const Piece piece{chunks, region, address + at, begin, std::clamp(last - at, begin, size)};
+      stores_ ? store(piece) : load(piece);
     }
   }
 
  private:
+  static constexpr Index kMostPieceBytes = 256;
+  // A part of a row. Its bytes from `begin` to `end` are in the tensor.
+  struct Piece {
+    std::span<const Word> chunks;  // in shared memory
+    Region* region;
+    Wide address;
+    Index begin, end;
+  };
+
   Region* check_row(Wide address, Index bytes) const {
     GlobalMemory& memory = block_.grid.memory;
     Region* region = memory.region_of(address, address + bytes);
@@ -96,28 +108,46 @@ class BulkCopy {
     return region;
   }
 
-  void load(Word shared, Region* region, Wide address, int bytes) const {
+  void load(const Piece& piece) const {
+    const auto& [chunks, region, address, begin, end] = piece;
+    for (Index at = begin; at < end && region->note_read(); at += kAsyncChunk)
+      block_.writer.read_to_copy(*region, address + at, std::min<Index>(end - at, kAsyncChunk),
+                                 who_);
     const bool adjusts = map_.is_tf32() || map_.flushes_subnormals();
-    if (bytes > 0 && region->note_read()) block_.writer.read_to_copy(*region, address, bytes, who_);
-    if (bytes == kAsyncChunk && !adjusts)
-      return block_.shared.write_async(shared, who_, *work_, host_pointer(address));
-    std::array<std::uint16_t, kAsyncChunk / 2> chunk;
-    chunk.fill(map_.fills_with_nan != 0 ? 0x7FF7 : 0);  // NaN in every type
-    if (bytes > 0) std::memcpy(chunk.data(), host_pointer(address), bytes);
-    if (adjusts) adjust_f32(map_, reinterpret_cast<std::byte*>(chunk.data()));
-    block_.shared.write_async(shared, who_, *work_, chunk.data());
+    if (end - begin == std::ssize(chunks) * kAsyncChunk && !adjusts)
+      return block_.shared.write_async(chunks, who_, *work_, host_pointer(address));
+    std::array<std::uint16_t, kMostPieceBytes / 2> filled;
+    filled.fill(map_.fills_with_nan != 0 ? 0x7FF7 : 0);  // NaN in every type
+    auto* const bytes = reinterpret_cast<std::byte*>(filled.data());
+    if (begin < end) std::memcpy(bytes + begin, host_pointer(address + begin), end - begin);
+    for (Index i = 0; adjusts && i < std::ssize(chunks); ++i)
+      adjust_f32(map_, bytes + i * kAsyncChunk);
+    block_.shared.write_async(chunks, who_, *work_, bytes);
   }
 
-  void store(Word shared, Region* region, Wide address, int bytes) const {
-    if (bytes == 0) return;
-    block_.shared.read_async({&shared, 1}, who_, *work_);
-    if (!block_.shared.is_any_defined(shared, bytes)) {
-      throw UndefinedUse(fmt::format("stores uninitialized shared memory, from byte {}", shared),
-                         who_.first_thread());
+  void store(const Piece& piece) const {
+    const auto& [chunks, region, address, begin, end] = piece;
+    block_.shared.read_async(chunks.subspan(begin / kAsyncChunk, (end - begin) / kAsyncChunk), who_,
+                             *work_);
+    std::byte values[kMostPieceBytes];
+    for (Index at = begin; at < end; at += kAsyncChunk) {
+      const Word shared = chunks[at / kAsyncChunk];
+      if (!block_.shared.is_any_defined(shared, kAsyncChunk)) {
+        throw UndefinedUse(fmt::format("stores uninitialized shared memory, from byte {}", shared),
+                           who_.first_thread());
+      }
+      std::memcpy(values + at, block_.shared.at(shared), kAsyncChunk);
     }
-    if (!block_.writer.write_untouched(*region, address, bytes, who_, block_.shared.at(shared)))
-      block_.writer.write(*region, address, bytes, who_, block_.shared.at(shared));
-    block_.writer.let_go();
+    GlobalMemory::Writer& writer = block_.writer;
+    if (begin < end &&
+        ((address + begin) / kPage != (address + end - 1) / kPage ||
+         !writer.write_untouched(*region, address + begin, end - begin, who_, values + begin))) {
+      for (Index at = begin; at < end; at += kAsyncChunk) {
+        writer.hold(address + at);
+        writer.write(*region, address + at, kAsyncChunk, who_, values + at);
+      }
+    }
+    writer.let_go();
   }
 
   Block& block_;

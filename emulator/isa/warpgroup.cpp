@@ -5,9 +5,12 @@
 #include "emulator/isa/access.h"
 #include "emulator/isa/matrix.h"
 #include "emulator/machine/matrix_descriptor.h"
+#include "emulator/machine/vectorized.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
+
+constexpr int kMostGroups = 32;  // of eight columns
 
 struct Wgmma : ProductTypes {
   bool has_register_a = false, transposes_a = false, transposes_b = false;
@@ -24,6 +27,18 @@ int first_warp_of_group(const Warp& warp, Word lanes) {
               warp.thread(0));
 }
 
+// There are sixteen chunks for each eight rows.
+void find_chunks_of_operand(MatrixDescriptor own, bool is_transposed, Word first_row, Word count,
+                            Word* addresses) {
+  for (Word row = first_row / 8 * 8; count > 0; row += 8, count -= 16, addresses += 16) {
+    if (is_transposed) {
+      for (Word k = 0; k < 16; ++k) addresses[k] = own.chunk_of_eight_rows(row, k);
+    } else {
+      for (Word i = 0; i < 16; ++i) addresses[i] = own.chunk_of_row(row + i % 8, i / 8);
+    }
+  }
+}
+
 // An operand in shared memory, read as the registers that mma.sync would take.
 struct SharedOperand {
   MatrixDescriptor descriptor;
@@ -31,19 +46,19 @@ struct SharedOperand {
   Warp& warp;
   AsyncWork& work;
 
-  // Reads the first or second 16 bytes of eight rows into one register, as ldmatrix would.
-  void read(Word first_row, Word half, Word (&lanes)[kWarp]) const {
-    Matrix8x8 matrix;
-    Word addresses[8];
-    for (Word i = 0; i < 8; ++i) {
-      addresses[i] = is_transposed ? descriptor.chunk_of_eight_rows(first_row, 8 * half + i)
-                                   : descriptor.chunk_of_row(first_row + i, half);
-    }
+  // Reads each eight rows from `first_row` on into two registers, as ldmatrix would: one for their
+  // first 16 bytes, and one for the second.
+  void read(Word first_row, std::span<Word[2][kWarp]> registers) const {
+    Word addresses[2 * 8 * kMostGroups];
+    const Word count = 16 * registers.size();
+    run_vectorized<find_chunks_of_operand>(descriptor, is_transposed, first_row, count, addresses);
     SharedMemory& shared = warp.block.shared;
-    shared.read_async(addresses, {warp.index, kAllLanes, warp.site}, work);
-    for (Word i = 0; i < 8; ++i) std::memcpy(matrix[i], shared.at(addresses[i]), kAsyncChunk);
-    if (is_transposed) transpose(matrix);
-    std::memcpy(lanes, matrix, sizeof matrix);
+    shared.read_async({addresses, count}, {warp.index, kAllLanes, warp.site}, work);
+    auto* const matrices = reinterpret_cast<Matrix8x8*>(registers.data());
+    const std::byte* const first = shared.at(0);
+    for (Word i = 0; i < count; ++i)
+      std::memcpy(matrices[i / 8][i % 8], first + addresses[i], kAsyncChunk);
+    for (Word i = 0; is_transposed && i < count / 8; ++i) transpose(matrices[i]);
   }
 };
 
@@ -90,29 +105,26 @@ void run_wgmma(const Step& step, Warp& warp, Word lanes) {
   warp.block.note_progress();
   if (warp.undefined.is_any()) pass_on_undefined_rows(warp, sums, a, adds);
 
-  constexpr int kMostGroups = 32;  // of eight columns
   static constexpr Word kZeros[kWarp] = {};
-  alignas(64) Word a_words[4][kWarp], b_words[kMostGroups][2][kWarp];
-  const Fragments fragments{own, 2, {a_words[0], a_words[1], a_words[2], a_words[3]}, true};
+  alignas(64) Word a_words[2][2][kWarp], b_words[kMostGroups][2][kWarp];
+  const Fragments fragments{
+      own, 2, {a_words[0][0], a_words[1][0], a_words[0][1], a_words[1][1]}, true};
   const Word signs = own.a_type == Format::f32 ? 0x80000000
                      : is_fp8(own.a_type)      ? 0x80808080
                                                : 0x80008000;
-  for (Word i = 0; i < 4; ++i) {
-    if (has_register_a) {
-      std::memcpy(a_words[i], warp.in(a[i]), Operand::kRowBytes);
-    } else {
-      SharedOperand{descriptor_in(operands[sums.size()], warp), own.transposes_a, warp, work}.read(
-          16 * (warp.index - first_warp) + i % 2 * 8, i / 2, a_words[i]);
-    }
-    for (Word& word : a_words[i]) word ^= own.negates ? signs : 0;
+  if (!has_register_a) {
+    SharedOperand{descriptor_in(operands[sums.size()], warp), own.transposes_a, warp, work}.read(
+        16 * (warp.index - first_warp), a_words);
   }
-  const SharedOperand b{descriptor_in(operands.end()[-3], warp), own.transposes_b, warp, work};
+  for (Word i = 0; i < 4; ++i) {
+    if (has_register_a) std::memcpy(a_words[i % 2][i / 2], warp.in(a[i]), Operand::kRowBytes);
+    for (int lane = 0; own.negates && lane < kWarp; ++lane) a_words[i % 2][i / 2][lane] ^= signs;
+  }
+  SharedOperand{descriptor_in(operands.end()[-3], warp), own.transposes_b, warp, work}.read(
+      0, {b_words, sums.size() / 4});
   Columns groups[kMostGroups];
   for (Word group = 0; group < sums.size() / 4; ++group) {
-    for (Word half = 0; half < 2; ++half) {
-      b.read(8 * group, half, b_words[group][half]);
-      groups[group].b[half] = b_words[group][half];
-    }
+    for (Word half = 0; half < 2; ++half) groups[group].b[half] = b_words[group][half];
     for (Word i = 0; i < 4; ++i) {
       groups[group].after[i] = warp.out(sums[4 * group + i]);
       groups[group].before[i] = adds ? groups[group].after[i] : kZeros;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "support/integers.h"
 
@@ -18,8 +19,8 @@ void Progress::witness(int warp, Word lanes, Word count, Word time) {
 
 bool Progress::is_known(Word count, const Accessor& who, const Ordering& ordering) const {
   for (int warp = 0; warp < std::ssize(sightings_); ++warp) {
+    if (sightings_[warp].empty() || sightings_[warp].back().count < count) continue;
     const auto first = std::ranges::lower_bound(sightings_[warp], count, {}, &Sighting::count);
-    if (first == sightings_[warp].end()) continue;
     const auto tells_own_warp = [&](const Sighting& each) {
       return (who.lanes & ~each.lanes) == 0 ||
              ordering.follows(who, warp, each.lanes & -each.lanes, each.time, true);
@@ -34,12 +35,14 @@ bool Progress::is_known(Word count, const Accessor& who, const Ordering& orderin
 AsyncAccesses::AsyncAccesses(int bytes, int warps, const Ordering& ordering)
     : ordering_(ordering),
       readers_(static_cast<int>(ceil_div(warps, kWarpgroup)) + 1),
-      chunks_(ceil_div(bytes, kAsyncChunk)),
-      reads_(chunks_.size() * readers_),
+      writes_(ceil_div(bytes, kAsyncChunk)),
+      touched_(writes_.size()),
+      reads_(writes_.size() * readers_),
       fenced_(warps) {}
 
 void AsyncAccesses::start_block() {
-  std::ranges::fill(chunks_, Chunk());
+  std::ranges::fill(writes_, nullptr);
+  std::ranges::fill(touched_, 0);
   std::ranges::fill(reads_, nullptr);
   std::ranges::fill(fenced_, Progress());
   progress_.clear();
@@ -55,8 +58,6 @@ const AsyncWork* AsyncAccesses::unfinished_copy() const {
 
 void AsyncAccesses::find_wait(AsyncWork* work, Word address, const Accessor& who,
                               const char* verb) const {
-  const bool is_one_thread = std::has_single_bit(who.lanes);
-  if (is_one_thread && work->known_by_thread == who.first_thread()) return;
   if (work->progress->is_known(work->count, {who.warp, kAllLanes}, ordering_)) {
     work->known_by |= Word{1} << who.warp;
   } else if (work->progress->is_known(work->count, who, ordering_)) {
@@ -76,14 +77,14 @@ void AsyncAccesses::find_wait(AsyncWork* work, Word address, const Accessor& who
 
 void AsyncAccesses::check_read(Word address, int bytes, const Accessor& who) {
   for (Word i = address / kAsyncChunk; i * kAsyncChunk < address + bytes; ++i)
-    require_done(chunks_[i].write, address, who, "reads");
+    require_done(writes_[i], address, who, "reads");
 }
 
 void AsyncAccesses::check_write(Word address, int bytes, const Accessor& who) {
   for (Word i = address / kAsyncChunk; i * kAsyncChunk < address + bytes; ++i) {
-    require_done(chunks_[i].write, address, who, "writes");
+    require_done(writes_[i], address, who, "writes");
     for (int reader = 0; reader < readers_; ++reader)
-      require_done(reads_[i * readers_ + reader], address, who, "writes");
+      require_done(reads_[reader * writes_.size() + i], address, who, "writes");
   }
 }
 
@@ -91,25 +92,49 @@ bool AsyncAccesses::read_chunks(std::span<const Word> addresses, const Accessor&
                                 AsyncWork& work) {
   const bool is_store = work.kind == AsyncWork::Kind::store;
   const int reader = is_store ? readers_ - 1 : work.thread / (kWarpgroup * kWarp);
-  bool is_any_touched = false;
+  // Neighbouring chunks mostly have the same work on record, which then needs no second look.
+  const AsyncWork *done = nullptr, *replaced = nullptr;
+  AsyncWork* const* const writes = writes_.data();
+  AsyncWork** const reads = &reads_[reader * writes_.size()];
+  const std::uint8_t* const touched = touched_.data();
+  std::uint8_t any_touched = 0;
+  bool replaces = true;
   for (const Word address : addresses) {
-    const Chunk& chunk = chunks_[address / kAsyncChunk];
-    require_done(chunk.write, address, who, "reads");
-    is_any_touched = is_any_touched || chunk.is_touched;
-    AsyncWork*& last = reads_[address / kAsyncChunk * readers_ + reader];
+    const Word i = address / kAsyncChunk;
+    if (std::exchange(done, writes[i]) != writes[i]) require_done(writes[i], address, who, "reads");
+    any_touched |= touched[i];
     // Another warp of the warpgroup may already have issued a later wgmma, which then stays.
-    if (is_store || last == nullptr || last->count < work.count) last = &work;
+    if (std::exchange(replaced, reads[i]) != reads[i])
+      replaces = is_store || reads[i] == nullptr || reads[i]->count < work.count;
+    if (replaces) reads[i] = &work;
   }
-  return is_any_touched;
+  return any_touched != 0;
+}
+
+void AsyncAccesses::write_chunks(std::span<const Word> addresses, const Accessor& who,
+                                 AsyncWork& work) {
+  const AsyncWork* done = nullptr;
+  for (const Word address : addresses) {
+    const std::size_t i = address / kAsyncChunk;
+    AsyncWork* const write = std::exchange(writes_[i], &work);
+    if (std::exchange(done, write) != write) require_done(write, address, who, "writes");
+  }
+  for (int reader = 0; reader < readers_; ++reader) {
+    AsyncWork* const* reads = &reads_[reader * writes_.size()];
+    for (const Word address : addresses) {
+      AsyncWork* const read = reads[address / kAsyncChunk];
+      if (std::exchange(done, read) != read) require_done(read, address, who, "writes");
+    }
+  }
 }
 
 void AsyncAccesses::note_write(Word address, AsyncWork& work) {
-  chunks_[address / kAsyncChunk].write = &work;
+  writes_[address / kAsyncChunk] = &work;
 }
 
 void AsyncAccesses::touch(Word address, int bytes, bool is_touched) {
   for (Word i = address / kAsyncChunk; i * kAsyncChunk < address + bytes; ++i)
-    chunks_[i].is_touched = is_touched;
+    touched_[i] = is_touched ? 1 : 0;
 }
 
 void AsyncAccesses::pass_proxy_fence(int warp) {

@@ -59,10 +59,11 @@ class AsyncAccesses {
   void check_write(Word address, int bytes, const Accessor& who);
   // Checks and notes work's read of chunks. Returns whether any of them `is_touched`.
   bool read_chunks(std::span<const Word> addresses, const Accessor& who, AsyncWork& work);
+  void write_chunks(std::span<const Word> addresses, const Accessor& who, AsyncWork& work);
   void note_write(Word address, AsyncWork& work);
 
   // Whether an ordinary load or store has touched the chunk since TMA last wrote it.
-  bool is_touched(Word address) const { return chunks_[address / kAsyncChunk].is_touched; }
+  bool is_touched(Word address) const { return touched_[address / kAsyncChunk] != 0; }
   void touch(Word address, int bytes, bool is_touched = true);
 
   // TMA and wgmma see an ordinary store only if a fence.proxy.async lies between them.
@@ -72,22 +73,19 @@ class AsyncAccesses {
   }
 
  private:
-  struct Chunk {
-    AsyncWork* write = nullptr;
-    bool is_touched = false;
-  };
-
   void require_done(AsyncWork* work, Word address, const Accessor& who, const char* verb) const {
-    if (work != nullptr && (work->known_by >> who.warp & 1) == 0)
+    if (work == nullptr || (work->known_by >> who.warp & 1) != 0) return;
+    if (!std::has_single_bit(who.lanes) || work->known_by_thread != who.first_thread())
       find_wait(work, address, who, verb);
   }
   void find_wait(AsyncWork* work, Word address, const Accessor& who, const char* verb) const;
 
   const Ordering& ordering_;
   int readers_;  // one for each warpgroup's wgmmas, and a last one for TMA's stores
-  std::vector<Chunk> chunks_;
-  std::vector<AsyncWork*> reads_;  // [chunk][reader]
-  std::vector<Progress> fenced_;   // by warp: the time before which its writes are fenced
+  std::vector<AsyncWork*> writes_;     // by chunk
+  std::vector<std::uint8_t> touched_;  // by chunk
+  std::vector<AsyncWork*> reads_;      // [reader][chunk]
+  std::vector<Progress> fenced_;       // by warp: the time before which its writes are fenced
   std::deque<Progress> progress_;
   std::deque<AsyncWork> work_;
 };

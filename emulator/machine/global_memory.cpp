@@ -46,8 +46,6 @@ void mark_lanes(Region::Mark* marks, int count, Region::Mark first, int lane_shi
   for (int i = 0; i < count; ++i) marks[i] = first + (i >> lane_shift);
 }
 
-Word lanes_of_run(int first, int count) { return kAllLanes >> (kWarp - count) << first; }
-
 }  // namespace
 
 GlobalMemory::GlobalMemory(std::vector<Buffer> buffers, int granule,
@@ -375,6 +373,32 @@ Word GlobalMemory::Writer::read_untouched(Region& region, const LaneAccess& acce
   return left;
 }
 
+Word GlobalMemory::Writer::accumulate(Region& region, Address address, const Accessor& who,
+                                      const Word* values) {
+  Word left = who.lanes;
+  if (memory_.shift_ != 2 || !region.is_watched() || region.has_reads[0] ||
+      memory_.signals_.are_kept())
+    return left;
+  const LastWrite own = record_of(who);
+  const int first = std::countr_zero(who.lanes);
+  const Index first_place = region.place_of(address);
+  auto* const words = reinterpret_cast<Word*>(host_pointer(address));
+  for (int i = 0, count = std::countr_one(who.lanes >> first); i < count; ++i) {
+    LastWrite& last = region.last_write(first_place + i);
+    if (last.block != 0 && (last.accumulates == 0 || !are_in_scope(who, last))) continue;
+    left &= ~(Word{1} << (first + i));
+    if (words[i] == values[first + i]) continue;
+    if (last.block == 0) memory_.keep_earlier(region, address + 4 * i, 4);
+    const bool is_rival = last.block != 0 && last.block != block_;
+    if (is_rival && !region.has_rivals) region.has_rivals = true;
+    LastWrite record = own;
+    record.thread += i;
+    (is_rival ? region.rivals[first_place + i] : last) = record;
+    words[i] = values[first + i];
+  }
+  return left;
+}
+
 void GlobalMemory::Writer::write(Region& region, Address address, int bytes, const Accessor& who,
                                  const void* value) {
   if (!region.is_watched() && !region.watch()) throw Restart();
@@ -393,12 +417,6 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
                  : to[first] == own_bytes[0] && to[first + granule - 1] == own_bytes[granule - 1];
     };
     if (who.is_strong && is_same()) continue;  // a failed attempt at a lock writes nothing
-    if (who.accumulates && last->accumulates != 0 && are_in_scope(who, *last) && !was_read &&
-        !memory_.signals_.are_kept()) {  // the commonest atomic needs none of what follows
-      if (last->block != block_ && !region.has_rivals) region.has_rivals = true;
-      (last->block == block_ ? *last : region.rivals[place]) = own;
-      continue;
-    }
     if (last->block == 0) memory_.keep_earlier(region, address + first, granule);
     const LastWrite* rival = rival_at(region, place);
     const LastWrite& other = rival != nullptr && !may_write(who, *rival) ? *rival : *last;

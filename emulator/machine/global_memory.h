@@ -57,6 +57,10 @@ class GlobalMemory {
     bool write_untouched(Region& region, Address address, int bytes, const Accessor& who,
                          const std::byte* value);
 
+    // The same for a run of lanes that accumulate into a word each, where nothing else has touched
+    // those words. The caller holds the address, and `values` has the lanes' new words.
+    Word accumulate(Region& region, Address address, const Accessor& who, const Word* values);
+
     // Keeps other blocks from writing near the address, until the next `hold` or `let_go`.
     void hold(Address address) {
       std::mutex& wanted = memory_.stripe_of(address).lock;

@@ -12,6 +12,8 @@ namespace kernvet::cuda::ptx {
 inline constexpr Address kSector = 32;  // the bytes that a cache fetches at once
 inline constexpr Address kPage = 4096;
 
+inline Word lanes_of_run(int first, int count) { return kAllLanes >> (kWarp - count) << first; }
+
 struct LaneAccess {
   alignas(64) Address addresses[kWarp];  // a lane that takes no part repeats the first that does
   Word lanes = 0;

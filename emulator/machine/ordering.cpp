@@ -23,6 +23,7 @@ void Ordering::LaneClocks::join(Word lanes, Word time) {
     whole = time;
     return;
   }
+  pairs.resize(kWarp);
   std::array<Word, kWarp> known{};
   for_each_bit(lanes, [&](int lane) {
     for (int other = 0; other < kWarp; ++other)

@@ -87,7 +87,8 @@ class Ordering {
  private:
   struct LaneClocks {
     Word whole = 0, latest = 0;
-    std::array<std::array<Word, kWarp>, kWarp> pairs{};  // when two lanes last synchronized
+    // When two lanes last synchronized. It is made when only some lanes first do.
+    std::vector<std::array<Word, kWarp>> pairs;
 
     void join(Word lanes, Word time);
     bool cover(Word who, Word lanes, Word time) const;

@@ -445,28 +445,36 @@ void SharedMemory::check_proxy_fences(Word address, const Accessor& who, const A
 
 void SharedMemory::read_async(std::span<const Word> addresses, const Accessor& who,
                               AsyncWork& work) {
-  for (const Word address : addresses) check_place(address, kAsyncChunk, who, "reads");
+  Word highest = 0, all = 0;
+  for (const Word address : addresses) {
+    highest = std::max(highest, address);
+    all |= address;
+  }
+  if (std::size_t{highest} + kAsyncChunk > bytes_.size() || all % kAsyncChunk != 0) {
+    for (const Word address : addresses) check_place(address, kAsyncChunk, who, "reads");
+  }
   if (!async_.read_chunks(addresses, who, work)) return;
   for (const Word address : addresses) {
     if (async_.is_touched(address)) check_proxy_fences(address, who, work);
   }
 }
 
-void SharedMemory::write_async(Word address, const Accessor& who, AsyncWork& work,
-                               const void* value) {
-  check_place(address, kAsyncChunk, who, "writes");
-  const bool was_touched = async_.is_touched(address);
-  if (was_touched) {
+void SharedMemory::write_async(std::span<const Word> addresses, const Accessor& who,
+                               AsyncWork& work, const std::byte* values) {
+  for (const Word address : addresses) {
+    check_place(address, kAsyncChunk, who, "writes");
+    if (!async_.is_touched(address)) continue;
     write(address, kAsyncChunk, who, nullptr);  // with no value, so that an equal one also races
     async_.touch(address, kAsyncChunk, false);
-  } else {
-    async_.check_write(address, kAsyncChunk, who);
-  }
-  async_.note_write(address, work);
-  // A chunk that only TMA has written since it was last touched needs no new record.
-  if (change_flags(address, kAsyncChunk, kUndefined, 0, kUndefined) || was_touched)
     std::fill_n(&writes_[address >> shift_], kAsyncChunk >> shift_, Touch{block_start_});
-  std::memcpy(&bytes_[address], value, kAsyncChunk);
+  }
+  async_.write_chunks(addresses, who, work);
+  Flags* const flags = flags_.data();
+  std::byte* const first = bytes_.data();
+  for (const Word address : addresses) {
+    flags[address / kFlaggedBytes] &= ~(0xFFFF * kUndefined);
+    std::memcpy(first + address, std::exchange(values, values + kAsyncChunk), kAsyncChunk);
+  }
 }
 
 bool SharedMemory::is_any_defined(Word address, int bytes) const {

@@ -51,9 +51,10 @@ class SharedMemory {
   void land_copies(const Word* addresses, int bytes, const Accessor& who, bool are_recorded);
   std::function<void()> want_copies;
 
-  // A TMA copy or a wgmma that `who` starts reads or writes 16 bytes at an address.
+  // A TMA copy or a wgmma that `who` starts reads or writes 16 bytes at each address.
   void read_async(std::span<const Word> addresses, const Accessor& who, AsyncWork& work);
-  void write_async(Word address, const Accessor& who, AsyncWork& work, const void* value);
+  void write_async(std::span<const Word> addresses, const Accessor& who, AsyncWork& work,
+                   const std::byte* values);
   AsyncAccesses& async() { return async_; }
 
   bool is_any_defined(Word address, int bytes) const;

@@ -104,6 +104,7 @@ void multiply_reals(int arch, const Fragments& own, std::span<const Columns> gro
   run_vectorized<deal<16>>(own.a, own.b_words, own.a_type, is_widened, a);
   SumRule rule = sum_rule(arch, a.type);
   rule.block = std::min(rule.block, is_widened ? depth / 2 : depth);
+  Multiplier multiplier(rule, depth, a);
   for (const Columns& columns : groups) {
     Factors<8> b;
     run_vectorized<deal<8>>(columns.b, own.b_words, own.b_type, is_widened, b);
@@ -111,12 +112,12 @@ void multiply_reals(int arch, const Fragments& own, std::span<const Columns> gro
     run_vectorized<take_sums>(columns, sums);
     if (is_widened) {
       alignas(64) Sums products = {};
-      accumulate(rule, depth, a, b, products);
+      multiplier.add_products(b, products);
       for (int n = 0; n < 8; ++n) {
         for (int m = 0; m < 16; ++m) sums[n][m] += products[n][m];
       }
     } else {
-      accumulate(rule, depth, a, b, sums);
+      multiplier.add_products(b, sums);
     }
     run_vectorized<give_sums>(sums, columns);
   }

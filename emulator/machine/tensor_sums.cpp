@@ -91,32 +91,33 @@ struct Vectors {
   }
 };
 
-struct Powers {
-  Factors<16> a;
-  Factors<8> b;
-};
-
 // The same as add_block for all blocks, at several times its speed. Where values are of moderate
 // size, f32 holds products and their scaled forms exactly. Otherwise it returns false, and has
-// changed nothing.
+// changed nothing. A total that cancels to below the least power is a multiple of an earlier step,
+// and has so few bits that the step of that power keeps them all.
 template <int kLanes, int kBlock>
 bool add_moderate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b,
-                  Sums& sums, Powers& powers) {
+                  Sums& sums, Multiplier::Powers& powers) {
   using V = Vectors<kLanes>;
   using Floats = typename V::Floats;
   using Ints = typename V::Ints;
-  constexpr int kMostExponent = 49, kMostSteps = 0x78000000, kLeastPower = bits_of(0x1p-98F);
+  constexpr int kMostExponent = 49, kMostSteps = 0x78000000, kLeastPower = bits_of(0x1p-100F);
   constexpr int kInColumn = 16 / kLanes;
   const auto* a_values = reinterpret_cast<const Floats*>(a.values);
   auto* const a_powers = reinterpret_cast<Ints*>(powers.a.values);
   float* const b_powers = powers.b.values;
   Ints outside{};
   const int a_least = least_exponent_of(a.type), b_least = least_exponent_of(b.type);
-  for (int i = 0; i < depth * kInColumn; ++i)
+  for (int i = 0; i < (powers.has_a ? 0 : depth * kInColumn); ++i)
     V::take_power(a_values[i], a_least, kMostExponent, a_powers[i], outside);
   for (int i = 0; i < depth * 8 / kLanes; ++i) {
     V::take_power(reinterpret_cast<const Floats*>(b.values)[i], b_least, kMostExponent,
                   reinterpret_cast<Ints*>(b_powers)[i], outside);
+  }
+  const auto* before = reinterpret_cast<const Floats*>(sums);
+  for (int i = 0; i < 8 * kInColumn; ++i) {
+    Ints power;
+    V::take_power(before[i], kF32LeastExponent, 2 * kMostExponent, power, outside);
   }
   const auto is_outside = [&] {
     Wide words[kLanes / 2], all = 0;
@@ -126,45 +127,43 @@ bool add_moderate(const SumRule& rule, int depth, const Factors<16>& a, const Fa
     return (all & 0x8000'0000'8000'0000) != 0;
   };
   if (is_outside()) return false;
+  powers.has_a = true;
 
   const int aligned = rule.aligned_bits << 23, kept = -1 << (23 - rule.kept_bits);
   Floats totals[8 * kInColumn];
-  const auto* before = reinterpret_cast<const Floats*>(sums);
   for (Index first = 0; first < depth; first += kBlock, before = totals) {
     for (std::size_t i = 0; i < 8 * kInColumn; ++i) {
       const Index of_a = first * kInColumn + i % kInColumn, of_b = 8 * first + 4 * (i / kInColumn);
       const Floats* a_column = a_values + of_a;
       const Ints* a_power = a_powers + of_a;
       const float *b_row = b.values + of_b, *b_power = b_powers + of_b;
-      Ints largest, outside_c{}, products{}, of_products = Ints{} + kLeastPower;
-      V::take_power(before[i], kF32LeastExponent, 2 * kMostExponent, largest, outside_c);
+      Ints largest = Ints(before[i]) & 0x7F800000, products{}, of_products = Ints{} + kLeastPower;
 #pragma GCC unroll 32
       for (int k = 0; k < kBlock; ++k)
         V::raise(of_products,
                  Ints(Floats(a_power[k * kInColumn]) * b_power[Factors<8>::place_of(k, 0)]));
       V::raise(largest, of_products);
-      // What follows is thrown away if c is outside, and must only not overflow.
-      const auto to_steps = Floats(((254 << 23) - largest + aligned) & ~(outside_c >> 31));
+      const auto to_steps = Floats((254 << 23) - largest + aligned);
 #pragma GCC unroll 32
       for (int k = 0; k < kBlock; ++k)
         products += __builtin_convertvector(
             a_column[k * kInColumn] * b_row[Factors<8>::place_of(k, 0)] * to_steps, Ints);
       // Each product is below 2^27 steps, so only sixteen of them can leave no room for c.
       if constexpr (kBlock >= 16) {
-        outside_c |= (kMostSteps >> 1) - ((products ^ products >> 31) >> 1);
-        products &= ~(outside_c >> 31);
+        const Ints room = kMostSteps - (products ^ products >> 31);
+        outside |= room;
+        products &= ~(room >> 31);
       }
-      outside |= outside_c;
-      const Ints total =
-          products + (__builtin_convertvector(before[i] * to_steps, Ints) & ~(outside_c >> 31));
+      const Ints total = products + __builtin_convertvector(before[i] * to_steps, Ints);
       const Floats nearest = __builtin_convertvector(total, Floats);
       const Ints sign = total >> 31,
                  rose = ((total - __builtin_convertvector(nearest, Ints)) ^ sign) - sign;
       totals[i] = Floats((Ints(nearest) + (rose >> 31)) & kept) * Floats(largest - aligned);
     }
   }
-  if (is_outside()) return false;
-  std::memcpy(sums, totals, sizeof totals);
+  if (kBlock >= 16 && is_outside()) return false;
+#pragma GCC unroll 32
+  for (int i = 0; i < 8 * kInColumn; ++i) reinterpret_cast<Floats*>(sums)[i] = totals[i];
   return true;
 }
 
@@ -181,14 +180,12 @@ SumRule sum_rule(int arch, Format operands) {
   return {operands == Format::f32 ? f16_block / 2 : f16_block, arch >= 90 ? 25 : 24, 23};
 }
 
-void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b,
-                Sums& c) {
+void Multiplier::add_products(const Factors<8>& b, Sums& c) {
   static const std::array by_block{widest_add_moderate<4>(), widest_add_moderate<8>(),
                                    widest_add_moderate<16>(), widest_add_moderate<32>()};
-  Powers powers;
-  if (by_block[std::countr_zero<Word>(rule.block / 4)](rule, depth, a, b, c, powers)) return;
-  for (int first = 0; first < depth; first += rule.block)
-    run_vectorized<add_block>(rule, first, a, b, c);
+  if (by_block[std::countr_zero<Word>(rule_.block / 4)](rule_, depth_, a_, b, c, powers_)) return;
+  for (int first = 0; first < depth_; first += rule_.block)
+    run_vectorized<add_block>(rule_, first, a_, b, c);
 }
 
 }  // namespace kernvet::cuda::ptx

@@ -33,9 +33,29 @@ struct Factors {
   float at(int k, int row) const { return values[place_of(k, row)]; }
 };
 
-using Sums = float[8][16];  // [n][m]
+using Sums = float[8][16];  // [n][m], aligned to 64 bytes
 
-// c[n][m] += Σ a(k, m) b(k, n), for k below `depth`, which is a multiple of the rule's block.
-void accumulate(const SumRule& rule, int depth, const Factors<16>& a, const Factors<8>& b, Sums& c);
+// Multiplies one operand a, which must outlive it, by any number of operands b.
+class Multiplier {
+ public:
+  // `depth` is a multiple of the rule's block.
+  Multiplier(const SumRule& rule, int depth, const Factors<16>& a)
+      : rule_(rule), depth_(depth), a_(a) {}
+
+  // c[n][m] += Σ a(k, m) b(k, n), for k below the depth.
+  void add_products(const Factors<8>& b, Sums& c);
+
+  struct Powers {  // of two, at or below each factor
+    Factors<16> a;
+    Factors<8> b;
+    bool has_a = false;
+  };
+
+ private:
+  SumRule rule_;
+  int depth_;
+  const Factors<16>& a_;
+  Powers powers_;
+};
 
 }  // namespace kernvet::cuda::ptx

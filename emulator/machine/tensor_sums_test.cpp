@@ -16,18 +16,18 @@ namespace {
 float tensor_sum(int arch, Format type, std::vector<float> a_row, std::vector<float> b_row,
                  float c) {
   const SumRule rule = sum_rule(arch, type);
-  const int depth = std::max(rule.block, static_cast<int>(a_row.size()));
+  const int depth = static_cast<int>(round_up(std::ssize(a_row), rule.block));
   a_row.resize(depth);
   b_row.resize(depth);
   Factors<16> a{type, {}};
   Factors<8> b{type, {}};
-  Sums sums;
+  alignas(64) Sums sums;
   for (int k = 0; k < depth; ++k) {
     for (int m = 0; m < 16; ++m) a.values[Factors<16>::place_of(k, m)] = a_row[k];
     for (int n = 0; n < 8; ++n) b.values[Factors<8>::place_of(k, n)] = b_row[k];
   }
   for (auto& row : sums) std::ranges::fill(row, c);
-  accumulate(rule, depth, a, b, sums);
+  Multiplier(rule, depth, a).add_products(b, sums);
   EXPECT_EQ(bits_of(sums[0][0]), bits_of(sums[7][15]));
   return sums[0][0];
 }
@@ -73,17 +73,24 @@ TEST(TensorSums, AreTheSameOnTheFastPath) {
         sum_rule(trial % 2 == 0 ? 80 : 90, trial % 5 == 0 ? Format::e4m3 : Format::bf16);
     Factors<16> a{Format::bf16, {}};
     Factors<8> b{Format::bf16, {}};
-    Sums fast, general;
+    alignas(64) Sums fast, general;
     std::ranges::generate(a.values, [&] { return draw(8); });
     std::ranges::generate(b.values, [&] { return draw(8); });
     for (auto& row : fast) std::ranges::generate(row, [&] { return draw(24); });
     std::memcpy(general, fast, sizeof fast);
-    accumulate(rule, 32, a, b, fast);
+    Multiplier(rule, 32, a).add_products(b, fast);
     general[0][15] = 0x1p120F;
-    accumulate(rule, 32, a, b, general);
+    Multiplier(rule, 32, a).add_products(b, general);
     for (int i = 0; i < 15 * 8; ++i)
       ASSERT_EQ(bits_of(fast[i % 8][i / 8]), bits_of(general[i % 8][i / 8])) << trial;
   }
+}
+
+TEST(TensorSums, KeepATinyTotalThroughABlockOfZeros) {
+  const float x = 0x1p-49F, above = x * (1 + 0x1p-7F);
+  EXPECT_EQ(tensor_sum(80, Format::bf16, {above, -x, 0, 0, 0, 0, 0, 0, 0},
+                       {above, x, 0, 0, 0, 0, 0, 0, 0}, 0),
+            0x1p-104F + 0x1p-112F);
 }
 
 TEST(TensorSums, KeepOneBitMoreOnHopper) {

@@ -10,8 +10,7 @@ void Wgmmas::reset(const Kernel& kernel, AsyncAccesses& async) {
   progress = &async.new_progress();
 }
 
-void Wgmmas::require_ready(const Register& read, const Warp& warp, Word lanes) const {
-  if (read.product <= finished_) return;
+void Wgmmas::refuse_use(const Register& read, const Warp& warp, Word lanes) {
   throw Fault(Fault::Kind::race,
               "uses the result of a wgmma that may still be running: no wgmma.wait_group for it "
               "comes before this",

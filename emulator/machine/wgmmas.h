@@ -50,7 +50,10 @@ class Wgmmas {
     Kernel::Row values;
   };
 
-  void require_ready(const Register& read, const Warp& warp, Word lanes) const;
+  void require_ready(const Register& read, const Warp& warp, Word lanes) const {
+    if (read.product > finished_) refuse_use(read, warp, lanes);
+  }
+  [[noreturn]] static void refuse_use(const Register& read, const Warp& warp, Word lanes);
 
   std::vector<Register> registers_;
   std::deque<Borrowed> borrowed_;

@@ -185,7 +185,7 @@ Error kernvet_launch_on_host(const void* handle, const std::uint64_t* numbers, c
   std::vector<Buffer> lent;
   for (int i = 0; i < buffers; ++i, names += lent.back().name.size() + 1)
     lent.push_back({names, numbers[5 + 2 * i], static_cast<Index>(numbers[6 + 2 * i])});
-  const auto word = [&](int i) { return static_cast<Word>(numbers[i]); };
+  const auto word = [&](int i) { return static_cast<Word>(std::min<Wide>(numbers[i], kAllLanes)); };
   return launch_kernel(handle, DriverShape{{word(0), word(1), word(2)}, {word(3), 1, 1}, word(4)},
                        each.data(), nullptr, std::move(lent));
 }

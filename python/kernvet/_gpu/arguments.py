@@ -1,6 +1,7 @@
 """A Triton launch's arguments as the bytes of a kernel's parameters, and the memory they name."""
 
 import ctypes
+import functools
 import gc
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from kernvet._gpu import stand_in
 from kernvet_device import library
 from kernvet_device.ledger import NOTE, Ledger
 
-_INTEGER_BYTES = {"1": 1, "8": 1, "16": 2, "32": 4, "64": 8}
+_INTEGER_BYTES = {f"{sign}{bits}": -(-bits // 8) for sign in "iu" for bits in (1, 8, 16, 32, 64)}
 _REALS = {
     "fp16": torch.float16,
     "bf16": torch.bfloat16,
@@ -30,6 +31,12 @@ def _extent_of(tensor: Any) -> tuple[int, int]:
     """A kernel may reach all of a tensor's storage, as it may on a GPU."""
     storage = tensor.untyped_storage()
     return storage.data_ptr(), storage.nbytes()
+
+
+@functools.lru_cache
+def _bytes_of_real(kind: str, in_hex: str) -> bytes:
+    real = torch.tensor([float.fromhex(in_hex)], dtype=torch.float64).to(_REALS[kind])
+    return bytes(real.view(torch.uint8).numpy())
 
 
 class Arguments:
@@ -54,22 +61,23 @@ class Arguments:
             self.packed.append(bytes(8))
 
     def _add(self, name: str, kind: Any, value: Any) -> None:
+        if kind == "constexpr":
+            return
         if isinstance(kind, tuple):
             for each_kind, each in zip(kind, value, strict=True):
                 self._add(name, each_kind, each)
         elif kind[0] == "*":
             self._add_pointer(name, value)
-        elif kind.startswith("tensordesc") and (layout := next(self._maps, None)):
-            self._add_tensor_map(name, value, layout)
-        elif kind.startswith("tensordesc"):
-            self._add_descriptor(name, value)
-        elif kind in _REALS:
-            real = torch.tensor([value], dtype=torch.float64).to(_REALS[kind])
-            self.packed.append(real.view(torch.uint8).numpy().tobytes())
-        elif kind != "constexpr":
-            size = _INTEGER_BYTES[kind[1:]]
+        elif size := _INTEGER_BYTES.get(kind):
             self.packed.append((int(value) % 256**size).to_bytes(size, "little"))
-            self._addresses += [int(value)] if size == 8 else []
+            if size == 8:
+                self._addresses.append(int(value))
+        elif kind in _REALS:
+            self.packed.append(_bytes_of_real(kind, float(value).hex()))
+        elif layout := next(self._maps, None):
+            self._add_tensor_map(name, value, layout)
+        else:
+            self._add_descriptor(name, value)
 
     def _add_each(self, name: str, kind: str, numbers: Sequence[Any]) -> None:
         self._add(name, (kind,) * len(numbers), numbers)
@@ -116,7 +124,7 @@ class Arguments:
 
     def _add_pointer(self, name: str, value: Any) -> None:
         # What triton.reinterpret returns has its tensor as `base`.
-        tensor = value if isinstance(value, torch.Tensor) else getattr(value, "base", value)
+        tensor = value if type(value) is torch.Tensor else getattr(value, "base", value)
         if not isinstance(tensor, torch.Tensor):
             address = value.data_ptr() if hasattr(value, "data_ptr") else value or 0
             return self._add(name, "u64", address)

@@ -98,8 +98,7 @@ class _Launcher:
         if list(map(len, arguments.packed)) != self.parameter_sizes:
             _refuse(f"a way to pass these arguments to {metadata.name}")
         names, extents = arguments.buffers()
-        blocks = [min(int(each), 2**32 - 1) for each in (x, y, z)]
-        numbers = array.array("Q", [*blocks, metadata.num_warps * _WARP, metadata.shared, *extents])
+        numbers = array.array("Q", [int(x), int(y), int(z), metadata.num_warps * _WARP, metadata.shared, *extents])
         status = cuda.kernvet_launch_on_host(
             kernel, numbers.tobytes(), b"".join(arguments.packed), "\0".join(names).encode(), len(names)
         )
