@@ -340,7 +340,9 @@ Word GlobalMemory::Writer::write_untouched(Region& region, const LaneAccess& acc
   Region::Mark mark = Region::kUntouched;
   Word left = access.lanes;
   access.for_each_run([&](int first, int count) {
-    if (write_run(region, access.addresses[first], count * access.bytes, lane_shift,
+    // Lanes write in their order, since only the first to change a value is checked against reads.
+    if (first == std::countr_zero(left) &&
+        write_run(region, access.addresses[first], count * access.bytes, lane_shift,
                   {who.warp, Word{1} << first, who.site}, values + first * access.bytes, mark))
       left &= ~lanes_of_run(first, count);
   });

@@ -116,6 +116,13 @@ TEST(PtxFindings, AGlobalRaceIsFoundIfTheReadRanFirst) {
               race);
 }
 
+TEST(PtxFindings, AThreadsOwnReadRacesWithAnotherLanesEqualWrite) {
+  EXPECT_THAT(objection_to("ld.global.u32 %r0, [%own]; st.global.u32 [%base+8], 7;"
+                           "st.global.u32 [%own+512], %r0;",
+                           32),
+              StartsWith("race"));
+}
+
 TEST(PtxFindings, ALaunchThatIsRunAgainTakesEffectOnce) {
   TestKernel kernel{
       "red.global.add.u32 [%base+1020], 1; mad.wide.u32 %own, %b, 256, %own;"
