@@ -32,6 +32,7 @@ T* filled(int seed) {
   T* values;
   cudaMallocManaged(&values, kBatches * kStride * sizeof(T));
   fill<<<1, kBatches * kStride>>>(values, seed);
+  cudaDeviceSynchronize();
   return values;
 }
 
@@ -48,6 +49,7 @@ float product(int batch, int i, int j, bool transposes_a, bool transposes_b) {
 // Whether C = filled(3) became 2AB - C, with its padding as it was.
 template <class T>
 bool is_updated(const T* c, int batches, bool transposes_a = false, bool transposes_b = false) {
+  cudaDeviceSynchronize();
   for (int at = 0; at < kBatches * kStride; ++at) {
     const int batch = at / kStride, i = at % kStride % kLeading, j = at % kStride / kLeading;
     const float wanted = batch < batches && i < kM && j < kN
@@ -114,6 +116,7 @@ void check_settings() {
   const auto square = [&](const float* alpha, const float* beta) {
     *y = NAN;  // beta is 0, so this is not read
     cublasSgemm(handle, kAsIs, kAsIs, 1, 1, 1, alpha, x, 1, x, 1, beta, y, 1);
+    cudaDeviceSynchronize();
     return *y;
   };
   *x = 1 + 0x1p-12f;
@@ -127,6 +130,7 @@ void check_settings() {
 
   cublasSgemv(handle, kTransposed, kK, kM, &one, filled<float>(1), kLeading, filled<float>(2), 1,
               &zero, y, -2);
+  cudaDeviceSynchronize();
   for (int i = 0; i < kM; ++i) EXPECT(y[2 * (kM - 1 - i)] == product(0, i, 0, true, false));
 }
 
@@ -161,6 +165,7 @@ void check_lt(cublasLtEpilogue_t epilogue) {
   EXPECT(count == 1 && best.state == CUBLAS_STATUS_SUCCESS);
   cublasLtMatmul(light, operation, &alpha, filled<float>(1), &a, filled<float>(2), &b, &beta,
                  filled<float>(3), &c, d, &c, &best.algo, nullptr, 0, nullptr);
+  cudaDeviceSynchronize();
   for (int each = 0; each < kBatches * kM * kN; ++each) {
     const int i = each % kM, j = each / kM % kN, batch = each / (kM * kN);
     const int at = batch * kStride + j * kLeading + i;
