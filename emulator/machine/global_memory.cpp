@@ -199,11 +199,14 @@ bool GlobalMemory::Writer::may_read(const Accessor& who, const LastWrite& last) 
   return last.block == block_ || follows(who, last, Signals::Stage::done);
 }
 
-// Strong accesses may come in any order, but a kernel that puts a flag between two relies on one.
-bool GlobalMemory::Writer::lacks_fence(Accessor who, const LastWrite& last) const {
+// A sum is data only once it is whole. Other strong writes may come in any order, but a kernel that
+// puts a flag between one and its read relies on that order.
+bool GlobalMemory::Writer::lacks_order(Accessor who, const LastWrite& last) const {
   who.is_strong = false;
-  return (last.accumulates != 0 || last.overwrites != 0) && last.is_observed == 0 &&
-         follows(who, last, Signals::Stage::done) && !follows(who, last, Signals::Stage::fenced);
+  return last.is_observed == 0 &&
+         (last.accumulates != 0 ||
+          (last.overwrites != 0 && follows(who, last, Signals::Stage::done))) &&
+         !follows(who, last, Signals::Stage::fenced);
 }
 
 bool GlobalMemory::Writer::may_write(Accessor who, const LastWrite& last) const {
@@ -448,6 +451,7 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
     if (keeps) {
       station_.link(block_, last->block, own.launch_time);
       last->launch_time = own.launch_time;
+      last->is_observed = 0;
     } else {
       if (who.is_strong && last->block != 0) station_.link(last->block, block_, last->launch_time);
       *last = own;
@@ -506,7 +510,7 @@ const LastWrite* GlobalMemory::Writer::later_write(Address address, const Access
 std::optional<Fault> GlobalMemory::Writer::race_of_read(const Region& region, Address address,
                                                         const Accessor& who,
                                                         const LastWrite& last) const {
-  if (!may_read(who, last) || (who.is_strong && lacks_fence(who, last)))
+  if (!may_read(who, last) || (who.is_strong && lacks_order(who, last)))
     return race(region, address, who, last, false, missing_after(who, last));
   if (may_be_stale(who, last)) return race(region, address, who, last, false, Missing::acquire);
   if (last.is_bulk == 0 && !who.is_bulk) return std::nullopt;
@@ -518,9 +522,9 @@ std::optional<Fault> GlobalMemory::Writer::read_atomically(Region& region, Addre
   const Index place = region.place_of(address);
   const LastWrite* own = &region.last_write(place);
   for (const LastWrite* last : {own, rival_at(region, place)}) {
-    if (last != nullptr && lacks_fence(who, *last) &&
+    if (last != nullptr && lacks_order(who, *last) &&
         !suppressions_.passes_over(who.site, last->site))
-      return race(region, address, who, *last, false, Missing::release);
+      return race(region, address, who, *last, false, missing_after(who, *last));
   }
   return std::nullopt;
 }

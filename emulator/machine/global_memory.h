@@ -71,7 +71,7 @@ class GlobalMemory {
     void write(Region& region, Address address, int bytes, const Accessor& who, const void* value);
     // The read's race, if any. This and the next two take only a watched region.
     std::optional<Fault> read(Region& region, Address address, int bytes, const Accessor& who);
-    // The same for an atomic's read of data, which races only where a flag lacks its fence.
+    // The same for an atomic's read of data, which races with fewer writes.
     std::optional<Fault> read_atomically(Region& region, Address address,
                                          const Accessor& who) const;
     // The warp has made a strong read, and so comes after the signals up to the last write.
@@ -105,7 +105,7 @@ class GlobalMemory {
     bool are_in_scope(const Accessor& who, const LastWrite& last) const;
     bool may_be_stale(const Accessor& who, const LastWrite& last) const;
     bool may_read(const Accessor& who, const LastWrite& last) const;
-    bool lacks_fence(Accessor who, const LastWrite& last) const;
+    bool lacks_order(Accessor who, const LastWrite& last) const;
     bool may_write(Accessor who, const LastWrite& last) const;
     const LastWrite* rival_at(Region& region, Index place) const;
     std::optional<Fault> race_of_read(const Region& region, Address address, const Accessor& who,

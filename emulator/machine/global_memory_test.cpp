@@ -224,6 +224,17 @@ TEST(PtxFindings, ASumNeedsTheFenceOfEveryBlockThatAddsToIt) {
   }
 }
 
+TEST(PtxFindings, AnUnfinishedSumMayBePolledButIsNotData) {
+  const std::string add = "red.global.add.u32 [%base], 1; mad.wide.u32 %d0, %b, 4, %base;";
+  const std::string read = "again: atom.global.add.u32 %r0, [%base], 0;";
+  EXPECT_THAT(objection_to(add + read + "st.global.u32 [%d0+4], %r0;", 1, 4), StartsWith("race"));
+  EXPECT_EQ(objection_to(add + read +
+                             "st.shared.u32 [tile], %r0; ld.shared.u32 %r1, [tile];"
+                             "setp.lt.u32 %p0, %r1, 4; @%p0 bra again; st.global.u32 [%d0+4], %r1;",
+                         1, 4),
+            "");
+}
+
 TEST(PtxFindings, AResetRacesWithAnAtomicSum) {
   for (const std::string reset :
        {"st.volatile.global.u32 [%base], 5;", "atom.global.exch.b32 %r0, [%base], 5;"}) {
@@ -249,7 +260,8 @@ TEST(PtxFindings, APlainReadOfAnAtomicMaySteerOnlyAtomics) {
   const std::string update = "red.global.max.u32 [%base], %b;", store = "st.global.u32 [%d0+4], 1;";
   EXPECT_EQ(steer("@%p0 ret;" + update), "");
   EXPECT_EQ(steer("@%p0 bra on;" + update + "on:" + store), "");
-  EXPECT_THAT(steer("@%p0 bra on;" + update + store + "on:"), StartsWith("race"));
+  EXPECT_EQ(steer("@%p0 bra on;" + update + store + "on:"), "");
+  EXPECT_THAT(steer("@%p0 bra on;" + store + update + "on:"), StartsWith("race"));
   EXPECT_THAT(steer("@%p0 ret;" + store), StartsWith("race"));
   EXPECT_THAT(steer("spin: ld.global.u32 %r0, [%base]; setp.lt.u32 %p0, %r0, 7; @%p0 bra spin;"),
               StartsWith("race"));

@@ -43,8 +43,9 @@ class ValueSources {
   std::vector<std::vector<Site>> writers_;
 };
 
-// Whether the loop ends on a value that it reads, and that another thread may be writing.
-bool loop_polls(const Kernel& kernel, const ValueSources& sources, Site first, Site last) {
+// The steps of a loop that decide when it ends.
+std::unordered_set<Site> sources_of_exit(const Kernel& kernel, const ValueSources& sources,
+                                         Site first, Site last) {
   const auto leaves = [&](const Step& step) {
     return step.flow == Step::Flow::exit ||
            (step.flow == Step::Flow::branch && (step.target < first || step.target > last));
@@ -55,9 +56,7 @@ bool loop_polls(const Kernel& kernel, const ValueSources& sources, Site first, S
     if (step.is_guarded && (site == last || leaves(step) || (leaves(next) && !next.is_guarded)))
       guards.push_back(step.guard);
   }
-  return std::ranges::any_of(sources.of(guards, first, last), [&](Site site) {
-    return kernel.steps[site].is_strong || kernel.steps[site].reads_flag;
-  });
+  return sources.of(guards, first, last);
 }
 
 }  // namespace
@@ -67,11 +66,19 @@ void tell_flags_from_data(Kernel& kernel, std::size_t registers) {
   if (std::ranges::none_of(steps, &Step::reads_flag)) return;
   const ValueSources sources(kernel, registers);
   std::vector<std::pair<Site, Site>> polls;
+  std::unordered_set<Site> relayed;
   for (Site site = 0; site < steps.size(); ++site) {
     const Step& step = steps[site];
-    if (step.flow == Step::Flow::branch && step.target <= site &&
-        loop_polls(kernel, sources, step.target, site))
+    if (step.flow != Step::Flow::branch || step.target > site) continue;
+    const std::unordered_set<Site> deciding = sources_of_exit(kernel, sources, step.target, site);
+    if (std::ranges::any_of(
+            deciding, [&](Site each) { return steps[each].is_strong || steps[each].reads_flag; }))
       polls.emplace_back(step.target, site);
+    // One thread may poll global memory for its block, and hand the value on in shared memory.
+    if (std::ranges::none_of(deciding, [&](Site each) { return steps[each].is_shared; })) continue;
+    for (Site each = step.target; each < site; ++each) {
+      if (steps[each].is_strong && !steps[each].is_shared) relayed.insert(each);
+    }
   }
   std::vector<Operand> steering, stored;
   for (Site site = 0; site < steps.size(); ++site) {
@@ -88,7 +95,8 @@ void tell_flags_from_data(Kernel& kernel, std::size_t registers) {
   }
   const std::unordered_set<Site> polled = sources.of(steering);
   for (const Site site : sources.of(stored))
-    steps[site].reads_flag = steps[site].reads_flag && polled.contains(site);
+    steps[site].reads_flag =
+        steps[site].reads_flag && (polled.contains(site) || relayed.contains(site));
 }
 
 }  // namespace kernvet::cuda::ptx

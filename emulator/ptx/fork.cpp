@@ -86,7 +86,14 @@ std::optional<Fork> private_fork_at(const Kernel& kernel, Site site) {
 
 bool steers_only_atomics(const Kernel& kernel, Site site) {
   const std::optional<Fork> fork = fork_at(kernel, site, may_serve_atomic);
-  return fork && fork->has_atomic;
+  if (fork && fork->has_atomic) return true;
+  if (private_fork_at(kernel, site)) return false;
+  // An atomic that comes first tests the value again, and so answers for what follows it.
+  const auto goes_on = [](const Step& step) {
+    return step.flow == Step::Flow::next && is_private(step);
+  };
+  return kernel.steps[site].run == nullptr &&
+         is_atomic(*std::find_if_not(&kernel.steps[site + 1], &kernel.steps.back(), goes_on));
 }
 
 }  // namespace kernvet::cuda::ptx

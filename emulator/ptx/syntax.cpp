@@ -74,8 +74,8 @@ Variable parse_kind(Tokens& tokens) {
     } else if (word == "v2" || word == "v4") {
       variable.elements = word[1] - '0';
     } else if (word == "attribute") {
-      while (tokens.take_any() != ")") {
-      }
+      for (std::string_view each; (each = tokens.take_any()) != ")";)
+        variable.is_managed = variable.is_managed || each == ".managed";
     } else if (word == "ptr" || is_pointer) {
       is_pointer = true;
     } else {

@@ -44,6 +44,7 @@ struct Variable {
   Index element_bytes = 0;
   Index elements = 1;  // 0 for an array of no stated size
   Index numbered = 0;  // %r<9> declares %r0 to %r8
+  bool is_managed = false;
   std::vector<Term> initializer;
 
   Index bytes() const { return elements * element_bytes; }

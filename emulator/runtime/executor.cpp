@@ -36,14 +36,21 @@ struct Module::Contents {
 };
 
 void Module::Contents::place_variables() {
-  constexpr Index kGapBytes = 256;  // so that an overrun reaches no other variable
+  static constexpr Index kGapBytes = 256;  // so that an overrun reaches no other variable
+  static constexpr Index kMostPageBytes = 64 << 10;
   std::vector<Variable> placed = syntax.variables;
   std::erase_if(placed, [](const Variable& variable) {
     return variable.space != Space::global && variable.space != Space::constant;
   });
   Index bytes = 0;
-  for (const Variable& variable : placed)
-    bytes += variable.bytes() + variable.alignment + kGapBytes;
+  // The host's accesses to managed variables are watched by the page.
+  const auto gap_after = [](const Variable& each) {
+    return each.is_managed ? kMostPageBytes : kGapBytes;
+  };
+  for (Variable& variable : placed) {
+    if (variable.is_managed) variable.alignment = std::max(variable.alignment, kMostPageBytes);
+    bytes += variable.bytes() + variable.alignment + gap_after(variable);
+  }
   if (bytes > kMostVariableBytes)
     reject("the PTX's variables need {} bytes, and the limit is {}", bytes, kMostVariableBytes);
   memory.resize(bytes);
@@ -53,7 +60,7 @@ void Module::Contents::place_variables() {
     next = (next + variable.alignment - 1) & -variable.alignment;
     addresses[variable.name] = next;
     variables.push_back({std::string(variable.name), next, variable.bytes()});
-    next += variable.bytes() + kGapBytes;
+    next += variable.bytes() + gap_after(variable);
   }
   for (std::size_t i = 0; i < placed.size(); ++i) {
     const Variable& variable = placed[i];

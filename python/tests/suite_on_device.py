@@ -154,10 +154,20 @@ def test_failed_by_a_missing_record_stream():
     torch.zeros(100, device="cuda")
 
 
+def test_failed_by_a_side_stream_that_fills_a_new_tensor_too_early():
+    doubled(torch.ones(100, device="cuda"))
+    fresh = torch.empty(100, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        fresh.zero_()
+
+
 def test_passed_with_record_stream_or_a_wait():
     use_on_a_side_stream_and_free(records=True)
     torch.zeros(100, device="cuda")
     torch.cuda.current_stream().wait_stream(use_on_a_side_stream_and_free(records=False))
+    torch.zeros(100, device="cuda")
+    use_on_a_side_stream_and_free(records=False)
+    torch.cuda.empty_cache()
     torch.zeros(100, device="cuda")
 
 

@@ -130,6 +130,7 @@ def test_the_host_may_not_touch_device_memory(emulate):
 
 
 READ, WRITE = "c.c_int.from_address(x.value).value", "c.c_int.from_address(x.value).value = 2"
+FROM_FILE = "assert open('/dev/zero', 'rb', 0).readinto(c.c_int.from_address(x.value)) == 4"
 SEND = "cuda.cuCtxSynchronize(); cuda.cuMemcpyHtoDAsync_v2(y, x, c.c_size_t(4), None);"
 
 
@@ -140,6 +141,9 @@ SEND = "cuda.cuCtxSynchronize(); cuda.cuMemcpyHtoDAsync_v2(y, x, c.c_size_t(4), 
         (READ, "that the launch of store writes"),
         (f"cuda.cuStreamSynchronize(None); {READ}", ""),
         (f"x.value += 4; {WRITE}", ""),
+        (f"x.value += 4; {WRITE}; x.value -= 4; {READ}", "that the launch of store writes"),
+        (FROM_FILE, "that the launch of store writes"),
+        (f"x.value += 4; {FROM_FILE}", ""),
         (SEND + WRITE, "that cuMemcpyHtoD reads"),
         (SEND + READ, ""),
         (f"{SEND} cuda.cuCtxSynchronize(); {WRITE}", ""),

@@ -106,6 +106,20 @@ def test_a_project_is_built_for_the_emulated_gpu_and_linked(emulate, script, gpu
     assert status == 3 and f"has PTX for {gpu}" in messages, output
 
 
+def test_a_managed_variable_is_read_only_after_a_wait(emulate):
+    Path("m.cu").write_text("""
+        __managed__ int result;
+        __global__ void set() { result = 7; }
+        int main(int count, char**) {
+          set<<<1, 1>>>();
+          if (count > 1) cudaDeviceSynchronize();
+          return result - 7;
+        }""")
+    build("nvcc", "m.cu", "-o", "m")
+    assert emulate("./m", "waits")[0] == 0
+    assert "managed memory that the launch of set writes" in emulate("./m")[2]
+
+
 @pytest.mark.full
 def test_a_runtime_that_is_linked_statically_is_named(emulate):
     shutil.copytree(SOURCES / "linked", ".", dirs_exist_ok=True)

@@ -13,12 +13,14 @@ list(TRANSFORM per_thread REPLACE "(.+)_pt(sz|ds)" "\\0, \\1")
 kernvet_list(cuda_calls.h KERNVET_CUDA_CALLS ${calls})
 kernvet_list(per_thread_calls.h KERNVET_PER_THREAD_CALLS ${per_thread})
 file(CONFIGURE OUTPUT exports.ld
-     CONTENT "VERSION { { global: cu[A-Z]*; cuda*; __cuda*; cublas*; nvrtc*; kernvet_*; local: *; }; }")
+     CONTENT "VERSION { { global: cu[A-Z]*; cuda*; __cuda*; cublas*; nvrtc*; kernvet_*;
+                read; write; pread; pwrite; pread64; pwrite64; fread; fwrite; local: *; }; }")
 
 kernvet_files(sources *.cpp)
 add_library(stand_in SHARED ${sources})
 kernvet_set_up_unit(stand_in -O1 "" "kernvet::ptx;lz4::lz4;zstd::zstd;Eigen3::Eigen;OpenMP::OpenMP_CXX;${CMAKE_DL_LIBS}")
-set_source_files_properties(lacking_calls.cpp per_thread_calls.cpp own_fmt.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(lacking_calls.cpp per_thread_calls.cpp own_fmt.cpp file_calls.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(lacking_calls.cpp per_thread_calls.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # Every child of an emulated program loads this first, and must still get its own C++ library.
 # With no soname, loading it by its path does not make it the process's libcuda.so.1.

@@ -124,7 +124,8 @@ std::optional<DeviceMemory::Range> DeviceMemory::range_of(const void* pointer) c
   if (const Slot* slot = slot_of(address))
     return Range{slot->range.begin, slot->is_free ? 0 : slot->range.bytes, slot->range.kind};
   for (const auto& [buffer, kind] : lent_) {
-    if (lies_in(buffer, address, 1)) return Range{buffer.begin, buffer.bytes, kind, true};
+    if (lies_in(buffer, address, 1))
+      return Range{buffer.begin, buffer.bytes, kind, kind == Kind::managed};
   }
   return std::nullopt;
 }

@@ -23,7 +23,7 @@ class DeviceMemory {
     Address begin;
     Index bytes;
     Kind kind;
-    bool is_lent = false;
+    bool has_own_pages = true;
   };
 
   // These three throw Error where CUDA returns one.

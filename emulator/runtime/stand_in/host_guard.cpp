@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "emulator/machine/address.h"
 #include "emulator/machine/fault.h"
@@ -56,6 +57,15 @@ auto& registers_of(void* context) {
 #endif
 }
 
+void take_signal(int number, void (*handler)(int, siginfo_t*, void*)) {
+  struct sigaction own {
+  }, before{};
+  own.sa_sigaction = handler;
+  own.sa_flags = SA_SIGINFO;
+  sigaction(number, &own, &before);
+  if (before.sa_sigaction != handler) usual_actions[number] = before;
+}
+
 // Only the first is reported, since a loop would repeat it.
 [[gnu::noinline]] void report_access(Fault::Kind kind, const std::string& text) {
   constexpr int kOwnFrames = 3, kMostFrames = 9;
@@ -66,13 +76,38 @@ auto& registers_of(void* context) {
                    text + host_place_of({frames + kOwnFrames, frames + depth}));
 }
 
+#ifdef __x86_64__
+// With this flag set, the CPU raises SIGTRAP after one instruction.
+constexpr greg_t kSingleStep = 0x100;
+thread_local Address stepped_over = 0;
+
+void on_step(int number, siginfo_t* /*signal*/, void* context) {
+  if (stepped_over == 0) {
+    sigaction(number, &usual_actions[number], nullptr);
+    raise(number);
+    return;
+  }
+  registers_of(context)[REG_EFL] &= ~kSingleStep;
+  device().streams.host_watch.close_page(std::exchange(stepped_over, 0));
+}
+
+// Lets an access to other bytes of a watched page go through, and then closes the page again.
+void step_over(Address address, void* context) {
+  take_signal(SIGTRAP, on_step);
+  stepped_over = address;
+  registers_of(context)[REG_EFL] |= kSingleStep;
+}
+#else
+void step_over(Address /*address*/, void* /*context*/) {}
+#endif
+
 // The signal comes from an instruction of the program's own, and not from outside, so the usual
 // library is safe to call. That instruction runs again when this returns.
 void on_bad_access(int number, siginfo_t* signal, void* context) {
   const auto address = reinterpret_cast<Address>(signal->si_addr);
   if (number == SIGSEGV && signal->si_code == SEGV_ACCERR) {
     if (const auto race = device().streams.host_watch.answer_trap(address)) {
-      if (!race->empty()) report_access(Fault::Kind::race, *race);
+      race->empty() ? step_over(address, context) : report_access(Fault::Kind::race, *race);
       return;
     }
   }
@@ -92,15 +127,25 @@ void on_bad_access(int number, siginfo_t* signal, void* context) {
 
 }  // namespace
 
+FileAccess::FileAccess(const void* data, std::size_t bytes, bool is_write) {
+  const auto begin = reinterpret_cast<Address>(data);
+  if (!HostWatch::may_protect(begin, begin + bytes) || !device().memory.range_of(data)) return;
+  HostWatch& watch = device().streams.host_watch;
+  const std::string race = watch.race_of(begin, begin + bytes, is_write);
+  watch.lock();
+  is_pausing_ = true;
+  if (!race.empty()) report_access(Fault::Kind::race, race);
+}
+
+FileAccess::~FileAccess() {
+  if (!is_pausing_) return;
+  const int error = errno;
+  device().streams.host_watch.unlock();
+  errno = error;
+}
+
 void catch_bad_accesses() {
-  struct sigaction own {
-  }, before{};
-  own.sa_sigaction = on_bad_access;
-  own.sa_flags = SA_SIGINFO;
-  for (const int number : {SIGSEGV, SIGBUS}) {
-    sigaction(number, &own, &before);
-    if (before.sa_sigaction != on_bad_access) usual_actions[number] = before;
-  }
+  for (const int number : {SIGSEGV, SIGBUS}) take_signal(number, on_bad_access);
 }
 
 void start_host_guard() {

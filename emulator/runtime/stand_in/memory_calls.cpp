@@ -50,7 +50,8 @@ Error release(void* memory, Stream stream) {
 }
 
 template <class Element>
-Error fill(void* to, Element value, Bytes count, const char* call, Stream stream = nullptr) {
+Error fill(void* to, Element value, Bytes count, const char* call,
+           std::optional<Stream> stream = {}) {
   return guarded([&] {
     const Bytes bytes = count * sizeof value;
     device().memory.check_range(to, static_cast<Index>(bytes), call);
@@ -58,8 +59,11 @@ Error fill(void* to, Element value, Bytes count, const char* call, Stream stream
     if (device().skims) device().wraps.note_work(call, spans, false);
     if (bytes == 0 || device().skips(static_cast<double>(bytes))) return;
     std::fill_n(reinterpret_cast<Element*>(host_pointer(to)), count, value);
-    // The host may take a fill of its own memory to have ended, as it has if it has no stream.
-    device().streams.submit(stream, call, spans, stream == nullptr);
+    Streams& streams = device().streams;
+    streams.submit(stream.value_or(nullptr), call, spans);
+    // With no stream, the host waits for a fill of memory that it shares.
+    if (!stream && device().memory.range_of(to)->kind != MemoryKind::device)
+      streams.finish(streams.record(nullptr));
   });
 }
 
@@ -233,7 +237,7 @@ Error cudaMemsetAsync(void* to, int value, Bytes bytes, Stream stream) {
   return remembered(fill(to, static_cast<std::uint8_t>(value), bytes, "cudaMemset", stream));
 }
 Error cudaMemset(void* to, int value, Bytes bytes) {
-  return cudaMemsetAsync(to, value, bytes, nullptr);
+  return remembered(fill(to, static_cast<std::uint8_t>(value), bytes, __func__));
 }
 Error cudaMemset2DAsync(char* to, Bytes pitch, int value, Bytes width, Bytes height,
                         Stream stream) {

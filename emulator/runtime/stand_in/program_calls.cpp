@@ -21,7 +21,7 @@ void __cudaRegisterVar(Program* program, const void* shadow, char*, const char* 
   device().programs.name(shadow, {program, name}, true);
 }
 void __cudaRegisterManagedVar(Program* program, Address* pointer, char*, const char* name) {
-  guarded([&] { *pointer = program->variable(name).begin; });
+  guarded([&] { *pointer = program->variable(name, true).begin; });
 }
 void __cudaRegisterHostVar() {}
 Error __cudaGetKernel(const void** kernel, const void* stub) { return give(kernel, stub); }

@@ -41,12 +41,14 @@ int Program::registers_of(std::string_view kernel) {
   return found != registers_.end() ? found->second : kAssumedRegisters;
 }
 
-Buffer Program::variable(const std::string& name) {
+Buffer Program::variable(const std::string& name, bool is_managed) {
   const std::vector<Buffer>& variables = module().variables();
   const auto found = std::ranges::find(variables, name, &Buffer::name);
   if (found == variables.end()) throw Error::not_found;
   const std::lock_guard lock(mutex_);
-  if (lent_.insert(found->begin).second) device().memory.lend(*found, DeviceMemory::Kind::device);
+  if (lent_.insert(found->begin).second)
+    device().memory.lend(*found,
+                         is_managed ? DeviceMemory::Kind::managed : DeviceMemory::Kind::device);
   return *found;
 }
 

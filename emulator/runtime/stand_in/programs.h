@@ -27,7 +27,7 @@ class Program {
   // Of each of the kernel's threads, or kAssumedRegisters if no machine code tells.
   int registers_of(std::string_view kernel);
   // The variable is device memory from then on. Throws Error::not_found.
-  Buffer variable(const std::string& name);
+  Buffer variable(const std::string& name, bool is_managed = false);
   // A copy of the name, whose address serves as the kernel's handle.
   const char* keep_name(const char* name);
 

@@ -80,10 +80,11 @@ void Streams::add_work(std::vector<Work>& of_allocation, Work work, Progress& aw
     if (earlier.freed_bytes > 0) {
       throw Fault(
           Fault::Kind::race,
-          fmt::format("{} {} a new tensor, which may have the memory of a freed one that {} "
-                      "still uses on another stream: a race, since that tensor had no "
-                      "record_stream",
-                      work.name, verb_for(clash->first), earlier.name));
+          fmt::format(
+              "{}{} {} a new tensor, which may have the memory of a freed one that {} "
+              "still uses on another stream: a race, with no record_stream or wait between them",
+              work.name, work.stream == nullptr ? " on the default stream" : "",
+              verb_for(clash->first), earlier.name));
     }
     throw Fault(Fault::Kind::race,
                 fmt::format("{}{} {} memory that {} {} on {} stream: a race, with no event or "
@@ -169,7 +170,7 @@ void Streams::record_stream(Address begin, Stream stream) {
 void Streams::free_tensor(Address begin, Index bytes, Stream home) {
   const std::lock_guard lock(mutex_);
   for (const Work& work : unfinished_[begin]) {
-    if (work.stream == resolved(home) || recorded_[begin].contains(work.stream)) continue;
+    if (work.freed_bytes > 0 || recorded_[begin].contains(work.stream)) continue;
     std::vector<Work>& others = on_freed_tensors_[resolved(home)];
     std::erase_if(others, [&](const Work& other) {
       return other.stream == work.stream && other.number <= work.number &&

@@ -30,6 +30,8 @@ def install(on_host: ctypes.CDLL) -> None:
         _address_of(library.calls().kernvet_free_tensor),
     )
     allocator.set_record_stream_fn(_address_of(library.calls().kernvet_record_stream))
+    # On a GPU, empty_cache frees memory, and that waits for the whole device.
+    allocator.set_reset_fn(_address_of(library.calls().cuCtxSynchronize))
     torch._C._cuda_changeCurrentAllocator(allocator)
     vars(torch._C).update(
         _cuda_memoryStats=_statistics,
@@ -41,5 +43,6 @@ def install(on_host: ctypes.CDLL) -> None:
         _cuda_memorySnapshot=lambda *_: library.refuse("PyTorch's memory snapshots"),
         _cuda_record_memory_history=lambda *_: library.refuse("PyTorch's memory history"),
     )
+    torch.cuda.MemPool.__init__ = lambda *_, **__: library.refuse("PyTorch's memory pools")
     for module in (torch.cuda, torch.cuda.memory):
         module.memory_summary = lambda *_, **__: f"bytes on the emulated GPU: {_memory_use()}"
