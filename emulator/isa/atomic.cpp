@@ -109,6 +109,8 @@ void run_atomic(const Step& step, Warp& warp, Word lanes) {
   who.is_swap = own.update == Update::swap_if_equal;
   who.overwrites = !step.is_result_used && own.update == Update::exchange;
   who.accumulates = !step.is_result_used && !who.overwrites && !who.is_swap;
+  who.is_ticket = step.is_result_used && own.update != Update::exchange &&
+                  (!step.operands[1].is_constant || warp.get(step.operands[1], 0) != 0);
   who.is_for_block = !own.semantics.is_for_gpu;
   Word undefined = 0;
   Site source = warp.site;

@@ -199,14 +199,13 @@ bool GlobalMemory::Writer::may_read(const Accessor& who, const LastWrite& last) 
   return last.block == block_ || follows(who, last, Signals::Stage::done);
 }
 
-// A sum is data only once it is whole. Other strong writes may come in any order, but a kernel that
-// puts a flag between one and its read relies on that order.
+// A sum is data only once it is whole. Tickets and other strong writes may come in any order, but a
+// kernel that puts a flag between a write and its read relies on that order.
 bool GlobalMemory::Writer::lacks_order(Accessor who, const LastWrite& last) const {
+  if (last.is_observed != 0 || (last.accumulates == 0 && last.overwrites == 0)) return false;
   who.is_strong = false;
-  return last.is_observed == 0 &&
-         (last.accumulates != 0 ||
-          (last.overwrites != 0 && follows(who, last, Signals::Stage::done))) &&
-         !follows(who, last, Signals::Stage::fenced);
+  return !follows(who, last, Signals::Stage::fenced) &&
+         ((last.accumulates != 0 && !who.is_ticket) || follows(who, last, Signals::Stage::done));
 }
 
 bool GlobalMemory::Writer::may_write(Accessor who, const LastWrite& last) const {

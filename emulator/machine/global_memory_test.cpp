@@ -235,6 +235,15 @@ TEST(PtxFindings, AnUnfinishedSumMayBePolledButIsNotData) {
             "");
 }
 
+TEST(PtxFindings, ATicketMayBeGivenBack) {
+  EXPECT_EQ(
+      objection_to("atom.global.add.u32 %r0, [%base+1020], 1; setp.ge.u32 %p0, %r0, 40;"
+                   "@%p0 red.global.add.u32 [%base+1020], -1; mad.wide.u32 %d0, %r0, 4, %base;"
+                   "@!%p0 st.global.u32 [%d0], 1;",
+                   96, 3),
+      "");
+}
+
 TEST(PtxFindings, AResetRacesWithAnAtomicSum) {
   for (const std::string reset :
        {"st.volatile.global.u32 [%base], 5;", "atom.global.exch.b32 %r0, [%base], 5;"}) {

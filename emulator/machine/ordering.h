@@ -20,6 +20,7 @@ struct Accessor {
   bool is_volatile = false;
   bool accumulates = false;   // an atomic update whose result is not used, as in a sum
   bool overwrites = false;    // a strong store, or an exchange whose result is not used
+  bool is_ticket = false;     // an atomic that changes a count, and uses what it was
   bool is_read_only = false;  // ld.global.nc
   bool is_bulk = false;       // by TMA, whose read a wait orders without its thread's help
   bool is_rough = false;      // see KernelLaunch::is_from_triton
