@@ -1,7 +1,7 @@
 # The emulator without any kernel. kernvet::emulator adds ours.
 kernvet_library(ptx
   SOURCES ptx/*.cpp machine/*.cpp isa/*.cpp runtime/*.cpp EXCEPT "/fuzz_" LEVEL -O2
-  HOT machine/*_memory.cpp machine/region.cpp machine/footprint.cpp machine/lane_access.cpp machine/shared_patterns.cpp
+  HOT machine/*_memory.cpp machine/global_r*.cpp machine/region.cpp machine/footprint.cpp machine/lane_access.cpp machine/shared_patterns.cpp
       machine/ordering.cpp
       machine/signals.cpp machine/async_work.cpp machine/tensor_core.cpp machine/tensor_sums.cpp
   HOT_LEVEL -O2
@@ -9,6 +9,7 @@ kernvet_library(ptx
 # Registers are rows of bytes that each step reads as its own type, which strict aliasing forbids.
 # The HOT files do not, and are faster with it.
 target_compile_options(kernvet_ptx PRIVATE -fno-strict-aliasing)
+# These let loops over a warp's lanes be vectorized. Threading their jumps would prevent that.
 foreach(unit kernvet_ptx kernvet_ptx_hot)
   target_compile_options(${unit} PRIVATE -fno-math-errno -fno-trapping-math
                          "$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic;-fno-thread-jumps>")

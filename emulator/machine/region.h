@@ -52,6 +52,7 @@ class Region {
   // `shift` is the logarithm of a granule's bytes.
   Region(Buffer buffer, int shift, bool is_dense);
 
+  std::string shown_name() const { return name.empty() ? "an allocation" : name; }
   bool is_watched() const { return state_ == State::watched; }
   // Returns whether the read must be checked.
   bool note_read() {

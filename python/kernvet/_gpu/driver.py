@@ -78,7 +78,9 @@ class _Launcher:
         self.signature, self.metadata, self.cuda = source.signature, metadata, stand_in.calls()
         self.maps = getattr(metadata, "tensordesc_meta", None) or ()
         scratch = ("global_scratch_size", "profile_scratch_size")
-        self.scratch_sizes = [getattr(metadata, each) for each in scratch if hasattr(metadata, each)]
+        self.scratch_sizes = [
+            getattr(metadata, each) for each in scratch if hasattr(metadata, each)
+        ]
         self.parameter_sizes: list[int] | None = None
 
     def __call__(self, x: int, y: int, z: int, stream: int, kernel: Any, *rest: Any) -> None:
@@ -98,9 +100,15 @@ class _Launcher:
         if list(map(len, arguments.packed)) != self.parameter_sizes:
             _refuse(f"a way to pass these arguments to {metadata.name}")
         names, extents = arguments.buffers()
-        numbers = array.array("Q", [int(x), int(y), int(z), metadata.num_warps * _WARP, metadata.shared, *extents])
+        numbers = array.array(
+            "Q", [int(x), int(y), int(z), metadata.num_warps * _WARP, metadata.shared, *extents]
+        )
         status = cuda.kernvet_launch_on_host(
-            kernel, numbers.tobytes(), b"".join(arguments.packed), "\0".join(names).encode(), len(names)
+            kernel,
+            numbers.tobytes(),
+            b"".join(arguments.packed),
+            "\0".join(names).encode(),
+            len(names),
         )
         if status in _STOPPING_ERRORS:
             _raise_latest_stop()
