@@ -82,12 +82,12 @@ def print_kernel(name: str, contenders: dict[str, dict[str, str]]) -> None:
 
 def print_checks() -> None:
     example = HERE.parent / "examples/triton_rmsnorm.py"
+    options = ["--backend", f"{example}:rmsnorm", "--device", "emulated", "--seed", "1"]
     with tempfile.TemporaryDirectory() as cache:
         for state in ("an empty", "a full"):
             start = time.perf_counter()
             subprocess.run(
-                [sys.executable, "-m", "kernvet", "check", "--backend", f"{example}:rmsnorm"]
-                + ["--device", "emulated", "--seed", "1"],
+                [sys.executable, "-m", "kernvet", "check", *options],
                 env=os.environ | {"TRITON_CACHE_DIR": cache},
                 stdout=subprocess.DEVNULL,
                 check=True,

@@ -21,10 +21,14 @@ apart() {
     <(grep -hoP '^#include "\K[^"]*' /dev/null "${units[@]}" |
       xargs -r -d '\n' realpath -z --relative-to . | sort -z)
 }
+# clang does not know the options that tune GCC's vectorizer.
+mkdir -p build/lint
+sed -E 's/ -(fno-thread-jumps|fvect-cost-model=[a-z]+|mstringop-strategy=[a-z]+)//g' build/compile_commands.json \
+  >build/lint/compile_commands.json
 # libstdc++ 12's stable_sort calls what it has itself deprecated.
 # Highway's sources are the same text for every SIMD target, so one target is enough.
 { for unit in "${units[@]}"; do printf '%s\0' "$unit"; done; apart; } |
-  xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" "$tidy" -p build --quiet --extra-arg=-Wno-unknown-warning-option \
+  xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" "$tidy" -p build/lint --quiet --extra-arg=-Wno-unknown-warning-option \
   --extra-arg=-Wno-deprecated-declarations --extra-arg=-idirafter"$(c++ -print-file-name=include)" \
   --extra-arg=-DHWY_COMPILE_ONLY_STATIC 2>&1 | { grep --line-buffered -v 'warnings\? generated\.$' || true; }
 files 'python/kernvet_device/*.cpp' |
@@ -34,7 +38,6 @@ files '*.c' | xargs -0 -I {} "$tidy" --quiet {} -- -Iinclude
 echo "clang-tidy, on CUDA"
 [ "$tidy" != clang-tidy ] || { echo "the .cu files need clang-tidy-22: an older one cannot read CUDA's headers" >&2; exit 3; }
 cuda=$(dirname "$(readlink -f "$(sed -n 's/^KERNVET_NVCC:[A-Z]*=//p' build/CMakeCache.txt)")")/..
-mkdir -p build/lint
 touch build/lint/curand_mtgp32_kernel.h # clang includes this, and the nvcc from PyPI lacks it
 as_cuda=(-std=c++20 -I. -Iinclude --cuda-path="$cuda" -isystem "$cuda/include/cccl" -idirafter build/lint
   -Wno-unknown-cuda-version -nocudalib)

@@ -248,7 +248,7 @@ TEST(PtxFindings, AResetRacesWithAnAtomicSum) {
   for (const std::string reset :
        {"st.volatile.global.u32 [%base], 5;", "atom.global.exch.b32 %r0, [%base], 5;"}) {
     const std::string first = "or.b32 %r1, %t, %b; setp.eq.u32 %p0, %r1, 0; @%p0 " + reset;
-    const std::string add = "red.global.add.u32 [%base], 100;";
+    const char* add = "red.global.add.u32 [%base], 100;";
     EXPECT_EQ(objection_to(first + "bar.sync 0;" + add), "");
     EXPECT_THAT(objection_to(first + add), HasSubstr("a reset and an atomic update"));
     EXPECT_THAT(objection_to(first + "bar.sync 0;" + add, 32, 4), StartsWith("race"));

@@ -138,7 +138,7 @@ class Arguments:
 
     def buffers(self) -> tuple[list[str], list[int]]:
         """The names of the buffers that the kernel may touch, and the address and size of each in
-        turn. An integer argument may be a pointer, so any live tensor that one points into counts."""
+        turn. An integer may be a pointer, so any live tensor that one points into counts."""
         names, extents = self._names, self._extents
         addresses = [each for each in self._addresses if _LEAST_ADDRESS <= each < _MOST_ADDRESS]
         for each in gc.get_objects() if addresses else ():
