@@ -65,7 +65,7 @@ class Block {
   RegisterPool register_pool;
   Ordering::Clock fenced{};                   // the accesses that the block's fences have released
   std::map<Site, std::optional<Fork>> forks;  // those that an undefined value has steered
-  std::set<Site> guards_of_atomics;           // those of them that steer nothing else
+  std::set<Site> guards_of_atomics;           // see is_guard_of_atomic
   Counts counts;                              // since its start
   Index polls = 0;                            // loops that made a strong read
 

@@ -63,7 +63,6 @@ void Region::write_out(Index place) {
     }
   }
   const Mark mark = marks[place];
-  // A page that is written before it is read costs one fault, and not two.
   writes_[place] = peek_at_write(place);
   if ((mark & kIsRead) != 0) {
     const LastWrite read = marked_access(mark);

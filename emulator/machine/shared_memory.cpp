@@ -130,6 +130,13 @@ inline void SharedMemory::check_place(Word address, int bytes, const Accessor& w
   }
 }
 
+inline void SharedMemory::check_lane(Word address, int bytes, const Accessor& who, bool writes) {
+  check_place(address, bytes, who, writes ? "writes" : "reads");
+  if (!has_async_work_) return;
+  writes ? async_.check_write(address, bytes, who) : async_.check_read(address, bytes, who);
+  async_.touch(address, bytes);
+}
+
 void SharedMemory::refuse(Word granule, const Accessor& who, const char* verb, const Touch& other,
                           const char* did) const {
   const Word address = granule << shift_;
@@ -202,11 +209,7 @@ void SharedMemory::record_logged_reads() {
 }
 
 bool SharedMemory::read(Word address, int bytes, const Accessor& who) {
-  check_place(address, bytes, who, "reads");
-  if (has_async_work_) {
-    async_.check_read(address, bytes, who);
-    async_.touch(address, bytes);
-  }
+  check_lane(address, bytes, who, false);
   catch_up_with_barrier();
   record_logged_reads();
   change_flags(address, bytes, 0, kRead, 0);
@@ -220,12 +223,7 @@ inline void SharedMemory::check_lanes(const LaneAccess& access, const Accessor& 
                     access.highest + access.bytes <= bytes_.size();
   for_each_bit(fits && !has_async_work_ ? 0 : access.lanes, [&](int lane) {
     const auto address = static_cast<Word>(std::min<Address>(access.addresses[lane], kAllLanes));
-    const Accessor own = by_lane(who, lane);
-    check_place(address, access.bytes, own, writes ? "writes" : "reads");
-    if (!has_async_work_) return;
-    writes ? async_.check_write(address, access.bytes, own)
-           : async_.check_read(address, access.bytes, own);
-    async_.touch(address, access.bytes);
+    check_lane(address, access.bytes, by_lane(who, lane), writes);
   });
 }
 
@@ -300,11 +298,7 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
 }
 
 void SharedMemory::write(Word address, int bytes, const Accessor& who, const void* value) {
-  check_place(address, bytes, who, "writes");
-  if (has_async_work_) {
-    async_.check_write(address, bytes, who);
-    async_.touch(address, bytes);
-  }
+  check_lane(address, bytes, who, true);
   catch_up_with_barrier();
   record_write(address, bytes, who, value, ordering_.now());
 }

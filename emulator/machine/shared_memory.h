@@ -102,6 +102,8 @@ class SharedMemory {
                     Flags cleared);
   void catch_up_with_barrier();
   static Touch touch_of(const Accessor& who, Word time);
+  // These two check an access's place, and that no asynchronous work still uses it.
+  void check_lane(Word address, int bytes, const Accessor& who, bool writes);
   void check_lanes(const LaneAccess& access, const Accessor& who, bool writes);
   bool check_granules(Word address, int bytes, const Accessor& who);
   void record_read(Word address, int bytes, const Accessor& who, Word time, Word last_meeting);

@@ -56,7 +56,7 @@ Undefined::Steered Undefined::steer(const Step& step, Warp& warp, Word active) {
   const Fault* race = race_of(guard.source, warp);
   if (race != nullptr && warp.kernel().steps[race->other].is_strong) {
     std::set<Site>& known = warp.block.guards_of_atomics;
-    if (known.contains(warp.site) || steers_only_atomics(warp.kernel(), warp.site)) {
+    if (known.contains(warp.site) || is_guard_of_atomic(warp.kernel(), warp.site)) {
       known.insert(warp.site);
       return {};
     }

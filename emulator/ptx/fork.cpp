@@ -84,7 +84,7 @@ std::optional<Fork> private_fork_at(const Kernel& kernel, Site site) {
   return fork_at(kernel, site, is_private);
 }
 
-bool steers_only_atomics(const Kernel& kernel, Site site) {
+bool is_guard_of_atomic(const Kernel& kernel, Site site) {
   const std::optional<Fork> fork = fork_at(kernel, site, may_serve_atomic);
   if (fork && fork->has_atomic) return true;
   if (private_fork_at(kernel, site)) return false;

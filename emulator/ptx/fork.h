@@ -16,6 +16,6 @@ struct Fork {
 // Empty if a way does what another thread can notice: a store, a barrier, a shuffle or an exit.
 std::optional<Fork> private_fork_at(const Kernel& kernel, Site site);
 // Whether the guard decides on an atomic, and on nothing before it that another thread can notice.
-bool steers_only_atomics(const Kernel& kernel, Site site);
+bool is_guard_of_atomic(const Kernel& kernel, Site site);
 
 }  // namespace kernvet::cuda::ptx
