@@ -4,6 +4,7 @@ kernvet_library(ptx
   HOT machine/*_memory.cpp machine/global_r*.cpp machine/region.cpp machine/footprint.cpp machine/lane_access.cpp machine/shared_patterns.cpp
       machine/ordering.cpp
       machine/signals.cpp machine/async_work.cpp machine/tensor_core.cpp machine/tensor_sums.cpp
+      machine/row_products.cpp machine/tensor_memory.cpp
   HOT_LEVEL -O2
   PUBLIC kernvet::support PRIVATE OpenMP::OpenMP_CXX)
 # Registers are rows of bytes that each step reads as its own type, which strict aliasing forbids.

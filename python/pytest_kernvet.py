@@ -27,7 +27,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--kernvet-emulate", action="store_true", help="run with the emulated GPU as CUDA device 0"
     )
-    group.addoption("--kernvet-gpu", metavar="GPU", help="sm_80 (the default), sm_89 or sm_90")
+    group.addoption(
+        "--kernvet-gpu", metavar="GPU", help="sm_80 (the default), sm_89, sm_90, sm_100 or sm_120"
+    )
     group.addoption(
         "--kernvet-suppress",
         action="append",

@@ -5,9 +5,11 @@
 namespace kernvet::cuda {
 
 std::span<const Gpu> known_gpus() {
-  static constexpr Gpu kGpus[] = {{80, 108, 163 << 10, 164 << 10},
-                                  {89, 142, 99 << 10, 100 << 10},
-                                  {90, 132, 227 << 10, 228 << 10}};
+  static constexpr Gpu kGpus[] = {{80, 108, 163 << 10, 164 << 10, "A100"},
+                                  {89, 142, 99 << 10, 100 << 10, "L40S"},
+                                  {90, 132, 227 << 10, 228 << 10, "H100"},
+                                  {100, 148, 227 << 10, 228 << 10, "B200"},
+                                  {120, 170, 99 << 10, 100 << 10, "GeForce RTX 5090"}};
   return kGpus;
 }
 
@@ -15,7 +17,7 @@ Gpu gpu_named(std::string_view name) {
   for (const Gpu& gpu : known_gpus()) {
     if (name == fmt::format("sm_{}", gpu.arch)) return gpu;
   }
-  reject("unknown GPU '{}'; expected sm_80, sm_89 or sm_90", name);
+  reject("unknown GPU '{}'; expected sm_80, sm_89, sm_90, sm_100 or sm_120", name);
 }
 
 }  // namespace kernvet::cuda

@@ -11,9 +11,12 @@ struct Gpu {
   int multiprocessors = 0;
   int shared_per_block = 0;  // bytes, with the opt-in
   int shared_per_multiprocessor = 0;
+  const char* card = "";  // of an emulated GPU, such as "A100"
 
-  int threads_per_multiprocessor() const { return arch == 89 ? 1536 : 2048; }
-  int blocks_per_multiprocessor() const { return arch == 89 ? 24 : 32; }
+  bool is_for_graphics() const { return arch == 89 || arch == 120; }
+  int threads_per_multiprocessor() const { return is_for_graphics() ? 1536 : 2048; }
+  int blocks_per_multiprocessor() const { return is_for_graphics() ? 24 : 32; }
+  int blocks_per_cluster() const { return arch < 90 ? 1 : is_for_graphics() ? 8 : 16; }
 };
 
 inline constexpr int kWarp = 32;
@@ -21,7 +24,6 @@ inline constexpr int kMostThreads = 1024;
 inline constexpr int kSharedWithoutOptIn = 48 << 10;
 inline constexpr int kReservedShared = 1024;  // the system's, for each block
 
-// An A100, an L40S and an H100 SXM.
 std::span<const Gpu> known_gpus();
 Gpu gpu_named(std::string_view name);  // "sm_80"; throws InvalidInput
 

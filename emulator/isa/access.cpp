@@ -13,6 +13,15 @@ void add_offset(const T* __restrict bases, T offset, Wide* __restrict addresses)
   for (int lane = 0; lane < kWarp; ++lane) addresses[lane] = static_cast<T>(bases[lane] + offset);
 }
 
+// An address that is for the block's own memory need not hold its rank. One that holds another's is
+// left whole, and so lies outside that memory.
+SharedPlace place_of_shared(Word address, const Block& block, bool names_cluster) {
+  const Word rank = address >> kRankShift, own = block.rank;
+  if (rank == own || (names_cluster && rank < static_cast<Word>(block.cluster.ranks())))
+    return {rank, address - (rank << kRankShift)};
+  return {own, address};
+}
+
 }  // namespace
 
 Space take_space(Decoder& d) {
@@ -39,23 +48,29 @@ Semantics take_semantics(Decoder& d) {
           .is_volatile = kind == 4,
           .releases = kind == 0 || kind == 1,
           .acquires = kind == 1 || kind == 2,
-          .is_for_gpu = scope < 0 || scope >= 2};
+          .is_for_gpu = scope < 0 || scope >= 2,
+          .is_for_cluster = scope != 0};
 }
 
 void note_release(const Semantics& semantics, Warp& warp) {
   if (!semantics.releases) return;
-  if (semantics.is_for_gpu) warp.block.ordering.fence_for_gpu(warp.index);
-  warp.block.ordering.release(warp.index, warp.block.fenced);
+  if (semantics.is_for_gpu) warp.block.ordering.fence_for_gpu(warp.id);
+  Block& block = warp.block;
+  block.ordering.release(warp.id, block.fenced);
+  if (semantics.is_for_cluster && block.ordering.has_several_blocks())
+    block.ordering.release(warp.id, block.cluster.fenced);
 }
 
 void note_acquire(const Step& step, Warp& warp, bool may_be_flag) {
   if (!step.is_result_used) return;
   warp.has_polled = true;
-  if (may_be_flag) warp.block.ordering.acquire(warp.index, warp.block.fenced);
+  if (!may_be_flag) return;
+  warp.block.ordering.acquire(warp.id, warp.block.fenced);
+  warp.block.ordering.acquire(warp.id, warp.block.cluster.fenced);
 }
 
 void refresh_cache(const Semantics& semantics, Warp& warp) {
-  if (semantics.acquires && semantics.is_for_gpu) warp.block.ordering.refresh_cache(warp.index);
+  if (semantics.acquires && semantics.is_for_gpu) warp.block.ordering.refresh_cache(warp.id);
 }
 
 AddressOperand take_address(Decoder& d, int index, Space space, int coordinates) {
@@ -67,8 +82,9 @@ AddressOperand take_address(Decoder& d, int index, Space space, int coordinates)
   if (term.kind != Term::Kind::name) return {d.constant(0), offset, space};
   const Symbol symbol = d.translation().symbol(term.name);
   if (symbol.space == Space::reg) return {symbol.operand, offset, space};
-  return {symbol.is_address_in_operand ? symbol.operand : d.constant(symbol.address, true), offset,
-          symbol.space};
+  if (symbol.is_address_in_operand)
+    return {symbol.operand, offset + static_cast<Index>(symbol.address), symbol.space};
+  return {d.constant(symbol.address, true), offset, symbol.space};
 }
 
 Operand with_offset_added(Decoder& d, const AddressOperand& address) {
@@ -77,12 +93,31 @@ Operand with_offset_added(Decoder& d, const AddressOperand& address) {
                    is_wide);
 }
 
-Word shared_address_of(const Step& step, Warp& warp, int lane, const Operand& base, Index offset) {
+SharedPlace shared_place_of(const Step& step, Warp& warp, int lane, const Operand& base,
+                            Index offset, bool names_cluster) {
   const Wide address = Access(step, warp, Word{1} << lane, base, offset, 1).address(lane);
-  const Wide within = address - (address > kAllLanes ? window_of(Space::shared) : 0);
-  if (within <= kAllLanes) return static_cast<Word>(within);
+  const bool is_generic = address > kAllLanes;
+  const Wide within = address - (is_generic ? window_of(Space::shared) : 0);
+  if (within > kAllLanes) {
+    throw Fault(Fault::Kind::memory,
+                "names an mbarrier, or a bulk copy's side, outside shared memory",
+                warp.thread(lane));
+  }
+  return place_of_shared(static_cast<Word>(within), warp.block, names_cluster || is_generic);
+}
+
+Word shared_address_of(const Step& step, Warp& warp, int lane, const Operand& base, Index offset) {
+  const SharedPlace place = shared_place_of(step, warp, lane, base, offset, false);
+  if (place.rank == static_cast<Word>(warp.block.rank)) return place.address;
   throw Fault(Fault::Kind::memory,
-              "names an mbarrier, or a bulk copy's side, outside shared memory", warp.thread(lane));
+              "names another block's shared memory, where only its own will do", warp.thread(lane));
+}
+
+Word ranks_in_mask(const Operand& mask, const Warp& warp, int lane) {
+  const Word ranks = warp.in(mask)[lane] & 0xFFFF;
+  if (ranks != 0) return ranks;
+  throw Fault(Fault::Kind::error, "gives a multicast a mask that names no block",
+              warp.thread(lane));
 }
 
 Transfer describe_access(Decoder& d, Step& step, const AddressOperand& address, const Type& type,
@@ -104,7 +139,7 @@ Transfer describe_access(Decoder& d, Step& step, const AddressOperand& address, 
 
 Access::Access(const Step& step, Warp& warp, Word lanes, const Operand& base, Index offset,
                int bytes)
-    : step_(step), warp_(warp), lanes_(lanes), bytes_(bytes) {
+    : step_(step), warp_(warp), shared_(&warp.block.shared), lanes_(lanes), bytes_(bytes) {
   if (warp.undefined.is_any())
     Undefined::forbid(warp.undefined.of(base) & lanes, warp, "takes an address from");
   if (warp.block.grid.launch.is_skimmed) warp.overflows.check_address(base, warp, lanes);
@@ -126,6 +161,24 @@ Word Access::take_lanes_in(Space space) {
   });
   lanes_ &= ~taken;
   return taken;
+}
+
+Word Access::enter_block(Word lanes, bool is_generic) {
+  Block& own = warp_.block;
+  if (!own.ordering.has_several_blocks()) return lanes;
+  const auto place_of = [&](int lane) {
+    return place_of_shared(shared_address(lane), own, is_generic || step_.names_cluster);
+  };
+  const Word rank = place_of(std::countr_zero(lanes)).rank;
+  Word entering = 0;
+  for_each_bit(lanes, [&](int lane) {
+    const SharedPlace place = place_of(lane);
+    if (place.rank != rank) return;
+    addresses_[lane] = place.address;
+    entering |= Word{1} << lane;
+  });
+  shared_ = &own.cluster.reach(rank, {warp_.id, entering, warp_.site}).shared;
+  return entering;
 }
 
 const LaneAccess& Access::in_shared(Word lanes) {

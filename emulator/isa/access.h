@@ -20,10 +20,20 @@ AddressOperand take_address(Decoder& d, int index, Space space, int coordinates 
 Operand with_offset_added(Decoder& d, const AddressOperand& address);
 
 inline Accessor accessor_of(const Warp& warp, int lane) {
-  return {warp.index, Word{1} << lane, warp.site};
+  return {warp.id, Word{1} << lane, warp.site};
 }
-// Turns a shared or generic address into a shared one. Throws Fault if it is in another space.
+// A byte of some block's shared memory.
+struct SharedPlace {
+  Word rank, address;
+};
+// Where a lane's shared or generic address points. A shared address is taken for one of the lane's
+// own block unless `names_cluster`. Throws Fault if it is in another space.
+SharedPlace shared_place_of(const Step& step, Warp& warp, int lane, const Operand& base,
+                            Index offset, bool names_cluster);
+// The same for an address that must be in the lane's own block.
 Word shared_address_of(const Step& step, Warp& warp, int lane, const Operand& base, Index offset);
+// The blocks that a multicast's mask names. Throws Fault if it names none.
+Word ranks_in_mask(const Operand& mask, const Warp& warp, int lane);
 
 // What each lane of a step reads or writes: `elements` of one type, at its address plus `offset`.
 struct Transfer {
@@ -41,9 +51,9 @@ Transfer describe_access(Decoder& d, Step& step, const AddressOperand& address, 
 struct Semantics {
   bool is_strong = false, is_volatile = false;
   bool releases = false, acquires = false;
-  bool is_for_gpu = true;     // the scope goes beyond the block
-  bool skips_cache = false;   // older code polls with ld.cg
-  bool is_read_only = false;  // ld.global.nc
+  bool is_for_gpu = true, is_for_cluster = true;  // the scope is at least so wide
+  bool skips_cache = false;                       // older code polls with ld.cg
+  bool is_read_only = false;                      // ld.global.nc
 };
 // Takes .relaxed, .acquire, .volatile and the like, with a scope.
 Semantics take_semantics(Decoder& d);
@@ -68,17 +78,27 @@ class Access {
   Access(const Step& step, Warp& warp, Word lanes, const Operand& base, Index offset, int bytes);
 
   // Calls visit(space, lanes) for each space that lanes address, with addresses relative to it.
+  // The shared memory of each block is visited apart.
   template <class Visit>
   void for_each_space(Space space, Visit visit) {
-    if (space != Space::generic) return visit(space, lanes_);
+    const bool is_generic = space == Space::generic;
+    if (!is_generic && (space != Space::shared || !warp_.block.ordering.has_several_blocks()))
+      return visit(space, lanes_);
     for (const Space each : {Space::shared, Space::local, Space::param, Space::global}) {
-      if (const Word lanes = take_lanes_in(each); lanes != 0) visit(each, lanes);
+      Word lanes = is_generic ? take_lanes_in(each) : std::exchange(lanes_, 0);
+      while (lanes != 0) {
+        const Word some = each == Space::shared ? enter_block(lanes, is_generic) : lanes;
+        visit(each, some);
+        lanes &= ~some;
+      }
     }
   }
+  // That of the block which the lanes of the running visit address.
+  SharedMemory& shared() const { return *shared_; }
+  // For an instruction that reaches only its own block's memory, and takes no generic address.
+  void enter_own_block() { enter_block(lanes_, false); }
 
-  Accessor by(int lane) const {
-    return {warp_.index, Word{1} << lane, warp_.site, step_.is_strong};
-  }
+  Accessor by(int lane) const { return {warp_.id, Word{1} << lane, warp_.site, step_.is_strong}; }
   Wide address(int lane) const { return addresses_[lane]; }
   Word shared_address(int lane) const {
     return static_cast<Word>(std::min<Wide>(addresses_[lane], kAllLanes));
@@ -101,11 +121,13 @@ class Access {
 
  private:
   Word take_lanes_in(Space space);
+  Word enter_block(Word lanes, bool is_generic);  // returns the lanes that address the first one
   void check_within(int lane, Index address, Kernel::Place bounds, const char* verb,
                     const char* what) const;
 
   const Step& step_;
   Warp& warp_;
+  SharedMemory* shared_;
   Word lanes_;
   int bytes_;
   alignas(64) Wide addresses_[kWarp];

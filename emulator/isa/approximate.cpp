@@ -185,6 +185,7 @@ void decode_approximation(Decoder& decoder) {
   const auto* own = std::ranges::find_if(kApproximations, [&](const Approximation& each) {
     return each.opcode == decoder.opcode() && each.format == type.format;
   });
+  decoder.require(type != kF32x2);
   decoder.require((own != std::end(kApproximations) || type == kF64) && decoder.take("approx"));
   const bool is_coarse = type == kF64 && decoder.take("ftz");
   decode_elementwise(decoder, type, 1, [&](const std::vector<Operand>& values) {

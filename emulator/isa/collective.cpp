@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "emulator/isa/access.h"
-#include "emulator/machine/vectorized.h"
+#include "emulator/isa/lanewise.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
@@ -20,7 +20,7 @@ void for_each_group(const Step& step, const Warp& warp, Word lanes, Visit visit)
 
 void note_meeting(const Step& step, Warp& warp, Word lanes) {
   for_each_group(step, warp, lanes, [&](Word group) {
-    warp.block.ordering.meet_lanes(warp.index, warp.as_whole(group));
+    warp.block.ordering.meet_lanes(warp.id, warp.as_whole(group));
     warp.bring_together(group);
   });
 }
@@ -150,7 +150,7 @@ void run_active_mask(const Step& step, Warp& warp, Word lanes) {
 
 void run_warp_sync(const Step& step, Warp& warp, Word lanes) {
   for_each_group(step, warp, lanes, [&](Word group) {
-    warp.block.ordering.sync_lanes(warp.index, warp.as_whole(group));
+    warp.block.ordering.sync_lanes(warp.id, warp.as_whole(group));
     warp.bring_together(group);
   });
 }
@@ -182,10 +182,31 @@ Step& emit_meeting(Decoder& d, Run run, const std::vector<Operand>& results,
   return step;
 }
 
+// Each f32 becomes an integer that has the same order. NaN becomes the one that loses, or wins.
+void decode_real_reduction(Decoder& d, Summary summary) {
+  d.require((summary == Summary::min || summary == Summary::max) && d.take("sync"));
+  const Word kept = d.take("abs") ? 0x7FFFFFFF : kAllLanes;
+  const Word of_nan = (summary == Summary::max) == d.take("NaN") ? kAllLanes : 0;
+  const Operand key =
+      d.compute(lanewise([](Word a, Word mask, Word nan) {
+                  a &= mask;
+                  return (a & 0x7FFFFFFF) > 0x7F800000 ? nan : a >> 31 != 0 ? ~a : a | 0x80000000;
+                }),
+                {d.source(1, kF32), d.constant(kept), d.constant(of_nan)});
+  const Operand chosen = d.temporary();
+  Step& step = d.emit(run_summary, {chosen}, {key, d.source(2, kB32)});
+  step.flow = Step::Flow::meeting;
+  step.passes = Step::Passes::by_warp;
+  step.payload = WarpReduction{summary};
+  d.apply(lanewise([](Word a) { return a == 0         ? 0x7FFFFFFF
+                                       : a >> 31 != 0 ? a & 0x7FFFFFFF
+                                                      : ~a; }),
+          d.result(0, kF32), {chosen});
+}
+
 }  // namespace
 
 void decode_barrier(Decoder& d) {
-  if (d.has("cluster")) throw NotDecoded{"of clusters"};
   d.take("cta");
   const int kind = d.take_one_of({"sync", "arrive", "red"}), first = kind == 2 ? 1 : 0;
   BarrierUse use{.is_aligned = d.take("aligned") || d.opcode() == "bar", .only_arrives = kind == 1};
@@ -229,8 +250,9 @@ void decode_vote(Decoder& d) {
 void decode_warp_reduction(Decoder& d) {
   const int index = d.take_one_of({"add", "min", "max", "and", "or", "xor"});
   const Type type = d.take_type();
-  d.require(index >= 0 && type.is_integer() && type.bits == 32);
+  d.require(index >= 0 && (type.is_integer() || type == kF32) && type.bits == 32);
   const auto summary = static_cast<Summary>(static_cast<int>(Summary::add) + index);
+  if (type == kF32) return decode_real_reduction(d, summary);
   emit_meeting(d, run_summary, {d.result(0, kB32)}, {kB32, kB32},
                WarpReduction{summary, type.is_signed()});
 }
@@ -251,13 +273,16 @@ void decode_active_mask(Decoder& d) {
 void decode_fence(Decoder& d) {
   const bool only_acquires = d.take("acquire"), only_releases = d.take("release");
   d.take_one_of({"sc", "acq_rel"});
-  d.take("mbarrier_init");
+  if (d.take("mbarrier_init")) return decode_hint(d);  // a cluster's barrier orders those anyway
+  d.take_all_starting("sync_restrict::");
   const int scope = d.take_one_of({"cta", "cluster", "gl", "gpu", "sys"});
   d.require(scope >= 0);
   if (scope == 4) d.kernel().may_signal_host = true;
   d.kernel().has_partial_barriers = true;
-  d.emit(run_fence, {}, {}).payload =
-      Semantics{.releases = !only_acquires, .acquires = !only_releases, .is_for_gpu = scope >= 2};
+  d.emit(run_fence, {}, {}).payload = Semantics{.releases = !only_acquires,
+                                                .acquires = !only_releases,
+                                                .is_for_gpu = scope >= 2,
+                                                .is_for_cluster = scope >= 1};
 }
 
 }  // namespace kernvet::cuda::ptx

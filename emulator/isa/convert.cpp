@@ -98,7 +98,7 @@ Operand real_to_real(Decoder& d, const Operand& value, const Type& to, Rounding 
 
 void decode_conversion(Decoder& d) {
   const Type to = d.take_type(), from = d.take_type();
-  d.require(to != kPredicate && from != kPredicate);
+  d.require(to != kPredicate && from != kPredicate && to != kF32x2 && from != kF32x2);
   const int to_whole = d.take_one_of({"rni", "rzi", "rmi", "rpi"});
   const Rounding rounding = take_rounding(d).value_or(Rounding::nearest);
   const bool flushes = d.take("ftz"), is_finite = d.take("satfinite");

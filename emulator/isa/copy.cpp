@@ -58,9 +58,9 @@ void run_copy(const Step& step, Warp& warp, Word lanes) {
   for_each_bit(partial, [&](int lane) {
     std::memcpy(values + lane * bytes, from.global(lane), sizes[lane]);
   });
+  to.enter_own_block();
   const LaneAccess& targets = to.in_shared(lanes);
-  const bool is_recorded =
-      warp.block.shared.start_copies(targets, {warp.index, 0, warp.site}, values);
+  const bool is_recorded = warp.block.shared.start_copies(targets, {warp.id, 0, warp.site}, values);
   AsyncCopies::Batch& batch =
       warp.block.copies[warp.index].add(lanes, bytes, warp.site, is_recorded);
   std::ranges::copy(targets.addresses, batch.addresses.begin());

@@ -84,6 +84,7 @@ void Decoder::decode() {
   opcode_ = row->name;
   modifiers_ = split(statement_.name.substr(opcode_.size()), ".");
   blank_.is_move = opcode_ == "mov";
+  blank_.names_cluster = has("shared::cluster");
   row->decode(*this);
   require(is_all_taken());
   if (std::ranges::count(is_taken_, false) > 0) throw NotDecoded{"with so many operands"};
@@ -106,7 +107,7 @@ void Decoder::take_all_starting(std::string_view prefix) {
 
 Type Decoder::take_type() {
   const auto found = std::ranges::find_if(modifiers_, type_named);
-  require(found != modifiers_.end());
+  require(found != modifiers_.end() && *found != kB128.name);
   const Type type = *type_named(*found);
   modifiers_.erase(found);
   return type;
@@ -128,11 +129,18 @@ const std::vector<Term>& Decoder::vector(int index, int count) {
 
 const Term& Decoder::term(int index) { return vector(index, 1)[0]; }
 
+std::array<Operand, 2> Decoder::halves(int index) {
+  const Symbol symbol = translation_.symbol(term(index).name);
+  if (!symbol.upper) throw NotDecoded{"with a register of another width"};
+  return {symbol.operand, *symbol.upper};
+}
+
 Operand Decoder::any_source(const Term& term, const Type& type) {
   if (term.kind != Term::Kind::name) return constant(literal_bits(term, type), type.is_wide());
   const Symbol symbol = translation_.symbol(term.name);
   if (symbol.is_address_in_operand) {
-    return resized(compute(kAdd32, {symbol.operand, constant(term.bits)}), type.is_wide(), false);
+    return resized(compute(kAdd32, {symbol.operand, constant(symbol.address + term.bits)}),
+                   type.is_wide(), false);
   }
   if (symbol.space != Space::reg) {
     if (symbol.space == Space::global && !type.is_wide()) throw NotDecoded{"with a 32-bit pointer"};

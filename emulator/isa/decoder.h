@@ -38,7 +38,7 @@ class Decoder {
   }
   void take_all_starting(std::string_view prefix);
   bool is_all_taken() const { return modifiers_.empty(); }
-  Type take_type();  // the first type among the modifiers that are left
+  Type take_type();  // the first type among the modifiers that are left; never b128
 
   void note_async_work() { kernel().has_async_work = kernel().has_partial_barriers = true; }
 
@@ -52,6 +52,7 @@ class Decoder {
   Operand any_source(const Term& term, const Type& type);
   Operand any_result(const Term& term, const Type& type);
   const Term& term(int index);
+  std::array<Operand, 2> halves(int index);  // of a 128-bit register
   bool is_predicate(const Term& term) {
     return term.kind == Term::Kind::name && translation_.symbol(term.name).is_predicate;
   }
@@ -82,6 +83,7 @@ class Decoder {
 inline void run_nothing(const Step& /*step*/, Warp& /*warp*/, Word /*lanes*/) {}
 
 using Decode = void(Decoder& decoder);
+Decode decode_hint;  // of an instruction that changes no result
 
 // A row of the table in opcodes.cpp.
 struct Opcode {

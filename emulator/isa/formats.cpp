@@ -24,6 +24,38 @@ Map encoder_of(Rounding rounding) {
   });
 }
 
+Map decoder_of(Format format) {
+  switch (format) {
+    case Format::f16: return decoder_of<kF16Encoding>();
+    case Format::e4m3: return decoder_of<kE4m3Encoding>();
+    case Format::e5m2: return decoder_of<kE5m2Encoding>();
+    case Format::e2m3: return decoder_of<kE2m3Encoding>();
+    case Format::e3m2: return decoder_of<kE3m2Encoding>();
+    case Format::e2m1: return decoder_of<kE2m1Encoding>();
+    default:
+      return lanewise(
+          [](Word codes, Word shift) { return decoded_e8m0(codes >> shift % 32 & 0xFF); });
+  }
+}
+
+Map encoder_of(Format format, Rounding rounding) {
+  switch (format) {
+    case Format::f32: return encoder_of<kTf32Encoding>(rounding);
+    case Format::bf16: return encoder_of<kBf16Encoding>(rounding);
+    case Format::f16: return encoder_of<kF16Encoding>(rounding);
+    case Format::e4m3: return encoder_of<kE4m3Encoding>(rounding);
+    case Format::e5m2: return encoder_of<kE5m2Encoding>(rounding);
+    case Format::e2m3: return encoder_of<kE2m3Encoding>(rounding);
+    case Format::e3m2: return encoder_of<kE3m2Encoding>(rounding);
+    case Format::e2m1: return encoder_of<kE2m1Encoding>(rounding);
+    default:
+      Decoder::require(rounding == Rounding::to_zero || rounding == Rounding::up);
+      return lanewise([](Word bits, Word is_finite, Word how) {
+        return encoded_e8m0(bits, static_cast<Rounding>(how) == Rounding::up, is_finite != 0);
+      });
+  }
+}
+
 void run_rounded(const Step& step, Warp& warp, Word lanes) {
   const auto rounding = step.as<Rounding>();
   std::fesetround(rounding == Rounding::to_zero ? FE_TOWARDZERO
@@ -56,32 +88,31 @@ Word half_nearest(float value, Format format) {
 }
 
 Operand widened(Decoder& d, const Operand& value, const Type& type, int half) {
+  if (type == kF32x2) {
+    return d.compute(half == 0 ? lanewise([](Wide a) { return static_cast<Word>(a); })
+                               : lanewise([](Wide a) { return static_cast<Word>(a >> 32); }),
+                     {value});
+  }
   if (type.format == Format::f32 || type.format == Format::f64) return value;
   if (type.format == Format::bf16) {
     return d.compute(half == 0 ? lanewise([](Word a) { return a << 16; })
                                : lanewise([](Word a) { return a & 0xFFFF0000; }),
                      {value});
   }
-  return d.compute(type.format == Format::f16    ? decoder_of<kF16Encoding>()
-                   : type.format == Format::e4m3 ? decoder_of<kE4m3Encoding>()
-                                                 : decoder_of<kE5m2Encoding>(),
-                   {value, d.constant(half * type.bits / type.packed)});
+  return d.compute(decoder_of(type.format), {value, d.constant(half * type.bits / type.packed)});
 }
 
 Operand narrowed(Decoder& d, const Operand& value, const Type& type, Rounding rounding,
                  bool is_finite) {
-  if (type == kF32 || type == kF64) return value;
-  const Map map = type == kTf32                 ? encoder_of<kTf32Encoding>(rounding)
-                  : type.format == Format::bf16 ? encoder_of<kBf16Encoding>(rounding)
-                  : type.format == Format::f16  ? encoder_of<kF16Encoding>(rounding)
-                  : type.format == Format::e4m3 ? encoder_of<kE4m3Encoding>(rounding)
-                                                : encoder_of<kE5m2Encoding>(rounding);
-  return d.compute(map, {value, d.constant(is_finite ? 1 : 0), d.constant(Word(rounding))});
+  if (type == kF32 || type == kF32x2 || type == kF64) return value;
+  return d.compute(encoder_of(type.format, rounding),
+                   {value, d.constant(is_finite ? 1 : 0), d.constant(Word(rounding))});
 }
 
 Operand packed(Decoder& d, const Operand& low, const Operand& high, int bits_each) {
   const Operand result =
-      d.compute(bits_each == 8    ? lanewise([](Word a, Word b) { return (a & 0xFF) | b << 8; })
+      d.compute(bits_each == 4    ? lanewise([](Word a, Word b) { return (a & 0xF) | b << 4; })
+                : bits_each == 8  ? lanewise([](Word a, Word b) { return (a & 0xFF) | b << 8; })
                 : bits_each == 16 ? lanewise([](Word a, Word b) { return (a & 0xFFFF) | b << 16; })
                                   : lanewise([](Word a, Word b) { return a | Wide{b} << 32; }),
                 {low, high}, bits_each == 32);
@@ -124,7 +155,7 @@ Operand compute_rounded(Decoder& d, Rounding rounding, Map map, const std::vecto
 
 void decode_elementwise(Decoder& d, const Type& type, int sources,
                         const std::function<Operand(const std::vector<Operand>&)>& compute) {
-  d.require(type == kF32 || type == kF64 || type.is_half());
+  d.require(type == kF32 || type == kF32x2 || type == kF64 || type.is_half());
   const bool flushes = d.take("ftz"), saturates = d.take("sat"), rectifies = d.take("relu");
   std::vector<Operand> elements;
   for (int half = 0; half < type.packed; ++half) {
@@ -135,7 +166,8 @@ void decode_elementwise(Decoder& d, const Type& type, int sources,
     elements.push_back(
         narrowed(d, flushed(d, value, flushes, type.format), type, Rounding::nearest));
   }
-  const Operand value = type.packed == 2 ? packed(d, elements[0], elements[1], 16) : elements[0];
+  const Operand value =
+      type.packed == 2 ? packed(d, elements[0], elements[1], type.bits / 2) : elements[0];
   d.assign(d.result(0, type), value);
 }
 

@@ -145,7 +145,7 @@ struct BoxCopy {
     std::iota(kernel.memory.begin(), kernel.memory.end(), 0);
     const auto map = TensorMap::of_driver(2, 2, &kernel.memory[256], sizes, &stride, box.data(),
                                           steps, 0, swizzle, 0);
-    std::memcpy(&kernel.memory[skipped / 4], &map, sizeof map);
+    std::memcpy(&kernel.memory[skipped / 4], map.bytes().data(), TensorMap::kBytes);
     kernel.threads = box[0] * box[1];
     kernel.body += fmt::format(
         "add.u64 %d0, %base, {}; @%p0 mbarrier.init.shared.b64 [gates], 1; bar.sync 0;"
@@ -204,7 +204,7 @@ TEST(HopperCopies, AStoreMayNotEndWithinAChunk) {
     const Word box[] = {8, 4}, steps[] = {1, 1};
     const auto map =
         TensorMap::of_driver(2, 2, &kernel.memory[256], sizes, &stride, box, steps, 0, 0, 0);
-    std::memcpy(&kernel.memory[skipped / 4], &map, sizeof map);
+    std::memcpy(&kernel.memory[skipped / 4], map.bytes().data(), TensorMap::kBytes);
     kernel.body += fmt::format(
         "add.u64 %d0, %base, {}; st.shared.u32 [%slot], %t; fence.proxy.async; bar.sync 0;"
         "@%p0 cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%d0, {{{}}}], [tile];"
@@ -340,13 +340,6 @@ TEST(HopperRegisters, ComeOnlyFromThoseWhoGiveThemUp) {
   };
   EXPECT_EQ(finding_for(24), "");
   EXPECT_THAT(finding_for(40), AllOf(StartsWith("hang"), HasSubstr("72 more registers")));
-}
-
-TEST(HopperClusters, AreRefusedByName) {
-  TestKernel kernel = on_hopper("");
-  kernel.bounds = ".reqnctapercluster 2, 1, 1";
-  EXPECT_THAT(kernel.objection(), AllOf(StartsWith("lacking"), HasSubstr("clusters")));
-  EXPECT_THAT(finding_in("mapa.shared::cluster.u32 %r0, %slot, 1;"), HasSubstr("lacks clusters"));
 }
 
 }  // namespace

@@ -11,8 +11,33 @@ constexpr int kMatrixRowBytes = 16;
 
 // Of ldmatrix and stmatrix. An element is a lane's word of one matrix.
 struct MatrixTransfer : Transfer {
-  bool transposes;
+  bool transposes;  // 16-bit elements
+  // Blackwell also transposes bytes, and gives a byte to each element of 4 or 6 bits.
+  bool transposes_bytes = false;
+  int packed_bits = 8;
 };
+
+using MatrixRow = std::uint8_t[kMatrixRowBytes];
+
+// A pair of registers takes 16 rows. Each lane has four bytes of a column, and then of the eighth
+// column after that.
+void transpose_loaded_bytes(MatrixRow* rows, int count) {
+  for (; count > 0; rows += 16, count -= 16) {
+    for (int row = 0; row < 16; ++row) {
+      for (int column = 0; column < row; ++column) std::swap(rows[row][column], rows[column][row]);
+    }
+  }
+}
+
+// A register gives 8 rows. A lane has the same two rows of a column, and of the eighth after it.
+void transpose_stored_bytes(Matrix8x8& matrix) {
+  std::uint8_t given[kWarp][4];
+  std::memcpy(given, matrix, sizeof given);
+  auto* const rows = reinterpret_cast<MatrixRow*>(matrix);
+  for (int lane = 0; lane < kWarp; ++lane) {
+    for (int i = 0; i < 4; ++i) rows[lane % 4 * 2 + i % 2][lane / 4 + i / 2 * 8] = given[lane][i];
+  }
+}
 
 void transpose_matrix(Matrix8x8& matrix) {
   std::uint16_t rows[64];
@@ -41,9 +66,13 @@ void with_matrix_rows(const Step& step, Warp& warp, Word lanes, Visit visit) {
       throw Fault(Fault::Kind::memory, "names a matrix outside shared memory",
                   warp.thread(std::countr_zero(some)));
     }
-    visit(access.in_shared(some), Accessor{warp.index, kAllLanes, warp.site});
+    if (&access.shared() != &warp.block.shared) {
+      throw Fault(Fault::Kind::memory, "names a matrix in another block's shared memory",
+                  warp.thread(std::countr_zero(some)));
+    }
+    visit(access.in_shared(some), Accessor{warp.id, kAllLanes, warp.site});
   });
-  warp.block.ordering.meet_lanes(warp.index, kAllLanes);
+  warp.block.ordering.meet_lanes(warp.id, kAllLanes);
 }
 
 void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
@@ -67,6 +96,15 @@ void run_load_matrices(const Step& step, Warp& warp, Word lanes) {
     for (int row = 0; row < kWarp; ++row)
       std::memcpy(to + row * kMatrixRowBytes, first + rows.addresses[row], kMatrixRowBytes);
   });
+  auto* const loaded = reinterpret_cast<MatrixRow*>(matrices);
+  for (int row = 0; own.packed_bits != 8 && row < 8 * own.elements; ++row)
+    unpack_chunk(loaded[row], own.packed_bits);
+  if (own.transposes_bytes) {
+    transpose_loaded_bytes(loaded, 8 * own.elements);
+    for (int i = 0; i < own.elements; i += 2)
+      undefined[i] = undefined[i + 1] =
+          (undefined[i] & undefined[i + 1]) == kAllLanes ? kAllLanes : 0;
+  }
   for (int i = 0; i < own.elements; ++i) {
     if (own.transposes) {
       transpose(matrices[i]);
@@ -87,6 +125,7 @@ void run_store_matrices(const Step& step, Warp& warp, Word lanes) {
   for (int i = 0; i < own.elements; ++i) {
     std::memcpy(matrices[i], warp.in(step.operands[i]), sizeof(Matrix8x8));
     if (own.transposes) transpose(matrices[i]);
+    if (own.transposes_bytes) transpose_stored_bytes(matrices[i]);
   }
   with_matrix_rows(step, warp, lanes, [&](const LaneAccess& rows, const Accessor& all) {
     warp.block.shared.write(rows, all, reinterpret_cast<const std::byte*>(matrices));
@@ -99,25 +138,6 @@ void run_transpose(const Step& step, Warp& warp, Word lanes) {
   std::memcpy(matrix, warp.in(step.operands[1]), sizeof matrix);
   transpose(matrix);
   std::memcpy(warp.out(step.operands[0]), matrix, sizeof matrix);
-}
-
-// An undefined element of a spoils its row of the result, and one of b its column.
-void pass_on_undefined(const Step& step, Warp& warp, int b_words) {
-  const auto of = [&](int index) { return warp.undefined.of(step.operands[index]); };
-  Undefined::Lanes rows[2], columns, results[4];
-  for (int i = 0; i < 2 * b_words; ++i) rows[i % 2] = rows[i % 2] | of(8 + i);
-  for (int i = 0; i < b_words; ++i) columns = columns | of(8 + 2 * b_words + i);
-  for (int i = 0; i < 4; ++i) {
-    results[i] = of(4 + i);
-    for (int lane = 0; lane < kWarp; ++lane) {
-      const auto [row, column] = c_cell(lane, i);
-      const Undefined::Lanes cause =
-          (rows[row / 8] & 0xFU << row % 8 * 4) | (columns & 0xFU << column * 4);
-      if (cause.mask != 0)
-        results[i] = results[i] | Undefined::Lanes{Word{1} << lane, cause.source};
-    }
-  }
-  for (int i = 0; i < 4; ++i) warp.undefined.set(step.operands[i], kAllLanes, results[i]);
 }
 
 struct Mma : ProductTypes {
@@ -137,7 +157,7 @@ void run_product(const Step& step, Warp& warp, Word lanes) {
   }
   for (int i = 0; i < 2 * words; ++i) fragments.a[i] = warp.in(step.operands[8 + i]);
   for (int i = 0; i < words; ++i) columns.b[i] = warp.in(step.operands[8 + 2 * words + i]);
-  if (warp.undefined.is_any()) pass_on_undefined(step, warp, words);
+  if (warp.undefined.is_any()) pass_on_undefined_sums(step, warp, words);
   multiply_fragments(warp.block.grid.gpu.arch, fragments, {&columns, 1});
   ++warp.block.counts.tensor_core_steps;
 }
@@ -148,16 +168,25 @@ void decode_matrix_access(Decoder& d) {
   take_sync_aligned(d);
   const bool stores = d.opcode() == "stmatrix";
   const int size = d.take_one_of({"x1", "x2", "x4"});
-  d.require(size >= 0 && d.take("m8n8") && d.take("b16"));
+  enum class Shape : int { halves, unpacked, loaded_bytes, stored_bytes };
+  const auto shape = d.take_enum<Shape>({"m8n8", "m8n16", "m16n16", "m16n8"});
+  const bool is_of_bytes = shape >= Shape::loaded_bytes, transposes = d.take("trans");
+  const int packed =
+      shape != Shape::halves && d.take("b8x16") ? d.take_one_of({"b4x16_p64", "b6x16_p32"}) : -1;
+  const int registers = (shape == Shape::loaded_bytes ? 2 : 1) << std::max(size, 0);
+  d.require(size >= 0 && registers <= 4 && (packed >= 0 || d.take(is_of_bytes ? "b8" : "b16")) &&
+            (shape == Shape::halves ||
+             (transposes == is_of_bytes && stores == (shape == Shape::stored_bytes))));
   const AddressOperand address = take_address(d, stores ? 0 : 1, take_space(d));
   std::vector<Operand> results, sources;
-  for (const Term& term : d.vector(stores ? 1 : 0, 1 << size))
+  for (const Term& term : d.vector(stores ? 1 : 0, registers))
     stores ? sources.push_back(d.source(term, kB32)) : results.push_back(d.result(term, kB32));
   sources.push_back(address.base);
   Step& step =
       emit_for_whole_warp(d, stores ? run_store_matrices : run_load_matrices, results, sources);
   step.payload =
-      MatrixTransfer{describe_access(d, step, address, kB32, 1 << size, false), d.take("trans")};
+      MatrixTransfer{describe_access(d, step, address, kB32, registers, false),
+                     transposes && !is_of_bytes, is_of_bytes, packed < 0 ? 8 : 4 + 2 * packed};
 }
 
 void decode_matrix_transpose(Decoder& d) {
@@ -177,6 +206,25 @@ void decode_matrix_product(Decoder& d) {
   const bool saturates = sums.is_integer() && d.take("satfinite");
   emit_matrix_product(d, sums, a, b, d.vector(0, of_sums), d.vector(1, 2 * words),
                       d.vector(2, words), d.vector(3, of_sums), saturates);
+}
+
+// An undefined element of a spoils its row of the result, and one of b its column.
+void pass_on_undefined_sums(const Step& step, Warp& warp, int b_words) {
+  const auto of = [&](int index) { return warp.undefined.of(step.operands[index]); };
+  Undefined::Lanes rows[2], columns, results[4];
+  for (int i = 0; i < 2 * b_words; ++i) rows[i % 2] = rows[i % 2] | of(8 + i);
+  for (int i = 0; i < b_words; ++i) columns = columns | of(8 + 2 * b_words + i);
+  for (int i = 0; i < 4; ++i) {
+    results[i] = of(4 + i);
+    for (int lane = 0; lane < kWarp; ++lane) {
+      const auto [row, column] = c_cell(lane, i);
+      const Undefined::Lanes cause =
+          (rows[row / 8] & 0xFU << row % 8 * 4) | (columns & 0xFU << column * 4);
+      if (cause.mask != 0)
+        results[i] = results[i] | Undefined::Lanes{Word{1} << lane, cause.source};
+    }
+  }
+  for (int i = 0; i < 4; ++i) warp.undefined.set(step.operands[i], kAllLanes, results[i]);
 }
 
 void require_whole_warp(const Warp& warp, Word lanes) {

@@ -1,10 +1,10 @@
-// What wmma and wgmma share with mma.sync.
+// What the other matrix instructions share with mma.sync.
 #pragma once
 
 #include <span>
 
 #include "emulator/isa/decoder.h"
-#include "emulator/machine/tensor_core.h"
+#include "emulator/machine/row_products.h"
 
 namespace kernvet::cuda::ptx {
 
@@ -19,6 +19,12 @@ Step& emit_for_whole_warp(Decoder& d, Run run, const std::vector<Operand>& resul
 
 // Throws NotDecoded if no product has these types.
 ProductTypes types_of_product(const Type& sums, const Type& a_type, const Type& b_type);
+
+// Takes the kind of a product with block scales, and their number.
+void take_block_scales(Decoder& d, RowTypes& types);
+
+// For a step whose operands are four results, four sums, and then the registers of a and of b.
+void pass_on_undefined_sums(const Step& step, Warp& warp, int b_words);
 
 // results = a × b + c, of 16 × 8 sums. b has one or two registers, and a twice as many.
 void emit_matrix_product(Decoder& d, const Type& sums, const Type& a_type, const Type& b_type,

@@ -14,13 +14,14 @@ struct MbarrierUse {
 
 // The operands are the state, the address, and a count of arrivals or of bytes.
 void run_mbarrier(const Step& step, Warp& warp, Word lanes) {
-  Mbarriers& mbarriers = warp.block.mbarriers;
   const auto& own = step.as<MbarrierUse>();
   Undefined::forbid(warp.undefined.of(step.operands[2]) & lanes, warp, "gives an mbarrier");
   for_each_bit(lanes, [&](int lane) {
-    const Word address = shared_address_of(step, warp, lane, step.operands[1], own.offset);
+    const auto [rank, address] =
+        shared_place_of(step, warp, lane, step.operands[1], own.offset, step.names_cluster);
     const Word count = warp.in(step.operands[2])[lane];
     const Accessor who = accessor_of(warp, lane);
+    Mbarriers& mbarriers = warp.block.cluster.reach(rank, who).mbarriers;
     switch (own.action) {
       case Action::initialize: return mbarriers.initialize(address, count, who);
       case Action::invalidate: return mbarriers.invalidate(address, who);
@@ -50,7 +51,7 @@ void run_try_wait(const Step& step, Warp& warp, Word lanes) {
     const Word address =
         shared_address_of(step, warp, first, step.operands[1], step.as<MbarrierUse>().offset);
     const bool has_ended = warp.block.mbarriers.try_wait(
-        address, static_cast<Word>(request_of(first).second), {warp.index, alike, warp.site});
+        address, static_cast<Word>(request_of(first).second), {warp.id, alike, warp.site});
     if (!has_ended) warp.note_failed_wait({Warp::Wait::For::mbarrier, address, first});
     for_each_bit(alike,
                  [&](int lane) { warp.set(step.operands[0], lane, has_ended ? kAllLanes : 0); });

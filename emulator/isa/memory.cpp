@@ -84,10 +84,11 @@ void choose_shape(LoadOrStore& own) {
 
 // A volatile load of data is checked as a plain one.
 Accessor reader_of(const Step& step, const Semantics& semantics, const Warp& warp) {
-  Accessor who{warp.index, 0, warp.site};
+  Accessor who{warp.id, 0, warp.site};
   who.is_strong = step.is_strong && (step.reads_flag || !semantics.is_volatile);
   who.is_read_only = semantics.is_read_only;
   who.is_for_block = !semantics.is_for_gpu;
+  who.is_for_cluster = semantics.is_for_cluster;
   who.is_cached = !step.is_strong && !semantics.skips_cache;
   return who;
 }
@@ -133,7 +134,6 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
   const auto& own = step.as<LoadOrStore>();
   const int size = own.element_bytes, elements = own.elements, bytes = own.bytes();
   Access access(step, warp, lanes, step.operands.back(), own.offset, bytes);
-  SharedMemory& shared = warp.block.shared;
   Word undefined[kMostElements] = {}, in_global = 0;
   Site source = warp.site;
   Accessor who = reader_of(step, own.semantics, warp);
@@ -148,6 +148,7 @@ void run_load(const Step& step, Warp& warp, Word lanes) {
       for (Word& of_element : undefined) of_element |= spoiled;
       own.gather(step, warp, some, all.addresses, 0);
     } else if (space == Space::shared) {
+      SharedMemory& shared = access.shared();
       const LaneAccess& all = access.in_shared(some);
       for_each_bit(shared.read(all, who), [&](int lane) {
         const Word address = access.shared_address(lane);
@@ -199,19 +200,20 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
   for (int i = 0; warp.undefined.is_any() && i < elements; ++i)
     undefined = undefined | (warp.undefined.of(step.operands[i]) & lanes);
   if (step.is_strong) note_release(own.semantics, warp);
-  Accessor who{warp.index, 0, warp.site, step.is_strong};
+  Accessor who{warp.id, 0, warp.site, step.is_strong};
   who.overwrites = step.is_strong;
   access.for_each_space(own.space, [&](Space space, Word some) {
     if (space == Space::global) {
       const LaneAccess& all = access.check_global(some, "writes");
       Undefined::forbid((undefined | warp.undefined.misled()) & some, warp, "stores");
-      block.writer.signal(warp.index, step.is_strong);
+      block.writer.signal(warp.id, step.is_strong);
       if (access.common_region() != nullptr && !step.is_strong)
         some = block.writer.write_untouched(*access.common_region(), all, who, values);
       for_each_bit(some, [&](int lane) {
         Accessor one = who;
         one.lanes = Word{1} << lane;
         one.is_for_block = !own.semantics.is_for_gpu;
+        one.is_for_cluster = own.semantics.is_for_cluster;
         block.writer.hold(access.address(lane));
         block.writer.write(access.region(lane), access.address(lane), bytes, one,
                            values + lane * bytes);
@@ -220,11 +222,11 @@ void run_store(const Step& step, Warp& warp, Word lanes) {
     } else if (space == Space::shared) {
       who.is_volatile = own.semantics.is_volatile;
       who.is_rough = step.is_reduced && block.grid.launch.is_from_triton;
-      block.shared.write(access.in_shared(some), who, values);
+      access.shared().write(access.in_shared(some), who, values);
       for (int i = 0; undefined.mask != 0 && i < elements; ++i) {
         const Undefined::Lanes of_element = warp.undefined.of(step.operands[i]) & some;
         for_each_bit(of_element.mask, [&](int lane) {
-          block.shared.undefine(access.shared_address(lane) + i * size, size, of_element.source);
+          access.shared().undefine(access.shared_address(lane) + i * size, size, of_element.source);
         });
       }
       warp.note_access(some);
@@ -271,8 +273,13 @@ void decode_load_or_store(Decoder& d) {
   take_cache_hints(d, 2);
   semantics.is_read_only = d.take("nc") || d.opcode() == "ldu";
   const int elements = 1 << (d.take_one_of({"v2", "v4", "v8"}) + 1);
-  const Type type = d.take_type();
   const AddressOperand address = take_address(d, stores ? 0 : 1, take_space(d));
+  if (d.take("b128")) {
+    const auto [low, high] = d.halves(stores ? 1 : 0);
+    return emit_load_or_store(d, stores, address, kB64, {low, high}, semantics);
+  }
+  const Type type = d.take_type();
+  d.require(type.bits >= 8);
   std::vector<Operand> values;
   for (const Term& term : d.vector(stores ? 1 : 0, elements)) {
     values.push_back(stores ? d.any_source(term, type) : d.any_result(term, type));

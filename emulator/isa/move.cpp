@@ -11,16 +11,19 @@ const Type& bits_type(int bits) {
   return *type;
 }
 
-void run_in_own_cluster(const Step& step, Warp& warp, Word lanes) {
-  for_each_bit(lanes, [&](int lane) {
-    if (warp.in(step.operands[0])[lane] != 0)
-      throw Lacking("clusters, and so another block's shared memory");
-  });
+// Such a register is copied, packed from two halves, or unpacked into them.
+void decode_mov_of_128_bits(Decoder& d) {
+  for (int half = 0; half < 2; ++half) {
+    const auto is_packed = [&](int index) { return d.argument(index).terms.size() == 1; };
+    d.assign(is_packed(0) ? d.halves(0)[half] : d.result(d.vector(0, 2)[half], kB64),
+             is_packed(1) ? d.halves(1)[half] : d.source(d.vector(1, 2)[half], kB64));
+  }
 }
 
 }  // namespace
 
 void decode_mov(Decoder& d) {
+  if (d.take("b128")) return decode_mov_of_128_bits(d);
   const Type type = d.take_type();
   const int results = std::ssize(d.argument(0).terms), sources = std::ssize(d.argument(1).terms);
   const int parts = results * sources;
@@ -53,17 +56,19 @@ void decode_address_conversion(Decoder& d) {
 }
 
 void decode_space_test(Decoder& d) {
+  const bool names_cluster = d.has("shared::cluster");
   const Space space = take_space(d);
   d.require(space != Space::generic && space != Space::constant);
+  if (space == Space::shared && !names_cluster) {
+    d.apply(lanewise([](Wide address, Word start) {
+              return address - window_of(Space::shared) - start < 1 << kRankShift;
+            }),
+            d.result(0, kPredicate),
+            {d.source(1, kB64), d.translation().symbol(kSharedStart).operand});
+    return;
+  }
   d.apply(lanewise([](Wide address, Wide window) { return address >> 56 << 56 == window; }),
           d.result(0, kPredicate), {d.source(1, kB64), d.constant(window_of(space), true)});
-}
-
-void decode_mapping_to_block(Decoder& d) {
-  take_space(d);
-  const Type type = d.take_type();
-  d.emit(run_in_own_cluster, {}, {d.source(2, kB32)});
-  d.assign(d.result(0, type), d.source(1, type));
 }
 
 }  // namespace kernvet::cuda::ptx

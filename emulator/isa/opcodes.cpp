@@ -12,22 +12,30 @@ Decode decode_mov, decode_address_conversion, decode_space_test, decode_mapping_
     decode_bit_count, decode_bit_field, decode_permutation, decode_truth_table, decode_real,
     decode_approximation, decode_set_predicate, decode_set, decode_selection, decode_test,
     decode_branch, decode_indexed_branch, decode_call, decode_return, decode_exit, decode_trap,
-    decode_hint, decode_load_or_store, decode_atomic, decode_barrier, decode_warp_sync,
-    decode_shuffle, decode_vote, decode_warp_reduction, decode_match, decode_election,
-    decode_active_mask, decode_fence, decode_copy, decode_copy_commit, decode_copy_wait,
-    decode_copy_wait_all, decode_arrival_of_copies, decode_bulk_copy, decode_bulk_commit,
-    decode_bulk_wait, decode_map_replace, decode_map_publish, decode_proxy_fence,
-    decode_mbarrier_update, decode_mbarrier_arrival, decode_mbarrier_wait, decode_matrix_product,
-    decode_matrix_access, decode_matrix_transpose, decode_fragment_access, decode_fragment_product,
-    decode_wgmma, decode_wgmma_fence, decode_wgmma_commit, decode_wgmma_wait,
-    decode_register_change;
+    decode_load_or_store, decode_atomic, decode_barrier, decode_warp_sync, decode_shuffle,
+    decode_vote, decode_warp_reduction, decode_match, decode_election, decode_active_mask,
+    decode_fence, decode_copy, decode_copy_commit, decode_copy_wait, decode_copy_wait_all,
+    decode_arrival_of_copies, decode_bulk_copy, decode_bulk_commit, decode_bulk_wait,
+    decode_map_replace, decode_map_publish, decode_proxy_fence, decode_mbarrier_update,
+    decode_mbarrier_arrival, decode_mbarrier_wait, decode_matrix_product, decode_matrix_access,
+    decode_matrix_transpose, decode_fragment_access, decode_fragment_product, decode_wgmma,
+    decode_wgmma_fence, decode_wgmma_commit, decode_wgmma_wait, decode_register_change;
 Decode decode_sum_of_difference, decode_bit_mask, decode_extension, decode_nth_set_bit,
     decode_video, decode_pair_of_halves, decode_dot_of_halves, decode_packing_conversion;
+Decode decode_rank_of_address, decode_cluster_arrival, decode_cluster_wait, decode_remote_store,
+    decode_cancellation, decode_query_of_cancellation, decode_tensor_allocation,
+    decode_tensor_load_or_store, decode_tensor_wait, decode_tensor_copy, decode_tensor_product,
+    decode_tensor_commit, decode_narrow_product;
 
 namespace {
 
 void decode_real_or_approximation(Decoder& d) {
   d.has("approx") || d.has("full") ? decode_approximation(d) : decode_real(d);
+}
+
+void decode_any_product(Decoder& d) {
+  const bool has_kind = d.has("kind::f8f6f4") || d.has("block_scale");
+  has_kind ? decode_narrow_product(d) : decode_matrix_product(d);
 }
 
 template <Decode* kDecodeWhole>
@@ -43,6 +51,7 @@ constexpr Opcode kOpcodes[] = {
     {"cvta", decode_address_conversion},
     {"isspacep", decode_space_test},
     {"mapa", decode_mapping_to_block},
+    {"getctarank", decode_rank_of_address},
     {"cvt", decode_conversion},
     {"cvt.pack", decode_packing_conversion},
     {"add", decode_halves_or<decode_sum>, kNotReal},
@@ -84,8 +93,13 @@ constexpr Opcode kOpcodes[] = {
     {"cp.async.bulk.prefetch createpolicy griddepcontrol nanosleep pmevent prefetch prefetchu",
      decode_hint},
     {"ld ldu st", decode_load_or_store},
+    {"st.async", decode_remote_store},
     {"atom red", decode_atomic},
     {"bar barrier", decode_barrier},
+    {"barrier.cluster.arrive", decode_cluster_arrival},
+    {"barrier.cluster.wait", decode_cluster_wait},
+    {"clusterlaunchcontrol.try_cancel", decode_cancellation},
+    {"clusterlaunchcontrol.query_cancel", decode_query_of_cancellation},
     {"bar.warp.sync", decode_warp_sync},
     {"shfl", decode_shuffle},
     {"vote", decode_vote},
@@ -99,7 +113,7 @@ constexpr Opcode kOpcodes[] = {
     {"cp.async.wait_group", decode_copy_wait},
     {"cp.async.wait_all", decode_copy_wait_all},
     {"cp.async.mbarrier.arrive", decode_arrival_of_copies},
-    {"cp.async.bulk", decode_bulk_copy},
+    {"cp.async.bulk cp.reduce.async.bulk", decode_bulk_copy},
     {"cp.async.bulk.commit_group", decode_bulk_commit},
     {"cp.async.bulk.wait_group", decode_bulk_wait},
     {"tensormap.replace", decode_map_replace},
@@ -109,7 +123,7 @@ constexpr Opcode kOpcodes[] = {
      decode_mbarrier_update},
     {"mbarrier.arrive mbarrier.arrive_drop", decode_mbarrier_arrival},
     {"mbarrier.test_wait mbarrier.try_wait", decode_mbarrier_wait},
-    {"mma", decode_matrix_product},
+    {"mma", decode_any_product},
     {"ldmatrix stmatrix", decode_matrix_access},
     {"movmatrix", decode_matrix_transpose},
     {"wmma.load wmma.store", decode_fragment_access},
@@ -119,6 +133,14 @@ constexpr Opcode kOpcodes[] = {
     {"wgmma.commit_group", decode_wgmma_commit},
     {"wgmma.wait_group", decode_wgmma_wait},
     {"setmaxnreg", decode_register_change},
+    {"tcgen05.alloc tcgen05.dealloc tcgen05.relinquish_alloc_permit", decode_tensor_allocation},
+    {"tcgen05.ld tcgen05.st", decode_tensor_load_or_store},
+    {"tcgen05.wait::ld tcgen05.wait::st", decode_tensor_wait},
+    {"tcgen05.cp", decode_tensor_copy},
+    {"tcgen05.mma", decode_tensor_product},
+    {"tcgen05.commit", decode_tensor_commit},
+    // CUTLASS and FlashAttention-4 leave these out, so they are not required.
+    {"tcgen05.fence::before_thread_sync tcgen05.fence::after_thread_sync", decode_hint},
 };
 
 }  // namespace

@@ -54,6 +54,42 @@ Map arithmetic_map(std::string_view op) {
   return lanewise([](T a, T b, T c) { return canonical(std::fma(a, b, c)); });
 }
 
+// As in fma.rn.f32.bf16, the last source is an f32, and the others have 16 bits.
+void decode_mixed(Decoder& d, std::string_view op, int sources, Rounding rounding) {
+  const Type narrow = d.take_type();
+  d.require(contains({"add", "sub", "fma"}, op) && narrow.is_half() && narrow.packed == 1);
+  std::vector<Operand> values;
+  for (int i = 1; i < sources; ++i) values.push_back(widened(d, d.source(i, narrow), narrow));
+  values.push_back(d.source(sources, kF32));
+  const Operand result = compute_rounded(d, rounding, arithmetic_map<float>(op), values, false);
+  const Operand value = saturated(d, result, d.take("sat"));
+  d.assign(d.result(0, kF32), value);
+}
+
+// min and max, which may have a third source.
+void decode_choice(Decoder& d, std::string_view op, const Type& type) {
+  const bool keeps_nan = type != kF64 && d.take("NaN"),
+             by_magnitude = type != kF64 && d.take("abs");
+  const bool has_sign_of_product = by_magnitude && d.take("xorsign");
+  const Map map = has_sign_of_product
+                      ? op == "max" ? extreme_magnitude_map<true>() : extreme_magnitude_map<false>()
+                  : type == kF64 ? arithmetic_map<double>(op)
+                                 : arithmetic_map<float>(op);
+  const Map nan_or = lanewise(
+      [](float a, float b, Word chosen) { return a != a || b != b ? 0x7FFFFFFF : chosen; });
+  const int sources = type == kF32 && d.argument_count() > 3 ? 3 : 2;
+  decode_elementwise(d, type, sources, [&](std::vector<Operand> values) {
+    for (int i = 0; by_magnitude && !has_sign_of_product && i < sources; ++i)
+      values[i] = d.compute(arithmetic_map<float>("abs"), {values[i]});
+    Operand result = values[0];
+    for (const Operand& next : std::span(values).subspan(1)) {
+      const Operand chosen = d.compute(map, {result, next}, type == kF64);
+      result = keeps_nan ? d.compute(nan_or, {result, next, chosen}) : chosen;
+    }
+    return result;
+  });
+}
+
 }  // namespace
 
 void decode_real(Decoder& decoder) {
@@ -63,29 +99,21 @@ void decode_real(Decoder& decoder) {
                       : contains({"neg", "abs", "rcp", "sqrt"}, op) ? 1
                                                                     : 2;
   const Type type = decoder.take_type();
+  if (op == "min" || op == "max") return decode_choice(decoder, op, type);
   const Rounding rounding = take_rounding(decoder).value_or(Rounding::nearest);
-  const bool chooses = (op == "min" || op == "max") && type != kF64;
-  const bool keeps_nan = chooses && decoder.take("NaN");
-  const bool by_magnitude = chooses && decoder.take("xorsign");
-  decoder.require(!by_magnitude || decoder.take("abs"));
+  if (type == kF32 && (decoder.has("f16") || decoder.has("bf16")))
+    return decode_mixed(decoder, op, sources, rounding);
   decoder.require(!type.is_half() || rounding == Rounding::nearest);
   // For a sum or product of 16-bit values, f32 has so many bits that rounding twice does no harm.
   const Map map = type.is_half() && sources == 3
                       ? lanewise([](float a, float b, float c) { return fma_to_odd(a, b, c); })
-                  : by_magnitude
-                      ? op == "max" ? extreme_magnitude_map<true>() : extreme_magnitude_map<false>()
                   : type == kF64 ? arithmetic_map<double>(op)
                                  : arithmetic_map<float>(op);
   decode_elementwise(decoder, type, sources, [&](std::vector<Operand> values) {
     const Map negate = type == kF64 ? arithmetic_map<double>("neg") : arithmetic_map<float>("neg");
-    if (fusion.negates_product) values[0] = decoder.compute(negate, {values[0]}, type.is_wide());
-    if (fusion.negates_addend) values[2] = decoder.compute(negate, {values[2]}, type.is_wide());
-    const Operand result = compute_rounded(decoder, rounding, map, values, type.is_wide());
-    if (!keeps_nan) return result;
-    return decoder.compute(lanewise([](float a, float b, Word chosen) {
-                             return a != a || b != b ? 0x7FFFFFFF : chosen;
-                           }),
-                           {values[0], values[1], result});
+    if (fusion.negates_product) values[0] = decoder.compute(negate, {values[0]}, type == kF64);
+    if (fusion.negates_addend) values[2] = decoder.compute(negate, {values[2]}, type == kF64);
+    return compute_rounded(decoder, rounding, map, values, type == kF64);
   });
 }
 

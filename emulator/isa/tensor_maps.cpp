@@ -13,29 +13,27 @@ class MapInMemory {
               Space space)
       : step_(step), warp_(warp), lane_(lane), base_(base), offset_(offset), space_(space) {}
 
-  TensorMap read() {
+  const TensorMap::Bytes& read() {
     each_chunk([&](Access& access, Space space, std::byte* chunk) {
       if (space == Space::global) access.check_global(Word{1} << lane_, "reads");
       if (space == Space::shared)
-        warp_.block.shared.read(access.shared_address(lane_), kAsyncChunk, access.by(lane_));
+        access.shared().read(access.shared_address(lane_), kAsyncChunk, access.by(lane_));
       std::memcpy(chunk,
                   space == Space::global   ? access.global(lane_)
-                  : space == Space::shared ? warp_.block.shared.at(access.shared_address(lane_))
+                  : space == Space::shared ? access.shared().at(access.shared_address(lane_))
                                            : access.parameter(lane_),
                   kAsyncChunk);
     });
-    TensorMap map;
-    std::memcpy(&map, bytes_.data(), sizeof map);
-    return map;
+    return bytes_;
   }
 
-  void write(const TensorMap& map) {
+  void write(const TensorMap::Bytes& bytes) {
     Block& block = warp_.block;
-    std::memcpy(bytes_.data(), &map, sizeof map);
+    bytes_ = bytes;
     each_chunk([&](Access& access, Space space, const std::byte* chunk) {
       if (space == Space::shared)
-        return block.shared.write(access.shared_address(lane_), kAsyncChunk, access.by(lane_),
-                                  chunk);
+        return access.shared().write(access.shared_address(lane_), kAsyncChunk, access.by(lane_),
+                                     chunk);
       access.check_global(Word{1} << lane_, "writes");
       block.writer.hold(access.address(lane_));
       block.writer.write(access.region(lane_), access.address(lane_), kAsyncChunk, access.by(lane_),
@@ -46,7 +44,7 @@ class MapInMemory {
 
   // These two tell of the last `read`.
   Space space() const { return found_in_; }
-  const std::array<std::byte, TensorMap::kBytes>& bytes() const { return bytes_; }
+  const TensorMap::Bytes& bytes() const { return bytes_; }
 
  private:
   template <class Visit>
@@ -73,7 +71,7 @@ class MapInMemory {
   Operand base_;
   Index offset_;
   Space space_, found_in_ = Space::generic;
-  std::array<std::byte, TensorMap::kBytes> bytes_{};
+  TensorMap::Bytes bytes_{};
 };
 
 enum class Field : int {
@@ -83,6 +81,7 @@ enum class Field : int {
   interleave,
   swizzle,
   fill,
+  atomicity,
   box,  // from here on, of an axis
   size,
   stride,
@@ -99,7 +98,7 @@ void run_replace(const Step& step, Warp& warp, Word lanes) {
   Undefined::forbid(warp.undefined.of(step.operands[2]) & lanes, warp, "gives a tensor map");
   for_each_bit(lanes, [&](int lane) {
     MapInMemory memory(step, warp, lane, step.operands[0], own.offset, own.space);
-    TensorMap map = memory.read();
+    TensorMap map = TensorMap::of_bytes(memory.read());
     const Wide axis = warp.get(step.operands[1], lane), value = warp.get(step.operands[2], lane);
     const auto byte = static_cast<std::uint8_t>(std::min<Wide>(value, 255));
     switch (own.field) {
@@ -109,12 +108,13 @@ void run_replace(const Step& step, Warp& warp, Word lanes) {
       case Field::interleave: map.interleave = byte; break;
       case Field::swizzle: map.swizzle = byte; break;
       case Field::fill: map.fills_with_nan = byte; break;
+      case Field::atomicity: map.atomicity = byte; break;
       case Field::box: map.box[axis] = static_cast<Word>(value); break;
       case Field::size: map.sizes[axis] = static_cast<Word>(value); break;
       case Field::stride: map.strides[axis] = value; break;
       case Field::step: map.steps[axis] = byte;
     }
-    memory.write(map);
+    memory.write(map.bytes());
   });
 }
 
@@ -130,7 +130,7 @@ void run_publish(const Step& step, Warp& warp, Word lanes) {
       .write(
           MapInMemory(step, warp, lane, step.operands[1], own.shared_offset, Space::shared).read());
   // All the lanes take part, and what they do next comes after it.
-  warp.block.ordering.sync_lanes(warp.index, warp.as_whole(lanes));
+  warp.block.ordering.sync_lanes(warp.id, warp.as_whole(lanes));
 }
 
 // The operand is the map's address, and the payload is that address's offset.
@@ -146,8 +146,8 @@ void run_acquire_map(const Step& step, Warp& warp, Word lanes) {
 // The payload is the space that it is for, where generic means both.
 void run_async_fence(const Step& step, Warp& warp, Word /*lanes*/) {
   warp.block.ordering.tick();
-  if (step.as<Space>() != Space::global) warp.block.shared.async().pass_proxy_fence(warp.index);
-  if (step.as<Space>() != Space::shared) warp.block.writer.pass_proxy_fence(warp.index);
+  if (step.as<Space>() != Space::global) warp.block.cluster.proxy_fences.pass(warp.id);
+  if (step.as<Space>() != Space::shared) warp.block.writer.pass_proxy_fence(warp.id);
 }
 
 // TMA caches maps, so a block needs a fence for one that any block of the launch has changed.
@@ -168,9 +168,9 @@ void require_acquired(const MapInMemory& memory, Address address, Warp& warp, in
 }  // namespace
 
 void decode_map_replace(Decoder& d) {
-  const auto field =
-      d.take_enum<Field>({"global_address", "rank", "elemtype", "interleave_layout", "swizzle_mode",
-                          "fill_mode", "box_dim", "global_dim", "global_stride", "element_stride"});
+  const auto field = d.take_enum<Field>(
+      {"global_address", "rank", "elemtype", "interleave_layout", "swizzle_mode", "fill_mode",
+       "swizzle_atomicity", "box_dim", "global_dim", "global_stride", "element_stride"});
   d.require(d.take("tile") && d.take("b1024"));
   const bool has_axis = field >= Field::box;
   const Wide axis = has_axis ? d.term(1).bits : 0;
@@ -197,6 +197,13 @@ void decode_proxy_fence(Decoder& d) {
     d.emit(run_async_fence, {}, {}).payload = take_space(d);
     return;
   }
+  if (d.take("async::generic")) {
+    d.note_async_work();
+    d.take_all_starting("sync_restrict::");
+    d.require(take_semantics(d).is_strong);
+    d.emit(run_async_fence, {}, {}).payload = Space::shared;
+    return;
+  }
   const bool acquires = d.has("acquire");
   d.require(d.take("tensormap::generic") && take_semantics(d).is_strong);
   if (!acquires) {
@@ -211,13 +218,13 @@ void decode_proxy_fence(Decoder& d) {
 TensorMap read_tensor_map(const Step& step, Warp& warp, int lane, const Operand& base,
                           Index offset) {
   MapInMemory memory(step, warp, lane, base, offset, Space::generic);
-  const TensorMap map = memory.read();
+  const TensorMap map = TensorMap::of_bytes(memory.read());
   if (memory.space() == Space::shared)
     throw Fault(Fault::Kind::memory, "copies with a tensor map in shared memory",
                 warp.thread(lane));
   if (memory.space() == Space::global)
     require_acquired(memory, warp.get(base, lane) + offset, warp, lane);
-  if (const std::string objection = map.objection(); !objection.empty()) {
+  if (const std::string objection = map.objection(warp.block.grid.gpu.arch); !objection.empty()) {
     throw Fault(Fault::Kind::error, "copies with an invalid tensor map: " + objection,
                 warp.thread(lane));
   }
@@ -225,8 +232,9 @@ TensorMap read_tensor_map(const Step& step, Warp& warp, int lane, const Operand&
                                      [](int each) { return each != 1; });
   if (map.interleave != 0 || has_steps)
     throw Lacking("tensor maps that interleave or skip elements");
-  if (map.swizzle != 0 && map.box[0] * map.element_bytes() != map.swizzle_span())
+  if (map.swizzle != 0 && map.shared_bytes_of(map.box[0]) != map.swizzle_span())
     throw Lacking("tensor maps whose box is narrower than their swizzle");
+  if (map.atomicity == 2) throw Lacking("tensor maps whose swizzle flips 8 bytes");
   return map;
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "emulator/isa/access.h"
+#include "emulator/isa/formats.h"
 #include "emulator/isa/matrix.h"
 #include "emulator/machine/matrix_descriptor.h"
 #include "emulator/machine/vectorized.h"
@@ -14,13 +15,14 @@ constexpr int kMostGroups = 32;  // of eight columns
 
 struct Wgmma : ProductTypes {
   bool has_register_a = false, transposes_a = false, transposes_b = false;
-  bool negates = false;  // just one of a and b is scaled by -1
+  bool has_f16_sums = false;  // two to a register
+  bool negates = false;       // just one of a and b is scaled by -1
 };
 
 // Also notes that the warp's lanes have met.
 int first_warp_of_group(const Warp& warp, Word lanes) {
   require_whole_warp(warp, lanes);
-  warp.block.ordering.meet_lanes(warp.index, kAllLanes);
+  warp.block.ordering.meet_lanes(warp.id, kAllLanes);
   const int first = warp.index / kWarpgroup * kWarpgroup;
   if ((first + kWarpgroup) * kWarp <= warp.block.grid.threads) return first;
   throw Fault(Fault::Kind::error, "runs a warpgroup's instruction in a group of under 128 threads",
@@ -30,9 +32,10 @@ int first_warp_of_group(const Warp& warp, Word lanes) {
 // There are sixteen chunks for each eight rows.
 void find_chunks_of_operand(MatrixDescriptor own, bool is_transposed, Word first_row, Word count,
                             Word* addresses) {
+  own.atom = 16;  // as in every wgmma, and a constant is faster
   for (Word row = first_row / 8 * 8; count > 0; row += 8, count -= 16, addresses += 16) {
     if (is_transposed) {
-      for (Word k = 0; k < 16; ++k) addresses[k] = own.chunk_of_eight_rows(row, k);
+      for (Word k = 0; k < 16; ++k) addresses[k] = own.chunk_across_rows(2 * row, k);
     } else {
       for (Word i = 0; i < 16; ++i) addresses[i] = own.chunk_of_row(row + i % 8, i / 8);
     }
@@ -53,7 +56,7 @@ struct SharedOperand {
     const Word count = 16 * registers.size();
     run_vectorized<find_chunks_of_operand>(descriptor, is_transposed, first_row, count, addresses);
     SharedMemory& shared = warp.block.shared;
-    shared.read_async({addresses, count}, {warp.index, kAllLanes, warp.site}, work);
+    shared.read_async({addresses, count}, {warp.id, kAllLanes, warp.site}, work);
     auto* const matrices = reinterpret_cast<Matrix8x8*>(registers.data());
     const std::byte* const first = shared.at(0);
     for (Word i = 0; i < count; ++i)
@@ -76,7 +79,7 @@ MatrixDescriptor descriptor_in(const Operand& operand, Warp& warp) {
 
 // Every sum of a row depends on all of that row of a.
 void pass_on_undefined_rows(Warp& warp, std::span<const Operand> sums, std::span<const Operand> a,
-                            bool adds) {
+                            bool adds, int registers_in_row) {
   Undefined::Lanes rows[2];
   for (std::size_t i = 0; i < a.size(); ++i) {
     Undefined::Lanes lanes = warp.undefined.of(a[i]);
@@ -84,8 +87,30 @@ void pass_on_undefined_rows(Warp& warp, std::span<const Operand> sums, std::span
     rows[i % 2] = rows[i % 2] | lanes;
   }
   for (std::size_t i = 0; i < sums.size(); ++i) {
-    warp.undefined.set(sums[i], kAllLanes,
-                       rows[i / 2 % 2] | (warp.undefined.of(sums[i]) & (adds ? kAllLanes : 0)));
+    warp.undefined.set(
+        sums[i], kAllLanes,
+        rows[i / registers_in_row % 2] | (warp.undefined.of(sums[i]) & (adds ? kAllLanes : 0)));
+  }
+}
+
+// Sums in f16 are made in f32, and then rounded.
+std::vector<Kernel::Row> widen_sums(const Warp& warp, std::span<const Operand> sums) {
+  std::vector<Kernel::Row> rows(2 * sums.size());
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    for (int lane = 0; lane < kWarp; ++lane)
+      rows[i].lanes[lane] = decoded<kF16Encoding>(warp.in(sums[i / 2])[lane] >> i % 2 * 16);
+  }
+  return rows;
+}
+
+void narrow_sums(const std::vector<Kernel::Row>& rows, Warp& warp, std::span<const Operand> sums) {
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    for (int lane = 0; lane < kWarp; ++lane) {
+      const auto code = [&](int half) {
+        return half_nearest(float_of(rows[2 * i + half].lanes[lane]), Format::f16);
+      };
+      warp.out(sums[i])[lane] = code(0) | code(1) << 16;
+    }
   }
 }
 
@@ -100,10 +125,11 @@ void run_wgmma(const Step& step, Warp& warp, Word lanes) {
   const auto a = operands.subspan(sums.size(), has_register_a ? 4 : 0);
   const bool adds = warp.true_lanes(operands.end()[-2]) != 0;
   AsyncWork& work = warp.block.shared.async().start(
-      {AsyncWork::Kind::product, warp.site, warp.thread(0), warp.block.wgmmas[first_warp].progress,
+      {AsyncWork::Kind::product, accessor_of(warp, 0), warp.block.wgmmas[first_warp].progress,
        warp.block.wgmmas[warp.index].issue(warp, sums, a, adds)});
-  warp.block.note_progress();
-  if (warp.undefined.is_any()) pass_on_undefined_rows(warp, sums, a, adds);
+  warp.block.cluster.note_progress();
+  if (warp.undefined.is_any())
+    pass_on_undefined_rows(warp, sums, a, adds, own.has_f16_sums ? 1 : 2);
 
   static constexpr Word kZeros[kWarp] = {};
   alignas(64) Word a_words[2][2][kWarp], b_words[kMostGroups][2][kWarp];
@@ -120,18 +146,23 @@ void run_wgmma(const Step& step, Warp& warp, Word lanes) {
     if (has_register_a) std::memcpy(a_words[i % 2][i / 2], warp.in(a[i]), Operand::kRowBytes);
     for (int lane = 0; own.negates && lane < kWarp; ++lane) a_words[i % 2][i / 2][lane] ^= signs;
   }
+  const Word group_count = sums.size() / (own.has_f16_sums ? 2 : 4);
   SharedOperand{descriptor_in(operands.end()[-3], warp), own.transposes_b, warp, work}.read(
-      0, {b_words, sums.size() / 4});
+      0, {b_words, group_count});
+  std::vector<Kernel::Row> widened_sums;
+  if (own.has_f16_sums) widened_sums = widen_sums(warp, sums);
   Columns groups[kMostGroups];
-  for (Word group = 0; group < sums.size() / 4; ++group) {
+  for (Word group = 0; group < group_count; ++group) {
     for (Word half = 0; half < 2; ++half) groups[group].b[half] = b_words[group][half];
     for (Word i = 0; i < 4; ++i) {
-      groups[group].after[i] = warp.out(sums[4 * group + i]);
+      groups[group].after[i] =
+          own.has_f16_sums ? widened_sums[4 * group + i].lanes : warp.out(sums[4 * group + i]);
       groups[group].before[i] = adds ? groups[group].after[i] : kZeros;
     }
   }
-  multiply_fragments(warp.block.grid.gpu.arch, fragments, {groups, sums.size() / 4});
-  warp.block.counts.tensor_core_steps += std::ssize(sums) / 4;
+  multiply_fragments(warp.block.grid.gpu.arch, fragments, {groups, group_count});
+  if (own.has_f16_sums) narrow_sums(widened_sums, warp, sums);
+  warp.block.counts.tensor_core_steps += group_count;
 }
 
 void run_wgmma_fence(const Step& /*step*/, Warp& warp, Word lanes) {
@@ -155,7 +186,7 @@ void run_wgmma_wait(const Step& step, Warp& warp, Word lanes) {
       return warp.retry({Warp::Wait::For::warpgroup, static_cast<Word>(other)});
   }
   warp.block.wgmmas[warp.index].finish(warp, groups_left);
-  warp.block.wgmmas[first_warp].progress->witness(warp.index, kAllLanes, count,
+  warp.block.wgmmas[first_warp].progress->witness(warp.id, kAllLanes, count,
                                                   warp.block.ordering.now());
 }
 
@@ -168,7 +199,7 @@ void run_register_change(const Step& step, Warp& warp, Word lanes) {
   if (more > pool.spare) return warp.retry({Warp::Wait::For::registers, static_cast<Word>(more)});
   pool.spare -= more;
   pool.held[warp.index] += more;
-  warp.block.note_progress();
+  warp.block.cluster.note_progress();
 }
 
 // The n of the modifier m64nNkK, where K must be `depth`.
@@ -190,11 +221,11 @@ void decode_wgmma(Decoder& d) {
   take_group_modifiers(d);
   d.require(!d.has("sp"));
   const Type sum = d.take_type(), a = d.take_type(), b = d.take_type();
-  if (sum.is_half()) throw NotDecoded{"with sums in f16"};
   Wgmma wgmma{types_of_product(sum, a, b)};
+  wgmma.has_f16_sums = sum.is_half();
   int next = 3;
   std::vector<Operand> operands;
-  for (const Term& term : d.vector(0, take_columns(d, 256 / a.bits) / 2))
+  for (const Term& term : d.vector(0, take_columns(d, 256 / a.bits) * sum.bits / 64))
     operands.push_back(d.result(term, kB32));
   const bool has_register_a = wgmma.has_register_a = d.argument(1).form == Argument::Form::vector;
   for (const Term& term : d.vector(1, has_register_a ? 4 : 1))

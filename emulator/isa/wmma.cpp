@@ -25,7 +25,7 @@ void run_start_of_access(const Step& step, Warp& warp, Word lanes) {
                             stride),
                 warp.thread(lane));
   });
-  warp.block.ordering.meet_lanes(warp.index, kAllLanes);
+  warp.block.ordering.meet_lanes(warp.id, kAllLanes);
 }
 
 // The bytes of `which`, lowest first, are the matrix, the element's number within its lane, the

@@ -70,9 +70,10 @@ void Barriers::arrive(Warp& warp) {
   }
   ++block_.counts.instructions;
   barrier.arrived |= Word{1} << warp.index;
-  if (barrier.threads != 0) {
-    block_.ordering.meet_lanes(warp.index, kAllLanes);
-    block_.ordering.release(warp.index, barrier.clock);
+  ++barrier.arrivals;
+  if (is_partial(barrier)) {
+    block_.ordering.meet_lanes(warp.id, kAllLanes);
+    block_.ordering.release(warp.id, barrier.clock);
   }
   if (use.only_arrives) {
     step_past_barrier(warp);
@@ -83,9 +84,12 @@ void Barriers::arrive(Warp& warp) {
   if (is_complete(barrier)) complete(barrier);
 }
 
+bool Barriers::is_partial(const Barrier& barrier) const {
+  return barrier.threads != 0 || block_.ordering.has_several_blocks();
+}
+
 bool Barriers::is_complete(const Barrier& barrier) const {
-  if (barrier.threads != 0)
-    return static_cast<Word>(kWarp * std::popcount(barrier.arrived)) >= barrier.threads;
+  if (barrier.threads != 0) return kWarp * barrier.arrivals >= barrier.threads;
   return (block_.live_warps() & ~barrier.arrived) == 0;
 }
 
@@ -101,11 +105,13 @@ void Barriers::complete(Barrier& barrier) {
                   fmt::format("waits at a divergent barrier, which thread {} went round", thread),
                   barrier.first_thread, access);
     }
-    block_.ordering.pass_barrier();
   }
+  if (!is_partial(barrier)) block_.ordering.pass_barrier();
   for_each_bit(barrier.waiting, [&](int index) {
     Warp& warp = block_.warp(index);
-    if (barrier.threads != 0) block_.ordering.acquire(index, barrier.clock);
+    if (is_partial(barrier)) block_.ordering.acquire(warp.id, barrier.clock);
+    if (is_partial(barrier) && barrier.threads == 0)
+      block_.ordering.acquire(warp.id, block_.exited);
     for (const Warp::Path& path : warp.paths) {
       const Step& step = kernel.steps[path.site];
       if (step.results == 0) continue;

@@ -37,12 +37,14 @@ class Barriers {
  private:
   struct Barrier {
     Word arrived = 0, waiting = 0;  // warps
+    Word arrivals = 0;              // a warp that does not wait may arrive again
     Word threads = 0, voters = 0, votes = 0;
     Site site = 0;
     int first_thread = 0;
     Ordering::Clock clock{};
   };
 
+  bool is_partial(const Barrier& barrier) const;  // some warps of the cluster take no part
   bool is_complete(const Barrier& barrier) const;
   void complete(Barrier& barrier);
 

@@ -74,7 +74,7 @@ void expect_operand_layout(bool is_transposed, std::uint64_t swizzle_code) {
   const MatrixDescriptor descriptor(swizzle_code << 62 | stride / 8 << 32 | leading / 8 << 16);
   for (int row = 0; row < 128; row += is_transposed ? 8 : 1) {
     for (int k = 0; k < 16; k += is_transposed ? 1 : 8) {
-      EXPECT_EQ(is_transposed ? descriptor.chunk_of_eight_rows(row, k)
+      EXPECT_EQ(is_transposed ? descriptor.chunk_across_rows(2 * row, k)
                               : descriptor.chunk_of_row(row, k / 8),
                 whole.layout_a()(2 * plain(row, k)));
     }

@@ -12,17 +12,30 @@ enum class Rounding : Word { nearest, to_zero, down, up, nearest_away };
 
 struct Encoding {
   int exponent_bits, fraction_bits;
-  bool has_infinity = true;
+  bool has_infinity = true, has_nan = true;
 
   constexpr int bias() const { return (1 << (exponent_bits - 1)) - 1; }
   constexpr int sign_shift() const { return exponent_bits + fraction_bits; }
+  // In a format that has no NaN, this is the largest value, which is what NaN converts to.
   constexpr Word nan() const { return (Word{1} << sign_shift()) - 1; }
   constexpr Word largest() const {
-    return (has_infinity ? nan() >> fraction_bits << fraction_bits : nan()) - 1;
+    return (has_infinity ? nan() >> fraction_bits << fraction_bits : nan()) - (has_nan ? 1 : 0);
   }
 };
 inline constexpr Encoding kF16Encoding{5, 10}, kBf16Encoding{8, 7}, kTf32Encoding{8, 10},
-    kE5m2Encoding{5, 2}, kE4m3Encoding{4, 3, false};
+    kE5m2Encoding{5, 2}, kE4m3Encoding{4, 3, false}, kE2m3Encoding{2, 3, false, false},
+    kE3m2Encoding{3, 2, false, false}, kE2m1Encoding{2, 1, false, false};
+
+// E8M0 is an exponent with no sign, fraction or zero.
+constexpr Word decoded_e8m0(Word code) {
+  return code == 0 ? bits_of(0x1p-127F) : code == 0xFF ? 0x7FFFFFFF : code << 23;
+}
+constexpr Word encoded_e8m0(Word bits, bool rounds_up, bool is_finite) {
+  const Word magnitude = bits & 0x7FFFFFFF;
+  if (magnitude > 0x7F800000) return 0xFF;
+  const bool rises = rounds_up && magnitude > decoded_e8m0(0);
+  return std::min<Word>((magnitude + (rises ? 0x7FFFFF : 0)) >> 23, is_finite ? 0xFE : 0xFF);
+}
 
 // The bits of the f32 that has this code's value.
 template <Encoding kEncoding>

@@ -323,7 +323,7 @@ TEST(PtxFindings, LaunchesKeepToTheGpusLimits) {
 TEST(PtxFindings, WhatWeLackIsNamedIfItIsRun) {
   for (const std::string instruction :
        {"tex.1d.v4.f32.s32 {%r0,%r1,%r2,%r3}, [%d0, {%t}];", "add.novel.u32 %r0, 1, 2;",
-        "add.u32 %r0, 1, 2, 3;", "mov.u32 %r0, %clock;", "barrier.cluster.arrive;",
+        "add.u32 %r0, 1, 2, 3;", "mov.u32 %r0, %clock;", "tcgen05.shift.cta_group::1.down [%r0];",
         "cp.async.commit_group.novel;", "cp.async.wait_all 1;", "popc.f32 %r0, %r1;"}) {
     EXPECT_THAT(objection_to(instruction),
                 AllOf(StartsWith("lacking"),

@@ -17,9 +17,12 @@ constexpr int kRestartsBeforeWatchingAll = 4;
 
 }  // namespace
 
-GlobalMemory::GlobalMemory(std::vector<Buffer> buffers, int granule,
-                           const std::array<Word, 3>& grid, Index threads, bool may_synchronize)
-    : shift_(std::countr_zero<Word>(granule)), grid_(grid), signals_(may_synchronize) {
+GlobalMemory::GlobalMemory(std::vector<Buffer> buffers, int granule, const GridShape& shape,
+                           Index threads, bool may_synchronize)
+    : shift_(std::countr_zero<Word>(granule)),
+      shape_(shape),
+      ranks_(shape.ranks()),
+      signals_(may_synchronize) {
   std::ranges::stable_sort(buffers, {}, &Buffer::begin);
   for (Buffer& buffer : buffers) {
     const Address end = buffer.begin + buffer.bytes;
@@ -108,12 +111,6 @@ void GlobalMemory::run(const std::function<void()>& launch) {
       ++restarts;
     }
   }
-}
-
-std::string coordinates_of(Word index, const std::array<Word, 3>& extent) {
-  if (extent[1] == 1 && extent[2] == 1) return std::to_string(index);
-  return fmt::format("({}, {}, {})", index % extent[0], index / extent[0] % extent[1],
-                     index / extent[0] / extent[1]);
 }
 
 }  // namespace kernvet::cuda::ptx

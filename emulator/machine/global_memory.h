@@ -19,6 +19,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "emulator/machine/grid_shape.h"
 #include "emulator/machine/lane_access.h"
 #include "emulator/machine/proxies.h"
 #include "emulator/machine/region.h"
@@ -35,15 +36,15 @@ class GlobalMemory {
   class Writer {
    public:
     // `has_whole_warps` is true if no lanes run apart, so that a warp's reads precede its writes.
-    Writer(GlobalMemory& memory, Ordering& ordering, Suppressions& suppressions,
-           bool has_whole_warps)
+    Writer(GlobalMemory& memory, Ordering& ordering, Signals::Station& station,
+           Suppressions& suppressions, bool has_whole_warps)
         : memory_(memory),
           ordering_(ordering),
           suppressions_(suppressions),
-          station_(memory.signals_, ordering),
+          station_(station),
           has_whole_warps_(has_whole_warps) {}
 
-    void start_block(Word block);
+    void start_block(Word cluster, int rank);
     // Comes before each step that writes; see signals.h.
     void signal(int warp, bool is_strong) { station_.send(warp, is_strong); }
 
@@ -94,6 +95,12 @@ class GlobalMemory {
       who.is_strong = false;
       return follows(who, last, Signals::Stage::done) ? Missing::release : Missing::order;
     }
+    bool is_in_cluster(Word block) const { return block - first_of_cluster_ < memory_.ranks_; }
+    Word cluster_of(Word block) const { return (block - 1) / memory_.ranks_; }
+    Accessor accessor_at(Word block, Word thread) const;
+    void link(Word from, Word to, Word time) {
+      station_.link(cluster_of(from), cluster_of(to), time);
+    }
     bool follows(const Accessor& who, const LastWrite& last, Signals::Stage stage) const;
     bool follows(const Accessor& who, const EarlierRead& read) const;
     bool write_run(Region& region, Address address, int bytes, int lane_shift, const Accessor& who,
@@ -123,18 +130,19 @@ class GlobalMemory {
     GlobalMemory& memory_;
     Ordering& ordering_;
     Suppressions& suppressions_;
-    Signals::Station station_;
+    Signals::Station& station_;
     bool has_whole_warps_;
     std::unique_lock<std::mutex> lock_;
-    Word block_ = 0;  // counted from 1
+    Word block_ = 0, first_of_cluster_ = 0;  // counted from 1, cluster by cluster
     Word heard_at_proxy_fence_ = 0;
   };
 
-  // `grid` names blocks in messages. The `threads` that will run hint at how much they touch.
+  // `shape` names blocks in messages. The `threads` that will run hint at how much they touch.
   // `may_synchronize` is true if the kernel has a strong read.
-  GlobalMemory(std::vector<Buffer> buffers, int granule, const std::array<Word, 3>& grid,
-               Index threads, bool may_synchronize);
+  GlobalMemory(std::vector<Buffer> buffers, int granule, const GridShape& shape, Index threads,
+               bool may_synchronize);
 
+  Signals& signals() { return signals_; }
   // The region that holds all of [first, last), or null.
   Region* region_of(Address first, Address last);
   // Throws Fault for an access that is misaligned, or in no region.
@@ -167,7 +175,8 @@ class GlobalMemory {
 
   std::deque<Region> regions_;  // sorted and apart
   int shift_;
-  std::array<Word, 3> grid_;
+  GridShape shape_;
+  Word ranks_;
   Signals signals_;
   Proxies proxies_;
   std::array<Stripe, 64> stripes_;
@@ -176,8 +185,5 @@ class GlobalMemory {
   std::map<std::tuple<Site, Site, bool>, int> overtaken_counts_;  // by sites, and if in one block
   bool is_last_run_ = false;
 };
-
-// "(3, 0, 1)", or "3" in one dimension.
-std::string coordinates_of(Word index, const std::array<Word, 3>& extent);
 
 }  // namespace kernvet::cuda::ptx

@@ -25,10 +25,15 @@ bool was_sector_read(Region& region, Address address) {
 
 }  // namespace
 
-void GlobalMemory::Writer::start_block(Word block) {
-  block_ = block + 1;
+void GlobalMemory::Writer::start_block(Word cluster, int rank) {
+  first_of_cluster_ = cluster * memory_.ranks_ + 1;
+  block_ = first_of_cluster_ + rank;
   heard_at_proxy_fence_ = 0;
-  station_.start_block(block_);
+}
+
+Accessor GlobalMemory::Writer::accessor_at(Word block, Word thread) const {
+  const Word rank = is_in_cluster(block) ? block - first_of_cluster_ : (block - 1) % memory_.ranks_;
+  return Accessor::of_thread(static_cast<int>(rank), static_cast<int>(thread));
 }
 
 void GlobalMemory::Writer::pass_proxy_fence(int warp) {
@@ -45,34 +50,40 @@ bool GlobalMemory::Writer::follows(const Accessor& who, const LastWrite& last,
                                    Signals::Stage stage) const {
   if (last.block == 0 || (who.is_strong && last.is_strong != 0 && are_in_scope(who, last)))
     return true;
-  const Accessor other = Accessor::of_thread(last.thread);
-  if (last.block == block_)
-    return ordering_.follows(who, other.warp, other.lanes, last.block_time, false);
+  const Accessor other = accessor_at(last.block, last.thread);
+  if (is_in_cluster(last.block) &&
+      ordering_.follows(who, other.warp, other.lanes, last.block_time, false))
+    return true;
+  if (last.block == block_) return false;
   // A strong write is done with its own signal, which came just before it.
   const Word time = last.block_time - (stage == Signals::Stage::done ? last.is_strong : 0);
-  return station_.has_heard(who.warp, last.block, other.warp, time, stage);
+  return station_.has_heard(who.warp, cluster_of(last.block), other.warp, time, stage);
 }
 
 bool GlobalMemory::Writer::follows(const Accessor& who, const EarlierRead& read) const {
-  const Accessor other = Accessor::of_thread(read.thread);
+  if (read.block == 0) return true;
+  const Accessor other = accessor_at(read.block, read.thread);
   const bool is_same_warp = read.block == block_ && other.warp == who.warp;
-  if (read.block == 0 || (is_same_warp && other.lanes == who.lanes)) return true;
+  if (is_same_warp && other.lanes == who.lanes) return true;
   if (read.is_read_only != 0) return false;
-  if (read.block != block_)
-    return station_.has_heard(who.warp, read.block, other.warp, read.block_time,
-                              Signals::Stage::done);
-  return (is_same_warp && has_whole_warps_) ||
-         ordering_.follows(who, other.warp, other.lanes, read.block_time, true);
+  if ((is_same_warp && has_whole_warps_) ||
+      (is_in_cluster(read.block) &&
+       ordering_.follows(who, other.warp, other.lanes, read.block_time, true)))
+    return true;
+  return read.block != block_ && station_.has_heard(who.warp, cluster_of(read.block), other.warp,
+                                                    read.block_time, Signals::Stage::done);
 }
 
 bool GlobalMemory::Writer::are_in_scope(const Accessor& who, const LastWrite& last) const {
-  return last.block == block_ || (!who.is_for_block && last.is_for_block == 0);
+  return last.block == block_ || (!who.is_for_block && last.is_for_block == 0) ||
+         (who.is_for_cluster && is_in_cluster(last.block));
 }
 
 // A multiprocessor's cache does not see other multiprocessors' writes until an acquire empties it.
 bool GlobalMemory::Writer::may_be_stale(const Accessor& who, const LastWrite& last) const {
-  return who.is_cached && last.was_cached != 0 && last.block != block_ && last.excuses_reads == 0 &&
-         last.is_observed == 0 && ordering_.known(who.warp).refreshed <= last.launch_time;
+  return who.is_cached && last.was_cached != 0 && !is_in_cluster(last.block) &&
+         last.excuses_reads == 0 && last.is_observed == 0 &&
+         ordering_.known(who.warp).refreshed <= last.launch_time;
 }
 
 // A flag that has been polled may be read again plainly, with no fence.
@@ -106,8 +117,10 @@ const LastWrite* GlobalMemory::Writer::rival_at(Region& region, Index place) con
 }
 
 std::string GlobalMemory::Writer::name_of_other(Word block, Word thread) const {
-  return block == block_ ? fmt::format("thread {} of the same block", thread)
-                         : fmt::format("block {}", coordinates_of(block - 1, memory_.grid_));
+  return block == block_
+             ? fmt::format("thread {} of the same block", thread)
+             : fmt::format("block {}", memory_.shape_.name_of_block(cluster_of(block),
+                                                                    (block - 1) % memory_.ranks_));
 }
 
 Fault GlobalMemory::Writer::race(const Region& region, Address address, const Accessor& who,
@@ -139,6 +152,8 @@ std::optional<Fault> GlobalMemory::Writer::race_of_proxies(const Region& region,
   if (memory_.proxies_.is_settled(last.block,
                                   is_stored ? static_cast<int>(last.thread) : Proxies::kFences,
                                   last.block_time) ||
+      (!is_stored && is_in_cluster(last.block) &&
+       memory_.proxies_.is_settled(block_, Proxies::kFences, last.block_time)) ||
       (!is_stored && last.block != block_ && heard_at_proxy_fence_ > last.launch_time))
     return std::nullopt;
   return Fault(Fault::Kind::race,
@@ -209,7 +224,7 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
       suppressions_.refuse(
           who.site, race(region, address + first, who, other, true, missing_after(who, other)));
     }
-    if (last->is_bulk != 0 && !is_same()) {
+    if (last->is_bulk != 0 && !is_same() && !(who.accumulates && last->accumulates != 0)) {
       if (const auto early = race_of_proxies(region, address + first, who, *last, true))
         suppressions_.refuse(who.site, *early);
     }
@@ -218,7 +233,7 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
     // An atomic keeps its block's plain write on record, so other blocks' atomics race with that.
     // A reset stays on record until a second block has accumulated.
     if (who.accumulates && last->overwrites != 0 && rival != nullptr && rival->block != block_) {
-      station_.link(last->block, rival->block, last->launch_time);
+      link(last->block, rival->block, last->launch_time);
       *last = *rival;
     }
     const bool is_rival =
@@ -228,11 +243,11 @@ void GlobalMemory::Writer::write(Region& region, Address address, int bytes, con
     if (is_rival || (region.has_rivals && !who.accumulates))
       region.rivals[place] = is_rival ? own : LastWrite{};
     if (keeps) {
-      station_.link(block_, last->block, own.launch_time);
+      link(block_, last->block, own.launch_time);
       last->launch_time = own.launch_time;
       last->is_observed = 0;
     } else {
-      if (who.is_strong && last->block != 0) station_.link(last->block, block_, last->launch_time);
+      if (who.is_strong && last->block != 0) link(last->block, block_, last->launch_time);
       *last = own;
     }
   }
@@ -277,9 +292,11 @@ const LastWrite* GlobalMemory::Writer::later_write(Address address, const Access
     const auto& [read, write] = each->second;
     if (read.site != who.site) continue;
     if (write.block != block_) {
-      if (read.block == block_ || !memory_.signals_.are_kept()) return &write;
-    } else if (read.block == block_ && (read.thread == who.first_thread() ||
-                                        (last.block == 0 && write.thread / kWarp != who.warp))) {
+      if (read.block == block_ || (!memory_.signals_.are_kept() && !is_in_cluster(write.block)))
+        return &write;
+    } else if (read.block == block_ &&
+               (read.thread == who.first_thread() ||
+                (last.block == 0 && write.thread / kWarp != who.first_thread() / kWarp))) {
       return &write;
     }
   }
@@ -342,7 +359,7 @@ void GlobalMemory::Writer::hear(Region& region, Address address, int bytes, cons
     LastWrite* last = &region.last_write(region.place_of(address + first));
     if (last->block == 0 || !are_in_scope(who, *last)) continue;
     ordering_.hear(who.warp, last->launch_time);
-    station_.link(last->block, block_, last->launch_time);
+    link(last->block, block_, last->launch_time);
     if (is_flag) last->is_observed = 1;
   }
 }

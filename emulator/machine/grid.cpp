@@ -25,7 +25,8 @@ constexpr Index kBlocksStartedTogether = 8;
 // A turn of over 64 instructions is real work, not polling. For the limit on a hang, an instruction
 // of polling counts as 16, since it takes that much longer to emulate.
 constexpr Index kMostInPollingTurn = 64, kCostOfPolling = 16;
-// A Block object is reused, and records keep 30 bits of its clock, so it is replaced in good time.
+// A Cluster object is reused, and records keep 30 bits of its clock, so it is replaced in good
+// time.
 constexpr Word kLastStartTime = Word{1} << 28;
 
 // Each quarter of a multiprocessor has its own registers, and gives them to a warp 256 at a time.
@@ -34,19 +35,18 @@ Index threads_that_registers_allow(int registers) {
   return kRegistersInQuarter / round_up(registers * kWarp, kGranule) * kQuarters * kWarp;
 }
 
-Index resident_blocks(const Grid& grid) {
-  const Index shared = grid.kernel.static_shared_bytes + grid.launch.shared_bytes;
-  return grid.gpu.multiprocessors *
-         blocks_per_multiprocessor(grid.gpu, grid.threads, shared, grid.launch.registers);
-}
-
-// Deals a launch's blocks to the CPU's threads.
+// Deals a launch's clusters to the CPU's threads. Unless the launch says otherwise, each is a
+// block.
 class Dispatch {
  public:
   Dispatch(const Grid& grid, const Watchdog& watchdog, std::uint64_t seed)
-      : grid_(grid), watchdog_(watchdog), seed_(seed), count_(volume_of(grid.launch.blocks)) {
+      : grid_(grid),
+        watchdog_(watchdog),
+        seed_(seed),
+        count_(volume_of(grid.shape.clusters())),
+        resident_(resident_blocks(grid.gpu, grid.kernel, grid.launch) / grid.shape.ranks()) {
     if (grid.launch.is_skimmed) {
-      chosen_ = skimmed_blocks(grid.launch.blocks);
+      chosen_ = skimmed_blocks(grid.shape.clusters());
       counts_.unfinished_blocks = count_ - std::ssize(chosen_);
       count_ = std::ssize(chosen_);
       return;
@@ -83,71 +83,77 @@ class Dispatch {
   }
 
  private:
-  Word block_in_turn(Index turn) const {
+  Word cluster_in_turn(Index turn) const {
     if (!chosen_.empty()) return chosen_[turn];
     if ((turn ^ flipped_bits_) < count_) turn ^= flipped_bits_;
     return static_cast<Word>((first_ + turn * stride_) % count_);
   }
 
+  // For a running cluster that offers to do another's work.
+  std::optional<Word> take_next() {
+    const Index next = grid_.launch.is_skimmed || started_ >= count_ ? count_ : started_++;
+    return next < count_ ? std::optional(cluster_in_turn(next)) : std::nullopt;
+  }
+
   void work(bool is_caller) {
-    std::deque<std::unique_ptr<Block>> parked;
-    std::unique_ptr<Block> spare;
+    std::deque<std::unique_ptr<Cluster>> parked;
+    std::unique_ptr<Cluster> spare;
     // Blocks mostly wait for earlier ones, so the earliest gets a try whenever one starts or ends.
     for (bool tries_earliest = false; !has_failed_;) {
-      const bool may_start =
-          parked.empty() || (!tries_earliest && running_ < resident_blocks(grid_));
+      const bool may_start = parked.empty() || (!tries_earliest && running_ < resident_);
       const Index next = may_start && started_ < count_ ? started_++ : count_;
-      std::unique_ptr<Block> block;
+      std::unique_ptr<Cluster> cluster;
       if (next < count_) {
         ++running_;
         const bool reuses = spare && spare->ordering.now() <= kLastStartTime;
-        block = reuses ? std::exchange(spare, nullptr) : std::make_unique<Block>(grid_);
-        block->start(block_in_turn(next), seed_);
+        cluster = reuses ? std::exchange(spare, nullptr)
+                         : std::make_unique<Cluster>(grid_, [this] { return take_next(); });
+        cluster->start(cluster_in_turn(next), seed_);
       } else if (!parked.empty()) {
         const auto chosen =
-            tries_earliest ? std::ranges::min_element(parked, {}, &Block::index) : parked.begin();
-        block = std::move(*chosen);
+            tries_earliest ? std::ranges::min_element(parked, {}, &Cluster::index) : parked.begin();
+        cluster = std::move(*chosen);
         parked.erase(chosen);
       } else {
         break;
       }
-      const bool has_ended = finish(*block, is_caller);
+      const bool has_ended = finish(*cluster, is_caller);
       tries_earliest = has_ended || next < count_;
       if (!has_ended) {
-        parked.push_back(std::move(block));
-      } else if (block->counts.unfinished_blocks == 0) {  // else it is in no fit state
-        spare = std::move(block);
+        parked.push_back(std::move(cluster));
+      } else if (cluster->counts.unfinished_blocks == 0) {  // else it is in no fit state
+        spare = std::move(cluster);
       }
     }
     for (; is_caller && running_ > 0 && !has_failed_; std::this_thread::yield()) look_up();
   }
 
   // Returns false if the block keeps polling memory, and should be set aside for another.
-  bool finish(Block& block, bool is_caller) {
-    const Index most = watchdog_.most_instructions, before = block.counts.instructions;
-    block.polls = 0;
-    for (Index counted = before; !has_failed_ && block.advance();) {
+  bool finish(Cluster& cluster, bool is_caller) {
+    const Index most = watchdog_.most_instructions, before = cluster.counts.instructions;
+    cluster.polls = 0;
+    for (Index counted = before; !has_failed_ && cluster.advance();) {
       if (is_caller) look_up();
       // A skimmed block that polls may be waiting for one that never runs.
-      if (grid_.launch.is_skimmed && (block.counts.instructions > kSkimmedInstructions / count_ ||
-                                      block.polls >= kPollsBeforeParking)) {
-        block.counts.unfinished_blocks = 1;
+      if (grid_.launch.is_skimmed && (cluster.counts.instructions > kSkimmedInstructions / count_ ||
+                                      cluster.polls >= kPollsBeforeParking)) {
+        cluster.counts.unfinished_blocks = 1;
         break;
       }
-      if (block.counts.instructions > most)
-        block.give_up(fmt::format("is still running after {} instructions of its block", most));
+      if (cluster.counts.instructions > most)
+        cluster.give_up(fmt::format("is still running after {} instructions of its block", most));
       const Index turn =
-          block.counts.instructions - std::exchange(counted, block.counts.instructions);
+          cluster.counts.instructions - std::exchange(counted, cluster.counts.instructions);
       if (turn > kMostInPollingTurn && idle_ > 0) idle_ = 0;
-      if (block.polls < kPollsBeforeParking) continue;
-      const Index idle = idle_ += block.counts.instructions - before;
-      if (idle > most / kCostOfPolling * omp_get_num_threads()) block.give_up(endless_wait());
+      if (cluster.polls < kPollsBeforeParking) continue;
+      const Index idle = idle_ += cluster.counts.instructions - before;
+      if (idle > most / kCostOfPolling * omp_get_num_threads()) cluster.give_up(endless_wait());
       return false;
     }
     idle_ = 0;
     const std::lock_guard lock(mutex_);
-    block.counts.is_cut_short = block.counts.unfinished_blocks > 0;
-    counts_ += block.counts;
+    cluster.counts.is_cut_short = cluster.counts.unfinished_blocks > 0;
+    counts_ += cluster.counts;
     --running_;
     return true;
   }
@@ -157,7 +163,7 @@ class Dispatch {
     return fmt::format(
         "is still waiting for a value that no running block writes; "
         "the GPU holds only {} of the {} blocks at once",
-        resident_blocks(grid_), count_);
+        resident_ * grid_.shape.ranks(), count_ * grid_.shape.ranks());
   }
 
   void look_up() {
@@ -169,7 +175,7 @@ class Dispatch {
   const Grid& grid_;
   const Watchdog& watchdog_;
   std::uint64_t seed_;
-  Index count_, first_ = 0, stride_ = 1, flipped_bits_ = 0;
+  Index count_, resident_, first_ = 0, stride_ = 1, flipped_bits_ = 0;
   std::vector<Word> chosen_;  // of a skimmed launch
   std::atomic<Index> started_ = 0, running_ = 0;
   std::atomic<Index> idle_ = 0;  // instructions of polling since a block last worked or ended
@@ -183,7 +189,13 @@ class Dispatch {
 
 }  // namespace
 
-double volume_of(const Extent& extent) { return 1.0 * extent[0] * extent[1] * extent[2]; }
+int most_ranks(const Gpu& gpu, bool allows_large_clusters) {
+  return std::min(gpu.blocks_per_cluster(), allows_large_clusters ? kMostRanks : 8);
+}
+
+GridShape shape_of(const Kernel& kernel, const KernelLaunch& launch) {
+  return {launch.blocks, launch.cluster.value_or(kernel.cluster.value_or(Extent{1, 1, 1}))};
+}
 
 int most_threads_with(int registers) {
   return static_cast<int>(std::min<Index>(threads_that_registers_allow(registers), kMostThreads));
@@ -196,6 +208,13 @@ Index blocks_per_multiprocessor(const Gpu& gpu, int threads, Index shared_bytes,
                           gpu.shared_per_multiprocessor / (shared_bytes + kReservedShared)});
 }
 
+Index resident_blocks(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& launch) {
+  return gpu.multiprocessors *
+         blocks_per_multiprocessor(gpu, static_cast<int>(volume_of(launch.threads)),
+                                   kernel.static_shared_bytes + launch.shared_bytes,
+                                   launch.registers);
+}
+
 void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& launch) {
   const auto require = [&](bool condition, const std::string& problem) {
     if (condition) return;
@@ -204,7 +223,7 @@ void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& laun
   };
   const double threads = volume_of(launch.threads);
   const Index shared = kernel.static_shared_bytes + launch.shared_bytes;
-  require(kernel.target <= gpu.arch, fmt::format("it was compiled for sm_{}", kernel.target));
+  require(kernel.target.runs_on(gpu.arch), "it was compiled for " + kernel.target.name());
   require(threads >= 1 && threads <= kMostThreads && launch.threads[2] <= 64,
           fmt::format("a block of {} threads is over the limit of 1024, and 64 along z",
                       fmt::join(launch.threads, " x ")));
@@ -229,9 +248,27 @@ void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& laun
   require(launch.arguments.size() == kernel.parameters.size(),
           fmt::format("it has {} parameters, and got {} arguments", kernel.parameters.size(),
                       launch.arguments.size()));
-  if (kernel.needs_clusters)
-    throw Lacking(
-        fmt::format("the emulator lacks clusters, which {} needs", short_name(kernel.name)));
+  const Extent cluster = shape_of(kernel, launch).cluster;
+  const int most = most_ranks(gpu, launch.allows_large_clusters);
+  const std::string shown = fmt::format("{}", fmt::join(cluster, " x "));
+  require(kernel.cluster.value_or(cluster) == cluster,
+          fmt::format("it requires other clusters than those of {} blocks", shown));
+  require(volume_of(cluster) >= 1 && volume_of(cluster) <= most,
+          fmt::format("a cluster of {} blocks is over the limit of {}", shown, most));
+  for (int axis = 0; axis < 3; ++axis) {
+    require(launch.blocks[axis] % cluster[axis] == 0,
+            fmt::format("a grid of {} blocks is not made of whole clusters of {}",
+                        fmt::join(launch.blocks, " x "), shown));
+  }
+  if (launch.is_cooperative) {
+    require(
+        volume_of(launch.blocks) <= resident_blocks(gpu, kernel, launch),
+        fmt::format("the {} blocks of a cooperative launch are more than the {} that run at once",
+                    volume_of(launch.blocks), resident_blocks(gpu, kernel, launch)));
+  }
+  if (kernel.counts_grid_in_clusters)
+    throw Lacking(fmt::format("the emulator lacks .blocksareclusters, which {} has",
+                              short_name(kernel.name)));
   if (volume_of(launch.blocks) > kMostBlocks)
     throw Lacking(fmt::format("the emulator runs at most {} blocks in a launch", kMostBlocks));
 }

@@ -11,8 +11,6 @@
 
 namespace kernvet::cuda::ptx {
 
-using Extent = std::array<Word, 3>;
-
 // PTX does not say how many registers a thread needs. With so few, they limit nothing.
 inline constexpr int kAssumedRegisters = 32;
 
@@ -28,6 +26,9 @@ struct KernelLaunch {
   bool is_from_triton = false;
   std::vector<Footprint::Span>* touched = nullptr;  // is filled in, if it is given
   bool is_skimmed = false;                          // see skimming.h
+  std::optional<Extent> cluster;                    // its blocks, if the launch states them
+  bool allows_large_clusters = false;  // those of over 8 blocks, which not every GPU has
+  bool is_cooperative = false;         // all blocks run at once, and may wait for one another
   bool prints = false;  // whether printf reaches stdout; a check runs a kernel hundreds of times
 };
 
@@ -58,19 +59,23 @@ struct Grid {
   const Gpu& gpu;
   const Kernel& kernel;
   const KernelLaunch& launch;
+  GridShape shape;
   int threads;  // in a block
   std::vector<std::byte> parameters;
   GlobalMemory& memory;
   Word error_seed;     // of approximate instructions
   std::byte leftover;  // see leftovers.h
   Suppressions& suppressions;
+  Address workspace;  // where a cooperative launch keeps its barrier, or 0
 };
 
-double volume_of(const Extent& extent);
+int most_ranks(const Gpu& gpu, bool allows_large_clusters);  // the blocks of a cluster
+GridShape shape_of(const Kernel& kernel, const KernelLaunch& launch);
 // The largest block whose threads can each have so many registers.
 int most_threads_with(int registers);
 // How many such blocks a multiprocessor holds at once.
 Index blocks_per_multiprocessor(const Gpu& gpu, int threads, Index shared_bytes, int registers);
+Index resident_blocks(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& launch);
 // Both throw Fault or Lacking.
 void check_limits(const Gpu& gpu, const Kernel& kernel, const KernelLaunch& launch);
 Counts run_blocks(const Grid& grid, const Watchdog& watchdog, std::uint64_t seed);

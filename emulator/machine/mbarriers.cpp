@@ -19,10 +19,11 @@ Mbarriers::Mbarrier& Mbarriers::at(Word address, const Accessor& who) {
   if (found != mbarriers_.end() &&
       std::memcmp(block_.shared.at(address), &kLiveMbarrier, sizeof kLiveMbarrier) == 0)
     return found->second;
-  throw Fault(Fault::Kind::memory,
-              fmt::format("uses an mbarrier at byte {} of shared memory, which {}", address,
-                          found == mbarriers_.end() ? "is not initialized" : "was overwritten"),
-              who.first_thread());
+  throw Fault(
+      Fault::Kind::memory,
+      fmt::format("uses an mbarrier in {}, which {}", name_of_shared(address, block_.rank, who),
+                  found == mbarriers_.end() ? "is not initialized" : "was overwritten"),
+      who.first_thread());
 }
 
 void Mbarriers::initialize(Word address, Word count, const Accessor& who) {
@@ -34,21 +35,24 @@ void Mbarriers::initialize(Word address, Word count, const Accessor& who) {
   }
   block_.shared.write(address, sizeof kLiveMbarrier, who, &kLiveMbarrier);
   mbarriers_[address] = {count, count, 0, 0, &block_.shared.async().new_progress()};
+  block_.ordering.release(who.warp, initialized_, who.lanes);
 }
 
 void Mbarriers::invalidate(Word address, const Accessor& who) {
   at(address, who);
   block_.shared.write(address, sizeof kLiveMbarrier, who, &kLiveMbarrier);
   mbarriers_.erase(address);
-  block_.note_progress();
+  block_.cluster.note_progress();
 }
 
 void Mbarriers::end_phase_if_complete(Mbarrier& mbarrier) {
-  block_.note_progress();
+  block_.cluster.note_progress();
   if (mbarrier.missing_arrivals != 0 || mbarrier.missing_bytes != 0) return;
   ++mbarrier.phase;
   mbarrier.missing_arrivals = mbarrier.count;
   mbarrier.released = mbarrier.arrived;
+  mbarrier.finished = mbarrier.committed;
+  if (mbarrier.copies.empty()) mbarrier.last_copy = kNoSite;
 }
 
 void Mbarriers::expect_bytes(Word address, Index bytes, const Accessor& who) {
@@ -81,19 +85,27 @@ Word Mbarriers::arrive(Word address, Word count, bool drops, const Accessor& who
   return phase;
 }
 
-AsyncWork& Mbarriers::start_copy(Word address, Index bytes, const Accessor& who) {
-  AsyncWork& work = join_copy(address, who);
-  work.kind = AsyncWork::Kind::load;
-  work.count = AsyncWork::kNever;
-  at(address, who).copies.push_back({&work, bytes});
-  block_.note_progress();
+void Mbarriers::arrive_after(Word address, Progress* work, Word count, const Accessor& who) {
+  if (work != nullptr) at(address, who).committed[work] = count;
+  arrive(address, 1, false, who);
+}
+
+// Whoever sees another block's bytes land also comes after that block's use of the mbarrier.
+AsyncWork& Mbarriers::start_copy(Word address, Index bytes, const Accessor& who,
+                                 AsyncWork::Kind kind) {
+  Mbarrier& mbarrier = at(address, who);
+  AsyncWork& work = block_.shared.async().start({kind, who, mbarrier.phases});
+  mbarrier.copies.push_back({&work, bytes});
+  mbarrier.last_copy = who.site;
+  if (who.rank() != block_.rank) block_.ordering.release(who.warp, mbarrier.arrived, who.lanes);
+  block_.cluster.note_progress();
   return work;
 }
 
 AsyncWork& Mbarriers::join_copy(Word address, const Accessor& who) {
   const Mbarrier& mbarrier = at(address, who);
-  return block_.shared.async().start({AsyncWork::Kind::small_load, who.site, who.first_thread(),
-                                      mbarrier.phases, mbarrier.phase + 1});
+  return block_.shared.async().start(
+      {AsyncWork::Kind::small_load, who, mbarrier.phases, mbarrier.phase + 1});
 }
 
 bool Mbarriers::try_wait(Word address, Word parity, const Accessor& who) {
@@ -109,6 +121,8 @@ bool Mbarriers::try_wait(Word address, Word parity, const Accessor& who) {
   if (is_running()) return false;
   block_.ordering.acquire(who.warp, mbarrier.released, who.lanes);
   mbarrier.phases->witness(who.warp, who.lanes, mbarrier.phase, block_.ordering.now());
+  for (const auto& [work, count] : mbarrier.finished)
+    work->witness(who.warp, who.lanes, count, block_.ordering.now());
   return true;
 }
 

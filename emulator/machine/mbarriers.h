@@ -14,7 +14,12 @@ class Mbarriers {
  public:
   explicit Mbarriers(Block& block) : block_(block) {}
 
-  void reset() { mbarriers_.clear(); }
+  void reset() {
+    mbarriers_.clear();
+    initialized_ = {};
+  }
+  // What comes before the block's mbarrier.init instructions, and they themselves.
+  const Ordering::Clock& initialized() const { return initialized_; }
 
   // All of these throw Fault.
   void initialize(Word address, Word count, const Accessor& who);
@@ -23,8 +28,12 @@ class Mbarriers {
   void expect_arrival(Word address, const Accessor& who);
   // Returns the number of the phase. With `drops`, later phases expect `count` fewer arrivals.
   Word arrive(Word address, Word count, bool drops, const Accessor& who);
-  // Starts a TMA load, whose bytes count toward this phase or a later one.
-  AsyncWork& start_copy(Word address, Index bytes, const Accessor& who);
+  // An arrival by tcgen05.commit, which tells those who wait that `work`, if any, has reached
+  // `count`.
+  void arrive_after(Word address, Progress* work, Word count, const Accessor& who);
+  // Starts a TMA load or an st.async, whose bytes count toward this phase or a later one.
+  AsyncWork& start_copy(Word address, Index bytes, const Accessor& who,
+                        AsyncWork::Kind kind = AsyncWork::Kind::load);
   // Ties a cp.async to the mbarrier, so that it has landed when this phase ends.
   AsyncWork& join_copy(Word address, const Accessor& who);
   // Whether the phase with this parity has ended. Parity names the current phase or the one before.
@@ -33,6 +42,7 @@ class Mbarriers {
   bool has_begun_phase(Word address) const {
     return mbarriers_.at(address).missing_arrivals != mbarriers_.at(address).count;
   }
+  Site last_copy_to(Word address) const { return mbarriers_.at(address).last_copy; }
   // "the mbarrier at byte 64, whose phase 0 has had 1 of its 2 arrivals"
   std::string describe(Word address) const;
 
@@ -46,7 +56,9 @@ class Mbarriers {
     Index missing_bytes = 0;
     Progress* phases = nullptr;
     Ordering::Clock arrived{}, released{};
-    std::deque<Copy> copies;  // that have not landed
+    std::deque<Copy> copies;                        // that have not landed
+    Site last_copy = kNoSite;                       // in this phase
+    std::map<Progress*, Word> committed, finished;  // as `arrived` and `released`, for tcgen05
   };
 
   Mbarrier& at(Word address, const Accessor& who);
@@ -54,6 +66,7 @@ class Mbarriers {
 
   Block& block_;
   std::map<Word, Mbarrier> mbarriers_;
+  Ordering::Clock initialized_;
 };
 
 }  // namespace kernvet::cuda::ptx

@@ -7,15 +7,21 @@ namespace kernvet::cuda::ptx {
 namespace {
 
 // Adds what these lanes of a warp did before `done`, and what all of them did before `by_all`.
-void add_to_clock(Ordering::Clock& clock, std::size_t warp, Word lanes, Word done, Word by_all) {
-  by_all = std::max(by_all, clock.done_by_all[warp]);
-  clock.lanes[warp] =
-      (clock.done[warp] > by_all ? clock.lanes[warp] : 0) | (done > by_all ? lanes : 0);
-  clock.done[warp] = std::max(clock.done[warp], done);
-  clock.done_by_all[warp] = clock.lanes[warp] == kAllLanes ? clock.done[warp] : by_all;
+void add_to_clock(Ordering::Clock::Entry& entry, Word lanes, Word done, Word by_all) {
+  by_all = std::max(by_all, entry.done_by_all);
+  entry.lanes = (entry.done > by_all ? entry.lanes : 0) | (done > by_all ? lanes : 0);
+  entry.done = std::max(entry.done, done);
+  entry.done_by_all = entry.lanes == kAllLanes ? entry.done : by_all;
 }
 
 }  // namespace
+
+Ordering::Ordering(int blocks, int warps_of_block)
+    : warps_((blocks - 1) * kMostWarps + warps_of_block) {
+  for (int id = 0; id < end_of_ids(); ++id) {
+    if (id % kMostWarps < warps_of_block) ids_.push_back(id);
+  }
+}
 
 void Ordering::LaneClocks::join(Word lanes, Word time) {
   latest = time;
@@ -56,16 +62,23 @@ void Ordering::sync_lanes(int warp, Word lanes) {
 }
 
 void Ordering::join(Clock& into, const Clock& from) const {
-  for (std::size_t warp = 0; warp < warps_.size(); ++warp) {
-    add_to_clock(into, warp, from.lanes[warp], from.done[warp], from.done_by_all[warp]);
-    into.fenced[warp] = std::max(into.fenced[warp], from.fenced[warp]);
+  if (from.of.empty()) return;
+  into.of.resize(from.of.size());
+  for (const int warp : ids_) {
+    const Clock::Entry& entry = from.of[warp];
+    add_to_clock(into.of[warp], entry.lanes, entry.done, entry.done_by_all);
+    into.of[warp].fenced = std::max(into.of[warp].fenced, entry.fenced);
   }
   into.heard = std::max(into.heard, from.heard);
   into.refreshed = std::max(into.refreshed, from.refreshed);
 }
 
-void Ordering::start_block() {
-  for (Warp& warp : warps_) warp.known = {};
+void Ordering::start_cluster() {
+  for (const int warp : ids_) {
+    Clock& known = warps_[warp].known;
+    known.of.assign(warps_.size(), {});
+    known.heard = known.refreshed = 0;
+  }
   pass_barrier();
 }
 
@@ -75,7 +88,7 @@ void Ordering::pass_barrier() {
   if (!std::exchange(has_news_, false)) return;
   Clock all;
   for (const Warp& warp : warps_) join(all, warp.known);
-  for (Warp& warp : warps_) warp.known = all;
+  for (const int warp : ids_) warps_[warp].known = all;
 }
 
 void Ordering::release(int warp, Clock& into, Word lanes) {
@@ -85,7 +98,7 @@ void Ordering::release(int warp, Clock& into, Word lanes) {
       lanes |= met.pairs[lane][other] > met.whole ? Word{1} << other : 0;
   });
   join(into, warps_[warp].known);
-  add_to_clock(into, warp, lanes, ++now_, met.whole);
+  add_to_clock(into.of[warp], lanes, ++now_, met.whole);
 }
 
 void Ordering::acquire(int warp, const Clock& from, Word lanes) {
@@ -103,10 +116,10 @@ void Ordering::acquire(int warp, const Clock& from, Word lanes) {
 }
 
 void Ordering::fence_for_gpu(int warp) {
-  Times& fenced = warps_[warp].known.fenced;
-  for (int other = 0; other < warps(); ++other)
-    fenced[other] = std::max(fenced[other], known_time(warp, other));
-  fenced[warp] = ++now_;
+  std::vector<Clock::Entry>& of = warps_[warp].known.of;
+  for (const int other : ids_)
+    of[other].fenced = std::max(of[other].fenced, known_time(warp, other));
+  of[warp].fenced = ++now_;
   has_news_ = true;
 }
 
@@ -123,9 +136,9 @@ void Ordering::refresh_cache(int warp) {
 
 bool Ordering::follows(const Accessor& who, int warp, Word lanes, Word time, bool was_read) const {
   const Warp& own = warps_[who.warp];
-  const Clock& known = known_to(who);
-  if (time < last_barrier_ || time < known.done_by_all[warp] ||
-      (time < known.done[warp] && (lanes & ~known.lanes[warp]) == 0))
+  const Clock::Entry& known = known_to(who).of[warp];
+  if (time < last_barrier_ || time < known.done_by_all ||
+      (time < known.done && (lanes & ~known.lanes) == 0))
     return true;
   return warp == who.warp && (was_read ? own.met : own.synced).cover(who.lanes, lanes, time);
 }

@@ -11,13 +11,6 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-[[noreturn, gnu::cold]] void refuse_shared(Fault::Kind kind, const Accessor& who, const char* verb,
-                                           Word address, const std::string& problem,
-                                           Site other = kNoSite) {
-  throw Fault(kind, fmt::format("{} shared memory at byte {}, {}", verb, address, problem),
-              who.first_thread(), other);
-}
-
 constexpr std::size_t kMostLogged = 2048;
 
 Accessor by_lane(Accessor who, int lane) {
@@ -37,17 +30,20 @@ void narrow_addresses(const Address* __restrict from, Word* __restrict to) {
 }  // namespace
 
 SharedMemory::SharedMemory(const Layout& layout, const Ordering& ordering,
-                           Suppressions& suppressions, Index& bank_conflicts)
+                           const ProxyFences& fences, Suppressions& suppressions,
+                           Index& bank_conflicts)
     : ordering_(ordering),
+      fences_(fences),
       suppressions_(suppressions),
       bank_conflicts_(bank_conflicts),
       shift_(std::countr_zero<Word>(layout.granule)),
-      read_histories_(layout.read_histories),
+      rank_(layout.rank),
+      has_partial_barriers_(layout.has_partial_barriers),
       has_async_work_(layout.has_async_work),
-      async_(has_async_work_ ? layout.bytes : 0, layout.read_histories, ordering),
+      async_(has_async_work_ ? layout.bytes : 0, layout.rank, ordering),
       bytes_(layout.bytes),
       writes_((layout.bytes + layout.granule - 1) >> shift_),
-      reads_(writes_.size() * read_histories_),
+      reads_of_warp_(ordering.end_of_ids()),
       flags_(layout.bytes / kFlaggedBytes + 1) {
   for (const auto& [first, last] : layout.gaps) {
     for (Word i = (first + layout.granule - 1) >> shift_; i < last >> shift_; ++i) {
@@ -118,15 +114,20 @@ inline void SharedMemory::catch_up_with_barrier() {
   end_flagged_ = 0;
 }
 
+void SharedMemory::refuse(Fault::Kind kind, const Accessor& who, const char* verb, Word address,
+                          const std::string& problem, Site other) const {
+  throw Fault(kind, fmt::format("{} {}, {}", verb, name_of_shared(address, rank_, who), problem),
+              who.first_thread(), other);
+}
+
 inline void SharedMemory::check_place(Word address, int bytes, const Accessor& who,
                                       const char* verb) const {
   if (std::size_t{address} + bytes > bytes_.size()) [[unlikely]] {
-    refuse_shared(Fault::Kind::memory, who, verb, address,
-                  fmt::format("outside the launch's {} bytes", bytes_.size()));
+    refuse(Fault::Kind::memory, who, verb, address,
+           fmt::format("outside the launch's {} bytes", bytes_.size()));
   }
   if ((address & (bytes - 1)) != 0) [[unlikely]] {
-    refuse_shared(Fault::Kind::memory, who, verb, address,
-                  fmt::format("misaligned for {} bytes", bytes));
+    refuse(Fault::Kind::memory, who, verb, address, fmt::format("misaligned for {} bytes", bytes));
   }
 }
 
@@ -137,28 +138,28 @@ inline void SharedMemory::check_lane(Word address, int bytes, const Accessor& wh
   async_.touch(address, bytes);
 }
 
-void SharedMemory::refuse(Word granule, const Accessor& who, const char* verb, const Touch& other,
-                          const char* did) const {
+void SharedMemory::refuse_race(Word granule, const Accessor& who, const char* verb,
+                               const Touch& other, const char* did) const {
   const Word address = granule << shift_;
   if (other.time == kGap)
-    refuse_shared(Fault::Kind::memory, who, verb, address, "outside every shared variable");
+    refuse(Fault::Kind::memory, who, verb, address, "outside every shared variable");
   if (suppressions_.passes_over(who.site, other.site)) return;
-  const std::string name =
-      std::has_single_bit(other.warps) && std::has_single_bit(other.lanes)
-          ? fmt::format("thread {}",
-                        Accessor{std::countr_zero(other.warps), other.lanes}.first_thread())
-          : "other threads";
-  refuse_shared(Fault::Kind::race, who, verb, address,
-                other.time == kInFlight
-                    ? fmt::format("but {} has not waited for its copy to there", name)
-                    : fmt::format("which {} {} with no barrier since", name, did),
-                other.site);
+  const Accessor first{other.id_of(std::countr_zero(other.warps)), other.lanes};
+  const std::string name = (std::has_single_bit(other.warps) && std::has_single_bit(other.lanes)
+                                ? fmt::format("thread {}", first.first_thread())
+                                : "other threads") +
+                           name_of_other_block(first.rank(), who);
+  refuse(Fault::Kind::race, who, verb, address,
+         other.time == kInFlight ? fmt::format("but {} has not waited for its copy to there", name)
+                                 : fmt::format("which {} {} with no barrier since", name, did),
+         other.site);
 }
 
 bool SharedMemory::follows_all(const Accessor& who, const Touch& touch, bool was_read) const {
   bool follows = true;
   for_each_bit(touch.warps, [&](int warp) {
-    follows = follows && ordering_.follows(who, warp, touch.lanes, touch.time, was_read);
+    follows =
+        follows && ordering_.follows(who, touch.id_of(warp), touch.lanes, touch.time, was_read);
   });
   return follows;
 }
@@ -169,9 +170,9 @@ void SharedMemory::check_read(Word granule, const Accessor& who) const {
   bool follows = (who.is_strong && write.is_strong) || write.is_swap;
   const Word lane = (write.lanes & who.lanes) != 0 ? write.lanes & who.lanes : write.lanes;
   for_each_bit(write.warps, [&](int warp) {
-    follows = follows || ordering_.follows(who, warp, lane & -lane, write.time, false);
+    follows = follows || ordering_.follows(who, write.id_of(warp), lane & -lane, write.time, false);
   });
-  if (!follows || write.time >= kGap) refuse(granule, who, "reads", write, "wrote");
+  if (!follows || write.time >= kGap) refuse_race(granule, who, "reads", write, "wrote");
 }
 
 // Returns whether all of the bytes are defined.
@@ -187,14 +188,17 @@ bool SharedMemory::check_granules(Word address, int bytes, const Accessor& who) 
 
 void SharedMemory::record_read(Word address, int bytes, const Accessor& who, Word time,
                                Word last_meeting) {
-  const Word barrier = ordering_.last_barrier(), warp = Word{1} << who.warp;
-  Touch* reads = &reads_[read_histories_ > 1 ? who.warp * writes_.size() : 0];
+  const Word barrier = ordering_.last_barrier(), warp = who.warp_bit();
+  Touch*& history = reads_of_warp_[has_partial_barriers_ ? who.warp : 0];
+  if (history == nullptr) history = reads_.emplace_back(writes_.size()).data();
+  Touch* const reads = history;
   for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
     const Touch last = reads[i];
     const bool replaces = last.time < barrier || (last.warps == warp && last.time < last_meeting &&
                                                   follows_all(who, last, true));
     reads[i] = {time, warp | (replaces ? 0 : last.warps), who.lanes | (replaces ? 0 : last.lanes),
                 who.site, who.is_strong && (replaces || last.is_strong != 0)};
+    reads[i].rank = who.rank();
   }
 }
 
@@ -246,13 +250,14 @@ Word SharedMemory::read(const LaneAccess& access, const Accessor& who) {
 
 inline SharedMemory::Touch SharedMemory::touch_of(const Accessor& who, Word time) {
   return {.time = time,
-          .warps = Word{1} << who.warp,
+          .warps = who.warp_bit(),
           .lanes = who.lanes,
           .site = who.site,
           .is_strong = who.is_strong,
           .is_swap = who.is_swap,
           .accumulates = who.accumulates,
-          .overwrites = who.overwrites};
+          .overwrites = who.overwrites,
+          .rank = static_cast<Word>(who.rank())};
 }
 
 void SharedMemory::record_write(Word address, int bytes, const Accessor& who, const void* value,
@@ -278,15 +283,15 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
           ((who.is_rough && last.site == who.site) ||
            std::memcmp(at(first), static_cast<const char*>(value) + (first - address),
                        std::size_t{1} << shift_) == 0);
-      if (!repeats) refuse(i, who, "writes", last, "wrote");
+      if (!repeats) refuse_race(i, who, "writes", last, "wrote");
+      if (last.rank != own.rank) continue;
       last.warps |= own.warps;
       last.lanes |= own.lanes;
       continue;
     }
-    for (int history = 0; history < read_histories_ && !who.is_swap; ++history) {
-      const Touch& read = reads_[history * writes_.size() + i];
-      if (races_with(read, true)) [[unlikely]]
-        refuse(i, who, "writes", read, "read");
+    for (const std::vector<Touch>& reads : reads_) {
+      if (!who.is_swap && races_with(reads[i], true)) [[unlikely]]
+        refuse_race(i, who, "writes", reads[i], "read");
     }
     // An atomic keeps a recent store on record, so other threads' atomics race with that.
     // A volatile store does so only until its warp synchronizes, since it may be data.
@@ -330,7 +335,7 @@ bool SharedMemory::repeats_write(const LaneAccess& access, int lane, int earlier
     return false;
   const Touch& last = writes_[access.addresses[lane] >> shift_];
   return last.time == ordering_.now() && last.site == who.site &&
-         (last.warps >> who.warp & 1) != 0 &&
+         (last.warps & who.warp_bit()) != 0 && last.rank == static_cast<Word>(who.rank()) &&
          (who.is_rough ||
           std::equal(values + lane * bytes, values + (lane + 1) * bytes, values + earlier * bytes));
 }
@@ -412,28 +417,28 @@ void SharedMemory::land_copies(const Word* addresses, int bytes, const Accessor&
     for (Touch& touch : std::span(&writes_[addresses[lane] >> shift_], bytes >> shift_)) {
       if (touch.time == kInFlight)
         touch = {.time = ordering_.now(),
-                 .warps = Word{1} << who.warp,
+                 .warps = who.warp_bit(),
                  .lanes = Word{1} << lane,
                  .site = who.site,
-                 .is_copy = 1};
+                 .is_copy = 1,
+                 .rank = static_cast<Word>(rank_)};
     }
   });
 }
 
-// CUTLASS hands wgmma what cp.async wrote with no proxy fence, so only that pair needs none.
+// CUTLASS hands the tensor cores what cp.async wrote with no proxy fence, so that needs none.
 void SharedMemory::check_proxy_fences(Word address, const Accessor& who, const AsyncWork& work) {
   record_logged_writes();
   for (Word i = address >> shift_, end = (address + kAsyncChunk) >> shift_; i != end; ++i) {
     const Touch& write = writes_[i];
     if (write.time >= ordering_.last_barrier()) check_read(i, who);
-    bool is_fenced =
-        write.time <= block_start_ || (write.is_copy && work.kind == AsyncWork::Kind::product);
+    bool is_fenced = write.time <= block_start_ || (write.is_copy && work.is_product());
     for_each_bit(is_fenced ? 0 : write.warps, [&](int warp) {
-      is_fenced = is_fenced || async_.is_fenced(warp, write.time, who);
+      is_fenced = is_fenced || fences_.is_fenced(write.id_of(warp), write.time, who);
     });
     if (is_fenced) continue;
-    refuse_shared(Fault::Kind::race, who, "starts work that reads", i << shift_,
-                  "which a thread wrote with no fence.proxy.async since", write.site);
+    refuse(Fault::Kind::race, who, "starts work that reads", i << shift_,
+           "which a thread wrote with no fence.proxy.async since", write.site);
   }
 }
 
@@ -469,6 +474,14 @@ void SharedMemory::write_async(std::span<const Word> addresses, const Accessor& 
     flags[address / kFlaggedBytes] &= ~(0xFFFF * kUndefined);
     std::memcpy(first + address, std::exchange(values, values + kAsyncChunk), kAsyncChunk);
   }
+}
+
+void SharedMemory::write_few_async(Word address, int bytes, const Accessor& who, AsyncWork& work,
+                                   const void* value) {
+  write(address, bytes, who, nullptr);
+  std::fill_n(&writes_[address >> shift_], bytes >> shift_, Touch{block_start_});
+  async_.write_words(address, bytes, work);
+  std::memcpy(&bytes_[address], value, bytes);
 }
 
 bool SharedMemory::is_any_defined(Word address, int bytes) const {

@@ -21,14 +21,14 @@ class SharedMemory {
   struct Layout {
     int bytes = 0;
     int granule = 4;
-    // 1, or one for each warp if the kernel synchronizes only some of its warps at a time.
-    int read_histories = 1;
+    int rank = 0;                             // of its block
+    bool has_partial_barriers = false;        // so that each warp needs its own history of reads
     std::vector<std::pair<Word, Word>> gaps;  // [first, last) bytes between its variables
-    bool has_async_work = false;  // TMA, wgmma or an mbarrier; it needs a history for each warp
+    bool has_async_work = false;              // TMA, wgmma or an mbarrier
   };
 
-  SharedMemory(const Layout& layout, const Ordering& ordering, Suppressions& suppressions,
-               Index& bank_conflicts);
+  SharedMemory(const Layout& layout, const Ordering& ordering, const ProxyFences& fences,
+               Suppressions& suppressions, Index& bank_conflicts);
 
   // Makes every byte undefined. The caller passes a barrier before this and after it.
   void start_block(std::byte leftover);
@@ -55,6 +55,9 @@ class SharedMemory {
   void read_async(std::span<const Word> addresses, const Accessor& who, AsyncWork& work);
   void write_async(std::span<const Word> addresses, const Accessor& who, AsyncWork& work,
                    const std::byte* values);
+  // The same for an st.async, which may write fewer.
+  void write_few_async(Word address, int bytes, const Accessor& who, AsyncWork& work,
+                       const void* value);
   AsyncAccesses& async() { return async_; }
 
   bool is_any_defined(Word address, int bytes) const;
@@ -72,6 +75,9 @@ class SharedMemory {
     Word is_copy : 1 = 0;       // by cp.async
     Word is_undefined : 1 = 0;  // and `site` is the value's source
     Word accumulates : 1 = 0, overwrites : 1 = 0;
+    Word rank : 4 = 0;  // of the block that `warps` are in
+
+    int id_of(int warp) const { return static_cast<int>(rank) * kMostWarps + warp; }
   };
   static constexpr Word kInFlight = ~Word{0}, kGap = kInFlight - 1;  // stand in for a write's time
 
@@ -116,22 +122,28 @@ class SharedMemory {
   bool record_writes(const LaneAccess& access, const Accessor& who, const std::byte* values,
                      Word time);
   void check_proxy_fences(Word address, const Accessor& who, const AsyncWork& work);
+  [[noreturn, gnu::cold]] void refuse(Fault::Kind kind, const Accessor& who, const char* verb,
+                                      Word address, const std::string& problem,
+                                      Site other = kNoSite) const;
   void check_place(Word address, int bytes, const Accessor& who, const char* verb) const;
   void check_read(Word granule, const Accessor& who) const;
   void record_write(Word address, int bytes, const Accessor& who, const void* value, Word time);
   bool follows_all(const Accessor& who, const Touch& touch, bool was_read) const;
-  void refuse(Word granule, const Accessor& who, const char* verb, const Touch& other,
-              const char* did) const;
+  void refuse_race(Word granule, const Accessor& who, const char* verb, const Touch& other,
+                   const char* did) const;
 
   const Ordering& ordering_;
+  const ProxyFences& fences_;
   Suppressions& suppressions_;
   Index& bank_conflicts_;
   SharedPatterns patterns_;
-  int shift_, read_histories_;
-  bool has_async_work_;
+  int shift_, rank_;
+  bool has_partial_barriers_, has_async_work_;
   AsyncAccesses async_;
   std::vector<std::byte> bytes_;
-  std::vector<Touch> writes_, reads_;  // reads_ is [history][granule]
+  std::vector<Touch> writes_;
+  std::vector<std::vector<Touch>> reads_;  // histories by granule, each made at its first read
+  std::vector<Touch*> reads_of_warp_;
   std::vector<std::pair<Word, Word>> gaps_;
   Word block_start_ = 0;
   std::vector<Flags> flags_;

@@ -95,10 +95,11 @@ void give_sums(const Sums& sums, const Columns& columns) {
   }
 }
 
-// sm_90 has no FP8 mma.sync. ptxas widens the low halves of the registers to f16 for one product
-// and the high halves for a second, which start from zero, and adds c to their sum in plain f32.
+// sm_90 and sm_100 have no FP8 mma.sync. ptxas widens the low halves of the registers to f16 for
+// one product and the high halves for a second, which start from zero, and adds c to their sum in
+// plain f32.
 void multiply_reals(int arch, const Fragments& own, std::span<const Columns> groups) {
-  const bool is_widened = is_fp8(own.a_type) && arch >= 90 && !own.is_wgmma;
+  const bool is_widened = is_fp8(own.a_type) && (arch == 90 || arch == 100) && !own.is_wgmma;
   const int depth = (is_fp8(own.a_type) ? 16 : own.a_type == Format::f32 ? 4 : 8) * own.b_words;
   Factors<16> a;
   run_vectorized<deal<16>>(own.a, own.b_words, own.a_type, is_widened, a);

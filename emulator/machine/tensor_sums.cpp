@@ -10,13 +10,19 @@ namespace kernvet::cuda::ptx {
 namespace {
 
 constexpr int kF32LeastExponent = -126;
-constexpr int kZerosExponent = -400;  // so that a zero never sets a sum's alignment
+constexpr int kZerosExponent = -700;  // so that a zero never sets a sum's alignment
 
 int least_exponent_of(Format type) {
-  return type == Format::f16    ? 1 - kF16Encoding.bias()
-         : type == Format::e4m3 ? 1 - kE4m3Encoding.bias()
-         : type == Format::e5m2 ? 1 - kE5m2Encoding.bias()
-                                : kF32LeastExponent;
+  switch (type) {
+    case Format::f16: return 1 - kF16Encoding.bias();
+    case Format::e4m3: return 1 - kE4m3Encoding.bias();
+    case Format::e5m2: return 1 - kE5m2Encoding.bias();
+    case Format::e3m2: return 1 - kE3m2Encoding.bias();
+    case Format::e2m3:
+    case Format::e2m1: return 0;
+    case Format::e8m0: return -127;
+    default: return kF32LeastExponent;
+  }
 }
 
 [[gnu::always_inline]] inline double power_of_two(int exponent) {
@@ -28,47 +34,87 @@ int least_exponent_of(Format type) {
   return value == 0 ? kZerosExponent : std::max(stored, least);
 }
 
-// Adds the products from k = first on, as many as the rule's block. f64 holds each of them exactly,
-// and their total once they are aligned.
+// Adds terms to one column of sums. f64 holds each of them exactly, and their total once they are
+// aligned. exponent(i, m) and term(i, m) give those of row m.
+template <class Exponent, class Term>
+[[gnu::always_inline]] inline void add_terms(const SumRule& rule, float (&sums)[16],
+                                             Exponent exponent, Term term) {
+  int largest[16];
+  double plain[16], to_steps[16], steps[16];
+  for (int m = 0; m < 16; ++m) largest[m] = exponent_of(sums[m], kF32LeastExponent);
+  for (int i = 0; i < rule.block; ++i) {
+#pragma omp simd
+    for (int m = 0; m < 16; ++m) largest[m] = std::max(largest[m], exponent(i, m));
+  }
+#pragma omp simd
+  for (int m = 0; m < 16; ++m) {
+    plain[m] = sums[m];
+    to_steps[m] = power_of_two(rule.aligned_bits - largest[m]);
+    steps[m] = std::trunc(plain[m] * to_steps[m]);
+  }
+  for (int i = 0; i < rule.block; ++i) {
+#pragma omp simd
+    for (int m = 0; m < 16; ++m) {
+      const double value = term(i, m);
+      plain[m] += value;
+      steps[m] += std::trunc(value * to_steps[m]);
+    }
+  }
+#pragma omp simd
+  for (int m = 0; m < 16; ++m) {
+    const double exact = (steps[m] + 0) * power_of_two(largest[m] - rule.aligned_bits);  // never -0
+    const auto total =
+        std::bit_cast<double>(std::bit_cast<Wide>(exact) & ~Wide{0} << (52 - rule.kept_bits));
+    // A subnormal total keeps fewer bits, so converting it may round up. That is undone.
+    const auto nearest = static_cast<float>(total);
+    const bool rose = std::abs(nearest) > std::abs(total) && std::isfinite(nearest);
+    const Word bits = (bits_of(nearest) - (rose ? 1 : 0)) & kAllLanes << (23 - rule.kept_bits);
+    sums[m] = std::isfinite(plain[m]) ? float_of(bits) : static_cast<float>(plain[m]);
+  }
+}
+
+// Adds the products from k = first on, as many as the rule's block. The first scales apply to all.
 void add_block(const SumRule& rule, int first, const Factors<16>& a, const Factors<8>& b,
-               Sums& sums) {
+               const Scales* scales, Sums& sums) {
   const int a_least = least_exponent_of(a.type), b_least = least_exponent_of(b.type);
   for (int n = 0; n < 8; ++n) {
-    int largest[16];
-    double plain[16], to_steps[16], steps[16];
-    for (int m = 0; m < 16; ++m) largest[m] = exponent_of(sums[n][m], kF32LeastExponent);
-    for (int k = first; k < first + rule.block; ++k) {
-      const int of_b = exponent_of(b.at(k, n), b_least);
-#pragma omp simd
-      for (int m = 0; m < 16; ++m)
-        largest[m] = std::max(largest[m], exponent_of(a.at(k, m), a_least) + of_b);
-    }
-#pragma omp simd
+    int shifts[16] = {};
+    double factors[16];
     for (int m = 0; m < 16; ++m) {
-      plain[m] = sums[n][m];
-      to_steps[m] = power_of_two(rule.aligned_bits - largest[m]);
-      steps[m] = std::trunc(plain[m] * to_steps[m]);
+      factors[m] = scales == nullptr ? 1 : double{scales->a[0][m]} * scales->b[0][n];
+      shifts[m] = static_cast<int>(std::bit_cast<Wide>(factors[m]) >> 52 & 0x7FF) - 1023;
+      shifts[m] = std::min(shifts[m], 254);  // as of NaN
     }
-    for (int k = first; k < first + rule.block; ++k) {
+    add_terms(
+        rule, sums[n],
+        [&](int k, int m) {
+          return exponent_of(a.at(first + k, m), a_least) +
+                 exponent_of(b.at(first + k, n), b_least) + shifts[m];
+        },
+        [&](int k, int m) { return double{a.at(first + k, m)} * b.at(first + k, n) * factors[m]; });
+  }
+}
+
+void add_groups(const Factors<16>* a, const Factors<8>* b, const Scales& scales, Sums& sums) {
+  const int least = least_exponent_of(scales.type);
+  for (int n = 0; n < 8; ++n) {
+    float totals[4][16] = {}, magnitudes[4][16] = {};
+    for (int k = 0; k < 64; ++k) {
 #pragma omp simd
       for (int m = 0; m < 16; ++m) {
-        const double product = double{a.at(k, m)} * b.at(k, n);
-        plain[m] += product;
-        steps[m] += std::trunc(product * to_steps[m]);
+        const float product = a[k / 32].at(k % 32, m) * b[k / 32].at(k % 32, n);
+        totals[k / 16][m] += product;
+        magnitudes[k / 16][m] += std::abs(product);
       }
     }
-#pragma omp simd
-    for (int m = 0; m < 16; ++m) {
-      const double exact =
-          (steps[m] + 0) * power_of_two(largest[m] - rule.aligned_bits);  // never -0
-      const auto total =
-          std::bit_cast<double>(std::bit_cast<Wide>(exact) & ~Wide{0} << (52 - rule.kept_bits));
-      // A subnormal total keeps fewer bits, so converting it may round up. That is undone.
-      const auto nearest = static_cast<float>(total);
-      const bool rose = std::abs(nearest) > std::abs(total) && std::isfinite(nearest);
-      const Word bits = (bits_of(nearest) - (rose ? 1 : 0)) & kAllLanes << (23 - rule.kept_bits);
-      sums[n][m] = std::isfinite(plain[m]) ? float_of(bits) : static_cast<float>(plain[m]);
-    }
+    add_terms(
+        {4, 35, 23}, sums[n],
+        [&](int i, int m) {
+          const int exponent =
+              exponent_of(scales.a[i][m], least) + exponent_of(scales.b[i][n], least);
+          return magnitudes[i][m] == 0 ? kZerosExponent : exponent;
+        },
+        [&](int i, int m) { return double{totals[i][m]} * scales.a[i][m] * scales.b[i][n]; });
   }
 }
 
@@ -144,15 +190,21 @@ bool add_moderate(const SumRule& rule, int depth, const Factors<16>& a, const Fa
                  Ints(Floats(a_power[k * kInColumn]) * b_power[Factors<8>::place_of(k, 0)]));
       V::raise(largest, of_products);
       const auto to_steps = Floats((254 << 23) - largest + aligned);
-#pragma GCC unroll 32
-      for (int k = 0; k < kBlock; ++k)
-        products += __builtin_convertvector(
-            a_column[k * kInColumn] * b_row[Factors<8>::place_of(k, 0)] * to_steps, Ints);
-      // Each product is below 2^27 steps, so only sixteen of them can leave no room for c.
-      if constexpr (kBlock >= 16) {
-        const Ints room = kMostSteps - (products ^ products >> 31);
-        outside |= room;
-        products &= ~(room >> 31);
+      // Each product is below 2^27 steps, so only sixteen of them can leave no room for more.
+      constexpr int kPart = std::min(kBlock, 16);
+#pragma GCC unroll 2
+      for (int first_k = 0; first_k < kBlock; first_k += kPart) {
+        Ints part{};
+#pragma GCC unroll 16
+        for (int k = first_k; k < first_k + kPart; ++k)
+          part += __builtin_convertvector(
+              a_column[k * kInColumn] * b_row[Factors<8>::place_of(k, 0)] * to_steps, Ints);
+        if constexpr (kBlock >= 16) {
+          const Ints room = kMostSteps / (kBlock / kPart) - (part ^ part >> 31);
+          outside |= room;
+          part &= ~(room >> 31);
+        }
+        products += part;
       }
       const Ints total = products + __builtin_convertvector(before[i] * to_steps, Ints);
       const Floats nearest = __builtin_convertvector(total, Floats);
@@ -176,7 +228,8 @@ auto widest_add_moderate() {
 
 SumRule sum_rule(int arch, Format operands) {
   const int f16_block = arch >= 90 ? 16 : 8;
-  if (is_fp8(operands)) return {2 * f16_block, 13, 13};
+  if (is_fp8(operands) || is_fp6_or_fp4(operands))
+    return arch >= 100 ? SumRule{32, 25, 23} : SumRule{2 * f16_block, 13, 13};
   return {operands == Format::f32 ? f16_block / 2 : f16_block, arch >= 90 ? 25 : 24, 23};
 }
 
@@ -185,7 +238,15 @@ void Multiplier::add_products(const Factors<8>& b, Sums& c) {
                                    widest_add_moderate<16>(), widest_add_moderate<32>()};
   if (by_block[std::countr_zero<Word>(rule_.block / 4)](rule_, depth_, a_, b, c, powers_)) return;
   for (int first = 0; first < depth_; first += rule_.block)
-    run_vectorized<add_block>(rule_, first, a_, b, c);
+    run_vectorized<add_block>(rule_, first, a_, b, nullptr, c);
+}
+
+void add_scaled_products(const Factors<16>& a, const Factors<8>& b, const Scales& scales, Sums& c) {
+  run_vectorized<add_block>(sum_rule(100, Format::e4m3), 0, a, b, &scales, c);
+}
+
+void add_scaled_groups(const Factors<16>* a, const Factors<8>* b, const Scales& scales, Sums& c) {
+  run_vectorized<add_groups>(a, b, scales, c);
 }
 
 }  // namespace kernvet::cuda::ptx

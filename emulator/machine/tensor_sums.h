@@ -15,7 +15,7 @@ struct SumRule {
   int kept_bits;     // fraction bits of the total
 };
 
-// f32 stands for tf32. On sm_90, FP8's rule is that of wgmma.
+// f32 stands for tf32. On sm_90, FP8's rule is that of wgmma, and on sm_100 that of tcgen05.
 SumRule sum_rule(int arch, Format operands);
 
 // One operand of a product.
@@ -57,5 +57,16 @@ class Multiplier {
   const Factors<16>& a_;
   Powers powers_;
 };
+
+// Block scales multiply the products of each sixteen k. These two sums follow MMA-Sim (Xie et al.),
+// which was fitted to GPUs.
+struct Scales {
+  Format type;
+  float a[4][16], b[4][8];  // [k / 16][row]
+};
+// For a depth of 32, where the scales count toward each product's exponent.
+void add_scaled_products(const Factors<16>& a, const Factors<8>& b, const Scales& scales, Sums& c);
+// For FP4's depth of 64, in two halves. Each sixteen products are one exact term.
+void add_scaled_groups(const Factors<16>* a, const Factors<8>* b, const Scales& scales, Sums& c);
 
 }  // namespace kernvet::cuda::ptx

@@ -22,7 +22,7 @@ void Undefined::set_local(Wide address, int bytes, Word written, const Lanes& un
 
 // The value may have come from another warp, through shared memory.
 const Fault* Undefined::race_of(Site source, Warp& warp) {
-  const int warps = warp.block.ordering.warps();
+  const int warps = warp.block.warp_count();
   for (int i = 0; i < warps; ++i) {
     const auto& races = warp.block.warp((warp.index + i) % warps).undefined.races_;
     if (const auto found = races.find(source); found != races.end()) return &found->second;
@@ -41,11 +41,13 @@ void Undefined::forbid(const Lanes& undefined, Warp& warp, const char* use) {
     throw UnknownValue();
   }
   if (warp.block.grid.suppressions.passes_over(warp.site, undefined.source)) return;
-  const bool is_loaded = warp.kernel().steps[undefined.source].touches_memory;
-  throw UndefinedUse(fmt::format("{} a value that comes from {}", use,
-                                 is_loaded ? "uninitialized shared memory"
-                                           : "a shuffle with a lane that took no part in it"),
-                     warp.thread(std::countr_zero(undefined.mask)), undefined.source);
+  const Step& source = warp.kernel().steps[undefined.source];
+  throw UndefinedUse(
+      fmt::format("{} a value that comes from {}", use,
+                  source.reads_tensor_memory ? "uninitialized tensor memory"
+                  : source.touches_memory    ? "uninitialized shared memory"
+                                             : "a shuffle with a lane that took no part in it"),
+      warp.thread(std::countr_zero(undefined.mask)), undefined.source);
 }
 
 Undefined::Steered Undefined::steer(const Step& step, Warp& warp, Word active) {

@@ -1,8 +1,8 @@
-// Follows values that came from shared memory that nothing wrote, from a lane that took no part in
-// a shuffle, or from a global read that raced with a write. Compilers load such values ahead of a
-// test and drop them, so the load is no fault. The fault is to store one in global memory, or to
-// let it decide an address, or a branch whose effect another thread can notice. A warp pays for
-// this only once it has met such a value.
+// Follows values that came from shared or tensor memory that nothing wrote, from a lane that took
+// no part in a shuffle, or from a global read that raced with a write. Compilers load such values
+// ahead of a test and drop them, so the load is no fault. The fault is to store one in global
+// memory, or to let it decide an address, or a branch whose effect another thread can notice. A
+// warp pays for this only once it has met such a value.
 #pragma once
 
 #include <vector>

@@ -32,6 +32,7 @@ Word mask_of_lanes(const Word* predicate) {
 Warp::Warp(Block& its_block, int its_index)
     : block(its_block),
       index(its_index),
+      id(its_block.rank * kMostWarps + its_index),
       local_memory(kWarp * its_block.grid.kernel.local_bytes),
       kernel_(&its_block.grid.kernel),
       registers_(kernel_->register_rows),
@@ -97,7 +98,7 @@ void Warp::take_branch(const Step& step, Word lanes) {
   for (int lane = 0; kernel_->reads_active_mask && lane < kWarp; ++lane)
     companions[lane] &= (lanes & kLaneBits<>[lane]) != 0 ? lanes : ~lanes;
   if (spins) {
-    block.polls += has_polled ? 1 : 0;
+    block.cluster.polls += has_polled ? 1 : 0;
     has_polled = must_yield_ = false;
   }
   add_path({step.target, lanes, spins ? State::spinning : State::ready});
@@ -132,7 +133,7 @@ void Warp::note_exit(Word lanes) {
   for (Path& path : paths) {
     if (path.state == State::waiting) path.state = State::ready;
   }
-  if (live == 0) block.copies[index].land_all(kAllLanes, [](auto...) {});
+  if (live == 0) block.note_exit(*this);
 }
 
 // At a suppressed line, a lane whose access is out of bounds or misaligned makes none.
@@ -153,6 +154,7 @@ void Warp::run_path(Path path, Site until) {
   const Step* steps = kernel_->steps.data();
   Index& instructions = block.counts.instructions;
   Wgmmas* wgmmas = kernel_->has_async_work ? &block.wgmmas[index] : nullptr;
+  TensorLoads* loads = kernel_->has_tensor_memory ? &block.tensor_memory->loads_of(index) : nullptr;
   const bool is_skimmed = block.grid.launch.is_skimmed;
   const bool suppresses = block.grid.suppressions.is_any();
   const bool is_plain = !is_skimmed && !suppresses && wgmmas == nullptr;
@@ -179,6 +181,7 @@ void Warp::run_path(Path path, Site until) {
     if (!waits && step.run != nullptr) {
       if (wgmmas != nullptr && wgmmas->has_begun() && !step.is_wgmma)
         wgmmas->watch(step, *this, lanes);
+      if (loads != nullptr && loads->is_any_running()) loads->watch(step, *this);
       if (suppresses && step.touches_memory && step.flow == Flow::next &&
           block.grid.suppressions.has(site)) [[unlikely]] {
         run_past_faults(step, lanes);
@@ -222,7 +225,7 @@ bool Warp::release_waiting() {
     site = first.site;
     if (step_of(first).flow != Flow::warp_sync)
       throw Lacking("a warp-wide instruction that lanes join from different branches");
-    block.ordering.sync_lanes(index, as_whole(arrived));
+    block.ordering.sync_lanes(id, as_whole(arrived));
     bring_together(arrived);
     for (const Path& path : std::exchange(paths, {}))
       add_path(joins(path) ? Path{path.site + 1, path.lanes} : path);

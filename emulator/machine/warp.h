@@ -17,10 +17,19 @@ struct Warp {
     Word lanes;
     enum class State : std::uint8_t { ready, waiting, spinning } state = State::ready;
   };
-  // A wait that only another warp of the block can end.
+  // A wait that only another warp of the cluster can end.
   struct Wait {
-    enum class For : std::uint8_t { nothing, mbarrier, warpgroup, registers } what = For::nothing;
-    Word detail = 0;  // the mbarrier's address, the warp that is behind, or how many registers
+    enum class For : std::uint8_t {
+      nothing,
+      mbarrier,
+      warpgroup,
+      registers,
+      cluster,
+      columns,
+      peer
+    };
+    For what = For::nothing;
+    Word detail = 0;  // the mbarrier's address, the warp that is behind, or how many it wants
     int lane = 0;
     Site site = 0;
   };
@@ -82,7 +91,7 @@ struct Warp {
   Word as_whole(Word lanes) const { return lanes == live ? kAllLanes : lanes; }
 
   Block& block;
-  int index;
+  int index, id;  // in its block, and in its cluster; see ordering.h
   Word live = 0;
   std::vector<Path> paths;
   Site site = 0;  // of the step that is running

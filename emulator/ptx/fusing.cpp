@@ -54,7 +54,7 @@ class Fuser {
       const std::string_view modifiers = each.name.substr(3);
       const std::string_view type = modifiers.substr(modifiers.starts_with(".ftz") ? 4 : 0);
       std::vector<Use> uses;
-      if (contains({".f16", ".f16x2", ".bf16", ".bf16x2", ".f32", ".f64"}, type) &&
+      if (contains({".f16", ".f16x2", ".bf16", ".bf16x2", ".f32", ".f32x2", ".f64"}, type) &&
           find_uses(mul, mul, false, uses))
         all.insert(all.end(), uses.begin(), uses.end());
     }

@@ -18,7 +18,8 @@ constexpr std::size_t kMostFrames = 4, kMostShownBytes = 120;
 bool is_library(std::string_view path) {
   return std::ranges::any_of(
       Names{"/triton/language/", "/include/cccl/", "-linux/include/", "/cuda/include/",
-            "/usr/include/", "/include/cub/", "/include/cute/", "/include/cutlass/"},
+            "/usr/include/", "/include/cub/", "/include/cute/", "/include/cutlass/",
+            "/nvidia_cutlass_dsl/"},
       [&](std::string_view part) { return path.find(part) != std::string_view::npos; });
 }
 

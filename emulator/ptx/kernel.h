@@ -83,8 +83,10 @@ struct Step {
   bool is_first = false;                   // of its instruction
   bool is_move = false, is_wgmma = false;  // see wgmmas.h
   bool touches_memory = false;
-  bool is_local = false;    // that memory is the thread's own
-  bool is_shared = false;   // it names the shared space
+  bool is_local = false;       // that memory is the thread's own
+  bool is_shared = false;      // it names the shared space
+  bool names_cluster = false;  // its shared addresses may be those of other blocks
+  bool reads_tensor_memory = false;
   bool is_reduced = false;  // see reductions.h
   bool is_strong = false;   // an atomic, volatile or relaxed access
   bool reads_flag = false;  // see flags.h
@@ -99,6 +101,9 @@ struct Step {
 constexpr Wide window_of(Space space) {
   return space >= Space::shared ? static_cast<Wide>(space) << 56 : 0;
 }
+
+// As on a GPU, a shared address has its block's rank in the bits from this one up.
+inline constexpr int kRankShift = 24;
 
 // The place in the user's source that some steps came from.
 struct Origin {
@@ -121,10 +126,11 @@ struct Kernel {
   };
 
   std::string name;
-  int target = 0;
+  Target target;
   Index most_threads = 0, required_threads = 0;
   int registers_at_launch = 0;  // of a thread, for setmaxnreg; 0 if nothing bounds them
-  bool needs_clusters = false;
+  std::optional<std::array<Word, 3>> cluster;  // the blocks that it requires
+  bool counts_grid_in_clusters = false;
   std::vector<Place> parameters;
   Index parameter_bytes = 0;
 
@@ -143,6 +149,7 @@ struct Kernel {
   bool has_strong_reads = false, has_partial_barriers = false, reads_active_mask = false;
   bool may_signal_host = false;  // by a volatile access, or with the system's scope
   bool has_async_work = false;   // TMA, wgmma or an mbarrier
+  bool has_tensor_memory = false;
 
   std::vector<Origin> origins{1};
   std::map<Index, std::string> files;

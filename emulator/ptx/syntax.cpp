@@ -80,9 +80,7 @@ Variable parse_kind(Tokens& tokens) {
       is_pointer = true;
     } else {
       variable.type = word;
-      variable.element_bytes = word == "b128"     ? 16
-                               : type_named(word) ? type_named(word)->bits / 8
-                                                  : 8;
+      variable.element_bytes = type_named(word) ? std::max(type_named(word)->bits / 8, 1) : 8;
     }
   }
   if (variable.type.empty()) tokens.refuse("a type");
@@ -144,15 +142,19 @@ void parse_function(Tokens& tokens, ModuleSyntax& module) {
   while (tokens.kind() == Token::directive) {
     const std::string_view directive = tokens.take_any();
     Index product = 1;
-    while (tokens.kind() == Token::number) {
-      product = std::min<Index>(product * tokens.take_count(), 1 << 30);
+    std::array<std::uint32_t, 3> extent{1, 1, 1};
+    for (std::size_t axis = 0; tokens.kind() == Token::number; ++axis) {
+      const Index count = std::min<Index>(tokens.take_count(), 1 << 30);
+      product = std::min<Index>(product * count, 1 << 30);
+      extent[axis % 3] = count;
       tokens.take_if(",");
     }
     if (directive == ".maxntid") function.most_threads = product;
     if (directive == ".reqntid") function.required_threads = product;
     if (directive == ".maxnreg") function.most_registers = product;
     if (directive == ".minnctapersm") function.least_blocks = product;
-    if (directive == ".reqnctapercluster") function.cluster_blocks = product;
+    if (directive == ".reqnctapercluster") function.cluster = extent;
+    if (directive == ".blocksareclusters") function.counts_grid_in_clusters = true;
     while (directive == ".pragma" && tokens.take_any() != ";") {
     }
   }
@@ -212,9 +214,10 @@ ModuleSyntax parse_module(std::string_view text) {
       tokens.expect("64");
     } else if (tokens.take_if(".target")) {
       do {
-        const std::string target(tokens.take(Token::name, "a target, such as sm_80").substr(0, 6));
-        if (target.starts_with("sm_"))
-          std::from_chars(target.data() + 3, target.data() + target.size(), module.target);
+        const std::string_view name = tokens.take(Token::name, "a target, such as sm_80");
+        if (!name.starts_with("sm_")) continue;
+        module.target.suffix = {
+            std::from_chars(name.begin() + 3, name.end(), module.target.arch).ptr, name.end()};
       } while (tokens.take_if(","));
     } else if (tokens.take_if(".file")) {
       const Index number = tokens.take_count();
@@ -236,7 +239,7 @@ ModuleSyntax parse_module(std::string_view text) {
       tokens.refuse("a function or a variable");
     }
   }
-  if (module.target == 0) reject("this is not PTX: it has no .target, such as sm_80");
+  if (module.target.arch == 0) reject("this is not PTX: it has no .target, such as sm_80");
   return module;
 }
 

@@ -2,6 +2,7 @@
 // kernel that needs it is first launched. All names are views of the module's text.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -77,13 +78,25 @@ struct Function {
   bool is_kernel = false;
   std::vector<Variable> results, parameters;
   Index most_threads = 0, required_threads = 0;  // 0 if it does not say
-  Index most_registers = 0, least_blocks = 1, cluster_blocks = 1;
+  Index most_registers = 0, least_blocks = 1;
+  std::optional<std::array<std::uint32_t, 3>> cluster;  // the blocks that it requires
+  bool counts_grid_in_clusters = false;
   std::string_view body;  // empty if it is only declared
   int line = 0;           // of the body
 };
 
+struct Target {
+  int arch = 0;             // 80 for sm_80
+  std::string_view suffix;  // "a" if it is for that GPU alone, or "f" for its family
+
+  std::string name() const { return "sm_" + std::to_string(arch) + std::string(suffix); }
+  bool runs_on(int gpu) const {
+    return suffix == "a" ? gpu == arch : gpu >= arch && (suffix != "f" || gpu / 10 == arch / 10);
+  }
+};
+
 struct ModuleSyntax {
-  int target = 0;  // 80 for sm_80
+  Target target;
   std::map<std::string_view, Function> functions;
   std::vector<Variable> variables;
   std::map<Index, std::string_view> files;

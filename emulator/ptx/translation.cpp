@@ -33,7 +33,8 @@ int registers_at_launch(const Function& function) {
 
 Wide literal_bits(const Term& term, const Type& type) {
   if (type == kPredicate) return term.bits != 0 ? kAllLanes : 0;
-  if (type.format != Format::f32 && type.format != Format::f64) return term.bits;
+  if ((type.format != Format::f32 && type.format != Format::f64) || type == kF32x2)
+    return term.bits;
   if (term.kind == (type.is_wide() ? Term::Kind::f64 : Term::Kind::f32)) return term.bits;
   const double value = term.kind == Term::Kind::f32   ? float_of(static_cast<Word>(term.bits))
                        : term.kind == Term::Kind::f64 ? std::bit_cast<double>(term.bits)
@@ -50,7 +51,8 @@ Translation::Translation(const ModuleSyntax& module, const Addresses& addresses,
   kernel_.most_threads = function.most_threads;
   kernel_.required_threads = function.required_threads;
   kernel_.registers_at_launch = registers_at_launch(function);
-  kernel_.needs_clusters = function.cluster_blocks > 1;
+  kernel_.cluster = function.cluster;
+  kernel_.counts_grid_in_clusters = function.counts_grid_in_clusters;
   kernel_.files = {module.files.begin(), module.files.end()};
   Scope parameters;
   for (const Variable& parameter : function.parameters) {
@@ -88,7 +90,15 @@ Operand Translation::new_register(bool is_wide, bool is_temporary) {
   return {static_cast<Word>(is_temporary_.size() - 1), false, is_wide};
 }
 
+// Only a kernel for a GPU with clusters needs a register for its block's rank.
+Symbol Translation::shared_symbol(Wide address) {
+  if (kernel_.target.arch < 90) return {Space::shared, {}, address};
+  return {Space::shared, module_symbol(kSharedStart).operand, address, true};
+}
+
 Symbol Translation::new_register(const Type& type) {
+  if (type == kB128)
+    return {.operand = new_register(true, false), .upper = new_register(true, false)};
   return {.operand = new_register(type.is_wide(), false), .is_predicate = type == kPredicate};
 }
 
@@ -114,7 +124,7 @@ Operand Translation::constant(Wide bits, bool is_wide) {
 void Translation::declare(const Variable& variable, Scope& scope) {
   Symbol symbol{variable.space};
   if (variable.space == Space::reg) {
-    // Vector and 128-bit registers stay unknown, so an instruction with one is lacking.
+    // Vector registers stay unknown, so an instruction with one is lacking.
     if (variable.elements != 1 || type_named(variable.type) == nullptr) return;
     const Type& type = *type_named(variable.type);
     if (variable.numbered > 0) {
@@ -127,7 +137,7 @@ void Translation::declare(const Variable& variable, Scope& scope) {
     symbol = {Space::shared, module_symbol(kDynamicSharedStart).operand, 0, true};
     has_dynamic_shared_ = true;
   } else if (shared_addresses_.contains(&variable)) {  // of a function that is inlined again
-    symbol.address = shared_addresses_[&variable];
+    symbol = shared_symbol(shared_addresses_[&variable]);
   } else if (variable.space == Space::shared) {
     Index& counted = kernel_.static_shared_bytes;
     const Index packed = round_up(counted, variable.alignment), end = kernel_.shared_bytes;
@@ -136,11 +146,11 @@ void Translation::declare(const Variable& variable, Scope& scope) {
     const Index first = end == 0 ? 0
                                  : packed + round_up(end + kSharedGap - packed,
                                                      std::max(kSharedGap, variable.alignment));
-    if (first + variable.bytes() > 16 << 20)
+    if (first + variable.bytes() > 1 << kRankShift)
       reject("{} declares {} bytes of shared memory, or more", kernel_.name, counted);
     kernel_.shared_gaps.emplace_back(end, first);
     kernel_.shared_bytes = static_cast<int>(first + variable.bytes());
-    symbol.address = shared_addresses_[&variable] = first;
+    symbol = shared_symbol(shared_addresses_[&variable] = first);
   } else if (variable.space == Space::local || variable.space == Space::param) {
     symbol = {
         Space::local, {}, static_cast<Wide>(round_up(kernel_.local_bytes, variable.alignment))};

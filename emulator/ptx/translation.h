@@ -11,8 +11,9 @@ namespace kernvet::cuda::ptx {
 
 using Addresses = std::map<std::string_view, Wide>;  // of the module's variables
 
-// A special register of our own, with a name that no PTX can spell.
-inline constexpr std::string_view kDynamicSharedStart = "dynamic shared start";
+// Special registers of our own, with names that no PTX can spell.
+inline constexpr std::string_view kSharedStart = "shared start",
+                                  kDynamicSharedStart = "dynamic shared start";
 
 class Translation;
 // What isa/ provides.
@@ -34,8 +35,9 @@ struct Symbol {
   Space space = Space::reg;
   Operand operand;  // of a register
   Wide address = 0;
-  bool is_address_in_operand = false;
+  bool is_address_in_operand = false;  // and `address` is added to that
   bool is_predicate = false;
+  std::optional<Operand> upper;  // the second half of a 128-bit register
 };
 
 // The kernel so far, as an instruction's decoder sees it.
@@ -85,6 +87,7 @@ class Translation {
   void declare_labels(const std::vector<Statement>& statements, std::size_t first);
   void declare(const Variable& variable, Scope& scope);
   Symbol module_symbol(std::string_view name);
+  Symbol shared_symbol(Wide address);
   Symbol new_register(const Type& type);
   Operand new_register(bool is_wide, bool is_temporary);
 

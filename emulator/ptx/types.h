@@ -8,9 +8,26 @@
 namespace kernvet::cuda::ptx {
 
 // A real number's format, or that of a tensor core's integer operand.
-enum class Format : std::uint8_t { none, f64, f32, f16, bf16, e4m3, e5m2, u8, i8 };
+enum class Format : std::uint8_t {
+  none,
+  f64,
+  f32,
+  f16,
+  bf16,
+  e4m3,
+  e5m2,
+  e2m3,
+  e3m2,
+  e2m1,
+  e8m0,
+  u8,
+  i8
+};
 
 constexpr bool is_fp8(Format format) { return format == Format::e4m3 || format == Format::e5m2; }
+constexpr bool is_fp6_or_fp4(Format format) {
+  return format == Format::e2m3 || format == Format::e3m2 || format == Format::e2m1;
+}
 
 struct Type {
   enum class Kind { predicate, bits, unsigned_integer, signed_integer, real };
@@ -32,6 +49,8 @@ struct Type {
 inline constexpr Type kPredicate{"pred", Type::Kind::predicate, 32};
 inline constexpr Type kB32{"b32", Type::Kind::bits, 32};
 inline constexpr Type kB64{"b64", Type::Kind::bits, 64};
+inline constexpr Type kB128{"b128", Type::Kind::bits, 128};
+inline constexpr Type kF32x2{"f32x2", Type::Kind::real, 64, Format::f32, 2};
 inline constexpr Type kF32{"f32", Type::Kind::real, 32, Format::f32};
 inline constexpr Type kF64{"f64", Type::Kind::real, 64, Format::f64};
 inline constexpr Type kTf32{"tf32", Type::Kind::real, 32, Format::f32};
@@ -61,7 +80,17 @@ inline const Type* type_named(std::string_view name) {
                                     {"e4m3", real, 8, Format::e4m3},
                                     {"e5m2", real, 8, Format::e5m2},
                                     {"e4m3x2", real, 16, Format::e4m3, 2},
-                                    {"e5m2x2", real, 16, Format::e5m2, 2}};
+                                    {"e5m2x2", real, 16, Format::e5m2, 2},
+                                    kB128,
+                                    kF32x2,
+                                    {"e2m3", real, 8, Format::e2m3},
+                                    {"e3m2", real, 8, Format::e3m2},
+                                    {"e2m1", real, 4, Format::e2m1},
+                                    {"ue8m0", real, 8, Format::e8m0},
+                                    {"e2m3x2", real, 16, Format::e2m3, 2},
+                                    {"e3m2x2", real, 16, Format::e3m2, 2},
+                                    {"e2m1x2", real, 8, Format::e2m1, 2},
+                                    {"ue8m0x2", real, 16, Format::e8m0, 2}};
   const Type* found = std::ranges::find(kTypes, name, &Type::name);
   return found == std::end(kTypes) ? nullptr : found;
 }

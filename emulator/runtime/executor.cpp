@@ -4,6 +4,7 @@
 #include <cstring>
 #include <fstream>
 #include <mutex>
+#include <set>
 #include <sstream>
 
 #include "emulator/isa/decoder.h"
@@ -19,6 +20,22 @@ std::uint64_t scrambled(std::uint64_t bits) {
   bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
   bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
   return bits ^ bits >> 31;
+}
+
+// A line for each other instruction in the module that we lack, so that one run shows them all.
+std::string other_gaps(Module& module, std::string_view first) {
+  std::set<std::string> gaps;
+  for (const std::string& name : module.kernel_names()) {
+    try {
+      gaps.insert(module.kernel(name).lacking.begin(), module.kernel(name).lacking.end());
+    } catch (const InvalidInput& error) {
+      gaps.insert(fmt::format("a way to read {}: {}", short_name(demangled(name)), error.what()));
+    }
+  }
+  std::erase_if(gaps, [&](const std::string& gap) { return first.find(gap + ',') != first.npos; });
+  std::string text = gaps.empty() ? "" : "\n  For this module, it also lacks:";
+  for (const std::string& gap : gaps) text += "\n    " + gap;
+  return text;
 }
 
 }  // namespace
@@ -122,18 +139,26 @@ void Executor::launch(Module& module, const std::string& name, const KernelLaunc
   buffers.insert(buffers.end(), module.variables().begin(), module.variables().end());
   const double threads =
       launch.is_skimmed ? 0 : volume_of(launch.blocks) * volume_of(launch.threads);
-  GlobalMemory memory(std::move(buffers), kernel.global_granule, launch.blocks,
-                      static_cast<Index>(threads), kernel.has_strong_reads);
+  // Cooperative groups find two words there: the workspace's size, and the grid's barrier.
+  std::array<Word, 2> workspace{sizeof workspace, 0};
+  const Address of_workspace = launch.is_cooperative ? reinterpret_cast<Address>(&workspace) : 0;
+  if (launch.is_cooperative)
+    buffers.push_back({"the grid's barrier", of_workspace, sizeof workspace});
+  const GridShape shape = shape_of(kernel, launch);
+  GlobalMemory memory(std::move(buffers), kernel.global_granule, shape, static_cast<Index>(threads),
+                      kernel.has_strong_reads);
   Suppressions suppressions(kernel, suppressed);
   Grid grid{gpu_,
             kernel,
             launch,
+            shape,
             static_cast<int>(volume_of(launch.threads)),
             std::vector<std::byte>(kernel.parameter_bytes),
             memory,
             static_cast<Word>(scrambled(seed_)),
             leftover_byte(seed_),
-            suppressions};
+            suppressions,
+            of_workspace};
   for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
     const auto [offset, bytes] = kernel.parameters[i];
     std::copy_n(static_cast<const std::byte*>(launch.arguments[i]), bytes,
@@ -141,8 +166,17 @@ void Executor::launch(Module& module, const std::string& name, const KernelLaunc
   }
   const std::uint64_t order = scrambled(scrambled(seed_) + launches_++);
   Counts own;
-  memory.run([&] { own = run_blocks(grid, *this, order); });
-  if (launch.touched != nullptr) *launch.touched = memory.touched();
+  try {
+    memory.run([&] { own = run_blocks(grid, *this, order); });
+  } catch (const Lacking& first) {
+    throw Lacking(first.what() + other_gaps(module, first.what()));
+  }
+  if (launch.touched != nullptr) {
+    *launch.touched = memory.touched();
+    std::erase_if(*launch.touched, [&](const Footprint::Span& span) {
+      return span.begin - of_workspace < sizeof workspace;
+    });
+  }
   own.suppressed = suppressions.count();
   counts += own;
 }

@@ -34,7 +34,7 @@ Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
   const std::filesystem::path library =
       built_library(path, {"-cudart", "none", "-lineinfo", "-Xcompiler", "-g1", "-gencode",
                            fmt::format("arch=compute_{0}{1},code=[sm_{0}{1},compute_{0}{1}]",
-                                       gpu.arch, gpu.arch == 90 ? "a" : "")});
+                                       gpu.arch, gpu.arch >= 90 ? "a" : "")});
   void* stand_in = open_library(cuda::ptx::stand_in_library(), RTLD_GLOBAL);
 #define KERNVET_STAND_IN_CALL(name) reinterpret_cast<decltype(&(name))>(dlsym(stand_in, #name))
   const auto choose = [call = KERNVET_STAND_IN_CALL(kernvet_choose),
@@ -86,7 +86,7 @@ Backend cu_backend(const std::string& path) {
   }
   const int arch = DeviceCopy::compute_capability();
   const std::string code =
-      fmt::format("-gencode=arch=compute_{0}{1},code=sm_{0}{1}", arch, arch == 90 ? "a" : "");
+      fmt::format("-gencode=arch=compute_{0}{1},code=sm_{0}{1}", arch, arch >= 90 ? "a" : "");
   return plugin_backend(path, open_library(built_library(path, {code}), RTLD_LOCAL), nullptr);
 }
 

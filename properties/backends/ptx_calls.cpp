@@ -18,7 +18,9 @@ cuda::Gpu emulated_gpu_named(std::string_view device) {
   constexpr std::string_view kPrefix = "emulated:";
   if (device == "emulated") return cuda::gpu_named("sm_80");
   if (device.starts_with(kPrefix)) return cuda::gpu_named(device.substr(kPrefix.size()));
-  reject_unknown("device", device, {"cuda", "emulated", "emulated:sm_89", "emulated:sm_90"});
+  reject_unknown("device", device,
+                 {"cuda", "emulated", "emulated:sm_89", "emulated:sm_90", "emulated:sm_100",
+                  "emulated:sm_120"});
 }
 
 void declare_emulated(Backend& backend) {

@@ -1,15 +1,18 @@
 """Readies a Python process for the emulated GPU. It may run in any interpreter that a command under
 `kernvet emulate` starts, so it needs neither kernvet nor any other package.
 
-library   the stand-in for CUDA's libraries
-ledger    the record of launches, findings and gaps
-imports   runs a function when a module has been imported
-aten      runs PyTorch's own ops with their CPU kernels
-nvrtc     keeps the PTX of what PyTorch compiles with NVRTC
-profiler  refuses PyTorch's profiler
-autotune  Triton's autotuners, without a clock
-inductor  the same for the tuning in torch.compile
-timing    Triton's benchmarks, which an emulated GPU cannot serve
+library       the stand-in for CUDA's libraries
+ledger        the record of launches, findings and gaps
+imports       runs a function when a module has been imported
+compiler      builds a library that must fit an installed package
+aten          runs PyTorch's own ops with their CPU kernels
+nvrtc         keeps the PTX of what PyTorch compiles with NVRTC
+profiler      refuses PyTorch's profiler
+autotune      Triton's autotuners, without a clock
+inductor      the same for the tuning in torch.compile
+timing        Triton's benchmarks, which an emulated GPU cannot serve
+cute_runtime  leads CuTe DSL's calls to the stand-in
+cute_ptx      keeps the PTX of what CuTe DSL compiles
 
 This is imported before pytest starts, which warns of that unless it finds PYTEST_DONT_REWRITE.
 """
@@ -24,6 +27,8 @@ _ADAPTERS = {
     "torch": ["aten", "profiler", "nvrtc"],
     "triton": ["autotune", "timing"],
     "torch._inductor.runtime.benchmarking": ["inductor"],
+    "cutlass._mlir._mlir_libs": ["cute_runtime"],
+    "cutlass.base_dsl.dsl": ["cute_ptx"],
 }
 
 

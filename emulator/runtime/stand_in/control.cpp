@@ -4,6 +4,7 @@
 #include <span>
 
 #include "emulator/runtime/environment.h"
+#include "emulator/runtime/stand_in/cubin.h"
 #include "emulator/runtime/stand_in/device.h"
 #include "emulator/runtime/stand_in/host_guard.h"
 #include "support/gpu_ledger.h"
@@ -100,6 +101,11 @@ void kernvet_skip() {
 }
 
 bool kernvet_has_skipped() { return device().has_skipped; }
+
+void kernvet_remember_ptx(const char* cubin, const char* ptx) {
+  using namespace kernvet::cuda::ptx;
+  if (is_cubin(cubin)) guarded([&] { remember_ptx_of(cubin, ptx); });
+}
 
 void kernvet_lack(const char* what) { kernvet::cuda::ptx::lack(what); }
 

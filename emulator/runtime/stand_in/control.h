@@ -45,6 +45,9 @@ void kernvet_skim(bool skims, const std::uint64_t* inputs, int count);
 void kernvet_skip();  // says that the caller has left some work undone
 bool kernvet_has_skipped();
 
+// Says what PTX a cubin was compiled from.
+void kernvet_remember_ptx(const char* cubin, const char* ptx);
+
 // Records that the emulator lacks something, such as "the op aten::fft".
 void kernvet_lack(const char* what);
 

@@ -68,10 +68,7 @@ std::vector<Property> properties() {
 }
 
 // Programs choose their paths by a card's name, so it is that of the card that the GPU stands for.
-std::string device_name() {
-  const int arch = device().gpu.arch;
-  return fmt::format("NVIDIA {} (emulated)", arch == 80 ? "A100" : arch == 89 ? "L40S" : "H100");
-}
+std::string device_name() { return fmt::format("NVIDIA {} (emulated)", device().gpu.card); }
 
 Error describe_device(char* to, int ordinal, int bytes, int Property::*offset) {
   constexpr int kUuidOffset = 256;

@@ -19,6 +19,8 @@ enum KernelAttribute {
   kCachesGlobalLoads,
   kMostDynamicSharedBytes,
   kPreferredCarveout,
+  kClusterWidth = 11,  // and then its height and depth
+  kAllowsLargeClusters = 14,
   kKernelAttributes = 16
 };
 
@@ -36,7 +38,7 @@ std::array<int, kKernelAttributes> attributes_of(const ProgramSymbol& symbol) {
   all[kStaticSharedBytes] = static_cast<int>(kernel.static_shared_bytes);
   all[kLocalBytes] = static_cast<int>(kernel.local_bytes);
   all[kRegisters] = symbol.registers();
-  all[kPtxVersion] = kernel.target;
+  all[kPtxVersion] = kernel.target.arch;
   all[kBinaryVersion] = device().gpu.arch;
   all[kMostDynamicSharedBytes] = static_cast<int>(symbol.most_dynamic_shared());
   all[kPreferredCarveout] = -1;
@@ -73,12 +75,15 @@ Error cudaFuncGetAttributes(RuntimeKernelAttributes* to, const void* stub) {
   }));
 }
 
-// The other attributes change only speed, or concern clusters.
+// The other attributes change only speed.
 Error cuFuncSetAttribute(const void* handle, int attribute, int value) {
   // Triton tries a newer attribute first, and relies on this refusal.
   if (attribute < kMostDynamicSharedBytes || attribute >= kKernelAttributes)
     return Error::invalid_value;
   return with_kernel(handle, [&](ProgramSymbol& symbol) {
+    if (attribute == kAllowsLargeClusters) symbol.allows_large_clusters = value != 0;
+    if (attribute >= kClusterWidth && attribute < kAllowsLargeClusters && value > 1)
+      throw Lacking("the emulator lacks cluster sizes that cudaFuncSetAttribute sets");
     if (attribute != kMostDynamicSharedBytes) return;
     if (value < 0 || value + symbol.kernel().static_shared_bytes > device().gpu.shared_per_block)
       throw Error::invalid_value;

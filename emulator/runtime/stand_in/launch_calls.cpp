@@ -15,11 +15,13 @@ namespace {
 constexpr Address kLeastPointer = 1 << 16, kMostPointer = 2 * kDeviceBit;
 
 struct LaunchAttribute {
-  static constexpr int kClusterSize = 4;
+  static constexpr int kCooperative = 2, kClusterSize = 4;
 
   int id;
   alignas(8) Word value[16];
 };
+
+constexpr LaunchAttribute kCooperativeLaunch{LaunchAttribute::kCooperative, {1}};
 
 template <class SharedBytes>
 struct LaunchShape {
@@ -28,6 +30,13 @@ struct LaunchShape {
   Stream stream = nullptr;
   const LaunchAttribute* attributes = nullptr;
   unsigned attribute_count = 0;
+
+  void apply_attributes(KernelLaunch& launch) const {
+    for (const auto& [id, value] : std::span(attributes, attribute_count)) {
+      if (id == LaunchAttribute::kCooperative) launch.is_cooperative = value[0] != 0;
+      if (id == LaunchAttribute::kClusterSize) launch.cluster = {value[0], value[1], value[2]};
+    }
+  }
 };
 using RuntimeShape = LaunchShape<std::size_t>;
 using DriverShape = LaunchShape<Word>;
@@ -97,6 +106,7 @@ Counts execute(const ProgramSymbol& symbol, KernelLaunch launch, Stream stream) 
   const bool is_on_host = !launch.buffers.empty();
   launch.buffers = own.memory.buffers_for(pointers, std::move(launch.buffers));
   launch.registers = symbol.registers();
+  launch.allows_large_clusters = symbol.allows_large_clusters;
   note_unknown_registers(symbol, launch);
   launch.is_from_triton = symbol.program->is_from_triton();
   launch.prints = own.prints;
@@ -129,25 +139,36 @@ Error launch_kernel(const void* handle, const LaunchShape<SharedBytes>& shape, v
   if (symbol == nullptr) return kIsDriver ? Error::invalid_handle : Error::invalid_function;
   if (volume_of(shape.blocks) == 0 || volume_of(shape.threads) == 0)
     return kIsDriver ? Error::invalid_value : Error::invalid_configuration;
-  for (const LaunchAttribute& each : std::span(shape.attributes, shape.attribute_count)) {
-    if (each.id == LaunchAttribute::kClusterSize &&
-        each.value[0] * each.value[1] * each.value[2] > 1)
-      return lack(fmt::format("clusters, which {} needs", short_name(demangled(symbol->name))));
-  }
+  KernelLaunch launch{shape.blocks, shape.threads, static_cast<Index>(shape.shared_bytes)};
+  shape.apply_attributes(launch);
+  launch.buffers = std::move(lent);
   Counts counts;
   const Error error = guarded([&] {
     const Kernel& kernel = symbol->kernel();
     counts.launches = 1;  // even if it ends early
-    counts = execute(*symbol,
-                     {shape.blocks, shape.threads, static_cast<Index>(shape.shared_bytes),
-                      arguments_of(kernel, arguments, keyed_arguments), std::move(lent)},
-                     shape.stream);
+    launch.arguments = arguments_of(kernel, arguments, keyed_arguments);
+    counts = execute(*symbol, std::move(launch), shape.stream);
   });
   std::string text;
   for (const auto& [name, count] : counts.by_name())
     fmt::format_to(std::back_inserter(text), "{} {} ", name, count);
   write_to_ledgers(kLaunchEntry, text);
   return error;
+}
+
+// A real GPU may hold a few less, since a cluster cannot span two groups of multiprocessors.
+template <class SharedBytes>
+Error count_clusters(int* to, const void* handle, const LaunchShape<SharedBytes>& shape) {
+  const ProgramSymbol* symbol = device().programs.find(handle);
+  if (symbol == nullptr) return Error::invalid_handle;
+  KernelLaunch launch{shape.blocks, shape.threads, static_cast<Index>(shape.shared_bytes)};
+  shape.apply_attributes(launch);
+  return guarded([&] {
+    launch.registers = symbol->registers();
+    const int ranks = shape_of(symbol->kernel(), launch).ranks();
+    if (ranks == 0 || volume_of(shape.threads) == 0) throw Error::invalid_value;
+    give(to, resident_blocks(device().gpu, symbol->kernel(), launch) / ranks);
+  });
 }
 
 }  // namespace
@@ -168,13 +189,14 @@ Error cuLaunchKernel(const void* handle, Word blocks_x, Word blocks_y, Word bloc
 Error cuLaunchCooperativeKernel(const void* handle, Word blocks_x, Word blocks_y, Word blocks_z,
                                 Word x, Word y, Word z, Word shared_bytes, Stream stream,
                                 void** arguments) {
-  return cuLaunchKernel(handle, blocks_x, blocks_y, blocks_z, x, y, z, shared_bytes, stream,
-                        arguments, nullptr);
+  const DriverShape shape{
+      {blocks_x, blocks_y, blocks_z}, {x, y, z}, shared_bytes, stream, &kCooperativeLaunch, 1};
+  return launch_kernel(handle, shape, arguments, nullptr);
 }
 
 // One call for a launch on CPU tensors, since each call from Python takes time. `numbers` holds the
-// grid, the threads, the shared bytes, and then each buffer's address and size. The arguments
-// follow one another with no padding, and each name ends with a zero.
+// grid, the threads, the shared bytes, a cluster's blocks, and then each buffer's address and size.
+// The arguments follow one another with no padding, and each name ends with a zero.
 Error kernvet_launch_on_host(const void* handle, const std::uint64_t* numbers, char* arguments,
                              const char* names, int buffers) {
   const ProgramSymbol* symbol = device().programs.find(handle);
@@ -184,10 +206,13 @@ Error kernvet_launch_on_host(const void* handle, const std::uint64_t* numbers, c
     each.push_back(std::exchange(arguments, arguments + parameter.bytes));
   std::vector<Buffer> lent;
   for (int i = 0; i < buffers; ++i, names += lent.back().name.size() + 1)
-    lent.push_back({names, numbers[5 + 2 * i], static_cast<Index>(numbers[6 + 2 * i])});
+    lent.push_back({names, numbers[6 + 2 * i], static_cast<Index>(numbers[7 + 2 * i])});
   const auto word = [&](int i) { return static_cast<Word>(std::min<Wide>(numbers[i], kAllLanes)); };
-  return launch_kernel(handle, DriverShape{{word(0), word(1), word(2)}, {word(3), 1, 1}, word(4)},
-                       each.data(), nullptr, std::move(lent));
+  const LaunchAttribute cluster{LaunchAttribute::kClusterSize, {word(5), 1, 1}};
+  return launch_kernel(
+      handle,
+      DriverShape{{word(0), word(1), word(2)}, {word(3), 1, 1}, word(4), nullptr, &cluster, 1},
+      each.data(), nullptr, std::move(lent));
 }
 
 Error cudaLaunchKernelExC(const RuntimeShape* shape, const void* stub, void** arguments) {
@@ -200,7 +225,23 @@ Error cudaLaunchKernel(const void* stub, Extent blocks, Extent threads, void** a
 }
 Error cudaLaunchCooperativeKernel(const void* stub, Extent blocks, Extent threads, void** arguments,
                                   std::size_t shared_bytes, Stream stream) {
-  return cudaLaunchKernel(stub, blocks, threads, arguments, shared_bytes, stream);
+  const RuntimeShape shape{blocks, threads, shared_bytes, stream, &kCooperativeLaunch, 1};
+  return cudaLaunchKernelExC(&shape, stub, arguments);
+}
+
+Error cuOccupancyMaxActiveClusters(int* to, const void* handle, const DriverShape* shape) {
+  return count_clusters(to, handle, *shape);
+}
+Error cudaOccupancyMaxActiveClusters(int* to, const void* stub, const RuntimeShape* shape) {
+  return remembered(count_clusters(to, stub, *shape));
+}
+Error cuOccupancyMaxPotentialClusterSize(int* to, const void* handle) {
+  const ProgramSymbol* symbol = device().programs.find(handle);
+  if (symbol == nullptr) return Error::invalid_handle;
+  return give(to, most_ranks(device().gpu, symbol->allows_large_clusters));
+}
+Error cudaOccupancyMaxPotentialClusterSize(int* to, const void* stub) {
+  return remembered(cuOccupancyMaxPotentialClusterSize(to, stub));
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the code that nvcc generates calls these
@@ -232,8 +273,8 @@ Error cuTensorMapEncodeTiled(std::byte* to, int type, int rank, const void* addr
   const TensorMap map = TensorMap::of_driver(type, rank, address, sizes, strides, box, steps,
                                              interleave, swizzle, fill);
   std::ranges::copy(map.bytes(), to);
-  if (map.objection().empty()) return Error::none;
-  write_to_ledgers(kNoteEntry, "CUDA refuses a tensor map: " + map.objection());
+  if (map.objection(device().gpu.arch).empty()) return Error::none;
+  write_to_ledgers(kNoteEntry, "CUDA refuses a tensor map: " + map.objection(device().gpu.arch));
   return Error::invalid_value;
 }
 

@@ -47,6 +47,7 @@ struct ProgramSymbol {
   Program* program;
   const char* name;
   int opted_in = -1;  // the dynamic shared memory that the program allowed the kernel, if it did
+  bool allows_large_clusters = false;
 
   const Kernel& kernel() const;  // throws Lacking
   int registers() const { return program->registers_of(name); }

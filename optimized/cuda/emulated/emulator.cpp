@@ -61,7 +61,7 @@ TensorMap Emulator::tensor_map(const TensorMapRequest& request) const {
   const auto map = ptx::TensorMap::of_driver(request.kType, 4, request.data, request.sizes.data(),
                                              request.strides.data(), request.box().data(),
                                              request.kSteps.data(), 0, request.kSwizzle, 0);
-  if (const std::string objection = map.objection(); !objection.empty())
+  if (const std::string objection = map.objection(gpu().arch); !objection.empty())
     throw DeviceError("CUDA would refuse a tensor map: " + objection);
   return {map.bytes()};
 }

@@ -100,6 +100,8 @@ class Arguments:
         self._add_pointer(name, descriptor.base)
         rounds = getattr(descriptor, "round_f32_to_tf32", False)
         strides = [layout["elem_size"] * stride for stride in descriptor.strides[:-1]]
+        *outer, width = descriptor.shape
+        sizes = [*outer, 2 * width if layout.get("fp4_padded") else width]
         encoded = ctypes.create_string_buffer(_TENSOR_MAP_BYTES)
         with Ledger() as ledger:
             stand_in.calls().cuTensorMapEncodeTiled(
@@ -107,7 +109,7 @@ class Arguments:
                 nvidia.TMA_TF32 if rounds else nvidia.TMA_DTYPE_DEVICE_TO_HOST[layout["elem_type"]],
                 len(descriptor.shape),
                 ctypes.c_void_p(descriptor.base.data_ptr()),
-                innermost_first(ctypes.c_uint64, descriptor.shape),
+                innermost_first(ctypes.c_uint64, sizes),
                 innermost_first(ctypes.c_uint64, strides),
                 innermost_first(ctypes.c_uint32, layout["block_size"]),
                 innermost_first(ctypes.c_uint32, [1] * len(descriptor.shape)),

@@ -31,7 +31,7 @@ _DEVICE_ATTRIBUTES = {
     "warpSize": 10,
 }
 _STOPPING_ERRORS = (700, 719, 801)  # of a finding or a gap
-_MOST_THREADS, _REGISTERS, _MOST_DYNAMIC_SHARED = 0, 4, 8
+_MOST_THREADS, _REGISTERS, _MOST_DYNAMIC_SHARED, _ALLOWS_LARGE_CLUSTERS = 0, 4, 8, 14
 
 
 def _raise_latest_stop() -> NoReturn:
@@ -59,6 +59,7 @@ def _loaded(name: str, cubin: bytes, shared_bytes: int) -> tuple[ctypes.c_void_p
         module = _answer_of(cuda.cuModuleLoadData, cubin, kind=ctypes.c_void_p)
         kernel = _answer_of(cuda.cuModuleGetFunction, module, name.encode(), kind=ctypes.c_void_p)
         cuda.cuFuncSetAttribute(kernel, _MOST_DYNAMIC_SHARED, shared_bytes)
+        cuda.cuFuncSetAttribute(kernel, _ALLOWS_LARGE_CLUSTERS, 1)
         registers = _answer_of(cuda.cuFuncGetAttribute, _REGISTERS, kernel)
         threads = _answer_of(cuda.cuFuncGetAttribute, _MOST_THREADS, kernel)
     if stops := ledger.stops():
@@ -89,20 +90,18 @@ class _Launcher:
         if min(x, y, z) <= 0:
             return
         if self.parameter_sizes is None:
-            if metadata.num_ctas > 1:
-                _refuse(f"clusters, which num_ctas={metadata.num_ctas} asks for")
             if any(each.get("is_im2col") for each in self.maps):
                 _refuse("im2col tensor descriptors")
             self.parameter_sizes = _parameter_sizes(kernel)
+        x *= metadata.num_ctas
         arguments = Arguments(self.signature, rest[4:], self.maps)
         for size in self.scratch_sizes:
             arguments.add_scratch(x * y * z * size)
         if list(map(len, arguments.packed)) != self.parameter_sizes:
             _refuse(f"a way to pass these arguments to {metadata.name}")
         names, extents = arguments.buffers()
-        numbers = array.array(
-            "Q", [int(x), int(y), int(z), metadata.num_warps * _WARP, metadata.shared, *extents]
-        )
+        shape = [int(x), int(y), int(z), metadata.num_warps * _WARP, metadata.shared]
+        numbers = array.array("Q", [*shape, metadata.num_ctas, *extents])
         status = cuda.kernvet_launch_on_host(
             kernel,
             numbers.tobytes(),

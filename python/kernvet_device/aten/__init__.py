@@ -8,6 +8,7 @@ and extensions are left alone. allocator.py says where tensors get their memory.
 
 import ctypes
 
+from kernvet_device.compiler import BuildError
 from kernvet_device.library import refuse
 
 
@@ -22,7 +23,7 @@ def install() -> None:
 
     try:
         on_host = ctypes.CDLL(str(build.built_library()))
-    except (build.BuildError, OSError) as error:
+    except (BuildError, OSError) as error:
         what = f"PyTorch's own ops, since their stand-in could not be built ({error})"
         # A program that never uses the GPU has no need of them.
         torch.cuda._lazy_call(lambda: refuse(what))

@@ -1,4 +1,5 @@
-// linear by CUTLASS's warp-specialized GEMM for Hopper: TMA loads and stores, mbarriers and wgmma.
+// linear by CUTLASS's warp-specialized GEMM, in the form that a macro names: CLUSTERED_HOPPER,
+// BLACKWELL or BLACKWELL_PAIRS. With none, it is Hopper's for single blocks.
 #include <cutlass/cutlass.h>
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 #include <kernvet/plugin.h>
@@ -9,20 +10,42 @@
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 
 using Element = cutlass::bfloat16_t;
+#if defined(BLACKWELL) || defined(BLACKWELL_PAIRS)
+using Arch = cutlass::arch::Sm100;
+#else
+using Arch = cutlass::arch::Sm90;
+#endif
+#if defined(BLACKWELL_PAIRS)
+using Tile = cute::Shape<cute::_256, cute::_128, cute::_64>;
+using Cluster = cute::Shape<cute::_2, cute::_2, cute::_1>;
+using Schedule = cutlass::gemm::KernelTmaWarpSpecialized2SmSm100;
+using EpilogueSchedule = cutlass::epilogue::TmaWarpSpecialized2Sm;
+#elif defined(BLACKWELL)
 using Tile = cute::Shape<cute::_128, cute::_128, cute::_64>;
 using Cluster = cute::Shape<cute::_1, cute::_1, cute::_1>;
+using Schedule = cutlass::gemm::KernelTmaWarpSpecialized1SmSm100;
+using EpilogueSchedule = cutlass::epilogue::TmaWarpSpecialized1Sm;
+#else
+using Tile = cute::Shape<cute::_128, cute::_128, cute::_64>;
+#ifdef CLUSTERED_HOPPER
+using Cluster = cute::Shape<cute::_2, cute::_2, cute::_1>;
+#else
+using Cluster = cute::Shape<cute::_1, cute::_1, cute::_1>;
+#endif
+using Schedule = cutlass::gemm::KernelTmaWarpSpecializedCooperative;
+using EpilogueSchedule = cutlass::epilogue::TmaWarpSpecializedCooperative;
+#endif
 using ByRows = cutlass::layout::RowMajor;
 constexpr int kAlignment = 8;
 
 using Epilogue = cutlass::epilogue::collective::CollectiveBuilder<
-    cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Tile, Cluster,
+    Arch, cutlass::arch::OpClassTensorOp, Tile, Cluster,
     cutlass::epilogue::collective::EpilogueTileAuto, float, float, void, ByRows, kAlignment,
-    Element, ByRows, kAlignment, cutlass::epilogue::TmaWarpSpecializedCooperative>::CollectiveOp;
+    Element, ByRows, kAlignment, EpilogueSchedule>::CollectiveOp;
 using Mainloop = cutlass::gemm::collective::CollectiveBuilder<
-    cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Element, ByRows, kAlignment, Element,
+    Arch, cutlass::arch::OpClassTensorOp, Element, ByRows, kAlignment, Element,
     cutlass::layout::ColumnMajor, kAlignment, float, Tile, Cluster,
-    cutlass::gemm::collective::StageCount<3>,
-    cutlass::gemm::KernelTmaWarpSpecializedCooperative>::CollectiveOp;
+    cutlass::gemm::collective::StageCount<3>, Schedule>::CollectiveOp;
 using Gemm = cutlass::gemm::device::GemmUniversalAdapter<
     cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int>, Mainloop, Epilogue>>;
 
