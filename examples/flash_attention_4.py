@@ -11,7 +11,7 @@ from flash_attn.cute import flash_attn_func
 import kernvet
 
 
-@kernvet.declare(layout="bshd", dtypes=["bf16"], head_dims=[128], strides=False)
+@kernvet.declare(fixed={"layout": "bshd"}, dtypes=["bf16"], head_dims=[128], strides=False)
 def attention(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -19,5 +19,7 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
 ) -> torch.Tensor:
+    if scale is not None and scale <= 0:
+        raise kernvet.Unsupported("FlashAttention gives NaN unless the scale is positive")
     out: torch.Tensor = flash_attn_func(q, k, v, softmax_scale=scale, causal=causal)[0]
     return out

@@ -21,22 +21,8 @@ TestKernel on_hopper(const std::string& body, Word threads = 128) {
           .gpu = "sm_90"};
 }
 
-// The same kind whichever way the warps run.
 std::string finding_in(const std::string& body, Word threads = 128) {
-  const std::string first = on_hopper(body, threads).objection();
-  for (std::uint64_t seed = 2; seed < 6; ++seed)
-    EXPECT_EQ(on_hopper(body, threads).objection(seed).substr(0, 4), first.substr(0, 4)) << body;
-  return first;
-}
-
-std::string replaced(std::string text, std::string_view old, std::string_view with = "") {
-  return text.replace(text.find(old), old.size(), with);
-}
-
-std::string wait_for(const char* mbarrier, int parity) {
-  return fmt::format(
-      "{{ again: mbarrier.try_wait.parity.shared.b64 %p1, [{}], {}; @!%p1 bra again; }}", mbarrier,
-      parity);
+  return objection_to(on_hopper(body, threads));
 }
 
 std::string bulk_load() {

@@ -190,9 +190,11 @@ void run_wgmma_wait(const Step& step, Warp& warp, Word lanes) {
                                                   warp.block.ordering.now());
 }
 
-// The operand is the number of registers that each thread is to have.
+// The operand is the number of registers that each thread is to have. CUTLASS also runs this in a
+// warpgroup of fewer warps.
 void run_register_change(const Step& step, Warp& warp, Word lanes) {
-  first_warp_of_group(warp, lanes);
+  require_whole_warp(warp, lanes);
+  warp.block.ordering.meet_lanes(warp.id, kAllLanes);
   RegisterPool& pool = warp.block.register_pool;
   if (pool.held[warp.index] == 0) return;  // with no launch bound, it has no effect
   const int more = static_cast<int>(warp.in(step.operands[0])[0]) - pool.held[warp.index];

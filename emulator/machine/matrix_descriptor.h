@@ -14,7 +14,7 @@ struct MatrixDescriptor {
       : start((bits & 0x3FFF) << 4),
         leading_offset((bits >> 16 & 0x3FFF) << 4),
         stride_offset((bits >> 32 & 0x3FFF) << 4),
-        base_offset(bits >> 49 & 7),
+        base_offset(bits >> 61 == 0 ? 0 : bits >> 49 & 7),
         span(bits >> 61 == 0   ? 16
              : bits >> 61 == 1 ? 128
                                : 256 >> (bits >> 62)),

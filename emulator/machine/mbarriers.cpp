@@ -90,14 +90,15 @@ void Mbarriers::arrive_after(Word address, Progress* work, Word count, const Acc
   arrive(address, 1, false, who);
 }
 
-// Whoever sees another block's bytes land also comes after that block's use of the mbarrier.
+// Whoever sees the bytes land also comes after their thread's use of other blocks; see visits.h.
 AsyncWork& Mbarriers::start_copy(Word address, Index bytes, const Accessor& who,
                                  AsyncWork::Kind kind) {
   Mbarrier& mbarrier = at(address, who);
   AsyncWork& work = block_.shared.async().start({kind, who, mbarrier.phases});
   mbarrier.copies.push_back({&work, bytes});
   mbarrier.last_copy = who.site;
-  if (who.rank() != block_.rank) block_.ordering.release(who.warp, mbarrier.arrived, who.lanes);
+  if (block_.ordering.has_several_blocks())
+    block_.ordering.release(who.warp, mbarrier.arrived, who.lanes);
   block_.cluster.note_progress();
   return work;
 }

@@ -129,6 +129,7 @@ void TensorMemory::require_allocated(const Patch& patch, const Accessor& who,
 void TensorMemory::require_done(AsyncWork* earlier, const Accessor& who, const char* verb,
                                 Word lane, Word column, bool is_reading) const {
   if (earlier == nullptr || earlier->is_done_for(who, block_.ordering)) return;
+  if (block_.grid.suppressions.passes_over(who.site, earlier->starter.site)) return;
   throw earlier->race_with(who,
                            fmt::format("{} tensor memory at lane {}, column {}{}", verb, lane,
                                        column, name_of_other_block(block_.rank, who)),

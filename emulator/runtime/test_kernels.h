@@ -24,7 +24,7 @@ struct TestKernel {
   std::string bounds;  // such as .maxntid 256
   std::string gpu = "sm_80";
   std::vector<SourceLine> suppressed;
-  bool is_from_triton = false;
+  bool is_from_triton = false, is_cooperative = false;
 
   static constexpr int kBodysLine = 9;
 
@@ -50,7 +50,8 @@ struct TestKernel {
                      .threads = {threads, 1, 1},
                      .arguments = {&address},
                      .buffers = {{"memory", address, 4 * std::ssize(memory)}},
-                     .is_from_triton = is_from_triton});
+                     .is_from_triton = is_from_triton,
+                     .is_cooperative = is_cooperative});
     counts = executor.counts;
   }
 
@@ -67,12 +68,24 @@ struct TestKernel {
 };
 
 // The same kind whichever way the warps run.
-inline std::string objection_to(const std::string& body, Word threads = 64, Word blocks = 1) {
-  const std::string first = TestKernel{body, threads, blocks}.objection();
+inline std::string objection_to(const TestKernel& kernel) {
+  const std::string first = TestKernel(kernel).objection();
   for (std::uint64_t seed = 2; seed < 8; ++seed)
-    EXPECT_EQ((TestKernel{body, threads, blocks}.objection(seed).substr(0, 4)), first.substr(0, 4))
-        << body;
+    EXPECT_EQ(TestKernel(kernel).objection(seed).substr(0, 4), first.substr(0, 4)) << kernel.body;
   return first;
+}
+inline std::string objection_to(const std::string& body, Word threads = 64, Word blocks = 1) {
+  return objection_to(TestKernel{body, threads, blocks});
+}
+
+inline std::string replaced(std::string text, std::string_view old, std::string_view with = "") {
+  return text.replace(text.find(old), old.size(), with);
+}
+
+inline std::string wait_for(const char* mbarrier, int parity) {
+  return fmt::format(
+      "{{ again: mbarrier.try_wait.parity.shared.b64 %p1, [{}], {}; @!%p1 bra again; }}", mbarrier,
+      parity);
 }
 
 // What each thread has in %r0 at the end.

@@ -126,6 +126,14 @@ Error cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const vo
                                                            int threads, Index shared_bytes) {
   return cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, handle, threads, shared_bytes);
 }
+Error cuOccupancyAvailableDynamicSMemPerBlock(Index* bytes, const void* handle, int blocks) {
+  if (blocks < 1) return Error::invalid_value;
+  return with_kernel(handle, [&](ProgramSymbol& symbol) {
+    const Index share = device().gpu.shared_per_multiprocessor / blocks - kReservedShared;
+    *bytes = std::clamp<Index>(share - symbol.kernel().static_shared_bytes, 0,
+                               symbol.most_dynamic_shared());
+  });
+}
 Error cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* stub, int threads,
                                                     Index shared_bytes) {
   return remembered(

@@ -11,14 +11,14 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-// Of a call with several versions, this gives the second, which is the one that we define.
-void* own_call(const std::string& name, bool is_per_thread) {
+// Of a call with several versions, we define at most the second. `newest` is its suffix, or empty.
+void* own_call(const std::string& name, const char* newest, bool is_per_thread) {
   static void* const library = [] {
     Dl_info own;
     dladdr(reinterpret_cast<void*>(&lack), &own);
     return dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
   }();
-  for (const std::string version : {"_v2", ""}) {
+  for (const std::string version : {newest, ""}) {
     for (const std::string stream : {"_ptsz", "_ptds", ""}) {
       void* call = dlsym(library, fmt::format("{}{}{}", name, version, stream).c_str());
       if (call != nullptr && (is_per_thread || stream.empty())) return call;
@@ -31,9 +31,12 @@ void* own_call(const std::string& name, bool is_per_thread) {
 
 extern "C" {
 
-Error cuGetProcAddress_v2(const char* name, void** to, int, std::uint64_t flags, int* is_missing) {
+Error cuGetProcAddress_v2(const char* name, void** to, int version, std::uint64_t flags,
+                          int* is_missing) {
   constexpr std::uint64_t kPerThread = 2;
-  *to = own_call(name, (flags & kPerThread) != 0);
+  // The second version of this call has one more argument, and came with CUDA 12.5.
+  const bool wants_first = name == std::string_view("cuStreamGetCtx") && version < 12050;
+  *to = own_call(name, wants_first ? "" : "_v2", (flags & kPerThread) != 0);
   give(is_missing, *to == nullptr ? 1 : 0);
   return Error::none;
 }

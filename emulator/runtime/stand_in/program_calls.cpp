@@ -89,6 +89,21 @@ Error cuLibraryGetKernel(const void** to, Program* library, const char* name) {
 Error cuLibraryGetGlobal(Address* begin, Index* bytes, Program* library, const char* name) {
   return cuModuleGetGlobal_v2(begin, bytes, library, name);
 }
+Error cuLibraryGetKernelCount(unsigned* to, Program* library) {
+  if (library == nullptr) return Error::invalid_handle;
+  return guarded([&] { give(to, library->module().kernel_names().size()); });
+}
+Error cuLibraryEnumerateKernels(const void** to, unsigned room, Program* library) {
+  if (library == nullptr) return Error::invalid_handle;
+  return guarded([&] {
+    const std::vector<std::string> names = library->module().kernel_names();
+    for (std::size_t i = 0; i < room && i < names.size(); ++i)
+      cuModuleGetFunction(to + i, library, names[i].c_str());
+  });
+}
+Error cudaLibraryGetKernelCount(unsigned* to, Program* library) {
+  return remembered(cuLibraryGetKernelCount(to, library));
+}
 Error cudaLibraryUnload(Program* library) { return remembered(cuModuleUnload(library)); }
 Error cudaLibraryGetKernel(const void** to, Program* library, const char* name) {
   return remembered(cuModuleGetFunction(to, library, name));

@@ -47,6 +47,10 @@ Error cuStreamGetId(Stream stream, Address* to) {
   return give(to, reinterpret_cast<Address>(stream));
 }
 Error cuStreamGetCtx(Stream, void** to) { return give(to, &device()); }
+Error cuStreamGetCtx_v2(Stream stream, void** to, void** green_context) {
+  give(green_context, nullptr);
+  return cuStreamGetCtx(stream, to);
+}
 Error cuStreamGetDevice(Stream, int* to) { return give(to, 0); }
 Error cuCtxGetStreamPriorityRange(int* least, int* greatest) {
   give(least, 0);

@@ -22,7 +22,7 @@ void draw_fp4(Draw& draw) {
   for (const char* global : {"a_global_scale", "b_global_scale"}) draw.set(global, rule == "nvfp4");
   if (draw.percent(60)) draw.set("K", (draw.size("K") + 31) / 32 * 32);
   for (const char* block : {"a_block", "b_block"}) {
-    if (rule != "amax") draw.set(block, Integers{1, rule == "mx" ? 32 : 16});
+    if (rule != "amax") draw.set(block, Integers{1, rule == "nvfp4" ? 16 : 32});
   }
 }
 

@@ -75,9 +75,14 @@ void imply(Op::FixedValues& fixed, const std::function<bool(std::string_view)>& 
       fixed.try_emplace("scale_rule", 1,
                         takes("a_global_scale") || takes("b_global_scale") ? "nvfp4" : "mx");
   }
-  if (!is("scale_rule", "mx") && !is("scale_rule", "nvfp4")) return;
+  // mx leaves an FP8 operand's scales as they are, which no kernel for MXFP8 could take.
+  for (const char* format : {"a_format", "b_format"}) {
+    if (is("scale_rule", "mx") && fixed.contains(format) && !is(format, "e2m1"))
+      fixed["scale_rule"] = {"e8m0"};
+  }
+  if (!is("scale_rule", "mx") && !is("scale_rule", "e8m0") && !is("scale_rule", "nvfp4")) return;
   for (const char* block : {"a_block", "b_block"})
-    fixed.try_emplace(block, 1, is("scale_rule", "mx") ? "1,32" : "1,16");
+    fixed.try_emplace(block, 1, is("scale_rule", "nvfp4") ? "1,16" : "1,32");
 }
 
 // A scale of 0 has no inverse, so it becomes 1.
@@ -101,6 +106,12 @@ void generate_inputs(const Descriptor& d, Case& call) {
     const bool is_fp4 = d.options.word(name + "_format") == "e2m1";
     is_fp4 ? add_fp4_matrix(d, name, rows, call)
            : add_fp8_matrix(d, name, {rows, d.size("K")}, call);
+    if (d.fields.word("scale_rule") == "e8m0") {
+      const TensorView view = call[name + "_scale"];
+      const std::vector<double> scales = reference::read_all(view);
+      call.tensors[name + "_scale"] =
+          tabulate(view.dtype, view.shape, [&](Index i) { return two_to(std::ilogb(scales[i])); });
+    }
     if (!d.fields.flag(name + "_global_scale")) continue;
     const double global = (0.5 + Stream(d, name + "_global_scale").uniform(0)) / (is_fp4 ? 64 : 1);
     call.tensors[name + "_global_scale"] = tabulate(DType::f32, {}, [&](Index) { return global; });
@@ -195,7 +206,7 @@ Op scaled_matmul_definition() {
                   dtype_option("out_dtype")},
       .fields = with_common_fields(
           {count_field("M"), width_field("K"), width_field("N"), scales_field(),
-           OptionSpec::word("scale_rule", {"amax", "mx", "nvfp4"}),
+           OptionSpec::word("scale_rule", {"amax", "mx", "nvfp4", "e8m0"}),
            OptionSpec::flag("a_global_scale").added(), OptionSpec::flag("b_global_scale").added()},
           with_common_families({})),
       .sheets = sheets_of,
