@@ -355,7 +355,7 @@ Exit dispatch(int argc, char** argv) {
         ->add_option(
             "--device", device,
             "Where FILE.py:FUNC or FILE.cu runs: cuda, or with no GPU, emulated (an sm_80), "
-            "emulated:sm_89 or emulated:sm_90")
+            "or emulated:sm_N for 89, 90, 100 or 120")
         ->type_name("D");
   }
   try {

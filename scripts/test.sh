@@ -73,6 +73,7 @@ if [ $# -eq 0 ]; then
   timed "the C++ tests" cpp_tests -E '^Full'
 else
   timed "installing a browser and Open MPI" install_browser_and_mpi
+  timed "installing CuTe DSL and FlashAttention-4" python_tools cute --no-deps --target .venv/cute --upgrade
   timed "building the tests, and the kernels for GPUs" build_tests ON
   timed "the C++ tests" cpp_tests
 fi

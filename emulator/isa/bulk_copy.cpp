@@ -67,6 +67,7 @@ class BulkCopy {
       return;
     }
     const SharedPlace mbarrier = place_of(kMbarrier);
+    if (own.multicasts) block_.cluster.last_multicast = who_.site;
     if (!own.multicasts && (side.rank ^ mbarrier.rank) > (own.is_for_pair ? 1 : 0))
       refuse("starts a bulk copy to one block, with the mbarrier of another");
     for_each_bit(

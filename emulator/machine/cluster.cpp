@@ -68,6 +68,7 @@ void Cluster::start(Word index, std::uint64_t seed) {
   random_.discard(2);  // its first numbers are much alike for neighbouring seeds
   counts = {};
   polls = 0;
+  last_multicast = kNoSite;
   ordering.start_cluster();
   station.start_cluster(index);
   proxy_fences.reset();
@@ -160,6 +161,10 @@ void Cluster::report_deadlock() {
   if (wait.what == Warp::Wait::For::mbarrier) {
     fault.other = first.block.mbarriers.last_copy_to(wait.detail);
     fault.role_of_other = "its last copy was started";
+    if (fault.other == kNoSite && first.block.mbarriers.lacks_bytes(wait.detail)) {
+      fault.other = last_multicast;
+      fault.role_of_other = "the cluster's last multicast was";
+    }
   }
   const auto held = std::ranges::find_if(warps_, &Warp::is_at_barrier);
   if (fault.other == kNoSite && held != warps_.end()) {

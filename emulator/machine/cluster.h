@@ -45,6 +45,7 @@ class Cluster {
   ClusterBarrier barrier;
   Ordering::Clock fenced;  // the accesses that fences have released to the other blocks
   Counts counts;           // since its start
+  Site last_multicast = kNoSite;  // a suspect, if the cluster comes to a deadlock
   Index polls = 0;         // loops that made a strong read
 
  private:

@@ -42,6 +42,7 @@ class Mbarriers {
   bool has_begun_phase(Word address) const {
     return mbarriers_.at(address).missing_arrivals != mbarriers_.at(address).count;
   }
+  bool lacks_bytes(Word address) const { return mbarriers_.at(address).missing_bytes > 0; }
   Site last_copy_to(Word address) const { return mbarriers_.at(address).last_copy; }
   // "the mbarrier at byte 64, whose phase 0 has had 1 of its 2 arrivals"
   std::string describe(Word address) const;

@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -64,3 +65,24 @@ def command():
     """Starts the binary as `python -m kernvet` does, without paying for an interpreter."""
     binary = ROOT / "build/bin/kernvet"
     return functools.partial(run, binary, KERNVET_PYTHON=sys.executable, KERNVET_COMMAND="kernvet")
+
+
+@pytest.fixture
+def change_ptx(monkeypatch):
+    """Runs Triton's PTX with a pattern replaced."""
+    import triton
+
+    from kernvet._gpu import driver
+
+    def change(pattern, replacement):
+        def loaded(name, cubin, shared_bytes):
+            cache = Path(triton.knobs.cache.dir).glob(f"*/{name}.cubin")
+            path = next(each for each in cache if each.read_bytes() == cubin).with_suffix(".ptx")
+            text, count = re.subn(pattern, replacement, path.read_text())
+            assert count > 0, pattern
+            return load(name, text.encode(), shared_bytes)
+
+        load = driver._loaded
+        monkeypatch.setattr(driver, "_loaded", loaded)
+
+    return change

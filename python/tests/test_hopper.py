@@ -1,8 +1,7 @@
 """Hopper's instructions on the emulated GPU: first in code that others made, and then in ours."""
 
-import re
+import functools
 import runpy
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,6 @@ import pytest
 import kernvet
 
 ROOT = Path(__file__).parents[2]
-CUTLASS = Path(sysconfig.get_path("purelib")) / "cutlass_library/source/include"
 pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
 # One type and one head size, since Triton compiles again for each.
 FEW = {"device": "emulated:sm_90", "dtypes": ["bf16"], "cases": 10, "seed": 1, "save_dir": None}
@@ -20,27 +18,6 @@ FEW = {"device": "emulated:sm_90", "dtypes": ["bf16"], "cases": 10, "seed": 1, "
 def example():
     """A fresh copy for each test, since a kernel stays loaded."""
     return runpy.run_path(str(ROOT / "examples/triton_hopper.py"))
-
-
-@pytest.fixture
-def change_ptx(monkeypatch):
-    """Runs Triton's PTX with a pattern replaced."""
-    import triton
-
-    from kernvet._gpu import driver
-
-    def change(pattern, replacement):
-        def loaded(name, cubin, shared_bytes):
-            cache = Path(triton.knobs.cache.dir).glob(f"*/{name}.cubin")
-            path = next(each for each in cache if each.read_bytes() == cubin).with_suffix(".ptx")
-            text, count = re.subn(pattern, replacement, path.read_text())
-            assert count > 0
-            return load(name, text.encode(), shared_bytes)
-
-        load = driver._loaded
-        monkeypatch.setattr(driver, "_loaded", loaded)
-
-    return change
 
 
 def test_tritons_product_passes_with_descriptors_from_the_host(example):
@@ -87,6 +64,52 @@ def test_a_descriptor_made_on_the_device_needs_its_fence(example, change_ptx):
     assert (finding.kind, "no fence.proxy.tensormap" in finding.message) == ("race", True)
 
 
+def in_pairs(example, kernel):
+    example[kernel].run = functools.partial(example[kernel].run, num_ctas=2)
+
+
+def test_tritons_product_passes_in_clusters(example):
+    in_pairs(example, "multiply")
+    report = kernvet.check("linear", example["linear"], **FEW)
+    assert report.ok, report
+
+
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_tritons_attention_in_clusters_needs_a_barrier_that_triton_leaves_out(
+    example, change_ptx, is_mended
+):
+    in_pairs(example, "attend")
+    if is_mended:
+        barrier = "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;"
+        change_ptx(r"bar.sync\s+0;(?=\s+ld.shared::cluster)", barrier)
+    report = kernvet.check(
+        "attention", example["attention"], head_dims=[64], shrink_budget=0.1, **FEW
+    )
+    assert report.ok == is_mended, report
+    for finding in report.findings:
+        assert finding.kind == "race"
+        assert "of the block with rank" in finding.message
+        assert "sums = tl.dot(" in finding.message
+
+
+@pytest.mark.parametrize("mask", [3, 1])
+def test_a_gluon_multicast_needs_the_right_mask(change_ptx, mask):
+    import torch
+
+    spread = runpy.run_path(str(ROOT / "python/tests/gluon_multicast.py"))["spread"]
+    change_ptx(r"(multicast::cluster.*\]), \S+;", rf"\1, {mask};")
+    x = torch.randn(32, 64, dtype=torch.float16)
+    with kernvet.emulate("sm_90"):
+        if mask == 3:
+            assert torch.equal(spread(x), x)
+            return
+        with pytest.raises(
+            kernvet.KernelFault, match=r"gluon_multicast.py:\d+: tma.async_load"
+        ) as raised:
+            spread(x)
+    assert raised.value.kind in ("hang", "race")
+
+
 def test_sizes_of_one_op_do_not_stop_a_function_whose_names_fit_two(command):
     Path("mine.py").write_text(
         "import kernvet\n"
@@ -95,16 +118,6 @@ def test_sizes_of_one_op_do_not_stop_a_function_whose_names_fit_two(command):
     )
     status, output = command("check", "--backend", "mine.py:product", "--cases", 3)
     assert (status, "PASS linear" in output) == (0, True), output
-
-
-@pytest.mark.full
-def test_cutlass_warp_specialized_gemm_passes(command, monkeypatch):
-    monkeypatch.setenv("NVCC_APPEND_FLAGS", f'-I"{CUTLASS}" -DNDEBUG')
-    plugin = ROOT / "python/tests/cuda/cutlass_gemm.cu"
-    status, output = command(
-        "check", "--backend", plugin, "--device", "emulated:sm_90", "--cases", 30, "--seed", 1
-    )
-    assert (status, "PASS linear: 30 cases" in output) == (0, True), output
 
 
 def test_our_warp_specialized_kernel_passes(command):

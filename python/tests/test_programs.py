@@ -121,6 +121,15 @@ def test_a_managed_variable_is_read_only_after_a_wait(emulate):
 
 
 @pytest.mark.full
+def test_cooperative_groups_span_a_grid_and_a_cluster(emulate):
+    build("nvcc", "-arch=sm_90", SOURCES / "groups.cu", "-o", "groups")
+    status, output, _ = emulate("./groups", gpu="sm_90")
+    assert status == 0, output
+    for left_out, line in (("grid", "= in[count - 1 - own];"), ("cluster", "counts")):
+        status, _, messages = emulate("./groups", left_out, gpu="sm_90")
+        assert (status, line in messages) == (1, True), messages
+
+
 def test_a_runtime_that_is_linked_statically_is_named(emulate):
     shutil.copytree(SOURCES / "linked", ".", dirs_exist_ok=True)
     subprocess.run(["nvcc", "-rdc=true", "main.cu", "other.cu", "-o", "linked"], check=True)
