@@ -78,8 +78,11 @@ TEST(TensorMemory, MustBeFreedOnceAfterItsLastUse) {
   EXPECT_THAT(finding_with_columns(kFreeColumns), HasSubstr("not allocated"));
   EXPECT_THAT(finding_with_columns(kStoreThreads), AllOf(StartsWith("race"), HasSubstr("frees")));
   const std::string more =
-      "@%p2 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [tile+4], 512;";
-  EXPECT_THAT(finding_with_columns(more), AllOf(StartsWith("hang"), HasSubstr("512 columns")));
+      "@%p2 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [tile+4], 32;";
+  EXPECT_THAT(finding_with_columns("again:" + more + "@%p2 bra again;"),
+              AllOf(StartsWith("hang"), HasSubstr("32 columns")));
+  EXPECT_THAT(finding_with_columns(replaced(more, "], 32", "], 64")),
+              HasSubstr("after it allocated fewer"));
   EXPECT_THAT(
       finding_with_columns("tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;" + more),
       HasSubstr("gave up"));
@@ -110,8 +113,58 @@ TEST(TensorProducts, EndAtTheWaitForTheirCommit) {
               HasSubstr("uninitialized tensor memory"));
   EXPECT_THAT(finding_with_columns(replaced(body, "0x8020010", "0x2020010")),
               HasSubstr("shape of 32 x 8"));
+  EXPECT_THAT(finding_with_columns(replaced(body, "0x8020010", "0x8020480")),
+              HasSubstr("whose types"));  // bf16, with sums in f16
   kernel.body = replaced(kernel.body, "fence.proxy.async;");
   EXPECT_THAT(kernel.objection(), HasSubstr("no fence.proxy.async"));
+}
+
+// Thread 200's chunk is part of row 96 of a, and thread 0's is part of row 0 of b as well.
+TEST(TensorProducts, OfUninitializedSharedMemoryAreUndefined) {
+  const auto without_chunk = [](int thread, const std::string& work, const char* use) {
+    TestKernel kernel =
+        with_columns(work + "@%p0 tcgen05.commit.cta_group::1.mbarrier::arrive::one.b64 [gates];" +
+                     wait_for("gates", 0) + kLoadColumn + "tcgen05.wait::ld.sync.aligned;" + use);
+    kernel.body = replaced(kernel.body, "st.shared.v4",
+                           fmt::format("setp.ne.u32 %p1, %t, {}; @%p1 st.shared.v4", thread));
+    return objection_to(kernel);
+  };
+  const char* const use_first_rows = "@%p2 st.global.u32 [%own], %r0;";
+  EXPECT_EQ(without_chunk(200, product_of_ones(false), use_first_rows), "");
+  EXPECT_THAT(without_chunk(200, product_of_ones(false), kUseLoaded), HasSubstr("uninitialized"));
+  EXPECT_THAT(without_chunk(0, product_of_ones(false),
+                            "setp.eq.u32 %p1, %t, 50; @%p1 st.global.u32 [%own], %r0;"),
+              HasSubstr("uninitialized"));
+  const std::string copy = "@%p0 tcgen05.cp.cta_group::1.128x256b [%at], %d1;";
+  EXPECT_EQ(without_chunk(192, copy, use_first_rows), "");
+  EXPECT_THAT(without_chunk(192, copy, kUseLoaded), HasSubstr("uninitialized"));
+}
+
+TEST(TensorMemory, APairFreesItOnlyWhenBothBlocksAreDone) {
+  const auto with = [](const std::string& barrier) {
+    TestKernel kernel = with_columns(std::string(kStoreThreads) + kWaitForStores + barrier);
+    kernel.body = replaced(replaced(kernel.body, ".alloc.cta_group::1", ".alloc.cta_group::2"),
+                           "dealloc.cta_group::1", "dealloc.cta_group::2");
+    kernel.blocks = 2;
+    kernel.bounds = ".reqnctapercluster 2";
+    return objection_to(kernel);
+  };
+  EXPECT_EQ(with("barrier.cluster.arrive; barrier.cluster.wait;"), "");
+  EXPECT_THAT(with(""), HasSubstr("tensor memory"));
+}
+
+TEST(BlockScales, MustBeDefinedAndWithinTheirRegisters) {
+  const auto with = [](const std::string& setup) {
+    return objection_to(TestKernel{
+        .body = "mov.u32 %r1, 0; mov.u16 %h0, 0;" + setup +
+                "mma.sync.aligned.m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_vec::1X"
+                ".f32.e4m3.e4m3.f32.ue8m0 {%r0, %r2, %r2, %r2}, {0, 0, 0, 0}, {0, 0}, {0, 0, 0, 0},"
+                "%r1, {0, %h0}, 0, {0, 0}; st.global.u32 [%own], %r0;",
+        .gpu = "sm_120"});
+  };
+  EXPECT_EQ(with("mov.u16 %h0, 1;"), "");
+  EXPECT_THAT(with("mov.u16 %h0, 2;"), HasSubstr("{0, 2}, which is out of range"));
+  EXPECT_THAT(with("ld.shared.u32 %r1, [%slot];"), HasSubstr("uninitialized shared memory"));
 }
 
 TEST(BlackwellTargets, AreForTheirOwnGpus) {

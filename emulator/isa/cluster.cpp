@@ -19,7 +19,7 @@ void run_cluster_wait(const Step& /*step*/, Warp& warp, Word lanes) {
 void run_cluster_arrival(const Step& step, Warp& warp, Word lanes) {
   const Step& next = warp.kernel().steps[warp.site + 1];
   Cluster& cluster = warp.block.cluster;
-  Ordering::Clock fenced = warp.block.fenced;
+  Ordering::Clock fenced = cluster.ranks() > 1 ? cluster.fenced : warp.block.fenced;
   cluster.ordering.join(fenced, warp.block.mbarriers.initialized());
   cluster.barrier.arrive({warp.id, lanes, warp.site},
                          {step.as<bool>(), next.run == run_cluster_wait && !next.is_guarded},
@@ -27,8 +27,13 @@ void run_cluster_arrival(const Step& step, Warp& warp, Word lanes) {
   cluster.note_progress();
 }
 
-// The operands are the address, the mbarrier's, and the values.
+// The operands are the address, the mbarrier's, and the values. It lands late, but is otherwise an
+// ordinary store, so TMA and the tensor cores need a proxy fence to see it.
 void run_remote_store(const Step& step, Warp& warp, Word lanes) {
+  if (warp.block.cluster.ranks() == 1) {
+    throw Fault(Fault::Kind::error, "runs st.async in a cluster of one block",
+                warp.thread(std::countr_zero(lanes)));
+  }
   const auto& own = step.as<Transfer>();
   for_each_bit(lanes, [&](int lane) {
     const SharedPlace place = shared_place_of(step, warp, lane, step.operands[0], own.offset, true),
@@ -45,20 +50,27 @@ void run_remote_store(const Step& step, Warp& warp, Word lanes) {
       std::memcpy(values + i * own.element_bytes, &value, own.element_bytes);
     }
     Block& target = warp.block.cluster.reach(place.rank, who);
-    target.shared.write_few_async(place.address, own.bytes(), who,
-                                  target.mbarriers.start_copy(mbarrier.address, own.bytes(), who,
-                                                              AsyncWork::Kind::remote_store),
-                                  values);
+    target.shared.write(place.address, own.bytes(), who, values);
+    target.shared.async().write_words(
+        place.address, own.bytes(),
+        target.mbarriers.start_copy(mbarrier.address, own.bytes(), who,
+                                    AsyncWork::Kind::remote_store));
   });
 }
 
 // The answer's bytes are opaque to programs. Ours are the place of the cancelled cluster's first
 // block, and then whether there is one.
 using Answer = std::array<Word, 4>;
+constexpr int kIsCancelled = 3;
 
 // The operands are the addresses of the answer and the mbarrier. The payload says whether every
 // block gets it.
 void run_cancellation(const Step& step, Warp& warp, Word lanes) {
+  if (warp.has_seen_refusal) {
+    throw Fault(Fault::Kind::error,
+                "runs clusterlaunchcontrol.try_cancel after it has seen one fail",
+                warp.thread(std::countr_zero(lanes)));
+  }
   Cluster& cluster = warp.block.cluster;
   for_each_bit(lanes, [&](int lane) {
     const Word address = shared_address_of(step, warp, lane, step.operands[0], 0),
@@ -78,6 +90,23 @@ void run_cancellation(const Step& step, Warp& warp, Word lanes) {
                                     reinterpret_cast<const std::byte*>(&answer));
         });
   });
+}
+
+// The operands are the result and the answer's halves. The payload says which word is asked for.
+void run_query_of_cancellation(const Step& step, Warp& warp, Word lanes) {
+  const int word = step.as<int>();
+  Word refused = 0;
+  for_each_bit(lanes, [&](int lane) {
+    const auto answer = std::bit_cast<Answer>(
+        std::array{warp.get(step.operands[1], lane), warp.get(step.operands[2], lane)});
+    refused |= answer[kIsCancelled] == 0 ? Word{1} << lane : 0;
+    warp.set(step.operands[0], lane, answer[word]);
+  });
+  const Undefined::Lanes undefined =
+      warp.undefined.of(step.operands[1]) | warp.undefined.of(step.operands[2]);
+  if ((refused & ~undefined.mask) != 0) warp.has_seen_refusal = true;
+  warp.undefined.set(step.operands[0], lanes,
+                     undefined | Undefined::Lanes{word == kIsCancelled ? 0 : refused, warp.site});
 }
 
 }  // namespace
@@ -146,12 +175,15 @@ void decode_query_of_cancellation(Decoder& d) {
   d.require(d.take("b128") && d.take_one_of({"pred", "b32"}) >= 0);
   const std::array<Operand, 2> answer = d.halves(1);
   const auto give = [&](const Operand& result, int word) {
-    d.apply(lanewise([](Wide half, Word shift) -> Word { return half >> shift % 64; }), result,
-            {answer[word / 2], d.constant(word % 2 * 32)});
+    Step& step = d.emit(run_query_of_cancellation, {result}, {answer[0], answer[1]});
+    step.passes = Step::Passes::itself;
+    step.is_query = true;
+    step.payload = word;
   };
   if (d.take("is_canceled")) {
-    d.apply(lanewise([](Wide half) { return half >> 32 != 0; }), d.result(0, kPredicate),
-            {answer[1]});
+    const Operand word = d.temporary();
+    give(word, kIsCancelled);
+    d.apply(lanewise([](Word flag) { return flag != 0; }), d.result(0, kPredicate), {word});
   } else if (d.take("get_first_ctaid") && d.take("v4")) {
     for (int word = 0; word < 4; ++word) give(d.result(d.vector(0, 4)[word], kB32), word);
   } else {

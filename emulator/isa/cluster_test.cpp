@@ -76,6 +76,8 @@ TEST(Clusters, ARelaxedBarrierOrdersOnlyWhatWasFenced) {
                            "ld.shared::cluster.u32 %r0, [%far];" + kClusterSync;
   EXPECT_THAT(finding_in_pairs("st.shared.u32 [%slot], %b;" + rest), StartsWith("race"));
   EXPECT_EQ(finding_in_pairs("st.shared.u32 [%slot], %b; fence.acq_rel.cluster;" + rest), "");
+  EXPECT_THAT(finding_in_pairs("st.shared.u32 [%slot], %b; fence.acq_rel.cta;" + rest),
+              StartsWith("race"));
 }
 
 TEST(Clusters, WhatLiesBetweenAnArrivalAndItsWaitIsNotOrdered) {
@@ -93,6 +95,16 @@ TEST(Clusters, SumInAnotherBlocksMemory) {
                     read = "ld.shared.u32 %r0, [%slot];";
   EXPECT_THAT(by_block(add + kClusterSync + read), ElementsAre(8, 7, 10, 9));
   EXPECT_THAT(finding_in_pairs(add + "bar.sync 0;" + read + kClusterSync), StartsWith("race"));
+  const std::string both = add + "red.relaxed.cluster.shared.add.u32 [%slot], 1;" + kClusterSync;
+  EXPECT_EQ(finding_in_pairs(both), "");
+  EXPECT_THAT(finding_in_pairs(replaced(both, "relaxed.cluster", "relaxed.cta")),
+              StartsWith("race"));
+}
+
+TEST(Clusters, AnAddressInAnotherBlockNeedsAnInstructionThatReachesIt) {
+  EXPECT_THAT(finding_in_pairs(
+                  "mapa.shared::cluster.u32 %far, %slot, 5; ld.shared::cluster.u32 %r0, [%far];"),
+              HasSubstr("an address in the block with rank 5"));
 }
 
 TEST(Clusters, TheirBarrierOrdersGlobalMemoryForThemAlone) {
@@ -151,6 +163,23 @@ TEST(Clusters, AnAsynchronousStoreLandsWhenItIsWaitedFor) {
               HasSubstr("asynchronous store may still be writing"));
 }
 
+TEST(Clusters, WhatAnotherBlockStoredNeedsAProxyFenceForThisOne) {
+  const std::string copy_out =
+      "bar.sync 0; @%p0 cp.async.bulk.global.shared::cta.bulk_group [%out], [tile], 256;"
+      "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;";
+  const std::string fence = "fence.proxy.async.shared::cta;";
+  const std::string late =
+      expecting(256) +
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%far], %b, [%gate];" +
+      wait_for("gates", 0) + fence + copy_out;
+  EXPECT_EQ(finding_in_pairs(late), "");
+  EXPECT_THAT(finding_in_pairs(replaced(late, fence)), HasSubstr("no fence.proxy.async"));
+  const std::string plain =
+      kClusterSync + ("st.shared::cluster.u32 [%far], %b;" + fence) + kClusterSync + copy_out;
+  EXPECT_THAT(finding_in_pairs(plain), HasSubstr("no fence.proxy.async"));
+  EXPECT_EQ(finding_in_pairs(replaced(plain, "async.shared::cta;", "async.shared::cluster;")), "");
+}
+
 TEST(Clusters, ACopyBetweenBlocksOwnsItsSourceUntilItLands) {
   const std::string copy =
       "st.shared.u32 [%slot], %b; fence.proxy.async;" + expecting(256) +
@@ -196,6 +225,11 @@ TEST(ClusterLaunchControl, GivesEachClustersWorkToOneCluster) {
   kernel.run();
   for (int block = 0; block < 200; block += 2) EXPECT_EQ(kernel.memory[block], 1) << block;
   EXPECT_THAT(kernel.memory[1], AllOf(::testing::Gt(0), ::testing::Lt(99)));  // those taken over
+  const std::string body = kernel.body;
+  kernel.body = body + "st.global.u32 [%base+2048], %r0;";
+  EXPECT_THAT(kernel.objection(), HasSubstr("a cancellation that failed"));
+  kernel.body = replaced(body, "@%p3 bra next;", "mov.u32 %r0, %b; bra next;");
+  EXPECT_THAT(kernel.objection(), HasSubstr("after it has seen one fail"));
 }
 
 TEST(CooperativeLaunches, HaveAWorkspaceAndMustFitTheGpu) {

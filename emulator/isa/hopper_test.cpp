@@ -224,6 +224,15 @@ TEST(HopperProducts, AreRightOnceWaitedFor) {
   EXPECT_EQ(finding_in(replaced(kProduct, "/*ended*/", "@%p0 st.shared.u32 [tile], 0;")), "");
 }
 
+// Thread 8's word is in row 2 of b, which gives the sums of every fourth thread from 1 on.
+TEST(HopperProducts, OfUninitializedSharedMemoryAreUndefined) {
+  const std::string body =
+      replaced(kProduct, "st.shared", "setp.ne.u32 %p2, %t, 8; @%p2 st.shared");
+  EXPECT_EQ(finding_in(body), "");
+  EXPECT_EQ(finding_in(body + "@%p0 st.global.u32 [%own], %r0;"), "");
+  EXPECT_THAT(finding_in(body + "st.global.u32 [%own], %r0;"), HasSubstr("uninitialized shared"));
+}
+
 TEST(HopperProducts, EachMissingStepIsAFinding) {
   const auto finding_with = [](std::string_view old, std::string_view with) {
     return finding_in(replaced(kProduct, old, with));

@@ -1,4 +1,6 @@
 // sm_120's mma.sync on FP8, FP6 and FP4, with or without block scales.
+#include <fmt/core.h>
+
 #include "emulator/isa/matrix.h"
 #include "emulator/machine/block.h"
 
@@ -18,16 +20,28 @@ enum NarrowOperand {
 // Each four lanes share a row. Of a's, a pair of them has the scales of that row and of the eighth
 // after it; of b's, one lane has them.
 template <int kRows>
-std::array<Word, kRows> scales_in(const Step& step, Warp& warp, int first) {
-  std::array<Word, kRows> scales{};
-  for (int row = 0; step.as<RowTypes>().scales > 0 && row < kRows; ++row) {
-    const Word byte = warp.in(step.operands[first + 1])[0] % 4;
-    const Word lane =
-        row % 8 * 4 + (warp.in(step.operands[first + 2])[0] * kRows / 8 + row / 8) % 4;
-    scales[row] = warp.in(step.operands[first])[lane] >> 8 * byte;
+struct WarpScales {
+  WarpScales(const Step& step, Warp& warp, int first) {
+    const Word count = step.as<RowTypes>().scales;
+    if (count == 0) return;
+    const Word byte = warp.in(step.operands[first + 1])[0],
+               giver = warp.in(step.operands[first + 2])[0];
+    if (byte > 3 || byte % count != 0 || giver >= kWarp / kRows) {
+      throw Fault(Fault::Kind::error,
+                  fmt::format("selects the scales of an mma with {{{}, {}}}, which is out of range",
+                              byte, giver),
+                  warp.thread(0));
+    }
+    for (int row = 0; row < kRows; ++row) {
+      const Word lane = row % 8 * 4 + giver * kRows / 8 + row / 8;
+      of_row[row] = warp.in(step.operands[first])[lane] >> 8 * byte;
+      undefined[row] = warp.undefined.of(step.operands[first]) & Word{1} << lane;
+    }
   }
-  return scales;
-}
+
+  Word of_row[kRows] = {};
+  Undefined::Lanes undefined[kRows];
+};
 
 void run_narrow_product(const Step& step, Warp& warp, Word lanes) {
   require_whole_warp(warp, lanes);
@@ -45,13 +59,19 @@ void run_narrow_product(const Step& step, Warp& warp, Word lanes) {
     }
   }
   RowProducts products(warp.block.grid.gpu.arch, step.as<RowTypes>(), b);
-  products.take_a(a, scales_in<16>(step, warp, kScalesOfA).data());
-  products.add_products(0, scales_in<8>(step, warp, kScalesOfB).data(), sums);
+  const WarpScales<16> scales_of_a(step, warp, kScalesOfA);
+  const WarpScales<8> scales_of_b(step, warp, kScalesOfB);
+  products.take_a(a, scales_of_a.of_row);
+  products.add_products(0, scales_of_b.of_row, sums);
   if (warp.undefined.is_any()) pass_on_undefined_sums(step, warp, 2);
   for (int i = 0; i < 4; ++i) {
     for (int lane = 0; lane < kWarp; ++lane) {
       const auto [m, n] = c_cell(lane, i);
       warp.out(step.operands[kFirstResult + i])[lane] = bits_of(sums[n][m]);
+      if (const Undefined::Lanes cause = scales_of_a.undefined[m] | scales_of_b.undefined[n];
+          cause.mask != 0)
+        warp.undefined.set(step.operands[kFirstResult + i], Word{1} << lane,
+                           {kAllLanes, cause.source});
     }
   }
   ++warp.block.counts.tensor_core_steps;

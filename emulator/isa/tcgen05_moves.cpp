@@ -22,16 +22,17 @@ Word uniform_value(const Operand& operand, Warp& warp) {
               warp.thread(0));
 }
 
+TensorMemory& peer_of(Warp& warp) {
+  Cluster& cluster = warp.block.cluster;
+  if (cluster.ranks() % 2 == 0) return *cluster.block(warp.block.rank ^ 1).tensor_memory;
+  throw Fault(Fault::Kind::error,
+              fmt::format("uses .cta_group::2 in a cluster of {}", cluster.ranks()),
+              warp.thread(0));
+}
+
 // A pair allocates and frees together. So each block does its part, and then waits for the other.
 void run_wait_for_pair(const Step& /*step*/, Warp& warp, Word /*lanes*/) {
-  Cluster& cluster = warp.block.cluster;
-  if (cluster.ranks() % 2 != 0) {
-    throw Fault(Fault::Kind::error,
-                fmt::format("uses .cta_group::2 in a cluster of {}", cluster.ranks()),
-                warp.thread(0));
-  }
-  if (cluster.block(warp.block.rank ^ 1).tensor_memory->calls < warp.block.tensor_memory->calls)
-    warp.retry({Warp::Wait::For::peer});
+  if (peer_of(warp).calls < warp.block.tensor_memory->calls) warp.retry({Warp::Wait::For::peer});
 }
 
 // The operands are the shared address that gets the result, and the columns.
@@ -45,10 +46,13 @@ void run_allocation(const Step& step, Warp& warp, Word lanes) {
   warp.block.ordering.sync_lanes(warp.id, kAllLanes);
 }
 
-// The operands are the address and the columns.
+// The operands are the address and the columns. The payload counts the blocks that free together.
 void run_freeing(const Step& step, Warp& warp, Word lanes) {
-  warp.block.tensor_memory->free(uniform_value(step.operands[0], warp),
-                                 uniform_value(step.operands[1], warp), whole_warp(warp, lanes));
+  const Word address = uniform_value(step.operands[0], warp),
+             columns = uniform_value(step.operands[1], warp);
+  const Accessor who = whole_warp(warp, lanes);
+  warp.block.tensor_memory->free(address, columns, who);
+  if (step.as<int>() == 2) peer_of(warp).retire(address, columns, who);
   warp.block.cluster.note_progress();
 }
 
@@ -160,8 +164,7 @@ void run_tensor_store(const Step& step, Warp& warp, Word lanes) {
     for_each_cell(own, first, i, [&](Word thread, Word part, Word lane, Word column) {
       memory.column(column)[lane] =
           own.parts == 1 ? values[thread] : values[thread] >> 16 * part & 0xFFFF;
-      std::uint16_t& mask = memory.undefined(lane, column);
-      mask = (mask & ~(1U << lane % 16)) | (undefined >> thread & 1) << lane % 16;
+      memory.set_undefined(lane, column, (undefined >> thread & 1) != 0);
     });
   }
 }
@@ -192,7 +195,8 @@ void decode_tensor_allocation(Decoder& d) {
   const bool frees = d.opcode() == "tcgen05.dealloc";
   const Operand address =
       frees ? d.source(0, kB32) : with_offset_added(d, take_address(d, 0, take_space(d)));
-  emit_for_whole_warp(d, frees ? run_freeing : run_allocation, {}, {address, d.source(1, kB32)});
+  emit_for_whole_warp(d, frees ? run_freeing : run_allocation, {}, {address, d.source(1, kB32)})
+      .payload = blocks;
   if (blocks == 2) emit_for_whole_warp(d, run_wait_for_pair, {}, {});
 }
 

@@ -38,18 +38,21 @@ struct SharedRows {
   }
 
   // Reads the first one or two chunks of each row.
-  void read(std::span<OperandRow> rows, Word chunks = 2) const {
+  void read(std::span<OperandRow> rows, Word chunks = 2, int packed_bits = 8) {
     Word addresses[2 * kMostRows];
     for (Word i = 0; i < rows.size() * chunks; ++i)
       addresses[i] = descriptor.chunk_of_row(i / chunks, i % chunks);
     shared.read_async({addresses, rows.size() * chunks}, work.starter, work);
-    for (Word i = 0; i < rows.size() * chunks; ++i)
+    for (Word i = 0; i < rows.size() * chunks; ++i) {
       std::memcpy(rows[i / chunks].bytes + i % chunks * kAsyncChunk, shared.at(addresses[i]),
                   kAsyncChunk);
+      if (shared.undefined_in_chunk(addresses[i]) % (1 << 2 * packed_bits) != 0)
+        undefined.set(i / chunks);
+    }
   }
 
   template <int kBytes>  // of an element
-  void read_transposed(std::span<OperandRow> rows, int packed_bits) const {
+  void read_transposed(std::span<OperandRow> rows, int packed_bits) {
     constexpr Word kDepth = sizeof(OperandRow) / kBytes, kRowsInChunk = kAsyncChunk / kBytes;
     for (Word first = 0; first < rows.size(); first += kRowsInChunk) {
       Word addresses[kDepth];
@@ -60,22 +63,24 @@ struct SharedRows {
         std::uint8_t chunk[kAsyncChunk];
         std::memcpy(chunk, shared.at(addresses[k]), kAsyncChunk);
         if (packed_bits != 8) unpack(chunk, packed_bits);
-        for (Word i = 0; i < kRowsInChunk; ++i)
+        const Word missing = shared.undefined_in_chunk(addresses[k]);
+        for (Word i = 0; i < kRowsInChunk; ++i) {
           std::memcpy(rows[first + i].bytes + k * kBytes, chunk + i * kBytes, kBytes);
+          if ((missing >> i * kBytes * packed_bits / 8 & 1) != 0) undefined.set(first + i);
+        }
       }
     }
   }
 
   // Unless FP4 is packed, each sixteen elements of 4 or 6 bits are padded to a chunk.
-  void read_operand(std::span<OperandRow> rows, Format type, bool is_packed,
-                    bool is_transposed) const {
+  void read_operand(std::span<OperandRow> rows, Format type, bool is_packed, bool is_transposed) {
     const int bits = is_packed || !is_fp6_or_fp4(type) ? 8 : type == Format::e2m1 ? 4 : 6;
     if (is_transposed) {
       return type == Format::f32                           ? read_transposed<4>(rows, bits)
              : type == Format::f16 || type == Format::bf16 ? read_transposed<2>(rows, bits)
                                                            : read_transposed<1>(rows, bits);
     }
-    read(rows);
+    read(rows, 2, bits);
     for (Word i = 0; bits != 8 && i < 2 * rows.size(); ++i)
       unpack(rows[i / 2].bytes + i % 2 * kAsyncChunk, bits);
   }
@@ -88,6 +93,7 @@ struct SharedRows {
   MatrixDescriptor descriptor;
   SharedMemory& shared;
   AsyncWork& work;
+  RowSet undefined;  // the rows that were read, and have an undefined element
 };
 
 enum class ProductKind : int { f16, tf32, f8f6f4, i8, scaled };
@@ -132,7 +138,8 @@ struct DescribedProduct : TensorProduct {
     first_scale_of_a = field(29, 2);
     first_scale_of_b = field(4, 2);
     const bool transposes_bytes = transposes_b && kind >= ProductKind::f8f6f4;
-    if (types.a_type == Format::none || types.b_type == Format::none ||
+    if (types.a_type == Format::none || types.b_type == Format::none || field(6, 1) != 0 ||
+        (kind == ProductKind::scaled ? !has_valid_scales() : !takes_sums(field(4, 2))) ||
         (rows != 64 && rows != 128) || columns == 0 || columns > kMostRows ||
         columns / blocks % (transposes_bytes ? 16 : 8) != 0 || (transposes_a && has_tensor_a) ||
         (types.is_packed && (transposes_a || transposes_b))) {
@@ -142,6 +149,18 @@ struct DescribedProduct : TensorProduct {
                               bits, rows * blocks, columns),
                   who.first_thread());
     }
+  }
+
+  // The codes 0 to 2 stand for f16, f32 and s32.
+  bool takes_sums(Word code) const {
+    if (kind == ProductKind::i8) return code == 2;
+    return code == 1 || (code == 0 && kind != ProductKind::tf32 && types.a_type != Format::bf16 &&
+                         types.b_type != Format::bf16);
+  }
+
+  bool has_valid_scales() const {
+    return (types.scale_type == Format::e8m0 || types.scales == 4) &&
+           (first_scale_of_a | first_scale_of_b) % types.scales == 0;
   }
 
   Format format_of(Word code) const {
@@ -175,11 +194,13 @@ class BlockProduct {
 
   // With 128 rows, a lane has a row. With 64, a lone block uses 16 lanes of each 32, while in a
   // pair, the upper 64 lanes have the second half of the columns.
-  void multiply(RowProducts& products) {
+  void multiply(RowProducts& products, const RowSet& undefined_in_b) {
     OperandRow a[kMostRows / 2];
+    RowSet undefined_in_a;
     if (!own_.has_tensor_a) {
-      SharedRows(operand(kOperandA), block_.shared, work_)
-          .read_operand({a, own_.rows}, own_.types.a_type, own_.types.is_packed, own_.transposes_a);
+      SharedRows rows(operand(kOperandA), block_.shared, work_);
+      rows.read_operand({a, own_.rows}, own_.types.a_type, own_.types.is_packed, own_.transposes_a);
+      undefined_in_a = rows.undefined;
     }
     const bool is_sparse = own_.rows == 64 && own_.blocks == 1,
                is_folded = own_.rows == 64 && own_.blocks == 2;
@@ -193,13 +214,22 @@ class BlockProduct {
     for (Word lane = first_lane; lane < TensorMemory::kLanes;
          lane += is_sparse ? 2 * kStrip : kStrip) {
       const Word row = is_sparse ? lane / kWarp * kStrip : lane % own_.rows;
-      const std::uint16_t undefined = own_.has_tensor_a ? read_tensor_a(lane, a + row) : 0;
-      products.take_a(a + row, scales_at(kScalesOfAAt, lane, row, kStrip).data());
-      add_to_strip(products, lane, columns, is_folded ? lane / 64 * columns : 0, undefined);
+      const std::uint16_t undefined = own_.has_tensor_a
+                                          ? read_tensor_a(lane, a + row)
+                                          : (undefined_in_a >> row & RowSet(0xFFFF)).to_ulong();
+      const Scales scales = scales_at(kScalesOfAAt, lane, row, kStrip);
+      products.take_a(a + row, scales.of_row);
+      add_to_strip(products, lane, columns, is_folded ? lane / 64 * columns : 0,
+                   undefined | scales.undefined, undefined_in_b);
     }
   }
 
  private:
+  struct Scales {
+    Word of_row[kStrip] = {};
+    std::uint16_t undefined = 0;
+  };
+
   Wide operand(ProductOperand which) const { return warp_.get(step_.operands[which], lane_); }
   TensorAddress address(ProductOperand which) const { return TensorAddress(operand(which)); }
 
@@ -219,19 +249,21 @@ class BlockProduct {
   }
 
   // Each 32 lanes have a copy of all scales, with those of 32 rows in a column.
-  std::array<Word, kStrip> scales_at(ProductOperand which, Word lane, Word row, Word count) {
-    std::array<Word, kStrip> scales{};
+  Scales scales_at(ProductOperand which, Word lane, Word row, Word count) {
+    Scales scales;
     if (own_.types.scales == 0) return scales;
     const Word first = lane / kWarp * kWarp + row % kWarp,
                column = address(which).column + row / kWarp;
     memory_.read({first / kStrip * kStrip, kStrip, column, 1}, work_);
     const Word byte = which == kScalesOfAAt ? own_.first_scale_of_a : own_.first_scale_of_b;
-    for (Word i = 0; i < count; ++i) scales[i] = memory_.column(column)[first + i] >> 8 * byte;
+    for (Word i = 0; i < count; ++i)
+      scales.of_row[i] = memory_.column(column)[first + i] >> 8 * byte;
+    scales.undefined = memory_.undefined(first, column) >> first % kStrip;
     return scales;
   }
 
   void add_to_strip(RowProducts& products, Word lane, Word columns, Word first_of_b,
-                    std::uint16_t undefined) {
+                    std::uint16_t undefined_rows, const RowSet& undefined_in_b) {
     const Word first = address(kSumsAt).column;
     const bool adds = operand(kAdds) != 0;
     memory_.write({lane, kStrip, first, columns}, work_);
@@ -239,12 +271,14 @@ class BlockProduct {
       alignas(64) Sums sums = {};
       for (Word n = 0; adds && n < 8; ++n)
         read_sums(memory_.column(first + column + n) + lane, sums[n]);
-      products.add_products(static_cast<int>((first_of_b + column) / 8),
-                            scales_at(kScalesOfBAt, lane, column, 8).data(), sums);
+      const Scales scales = scales_at(kScalesOfBAt, lane, column, 8);
+      products.add_products(static_cast<int>((first_of_b + column) / 8), scales.of_row, sums);
       for (Word n = 0; n < 8; ++n) {
         write_sums(sums[n], memory_.column(first + column + n) + lane);
         std::uint16_t& mask = memory_.undefined(lane, first + column + n);
-        mask = undefined | (adds ? mask : 0);
+        const bool is_spoilt =
+            undefined_in_b[first_of_b + column + n] || (scales.undefined >> n & 1) != 0;
+        mask = is_spoilt ? 0xFFFF : undefined_rows | (adds ? mask : 0);
       }
     }
     block_.counts.tensor_core_steps += columns / 8;
@@ -284,16 +318,18 @@ void run_tensor_product(const Step& step, Warp& warp, Word lanes) {
     }
     OperandRow b[kMostRows];
     const Word of_block = own.columns / own.blocks;
+    RowSet undefined;
     for (int i = 0; i < own.blocks; ++i) {
-      SharedRows(warp.get(step.operands[kOperandB], lane),
-                 block_of_group(warp, work.starter, own.blocks, i).shared, work)
-          .read_operand({b + i * of_block, of_block}, own.types.b_type, own.types.is_packed,
+      SharedRows rows(warp.get(step.operands[kOperandB], lane),
+                      block_of_group(warp, work.starter, own.blocks, i).shared, work);
+      rows.read_operand({b + i * of_block, of_block}, own.types.b_type, own.types.is_packed,
                         own.transposes_b);
+      undefined |= rows.undefined << i * of_block;
     }
     RowProducts products(warp.block.grid.gpu.arch, own.types, {b, own.columns});
     for (int i = 0; i < own.blocks; ++i)
       BlockProduct(own, step, warp, lane, block_of_group(warp, work.starter, own.blocks, i), work)
-          .multiply(products);
+          .multiply(products, undefined);
   });
 }
 
@@ -319,15 +355,18 @@ void run_tensor_copy(const Step& step, Warp& warp, Word lanes) {
     for (int i = 0; i < own.blocks; ++i) {
       Block& block = block_of_group(warp, work.starter, own.blocks, i);
       OperandRow rows[TensorMemory::kLanes];
-      SharedRows(warp.get(step.operands[1], lane), block.shared, work)
-          .read({rows, own.rows}, own.chunks);
+      SharedRows source(warp.get(step.operands[1], lane), block.shared, work);
+      source.read({rows, own.rows}, own.chunks);
       TensorMemory& memory = *block.tensor_memory;
       memory.write({0, TensorMemory::kLanes, first.column, 4 * own.chunks}, work);
       for (Word word = 0; word < 4 * own.chunks; ++word) {
         for (Word each = 0; each < TensorMemory::kLanes; ++each) {
           std::memcpy(memory.column(first.column + word) + each,
                       rows[own.row_of(each)].bytes + 4 * word, 4);
-          memory.undefined(each, first.column + word) = 0;
+          const Word chunk = source.descriptor.chunk_of_row(own.row_of(each), word / 4);
+          memory.set_undefined(
+              each, first.column + word,
+              (block.shared.undefined_in_chunk(chunk) >> word % 4 * 4 & 0xF) == 0xF);
         }
       }
     }

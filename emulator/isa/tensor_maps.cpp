@@ -143,11 +143,20 @@ void run_acquire_map(const Step& step, Warp& warp, Word lanes) {
   });
 }
 
-// The payload is the space that it is for, where generic means both.
+// The memory that a fence.proxy.async is for.
+struct FencedMemory {
+  bool global, own_block, other_blocks;
+};
+
 void run_async_fence(const Step& step, Warp& warp, Word /*lanes*/) {
-  warp.block.ordering.tick();
-  if (step.as<Space>() != Space::global) warp.block.cluster.proxy_fences.pass(warp.id);
-  if (step.as<Space>() != Space::shared) warp.block.writer.pass_proxy_fence(warp.id);
+  const auto& own = step.as<FencedMemory>();
+  Cluster& cluster = warp.block.cluster;
+  cluster.ordering.tick();
+  for (int rank = 0; rank < cluster.ranks(); ++rank) {
+    if (rank == warp.block.rank ? own.own_block : own.other_blocks)
+      cluster.block(rank).shared.async().fences.pass(warp.id);
+  }
+  if (own.global) warp.block.writer.pass_proxy_fence(warp.id);
 }
 
 // TMA caches maps, so a block needs a fence for one that any block of the launch has changed.
@@ -194,14 +203,17 @@ void decode_map_publish(Decoder& d) {
 void decode_proxy_fence(Decoder& d) {
   if (d.take("async")) {
     d.note_async_work();
-    d.emit(run_async_fence, {}, {}).payload = take_space(d);
+    const bool is_for_block = d.has("shared::cta");
+    const Space space = take_space(d);
+    d.emit(run_async_fence, {}, {}).payload = FencedMemory{
+        space != Space::shared, space != Space::global, space != Space::global && !is_for_block};
     return;
   }
   if (d.take("async::generic")) {
     d.note_async_work();
     d.take_all_starting("sync_restrict::");
     d.require(take_semantics(d).is_strong);
-    d.emit(run_async_fence, {}, {}).payload = Space::shared;
+    d.emit(run_async_fence, {}, {}).payload = FencedMemory{false, true, true};
     return;
   }
   const bool acquires = d.has("acquire");

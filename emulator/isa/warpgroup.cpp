@@ -50,8 +50,8 @@ struct SharedOperand {
   AsyncWork& work;
 
   // Reads each eight rows from `first_row` on into two registers, as ldmatrix would: one for their
-  // first 16 bytes, and one for the second.
-  void read(Word first_row, std::span<Word[2][kWarp]> registers) const {
+  // first 16 bytes, and one for the second. Returns the rows that have an undefined element.
+  RowSet read(Word first_row, std::span<Word[2][kWarp]> registers) const {
     Word addresses[2 * 8 * kMostGroups];
     const Word count = 16 * registers.size();
     run_vectorized<find_chunks_of_operand>(descriptor, is_transposed, first_row, count, addresses);
@@ -59,9 +59,19 @@ struct SharedOperand {
     shared.read_async({addresses, count}, {warp.id, kAllLanes, warp.site}, work);
     auto* const matrices = reinterpret_cast<Matrix8x8*>(registers.data());
     const std::byte* const first = shared.at(0);
-    for (Word i = 0; i < count; ++i)
+    Word any_undefined = 0;
+    for (Word i = 0; i < count; ++i) {
       std::memcpy(matrices[i / 8][i % 8], first + addresses[i], kAsyncChunk);
+      any_undefined |= shared.undefined_in_chunk(addresses[i]);
+    }
     for (Word i = 0; is_transposed && i < count / 8; ++i) transpose(matrices[i]);
+    RowSet undefined;
+    for (Word i = 0; any_undefined != 0 && i < count; ++i) {
+      for_each_bit(shared.undefined_in_chunk(addresses[i]), [&](int byte) {
+        undefined.set(i / 16 * 8 + (is_transposed ? byte / 2 : i % 8));
+      });
+    }
+    return undefined;
   }
 };
 
@@ -90,6 +100,19 @@ void pass_on_undefined_rows(Warp& warp, std::span<const Operand> sums, std::span
     warp.undefined.set(
         sums[i], kAllLanes,
         rows[i / registers_in_row % 2] | (warp.undefined.of(sums[i]) & (adds ? kAllLanes : 0)));
+  }
+}
+
+// The same for operands in shared memory. A row of b spoils a column of the sums.
+void spoil_sums(Warp& warp, std::span<const Operand> sums, const RowSet& in_a, const RowSet& in_b,
+                Word sums_in_register) {
+  for (Word i = 0; i < sums.size() * sums_in_register; ++i) {
+    Word lanes = 0;
+    for (int lane = 0; lane < kWarp; ++lane) {
+      const auto [row, column] = c_cell(lane, static_cast<int>(i % 4));
+      lanes |= Word{in_a[row] || in_b[i / 4 * 8 + column]} << lane;
+    }
+    warp.undefined.set(sums[i / sums_in_register], lanes, {lanes, warp.site});
   }
 }
 
@@ -138,17 +161,22 @@ void run_wgmma(const Step& step, Warp& warp, Word lanes) {
   const Word signs = own.a_type == Format::f32 ? 0x80000000
                      : is_fp8(own.a_type)      ? 0x80808080
                                                : 0x80008000;
+  RowSet undefined_in_a;
   if (!has_register_a) {
-    SharedOperand{descriptor_in(operands[sums.size()], warp), own.transposes_a, warp, work}.read(
-        16 * (warp.index - first_warp), a_words);
+    undefined_in_a =
+        SharedOperand{descriptor_in(operands[sums.size()], warp), own.transposes_a, warp, work}
+            .read(16 * (warp.index - first_warp), a_words);
   }
   for (Word i = 0; i < 4; ++i) {
     if (has_register_a) std::memcpy(a_words[i % 2][i / 2], warp.in(a[i]), Operand::kRowBytes);
     for (int lane = 0; own.negates && lane < kWarp; ++lane) a_words[i % 2][i / 2][lane] ^= signs;
   }
   const Word group_count = sums.size() / (own.has_f16_sums ? 2 : 4);
-  SharedOperand{descriptor_in(operands.end()[-3], warp), own.transposes_b, warp, work}.read(
-      0, {b_words, group_count});
+  const RowSet undefined_in_b =
+      SharedOperand{descriptor_in(operands.end()[-3], warp), own.transposes_b, warp, work}.read(
+          0, {b_words, group_count});
+  if (undefined_in_a.any() || undefined_in_b.any())
+    spoil_sums(warp, sums, undefined_in_a, undefined_in_b, own.has_f16_sums ? 2 : 1);
   std::vector<Kernel::Row> widened_sums;
   if (own.has_f16_sums) widened_sums = widen_sums(warp, sums);
   Columns groups[kMostGroups];

@@ -90,7 +90,8 @@ void ProxyFences::pass(int warp) {
 }
 
 AsyncAccesses::AsyncAccesses(int bytes, int rank, const Ordering& ordering)
-    : ordering_(ordering),
+    : fences(ordering),
+      ordering_(ordering),
       rank_(rank),
       writes_(ceil_div(bytes, kAsyncChunk)),
       touched_(writes_.size()) {}
@@ -98,6 +99,7 @@ AsyncAccesses::AsyncAccesses(int bytes, int rank, const Ordering& ordering)
 void AsyncAccesses::start_block() {
   std::ranges::fill(writes_, nullptr);
   std::ranges::fill(touched_, 0);
+  fences.reset();
   word_writes_.clear();
   readers_.clear();
   progress_.clear();

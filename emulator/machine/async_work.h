@@ -74,6 +74,7 @@ struct AsyncWork {
 };
 
 // TMA and the tensor cores see an ordinary store only if a fence.proxy.async lies between them.
+// These are the fences that cover one block's shared memory.
 class ProxyFences {
  public:
   explicit ProxyFences(const Ordering& ordering) : ordering_(ordering) {}
@@ -116,6 +117,8 @@ class AsyncAccesses {
   // Whether an ordinary load or store has touched the chunk since TMA last wrote it.
   bool is_touched(Word address) const { return touched_[address / kAsyncChunk] != 0; }
   void touch(Word address, int bytes, bool is_touched = true);
+
+  ProxyFences fences;
 
  private:
   // The reads of one warpgroup's or one thread's products, or with no `progress`, of all copies.

@@ -51,7 +51,6 @@ Cluster::Cluster(const Grid& its_grid, TakeNext take_next)
     : grid(its_grid),
       ordering(grid.shape.ranks(), static_cast<int>(ceil_div(grid.threads, kWarp))),
       station(grid.memory.signals(), ordering),
-      proxy_fences(ordering),
       barrier(ordering),
       take_next_(std::move(take_next)) {
   for (int rank = 0; rank < grid.shape.ranks(); ++rank) {
@@ -71,7 +70,6 @@ void Cluster::start(Word index, std::uint64_t seed) {
   last_multicast = kNoSite;
   ordering.start_cluster();
   station.start_cluster(index);
-  proxy_fences.reset();
   barrier.reset();
   fenced = {};
   note_progress();

@@ -6,7 +6,6 @@
 #include <memory>
 #include <random>
 
-#include "emulator/machine/async_work.h"
 #include "emulator/machine/cluster_barrier.h"
 #include "emulator/machine/grid.h"
 
@@ -41,12 +40,11 @@ class Cluster {
   const Grid& grid;
   Ordering ordering;
   Signals::Station station;
-  ProxyFences proxy_fences;
   ClusterBarrier barrier;
-  Ordering::Clock fenced;  // the accesses that fences have released to the other blocks
-  Counts counts;           // since its start
+  Ordering::Clock fenced;         // the accesses that fences have released to the other blocks
+  Counts counts;                  // since its start
   Site last_multicast = kNoSite;  // a suspect, if the cluster comes to a deadlock
-  Index polls = 0;         // loops that made a strong read
+  Index polls = 0;                // loops that made a strong read
 
  private:
   [[noreturn]] void report(const Fault& fault) const;

@@ -1,9 +1,13 @@
 // Where wgmma and tcgen05 find an operand in shared memory. A row is one of a[m][k], or of b[n][k].
 #pragma once
 
+#include <bitset>
+
 #include "emulator/machine/tensor_map.h"
 
 namespace kernvet::cuda::ptx {
+
+using RowSet = std::bitset<256>;  // of a matrix that a descriptor describes
 
 struct MatrixDescriptor {
   Word start, leading_offset, stride_offset;  // bytes

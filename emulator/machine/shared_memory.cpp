@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "emulator/machine/vectorized.h"
+#include "emulator/ptx/kernel.h"
 
 namespace kernvet::cuda::ptx {
 namespace {
@@ -30,10 +31,8 @@ void narrow_addresses(const Address* __restrict from, Word* __restrict to) {
 }  // namespace
 
 SharedMemory::SharedMemory(const Layout& layout, const Ordering& ordering,
-                           const ProxyFences& fences, Suppressions& suppressions,
-                           Index& bank_conflicts)
+                           Suppressions& suppressions, Index& bank_conflicts)
     : ordering_(ordering),
-      fences_(fences),
       suppressions_(suppressions),
       bank_conflicts_(bank_conflicts),
       shift_(std::countr_zero<Word>(layout.granule)),
@@ -123,6 +122,13 @@ void SharedMemory::refuse(Fault::Kind kind, const Accessor& who, const char* ver
 inline void SharedMemory::check_place(Word address, int bytes, const Accessor& who,
                                       const char* verb) const {
   if (std::size_t{address} + bytes > bytes_.size()) [[unlikely]] {
+    if (const Word rank = address >> kRankShift;
+        rank < kMostRanks && rank != 0 && address % (1 << kRankShift) < bytes_.size()) {
+      refuse(Fault::Kind::memory, who, verb, address,
+             fmt::format("which is an address in the block with rank {}: the cluster has no such "
+                         "block, or this instruction cannot reach it",
+                         rank));
+    }
     refuse(Fault::Kind::memory, who, verb, address,
            fmt::format("outside the launch's {} bytes", bytes_.size()));
   }
@@ -257,6 +263,7 @@ inline SharedMemory::Touch SharedMemory::touch_of(const Accessor& who, Word time
           .is_swap = who.is_swap,
           .accumulates = who.accumulates,
           .overwrites = who.overwrites,
+          .is_for_cluster = !who.is_for_block || who.is_for_cluster,
           .rank = static_cast<Word>(who.rank())};
 }
 
@@ -268,9 +275,11 @@ void SharedMemory::record_write(Word address, int bytes, const Accessor& who, co
   const Word barrier = ordering_.last_barrier();
   const Touch own = touch_of(who, time);
   const auto races_with = [&](const Touch& other, bool was_read) {
+    const bool is_in_scope =
+        was_read || other.rank == own.rank || (own.is_for_cluster && other.is_for_cluster);
     return other.time >= barrier &&
            (other.time >= kGap ||
-            (!(who.is_strong && other.is_strong && who.commutes_with(other)) &&
+            (!(who.is_strong && other.is_strong && is_in_scope && who.commutes_with(other)) &&
              !follows_all(who, other, was_read)));
   };
   for (Word i = address >> shift_, end = (address + bytes) >> shift_; i != end; ++i) {
@@ -434,7 +443,7 @@ void SharedMemory::check_proxy_fences(Word address, const Accessor& who, const A
     if (write.time >= ordering_.last_barrier()) check_read(i, who);
     bool is_fenced = write.time <= block_start_ || (write.is_copy && work.is_product());
     for_each_bit(is_fenced ? 0 : write.warps, [&](int warp) {
-      is_fenced = is_fenced || fences_.is_fenced(write.id_of(warp), write.time, who);
+      is_fenced = is_fenced || async_.fences.is_fenced(write.id_of(warp), write.time, who);
     });
     if (is_fenced) continue;
     refuse(Fault::Kind::race, who, "starts work that reads", i << shift_,
@@ -474,14 +483,6 @@ void SharedMemory::write_async(std::span<const Word> addresses, const Accessor& 
     flags[address / kFlaggedBytes] &= ~(0xFFFF * kUndefined);
     std::memcpy(first + address, std::exchange(values, values + kAsyncChunk), kAsyncChunk);
   }
-}
-
-void SharedMemory::write_few_async(Word address, int bytes, const Accessor& who, AsyncWork& work,
-                                   const void* value) {
-  write(address, bytes, who, nullptr);
-  std::fill_n(&writes_[address >> shift_], bytes >> shift_, Touch{block_start_});
-  async_.write_words(address, bytes, work);
-  std::memcpy(&bytes_[address], value, bytes);
 }
 
 bool SharedMemory::is_any_defined(Word address, int bytes) const {

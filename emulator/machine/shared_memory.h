@@ -27,8 +27,8 @@ class SharedMemory {
     bool has_async_work = false;              // TMA, wgmma or an mbarrier
   };
 
-  SharedMemory(const Layout& layout, const Ordering& ordering, const ProxyFences& fences,
-               Suppressions& suppressions, Index& bank_conflicts);
+  SharedMemory(const Layout& layout, const Ordering& ordering, Suppressions& suppressions,
+               Index& bank_conflicts);
 
   // Makes every byte undefined. The caller passes a barrier before this and after it.
   void start_block(std::byte leftover);
@@ -55,12 +55,13 @@ class SharedMemory {
   void read_async(std::span<const Word> addresses, const Accessor& who, AsyncWork& work);
   void write_async(std::span<const Word> addresses, const Accessor& who, AsyncWork& work,
                    const std::byte* values);
-  // The same for an st.async, which may write fewer.
-  void write_few_async(Word address, int bytes, const Accessor& who, AsyncWork& work,
-                       const void* value);
   AsyncAccesses& async() { return async_; }
 
   bool is_any_defined(Word address, int bytes) const;
+  // A mask of the undefined ones among the 16 bytes at an aligned address.
+  Word undefined_in_chunk(Word address) const {
+    return flags_[address / kFlaggedBytes] / kUndefined & 0xFFFF;
+  }
   // `source` is the step that gave the undefined value.
   void undefine(Word address, int bytes, Site source);
   // That step again, or `load` if nothing was stored at the address.
@@ -74,7 +75,7 @@ class SharedMemory {
     Word is_strong : 1 = 0, is_swap : 1 = 0;
     Word is_copy : 1 = 0;       // by cp.async
     Word is_undefined : 1 = 0;  // and `site` is the value's source
-    Word accumulates : 1 = 0, overwrites : 1 = 0;
+    Word accumulates : 1 = 0, overwrites : 1 = 0, is_for_cluster : 1 = 0;
     Word rank : 4 = 0;  // of the block that `warps` are in
 
     int id_of(int warp) const { return static_cast<int>(rank) * kMostWarps + warp; }
@@ -133,7 +134,6 @@ class SharedMemory {
                    const char* did) const;
 
   const Ordering& ordering_;
-  const ProxyFences& fences_;
   Suppressions& suppressions_;
   Index& bank_conflicts_;
   SharedPatterns patterns_;

@@ -53,7 +53,9 @@ TensorMemory::TensorMemory(Block& block)
 
 void TensorMemory::start_block() {
   allocated_by_ = {};
+  retired_at_.fill(kNoSite);
   relinquished_at_ = kNoSite;
+  last_allocation_ = kColumns;
   calls = 0;
   products_.clear();
   loads_ = {};
@@ -67,6 +69,13 @@ std::optional<Word> TensorMemory::allocate(Word columns, const Accessor& who) {
     throw Fault(Fault::Kind::race, "allocates tensor memory after its block gave up the right to",
                 who.first_thread(), relinquished_at_);
   }
+  if (columns > std::exchange(last_allocation_, columns)) {
+    throw Fault(Fault::Kind::error,
+                fmt::format("allocates {} columns of tensor memory after it allocated fewer, which "
+                            "the PTX ISA forbids",
+                            columns),
+                who.first_thread());
+  }
   const Grid& grid = block_.grid;
   const bool is_alone =
       resident_blocks(grid.gpu, grid.kernel, grid.launch) == grid.gpu.multiprocessors;
@@ -76,6 +85,7 @@ std::optional<Word> TensorMemory::allocate(Word columns, const Accessor& who) {
         std::span(allocated_by_).subspan(first / kLeastColumns, columns / kLeastColumns);
     if (std::ranges::any_of(units, [](const auto& unit) { return unit.has_value(); })) continue;
     std::ranges::fill(units, who);
+    std::fill_n(&retired_at_[first / kLeastColumns], units.size(), kNoSite);
     std::memset(column(first), static_cast<int>(grid.leftover), columns * kLanes * sizeof(Word));
     for (Word lane = 0; lane < kLanes; lane += kStrip)
       std::fill_n(&strip_at(lane, first), columns, Strip{});
@@ -92,7 +102,15 @@ void TensorMemory::free(Word address, Word columns, const Accessor& who) {
                 fmt::format("frees tensor memory at {:#x}, which no allocation gave", address),
                 who.first_thread());
   }
-  require_allocated({0, kLanes, address, columns}, who, "frees");
+  for (Word each = address; each < address + columns; each += kLeastColumns) {
+    if (each >= kColumns || !std::exchange(allocated_by_[each / kLeastColumns], std::nullopt))
+      refuse_unallocated(each, who, "frees");
+  }
+  retire(address, columns, who);
+  ++calls;
+}
+
+void TensorMemory::retire(Word address, Word columns, const Accessor& who) {
   for (Word lane = 0; lane < kLanes; lane += kStrip) {
     for (Word each = address; each < address + columns; ++each) {
       const Strip& strip = strip_at(lane, each);
@@ -100,8 +118,7 @@ void TensorMemory::free(Word address, Word columns, const Accessor& who) {
       for (AsyncWork* read : strip.reads) require_done(read, who, "frees", lane, each, true);
     }
   }
-  std::fill_n(&allocated_by_[address / kLeastColumns], columns / kLeastColumns, std::nullopt);
-  ++calls;
+  std::fill_n(&retired_at_[address / kLeastColumns], columns / kLeastColumns, who.site);
 }
 
 void TensorMemory::require_all_freed() const {
@@ -114,15 +131,22 @@ void TensorMemory::require_all_freed() const {
   }
 }
 
-void TensorMemory::require_allocated(const Patch& patch, const Accessor& who,
-                                     const char* verb) const {
+void TensorMemory::refuse_unallocated(Word column, const Accessor& who, const char* verb) const {
+  Fault fault(Fault::Kind::memory,
+              fmt::format("{} column {} of tensor memory{}, which is not allocated", verb, column,
+                          name_of_other_block(block_.rank, who)),
+              who.first_thread(),
+              column < kColumns ? retired_at_[column / kLeastColumns] : kNoSite);
+  fault.role_of_other = "it was freed";
+  throw Fault(fault);
+}
+
+void TensorMemory::require_usable(const Patch& patch, const Accessor& who, const char* verb) const {
   for (Word each = patch.column; each < patch.column + patch.columns;
        each += kLeastColumns - each % kLeastColumns) {
-    if (each < kColumns && allocated_by_[each / kLeastColumns]) continue;
-    throw Fault(Fault::Kind::memory,
-                fmt::format("{} column {} of tensor memory{}, which is not allocated", verb, each,
-                            name_of_other_block(block_.rank, who)),
-                who.first_thread());
+    const Word unit = each / kLeastColumns;
+    if (each >= kColumns || !allocated_by_[unit] || retired_at_[unit] != kNoSite)
+      refuse_unallocated(each, who, verb);
   }
 }
 
@@ -137,7 +161,7 @@ void TensorMemory::require_done(AsyncWork* earlier, const Accessor& who, const c
 }
 
 void TensorMemory::read(const Patch& patch, AsyncWork& work) {
-  require_allocated(patch, work.starter, "reads");
+  require_usable(patch, work.starter, "reads");
   for (Word lane = patch.lane; lane < patch.lane + patch.lanes; lane += kStrip) {
     for (Word each = patch.column; each < patch.column + patch.columns; ++each) {
       Strip& strip = strip_at(lane, each);
@@ -150,7 +174,7 @@ void TensorMemory::read(const Patch& patch, AsyncWork& work) {
 }
 
 void TensorMemory::write(const Patch& patch, AsyncWork& work) {
-  require_allocated(patch, work.starter, "writes");
+  require_usable(patch, work.starter, "writes");
   for (Word lane = patch.lane; lane < patch.lane + patch.lanes; lane += kStrip) {
     for (Word each = patch.column; each < patch.column + patch.columns; ++each) {
       Strip& strip = strip_at(lane, each);

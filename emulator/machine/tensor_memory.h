@@ -53,6 +53,8 @@ class TensorMemory {
   // All of these throw Fault. The first gives the address, unless the columns are not free yet.
   std::optional<Word> allocate(Word columns, const Accessor& who);
   void free(Word address, Word columns, const Accessor& who);
+  // Ends the use of columns, as `free` does. A pair's first tcgen05.dealloc ends it for both.
+  void retire(Word address, Word columns, const Accessor& who);
   void read(const Patch& patch, AsyncWork& work);
   void write(const Patch& patch, AsyncWork& work);
   void require_all_freed() const;
@@ -61,6 +63,10 @@ class TensorMemory {
   Word* column(Word index) { return &cells_[index * kLanes]; }
   // The lanes of a strip that hold undefined values.
   std::uint16_t& undefined(Word lane, Word column) { return strip_at(lane, column).undefined; }
+  void set_undefined(Word lane, Word column, bool is_undefined) {
+    std::uint16_t& mask = undefined(lane, column);
+    mask = (mask & ~(1U << lane % kStrip)) | Word{is_undefined} << lane % kStrip;
+  }
 
   WorkQueue& products_of(int thread) { return products_[thread]; }  // and its copies
   TensorLoads& loads_of(int warp) { return loads_[warp]; }
@@ -77,7 +83,8 @@ class TensorMemory {
   };
 
   Strip& strip_at(Word lane, Word column) { return strips_[lane / kStrip * kColumns + column]; }
-  void require_allocated(const Patch& patch, const Accessor& who, const char* verb) const;
+  [[noreturn]] void refuse_unallocated(Word column, const Accessor& who, const char* verb) const;
+  void require_usable(const Patch& patch, const Accessor& who, const char* verb) const;
   void require_done(AsyncWork* earlier, const Accessor& who, const char* verb, Word lane,
                     Word column, bool is_reading) const;
 
@@ -85,7 +92,9 @@ class TensorMemory {
   std::vector<Word> cells_;
   std::vector<Strip> strips_;
   std::array<std::optional<Accessor>, kColumns / kLeastColumns> allocated_by_;
+  std::array<Site, kColumns / kLeastColumns> retired_at_{};
   Site relinquished_at_ = kNoSite;
+  Word last_allocation_ = kColumns;  // its columns
   std::map<int, WorkQueue> products_;
   std::array<TensorLoads, kMostWarps> loads_;
   std::array<WorkQueue, kMostWarps> stores_;

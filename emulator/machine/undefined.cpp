@@ -5,6 +5,17 @@
 #include "emulator/machine/block.h"
 
 namespace kernvet::cuda::ptx {
+namespace {
+
+const char* origin_of(const Step& source) {
+  if (source.reads_tensor_memory)
+    return "uninitialized tensor memory, or from uninitialized data that tcgen05 took";
+  if (source.touches_memory || source.is_wgmma) return "uninitialized shared memory";
+  if (source.is_query) return "the block index in a cancellation that failed";
+  return "a shuffle with a lane that took no part in it";
+}
+
+}  // namespace
 
 Undefined::Lanes Undefined::of_local(Wide address, int bytes, int lane) const {
   if (address + bytes > local_.size()) return {};
@@ -41,13 +52,9 @@ void Undefined::forbid(const Lanes& undefined, Warp& warp, const char* use) {
     throw UnknownValue();
   }
   if (warp.block.grid.suppressions.passes_over(warp.site, undefined.source)) return;
-  const Step& source = warp.kernel().steps[undefined.source];
-  throw UndefinedUse(
-      fmt::format("{} a value that comes from {}", use,
-                  source.reads_tensor_memory ? "uninitialized tensor memory"
-                  : source.touches_memory    ? "uninitialized shared memory"
-                                             : "a shuffle with a lane that took no part in it"),
-      warp.thread(std::countr_zero(undefined.mask)), undefined.source);
+  throw UndefinedUse(fmt::format("{} a value that comes from {}", use,
+                                 origin_of(warp.kernel().steps[undefined.source])),
+                     warp.thread(std::countr_zero(undefined.mask)), undefined.source);
 }
 
 Undefined::Steered Undefined::steer(const Step& step, Warp& warp, Word active) {

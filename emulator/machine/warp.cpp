@@ -47,7 +47,7 @@ void Warp::start() {
   const int threads = std::min(block.grid.threads - thread(0), kWarp);
   live = kAllLanes >> (kWarp - threads);
   paths.assign(1, {0, live});
-  is_at_barrier = has_polled = false;
+  is_at_barrier = has_polled = has_seen_refusal = false;
   std::ranges::fill(local_memory, block.grid.leftover);
   std::ranges::fill(last_access, 0);
   bring_together(kAllLanes);

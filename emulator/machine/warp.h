@@ -96,7 +96,8 @@ struct Warp {
   std::vector<Path> paths;
   Site site = 0;  // of the step that is running
   bool is_at_barrier = false;
-  bool has_polled = false;  // made a strong read, since it last branched back
+  bool has_polled = false;        // made a strong read, since it last branched back
+  bool has_seen_refusal = false;  // of a clusterlaunchcontrol.try_cancel
 
   std::vector<std::byte> local_memory;  // [lane][byte]
   // Each lane's last access to memory since the last barrier, or 0. Global stores do not count,

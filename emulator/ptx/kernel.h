@@ -82,6 +82,7 @@ struct Step {
   bool is_guarded = false, is_guard_negated = false;
   bool is_first = false;                   // of its instruction
   bool is_move = false, is_wgmma = false;  // see wgmmas.h
+  bool is_query = false;                   // clusterlaunchcontrol.query_cancel
   bool touches_memory = false;
   bool is_local = false;       // that memory is the thread's own
   bool is_shared = false;      // it names the shared space
