@@ -231,6 +231,10 @@ TEST(HopperProducts, OfUninitializedSharedMemoryAreUndefined) {
   EXPECT_EQ(finding_in(body), "");
   EXPECT_EQ(finding_in(body + "@%p0 st.global.u32 [%own], %r0;"), "");
   EXPECT_THAT(finding_in(body + "st.global.u32 [%own], %r0;"), HasSubstr("uninitialized shared"));
+  EXPECT_EQ(
+      finding_in(body +
+                 "setp.ne.u32 %p2, %r0, 0; vote.sync.any.pred %p2, %p2, -1; @%p2 bar.sync 0;"),
+      "");
 }
 
 TEST(HopperProducts, EachMissingStepIsAFinding) {

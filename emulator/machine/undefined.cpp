@@ -75,10 +75,12 @@ Undefined::Steered Undefined::steer(const Step& step, Warp& warp, Word active) {
   std::optional<Fork>& fork = found->second;
   if (is_new) fork = private_fork_at(warp.kernel(), warp.site);
   if (!fork) {
-    // Triton has spare threads branch on a racing read, and then store nothing.
+    // Triton has spare threads branch on a racing read, and then store nothing. FlashAttention-4
+    // lets a product's spare rows vote on whether to rescale the others.
+    const Step& source = warp.kernel().steps[guard.source];
     if (race != nullptr && warp.block.grid.launch.is_from_triton) {
       misled_ = guard | misled_;
-    } else {
+    } else if (!source.reads_tensor_memory && !source.is_wgmma) {
       forbid(guard, warp, "branches on");
     }
     return {};
