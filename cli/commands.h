@@ -19,6 +19,15 @@ struct CheckArguments {
 };
 Exit check_command(CheckArguments arguments);
 
+struct BatchArguments {
+  std::string jobs_file, results_file;
+  int jobs = 0;  // at once; 0 stands for the number of cores
+  std::string shard;
+  std::string job_timeout = "10m";
+  std::uint64_t job_memory = 0;  // in bytes; 0 stands for an equal share of the machine's
+};
+Exit batch_command(const BatchArguments& arguments);
+
 struct VerifyArguments {
   std::vector<std::string> files;
   CaseOverrides overrides;
@@ -61,7 +70,7 @@ Exit verify_fixtures_command(const FixturesArguments& arguments);
 
 struct ReportArguments {
   std::string folder;
-  std::vector<std::string> items;  // ops, or files of check --json
+  std::vector<std::string> items;  // ops, files of check --json, or results of a batch
   std::vector<std::string> backends, dtypes, workloads;
   std::string model, against;
   std::vector<std::string> options;  // over the model's

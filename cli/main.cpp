@@ -7,10 +7,12 @@
 #include <functional>
 
 #include "cli/commands.h"
+#include "cli/running_job.h"
 #include "cli/text.h"
 #include "properties/faults/catalogue.h"
 #include "properties/run/own_ops.h"
 #include "properties/run/remote.h"
+#include "properties/worker/fork_server.h"
 #include "properties/worker/worker.h"
 #include "reference/spec/checks.h"
 #include "support/error.h"
@@ -146,6 +148,34 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
   return command;
 }
 
+CLI::App* add_batch(CLI::App& app, BatchArguments& to) {
+  CLI::App* command = app.add_subcommand("batch", "Run many checks, each in processes of its own");
+  command
+      ->add_option("JOBS", to.jobs_file,
+                   R"(A job on each line: {"id": ..., "op": ..., "backend": ..., "args": [...]})")
+      ->required();
+  command
+      ->add_option("-o,--output", to.results_file,
+                   "Gets a line for each job; a job that has one there is not run again")
+      ->type_name("RESULTS.jsonl")
+      ->required();
+  command->add_option("--jobs", to.jobs, "Jobs at once (default: one for each core)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 4096).description(""));
+  command->add_option("--shard", to.shard, "Only every Nth job, from the Ith on, with I from 0")
+      ->type_name("I/N");
+  command->add_option("--job-timeout", to.job_timeout, "Stops a job after this long")
+      ->type_name("TIME")
+      ->capture_default_str();
+  command
+      ->add_option(
+          "--job-memory", to.job_memory,
+          "Stops a job that takes more, such as 4G (default: an equal share of the memory)")
+      ->type_name("SIZE")
+      ->transform(CLI::AsSizeValue(false).description(""));
+  return command;
+}
+
 CLI::App* add_verify(CLI::App& app, VerifyArguments& to) {
   CLI::App* command = app.add_subcommand("verify", "Judge the outputs stored in case files");
   command
@@ -206,7 +236,8 @@ CLI::App* add_fixtures(CLI::App& parent, const std::string& name, const std::str
 CLI::App* add_report(CLI::App& app, ReportArguments& to) {
   CLI::App* command = app.add_subcommand("report", "Compare the accuracy and speed of backends");
   command->add_option("OP", to.items,
-                      "Only these ops; or the JSON files of a check's shards, to merge");
+                      "Only these ops; or the JSON files of a check's shards, to merge; or a "
+                      "batch's RESULTS.jsonl");
   command->add_option("-o,--output", to.folder, "Gets index.html, report.json and report.md")
       ->type_name("DIR")
       ->required();
@@ -306,6 +337,7 @@ Exit dispatch(int argc, char** argv) {
   CheckArguments check;
   // Several commands have these two flags, and only one command runs.
   std::string &workloads = check.request.workloads, &device = check.request.device;
+  BatchArguments batch;
   VerifyArguments verify;
   RunArguments run;
   FaultsArguments faults;
@@ -318,6 +350,7 @@ Exit dispatch(int argc, char** argv) {
       *app.add_subcommand("fixtures", "Generate or verify golden fixtures")->require_subcommand(1);
   const std::vector<std::pair<const CLI::App*, std::function<Exit()>>> commands{
       {add_check(app, check), [&] { return check_command(check); }},
+      {add_batch(app, batch), [&] { return batch_command(batch); }},
       {add_verify(app, verify), [&] { return with_own_ops(verify, {}, verify_command); }},
       {add_run(app, run), [&] { return with_own_ops(run, {}, run_command); }},
       {add_fixtures(golden, "generate", "Write case files with float64 answers and allowances",
@@ -378,6 +411,8 @@ Exit guarded_main(int argc, char** argv) {
     serve_if_worker(argc, argv, faults::load_backend);
     serve_if_remote_check(argc, argv);
     become_program_if_asked(argc, argv);
+    stand_in_for_fork_if_asked(argc, argv);
+    enter_job_if_asked();
     // ./run sets this, so that a printed command can be pasted.
     const char* wrapper = std::getenv("KERNVET_COMMAND");
     set_program_name(for_shell(wrapper != nullptr ? wrapper : argv[0]));

@@ -5,6 +5,8 @@
 #include "bench/report/compare.h"
 #include "bench/report/measure.h"
 #include "bench/report/page.h"
+#include "cli/batch_files.h"
+#include "cli/batch_page.h"
 #include "cli/commands.h"
 #include "cli/text.h"
 #include "fixtures/io/files.h"
@@ -47,9 +49,35 @@ Exit status_of(const report::Report& results) {
   }
 }
 
+void write_page(const std::filesystem::path& folder, const report::Page& page) {
+  io::write_atomically(folder / "report.md", {io::bytes_of(report::markdown_of(page))});
+  io::write_atomically(folder / "index.html", {io::bytes_of(report::html_of(page))});
+  for (const std::string& line : page.summary) fmt::print("{}\n", line);
+  fmt::print("{}\n", page.verdict);
+}
+
+Exit report_on_batch(const ReportArguments& arguments) {
+  std::vector<nlohmann::json> results;
+  for (const std::string& file : arguments.items)
+    std::ranges::move(read_results(file), std::back_inserter(results));
+  make_folder(arguments.folder);
+  write_page(arguments.folder, page_of_batch(results));
+  fmt::print("wrote {} and report.md\n",
+             (std::filesystem::path(arguments.folder) / "index.html").string());
+  return status_of_results(results);
+}
+
 }  // namespace
 
 Exit report_command(const ReportArguments& arguments) {
+  if (std::ranges::any_of(arguments.items,
+                          [](const auto& item) { return item.ends_with(".jsonl"); })) {
+    if (!arguments.backends.empty() || !arguments.workloads.empty() || !arguments.against.empty())
+      reject(
+          "a batch's results are shown as they are, so they go without --backend, --case and "
+          "--against");
+    return report_on_batch(arguments);
+  }
   std::vector<std::string> ops, shards;
   for (const std::string& item : arguments.items) {
     const bool is_file = item.find_first_of("./") != std::string::npos;
@@ -74,13 +102,9 @@ Exit report_command(const ReportArguments& arguments) {
   results.version = KERNVET_VERSION;
   if (old) results.comparison = report::compare(*old, results);
 
-  const report::Page page = report::page_of(results);
   io::write_versioned_json(folder / "report.json", results);
-  io::write_atomically(folder / "report.md", {io::bytes_of(report::markdown_of(page))});
-  io::write_atomically(folder / "index.html", {io::bytes_of(report::html_of(page))});
-  for (const std::string& line : page.summary) fmt::print("{}\n", line);
-  fmt::print("{}\nwrote {}, report.md and report.json\n", page.verdict,
-             (folder / "index.html").string());
+  write_page(folder, report::page_of(results));
+  fmt::print("wrote {}, report.md and report.json\n", (folder / "index.html").string());
   return interrupted() ? worse(status_of(results), Exit::interrupted) : status_of(results);
 }
 

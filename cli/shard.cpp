@@ -20,24 +20,32 @@ bool started_from_slurm_shell() {
   return is_set("SLURM_PTY_PORT") && (task == nullptr || task != std::to_string(getpid()));
 }
 
-}  // namespace
+struct Launcher {
+  const char *rank, *size;
+  bool applies;
+};
 
-Shard launcher_shard() {
-  struct Launcher {
-    const char *rank, *size;
-    bool applies;
-  };
+std::vector<Launcher> launchers() {
   const bool in_shell = started_from_slurm_shell();
   // srun sets PMI's variables too; only MPICH's mpirun adds MPI_LOCALRANKID.
   // Not SLURM_NTASKS: a batch script has that too, and is a single process.
-  const Launcher launchers[] = {{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", true},
-                                {"PMI_RANK", "PMI_SIZE", !in_shell || is_set("MPI_LOCALRANKID")},
-                                {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", !in_shell}};
-  for (const auto& [rank, size, applies] : launchers) {
+  return {{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", true},
+          {"PMI_RANK", "PMI_SIZE", !in_shell || is_set("MPI_LOCALRANKID")},
+          {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", !in_shell}};
+}
+
+}  // namespace
+
+Shard launcher_shard() {
+  for (const auto& [rank, size, applies] : launchers()) {
     if (applies && is_set(rank) && is_set(size))
       return parse_shard(fmt::format("{}/{}", std::getenv(rank), std::getenv(size)));
   }
   return {};
+}
+
+void hide_launcher() {
+  for (const Launcher& launcher : launchers()) unsetenv(launcher.rank);
 }
 
 std::string path_for(const Shard& shard, const std::string& path) {

@@ -22,6 +22,7 @@ class Channel {
     int descriptor = -1;  // the receiver's to close
   };
 
+  int socket() const { return socket_; }
   bool send(const std::string& text, int descriptor = -1) const;  // false if the other end is gone
   // Times out only between messages, and early if a signal arrives.
   Message receive(Clock::time_point deadline = Clock::time_point::max()) const;

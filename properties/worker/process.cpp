@@ -29,22 +29,13 @@ constexpr Seconds kExitTimeout{10};
 
 // A child's socket closes some time before its process ends, as Python shuts down in between.
 // Killing it then would replace its own exit status with our signal.
-bool exits_by_itself(pid_t process) {
+bool exits_by_itself(const Process& process) {
   const Clock::time_point deadline = after(kExitTimeout);
   while (Clock::now() < deadline && !interrupted()) {
-    siginfo_t ended{};
-    if (waitid(P_PID, process, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid != 0)
-      return true;
+    if (process.has_ended()) return true;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   return false;
-}
-
-std::string describe_exit(int status) {
-  if (WIFSIGNALED(status)) {
-    return fmt::format("signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
-  }
-  return fmt::format("exit status {}", WEXITSTATUS(status));
 }
 
 // The list that exec takes. It points into the texts.
@@ -100,13 +91,25 @@ pid_t spawn(std::vector<std::string> command, std::vector<std::string> variables
 
 }  // namespace
 
-Process::Process(std::vector<std::string> command, std::vector<std::string> variables) {
+std::string describe_exit(int status) {
+  if (WIFSIGNALED(status)) {
+    return fmt::format("signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+  }
+  return fmt::format("exit status {}", WEXITSTATUS(status));
+}
+
+Process::Process(std::vector<std::string> command, std::vector<std::string> variables, int output) {
   std::array<int, 2> sockets{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0)
     throw std::system_error(errno, std::generic_category(), "cannot open a socket to a child");
   channel_ = std::make_unique<Channel>(sockets[0]);
   const Channel childs_end(sockets[1]);  // closes our copy
-  id_ = spawn(std::move(command), std::move(variables), STDERR_FILENO, sockets[1]);
+  id_ = spawn(std::move(command), std::move(variables), output, sockets[1]);
+}
+
+bool Process::has_ended() const {
+  siginfo_t ended{};
+  return waitid(P_PID, id_, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid != 0;
 }
 
 int Process::stop() {
@@ -134,7 +137,7 @@ Channel::Message Process::await(Seconds timeout) {
 std::string Process::end_silent(Channel::State state, Seconds timeout) {
   const bool closed = state == Channel::State::closed;
   if (closed && id_ < 0) return "it closed its connection";
-  const bool exited = closed && exits_by_itself(id_);
+  const bool exited = closed && exits_by_itself(*this);
   const int status = stop();
   return exited   ? describe_exit(status)
          : closed ? "it closed its connection, and did not exit"
@@ -183,11 +186,6 @@ int run_in_foreground(std::vector<std::string> command, std::vector<std::string>
   pthread_sigmask(SIG_SETMASK, &usual, nullptr);
   if (failure != 0) reject("cannot run {}: {}", command[0], std::strerror(failure));
   return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-}
-
-std::vector<std::string> python_command(const std::string& module) {
-  const char* python = std::getenv("KERNVET_PYTHON");
-  return {python != nullptr ? python : "python3", "-m", module};
 }
 
 }  // namespace kernvet

@@ -1,5 +1,6 @@
 #include "properties/worker/reference_process.h"
 
+#include "properties/worker/fork_server.h"
 #include "properties/worker/parcels.h"
 #include "reference/spec/checks.h"
 
@@ -7,7 +8,7 @@ namespace kernvet {
 
 ReferenceProcess::ReferenceProcess(const std::string& request, int caller)
     : process_(caller >= 0 ? std::make_unique<Process>(caller)
-                           : std::make_unique<Process>(python_command("kernvet._own.server"),
+                           : std::make_unique<Process>(python_command(kReferenceModule),
                                                        std::vector<std::string>())) {
   op_ = make_own_op(checked(ask({request})).json,
                     [this](const Parcel& question) { return ask(question); });

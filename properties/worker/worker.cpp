@@ -13,8 +13,10 @@
 #include <utility>
 
 #include "properties/op/own_op.h"
+#include "properties/worker/fork_server.h"
 #include "properties/worker/process.h"
 #include "reference/spec/checks.h"
+#include "support/machine.h"
 
 namespace kernvet {
 namespace {
@@ -35,7 +37,8 @@ std::vector<std::string> command_for(const std::string& backend) {
     const char* program = std::getenv("KERNVET_WORKER");
     return {program != nullptr ? program : "/proc/self/exe", std::string(kWorkerFlag), backend};
   }
-  std::vector<std::string> command = python_command("kernvet._worker");
+  std::vector<std::string> command =
+      python_command(kWorkerModule, variable_or(kDeviceVariable, ""));
   command.push_back(backend);
   return command;
 }

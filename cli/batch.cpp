@@ -1,0 +1,152 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <list>
+#include <map>
+#include <thread>
+
+#include "cli/commands.h"
+#include "cli/running_job.h"
+#include "cli/shard.h"
+#include "cli/text.h"
+#include "properties/backends/ptx_calls.h"
+#include "properties/run/progress.h"
+#include "properties/worker/fork_server.h"
+#include "support/duration.h"
+#include "support/interrupt.h"
+#include "support/machine.h"
+
+namespace kernvet::cli {
+namespace {
+
+constexpr std::chrono::milliseconds kBetweenPolls{10};
+constexpr int kPollsForOneLookAtLimits = 10;
+
+// One for each module and device, from the first job that needs it on.
+class ForkServers {
+ public:
+  void start_for(const Job& job) try {
+    const std::string backend = job.value_of("--backend").value_or(""),
+                      device = job.value_of("--device").value_or("");
+    const auto is_own_op = [&](const std::string& argument) {
+      return argument != backend && !argument.starts_with("-") &&
+             (argument.find(".py") != std::string::npos || argument.ends_with(".json"));
+    };
+    if (std::ranges::any_of(job.arguments, is_own_op)) start(kReferenceModule, "");
+    if (backend.find(".py:") != std::string::npos) start(kWorkerModule, device);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the job's check will say why
+  }
+
+ private:
+  void start(const std::string& module, const std::string& device) {
+    const std::string gpu =
+        device.starts_with("emulated") ? fmt::format("sm_{}", emulated_gpu_named(device).arch) : "";
+    servers_.try_emplace({module, device}, module, device, gpu);
+  }
+
+  std::map<std::pair<std::string, std::string>, ForkServer> servers_;
+};
+
+class Batch {
+ public:
+  Batch(const BatchArguments& arguments, const std::string& results_file)
+      : results_file_(std::filesystem::absolute(results_file)),
+        at_once_(arguments.jobs > 0 ? arguments.jobs : thread_count()),
+        limits_{
+            duration_in("--job-timeout", arguments.job_timeout),
+            arguments.job_memory > 0
+                ? static_cast<Index>(std::min<std::uint64_t>(arguments.job_memory, INT64_MAX))
+                : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / static_cast<Index>(at_once_)} {}
+
+  // Takes the shard's jobs, and the results that they have already.
+  void plan(const std::vector<Job>& jobs, const Shard& shard) {
+    std::map<nlohmann::json, nlohmann::json> earlier;
+    make_folder(results_file_.parent_path());
+    if (exists(results_file_)) {
+      for (const nlohmann::json& result : read_results(results_file_))
+        earlier[result["id"]] = result;
+    }
+    for (const Job& job : jobs) {
+      if (job.place % shard.count != shard.index) continue;
+      earlier.contains(job.id) ? keep(earlier[job.id]) : waiting_.push_back(job);
+    }
+    if (!results_.empty())
+      fmt::print("{} of {} jobs have a result already\n", results_.size(),
+                 results_.size() + waiting_.size());
+  }
+
+  // A job that is running at a Ctrl-C gets no result, so the next run does it.
+  Exit run() {
+    const std::size_t total = results_.size() + waiting_.size();
+    const std::size_t sharers = std::max<std::size_t>(1, std::min(at_once_, waiting_.size()));
+    setenv("OMP_NUM_THREADS",
+           std::to_string(std::max<std::size_t>(1, thread_count() / sharers)).c_str(), 1);
+    for (int polls = 0; results_.size() < total && !interrupted(); ++polls) {
+      for (; running_.size() < at_once_ && !waiting_.empty(); waiting_.pop_front()) {
+        servers_.start_for(waiting_.front());
+        running_.emplace_back(waiting_.front(), limits_);
+      }
+      if (polls % kPollsForOneLookAtLimits == 0) {
+        const ProcessTable processes;
+        for (RunningJob& job : running_) job.stop_if_past_limits(processes);
+        progress_.update(fmt::format("of {}, done are {}", total, tally_of(results_)));
+      }
+      std::this_thread::sleep_for(kBetweenPolls);
+      running_.remove_if([&](RunningJob& job) { return finish_if_ended(job, total); });
+    }
+    progress_.clear();
+    fmt::print("{}\n", tally_of(results_));
+    if (results_.size() == total) return status_of_results(results_);
+    fmt::print("interrupted with {} jobs left, which the same command will do\n",
+               total - results_.size());
+    return Exit::interrupted;
+  }
+
+ private:
+  void keep(const nlohmann::json& result) { results_.push_back({{"verdict", result["verdict"]}}); }
+
+  bool finish_if_ended(RunningJob& job, std::size_t total) {
+    const std::optional<nlohmann::json> result = job.poll();
+    if (!result || interrupted()) return false;
+    append_result(results_file_, *result);
+    keep(*result);
+    progress_.clear();
+    fmt::print("[{}/{}] {} {} ({:.1f} s){}\n", results_.size(), total,
+               (*result)["verdict"].get<std::string>(), (*result)["id"].dump(),
+               (*result)["seconds"].get<double>(),
+               result->contains("stopped") ? ": " + (*result)["stopped"].get<std::string>() : "");
+    return true;
+  }
+
+  std::filesystem::path results_file_;
+  std::size_t at_once_;
+  JobLimits limits_;
+  ForkServers servers_;
+  std::list<Job> waiting_;
+  std::list<RunningJob> running_;
+  std::vector<nlohmann::json> results_;  // their verdicts alone
+  ProgressLine progress_;
+};
+
+}  // namespace
+
+Exit batch_command(const BatchArguments& arguments) {
+  const JobsFile file = read_jobs(arguments.jobs_file);
+  for (const std::string& complaint : file.complaints)
+    fmt::print(stderr, "kernvet: {}\n", complaint);
+  const Shard shard = arguments.shard.empty() ? launcher_shard() : parse_shard(arguments.shard);
+  hide_launcher();
+  // Every rank of a launcher has the same command line, so each takes its own file.
+  Batch batch(arguments, arguments.shard.empty() && shard.count > 1
+                             ? path_for(shard, arguments.results_file)
+                             : arguments.results_file);
+  batch.plan(file.jobs, shard);
+  current_path(std::filesystem::absolute(arguments.jobs_file).parent_path());
+  catch_interrupts();
+  const Exit status = batch.run();
+  if (file.complaints.empty()) return status;
+  fmt::print("bad lines, which were not run: {}\n", file.complaints.size());
+  return Exit::bad_usage;
+}
+
+}  // namespace kernvet::cli

@@ -1,0 +1,155 @@
+#include "cli/batch_files.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <fstream>
+#include <map>
+
+#include "fixtures/io/files.h"
+#include "fixtures/io/json.h"
+#include "support/names.h"
+#include "support/reject.h"
+
+namespace kernvet::cli {
+namespace {
+
+constexpr std::size_t kDeepestResult = 16;
+
+bool is_blank(std::string_view line) { return line.find_first_not_of(" \t\r") == line.npos; }
+
+bool is_id(const nlohmann::json& value) { return value.is_string() || value.is_number_integer(); }
+
+// Calls visit(number, line, is_whole) for each line that is not blank.
+template <class Visit>
+void for_each_line(const std::filesystem::path& path, Visit visit) {
+  std::ifstream file(path);
+  if (!file || is_directory(path)) reject("cannot read {}", path.string());
+  std::string line;
+  for (Index number = 1; std::getline(file, line); ++number) {
+    if (!is_blank(line)) visit(number, line, !file.eof());
+  }
+}
+
+Job job_in(const std::string& line) {
+  const nlohmann::json object = io::parse_json(line, "it");
+  if (!object.is_object() || !object.contains("id") || !is_id(object["id"]))
+    reject("it is no object with an \"id\" that is a string or an integer");
+  for (const auto& item : object.items()) {
+    if (!contains({"id", "op", "backend", "args"}, item.key()))
+      reject("it has the key {}; expected id, op, backend or args", in_quotes(item.key()));
+  }
+  Job job{object["id"]};
+  const auto add = [&](const nlohmann::json& value, const char* key) {
+    if (!value.is_string() && !value.is_number())
+      reject("its \"{}\" has {}, where text belongs", key, io::excerpt(value));
+    job.arguments.push_back(value.is_string() ? value.get<std::string>() : value.dump());
+  };
+  if (object.contains("op")) add(object["op"], "op");
+  if (object.contains("backend")) {
+    add("--backend", "backend");
+    add(object["backend"], "backend");
+  }
+  const nlohmann::json arguments = object.value("args", nlohmann::json::array());
+  if (!arguments.is_array()) reject("its \"args\" is no list, such as [\"--cases\", \"20\"]");
+  for (const nlohmann::json& each : arguments) add(each, "args");
+  return job;
+}
+
+bool is_cut_short(std::string_view line) {
+  return line.starts_with("{\"") && !nlohmann::json::accept(line);
+}
+
+}  // namespace
+
+std::optional<std::string> Job::value_of(const std::string& flag) const {
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i] == flag && i + 1 < arguments.size()) return arguments[i + 1];
+    if (arguments[i].starts_with(flag + "=")) return arguments[i].substr(flag.size() + 1);
+  }
+  return std::nullopt;
+}
+
+JobsFile read_jobs(const std::filesystem::path& path) {
+  JobsFile file;
+  std::map<nlohmann::json, Index> lines;  // by id
+  for_each_line(path, [&](Index number, const std::string& line, bool /*is_whole*/) {
+    try {
+      Job job = job_in(line);
+      if (const auto [first, is_new] = lines.try_emplace(job.id, number); !is_new)
+        reject("line {} has the id {} already", first->second, io::excerpt(job.id));
+      job.place = std::ssize(file.jobs) + std::ssize(file.complaints);
+      file.jobs.push_back(std::move(job));
+    } catch (const InvalidInput& error) {
+      file.complaints.push_back(
+          fmt::format("{}, line {}: {}", path.string(), number, error.what()));
+    }
+  });
+  return file;
+}
+
+Exit status_of_result(const nlohmann::json& result) {
+  return static_cast<Exit>(std::ranges::find(kVerdicts, result["verdict"].get<std::string>()) -
+                           kVerdicts.begin());
+}
+
+Exit status_of_results(const std::vector<nlohmann::json>& results) {
+  Exit status = results.empty() ? Exit::nothing_checked : Exit::passed;
+  for (const nlohmann::json& result : results) status = worse(status, status_of_result(result));
+  return status;
+}
+
+std::string name_of_result(const nlohmann::json& result) {
+  return result["id"].is_string() ? result["id"].get<std::string>() : result["id"].dump();
+}
+
+std::string tally_of(const std::vector<nlohmann::json>& results) {
+  std::vector<std::string> parts;
+  for (std::size_t status = 0; status < kVerdicts.size(); ++status) {
+    parts.push_back(fmt::format(
+        "{} {}", std::ranges::count(results, static_cast<Exit>(status), status_of_result),
+        kVerdicts[status]));
+  }
+  return fmt::format("{} job{}: {}", results.size(), results.size() == 1 ? "" : "s",
+                     join({parts.begin(), parts.end()}, ", "));
+}
+
+std::vector<nlohmann::json> read_results(const std::filesystem::path& path) {
+  std::vector<nlohmann::json> results;
+  for_each_line(path, [&](Index number, const std::string& line, bool is_whole) {
+    if (!is_whole && is_cut_short(line)) return;
+    const std::string place = fmt::format("{}, line {},", path.string(), number);
+    nlohmann::json result = io::parse_json(line, place, kDeepestResult);
+    if (!result.is_object() || !is_id(result["id"]) || !result["verdict"].is_string() ||
+        std::ranges::count(kVerdicts, result["verdict"].get<std::string>()) == 0)
+      reject("{} is no result of a batch", place);
+    results.push_back(std::move(result));
+  });
+  return results;
+}
+
+void append_result(const std::filesystem::path& path, const nlohmann::json& result) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "ae"),
+                                                             std::fclose);
+  const auto require = [&](bool holds) {
+    if (!holds) reject("cannot write {}: {}", path.string(), std::strerror(errno));
+  };
+  require(file != nullptr);
+  flock(fileno(file.get()), LOCK_EX);
+  std::string text = result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+  const io::MappedFile earlier(path);
+  const std::string_view all(reinterpret_cast<const char*>(earlier.bytes().data()),
+                             earlier.bytes().size());
+  const std::string_view last = all.substr(all.rfind('\n') + 1);
+  if (is_cut_short(last)) {
+    require(ftruncate(fileno(file.get()), std::ssize(all) - std::ssize(last)) == 0);
+  } else if (!last.empty()) {
+    text.insert(0, "\n");
+  }
+  require(std::fputs(text.c_str(), file.get()) >= 0 && std::fflush(file.get()) == 0 &&
+          fdatasync(fileno(file.get())) == 0);
+}
+
+}  // namespace kernvet::cli

@@ -1,0 +1,49 @@
+// A batch's two files. Each has one JSON object on a line: a job in the first, a result in the
+// second.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <array>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "properties/run/run.h"
+
+namespace kernvet::cli {
+
+struct Job {
+  nlohmann::json id;                   // a string or an integer
+  std::vector<std::string> arguments;  // of `check`
+  Index place = 0;  // among the file's lines that are not blank, so mending a bad one moves no job
+
+  // The value of a flag such as --device, or nothing.
+  std::optional<std::string> value_of(const std::string& flag) const;
+};
+
+struct JobsFile {
+  std::vector<Job> jobs;
+  std::vector<std::string> complaints;  // one for each bad line
+};
+JobsFile read_jobs(const std::filesystem::path& path);  // throws InvalidInput
+
+// By the exit status of `check`.
+inline constexpr std::array<std::string_view, 4> kVerdicts{"pass", "fail", "error", "not_checked"};
+
+Exit status_of_result(const nlohmann::json& result);
+// The worst of them. With none, nothing was checked.
+Exit status_of_results(const std::vector<nlohmann::json>& results);
+// Its id as plain text.
+std::string name_of_result(const nlohmann::json& result);
+// Such as "20 jobs: 17 pass, 2 fail, 0 error, 1 not_checked".
+std::string tally_of(const std::vector<nlohmann::json>& results);
+
+// Leaves out a last line that a kill has cut short. Throws InvalidInput if any other is no result.
+std::vector<nlohmann::json> read_results(const std::filesystem::path& path);
+// The result is on the disk when this returns. Several processes may add to one file. Throws
+// InvalidInput.
+void append_result(const std::filesystem::path& path, const nlohmann::json& result);
+
+}  // namespace kernvet::cli
