@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <omp.h>
 #include <unistd.h>
 
 #include <list>
@@ -14,7 +15,7 @@
 #include "properties/worker/fork_server.h"
 #include "support/duration.h"
 #include "support/interrupt.h"
-#include "support/machine.h"
+#include "support/reject.h"
 
 namespace kernvet::cli {
 namespace {
@@ -51,75 +52,101 @@ class Batch {
  public:
   Batch(const BatchArguments& arguments, const std::string& results_file)
       : results_file_(std::filesystem::absolute(results_file)),
-        at_once_(arguments.jobs > 0 ? arguments.jobs : thread_count()),
+        at_once_(arguments.jobs > 0 ? arguments.jobs : omp_get_num_procs()),
         limits_{
             duration_in("--job-timeout", arguments.job_timeout),
             arguments.job_memory > 0
                 ? static_cast<Index>(std::min<std::uint64_t>(arguments.job_memory, INT64_MAX))
-                : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / static_cast<Index>(at_once_)} {}
+                : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / static_cast<Index>(at_once_)} {
+    if (limits_.time == Seconds(0)) reject("--job-timeout is 0, which leaves a job no time");
+    if (limits_.bytes < 1 << 20)
+      reject("--job-memory is {} bytes; give it a unit, as in 4G", limits_.bytes);
+  }
 
   // Takes the shard's jobs, and the results that they have already.
   void plan(const std::vector<Job>& jobs, const Shard& shard) {
-    std::map<nlohmann::json, nlohmann::json> earlier;
+    std::map<std::string, nlohmann::json> earlier;
     make_folder(results_file_.parent_path());
     if (exists(results_file_)) {
-      for (const nlohmann::json& result : read_results(results_file_))
-        earlier[result["id"]] = result;
+      if (!is_regular_file(results_file_))
+        reject("cannot keep results in {}, which is no regular file", results_file_.string());
+      for (const nlohmann::json& result : read_results(results_file_, true))
+        earlier[result["id"].dump()] = result;
     }
     for (const Job& job : jobs) {
       if (job.place % shard.count != shard.index) continue;
-      earlier.contains(job.id) ? keep(earlier[job.id]) : waiting_.push_back(job);
+      ++total_;
+      const auto found = earlier.find(job.id.dump());
+      if (found == earlier.end()) {
+        waiting_.push_back(job);
+      } else if (found->second.value("args", job.arguments) == job.arguments) {
+        keep(found->second);
+      } else {
+        reject(
+            "the result of {} in {} is for other arguments; delete its line, or give the job "
+            "another id",
+            found->first, results_file_.string());
+      }
     }
     if (!results_.empty())
-      fmt::print("{} of {} jobs have a result already\n", results_.size(),
-                 results_.size() + waiting_.size());
+      fmt::print("{} of {} jobs have a result already\n", results_.size(), total_);
   }
 
   // A job that is running at a Ctrl-C gets no result, so the next run does it.
   Exit run() {
-    const std::size_t total = results_.size() + waiting_.size();
-    const std::size_t sharers = std::max<std::size_t>(1, std::min(at_once_, waiting_.size()));
-    setenv("OMP_NUM_THREADS",
-           std::to_string(std::max<std::size_t>(1, thread_count() / sharers)).c_str(), 1);
-    for (int polls = 0; results_.size() < total && !interrupted(); ++polls) {
-      for (; running_.size() < at_once_ && !waiting_.empty(); waiting_.pop_front()) {
-        servers_.start_for(waiting_.front());
-        running_.emplace_back(waiting_.front(), limits_);
-      }
+    for (int polls = 0; results_.size() < total_ && !interrupted(); ++polls) {
+      for (; running_.size() < at_once_ && !waiting_.empty(); waiting_.pop_front())
+        start(waiting_.front());
       if (polls % kPollsForOneLookAtLimits == 0) {
         const ProcessTable processes;
         for (RunningJob& job : running_) job.stop_if_past_limits(processes);
-        progress_.update(fmt::format("of {}, done are {}", total, tally_of(results_)));
+        progress_.update(fmt::format("of {}, done are {}", total_, tally_of(results_)));
       }
       std::this_thread::sleep_for(kBetweenPolls);
-      running_.remove_if([&](RunningJob& job) { return finish_if_ended(job, total); });
+      running_.remove_if([&](RunningJob& job) { return finish_if_ended(job); });
     }
     progress_.clear();
     fmt::print("{}\n", tally_of(results_));
-    if (results_.size() == total) return status_of_results(results_);
+    if (results_.size() == total_) return status_of_results(results_);
     fmt::print("interrupted with {} jobs left, which the same command will do\n",
-               total - results_.size());
+               total_ - results_.size());
     return Exit::interrupted;
   }
 
  private:
   void keep(const nlohmann::json& result) { results_.push_back({{"verdict", result["verdict"]}}); }
 
-  bool finish_if_ended(RunningJob& job, std::size_t total) {
+  void start(const Job& job) try {
+    servers_.start_for(job);
+    running_.emplace_back(job, limits_);
+  } catch (const std::system_error& error) {
+    finish({{"id", job.id},
+            {"args", job.arguments},
+            {"verdict", "error"},
+            {"seconds", 0},
+            {"output", ""},
+            {"stopped", error.what()}});
+  }
+
+  bool finish_if_ended(RunningJob& job) {
     const std::optional<nlohmann::json> result = job.poll();
     if (!result || interrupted()) return false;
-    append_result(results_file_, *result);
-    keep(*result);
-    progress_.clear();
-    fmt::print("[{}/{}] {} {} ({:.1f} s){}\n", results_.size(), total,
-               (*result)["verdict"].get<std::string>(), (*result)["id"].dump(),
-               (*result)["seconds"].get<double>(),
-               result->contains("stopped") ? ": " + (*result)["stopped"].get<std::string>() : "");
+    finish(*result);
     return true;
   }
 
+  void finish(const nlohmann::json& result) {
+    append_result(results_file_, result);
+    keep(result);
+    progress_.clear();
+    fmt::print("[{}/{}] {} {} ({:.1f} s){}\n", results_.size(), total_,
+               result["verdict"].get<std::string>(), result["id"].dump(),
+               result["seconds"].get<double>(),
+               result.contains("stopped") ? ": " + result["stopped"].get<std::string>() : "");
+  }
+
   std::filesystem::path results_file_;
-  std::size_t at_once_;
+  std::size_t at_once_, total_ = 0;
   JobLimits limits_;
   ForkServers servers_;
   std::list<Job> waiting_;
@@ -131,6 +158,7 @@ class Batch {
 }  // namespace
 
 Exit batch_command(const BatchArguments& arguments) {
+  if (arguments.results_file.empty()) reject("--output names no file");
   const JobsFile file = read_jobs(arguments.jobs_file);
   for (const std::string& complaint : file.complaints)
     fmt::print(stderr, "kernvet: {}\n", complaint);

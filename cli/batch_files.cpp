@@ -46,6 +46,8 @@ Job job_in(const std::string& line) {
     if (!value.is_string() && !value.is_number())
       reject("its \"{}\" has {}, where text belongs", key, io::excerpt(value));
     job.arguments.push_back(value.is_string() ? value.get<std::string>() : value.dump());
+    if (job.arguments.back().find('\0') != std::string::npos)
+      reject("its \"{}\" has a NUL character", key);
   };
   if (object.contains("op")) add(object["op"], "op");
   if (object.contains("backend")) {
@@ -58,8 +60,23 @@ Job job_in(const std::string& line) {
   return job;
 }
 
-bool is_cut_short(std::string_view line) {
-  return line.starts_with("{\"") && !nlohmann::json::accept(line);
+// Whether it is the start of an object, and right so far.
+bool is_cut_short(std::string_view line) try {
+  if (!line.starts_with('{')) return false;
+  return nlohmann::json::parse(line).is_discarded();
+} catch (const nlohmann::json::parse_error& error) {
+  return error.byte > line.size();
+}
+
+bool is_result(const nlohmann::json& result) try {
+  for (const char* key : {"output", "stopped"}) std::ignore = result.value(key, "");
+  std::ignore =
+      std::tuple(result.value("seconds", 0.0), result.value("args", std::vector<std::string>()),
+                 result.value("ops", std::vector<OpResult>()));
+  return is_id(result.at("id")) &&
+         std::ranges::count(kVerdicts, result.at("verdict").get<std::string>()) > 0;
+} catch (const nlohmann::json::exception&) {
+  return false;
 }
 
 }  // namespace
@@ -74,11 +91,11 @@ std::optional<std::string> Job::value_of(const std::string& flag) const {
 
 JobsFile read_jobs(const std::filesystem::path& path) {
   JobsFile file;
-  std::map<nlohmann::json, Index> lines;  // by id
+  std::map<std::string, Index> lines;  // by id
   for_each_line(path, [&](Index number, const std::string& line, bool /*is_whole*/) {
     try {
       Job job = job_in(line);
-      if (const auto [first, is_new] = lines.try_emplace(job.id, number); !is_new)
+      if (const auto [first, is_new] = lines.try_emplace(job.id.dump(), number); !is_new)
         reject("line {} has the id {} already", first->second, io::excerpt(job.id));
       job.place = std::ssize(file.jobs) + std::ssize(file.complaints);
       file.jobs.push_back(std::move(job));
@@ -116,15 +133,13 @@ std::string tally_of(const std::vector<nlohmann::json>& results) {
                      join({parts.begin(), parts.end()}, ", "));
 }
 
-std::vector<nlohmann::json> read_results(const std::filesystem::path& path) {
+std::vector<nlohmann::json> read_results(const std::filesystem::path& path, bool may_be_cut_short) {
   std::vector<nlohmann::json> results;
   for_each_line(path, [&](Index number, const std::string& line, bool is_whole) {
-    if (!is_whole && is_cut_short(line)) return;
+    if (may_be_cut_short && !is_whole && is_cut_short(line)) return;
     const std::string place = fmt::format("{}, line {},", path.string(), number);
     nlohmann::json result = io::parse_json(line, place, kDeepestResult);
-    if (!result.is_object() || !is_id(result["id"]) || !result["verdict"].is_string() ||
-        std::ranges::count(kVerdicts, result["verdict"].get<std::string>()) == 0)
-      reject("{} is no result of a batch", place);
+    if (!is_result(result)) reject("{} is no result of a batch", place);
     results.push_back(std::move(result));
   });
   return results;

@@ -40,8 +40,10 @@ std::string name_of_result(const nlohmann::json& result);
 // Such as "20 jobs: 17 pass, 2 fail, 0 error, 1 not_checked".
 std::string tally_of(const std::vector<nlohmann::json>& results);
 
-// Leaves out a last line that a kill has cut short. Throws InvalidInput if any other is no result.
-std::vector<nlohmann::json> read_results(const std::filesystem::path& path);
+// A kill may cut the last line short, and `may_be_cut_short` leaves out such a line. Throws
+// InvalidInput if any other is no result.
+std::vector<nlohmann::json> read_results(const std::filesystem::path& path,
+                                         bool may_be_cut_short = false);
 // The result is on the disk when this returns. Several processes may add to one file. Throws
 // InvalidInput.
 void append_result(const std::filesystem::path& path, const nlohmann::json& result);

@@ -15,16 +15,16 @@ namespace {
 
 constexpr const char* kBatchVariable = "KERNVET_BATCH_PROCESS";
 constexpr std::size_t kKeptAtEachEnd = 8 << 10;
-constexpr Seconds kTimeToReport{5};  // for a job that is asked to stop
+constexpr Seconds kTimeToReport{3};  // for a job that is asked to stop
 
 std::string record_in(const std::string& folder) { return folder + "/record.json"; }
 
-// A call that hangs must be found, and shrunk, well within the job's time.
+// A call that hangs must be found within the job's time.
 std::vector<std::string> command_of_job(const Job& job, const JobLimits& limits,
                                         const std::string& folder) {
   std::vector<std::string> command{"/proc/self/exe", "check", "--json", record_in(folder)};
-  if (const Seconds third = limits.time / 3; third < Seconds(60) && !job.value_of("--timeout"))
-    command.insert(command.end(), {"--timeout", fmt::format("{:.3f}s", third.count())});
+  if (const Seconds half = limits.time / 2; half < Seconds(60) && !job.value_of("--timeout"))
+    command.insert(command.end(), {"--timeout", fmt::format("{:.3f}s", half.count())});
   command.insert(command.end(), job.arguments.begin(), job.arguments.end());
   return command;
 }
@@ -56,7 +56,7 @@ std::string JobOutput::text() const {
 }
 
 RunningJob::RunningJob(const Job& job, const JobLimits& limits)
-    : id_(job.id),
+    : job_(job),
       limits_(limits),
       folder_(temporary_folder()),
       process_(command_of_job(job, limits, *folder_),
@@ -66,18 +66,19 @@ RunningJob::RunningJob(const Job& job, const JobLimits& limits)
 
 // After SIGTERM, a check still reports a failure that it has found.
 void RunningJob::stop_if_past_limits(const ProcessTable& processes) {
-  const Seconds taken = Clock::now() - start_;
+  if (Clock::now() > kill_at_) kill(process_.id(), SIGKILL);
+  if (!stopped_because_.empty()) return;
   if (processes.bytes_under(process_.id()) > limits_.bytes) {
     stopped_because_ =
         fmt::format("it took more than --job-memory, which is {} MiB", limits_.bytes >> 20);
-    kill(process_.id(), SIGKILL);
-  } else if (taken > limits_.time + kTimeToReport) {
-    kill(process_.id(), SIGKILL);
-  } else if (taken > limits_.time && stopped_because_.empty()) {
+  } else if (Clock::now() - start_ > limits_.time) {
     stopped_because_ =
         fmt::format("it took longer than --job-timeout, which is {:g} s", limits_.time.count());
-    kill(process_.id(), SIGTERM);
+  } else {
+    return;
   }
+  kill(process_.id(), SIGTERM);
+  kill_at_ = after(kTimeToReport);
 }
 
 std::optional<nlohmann::json> RunningJob::poll() {
@@ -98,7 +99,8 @@ std::optional<nlohmann::json> RunningJob::poll() {
                             ? "the check ended with no verdict: " + describe_exit(end)
                             : stopped_because_;
   }
-  result.update({{"id", id_},
+  result.update({{"id", job_.id},
+                 {"args", job_.arguments},
                  {"verdict", kVerdicts[status]},
                  {"seconds", Seconds(Clock::now() - start_).count()},
                  {"output", output_.text()}});

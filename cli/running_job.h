@@ -39,10 +39,11 @@ class RunningJob {
   std::optional<nlohmann::json> poll();
 
  private:
-  nlohmann::json id_;
+  Job job_;
   JobLimits limits_;
   Clock::time_point start_ = Clock::now();
   std::string stopped_because_;
+  Clock::time_point kill_at_ = Clock::time_point::max();
   std::shared_ptr<const std::string> folder_;
   JobOutput output_;
   Process process_;

@@ -14,6 +14,7 @@
 #include "python/tensors.h"
 #include "reference/bounds/long_sums.h"
 #include "reference/bounds/products.h"
+#include "support/machine.h"
 
 namespace kernvet {
 namespace {
@@ -145,6 +146,7 @@ void define_own_ops(nb::module_& module) {
             new (op) Op(make_own_op(description, asking(answer)));
           },
           nb::keep_alive<1, 3>());
+  module.def("allow_threads_after_fork", allow_threads_after_fork);
   module.def("answer_questions", [](int socket, const nb::callable& answer) {
     const nb::gil_scoped_release released;
     answer_questions(Channel(socket), asking(answer));

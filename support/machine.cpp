@@ -46,6 +46,8 @@ bool unbind_main_thread() {
 
 int thread_count() { return forked ? 1 : omp_get_max_threads(); }
 
+void allow_threads_after_fork() { forked = false; }
+
 void set_thread_count(int count) {
   if (count < 1)
     throw InvalidInput("the thread count is " + std::to_string(count) + ", expected at least 1");

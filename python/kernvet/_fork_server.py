@@ -15,6 +15,7 @@ import sys
 import threading
 from typing import Any, NoReturn
 
+from kernvet import _core
 from kernvet._process import DRIVER_SOCKET, end_with_parent
 
 # A kernel's file may set Triton's variables before it imports that, so a worker gets only PyTorch.
@@ -78,6 +79,7 @@ def _take_place(request: dict[str, Any], output: int, driver: int) -> None:
     sys.orig_argv, sys.argv = request["command"], request["command"][2:]
     sys.path[0] = request["folder"]
     importlib.invalidate_caches()
+    _core.allow_threads_after_fork()
 
 
 def main(module: str) -> None:

@@ -28,6 +28,7 @@ ANSWERS = {
     "crashes": ("os.kill(os.getpid(), 11)", "fail"),
     "exits": ("os._exit(0)", "fail"),
     "hangs": ("time.sleep(1000)", "fail"),
+    "threads": ("return torch.relu(x) * torch.get_num_threads()", "fail"),
     "broken": ("return (", "error"),
 }
 FEW = ["--cases", 5, "--seed", 1, "--shrink-budget", 0.1, "--no-save"]
@@ -59,7 +60,8 @@ def batch(command):
     return run
 
 
-def test_no_answer_spoils_another_and_the_report_shows_them_all(command):
+def test_no_answer_spoils_another_and_the_report_shows_them_all(command, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
     Path("work").mkdir()
     Path("work/task.py").write_text(TASK)
     for name, (body, _) in ANSWERS.items():
@@ -74,7 +76,7 @@ def test_no_answer_spoils_another_and_the_report_shows_them_all(command):
     status, output = command("batch", "work/jobs.jsonl", "-o", "results.jsonl", "--jobs", 1)
     expected = {name: verdict for name, (_, verdict) in ANSWERS.items()} | {"<b>": "error"}
     assert (status, verdicts_in()) == (2, expected), output
-    assert "8 jobs: 2 pass, 4 fail, 2 error, 0 not_checked" in output
+    assert "9 jobs: 2 pass, 5 fail, 2 error, 0 not_checked" in output
     results = results_in()
     assert results["right"]["ops"][0]["passed"] == 5
     assert "signal 11" in results["crashes"]["output"]
@@ -82,7 +84,7 @@ def test_no_answer_spoils_another_and_the_report_shows_them_all(command):
 
     assert command("report", "results.jsonl", "-o", "page")[0] == 2
     page = Path("page/index.html").read_text()
-    assert ("FAIL: 8 jobs" in page, "signal 11" in page, "&lt;b&gt;" in page) == (True,) * 3
+    assert ("FAIL: 9 jobs" in page, "signal 11" in page, "&lt;b&gt;" in page) == (True,) * 3
 
 
 TRITON = """
@@ -128,12 +130,28 @@ def test_bad_lines_are_named_and_the_others_run(batch):
     assert [number for number in range(9) if f"jsonl, line {number}:" in output] == [3, 4, 5, 6, 7]
 
 
-def test_a_file_that_holds_no_results_is_left_alone(command):
+@pytest.mark.parametrize(
+    "text", ['{"id": "j0"}\n', '{"my": "notes", broken}', '{"id": 1, "verdict": "pass", "ops": 3}']
+)
+def test_a_file_that_holds_no_results_is_left_alone(batch, text):
     write_jobs(own_jobs(1))
-    before = Path("jobs.jsonl").read_text()
-    status, output = command("batch", "jobs.jsonl", "-o", "jobs.jsonl")
-    assert (status, Path("jobs.jsonl").read_text()) == (2, before)
-    assert "line 1, is no result" in output
+    Path("results.jsonl").write_text(text)
+    status, output = batch()
+    assert (status, Path("results.jsonl").read_text()) == (2, text)
+    assert "results.jsonl, line 1," in output
+
+
+def test_a_result_does_not_stand_for_a_job_that_has_changed(batch):
+    write_jobs(own_jobs(1))
+    assert batch()[0] == 0
+    write_jobs(own_jobs(1, cases=4))
+    status, output = batch()
+    assert (status, "is for other arguments" in output) == (2, True)
+
+
+def test_a_job_that_cannot_start_stops_no_other(batch):
+    write_jobs([{"id": "long", "op": "x" * 200_000}, *own_jobs(1)])
+    assert (batch()[0], verdicts_in()) == (2, {"long": "error", "j0": "pass"})
 
 
 def test_no_jobs_is_no_pass(batch):
@@ -149,6 +167,19 @@ def test_jobs_past_a_cap_are_not_checked(batch):
     assert batch("--job-timeout", 3)[0] == 3
     assert "--job-memory" in results_in()["hoards"]["stopped"]
     assert "--job-timeout" in results_in()["j0"]["stopped"]
+
+
+def test_a_failure_stands_though_its_job_then_passes_a_cap(batch):
+    Path("late.py").write_text(
+        "import time\ncalls = []\n"
+        "def f(gate, up):\n"
+        "    calls.append(b'x' * (len(calls) << 30))\n"
+        "    time.sleep(1000 * (len(calls) - 1))\n"
+        "    return gate + up + 1"
+    )
+    args = ["swiglu", "--cases", 3, "--no-save"]
+    write_jobs([{"id": "late", "backend": "late.py:f", "args": args}])
+    assert batch("--job-memory", "1G")[0] == 1
 
 
 def test_shards_and_ranks_share_the_jobs(batch, command):
@@ -176,7 +207,7 @@ def is_running(process):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
-def test_a_killed_run_leaves_no_process_and_is_resumed(root, batch, ending):
+def test_a_killed_run_leaves_no_process_and_is_resumed(root, batch, command, ending):
     Path("waits.py").write_text(
         "import os, pathlib, time\n"
         "pathlib.Path('id').write_text(str(os.getpid()))\nos.rename('id', 'started')\n"
@@ -194,6 +225,7 @@ def test_a_killed_run_leaves_no_process_and_is_resumed(root, batch, ending):
 
     with Path("results.jsonl").open("a") as results:
         results.write('{"id": "j1", "verdict": "pa')
+    assert command("report", "results.jsonl", "-o", "page")[0] == 2
     Path("waits.py").write_text("")
     assert "1 of 3 jobs have a result already" in batch()[1]
     assert verdicts_in() == {"j0": "pass", "waits": "error", "j1": "pass"}
