@@ -100,7 +100,7 @@ class Batch {
       if (polls % kPollsForOneLookAtLimits == 0) {
         const ProcessTable processes;
         for (RunningJob& job : running_) job.stop_if_past_limits(processes);
-        progress_.update(fmt::format("of {}, done are {}", total_, tally_of(results_)));
+        progress_.update(fmt::format("{}; {} to go", tally_of(results_), total_ - results_.size()));
       }
       std::this_thread::sleep_for(kBetweenPolls);
       running_.remove_if([&](RunningJob& job) { return finish_if_ended(job); });

@@ -124,6 +124,7 @@ std::string name_of_result(const nlohmann::json& result) {
 
 std::string tally_of(const std::vector<nlohmann::json>& results) {
   std::vector<std::string> parts;
+  parts.reserve(kVerdicts.size());
   for (std::size_t status = 0; status < kVerdicts.size(); ++status) {
     parts.push_back(fmt::format(
         "{} {}", std::ranges::count(results, static_cast<Exit>(status), status_of_result),

@@ -1,5 +1,4 @@
-// A batch's two files. Each has one JSON object on a line: a job in the first, a result in the
-// second.
+// A batch's files of jobs and of results. Each has one JSON object on a line.
 #pragma once
 
 #include <nlohmann/json.hpp>

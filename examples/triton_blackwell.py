@@ -1,5 +1,5 @@
-"""A warp-specialized product, and one with block scales. Triton compiles them to tcgen05 for a B200,
-and to mma.sync for an RTX 5090. From the repository's root, with no GPU:
+"""A warp-specialized product, and one with block scales. Triton compiles them to tcgen05 for a
+B200, and to mma.sync for an RTX 5090. From the repository's root, with no GPU:
 
 kernvet check --backend examples/triton_blackwell.py:linear --device emulated:sm_100
 kernvet check scaled_matmul --backend examples/triton_blackwell.py:mxfp4 --device emulated:sm_120

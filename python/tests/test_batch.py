@@ -173,13 +173,16 @@ def test_a_failure_stands_though_its_job_then_passes_a_cap(batch):
     Path("late.py").write_text(
         "import time\ncalls = []\n"
         "def f(gate, up):\n"
-        "    calls.append(b'x' * (len(calls) << 30))\n"
-        "    time.sleep(1000 * (len(calls) - 1))\n"
+        "    calls.append(1)\n"
+        "    if len(calls) > 8:\n"
+        "        hoard = b'x' * (1 << 30)\n"
+        "        time.sleep(1000)\n"
         "    return gate + up + 1"
     )
-    args = ["swiglu", "--cases", 3, "--no-save"]
+    args = ["swiglu", "--cases", 3, "--seed", 1, "--no-save"]
     write_jobs([{"id": "late", "backend": "late.py:f", "args": args}])
     assert batch("--job-memory", "1G")[0] == 1
+    assert results_in()["late"]["interrupted"]
 
 
 def test_shards_and_ranks_share_the_jobs(batch, command):
