@@ -212,7 +212,7 @@ def test_the_device_must_fit_the_backend(command):
     status, output = command(
         "check", "--backend", ROOT / "examples/rmsnorm.cu", "--device", "emulated:sm_70"
     )
-    assert (status, "sm_80, sm_89 or sm_90" in output) == (2, True)
+    assert (status, "sm_80, sm_89, sm_90" in output) == (2, True)
 
 
 def test_cub_wmma_cooperative_groups_and_libdevice_agree_with_the_host(command):

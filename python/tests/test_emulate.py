@@ -174,7 +174,7 @@ def test_a_run_without_a_launch_is_not_checked(emulate):
 def test_bad_usage_is_named(command):
     assert command("emulate", "--", "no such program")[0] == 2
     status, output = command("emulate", "--gpu", "sm_70", "--", "true")
-    assert (status, "sm_80, sm_89 or sm_90" in output) == (2, True)
+    assert (status, "sm_80, sm_89, sm_90" in output) == (2, True)
 
 
 def test_a_signal_reaches_the_command_and_the_summary_still_comes(root):
@@ -223,7 +223,7 @@ def test_a_suite_that_launches_nothing_is_not_checked(python):
     status, output = python(*PYTEST, "--kernvet-emulate")
     assert (status, "launched no kernel" in output) == (3, True), output
     status, output = python(*PYTEST, "--kernvet-emulate", "--kernvet-gpu", "sm_70")
-    assert (status, "sm_80, sm_89 or sm_90" in output) == (4, True), output
+    assert (status, "sm_80, sm_89, sm_90" in output) == (4, True), output
 
 
 def test_a_suppressed_line_is_counted_for_a_command_and_a_suite(command, python):
