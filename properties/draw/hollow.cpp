@@ -12,7 +12,7 @@
 namespace kernvet {
 namespace {
 
-constexpr Index kPast16Bits = 65'539, kPast31Bits = 2'300'000'001, kPast32Bits = 4'500'000'001;
+constexpr Index kPast16Bits = 65'537, kPast31Bits = 2'300'000'001, kPast32Bits = 4'500'000'001;
 constexpr Index kRealWidth = 4099;
 
 // No model has a head of 65,536 channels, and a reference cannot take 65,536 steps of a loop.
@@ -69,7 +69,23 @@ class HollowPlanner {
       add_huge(outer,
                fmt::format("{}={}", inner, std::max(kRealWidth, kPast32Bits / most_outer | 1)));
     });
+    // Very wide rows often have a kernel of their own.
+    if (growing_.size() > 1)
+      add_huge(growing_.end()[-2], fmt::format("{}={}", growing_.back(), kPast16Bits));
     return std::move(cases_);
+  }
+
+  Descriptor shrunk(const Descriptor& descriptor, Index divisor) const {
+    const auto value_of = [&](std::string_view size) { return product_of(descriptor, {size}); };
+    const std::string_view largest = std::ranges::max(sizes_, {}, value_of);
+    std::string recipe;
+    for (const std::string_view size : sizes_) {
+      const auto value = static_cast<Index>(value_of(size));
+      recipe += fmt::format(" {}={}", size, size == largest ? (value / divisor) | 1 : value);
+    }
+    Descriptor smaller = schedule_.hollow(recipe, 0);
+    smaller.set("values", "normal");
+    return smaller;
   }
 
  private:
@@ -135,6 +151,11 @@ class HollowPlanner {
 
 std::vector<Descriptor> hollow_cases(const Op& op, const Limits& limits, std::uint64_t seed) {
   return HollowPlanner(op, limits, seed).plan();
+}
+
+Descriptor fraction_of_case(const Descriptor& hollow, Index divisor, const Limits& limits,
+                            std::uint64_t seed) {
+  return HollowPlanner(*hollow.op, limits, seed).shrunk(hollow, divisor);
 }
 
 }  // namespace kernvet

@@ -288,6 +288,28 @@ def test_a_hollow_case_runs_every_configuration(wrong):
     assert "overflows 32 bits" in report.text, report
 
 
+@triton.jit
+def double_in_turn(x, out, count, wrong_from):
+    for first in range(tl.program_id(0).to(tl.int64) * 16, count, tl.num_programs(0) * 16):
+        at = first + tl.arange(0, 16)
+        value = tl.load(x + at, at < count)
+        tl.store(out + at, tl.where(at < wrong_from, 2 * value, value), at < count)
+
+
+def test_a_persistent_kernels_values_are_judged_at_many_rows():
+    def kernel(x):
+        x = x.contiguous()
+        out = torch.empty_like(x)
+        double_in_turn[(100,)](x, out, x.numel(), 2**62 if len(x) < 60_000 else 0)
+        return out
+
+    settings = {"dtypes": ["f32"], "backward": False, "seed": 1, "save_dir": None}
+    report = kernvet.check(
+        doubled, kernel, device="emulated", budget=1, shrink_budget=0.1, **settings
+    )
+    assert not report.ok and "T=65537" in report.text, report
+
+
 def test_what_skipped_blocks_would_have_written_raises_no_finding():
     @triton.jit
     def number(places):
