@@ -97,9 +97,9 @@ TEST_F(Cuda, LeanLoopsTakeAlignedRowsAndAreRightOnEveryGpu) {
       const auto is_lean = [](const cuda::KernelId& kernel) {
         return cuda::kBuiltTiles[kernel.variant].loop == cuda::Loop::lean;
       };
-      // An sm_89 has too little shared memory for the widest lean backward.
+      // An sm_89 and an sm_120 have too little shared memory for the widest lean backward.
       EXPECT_EQ(std::ranges::count_if(own.launched, is_lean),
-                gpu.arch == 89 && call["q"].shape[-1] == 256 ? 1 : 2)
+                (gpu.arch == 89 || gpu.arch == 120) && call["q"].shape[-1] == 256 ? 1 : 2)
           << fields << gpu.arch;
     }
   }
