@@ -46,5 +46,6 @@ files 'optimized/*.cu' | xargs -0 printf "#include \"$PWD/%s\"\n" >build/lint/ke
 "$tidy" --quiet build/lint/kernels.cu -- "${as_cuda[@]}" --cuda-device-only --cuda-gpu-arch=sm_90a &
 kernels=$!
 files '*.cu' ':!optimized' | xargs -0 -I {} "$tidy" --quiet {} -- "${as_cuda[@]}" --cuda-host-only \
-  -D__CUDACC_VER_MAJOR__=13 -D__CUDACC_VER_MINOR__=0 -isystem "$(echo .venv/lib/python*/site-packages)/cutlass_library/source/include"
+  -D__CUDACC_VER_MAJOR__=13 -D__CUDACC_VER_MINOR__=0 -D_CG_CLUSTER_INTRINSICS_AVAILABLE \
+  -isystem "$(echo .venv/lib/python*/site-packages)/cutlass_library/source/include"
 wait "$kernels"
