@@ -28,7 +28,7 @@ struct JobsFile {
 };
 JobsFile read_jobs(const std::filesystem::path& path);  // throws InvalidInput
 
-// By the exit status of `check`.
+// A verdict's place here is the exit status of `check` that it stands for.
 inline constexpr std::array<std::string_view, 4> kVerdicts{"pass", "fail", "error", "not_checked"};
 
 Exit status_of_result(const nlohmann::json& result);

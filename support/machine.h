@@ -10,7 +10,7 @@ namespace kernvet {
 // OpenMP's thread count for the calling thread; 1 in a process that was forked.
 int thread_count();
 void set_thread_count(int count);  // throws InvalidInput
-// Lifts that limit, in a process whose parents had started no OpenMP thread when they forked.
+// Gives a forked process all of its threads. That is safe only if its parent had started none.
 void allow_threads_after_fork();
 
 // For fresh memory that is about to be filled, where page faults can cost more than the filling.
