@@ -16,6 +16,7 @@
 #include "properties/worker/worker.h"
 #include "reference/spec/checks.h"
 #include "support/error.h"
+#include "support/gpu.h"
 
 namespace kernvet::cli {
 namespace {
@@ -266,8 +267,7 @@ CLI::App* add_tiles(CLI::App& app, TilesArguments& to) {
   CLI::App* command =
       app.add_subcommand("tiles", "Print the CUDA attention tile plan for a problem and a GPU");
   cuda::TileOverrides& with = to.request.overrides;
-  command->add_option("--gpu", to.gpu, "sm_80, sm_89, sm_90, sm_100 or sm_120")
-      ->capture_default_str();
+  command->add_option("--gpu", to.gpu, cuda::names_of_known_gpus())->capture_default_str();
   command->add_option("--dtype", to.dtype, "Of q, k and v")->capture_default_str();
   command->add_option("--head-dim", to.head_dim, "D")->capture_default_str();
   command->add_option("--value-dim", to.value_dim, "Dv (default: D)");
@@ -291,8 +291,7 @@ CLI::App* add_emulate(CLI::App& app, EmulateArguments& to) {
   CLI::App* command =
       app.add_subcommand("emulate", "Run any command with the emulated GPU as its CUDA device");
   command->add_option("COMMAND", to.command, "The command and its arguments, after --")->required();
-  command->add_option("--gpu", to.gpu, "sm_80, sm_89, sm_90, sm_100 or sm_120")
-      ->capture_default_str();
+  command->add_option("--gpu", to.gpu, cuda::names_of_known_gpus())->capture_default_str();
   command
       ->add_option("--seed", to.seed,
                    "Orders blocks and warps, and picks each autotuner's configuration")

@@ -13,11 +13,18 @@ std::span<const Gpu> known_gpus() {
   return kGpus;
 }
 
+std::string names_of_known_gpus() {
+  std::string names;
+  for (const Gpu& gpu : known_gpus())
+    names += (names.empty() ? "" : &gpu == &known_gpus().back() ? " or " : ", ") + gpu.name();
+  return names;
+}
+
 Gpu gpu_named(std::string_view name) {
   for (const Gpu& gpu : known_gpus()) {
-    if (name == fmt::format("sm_{}", gpu.arch)) return gpu;
+    if (name == gpu.name()) return gpu;
   }
-  reject("unknown GPU '{}'; expected sm_80, sm_89, sm_90, sm_100 or sm_120", name);
+  reject("unknown GPU '{}'; expected {}", name, names_of_known_gpus());
 }
 
 }  // namespace kernvet::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace kernvet::cuda {
@@ -13,6 +14,7 @@ struct Gpu {
   int shared_per_multiprocessor = 0;
   const char* card = "";  // of an emulated GPU, such as "A100"
 
+  std::string name() const { return "sm_" + std::to_string(arch); }
   bool is_for_graphics() const { return arch == 89 || arch == 120; }
   int threads_per_multiprocessor() const { return is_for_graphics() ? 1536 : 2048; }
   int blocks_per_multiprocessor() const { return is_for_graphics() ? 24 : 32; }
@@ -25,6 +27,7 @@ inline constexpr int kSharedWithoutOptIn = 48 << 10;
 inline constexpr int kReservedShared = 1024;  // the system's, for each block
 
 std::span<const Gpu> known_gpus();
+std::string names_of_known_gpus();     // "sm_80, sm_89, ... or sm_120"
 Gpu gpu_named(std::string_view name);  // "sm_80"; throws InvalidInput
 
 }  // namespace kernvet::cuda

@@ -25,6 +25,10 @@ inline constexpr std::string_view kGapEntry = "lacking", kLaunchEntry = "launch"
 // A count that is there only if a hollow case left some work out.
 inline constexpr const char* kUnfinishedBlocks = "unfinished_blocks";
 
+inline bool has_launches(const std::map<std::string, std::int64_t>& counts) {
+  return counts.contains("launches") && counts.at("launches") > 0;
+}
+
 bool has_ledger();
 void write_to_ledgers(std::string_view kind, std::string_view text);
 

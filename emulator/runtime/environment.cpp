@@ -52,14 +52,14 @@ void suppress(const std::vector<std::string>& lines) {
 
 void emulate_in_children(const Gpu& gpu, std::uint64_t seed) {
   const std::filesystem::path folder = stand_in_library().parent_path();
-  const std::string name = fmt::format("sm_{}", gpu.arch);
-  setenv(kGpuVariable, name.c_str(), 1);
+  setenv(kGpuVariable, gpu.name().c_str(), 1);
   setenv(kSeedVariable, std::to_string(seed).c_str(), 1);
   setenv("KERNVET_CACHE", cache_folder().c_str(), 1);
   // LD_PRELOAD cannot hold a path with a space, so it has only the name.
   put_first("LD_LIBRARY_PATH", folder, ":");
   put_first("LD_PRELOAD", "libcuda.so.1", ":");
-  put_first("PYTHONPATH", folder / "python", ":");  // for its sitecustomize.py
+  put_first("PYTHONPATH", folder / "python", ":");               // for its sitecustomize.py
+  put_first("PATH", folder / "python/kernvet_device/bin", ":");  // for its nvidia-smi
   setenv("TRITON_LIBCUDA_PATH", folder.c_str(), 1);
   put_first("NVCC_APPEND_FLAGS", "-lineinfo", " ");  // stand_in/build_tools.cpp does the rest
   // So that each tensor has exact bounds, also where kernvet_device cannot set the allocator.

@@ -38,9 +38,7 @@ Backend emulated_backend(const std::string& path, const cuda::Gpu& gpu) {
   void* stand_in = open_library(cuda::ptx::stand_in_library(), RTLD_GLOBAL);
 #define KERNVET_STAND_IN_CALL(name) reinterpret_cast<decltype(&(name))>(dlsym(stand_in, #name))
   const auto choose = [call = KERNVET_STAND_IN_CALL(kernvet_choose),
-                       name = fmt::format("sm_{}", gpu.arch)](std::uint64_t seed) {
-    call(name.c_str(), seed, false);
-  };
+                       name = gpu.name()](std::uint64_t seed) { call(name.c_str(), seed, false); };
   choose(1);
   const auto is_hollow = std::make_shared<bool>();
   const auto emulate = [is_hollow, skim = KERNVET_STAND_IN_CALL(kernvet_skim),

@@ -18,9 +18,10 @@ cuda::Gpu emulated_gpu_named(std::string_view device) {
   constexpr std::string_view kPrefix = "emulated:";
   if (device == "emulated") return cuda::gpu_named("sm_80");
   if (device.starts_with(kPrefix)) return cuda::gpu_named(device.substr(kPrefix.size()));
-  reject_unknown("device", device,
-                 {"cuda", "emulated", "emulated:sm_89", "emulated:sm_90", "emulated:sm_100",
-                  "emulated:sm_120"});
+  std::vector<std::string> known{"cuda", "emulated"};
+  for (const cuda::Gpu& gpu : cuda::known_gpus().subspan(1))
+    known.push_back("emulated:" + gpu.name());
+  reject_unknown("device", device, {known.begin(), known.end()});
 }
 
 void declare_emulated(Backend& backend) {

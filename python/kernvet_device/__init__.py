@@ -2,6 +2,7 @@
 `kernvet emulate` starts, so it needs neither kernvet nor any other package.
 
 library       the stand-in for CUDA's libraries
+smi           the stand-in for nvidia-smi
 ledger        the record of launches, findings and gaps
 imports       runs a function when a module has been imported
 compiler      builds a library that must fit an installed package

@@ -37,6 +37,18 @@ def emulate(command):
     return run
 
 
+def test_nvml_and_nvidia_smi_describe_the_emulated_gpu(command):
+    query = "--query-gpu=name,compute_cap,memory.total,clocks.sm"
+    output = command(
+        "emulate", "--gpu", "sm_90", "--", "nvidia-smi", query, "--format=csv,noheader"
+    )
+    assert output[1].startswith("NVIDIA H100 (emulated), 9.0, 16384 MiB, [N/A]\n")
+    program = "import torch; print(torch.cuda._raw_device_uuid_nvml(), end=' ');"
+    program += "print([f'GPU-{torch.cuda.get_device_properties(0).uuid}'])"
+    by_nvml, by_cuda = command("emulate", "--", sys.executable, "-c", program)[1].split()[:2]
+    assert by_nvml == by_cuda and "GPU-" in by_nvml
+
+
 @pytest.mark.parametrize(
     ("element", "ending", "status", "words"),
     [

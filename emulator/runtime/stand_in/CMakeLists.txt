@@ -13,7 +13,7 @@ list(TRANSFORM per_thread REPLACE "(.+)_pt(sz|ds)" "\\0, \\1")
 kernvet_list(cuda_calls.h KERNVET_CUDA_CALLS ${calls})
 kernvet_list(per_thread_calls.h KERNVET_PER_THREAD_CALLS ${per_thread})
 file(CONFIGURE OUTPUT exports.ld
-     CONTENT "VERSION { { global: cu[A-Z]*; cuda*; __cuda*; cublas*; nvrtc*; kernvet_*;
+     CONTENT "VERSION { { global: cu[A-Z]*; cuda*; __cuda*; cublas*; nvml*; nvrtc*; kernvet_*;
                 read; write; pread; pwrite; pread64; pwrite64; fread; fwrite; local: *; }; }")
 
 kernvet_files(sources *.cpp)
@@ -31,11 +31,12 @@ set_target_properties(stand_in PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 NO_SONAM
 set(libraries stand_in)
 
 # These hold no code, and lead to the stand-in. They let a program start where CUDA's own runtime is
-# not installed, or open cuBLAS by name, as Triton does.
+# not installed, or open cuBLAS or NVML by name, as Triton and vLLM do.
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
-foreach(name libcudart.so.12 libcudart.so.13 libcublas.so libcublasLt.so)
+foreach(name libcudart.so.12 libcudart.so.13 libcublas.so libcublasLt.so libnvidia-ml.so.1)
   string(MAKE_C_IDENTIFIER ${name} target)
-  file(CONFIGURE OUTPUT ${target}.ld CONTENT "VERSION { ${name} {}; }")
+  string(REPLACE - _ version ${name}) # a linker script's names have no dash
+  file(CONFIGURE OUTPUT ${target}.ld CONTENT "VERSION { ${version} {}; }")
   add_library(${target} SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
   target_link_options(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${target}.ld
                       LINKER:--no-as-needed -L${folder} -l:libcuda.so.1)
@@ -56,7 +57,7 @@ endforeach()
 function(install_stand_ins prefix)
   install(TARGETS ${libraries} LIBRARY DESTINATION ${prefix}lib/kernvet/gpu ${ARGN})
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/python/kernvet_device DESTINATION ${prefix}lib/kernvet/gpu/python
-          ${ARGN} PATTERN __pycache__ EXCLUDE)
+          USE_SOURCE_PERMISSIONS ${ARGN} PATTERN __pycache__ EXCLUDE)
   install(FILES ${PROJECT_SOURCE_DIR}/python/sitecustomize.py DESTINATION ${prefix}lib/kernvet/gpu/python ${ARGN})
 endfunction()
 install_stand_ins("")

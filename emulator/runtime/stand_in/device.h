@@ -11,6 +11,8 @@
 
 namespace kernvet::cuda::ptx {
 
+inline constexpr int kCudaVersion = 13000;
+
 struct Device {
   Gpu gpu;
   std::uint64_t seed;
@@ -28,6 +30,9 @@ struct Device {
   int (*is_interrupted)() = nullptr;
   std::thread::id watched_thread;
 
+  // Programs choose their paths by a card's name, so it is that of the card that the GPU stands
+  // for.
+  std::string name() const { return std::string("NVIDIA ") + gpu.card + " (emulated)"; }
   // Whether to leave out work on so many bytes. Memory is unknown from then on.
   bool skips(double bytes);
 };

@@ -1,6 +1,5 @@
 // The calls that find, describe and choose the device. It has one context, which is always current.
 #include <dlfcn.h>
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <cstring>
@@ -10,7 +9,6 @@
 namespace kernvet::cuda::ptx {
 namespace {
 
-constexpr int kCudaVersion = 13000;
 constexpr char kUuid[] = "kernvet emulated";  // 16 bytes
 
 // `attribute` is its number in CUdevice_attribute and cudaDeviceAttr. The offsets are its place in
@@ -67,14 +65,11 @@ std::vector<Property> properties() {
   };
 }
 
-// Programs choose their paths by a card's name, so it is that of the card that the GPU stands for.
-std::string device_name() { return fmt::format("NVIDIA {} (emulated)", device().gpu.card); }
-
 Error describe_device(char* to, int ordinal, int bytes, int Property::*offset) {
   constexpr int kUuidOffset = 256;
   if (ordinal != 0) return remembered(Error::invalid_device);
   std::memset(to, 0, bytes);
-  std::ranges::copy(device_name(), to);
+  std::ranges::copy(device().name(), to);
   std::copy_n(kUuid, 16, to + kUuidOffset);
   for (const Property& each : properties()) {
     if (each.*offset > 0) std::memcpy(to + each.*offset, &each.value, each.bytes);
@@ -134,7 +129,7 @@ Error cuDeviceComputeCapability(int* major, int* minor, int) {
 }
 Error cuDeviceTotalMem_v2(std::size_t* to, int) { return give(to, kDeviceBytes); }
 Error cuDeviceGetName(char* to, int room, int) {
-  std::snprintf(to, room, "%s", device_name().c_str());
+  std::snprintf(to, room, "%s", device().name().c_str());
   return Error::none;
 }
 Error cuDeviceGetUuid_v2(char* to, int) {
