@@ -13,6 +13,7 @@
 #include "properties/backends/ptx_calls.h"
 #include "properties/run/progress.h"
 #include "properties/worker/fork_server.h"
+#include "properties/worker/worker.h"
 #include "support/duration.h"
 #include "support/interrupt.h"
 #include "support/reject.h"
@@ -34,14 +35,13 @@ class ForkServers {
              (argument.find(".py") != std::string::npos || argument.ends_with(".json"));
     };
     if (std::ranges::any_of(job.arguments, is_own_op)) start(kReferenceModule, "");
-    if (backend.find(".py:") != std::string::npos) start(kWorkerModule, device);
+    if (is_python(backend)) start(kWorkerModule, device);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the job's check will say why
   }
 
  private:
   void start(const std::string& module, const std::string& device) {
-    const std::string gpu =
-        device.starts_with("emulated") ? fmt::format("sm_{}", emulated_gpu_named(device).arch) : "";
+    const std::string gpu = device.starts_with("emulated") ? emulated_gpu_named(device).name() : "";
     servers_.try_emplace({module, device}, module, device, gpu);
   }
 
@@ -67,12 +67,11 @@ class Batch {
   void plan(const std::vector<Job>& jobs, const Shard& shard) {
     std::map<std::string, nlohmann::json> earlier;
     make_folder(results_file_.parent_path());
-    if (exists(results_file_)) {
-      if (!is_regular_file(results_file_))
-        reject("cannot keep results in {}, which is no regular file", results_file_.string());
-      for (const nlohmann::json& result : read_results(results_file_, true))
-        earlier[result["id"].dump()] = result;
-    }
+    if (exists(results_file_) && !is_regular_file(results_file_))
+      reject("cannot keep results in {}, which is no regular file", results_file_.string());
+    claim_.emplace(results_file_, shard.index);
+    for (const nlohmann::json& result : read_results(results_file_, true))
+      earlier[result["id"].dump()] = result;
     for (const Job& job : jobs) {
       if (job.place % shard.count != shard.index) continue;
       ++total_;
@@ -80,7 +79,7 @@ class Batch {
       if (found == earlier.end()) {
         waiting_.push_back(job);
       } else if (found->second.value("args", job.arguments) == job.arguments) {
-        keep(found->second);
+        tally_.add(found->second);
       } else {
         reject(
             "the result of {} in {} is for other arguments; delete its line, or give the job "
@@ -88,34 +87,32 @@ class Batch {
             found->first, results_file_.string());
       }
     }
-    if (!results_.empty())
-      fmt::print("{} of {} jobs have a result already\n", results_.size(), total_);
+    if (tally_.total() > 0)
+      fmt::print("{} of {} jobs have a result already\n", tally_.total(), total_);
   }
 
   // A job that is running at a Ctrl-C gets no result, so the next run does it.
   Exit run() {
-    for (int polls = 0; results_.size() < total_ && !interrupted(); ++polls) {
+    for (int polls = 0; tally_.total() < total_ && !interrupted(); ++polls) {
       for (; running_.size() < at_once_ && !waiting_.empty(); waiting_.pop_front())
         start(waiting_.front());
       if (polls % kPollsForOneLookAtLimits == 0) {
         const ProcessTable processes;
         for (RunningJob& job : running_) job.stop_if_past_limits(processes);
-        progress_.update(fmt::format("{}; {} to go", tally_of(results_), total_ - results_.size()));
+        progress_.update(fmt::format("{}; {} to go", tally_.text(), total_ - tally_.total()));
       }
       std::this_thread::sleep_for(kBetweenPolls);
       running_.remove_if([&](RunningJob& job) { return finish_if_ended(job); });
     }
     progress_.clear();
-    fmt::print("{}\n", tally_of(results_));
-    if (results_.size() == total_) return status_of_results(results_);
+    fmt::print("{}\n", tally_.text());
+    if (tally_.total() == total_) return tally_.status();
     fmt::print("interrupted with {} jobs left, which the same command will do\n",
-               total_ - results_.size());
+               total_ - tally_.total());
     return Exit::interrupted;
   }
 
  private:
-  void keep(const nlohmann::json& result) { results_.push_back({{"verdict", result["verdict"]}}); }
-
   void start(const Job& job) try {
     servers_.start_for(job);
     running_.emplace_back(job, limits_);
@@ -137,21 +134,22 @@ class Batch {
 
   void finish(const nlohmann::json& result) {
     append_result(results_file_, result);
-    keep(result);
+    tally_.add(result);
     progress_.clear();
-    fmt::print("[{}/{}] {} {} ({:.1f} s){}\n", results_.size(), total_,
+    fmt::print("[{}/{}] {} {} ({:.1f} s){}\n", tally_.total(), total_,
                result["verdict"].get<std::string>(), result["id"].dump(),
                result["seconds"].get<double>(),
                result.contains("stopped") ? ": " + result["stopped"].get<std::string>() : "");
   }
 
   std::filesystem::path results_file_;
+  std::optional<ShardClaim> claim_;
   std::size_t at_once_, total_ = 0;
   JobLimits limits_;
   ForkServers servers_;
   std::list<Job> waiting_;
   std::list<RunningJob> running_;
-  std::vector<nlohmann::json> results_;  // their verdicts alone
+  Tally tally_;
   ProgressLine progress_;
 };
 

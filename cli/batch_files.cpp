@@ -1,12 +1,12 @@
 #include "cli/batch_files.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <cstring>
 #include <fstream>
 #include <map>
+#include <numeric>
 
 #include "fixtures/io/files.h"
 #include "fixtures/io/json.h"
@@ -68,6 +68,17 @@ bool is_cut_short(std::string_view line) try {
   return error.byte > line.size();
 }
 
+File opened_to_append(const std::filesystem::path& path) {
+  File file(std::fopen(path.c_str(), "ae"), std::fclose);
+  if (!file) reject("cannot write {}: {}", path.string(), std::strerror(errno));
+  return file;
+}
+
+bool lock_byte(std::FILE* file, Index byte, int command) {
+  const struct flock lock { .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1 };
+  return fcntl(fileno(file), command, &lock) == 0;
+}
+
 bool is_result(const nlohmann::json& result) try {
   for (const char* key : {"output", "stopped"}) std::ignore = result.value(key, "");
   std::ignore =
@@ -112,26 +123,41 @@ Exit status_of_result(const nlohmann::json& result) {
                            kVerdicts.begin());
 }
 
-Exit status_of_results(const std::vector<nlohmann::json>& results) {
-  Exit status = results.empty() ? Exit::nothing_checked : Exit::passed;
-  for (const nlohmann::json& result : results) status = worse(status, status_of_result(result));
-  return status;
-}
-
 std::string name_of_result(const nlohmann::json& result) {
   return result["id"].is_string() ? result["id"].get<std::string>() : result["id"].dump();
 }
 
-std::string tally_of(const std::vector<nlohmann::json>& results) {
-  std::vector<std::string> parts;
-  parts.reserve(kVerdicts.size());
-  for (std::size_t status = 0; status < kVerdicts.size(); ++status) {
-    parts.push_back(fmt::format(
-        "{} {}", std::ranges::count(results, static_cast<Exit>(status), status_of_result),
-        kVerdicts[status]));
+Tally::Tally(const std::vector<nlohmann::json>& results) {
+  for (const nlohmann::json& result : results) add(result);
+}
+
+void Tally::add(const nlohmann::json& result) {
+  ++counts_[static_cast<std::size_t>(status_of_result(result))];
+}
+
+std::size_t Tally::total() const { return std::reduce(counts_.begin(), counts_.end()); }
+
+Exit Tally::status() const {
+  Exit worst = total() == 0 ? Exit::nothing_checked : Exit::passed;
+  for (std::size_t status = 0; status < counts_.size(); ++status) {
+    if (counts_[status] > 0) worst = worse(worst, static_cast<Exit>(status));
   }
-  return fmt::format("{} job{}: {}", results.size(), results.size() == 1 ? "" : "s",
-                     join({parts.begin(), parts.end()}, ", "));
+  return worst;
+}
+
+std::string Tally::text() const {
+  std::string text = fmt::format("{} job{}", total(), total() == 1 ? "" : "s");
+  for (std::size_t status = 0; status < counts_.size(); ++status)
+    text += fmt::format("{} {} {}", status == 0 ? ":" : ",", counts_[status], kVerdicts[status]);
+  return text;
+}
+
+// Each shard locks a byte of its own, past any that is written. Byte 0 is locked to add a result.
+ShardClaim::ShardClaim(const std::filesystem::path& results_file, Index shard)
+    : file_(opened_to_append(results_file)) {
+  constexpr Index kFirstByte = Index{1} << 60;
+  if (!lock_byte(file_.get(), kFirstByte + shard, F_OFD_SETLK) && errno == EAGAIN)
+    reject("another run is doing these jobs, and adds its results to {}", results_file.string());
 }
 
 std::vector<nlohmann::json> read_results(const std::filesystem::path& path, bool may_be_cut_short) {
@@ -147,13 +173,11 @@ std::vector<nlohmann::json> read_results(const std::filesystem::path& path, bool
 }
 
 void append_result(const std::filesystem::path& path, const nlohmann::json& result) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "ae"),
-                                                             std::fclose);
+  const File file = opened_to_append(path);
   const auto require = [&](bool holds) {
     if (!holds) reject("cannot write {}: {}", path.string(), std::strerror(errno));
   };
-  require(file != nullptr);
-  flock(fileno(file.get()), LOCK_EX);
+  lock_byte(file.get(), 0, F_OFD_SETLKW);
   std::string text = result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
   const io::MappedFile earlier(path);
   const std::string_view all(reinterpret_cast<const char*>(earlier.bytes().data()),

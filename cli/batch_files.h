@@ -32,12 +32,33 @@ JobsFile read_jobs(const std::filesystem::path& path);  // throws InvalidInput
 inline constexpr std::array<std::string_view, 4> kVerdicts{"pass", "fail", "error", "not_checked"};
 
 Exit status_of_result(const nlohmann::json& result);
-// The worst of them. With none, nothing was checked.
-Exit status_of_results(const std::vector<nlohmann::json>& results);
 // Its id as plain text.
 std::string name_of_result(const nlohmann::json& result);
-// Such as "20 jobs: 17 pass, 2 fail, 0 error, 1 not_checked".
-std::string tally_of(const std::vector<nlohmann::json>& results);
+
+// How many results have each verdict.
+class Tally {
+ public:
+  explicit Tally(const std::vector<nlohmann::json>& results = {});
+
+  void add(const nlohmann::json& result);
+  std::size_t total() const;
+  Exit status() const;       // the worst; with no result, nothing was checked
+  std::string text() const;  // such as "20 jobs: 17 pass, 2 fail, 0 error, 1 not_checked"
+
+ private:
+  std::array<std::size_t, kVerdicts.size()> counts_{};
+};
+
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
+// While it lives, no other run may take the same shard of a file of results.
+class ShardClaim {
+ public:
+  ShardClaim(const std::filesystem::path& results_file, Index shard);  // throws InvalidInput
+
+ private:
+  File file_;
+};
 
 // A kill may cut the last line short, and `may_be_cut_short` leaves out such a line. Throws
 // InvalidInput if any other is no result.

@@ -41,9 +41,10 @@ report::Page page_of_batch(const std::vector<nlohmann::json>& results) {
   page.sections[0].tables = {table};
   const bool has_failure = std::ranges::count(results, Exit::failed, status_of_result) > 0;
   if (has_failure) page.outcome = report::Outcome::failed;
-  if (status_of_results(results) == Exit::passed) page.outcome = report::Outcome::passed;
+  if (Tally(results).status() == Exit::passed) page.outcome = report::Outcome::passed;
   constexpr const char* kWords[] = {"PASS", "FAIL", "NOT CHECKED"};
-  page.verdict = fmt::format("{}: {}", kWords[static_cast<int>(page.outcome)], tally_of(results));
+  page.verdict =
+      fmt::format("{}: {}", kWords[static_cast<int>(page.outcome)], Tally(results).text());
   return page;
 }
 

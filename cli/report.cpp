@@ -64,7 +64,7 @@ Exit report_on_batch(const ReportArguments& arguments) {
   write_page(arguments.folder, page_of_batch(results));
   fmt::print("wrote {} and report.md\n",
              (std::filesystem::path(arguments.folder) / "index.html").string());
-  return status_of_results(results);
+  return Tally(results).status();
 }
 
 }  // namespace

@@ -29,8 +29,6 @@ constexpr std::size_t kMostKeptResults = 8;  // calls; see forget_results
 // A Python worker sends these before and after it imports a module, or compiles a kernel.
 constexpr std::string_view kImporting = "importing", kImported = "imported";
 
-bool is_python(const std::string& backend) { return backend.find(".py:") != std::string::npos; }
-
 std::vector<std::string> command_for(const std::string& backend) {
   if (backend.ends_with(".py")) reject("--backend {0} names no function; write {0}:FUNC", backend);
   if (!is_python(backend)) {

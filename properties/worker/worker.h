@@ -10,6 +10,10 @@
 
 namespace kernvet {
 
+inline bool is_python(const std::string& backend) {
+  return backend.find(".py:") != std::string::npos;
+}
+
 // Every executable that makes a Worker calls this first in main. In a worker, it never returns.
 void serve_if_worker(int argc, char** argv, const BackendLoader& load);
 

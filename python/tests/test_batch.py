@@ -221,6 +221,8 @@ def test_a_killed_run_leaves_no_process_and_is_resumed(root, batch, command, end
     words = [root / "build/bin/kernvet", "batch", "jobs.jsonl", "-o", "results.jsonl", "--jobs=1"]
     with subprocess.Popen(words, env=os.environ | {"KERNVET_PYTHON": sys.executable}) as run:
         wait_until(Path("started").exists)
+        status, output = batch()
+        assert status == 2 and "another run is doing these jobs" in output
         run.send_signal(ending)
     wait_until(lambda: not is_running(Path("started").read_text()))
     finished = results_in()
