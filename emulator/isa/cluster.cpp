@@ -9,6 +9,11 @@ namespace {
 
 constexpr Word kRankBits = Word{0xFF} << kRankShift;
 
+template <class Address>
+Address in_block(Address address, Word rank) {
+  return (address & ~Address{kRankBits}) | std::min(rank, Word{0xFF}) << kRankShift;
+}
+
 void run_cluster_wait(const Step& /*step*/, Warp& warp, Word lanes) {
   if (warp.block.cluster.barrier.try_wait({warp.id, lanes, warp.site})) return;
   warp.retry({Warp::Wait::For::cluster, 0, std::countr_zero(lanes)});
@@ -114,13 +119,8 @@ void run_query_of_cancellation(const Step& step, Warp& warp, Word lanes) {
 void decode_mapping_to_block(Decoder& d) {
   take_space(d);
   const Type type = d.take_type();
-  const Map map = type.is_wide() ? lanewise([](Wide address, Word rank) {
-    return (address & ~Wide{kRankBits}) | std::min(rank, Word{0xFF}) << kRankShift;
-  })
-                                 : lanewise([](Word address, Word rank) {
-                                     return (address & ~kRankBits) | std::min(rank, Word{0xFF})
-                                                                         << kRankShift;
-                                   });
+  const Map map = type.is_wide() ? lanewise([](Wide a, Word rank) { return in_block(a, rank); })
+                                 : lanewise([](Word a, Word rank) { return in_block(a, rank); });
   d.apply(map, d.result(0, type), {d.source(1, type), d.source(2, kB32)});
 }
 

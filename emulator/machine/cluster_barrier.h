@@ -7,8 +7,7 @@ namespace kernvet::cuda::ptx {
 
 class ClusterBarrier {
  public:
-  // With `waits_at_once`, the warp does
-  // nothing until the barrier is complete.
+  // With `waits_at_once`, the warp does nothing until the barrier is complete.
   struct Arrival {
     bool is_relaxed, waits_at_once;
   };

@@ -100,8 +100,7 @@ const SharedPattern& SharedMemory::count_conflicts(const LaneAccess& access) {
   return pattern;
 }
 
-inline void SharedMemory::catch_up_with_barrier() {
-  if (flagged_barrier_ == ordering_.last_barrier()) return;
+void SharedMemory::clear_flags_and_log() {
   flagged_barrier_ = ordering_.last_barrier();
   logged_reads_.clear();
   logged_writes_.clear();
@@ -119,9 +118,9 @@ void SharedMemory::refuse(Fault::Kind kind, const Accessor& who, const char* ver
               who.first_thread(), other);
 }
 
-inline void SharedMemory::check_place(Word address, int bytes, const Accessor& who,
-                                      const char* verb) const {
-  if (std::size_t{address} + bytes > bytes_.size()) [[unlikely]] {
+void SharedMemory::refuse_place(Word address, int bytes, const Accessor& who,
+                                const char* verb) const {
+  if (std::size_t{address} + bytes > bytes_.size()) {
     if (const Word rank = address >> kRankShift;
         rank < kMostRanks && rank != 0 && address % (1 << kRankShift) < bytes_.size()) {
       refuse(Fault::Kind::memory, who, verb, address,
@@ -132,9 +131,7 @@ inline void SharedMemory::check_place(Word address, int bytes, const Accessor& w
     refuse(Fault::Kind::memory, who, verb, address,
            fmt::format("outside the launch's {} bytes", bytes_.size()));
   }
-  if ((address & (bytes - 1)) != 0) [[unlikely]] {
-    refuse(Fault::Kind::memory, who, verb, address, fmt::format("misaligned for {} bytes", bytes));
-  }
+  refuse(Fault::Kind::memory, who, verb, address, fmt::format("misaligned for {} bytes", bytes));
 }
 
 inline void SharedMemory::check_lane(Word address, int bytes, const Accessor& who, bool writes) {
@@ -252,19 +249,6 @@ Word SharedMemory::read(const LaneAccess& access, const Accessor& who) {
   if (ordering_.has_partial_meeting(who.warp) || logged_reads_.size() == kMostLogged)
     record_logged_reads();
   return undefined;
-}
-
-inline SharedMemory::Touch SharedMemory::touch_of(const Accessor& who, Word time) {
-  return {.time = time,
-          .warps = who.warp_bit(),
-          .lanes = who.lanes,
-          .site = who.site,
-          .is_strong = who.is_strong,
-          .is_swap = who.is_swap,
-          .accumulates = who.accumulates,
-          .overwrites = who.overwrites,
-          .is_for_cluster = !who.is_for_block || who.is_for_cluster,
-          .rank = static_cast<Word>(who.rank())};
 }
 
 void SharedMemory::record_write(Word address, int bytes, const Accessor& who, const void* value,
@@ -387,102 +371,6 @@ bool SharedMemory::record_writes(const LaneAccess& access, const Accessor& who,
 
 void SharedMemory::write(const LaneAccess& access, const Accessor& who, const std::byte* values) {
   record_writes(access, who, values, ordering_.now());
-}
-
-bool SharedMemory::start_copies(const LaneAccess& access, const Accessor& who,
-                                const std::byte* values) {
-  return record_writes(access, who, values, kInFlight);
-}
-
-void SharedMemory::record_copies(const Word* addresses, int bytes, const Accessor& who) {
-  const Accessor each{who.warp, 0, who.site};
-  set_writes(addresses, who.lanes, bytes, each, touch_of(each, kInFlight));
-}
-
-void SharedMemory::land_copies(const Word* addresses, int bytes, const Accessor& who,
-                               bool are_recorded) {
-  catch_up_with_barrier();
-  Flags* const flags = flags_.data();
-  const Flags mask = (Flags{1} << bytes) - 1;
-  Word lowest = kAllLanes, highest = 0;
-  for_each_bit(who.lanes, [&](int lane) {
-    const Word word = addresses[lane] / kFlaggedBytes;
-    const Flags own = mask << addresses[lane] % kFlaggedBytes;
-    flags[word] = (flags[word] | own * kWritten) & ~(own * kBlocked);
-    lowest = std::min(lowest, word);
-    highest = std::max(highest, word);
-  });
-  first_flagged_ = std::min(first_flagged_, lowest);
-  end_flagged_ = std::max(end_flagged_, highest + 1);
-  if (!are_recorded) {
-    Logged& logged =
-        logged_writes_.emplace_back(who.lanes, bytes, Accessor{who.warp, 0, who.site}, ordering_);
-    std::copy_n(addresses, kWarp, logged.addresses);
-    logged.is_copy = true;
-    if (has_async_work_) record_logged_writes();
-    return;
-  }
-  for_each_bit(who.lanes, [&](int lane) {
-    for (Touch& touch : std::span(&writes_[addresses[lane] >> shift_], bytes >> shift_)) {
-      if (touch.time == kInFlight)
-        touch = {.time = ordering_.now(),
-                 .warps = who.warp_bit(),
-                 .lanes = Word{1} << lane,
-                 .site = who.site,
-                 .is_copy = 1,
-                 .rank = static_cast<Word>(rank_)};
-    }
-  });
-}
-
-// CUTLASS hands the tensor cores what cp.async wrote with no proxy fence, so that needs none.
-void SharedMemory::check_proxy_fences(Word address, const Accessor& who, const AsyncWork& work) {
-  record_logged_writes();
-  for (Word i = address >> shift_, end = (address + kAsyncChunk) >> shift_; i != end; ++i) {
-    const Touch& write = writes_[i];
-    if (write.time >= ordering_.last_barrier()) check_read(i, who);
-    bool is_fenced = write.time <= block_start_ || (write.is_copy && work.is_product());
-    for_each_bit(is_fenced ? 0 : write.warps, [&](int warp) {
-      is_fenced = is_fenced || async_.fences.is_fenced(write.id_of(warp), write.time, who);
-    });
-    if (is_fenced) continue;
-    refuse(Fault::Kind::race, who, "starts work that reads", i << shift_,
-           "which a thread wrote with no fence.proxy.async since", write.site);
-  }
-}
-
-void SharedMemory::read_async(std::span<const Word> addresses, const Accessor& who,
-                              AsyncWork& work) {
-  Word highest = 0, all = 0;
-  for (const Word address : addresses) {
-    highest = std::max(highest, address);
-    all |= address;
-  }
-  if (std::size_t{highest} + kAsyncChunk > bytes_.size() || all % kAsyncChunk != 0) {
-    for (const Word address : addresses) check_place(address, kAsyncChunk, who, "reads");
-  }
-  if (!async_.read_chunks(addresses, who, work)) return;
-  for (const Word address : addresses) {
-    if (async_.is_touched(address)) check_proxy_fences(address, who, work);
-  }
-}
-
-void SharedMemory::write_async(std::span<const Word> addresses, const Accessor& who,
-                               AsyncWork& work, const std::byte* values) {
-  for (const Word address : addresses) {
-    check_place(address, kAsyncChunk, who, "writes");
-    if (!async_.is_touched(address)) continue;
-    write(address, kAsyncChunk, who, nullptr);  // with no value, so that an equal one also races
-    async_.touch(address, kAsyncChunk, false);
-    std::fill_n(&writes_[address >> shift_], kAsyncChunk >> shift_, Touch{block_start_});
-  }
-  async_.write_chunks(addresses, who, work);
-  Flags* const flags = flags_.data();
-  std::byte* const first = bytes_.data();
-  for (const Word address : addresses) {
-    flags[address / kFlaggedBytes] &= ~(0xFFFF * kUndefined);
-    std::memcpy(first + address, std::exchange(values, values + kAsyncChunk), kAsyncChunk);
-  }
 }
 
 bool SharedMemory::is_any_defined(Word address, int bytes) const {

@@ -107,8 +107,22 @@ class SharedMemory {
   bool change_flags(Word address, int bytes, Flags sought, Flags set, Flags cleared);
   bool change_flags(const LaneAccess& access, const SharedPattern& pattern, Flags sought, Flags set,
                     Flags cleared);
-  void catch_up_with_barrier();
-  static Touch touch_of(const Accessor& who, Word time);
+  void catch_up_with_barrier() {
+    if (flagged_barrier_ != ordering_.last_barrier()) clear_flags_and_log();
+  }
+  void clear_flags_and_log();
+  static Touch touch_of(const Accessor& who, Word time) {
+    return {.time = time,
+            .warps = who.warp_bit(),
+            .lanes = who.lanes,
+            .site = who.site,
+            .is_strong = who.is_strong,
+            .is_swap = who.is_swap,
+            .accumulates = who.accumulates,
+            .overwrites = who.overwrites,
+            .is_for_cluster = !who.is_for_block || who.is_for_cluster,
+            .rank = static_cast<Word>(who.rank())};
+  }
   // These two check an access's place, and that no asynchronous work still uses it.
   void check_lane(Word address, int bytes, const Accessor& who, bool writes);
   void check_lanes(const LaneAccess& access, const Accessor& who, bool writes);
@@ -126,7 +140,12 @@ class SharedMemory {
   [[noreturn, gnu::cold]] void refuse(Fault::Kind kind, const Accessor& who, const char* verb,
                                       Word address, const std::string& problem,
                                       Site other = kNoSite) const;
-  void check_place(Word address, int bytes, const Accessor& who, const char* verb) const;
+  [[noreturn, gnu::cold]] void refuse_place(Word address, int bytes, const Accessor& who,
+                                            const char* verb) const;
+  void check_place(Word address, int bytes, const Accessor& who, const char* verb) const {
+    if (std::size_t{address} + bytes > bytes_.size() || (address & (bytes - 1)) != 0)
+      refuse_place(address, bytes, who, verb);
+  }
   void check_read(Word granule, const Accessor& who) const;
   void record_write(Word address, int bytes, const Accessor& who, const void* value, Word time);
   bool follows_all(const Accessor& who, const Touch& touch, bool was_read) const;

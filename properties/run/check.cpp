@@ -2,15 +2,14 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "properties/draw/fitting.h"
-#include "properties/draw/hollow.h"
 #include "properties/draw/narrow.h"
 #include "properties/explain/explain.h"
 #include "properties/judge/tightest.h"
 #include "properties/op/own_op.h"
+#include "properties/run/hollow_run.h"
 #include "properties/run/search.h"
+#include "support/gpu_ledger.h"
 #include "support/interrupt.h"
 
 namespace kernvet {
@@ -21,10 +20,6 @@ constexpr int kMostFailures = 24;  // A run stops after so many, even if they ar
 constexpr Index kCasesWithoutLaunch = 40;
 constexpr const char* kLaunchedNothing =
     "it launched no kernel, so nothing ran on the emulated GPU";
-
-bool has_launches(const std::map<std::string, Index>& counts) {
-  return counts.contains("launches") && counts.at("launches") > 0;
-}
 
 // A function that launches nothing fails for some reason that is not its kernel's, such as a
 // fallback or a missing device, so the run is NOT CHECKED. But a launcher that returns early on
@@ -161,80 +156,6 @@ class Hunt {
   std::vector<std::string> signatures_;  // these two by finding
   std::vector<Limits> limits_when_found_;
 };
-
-using RunCase = std::function<Trial(const Descriptor&)>;
-
-// About how many instructions a case has, from how they grow between two fractions of it. Infinite
-// if those do not tell.
-double extrapolated_instructions(const Descriptor& hollow, const RunCase& run,
-                                 const CheckSettings& settings) {
-  constexpr Index kDivisors[] = {256, 128};
-  double work[2], instructions[2];
-  for (int i = 0; i < 2; ++i) {
-    const Descriptor fraction =
-        fraction_of_case(hollow, kDivisors[i], settings.limits, settings.seed);
-    work[i] = work_of(fraction);
-    if (work[i] > work_of(hollow) / 16) return HUGE_VAL;
-    Trial trial = run(fraction);
-    instructions[i] = static_cast<double>(trial.account.counts["instructions"]);
-    if (trial.failed() || instructions[i] == 0) return HUGE_VAL;
-  }
-  if (work[1] <= work[0]) return HUGE_VAL;
-  const double power = std::log(instructions[1] / instructions[0]) / std::log(work[1] / work[0]);
-  return instructions[1] * std::pow(work_of(hollow) / work[1], std::max(1.0, power));
-}
-
-// Whether the emulator could run the whole of a hollow case in a few seconds. What it ran of the
-// case gives a bound, which is too high for a persistent kernel, or for several launches.
-bool is_cheap(const Descriptor& hollow, std::map<std::string, Index> counts, const RunCase& run,
-              const CheckSettings& settings) {
-  constexpr double kMostInstructions = 6e7, kFewestBlocksRun = 10;
-  if (!has_launches(counts) || work_of(hollow) > kSmallWork) return false;
-  const auto instructions = static_cast<double>(counts["instructions"]);
-  const auto left_out = static_cast<double>(counts[kUnfinishedBlocks]);
-  const bool may_be_cut_short = left_out > 0 && instructions > kMostInstructions / 100;
-  return (!may_be_cut_short && instructions * left_out / kFewestBlocksRun <= kMostInstructions) ||
-         extrapolated_instructions(hollow, run, settings) <= kMostInstructions;
-}
-
-// One that is cheap, such as a few very wide rows or many thin ones, is run again with values.
-// These cases are small already in all but their aim, so none is shrunk.
-void run_hollow_cases(Worker& worker, const CheckSettings& settings, const Observer& observer,
-                      CheckResult& result) {
-  const auto run = [&](const Descriptor& descriptor) {
-    Trial trial = execute(worker, descriptor, settings.timeout);
-    examine(trial);
-    if (!trial.lacking.empty()) result.reach.lacking = trial.lacking;
-    if (trial.failed()) {
-      result.findings.push_back({.replay = {descriptor},
-                                 .trial = trial,
-                                 .index = result.cases(),
-                                 .first_case = descriptor,
-                                 .first_trial = trial});
-      if (observer.failed) observer.failed(result);
-      if (!trial.is_hollow) explain_alone(result.findings.back(), settings.shrink_budget);
-    } else if (!trial.skipped) {
-      result.count(descriptor, trial);
-    } else if (const std::string note = "some real sizes were not reached: " + *trial.skipped;
-               std::ranges::count(result.reach.notes, note) == 0) {
-      result.reach.notes.push_back(note);
-    }
-    return trial;
-  };
-  for (Descriptor descriptor : hollow_cases(*result.op, settings.limits, settings.seed)) {
-    if (!result.ok()) return;
-    try {
-      const Trial trial = run(descriptor);
-      if (trial.failed() || trial.skipped ||
-          !is_cheap(descriptor, trial.account.counts, run, settings))
-        continue;
-    } catch (const InvalidInput&) {  // the op does not take such sizes
-      continue;
-    }
-    descriptor.set("values", "normal");
-    run(descriptor);
-  }
-}
 
 CheckResult empty_result(const Worker& worker, const Op& op) {
   return {.op = &op, .reach = {.unused = worker.info().support_for(op).unused}};
