@@ -1,6 +1,7 @@
 """triton.autotune without a clock. A GPU may choose any configuration, so each must be right."""
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +15,23 @@ from kernvet_device import ledger, library
 
 # The autotuner passes over a configuration that raises one of these.
 _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
-_run = Autotuner.run
+
+
+def _run(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Only Triton's own class may tune, since a subclass may keep its timings for later runs."""
+    runner = type(tuner) if len(tuner.configs) == 1 else Autotuner
+    return runner.run(tuner, *arguments, **keywords)
+
+
+def _replace_run(run: Callable[..., Any]) -> None:
+    """This also reaches a subclass that has a `run` of its own, as FlagGems' has."""
+
+    def attribute(tuner: Any, name: str) -> Any:
+        if name == "run":
+            return functools.partial(run, tuner)
+        return object.__getattribute__(tuner, name)
+
+    Autotuner.__getattribute__ = attribute
 
 
 @contextlib.contextmanager
@@ -61,6 +78,8 @@ def _untimed(most: float) -> Callable[[Callable[[], None], Sequence[float]], lis
 def _run_few_configurations(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
     """Compiling every configuration would take most of a program's time, so by default one runs."""
     prune = tuner.prune_configs
+    if not isinstance(tuner.cache, dict):  # a subclass's cache may be a file
+        tuner.cache = {}
 
     def from_the_seeds(given: Mapping[str, Any]) -> list[Any]:
         configs, most = prune(given), most_configurations() or 1
@@ -79,7 +98,7 @@ def _run_few_configurations(tuner: Any, *arguments: Any, **keywords: Any) -> Any
 
 
 def install() -> None:
-    Autotuner.run = _run_few_configurations
+    _replace_run(_run_few_configurations)
 
 
 class Tuning:
@@ -118,11 +137,12 @@ class Tuning:
                     return _run(tuner, *arguments, **keywords)
                 return self._run_variant(tuner, arguments, keywords)
 
-        previous, Autotuner.run = Autotuner.run, run_untimed
+        previous = Autotuner.__getattribute__
+        _replace_run(run_untimed)
         try:
             yield
         finally:
-            Autotuner.run = previous
+            Autotuner.__getattribute__ = previous
 
     def _run_variant(
         self, tuner: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]

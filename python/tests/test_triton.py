@@ -202,6 +202,17 @@ def test_every_configuration_of_an_autotuner_is_checked():
     assert "block=256" in finding.message
 
 
+def test_an_autotuner_with_a_run_of_its_own_hides_no_configuration():
+    class Settled(triton.runtime.Autotuner):
+        def run(self, *arguments, **keywords):
+            return self.fn.run(*arguments, **keywords, **self.configs[0].all_kwargs())
+
+    tuner = tuned()
+    tuner.__class__ = Settled
+    (finding,) = check_swiglu(swiglu_with("wide", tuner)).findings
+    assert "block=256" in finding.message
+
+
 def test_later_cases_run_only_some_of_the_configurations():
     configs = [triton.Config({"block": 128}, num_stages=stages) for stages in range(1, 7)]
     kernel = swiglu_with("", triton.autotune(configs, key=[])(gated))
