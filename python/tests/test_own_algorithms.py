@@ -107,6 +107,18 @@ def test_rearranged_keeps_to_the_types_of_the_other_presets():
     assert cut.failed
 
 
+def test_a_norm_of_one_term_may_take_its_power_and_root():
+    @kernvet.op(x="T E")
+    def norm(x):
+        return torch.linalg.vector_norm(x, 3, -1)
+
+    def kernel(x):
+        return ((x.abs().log2() * 3).exp2().sum(-1).log2() / 3).exp2()
+
+    assert check(norm, kernel, "dtype=f32 T=500 E=1")
+    assert check(norm, lambda x: kernel(x) * 1.0001, "dtype=f32 T=500 E=1").failed
+
+
 def test_the_other_gelu_is_named():
     @kernvet.op(x="N")
     def gelu(x):

@@ -4,6 +4,7 @@ PyTorch's own decompositions do most of that. These are the ops for which it has
 hides what a kernel may round. An opening returns NotImplemented to keep its op whole.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -37,6 +38,16 @@ def _spread(root: bool, with_mean: bool) -> Callable[..., Any]:
         return (spread, mean.to(x.dtype)) if with_mean else spread
 
     return opened
+
+
+def _vector_norm(
+    x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Any:
+    """PyTorch's takes |x| if there is one term, where a kernel still takes a power and a root."""
+    norm = decomposition_table[aten.linalg_vector_norm.default](x, order, dim, keepdim, dtype=dtype)
+    if norm.numel() != x.numel() or order in (0, math.inf, -math.inf):
+        return norm
+    return ((_widened(norm) ** order) ** (1 / order)).to(norm.dtype)
 
 
 def _with_addend(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -120,6 +131,7 @@ _OURS: dict[Any, Callable[..., Any]] = {
     aten.std_mean.correction: _spread(root=True, with_mean=True),
     prims.var.default: _spread(root=False, with_mean=False),
     prims.convert_element_type.default: lambda x, dtype: x.to(dtype, copy=True),
+    aten.linalg_vector_norm.default: _vector_norm,
     aten.addmm.default: _with_addend(torch.mm),
     aten.addmv.default: _with_addend(torch.mv),
     aten.baddbmm.default: _with_addend(torch.bmm),
