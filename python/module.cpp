@@ -158,6 +158,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
     return std::tuple(op.schema.inputs(), op.schema.outputs(), op.schema.operands(),
                       Options(op.options).names());
   });
+  module.def("has_setting",
+             [](Text op, Text name) { return setting_named(op_named(op), name) != nullptr; });
   module.def("schema", [](Text name) {
     const Op& op = op_named(name);
     std::map<std::string, std::string> gradients;

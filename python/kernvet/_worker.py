@@ -125,7 +125,10 @@ def load(backend: str, own: list[dict[str, Any]]) -> tuple[PythonKernel, list[st
     ops = [op for op in kernel.ops if kernel.misfit(op) is None]
     if not ops:
         raise ValueError(f"the arguments of {name} fit no op; name them as the op names its inputs")
-    return kernel, ops
+    # The arguments may fit a built-in op by chance, which then lacks the sizes that are declared.
+    named, pins = {each["name"] for each in own}, kernel.settings.pins()
+    meant = [op for op in ops if op in named or all(_core.has_setting(op, n) for n in pins)]
+    return kernel, meant or ops
 
 
 def _never_asked(*_: object) -> NoReturn:

@@ -274,3 +274,10 @@ def test_a_definitions_axes_divide_truly():
     )
     report = kernvet.check(op, lambda x: shapes.append(x.shape) or x + 1, cases=8, seed=1)
     assert report.ok and {shape[1:] for shape in shapes} == {(5, 5, 3)}, report
+
+
+def test_a_kernels_sizes_need_not_be_those_of_an_op_that_it_fits_by_chance(command):
+    declared = "@kernvet.declare(sizes={'E': [8]})\ndef right(x, w): return torch.tanh(x * w)\n"
+    Path("ops.py").write_text(OPS + declared)
+    status, output = command("check", "ops.py:scaled", "--backend", "ops.py:right", "--cases", 5)
+    assert status == 0 and "E=8\n" in output, output

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("one_torch_thread")
 SMALL = {"cases": 150, "seed": 1, "small": True, "save_dir": None}
 
 ACTIVATIONS = {
-    # On AVX-512 PyTorch's overflows for the largest gates; see docs/reference/evidence.md.
+    # On AVX-512 PyTorch's overflows for the largest gates; see docs/reference/faults.md.
     "gelu": lambda g, _: torch.where(g > 1e38, g, functional.gelu(g.clamp(max=1e38))),
     "gelu_tanh": lambda g, _: functional.gelu(g, approximate="tanh"),
     "relu2": lambda g, _: functional.relu(g).square(),

@@ -250,6 +250,35 @@ def test_a_layer_without_stages_is_weak_where_a_missing_rope_would_pass():
     assert re.search(r"without RoPE would pass.*store the stages", "\n".join(complaints))
 
 
+@pytest.mark.parametrize("wrong_with_autograd", [False, True])
+def test_both_the_path_for_inference_and_that_for_training_are_checked(wrong_with_autograd):
+    def kernel(gate, up):
+        gain = 2 if torch.is_grad_enabled() == wrong_with_autograd else 1
+        return (F.silu(gate.float()) * up.float() * gain).to(gate.dtype)
+
+    report = kernvet.check("swiglu", kernel, seed=1, cases=20)
+    assert report.failed == 1 and ("backward=true" in report.case) == wrong_with_autograd
+
+
+def test_a_missing_package_is_no_fault_and_no_pass():
+    def kernel(gate, up):
+        if gate.dtype == torch.bfloat16:
+            import a_missing_package  # noqa: F401
+        return (F.silu(gate.float()) * up.float()).to(gate.dtype)
+
+    report = kernvet.check("swiglu", kernel, seed=1, cases=20)
+    assert (report.ok, report.failed) == (False, 0)
+    assert "NOT CHECKED" in report.text and "a_missing_package" in report.text
+
+
+def test_a_wrapped_error_shows_its_first_cause_before_the_traceback():
+    def kernel(gate, up):
+        raise RuntimeError("at 12:4") from ValueError("the range must be a power of 2")
+
+    text = kernvet.check("swiglu", kernel, seed=1, cases=1).text
+    assert re.search(r"RuntimeError: at 12:4\s+caused by ValueError: the range must be", text)
+
+
 def test_the_callers_modes_and_threads_do_not_matter():
     with torch.inference_mode():
         assert kernvet.check("rmsnorm", normalize, seed=1, cases=20).ok

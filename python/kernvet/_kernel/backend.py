@@ -73,6 +73,14 @@ def _is_from_our_gpu(error: Exception) -> bool:
     return package.startswith(("kernvet._gpu", "kernvet_device")) and not is_refusal
 
 
+def _first_cause(error: BaseException) -> BaseException:
+    """Triton wraps an error once for each function of a kernel that it passes through."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    return chain[-1]
+
+
 def _account_of(error: Exception, absent: Sequence[str]) -> str:
     """The error's message, then its traceback from the kernel's first frame on, with its causes.
 
@@ -82,11 +90,13 @@ def _account_of(error: Exception, absent: Sequence[str]) -> str:
     while frames is not None and _is_ours(frames.tb_frame):
         frames = frames.tb_next
     summary = "".join(traceback.format_exception_only(error))
-    whole = "".join(traceback.format_exception(type(error), error, frames))
+    rest = "".join(traceback.format_exception(type(error), error, frames)).removesuffix(summary)
+    if (first := _first_cause(error)) is not error:
+        summary += "caused by " + "".join(traceback.format_exception_only(first))
     if absent and "None" in summary:
-        hint = f"it was given no {' or '.join(absent)}; if it needs them, pass requires={absent}\n"
-        return summary + hint + whole.removesuffix(summary)
-    return summary + whole.removesuffix(summary)
+        summary += f"it was given no {' or '.join(absent)}; "
+        summary += f"if it needs them, pass requires={absent}\n"
+    return summary + rest
 
 
 class PythonKernel:
@@ -197,7 +207,7 @@ class PythonKernel:
         has_streams = self.ops[op].has_emulated_tensors
         stream = on_stream(op in self._on_side_stream) if has_streams else contextlib.nullcontext()
         try:
-            with turn, gpu, stream, _ended_after(self.timeout), self._torch_modes():
+            with turn, gpu, stream, _ended_after(self.timeout):
                 return (
                     "done",
                     b"",
@@ -213,6 +223,8 @@ class PythonKernel:
             status, message = "lacking", str(reason)
         except _core.Unsupported as reason:
             status, message = "unsupported", str(reason) or "it raised kernvet.Unsupported"
+        except ModuleNotFoundError as error:
+            status, message = "lacking", f"it needs a package that is not installed: {error}"
         except SystemExit as request:  # sys.exit(0) would end the caller's tests as if they passed
             status, message = "error", f"SystemExit, with exit status {request.code or 0}"
         except _Overdue:
@@ -226,17 +238,6 @@ class PythonKernel:
         if self._is_device_spoiled():
             status = "crash"
         return status, message.encode(errors="backslashreplace"), [], []
-
-    @contextlib.contextmanager
-    def _torch_modes(self) -> Iterator[None]:
-        """Turns autograd on, even if the caller is in no_grad or inference mode."""
-        if self.settings.arrays != "torch":
-            yield
-            return
-        import torch
-
-        with torch.inference_mode(False), torch.enable_grad():
-            yield
 
     def _is_device_spoiled(self) -> bool:
         return self.settings.is_on_device() and is_spoiled(self.settings.device)

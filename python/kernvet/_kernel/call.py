@@ -51,7 +51,8 @@ class BoundFunction:
         }
         # An op of the user's own may have an option `seed` with another meaning.
         seed = 0 if schema.returned else options.get("seed", 0)
-        with self._seeded(seed), skimming(inputs) if self.is_hollow else contextlib.nullcontext():
+        hollowness = skimming(inputs) if self.is_hollow else contextlib.nullcontext()
+        with self._torch_state(seed, has_gradients=bool(upstream)), hollowness:
             by_autograd = with_torch and upstream and not self.binding.names_upstream()
             leaves = self._make_leaves(inputs, shared) if by_autograd else {}
             returned = self.function(**self.binding.arguments(values | inputs | buffers))
@@ -115,14 +116,22 @@ class BoundFunction:
         return named
 
     @contextlib.contextmanager
-    def _seeded(self, seed: int) -> Iterator[None]:
-        """Seeds torch's generator for one call, so that the kernel's dropout repeats."""
+    def _torch_state(self, seed: int, has_gradients: bool) -> Iterator[None]:
+        """Seeds torch's generator for one call, so that the kernel's dropout repeats.
+
+        Autograd is on only in a case with gradients, whatever mode the caller is in. Many kernels
+        take their fast path only when it is off, as it is in inference.
+        """
         if self.settings.arrays != "torch":
             yield
             return
         import torch
 
         on_cpu = not (self.settings.is_on_device() or self.has_emulated_tensors)
-        with torch.random.fork_rng([] if on_cpu else None):
+        with (
+            torch.random.fork_rng([] if on_cpu else None),
+            torch.inference_mode(False),
+            torch.set_grad_enabled(has_gradients),
+        ):
             (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
             yield
