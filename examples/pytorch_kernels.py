@@ -58,7 +58,7 @@ def main() -> None:
     print(kernvet.check("rmsnorm", rms_norm, seed=1))
     print(kernvet.check("layernorm", layer_norm, seed=1, dtypes=["f32"]))
     print(kernvet.check("linear", linear, seed=1))
-    print("\nThis one is expected to fail; see docs/reference/evidence.md.")
+    print("\nThis one is expected to fail; see docs/reference/faults.md.")
     print(kernvet.check("attention", flash_attention, seed=1, dtypes=["bf16"]))
 
 
