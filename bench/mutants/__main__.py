@@ -11,104 +11,129 @@ import collections
 import importlib
 import importlib.util
 import json
-import os
 import random
-import subprocess
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
+from field.table import Record, run_batch, run_kernvet
 from mutants.rules import Mutant, mutants_of
 
 # A file like this is the backend of a mutant's check.
 BACKEND = """
 from mutants.install import install
 install({module!r}, {path!r})
-from {package} import {subject}
+from {package} import {check}
 """
 # Triton refuses some mutants, which are then no programs at all.
 NOT_COMPILED = "CompilationError"
+UNSHRUNK = ("--shrink-budget", "0.1")
 
 
-def job_of(package: ModuleType, subject: str, name: str, backend: object) -> dict[str, Any]:
-    is_own = hasattr(package, f"{subject}_op")
-    return {
-        "id": name,
-        "op": f"{package.__file__}:{subject}_op" if is_own else subject,
-        "backend": f"{backend}:{subject}",
-        "args": ["--device", "emulated", "--seed", "1", "--no-save", "--shrink-budget", "0.1"],
-    }
-
-
-def run_batch(folder: Path, jobs: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    (folder / "jobs.jsonl").write_text("".join(json.dumps(job) + "\n" for job in jobs))
-    path = os.pathsep.join(map(os.path.abspath, sys.path))
-    command = [sys.executable, "-m", "kernvet", "batch", "jobs.jsonl", "-o", "results.jsonl"]
-    if subprocess.call(command, cwd=folder, env=os.environ | {"PYTHONPATH": path}) not in range(4):
-        sys.exit("the batch did not end")
-    results = map(json.loads, (folder / "results.jsonl").read_text().splitlines())
-    return {result["id"]: result for result in results}
+def source_of(module: str) -> Path:
+    """Found without an import, which for some packages needs a GPU."""
+    package, *inner = module.split(".")
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        sys.exit(f"{package} is not installed")
+    return Path(spec.origin).parent.joinpath(*inner).with_suffix(".py")
 
 
 def drawn_mutants(package: ModuleType) -> list[tuple[str, Mutant]]:
-    """All of them, each with its subject, in one random order."""
+    """All of them, each with the name of its check, in one random order."""
     mutants = []
-    for subject, (module, kernels) in package.SUBJECTS.items():
-        spec = importlib.util.find_spec(module)
-        assert spec is not None and spec.origin is not None, f"{module} is not installed"
-        source = Path(spec.origin).read_text()
-        mutants += [(subject, each) for name in kernels for each in mutants_of(source, name)]
+    for check, (module, kernels) in package.MUTATED.items():
+        source = source_of(module).read_text()
+        mutants += [(check, each) for name in kernels for each in mutants_of(source, name)]
     random.Random(1).shuffle(mutants)
     return mutants
 
 
-def outcome_of(result: dict[str, Any]) -> str:
+def written_job(package: ModuleType, check: str, mutant: Mutant, stem: Path) -> Record:
+    source, backend = Path(f"{stem}_source.py"), Path(f"{stem}.py")
+    source.write_text(mutant.source)
+    module = package.MUTATED[check][0]
+    backend.write_text(
+        BACKEND.format(module=module, path=str(source), package=package.__name__, check=check)
+    )
+    job: Record = package.TABLE.job(check, *UNSHRUNK)
+    return job | {"id": stem.name, "backend": f"{backend}:{check}"}
+
+
+def outcome_of(result: Record) -> str:
     if NOT_COMPILED in result["output"]:
         return "does not compile"
     return {"fail": "caught", "pass": "survived"}.get(result["verdict"], "no verdict")
 
 
+def outcomes_of_own_tests(
+    package: ModuleType, checks: dict[str, str], folder: Path, checkout: Path
+) -> dict[str, str]:
+    """`checks` has the check of each mutant, by its name."""
+
+    def run_of(check: str, source: Path | None = None) -> Record:
+        module = package.MUTATED[check][0]
+        arguments = package.OWN_TESTS[check]
+        return {
+            "module": module,
+            "source": str(source or source_of(module)),
+            "arguments": arguments,
+        }
+
+    runs = {check: run_of(check) for check in package.MUTATED}
+    runs |= {name: run_of(check, folder / f"{name}_source.py") for name, check in checks.items()}
+    files = [folder / "test_runs.json", folder / "test_outcomes.json"]
+    files[0].write_text(json.dumps(runs))
+    run_kernvet(checkout, "emulate", "--", sys.executable, "-m", "mutants.own_tests", *files)
+    statuses = json.loads(files[1].read_text())
+    if failing := [check for check in package.MUTATED if statuses[check] != 0]:
+        sys.exit(f"the tests of these originals do not pass: {', '.join(failing)}")
+    return {name: {0: "survived", 1: "caught"}.get(statuses[name], "no verdict") for name in checks}
+
+
+def print_counts(title: str, outcomes: dict[str, str], mutants: dict[str, Mutant]) -> None:
+    print(title)
+    counts = collections.Counter((mutants[name].rule, each) for name, each in outcomes.items())
+    counts.update(("all", each) for each in outcomes.values())
+    for (rule, outcome), count in sorted(counts.items()):
+        print(f"  {rule:18} {outcome:18} {count:4}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("package", help="a module of this folder, such as liger")
+    parser.add_argument("package", help="a module of bench/field, such as liger")
     parser.add_argument("folder", type=Path, help="gets the mutants and their results")
     parser.add_argument("--count", type=int, default=300)
+    parser.add_argument(
+        "--own-tests",
+        type=Path,
+        metavar="CHECKOUT",
+        help="also runs the tests in the package's source tree, on the mutants that were caught",
+    )
     arguments = parser.parse_args()
-    package = importlib.import_module(f"mutants.{arguments.package}")
+    package = importlib.import_module(f"field.{arguments.package}")
     folder = arguments.folder.resolve()
-    folder.mkdir(parents=True, exist_ok=True)
 
-    originals = [job_of(package, each, each, package.__file__) for each in package.SUBJECTS]
-    results = run_batch(folder, originals)
-    if failing := [each for each in package.SUBJECTS if results[each]["verdict"] != "pass"]:
+    results = run_batch(folder, [package.TABLE.job(each, *UNSHRUNK) for each in package.MUTATED])
+    if failing := [each for each in package.MUTATED if results[each]["verdict"] != "pass"]:
         sys.exit(f"these originals do not pass: {', '.join(failing)}")
 
-    jobs, mutants = [], {}
-    for number, (subject, mutant) in enumerate(drawn_mutants(package)[: arguments.count]):
+    jobs, checks, mutants = [], {}, {}
+    for number, (check, mutant) in enumerate(drawn_mutants(package)[: arguments.count]):
         name = f"mutant_{number}"
-        source, backend = folder / f"{name}_source.py", folder / f"{name}.py"
-        source.write_text(mutant.source)
-        module = package.SUBJECTS[subject][0]
-        backend.write_text(
-            BACKEND.format(
-                module=module, path=str(source), package=package.__name__, subject=subject
-            )
-        )
-        jobs.append(job_of(package, subject, name, backend))
-        mutants[name] = mutant
+        jobs.append(written_job(package, check, mutant, folder / name))
+        checks[name], mutants[name] = check, mutant
     results = run_batch(folder, jobs)
-
-    counts = collections.Counter(
-        (each.rule, outcome_of(results[name])) for name, each in mutants.items()
-    )
-    for (rule, outcome), count in sorted(counts.items()):
-        print(f"{rule:18} {outcome:18} {count:4}")
+    outcomes = {name: outcome_of(results[name]) for name in mutants}
+    print_counts("a default check", outcomes, mutants)
     for name, each in mutants.items():
-        if (outcome := outcome_of(results[name])) in ("survived", "no verdict"):
-            print(
-                f"{outcome}: {name}, {each.kernel}, line {each.line}: {each.before} -> {each.after}"
-            )
+        if outcomes[name] in ("survived", "no verdict"):
+            change = f"line {each.line}: {each.before} -> {each.after}"
+            print(f"{outcomes[name]}: {name}, {each.kernel}, {change}")
+    if arguments.own_tests:
+        caught = {name: check for name, check in checks.items() if outcomes[name] == "caught"}
+        outcomes = outcomes_of_own_tests(package, caught, folder, arguments.own_tests)
+        print_counts("the package's own tests, on those that were caught", outcomes, mutants)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,115 @@
+"""vLLM's Triton kernels, which serve inference."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from field.formulas import merged, rms_norm
+from field.table import Table
+from kernvet import Input
+
+TABLE = Table(globals())
+FORWARD: dict[str, Any] = {"backward": False}
+SERVING = FORWARD | {"strides": False}
+INVARIANT = "model_executor.determinism.batch_invariant"
+
+
+def find(name: str) -> Any:
+    return resolve_name(f"vllm.{name}")
+
+
+def _prefill(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> Tensor:
+    out, lengths = torch.empty_like(q), q.new_full((len(q),), q.shape[1], dtype=torch.int32)
+    packed = (each.flatten(0, 1) for each in (q, k, v, out))
+    launch = find("v1.attention.ops.triton_prefill_attention:context_attention_fwd")
+    launch(*packed, lengths.cumsum(0) - lengths, lengths, q.shape[1], causal, scale)
+    return out
+
+
+def _merge(a: Tensor, a_lse: Tensor, b: Tensor, b_lse: Tensor) -> tuple[Tensor, Tensor]:
+    out, lse = torch.empty_like(a), a_lse.new_empty(a_lse.T.shape)
+    launch = find("v1.attention.ops.triton_merge_attn_states:merge_attn_states")
+    launch(out, a, a_lse.T.contiguous(), b, b_lse.T.contiguous(), lse)
+    return out, lse.T
+
+
+TABLE.add_built_in(
+    "vllm_prefill",
+    "attention",
+    _prefill,
+    **SERVING,
+    dtypes=["bf16"],
+    head_dims=[64, 80],
+    sizes={"Sk": "Sq"},
+    fixed={"layout": "bshd"},
+)
+TABLE.add(
+    "vllm_merge_states",
+    lambda a, a_lse, b, b_lse: merged(a, a_lse, b, b_lse),
+    _merge,
+    SERVING | {"sizes": {"D": [64, 80, 128]}},
+    a="T H D",
+    a_lse=Input("T H", dtype="f32"),
+    b="T H D",
+    b_lse=Input("T H", dtype="f32"),
+)
+TABLE.add(
+    "vllm_matmul",
+    lambda a, b: a @ b,
+    lambda a, b: find(f"{INVARIANT}:matmul_persistent")(a, b),
+    FORWARD | {"dtypes": ["bf16"]},
+    a="M K",
+    b="K N",
+)
+TABLE.add(
+    "vllm_log_softmax",
+    lambda x: x.log_softmax(-1),
+    lambda x: find(f"{INVARIANT}:log_softmax")(x),
+    FORWARD,
+    x="T V",
+)
+TABLE.add(
+    "vllm_mean",
+    lambda x: x.mean(1),
+    lambda x: find(f"{INVARIANT}:mean_dim")(x, 1),
+    FORWARD,
+    x="A B C",
+)
+TABLE.add_built_in(
+    "vllm_rmsnorm",
+    "rmsnorm",
+    lambda x, gamma, eps: find(f"{INVARIANT}:rms_norm_batch_invariant")(x, gamma, eps),
+    **FORWARD,
+)
+TABLE.add(
+    "vllm_gated_rmsnorm",
+    lambda x, weight, gate: rms_norm(x) * weight * functional.silu(gate),
+    lambda x, weight, gate: find("model_executor.layers.mamba.ops.layernorm_gated:rms_norm_gated")(
+        x, weight, None, gate, 1e-5
+    ),
+    FORWARD | {"sizes": {"E": range(1, 16385)}},
+    x="T E",
+    weight="E",
+    gate="T E",
+)
+TABLE.add(
+    "vllm_logprobs",
+    lambda logits, ids: logits.float().log_softmax(-1).gather(1, ids),
+    lambda logits, ids: find("v1.worker.gpu.sample.logprob:compute_token_logprobs")(logits, ids),
+    SERVING,
+    logits="T V",
+    ids=Input("T 3", below="V"),
+)
+TABLE.add(
+    "vllm_moe_sum",
+    lambda x, weights: (x * weights[..., None]).sum(1),
+    lambda x, weights: find("model_executor.layers.fused_moe.moe_fused_mul_sum:moe_fused_mul_sum")(
+        x, weights
+    ),
+    SERVING | {"sizes": {"K": [1, 2, 6, 8]}},
+    x="T K E",
+    weights="T K",
+)
