@@ -17,6 +17,7 @@ from pathlib import Path
 from types import ModuleType
 
 from field.table import Record, run_batch, run_kernvet
+
 from mutants.rules import Mutant, mutants_of
 
 # A file like this is the backend of a mutant's check.

@@ -36,6 +36,19 @@ class BoundFunction:
     ) -> tuple[list[str], list[str]]:
         """Fills the output tensors in `bits`. Returns the outputs that the function gave, and notes
         for the report. `memory` holds the bytes of all the tensors, and of their guards."""
+        # An op of the user's own may have an option `seed` with another meaning.
+        seed = 0 if self.schema.returned else options.get("seed", 0)
+        has_gradients = any(name in bits for name in self.schema.upstream.values())
+        with self._torch_state(seed, has_gradients):
+            return self._run(bits, options, memory, earlier)
+
+    def _run(
+        self,
+        bits: Mapping[str, Bits],
+        options: dict[str, Any],
+        memory: Any,
+        earlier: EarlierResults,
+    ) -> tuple[list[str], list[str]]:
         schema, with_torch = self.schema, self.settings.arrays == "torch"
         shared = {name: (as_torch if with_torch else as_numpy)(each) for name, each in bits.items()}
         device = DeviceCopy(memory, self.settings.device) if self.settings.is_on_device() else None
@@ -49,10 +62,7 @@ class BoundFunction:
             name: tuple(value) if isinstance(value, list) else value
             for name, value in options.items()
         }
-        # An op of the user's own may have an option `seed` with another meaning.
-        seed = 0 if schema.returned else options.get("seed", 0)
-        hollowness = skimming(inputs) if self.is_hollow else contextlib.nullcontext()
-        with self._torch_state(seed, has_gradients=bool(upstream)), hollowness:
+        with skimming(inputs) if self.is_hollow else contextlib.nullcontext():
             by_autograd = with_torch and upstream and not self.binding.names_upstream()
             leaves = self._make_leaves(inputs, shared) if by_autograd else {}
             returned = self.function(**self.binding.arguments(values | inputs | buffers))
