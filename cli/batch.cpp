@@ -69,7 +69,7 @@ class Batch {
     make_folder(results_file_.parent_path());
     if (exists(results_file_) && !is_regular_file(results_file_))
       reject("cannot keep results in {}, which is no regular file", results_file_.string());
-    claim_.emplace(results_file_, shard.index);
+    claim_.emplace(results_file_, shard.index, shard.count);
     for (const nlohmann::json& result : read_results(results_file_, true))
       earlier[result["id"].dump()] = result;
     for (const Job& job : jobs) {

@@ -79,6 +79,14 @@ bool lock_byte(std::FILE* file, Index byte, int command) {
   return fcntl(fileno(file), command, &lock) == 0;
 }
 
+// A `length` of 0 means all later bytes.
+bool is_locked(std::FILE* file, Index first, Index length) {
+  struct flock lock {
+    .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = first, .l_len = length
+  };
+  return fcntl(fileno(file), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
 bool is_result(const nlohmann::json& result) try {
   for (const char* key : {"output", "stopped"}) std::ignore = result.value(key, "");
   std::ignore =
@@ -152,11 +160,14 @@ std::string Tally::text() const {
   return text;
 }
 
-// Each shard locks a byte of its own, past any that is written. Byte 0 is locked to add a result.
-ShardClaim::ShardClaim(const std::filesystem::path& results_file, Index shard)
+// Each count of shards has a range of bytes, past any that is written, in which each shard locks
+// one. A lock in another range is a run that divides the same jobs in another way.
+ShardClaim::ShardClaim(const std::filesystem::path& results_file, Index shard, Index shards)
     : file_(opened_to_append(results_file)) {
-  constexpr Index kFirstByte = Index{1} << 60;
-  if (!lock_byte(file_.get(), kFirstByte + shard, F_OFD_SETLK) && errno == EAGAIN)
+  constexpr Index kRange = Index{1} << 31;
+  const Index first = kRange * (kRange + shards % kRange);
+  const bool is_taken = !lock_byte(file_.get(), first + shard, F_OFD_SETLK) && errno == EAGAIN;
+  if (is_taken || is_locked(file_.get(), 1, first - 1) || is_locked(file_.get(), first + kRange, 0))
     reject("another run is doing these jobs, and adds its results to {}", results_file.string());
 }
 

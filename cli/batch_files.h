@@ -51,10 +51,11 @@ class Tally {
 
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-// While it lives, no other run may take the same shard of a file of results.
+// While it lives, no other run may take any job of this shard for the same file of results.
 class ShardClaim {
  public:
-  ShardClaim(const std::filesystem::path& results_file, Index shard);  // throws InvalidInput
+  // Throws InvalidInput.
+  ShardClaim(const std::filesystem::path& results_file, Index shard, Index shards);
 
  private:
   File file_;

@@ -14,11 +14,13 @@ std::vector<std::string> row_of_result(const nlohmann::json& result) {
   for (const OpResult& op : result.value("ops", std::vector<OpResult>())) {
     cases += op.passed;
     worst = std::max(worst, op.worst_ratio);
-    if (op.failure) why = op.failure->message.substr(0, op.failure->message.find('\n'));
+    if (!op.reach.lacking.empty()) why = op.reach.lacking;
+    if (op.failure) why = op.failure->message;
   }
+  if (why.empty() && status_of_result(result) == Exit::bad_usage) why = result.value("output", "");
   return {name_of_result(result),
           result["verdict"],
-          why,
+          why.substr(0, why.find('\n')),
           std::to_string(cases),
           cases == 0 ? "" : fmt::format("{:.2g}", worst),
           fmt::format("{:.1f}", result.value("seconds", 0.0))};

@@ -78,7 +78,7 @@ _replaces("log1p_", lambda x: x.abs().log1p_(), FORWARD, x="N")
 _replaces("arcsinh", lambda x: x.arcsinh(), FORWARD, x="N")
 _replaces("cosh", lambda x: x.cosh(), FORWARD, x="N")
 _replaces("special_i0e", lambda x: torch.special.i0e(x), FORWARD, x="N")
-_replaces("round", lambda x: x.round(), FORWARD, x="N")
+_replaces("round", lambda x: x.round(), FORWARD | {"strides": False}, x="N")
 _replaces("hypot", lambda a, b: a.hypot(b), FORWARD, a="N", b="N")
 _replaces("logaddexp", lambda a, b: a.logaddexp(b), FORWARD, a="N", b="N")
 _replaces("prelu", lambda x, weight: x.prelu(weight), FORWARD, x="T C E", weight="C")
@@ -119,6 +119,7 @@ _replaces(
 _replaces(
     "weight_norm_interface weight_norm_interface_backward",
     lambda v, g: torch._weight_norm(v, g),
+    {"precision": "eager"},  # it keeps the norms in the type of g
     v="M N",
     g="M 1",
 )
@@ -150,7 +151,11 @@ _replaces(
     added="T N",
 )
 _replaces(
-    "gather gather_backward", lambda x, ids: x.gather(1, ids), x="M N", ids=Input("M T", below="N")
+    "gather gather_backward",
+    lambda x, ids: x.gather(1, ids),
+    {"dtypes": ["f32"]},
+    x="M N",
+    ids=Input("M T", below="N"),
 )
 _replaces(
     "avg_pool2d avg_pool2d_backward",

@@ -49,6 +49,8 @@ MUTATED = {
         ],
     ),
 }
+# These checks reach the branches that the first one's constants leave out.
+FURTHER_CHECKS = {"liger_rmsnorm": ["liger_gemma_rmsnorm", "liger_uncast_rmsnorm"]}
 # The arguments of pytest, in Liger's source tree. They leave out tests of whole large layers.
 OWN_TESTS = {
     f"liger_{check}": [f"test/transformers/test_{file}.py", "-k", chosen]
@@ -115,6 +117,21 @@ TABLE.add_built_in(
     "liger_rmsnorm",
     "rmsnorm",
     lambda x, gamma, eps: _apply("rms_norm", "RMSNorm", x, gamma, eps, 0.0, "llama", False),
+)
+TABLE.add(
+    "liger_gemma_rmsnorm",
+    lambda x, weight: (rms_norm(x.float()) * (1 + weight.float())).to(x.dtype),
+    lambda x, weight: _apply("rms_norm", "RMSNorm", x, weight, 1e-5, 1.0, "gemma", False),
+    x="T E",
+    weight="E",
+)
+TABLE.add(
+    "liger_uncast_rmsnorm",
+    lambda x, weight: rms_norm(x) * (1 + weight),
+    lambda x, weight: _apply("rms_norm", "RMSNorm", x, weight, 1e-5, 1.0, "none", False),
+    {"dtypes": ["f32"]},  # it would sum in 16 bits
+    x="T E",
+    weight="E",
 )
 TABLE.add(
     "liger_dyt",

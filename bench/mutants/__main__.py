@@ -10,6 +10,7 @@ import argparse
 import collections
 import importlib
 import importlib.util
+import itertools
 import json
 import random
 import sys
@@ -50,21 +51,41 @@ def drawn_mutants(package: ModuleType) -> list[tuple[str, Mutant]]:
     return mutants
 
 
-def written_job(package: ModuleType, check: str, mutant: Mutant, stem: Path) -> Record:
-    source, backend = Path(f"{stem}_source.py"), Path(f"{stem}.py")
-    source.write_text(mutant.source)
-    module = package.MUTATED[check][0]
+def written_job(package: ModuleType, module: str, check: str, source: Path) -> Record:
+    """A job that does the check with that source in the place of the module."""
+    backend = source.with_name(f"{source.stem}_{check}.py")
     backend.write_text(
         BACKEND.format(module=module, path=str(source), package=package.__name__, check=check)
     )
     job: Record = package.TABLE.job(check, *UNSHRUNK)
-    return job | {"id": stem.name, "backend": f"{backend}:{check}"}
+    return job | {"id": backend.stem, "backend": f"{backend}:{check}"}
 
 
 def outcome_of(result: Record) -> str:
     if NOT_COMPILED in result["output"]:
         return "does not compile"
     return {"fail": "caught", "pass": "survived"}.get(result["verdict"], "no verdict")
+
+
+def checks_of(package: ModuleType, first: str) -> list[str]:
+    return [first, *getattr(package, "FURTHER_CHECKS", {}).get(first, [])]
+
+
+def outcomes_of_checks(package: ModuleType, checks: dict[str, str], folder: Path) -> dict[str, str]:
+    """`checks` has the first check of each mutant, by its name. One that survives gets the next."""
+    outcomes = dict.fromkeys(checks, "survived")
+    for turn in itertools.count():
+        jobs = {
+            name: written_job(package, package.MUTATED[first][0], check, folder / f"{name}.py")
+            for name, first in checks.items()
+            for check in checks_of(package, first)[turn : turn + 1]
+            if outcomes[name] == "survived"
+        }
+        if not jobs:
+            break
+        results = run_batch(folder, list(jobs.values()))
+        outcomes |= {name: outcome_of(results[job["id"]]) for name, job in jobs.items()}
+    return outcomes
 
 
 def outcomes_of_own_tests(
@@ -82,7 +103,7 @@ def outcomes_of_own_tests(
         }
 
     runs = {check: run_of(check) for check in package.MUTATED}
-    runs |= {name: run_of(check, folder / f"{name}_source.py") for name, check in checks.items()}
+    runs |= {name: run_of(check, folder / f"{name}.py") for name, check in checks.items()}
     files = [folder / "test_runs.json", folder / "test_outcomes.json"]
     files[0].write_text(json.dumps(runs))
     run_kernvet(checkout, "emulate", "--", sys.executable, "-m", "mutants.own_tests", *files)
@@ -115,17 +136,17 @@ def main() -> None:
     package = importlib.import_module(f"field.{arguments.package}")
     folder = arguments.folder.resolve()
 
-    results = run_batch(folder, [package.TABLE.job(each, *UNSHRUNK) for each in package.MUTATED])
-    if failing := [each for each in package.MUTATED if results[each]["verdict"] != "pass"]:
+    originals = [check for first in package.MUTATED for check in checks_of(package, first)]
+    results = run_batch(folder, [package.TABLE.job(each, *UNSHRUNK) for each in originals])
+    if failing := [each for each in originals if results[each]["verdict"] != "pass"]:
         sys.exit(f"these originals do not pass: {', '.join(failing)}")
 
-    jobs, checks, mutants = [], {}, {}
+    checks, mutants = {}, {}
     for number, (check, mutant) in enumerate(drawn_mutants(package)[: arguments.count]):
         name = f"mutant_{number}"
-        jobs.append(written_job(package, check, mutant, folder / name))
+        (folder / f"{name}.py").write_text(mutant.source)
         checks[name], mutants[name] = check, mutant
-    results = run_batch(folder, jobs)
-    outcomes = {name: outcome_of(results[name]) for name in mutants}
+    outcomes = outcomes_of_checks(package, checks, folder)
     print_counts("a default check", outcomes, mutants)
     for name, each in mutants.items():
         if outcomes[name] in ("survived", "no verdict"):

@@ -208,7 +208,9 @@ const LaneAccess& Access::check_global(Word lanes, const char* verb) {
     });
   } else {
     for_each_bit(lanes, [&](int lane) {
-      regions_[lane] = &memory.check(addresses_[lane], bytes_, by(lane), verb);
+      Accessor who = by(lane);
+      who.is_swap = step_.is_swap;
+      regions_[lane] = &memory.check(addresses_[lane], bytes_, who, verb);
       regions_[lane]->footprint(use).add(addresses_[lane], addresses_[lane] + bytes_);
     });
   }

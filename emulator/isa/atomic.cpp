@@ -130,6 +130,7 @@ void decode_atomic(Decoder& d) {
     Step& step = d.emit(run_atomic, {old}, {b, c, address.base});
     step.is_strong = true;
     step.reads_flag = first == 1;
+    step.is_swap = operation == Operation::swap_if_equal;
     step.payload = Atomic{describe_access(d, step, address, type, 1, true), *update, semantics,
                           i == 0 && elements > 1 ? elements * type.bits / 8 : 0};
   }

@@ -27,6 +27,19 @@ TEST(PtxFindings, NameTheBlockThreadAndSourceLine) {
           folder / "mine.cu" + ":2: x[i] = 0;");
 }
 
+TEST(PtxFindings, OnlyASwapAndItsLoadMayTakeAWordThatIsHalfOutside) {
+  const auto objection = [](const std::string& body, Index bytes_cut_off) {
+    return TestKernel{.body = "add.u64 %d0, %base, 1020; ld.global.u32 %r0, [%d0];" + body,
+                      .threads = 1,
+                      .bytes_cut_off = bytes_cut_off}
+        .objection();
+  };
+  const std::string swap = "atom.global.cas.b32 %r1, [%d0], %r0, %r0;";
+  EXPECT_EQ(objection(swap, 2), "");
+  EXPECT_THAT(objection(swap, 4), StartsWith("memory"));
+  EXPECT_THAT(objection(replaced(swap, "%d0", "%base"), 2), StartsWith("memory"));
+}
+
 TEST(PtxFindings, SharedRacesNeedTheRightBarrier) {
   const auto race = AllOf(StartsWith("race"), HasSubstr("with no barrier since"));
   EXPECT_EQ(objection_to(kWrite + "bar.sync 0;" + read_of(32)), "");

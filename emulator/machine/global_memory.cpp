@@ -43,7 +43,7 @@ Region* GlobalMemory::region_of(Address first, Address last) {
 Region& GlobalMemory::check(Address address, int bytes, const Accessor& who, const char* verb) {
   Region* region = region_of(address, address + bytes);
   // Compilers make a 16-bit atomic from the whole word that it lies in.
-  if (region == nullptr && who.is_strong && bytes == 4) {
+  if (region == nullptr && (who.is_strong || who.is_swap) && bytes == 4) {
     region = region_of(address, address + 2);
     if (region == nullptr) region = region_of(address + 2, address + 4);
   }

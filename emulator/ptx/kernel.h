@@ -91,6 +91,7 @@ struct Step {
   bool is_reduced = false;  // see reductions.h
   bool is_strong = false;   // an atomic, volatile or relaxed access
   bool reads_flag = false;  // see flags.h
+  bool is_swap = false;     // a compare-and-swap, or a load from the address register of one
   bool is_result_used = false;
   bool is_straight = false;  // it has no guard, and all lanes go on to the next step
 

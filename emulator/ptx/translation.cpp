@@ -80,6 +80,7 @@ Kernel Translation::finish() {
     kernel_.shared_gaps.emplace_back(end, kernel_.shared_bytes);
   }
   tell_flags_from_data(kernel_, is_temporary_.size());
+  mark_loads_of_swaps(kernel_);
   follow_reductions(kernel_, is_temporary_.size());
   allocate_registers(kernel_, is_temporary_);
   return std::move(kernel_);

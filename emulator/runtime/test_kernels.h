@@ -25,6 +25,7 @@ struct TestKernel {
   std::string gpu = "sm_80";
   std::vector<SourceLine> suppressed;
   bool is_from_triton = false, is_cooperative = false;
+  Index bytes_cut_off = 0;  // from the end of the memory
 
   static constexpr int kBodysLine = 9;
 
@@ -49,7 +50,7 @@ struct TestKernel {
                     {.blocks = {blocks, 1, 1},
                      .threads = {threads, 1, 1},
                      .arguments = {&address},
-                     .buffers = {{"memory", address, 4 * std::ssize(memory)}},
+                     .buffers = {{"memory", address, 4 * std::ssize(memory) - bytes_cut_off}},
                      .is_from_triton = is_from_triton,
                      .is_cooperative = is_cooperative});
     counts = executor.counts;

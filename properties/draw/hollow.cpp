@@ -13,7 +13,7 @@ namespace kernvet {
 namespace {
 
 constexpr Index kPast16Bits = 65'537, kPast31Bits = 2'300'000'001, kPast32Bits = 4'500'000'001;
-constexpr Index kRealWidth = 4099;
+constexpr Index kRealWidth = 4099, kAlmost17Bits = 131'071;
 
 // No model has a head of 65,536 channels, and a reference cannot take 65,536 steps of a loop.
 bool may_be_huge(const Op& op, std::string_view size) {
@@ -69,9 +69,7 @@ class HollowPlanner {
       add_huge(outer,
                fmt::format("{}={}", inner, std::max(kRealWidth, kPast32Bits / most_outer | 1)));
     });
-    // Very wide rows often have a kernel of their own.
-    if (growing_.size() > 1)
-      add_huge(growing_.end()[-2], fmt::format("{}={}", growing_.back(), kPast16Bits));
+    if (growing_.size() > 1) add_extreme_rows(growing_.end()[-2], growing_.back());
     return std::move(cases_);
   }
 
@@ -93,6 +91,14 @@ class HollowPlanner {
     for (std::size_t j = 0; j < growing_.size(); ++j) {
       for (std::size_t i = 0; i < j; ++i) visit(growing_[i], growing_[j]);
     }
+  }
+
+  // Very wide rows often have a kernel of their own, and so do many thin ones. The last tile of a
+  // wide row is nearly empty in one case, and nearly full in the other.
+  void add_extreme_rows(std::string_view rows, std::string_view width) {
+    add_huge(rows, fmt::format("{}={}", width, kPast16Bits));
+    add(fmt::format("{}=7 {}={}", rows, width, kAlmost17Bits));
+    add(fmt::format("{}={} {}=13", rows, kPast16Bits, width));
   }
 
   Index allowed(std::string_view size, Index wanted) const {

@@ -5,7 +5,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
@@ -15,23 +15,7 @@ from kernvet_device import ledger, library
 
 # The autotuner passes over a configuration that raises one of these.
 _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
-
-
-def _run(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
-    """Only Triton's own class may tune, since a subclass may keep its timings for later runs."""
-    runner = type(tuner) if len(tuner.configs) == 1 else Autotuner
-    return runner.run(tuner, *arguments, **keywords)
-
-
-def _replace_run(run: Callable[..., Any]) -> None:
-    """This also reaches a subclass that has a `run` of its own, as FlagGems' has."""
-
-    def attribute(tuner: Any, name: str) -> Any:
-        if name == "run":
-            return functools.partial(run, tuner)
-        return object.__getattribute__(tuner, name)
-
-    Autotuner.__getattribute__ = attribute
+_run = Autotuner.run
 
 
 @contextlib.contextmanager
@@ -44,6 +28,47 @@ def _with_attributes(target: Any, **values: Any) -> Iterator[None]:
         for name in values:
             vars(target).pop(name, None)
         vars(target).update(saved)
+
+
+class _TunesByItself(Exception):
+    pass
+
+
+def _take_over(*_: Any) -> NoReturn:
+    raise _TunesByItself
+
+
+def _methods_that_tune_by(tune: Callable[..., Any], **while_in_subclass: Any) -> dict[str, Any]:
+    """What Triton's Autotuner needs, so that `tune` chooses the configurations.
+
+    A subclass's `run` goes on until it calls Triton's, or until it starts to tune by itself. Then
+    `tune` takes over, since the subclass may keep its timings for a real GPU, as FlagGems' does.
+    """
+    caches: dict[Any, dict[Any, Any]] = {}
+
+    def run(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
+        hidden = [name for name in traps if vars(tuner).get(name) is traps[name]]
+        with _with_attributes(tuner, **{n: getattr(type(tuner), n).__get__(tuner) for n in hidden}):
+            return tune(tuner, *arguments, **keywords)
+
+    def run_subclass(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
+        with _with_attributes(tuner, cache=caches.setdefault(tuner, {}), **traps):
+            with contextlib.suppress(_TunesByItself):
+                return type(tuner).run(tuner, *arguments, **keywords)
+            return run(tuner, *arguments, **keywords)
+
+    def attribute(tuner: Any, name: str) -> Any:
+        if name == "run" and type(tuner).run is not run:
+            return functools.partial(run_subclass, tuner)
+        return object.__getattribute__(tuner, name)
+
+    traps = {"prune_configs": _take_over, **while_in_subclass}
+    return {"run": run, "__getattribute__": attribute}
+
+
+def _set_methods(methods: Mapping[str, Any]) -> None:
+    for name, method in methods.items():
+        setattr(Autotuner, name, method)
 
 
 def _in_words(config: Any) -> str:
@@ -78,8 +103,6 @@ def _untimed(most: float) -> Callable[[Callable[[], None], Sequence[float]], lis
 def _run_few_configurations(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
     """Compiling every configuration would take most of a program's time, so by default one runs."""
     prune = tuner.prune_configs
-    if not isinstance(tuner.cache, dict):  # a subclass's cache may be a file
-        tuner.cache = {}
 
     def from_the_seeds(given: Mapping[str, Any]) -> list[Any]:
         configs, most = prune(given), most_configurations() or 1
@@ -98,13 +121,14 @@ def _run_few_configurations(tuner: Any, *arguments: Any, **keywords: Any) -> Any
 
 
 def install() -> None:
-    _replace_run(_run_few_configurations)
+    _set_methods(_methods_that_tune_by(_run_few_configurations))
 
 
 class Tuning:
     """While it is active, tuning runs each configuration once, and keeps the first that fits."""
 
-    def __init__(self) -> None:
+    def __init__(self, cannot_check: type[Exception]) -> None:
+        self._cannot_check = cannot_check
         self.variant: int | None = None
         self.variants = 1
         self.chosen: list[str] = []
@@ -137,12 +161,18 @@ class Tuning:
                     return _run(tuner, *arguments, **keywords)
                 return self._run_variant(tuner, arguments, keywords)
 
-        previous = Autotuner.__getattribute__
-        _replace_run(run_untimed)
+        def refuse_to_time(*_: Any, **__: Any) -> NoReturn:
+            raise self._cannot_check(
+                "its autotuner times a list of its own, which cannot be varied"
+            )
+
+        methods = _methods_that_tune_by(run_untimed, _bench=refuse_to_time)
+        previous = {name: getattr(Autotuner, name) for name in methods}
+        _set_methods(methods)
         try:
             yield
         finally:
-            Autotuner.__getattribute__ = previous
+            _set_methods(previous)
 
     def _run_variant(
         self, tuner: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
@@ -154,7 +184,9 @@ class Tuning:
             self.notes.append(f"{len(configs)} of the {len(offered)} configurations of {name} ran")
         self._wanted |= {f"{name} {config}" for config in configs}
         self.variants = max(self.variants, len(configs))
-        for config in configs:
+        # Those that the user left out stand in, if none of the others fits the GPU.
+        candidates = configs + offered[len(configs) :]
+        for config in candidates:
             words = f"the autotune configuration {_in_words(config)} of {name}"
             # Tuning runs a kernel many times over, which spoils one that adds to its output unless
             # it has reset_to_zero or restore_value. One such run shows that.
@@ -172,7 +204,7 @@ class Tuning:
                 with _with_attributes(tuner, configs=[config]):
                     result = _run(tuner, *arguments, **keywords)
             except _UNFIT as error:
-                if config is configs[-1]:
+                if config is candidates[-1]:
                     raise
                 self.chosen.pop()
                 self.notes.append(

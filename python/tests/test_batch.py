@@ -85,6 +85,7 @@ def test_no_answer_spoils_another_and_the_report_shows_them_all(command, monkeyp
     assert command("report", "results.jsonl", "-o", "page")[0] == 2
     page = Path("page/index.html").read_text()
     assert ("FAIL: 9 jobs" in page, "signal 11" in page, "&lt;b&gt;" in page) == (True,) * 3
+    assert "| broken | error | kernvet: importing" in Path("page/report.md").read_text()
 
 
 TRITON = """
@@ -221,8 +222,9 @@ def test_a_killed_run_leaves_no_process_and_is_resumed(root, batch, command, end
     words = [root / "build/bin/kernvet", "batch", "jobs.jsonl", "-o", "results.jsonl", "--jobs=1"]
     with subprocess.Popen(words, env=os.environ | {"KERNVET_PYTHON": sys.executable}) as run:
         wait_until(Path("started").exists)
-        status, output = batch()
-        assert status == 2 and "another run is doing these jobs" in output
+        for shard in ("0/1", "1/2"):
+            status, output = command(*words[1:], "--shard", shard)
+            assert status == 2 and "another run is doing these jobs" in output
         run.send_signal(ending)
     wait_until(lambda: not is_running(Path("started").read_text()))
     finished = results_in()

@@ -119,6 +119,21 @@ def test_a_norm_of_one_term_may_take_its_power_and_root():
     assert check(norm, lambda x: kernel(x) * 1.0001, "dtype=f32 T=500 E=1").failed
 
 
+@pytest.mark.parametrize(("shape", "dim"), [("M 1", 0), ("1 N", 1)])
+def test_weight_norms_gradient_has_a_measured_allowance(shape, dim):
+    @kernvet.op(v="M N", g=shape)
+    def scaled(v, g):
+        return torch._weight_norm(v, g, dim)
+
+    def kernel(v, g):
+        return v * (g / v.norm(dim=1 - dim, keepdim=True))
+
+    report = check(scaled, kernel, "dtype=f32 M=40 N=130 backward=true")
+    assert report.ok and "guessed" not in report.text
+    wrong = check(scaled, lambda v, g: kernel(v, g.detach()) + 0 * g, "M=4 N=9 backward=true")
+    assert wrong.failed
+
+
 def test_the_other_gelu_is_named():
     @kernvet.op(x="N")
     def gelu(x):

@@ -202,15 +202,49 @@ def test_every_configuration_of_an_autotuner_is_checked():
     assert "block=256" in finding.message
 
 
-def test_an_autotuner_with_a_run_of_its_own_hides_no_configuration():
-    class Settled(triton.runtime.Autotuner):
-        def run(self, *arguments, **keywords):
-            return self.fn.run(*arguments, **keywords, **self.configs[0].all_kwargs())
+def test_a_later_configuration_stands_in_if_the_first_does_not_fit():
+    def refuse(_):
+        raise triton.runtime.OutOfResources(2, 1, "shared memory")
 
+    configs = [triton.Config({"block": 256}, pre_hook=refuse), triton.Config({"block": 128})]
+    report = check_swiglu(swiglu_with("", triton.autotune(configs, key=[])(gated)), autotune=1)
+    assert report.ok and "cannot run with block=256" in report.text
+
+
+class TunesByItself(triton.runtime.Autotuner):
+    def run(self, *arguments, **keywords):
+        self.nargs = dict(zip(self.arg_names, arguments, strict=False))
+        config = self.prune_configs(keywords)[0]
+        return self.fn.run(*arguments, **keywords, **config.all_kwargs())
+
+
+class ListsLate(triton.runtime.Autotuner):
+    def run(self, *arguments, **keywords):
+        self.configs = tuned().configs
+        return super().run(*arguments, **keywords)
+
+
+class TimesItsOwnList(triton.runtime.Autotuner):
+    def run(self, *arguments, **keywords):
+        config = min(tuned().configs, key=lambda c: self._bench(*arguments, config=c, **keywords))
+        return self.fn.run(*arguments, **keywords, **config.all_kwargs())
+
+
+def check_tuned_by(subclass, kept_configurations):
     tuner = tuned()
-    tuner.__class__ = Settled
-    (finding,) = check_swiglu(swiglu_with("wide", tuner)).findings
+    tuner.__class__, tuner.configs = subclass, tuner.configs[:kept_configurations]
+    return check_swiglu(swiglu_with("wide", tuner))
+
+
+@pytest.mark.parametrize(("subclass", "kept"), [(TunesByItself, None), (ListsLate, 1)])
+def test_an_autotuner_with_a_run_of_its_own_hides_no_configuration(subclass, kept):
+    (finding,) = check_tuned_by(subclass, kept).findings
     assert "block=256" in finding.message
+
+
+def test_an_autotuner_that_times_its_own_list_is_not_checked():
+    report = check_tuned_by(TimesItsOwnList, 1)
+    assert (report.ok, report.failed) == (False, 0) and "a list of its own" in report.text
 
 
 def test_later_cases_run_only_some_of_the_configurations():

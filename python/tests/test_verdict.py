@@ -260,6 +260,14 @@ def test_both_the_path_for_inference_and_that_for_training_are_checked(wrong_wit
     assert report.failed == 1 and ("backward=true" in report.case) == wrong_with_autograd
 
 
+def test_a_module_is_given_only_what_its_forward_takes():
+    class Gated(torch.nn.Module):
+        def forward(self, gate, up):
+            return (F.silu(gate.float()) * up.float()).to(gate.dtype)
+
+    assert kernvet.check("swiglu", Gated(), seed=1, cases=20).ok
+
+
 def test_a_missing_package_is_no_fault_and_no_pass():
     def kernel(gate, up):
         if gate.dtype == torch.bfloat16:

@@ -49,7 +49,7 @@ class Emulation:
             from kernvet_device.autotune import Tuning
         except ModuleNotFoundError as error:
             raise _core.Unsupported(f"an emulated GPU needs {error.name}; install it") from error
-        return Tuning()
+        return Tuning(Lacking)
 
     def _contexts(self) -> list[contextlib.AbstractContextManager[None]]:
         from kernvet._gpu.driver import Driver

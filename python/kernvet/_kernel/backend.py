@@ -130,7 +130,7 @@ class PythonKernel:
 
     def _bind(self, schema: Schema, function: Callable[..., Any]) -> None:
         try:
-            parameters = inspect.signature(function).parameters
+            parameters = inspect.signature(getattr(function, "forward", function)).parameters
         except ValueError as error:
             raise ValueError(
                 f"{self.name} has no signature to read; wrap it in a function that names its inputs"

@@ -50,6 +50,12 @@ def _vector_norm(
     return ((_widened(norm) ** order) ** (1 / order)).to(norm.dtype)
 
 
+def _weight_norm_backward(d_out: Tensor, v: Tensor, g: Tensor, norm: Tensor, dim: int) -> Any:
+    d_out, unit = _widened(d_out), _widened(v) / norm
+    d_g = (d_out * unit).sum_to_size(g.shape)
+    return (_widened(g) / norm * (d_out - unit * d_g)).to(v.dtype), d_g.to(g.dtype)
+
+
 def _with_addend(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def opened(addend: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
         scaled = product(a, b) if alpha == 1 else product(a, b) * alpha
@@ -132,6 +138,7 @@ _OURS: dict[Any, Callable[..., Any]] = {
     prims.var.default: _spread(root=False, with_mean=False),
     prims.convert_element_type.default: lambda x, dtype: x.to(dtype, copy=True),
     aten.linalg_vector_norm.default: _vector_norm,
+    aten._weight_norm_interface_backward.default: _weight_norm_backward,
     aten.addmm.default: _with_addend(torch.mm),
     aten.addmv.default: _with_addend(torch.mv),
     aten.baddbmm.default: _with_addend(torch.bmm),
