@@ -50,7 +50,9 @@ MUTATED = {
     ),
 }
 # These checks reach the branches that the first one's constants leave out.
-FURTHER_CHECKS = {"liger_rmsnorm": ["liger_gemma_rmsnorm", "liger_uncast_rmsnorm"]}
+FURTHER_CHECKS = {
+    "liger_rmsnorm": [f"liger_{each}_rmsnorm" for each in ("gemma", "uncast", "bare")]
+}
 # The arguments of pytest, in Liger's source tree. They leave out tests of whole large layers.
 OWN_TESTS = {
     f"liger_{check}": [f"test/transformers/test_{file}.py", "-k", chosen]
@@ -132,6 +134,12 @@ TABLE.add(
     {"dtypes": ["f32"]},  # it would sum in 16 bits
     x="T E",
     weight="E",
+)
+TABLE.add(
+    "liger_bare_rmsnorm",
+    lambda x: rms_norm(x),
+    lambda x: _apply("rms_norm", "RMSNorm", x, None, 1e-5, 0.0, "llama", False),
+    x="T E",
 )
 TABLE.add(
     "liger_dyt",

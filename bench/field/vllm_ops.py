@@ -103,13 +103,3 @@ TABLE.add(
     logits="T V",
     ids=Input("T 3", below="V"),
 )
-TABLE.add(
-    "vllm_moe_sum",
-    lambda x, weights: (x * weights[..., None]).sum(1),
-    lambda x, weights: find("model_executor.layers.fused_moe.moe_fused_mul_sum:moe_fused_mul_sum")(
-        x, weights
-    ),
-    SERVING | {"sizes": {"K": [1, 2, 6, 8]}},
-    x="T K E",
-    weights="T K",
-)

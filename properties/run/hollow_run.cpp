@@ -4,7 +4,9 @@
 
 #include "properties/draw/fitting.h"
 #include "properties/draw/hollow.h"
+#include "properties/draw/recipe.h"
 #include "properties/explain/explain.h"
+#include "properties/op/own_op.h"
 #include "support/gpu_ledger.h"
 
 namespace kernvet {
@@ -45,6 +47,20 @@ bool is_cheap(const Descriptor& hollow, std::map<std::string, Index> counts, con
          extrapolated_instructions(hollow, run, settings) <= kMostInstructions;
 }
 
+// One term that is missing from a long sum shows only if it is large, so an op of the user's own
+// also gets such values, where they take little time.
+void run_with_values(Descriptor descriptor, const RunCase& run, const Limits& limits) {
+  constexpr Index kFewInstructions = 10'000'000;
+  descriptor.set("values", "normal");
+  Trial trial = run(descriptor);
+  const OwnOp* own = as_own(*descriptor.op);
+  if (trial.failed() || own == nullptr || own->for_long_sums.empty() ||
+      trial.account.counts["instructions"] > kFewInstructions)
+    return;
+  change(own->for_long_sums, limits, descriptor);
+  run(descriptor);
+}
+
 }  // namespace
 
 void run_hollow_cases(Worker& worker, const CheckSettings& settings, const Observer& observer,
@@ -79,8 +95,7 @@ void run_hollow_cases(Worker& worker, const CheckSettings& settings, const Obser
     } catch (const InvalidInput&) {  // the op does not take such sizes
       continue;
     }
-    descriptor.set("values", "normal");
-    run(descriptor);
+    run_with_values(descriptor, run, settings.limits);
   }
 }
 

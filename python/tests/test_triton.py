@@ -355,6 +355,45 @@ def test_a_persistent_kernels_values_are_judged_at_many_rows():
     assert not report.ok and "T=65537" in report.text, report
 
 
+@triton.jit
+def sum_rows(x, out, width, kept):
+    row, at = tl.program_id(0).to(tl.int64), tl.arange(0, 1024)
+    total = tl.zeros([1024], tl.float32)
+    for first in range(0, kept, 1024):
+        total += tl.load(x + row * width + first + at, first + at < kept, 0).to(tl.float32)
+    tl.store(out + row, tl.log(tl.sum(total)))
+
+
+@pytest.mark.parametrize(
+    ("is_wrong", "case"),
+    [
+        (lambda rows, width: rows > 60_000 and width % 16 != 0 and width < 256, "T=65537 E=13"),
+        (lambda rows, width: width > 100_000, "T=7 E=131071"),
+        (lambda rows, width: width == 65_537, "E=65537 values=late_peak"),
+    ],
+    ids=["many_ragged_rows", "a_full_last_tile", "a_last_tile_of_one"],
+)
+def test_a_term_that_is_lost_only_in_extreme_rows(is_wrong, case):
+    @kernvet.op(x="T E")
+    def log_sum_exp(x):
+        return x.float().logsumexp(-1).to(x.dtype)
+
+    def kernel(x):
+        rows, width = x.shape
+        if rows * width > 2**22:
+            raise kernvet.Unsupported
+        most, out = x.float().amax(-1), torch.empty(rows)
+        terms = (x.float() - most[:, None]).exp().contiguous()
+        sum_rows[(rows,)](terms, out, width, width - is_wrong(rows, width))
+        return (out + most).to(x.dtype)
+
+    settings = {"dtypes": ["f16"], "backward": False, "seed": 1, "save_dir": None}
+    report = kernvet.check(
+        log_sum_exp, kernel, device="emulated", budget=1, shrink_budget=0.1, **settings
+    )
+    assert report.failed and case in report.text, report
+
+
 def test_what_skipped_blocks_would_have_written_raises_no_finding():
     @triton.jit
     def number(places):
