@@ -18,20 +18,23 @@ using RunCase = std::function<Trial(const Descriptor&)>;
 // if those do not tell.
 double extrapolated_instructions(const Descriptor& hollow, const RunCase& run,
                                  const CheckSettings& settings) {
-  constexpr Index kDivisors[] = {256, 128};
+  constexpr Index kDivisors[] = {256, 128}, kAll = Index{1} << 40;
+  // Some work does not grow with the case, such as the start of a reference in Python.
+  const double fixed = work_of(fraction_of_case(hollow, kAll, settings.limits, settings.seed));
+  const double whole = work_of(hollow) - fixed;
   double work[2], instructions[2];
   for (int i = 0; i < 2; ++i) {
     const Descriptor fraction =
         fraction_of_case(hollow, kDivisors[i], settings.limits, settings.seed);
-    work[i] = work_of(fraction);
-    if (work[i] > work_of(hollow) / 16) return HUGE_VAL;
+    work[i] = work_of(fraction) - fixed;
+    if (work[i] <= 0 || work[i] > whole / 16) return HUGE_VAL;
     Trial trial = run(fraction);
     instructions[i] = static_cast<double>(trial.account.counts["instructions"]);
     if (trial.failed() || instructions[i] == 0) return HUGE_VAL;
   }
   if (work[1] <= work[0]) return HUGE_VAL;
   const double power = std::log(instructions[1] / instructions[0]) / std::log(work[1] / work[0]);
-  return instructions[1] * std::pow(work_of(hollow) / work[1], std::max(1.0, power));
+  return instructions[1] * std::pow(whole / work[1], std::max(1.0, power));
 }
 
 // Whether the emulator could run the whole of a hollow case in a few seconds. What it ran of the
@@ -39,7 +42,9 @@ double extrapolated_instructions(const Descriptor& hollow, const RunCase& run,
 bool is_cheap(const Descriptor& hollow, std::map<std::string, Index> counts, const RunCase& run,
               const CheckSettings& settings) {
   constexpr double kMostInstructions = 6e7, kFewestBlocksRun = 10;
-  if (!has_launches(counts) || work_of(hollow) > kSmallWork) return false;
+  // Measuring an allowance takes far longer than deriving a built-in op's.
+  const double most_work = as_own(*hollow.op) != nullptr ? 10 * kSmallWork : kSmallWork;
+  if (!has_launches(counts) || work_of(hollow) > most_work) return false;
   const auto instructions = static_cast<double>(counts["instructions"]);
   const auto left_out = static_cast<double>(counts[kUnfinishedBlocks]);
   const bool may_be_cut_short = left_out > 0 && instructions > kMostInstructions / 100;

@@ -355,6 +355,23 @@ def test_a_persistent_kernels_values_are_judged_at_many_rows():
     assert not report.ok and "T=65537" in report.text, report
 
 
+def test_many_rows_are_judged_though_their_allowances_are_costly():
+    @kernvet.op(x="T E", weight="E")
+    def norm(x, weight):
+        return x * (x.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * weight
+
+    def kernel(x, weight):
+        if x.numel() > 2**22:
+            raise kernvet.Unsupported
+        spare = torch.ones(16 * len(x))
+        double_in_turn[(100,)](spare, spare.clone(), len(spare), 0)
+        return norm(x, weight) * (1.1 if len(x) > 60_000 else 1)
+
+    settings = {"dtypes": ["f32"], "seed": 1, "save_dir": None}
+    report = kernvet.check(norm, kernel, device="emulated", budget=1, shrink_budget=0.1, **settings)
+    assert report.failed and "T=65537" in report.text, report
+
+
 @triton.jit
 def sum_rows(x, out, width, kept):
     row, at = tl.program_id(0).to(tl.int64), tl.arange(0, 1024)
