@@ -13,7 +13,9 @@ from kernvet import Input
 
 TABLE = Table(globals())
 SERVING: dict[str, Any] = {"backward": False, "strides": False}
-ROWS = SERVING | {"sizes": {"E": range(1, 16385)}}  # a row is one block of these kernels
+# A row is one block of these kernels, and their offsets have 32 bits.
+TOKENS, WIDTHS, HEADS = range(1, 60_000), range(1, 16385), range(1, 257)
+ROWS = SERVING | {"sizes": {"T": TOKENS, "E": WIDTHS}}
 
 # By check: its module, and the kernels there that bench/mutants changes.
 MUTATED = {
@@ -64,7 +66,7 @@ TABLE.add_built_in(
     lambda x, gamma, eps: find("layernorm.fused_rmsnorm:fused_rmsnorm")(x, gamma, eps),
     **SERVING,
     requires=["gamma"],
-    sizes={"B": None, "E": range(1, 16385)},
+    sizes={"B": None, "T": TOKENS, "E": WIDTHS},
 )
 TABLE.add_built_in(
     "sglang_one_pass_rmsnorm",
@@ -74,7 +76,7 @@ TABLE.add_built_in(
     ),
     **SERVING,
     requires=["gamma"],
-    sizes={"E": range(1, 513)},
+    sizes={"B": None, "T": TOKENS, "E": range(1, 513)},
 )
 TABLE.add(
     "sglang_gemma_rmsnorm",
@@ -128,7 +130,7 @@ TABLE.add(
     "sglang_merge_state",
     lambda a, a_lse, b, b_lse: merged(a, a_lse, b, b_lse),
     lambda *states: find("attention.merge_state:merge_state_triton")(*states),
-    SERVING | {"sizes": {"D": [64, 80, 128]}},
+    SERVING | {"sizes": {"T": TOKENS, "H": HEADS, "D": [64, 80, 128]}},
     a="T H D",
     a_lse=Input("T H", dtype="f32"),
     b="T H D",
@@ -149,7 +151,7 @@ TABLE.add(
         b.sigmoid()[None],
     ),
     lambda *inputs: find("attention.linear.fused_gdn_gating:fused_gdn_gating")(*inputs),
-    SERVING,
+    SERVING | {"sizes": {"B": TOKENS, "H": HEADS}},
     log_a=Input("H", between=(-4, 4)),
     a="B H",
     b="B H",

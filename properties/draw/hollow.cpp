@@ -51,8 +51,9 @@ class HollowPlanner {
     // Some sizes come only with an optional input, or follow another.
     const Descriptor plain = schedule_.hollow("", 0);
     std::erase_if(sizes_, [&](std::string_view size) {
-      return limits.leader_of(op, size) != size ||
-             (size != "B" && !std::holds_alternative<Index>(plain.value(size)));
+      const bool is_absent = size == "B" ? limits.pin_of(*setting_named(op, size)) == Pin{"null"}
+                                         : !std::holds_alternative<Index>(plain.value(size));
+      return limits.leader_of(op, size) != size || is_absent;
     });
     std::ranges::copy_if(sizes_, std::back_inserter(growing_),
                          [&](std::string_view size) { return may_be_huge(op, size); });

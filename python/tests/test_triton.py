@@ -411,6 +411,11 @@ def test_a_term_that_is_lost_only_in_extreme_rows(is_wrong, case):
     assert report.failed and case in report.text, report
 
 
+def test_real_sizes_leave_out_a_batch_axis_that_the_kernel_lacks():
+    report = check_swiglu(swiglu_with(""), cases=None, small=False, budget=1, sizes={"B": None})
+    assert "overflows 32 bits" in report.text, report
+
+
 def test_what_skipped_blocks_would_have_written_raises_no_finding():
     @triton.jit
     def number(places):
