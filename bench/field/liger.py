@@ -53,16 +53,17 @@ MUTATED = {
 FURTHER_CHECKS = {
     "liger_rmsnorm": [f"liger_{each}_rmsnorm" for each in ("gemma", "uncast", "bare")]
 }
-# The arguments of pytest, in Liger's source tree. They leave out tests of whole large layers.
+# The arguments of pytest, in Liger's source tree. They leave out large tensors, and tests that
+# the original fails on the emulator.
 OWN_TESTS = {
     f"liger_{check}": [f"test/transformers/test_{file}.py", "-k", chosen]
     for check, file, chosen in [
-        ("softmax", "softmax", ""),
+        ("softmax", "softmax", "not dominant or 4096"),
         ("relu_squared", "relu_squared", ""),
         ("geglu", "geglu", "functional"),
         ("swiglu", "swiglu", "functional or multipliers"),
         ("layernorm", "layer_norm", ""),
-        ("rmsnorm", "rms_norm", "not dtensor"),
+        ("rmsnorm", "rms_norm", "correctness and not (none and dtype1)"),
     ]
 }
 

@@ -22,6 +22,7 @@ def _test(run: dict[str, Any]) -> NoReturn:
     lines = range(1, Path(run["source"]).read_text().count("\n") + 2)
     suppressions = [f"--kernvet-suppress={run['source']}:{line}" for line in lines]
     options = ["-p", "pytest_kernvet", "--kernvet-emulate", "-x", "-q", "--tb=line", "--no-header"]
+    options += ["-o", "log_cli=false"]
     status = pytest.main([*options, *suppressions, *run["arguments"]])
     sys.stdout.flush()
     os._exit(status)
