@@ -90,7 +90,7 @@ void run_hollow_cases(Worker& worker, const CheckSettings& settings, const Obser
     }
     return trial;
   };
-  for (Descriptor descriptor : hollow_cases(*result.op, settings.limits, settings.seed)) {
+  for (const Descriptor& descriptor : hollow_cases(*result.op, settings.limits, settings.seed)) {
     if (!result.ok()) return;
     try {
       const Trial trial = run(descriptor);
