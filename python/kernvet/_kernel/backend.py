@@ -207,12 +207,9 @@ class PythonKernel:
         has_streams = self.ops[op].has_emulated_tensors
         stream = on_stream(op in self._on_side_stream) if has_streams else contextlib.nullcontext()
         try:
-            with turn, gpu, stream, _ended_after(self.timeout):
-                return (
-                    "done",
-                    b"",
-                    *self.ops[op].run(tensors, json.loads(options), memory, self._earlier),
-                )
+            bound, values = self.ops[op], json.loads(options)
+            with turn, gpu, stream, _ended_after(self.timeout), bound.torch_state(tensors, values):
+                return "done", b"", *bound.run(tensors, values, memory, self._earlier)
         except KernelFault as fault:
             status, message = fault.kind.replace("exception", "error"), str(fault)
             if op in self._on_side_stream and "on the default stream" in message:

@@ -36,19 +36,6 @@ class BoundFunction:
     ) -> tuple[list[str], list[str]]:
         """Fills the output tensors in `bits`. Returns the outputs that the function gave, and notes
         for the report. `memory` holds the bytes of all the tensors, and of their guards."""
-        # An op of the user's own may have an option `seed` with another meaning.
-        seed = 0 if self.schema.returned else options.get("seed", 0)
-        has_gradients = any(name in bits for name in self.schema.upstream.values())
-        with self._torch_state(seed, has_gradients):
-            return self._run(bits, options, memory, earlier)
-
-    def _run(
-        self,
-        bits: Mapping[str, Bits],
-        options: dict[str, Any],
-        memory: Any,
-        earlier: EarlierResults,
-    ) -> tuple[list[str], list[str]]:
         schema, with_torch = self.schema, self.settings.arrays == "torch"
         shared = {name: (as_torch if with_torch else as_numpy)(each) for name, each in bits.items()}
         device = DeviceCopy(memory, self.settings.device) if self.settings.is_on_device() else None
@@ -126,8 +113,8 @@ class BoundFunction:
         return named
 
     @contextlib.contextmanager
-    def _torch_state(self, seed: int, has_gradients: bool) -> Iterator[None]:
-        """Seeds torch's generator for one call, so that the kernel's dropout repeats.
+    def torch_state(self, bits: Mapping[str, Bits], options: dict[str, Any]) -> Iterator[None]:
+        """Seeds torch's generator for one `run`, so that the kernel's dropout repeats.
 
         Autograd is on only in a case with gradients, whatever mode the caller is in. Many kernels
         take their fast path only when it is off, as it is in inference.
@@ -137,6 +124,9 @@ class BoundFunction:
             return
         import torch
 
+        # An op of the user's own may have an option `seed` with another meaning.
+        seed = 0 if self.schema.returned else options.get("seed", 0)
+        has_gradients = any(name in bits for name in self.schema.upstream.values())
         on_cpu = not (self.settings.is_on_device() or self.has_emulated_tensors)
         with (
             torch.random.fork_rng([] if on_cpu else None),
