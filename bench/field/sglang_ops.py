@@ -3,16 +3,14 @@
 from pkgutil import resolve_name
 from typing import Any
 
-import torch
-from torch import Tensor
 from torch.nn import functional
 
 from field.formulas import l2_norm, merged, rms_norm
+from field.serving import SERVING, add_prefill
 from field.table import Table
 from kernvet import Input
 
 TABLE = Table(globals())
-SERVING: dict[str, Any] = {"backward": False, "strides": False}
 # A row is one block of these kernels, and their offsets have 32 bits.
 TOKENS, WIDTHS, HEADS = range(1, 60_000), range(1, 16385), range(1, 257)
 ROWS = SERVING | {"sizes": {"T": TOKENS, "E": WIDTHS}}
@@ -42,24 +40,7 @@ def find(name: str) -> Any:
     return resolve_name(f"sglang.kernels.ops.{name}")
 
 
-def _prefill(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> Tensor:
-    out, lengths = torch.empty_like(q), q.new_full((len(q),), q.shape[1], dtype=torch.int32)
-    packed = (each.flatten(0, 1) for each in (q, k, v, out))
-    launch = find("attention.prefill_attention:context_attention_fwd")
-    launch(*packed, lengths.cumsum(0) - lengths, lengths, q.shape[1], causal, scale)
-    return out
-
-
-TABLE.add_built_in(
-    "sglang_prefill",
-    "attention",
-    _prefill,
-    **SERVING,
-    dtypes=["bf16"],
-    head_dims=[64, 80],
-    sizes={"Sk": "Sq"},
-    fixed={"layout": "bshd"},
-)
+add_prefill(TABLE, "sglang_prefill", "sglang.kernels.ops.attention.prefill_attention")
 TABLE.add_built_in(
     "sglang_rmsnorm",
     "rmsnorm",

@@ -8,25 +8,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from field.formulas import merged, rms_norm
+from field.serving import SERVING, add_prefill
 from field.table import Table
 from kernvet import Input
 
 TABLE = Table(globals())
 FORWARD: dict[str, Any] = {"backward": False}
-SERVING = FORWARD | {"strides": False}
 INVARIANT = "model_executor.determinism.batch_invariant"
 
 
 def find(name: str) -> Any:
     return resolve_name(f"vllm.{name}")
-
-
-def _prefill(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> Tensor:
-    out, lengths = torch.empty_like(q), q.new_full((len(q),), q.shape[1], dtype=torch.int32)
-    packed = (each.flatten(0, 1) for each in (q, k, v, out))
-    launch = find("v1.attention.ops.triton_prefill_attention:context_attention_fwd")
-    launch(*packed, lengths.cumsum(0) - lengths, lengths, q.shape[1], causal, scale)
-    return out
 
 
 def _merge(a: Tensor, a_lse: Tensor, b: Tensor, b_lse: Tensor) -> tuple[Tensor, Tensor]:
@@ -36,16 +28,7 @@ def _merge(a: Tensor, a_lse: Tensor, b: Tensor, b_lse: Tensor) -> tuple[Tensor, 
     return out, lse.T
 
 
-TABLE.add_built_in(
-    "vllm_prefill",
-    "attention",
-    _prefill,
-    **SERVING,
-    dtypes=["bf16"],
-    head_dims=[64, 80],
-    sizes={"Sk": "Sq"},
-    fixed={"layout": "bshd"},
-)
+add_prefill(TABLE, "vllm_prefill", "vllm.v1.attention.ops.triton_prefill_attention")
 TABLE.add(
     "vllm_merge_states",
     lambda a, a_lse, b, b_lse: merged(a, a_lse, b, b_lse),
