@@ -8,4 +8,4 @@ python=$root/build/oldest-triton/bin/python
 python3 -m venv "$root/build/oldest-triton"
 "$python" -m pip install --quiet "triton==$oldest.*" "torch==2.8.*" -r "$root/requirements/test.txt"
 cd "$root/python/tests"
-"$python" -m pytest -q test_emulate.py test_aten.py test_triton.py
+"$python" -m pytest -q test_emulate.py test_aten.py test_triton.py test_real_sizes.py
