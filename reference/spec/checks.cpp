@@ -1,8 +1,32 @@
 #include "reference/spec/checks.h"
 
 #include <cmath>
+#include <cstring>
 
 namespace kernvet {
+namespace {
+
+// How many of the first scales are surely valid. A weight has up to one scale for 16 elements, and
+// reading them one by one would take far longer than multiplying by it.
+Index valid_first_scales(const TensorView& view, bool zero) {
+  if (view.dtype != DType::f32 || !view.is_dense()) return 0;
+  constexpr Index kRun = 256;  // a fixed length lets the compiler use vectors
+  constexpr std::uint32_t kLargestFinite = 0x7F7FFFFF;
+  const std::uint32_t least = zero ? 0 : 1;
+  Index valid = 0;
+  for (const Index count = view.elements(); valid + kRun <= count; valid += kRun) {
+    std::uint32_t borrows = 0;
+    for (Index i = 0; i < kRun; ++i) {
+      std::uint32_t bits = 0;
+      std::memcpy(&bits, static_cast<const float*>(view.data) + valid + i, sizeof(bits));
+      borrows |= (bits - least) | (kLargestFinite - bits);
+    }
+    if (borrows >> 31 != 0) break;
+  }
+  return valid;
+}
+
+}  // namespace
 
 void Checks::present(std::string_view name, const TensorView& view) const {
   if (!view) fail("tensor '{}' is missing", name);
@@ -99,7 +123,7 @@ void Checks::scales_from(bool zero, std::string_view name, const TensorView& vie
   if (!view) return;
   holds(name, view, Holds::wide_floats);
   if (memory_ == Memory::device) return;
-  for (Index i = 0, count = view.elements(); i < count; ++i) {
+  for (Index i = valid_first_scales(view, zero), count = view.elements(); i < count; ++i) {
     const Shape position = view.shape.position_of(i);
     const double value = read_real(view, position);
     if (!((value > 0 || (zero && value == 0)) && std::isfinite(value))) {

@@ -19,21 +19,22 @@ template <class Codec>
 void widen_with(const Codec codec, const Rows& from, Index rows, Index columns, float* to,
                 Index to_stride, Index ahead) {
   using Stored = typename Codec::Stored;
+  constexpr Index kEach = kValuesIn<Codec>;
   const Index stride = from.stride, whole = stride == 1 ? columns / kLanes * kLanes : 0;
   // The hardware does not follow short rows that lie far apart.
   if (ahead == 0) ahead = rows > 1 ? from.row_stride * (1 + 1024 / (columns + 1)) : 1024;
   for (Index r = 0; r < rows; ++r, to += to_stride) {
     const auto* row = reinterpret_cast<const Stored*>(from.at(r).data);
     for (Index c = 0; c < whole; c += kLanes) {
-      prefetch(row + c, ahead);
-      store(codec.read(row + c), to + c);
+      prefetch(row + c / kEach, ahead);
+      store(read_at(codec, row, c), to + c);
     }
     for (Index c = whole; c < columns; c += kLanes) {
       const Index count = std::min(kLanes, columns - c);
       Stored stored[kLanes] = {};
       float wide[kLanes];
-      for (Index i = 0; i < count; ++i) stored[i] = row[(c + i) * stride];
-      store(codec.read(stored), wide);
+      for (Index i = 0; i * kEach < count; ++i) stored[i] = row[(c / kEach + i) * stride];
+      store(read_at(codec, stored, c % kEach), wide);
       std::memcpy(to + c, wide, count * sizeof(float));
     }
   }
@@ -99,6 +100,7 @@ void widen_as(DType dtype, const Args&... args) {
   if (dtype == DType::f16) return widen_with(F16Codec{}, args...);
   if (dtype == DType::e4m3) return widen_with(E4m3Reader{}, args...);
   if (dtype == DType::e5m2) return widen_with(E5m2Reader{}, args...);
+  if (dtype == DType::e2m1) return widen_with(E2m1Reader{}, args...);
   if (!is_fp8(dtype)) return widen_with(FlagCodec{}, args...);
   widen_with(MinifloatCodec<std::uint8_t>{minifloat_of(dtype), false}, args...);
 }

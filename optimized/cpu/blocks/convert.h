@@ -31,8 +31,9 @@ struct Rows {
   float* floats() const { return reinterpret_cast<float*>(data); }
 };
 
-// to[r * to_stride + c] = from[r, c]. Takes f32, f16, bf16, FP8, and flags as 0 to 255.
-// Meanwhile it fetches what lies `ahead` elements on, or by default the rows that follow.
+// to[r * to_stride + c] = from[r, c]. Takes f32, f16, bf16, FP8, flags as 0 to 255, and FP4, of
+// which a stored element holds two columns. Meanwhile it fetches what lies `ahead` elements on, or
+// by default the rows that follow.
 void widen(const Rows& from, Index rows, Index columns, float* to, Index to_stride = 0,
            Index ahead = 0);
 float widen_one(const Rows& from);

@@ -58,7 +58,8 @@ TEST_P(Convert, NarrowsToNearestEven) {
     const cpu::Rows row(TensorView::dense(inputs.data(), DType::f32, codes.shape));
     const float one = 1;
     for (const bool saturate : {false, true}) {
-      cpu::encode_fp8({row, codes.elements(), codes.elements()}, &one, saturate, cpu::Rows(codes));
+      cpu::encode_row({row, codes.elements(), codes.elements()}, &one, {saturate},
+                      cpu::Rows(codes));
       expect_nearest(saturate);
     }
   }

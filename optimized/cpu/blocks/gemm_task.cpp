@@ -1,6 +1,7 @@
 #include "optimized/cpu/blocks/gemm_task.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "optimized/cpu/blocks/row_math.h"
 #include "optimized/cpu/blocks/thin_product.h"
@@ -15,6 +16,18 @@ constexpr Index kStagedDepth = 16;
 
 bool is_plain_f32(const MatrixView& matrix) {
   return !matrix.is_scaled() && matrix.stored().is_f32_run();
+}
+
+// The scales of a thin product's B from a row on, if dot_rows can apply them; else absent.
+ThinScales thin_scales(const MatrixView& weights, Index first_row) {
+  const Rows& scales = weights.scales();
+  const auto width = static_cast<std::uint64_t>(weights.scale_block().columns);
+  const bool spans_row = weights.scale_block().columns >= weights.columns();
+  if (!scales || !is_streamable_with_scales(weights.stored()) ||
+      !(spans_row || (std::has_single_bit(width) && width >= kLanePad && scales.stride == 1)))
+    return {};
+  return {scales.floats(), scales.row_stride, first_row, weights.scale_block().rows,
+          spans_row ? 63 : std::countr_zero(width)};
 }
 
 }  // namespace
@@ -45,7 +58,9 @@ void GemmTask::run_thin(const GemmPart& part, Range rows, Range columns) {
   for (Index r = 0; r < rows.count; ++r)
     std::fill(packed_ + r * stride + k, packed_ + r * stride + round_up(k, kLanePad), 0.0F);
   const MatrixView weights = part.product.b.transposed();
-  const bool in_place = !weights.is_scaled() && is_streamable(weights.stored());
+  const bool in_place = weights.is_scaled()
+                            ? part.depth.first == 0 && thin_scales(weights, 0).values != nullptr
+                            : is_streamable(weights.stored());
   const Rows loaded(TensorView::dense(streamed_, DType::f32, {kLoadedColumns, stride}));
   for (Index done = 0; done < columns.count; done += kThinColumns) {
     const Range group{columns.first + done, std::min(kThinColumns, columns.count - done)};
@@ -56,11 +71,12 @@ void GemmTask::run_thin(const GemmPart& part, Range rows, Range columns) {
       dot_rows({.few = packed_,
                 .few_rows = rows.count,
                 .few_stride = stride,
-                .matrix = in_place ? weights.stored().at(some.first, part.depth.first) : loaded,
+                .matrix = in_place ? weights.stored(some.first, part.depth.first) : loaded,
                 .matrix_rows = some.count,
                 .width = k,
                 .result = sums_ + at,
-                .result_stride = sums_stride_});
+                .result_stride = sums_stride_,
+                .scales = in_place ? thin_scales(weights, some.first) : ThinScales()});
     }
     finish(part.product, rows, group, sums_, sums_stride_);
   }
@@ -76,7 +92,7 @@ void GemmTask::run_packed(const GemmPart& part, Range rows, Range columns) {
   const bool in_place = is_plain_f32(streamed);
   const bool sums_in_c =
       !swaps && is_plain_f32(product.c) && !product.addend && columns.count % kLanePad == 0;
-  float* sums = sums_in_c ? product.c.stored().at(rows.first, columns.first).floats() : sums_;
+  float* sums = sums_in_c ? product.c.stored(rows.first, columns.first).floats() : sums_;
   const Index sums_stride = sums_in_c ? product.c.stored().row_stride : sums_stride_;
   // Transposing pays only for many rows at a time. Converting a few keeps them in L1.
   const Index loaded_rows = streamed.lies_by_column() ? kGemmGroup : kMicroRows;
@@ -87,7 +103,7 @@ void GemmTask::run_packed(const GemmPart& part, Range rows, Range columns) {
   };
   for (Index first = 0; first == 0 || first < k; first += plan_.depth) {
     const Range depth{part.depth.first + first, std::min(plan_.depth, k - first)};
-    const Rows source = streamed.stored().at(rows.first, depth.first);
+    const Rows source = streamed.stored(rows.first, depth.first);
     pack(packed, depth, columns);
     for (Index c = 0; in_pairs && c < columns.count; c += strip_)
       watch(packed_ + c * depth.count, strip_, depth.count, std::min(strip_, columns.count - c));
@@ -166,7 +182,7 @@ void GemmTask::finish(const Gemm& product, Range rows, Range columns, float* sum
     load_row(product.addend, rows.first + r);
     add(sums + r * stride, loading_, width, sums + r * stride);
   }
-  if (product.c.stored().at(rows.first, columns.first).floats() != sums)
+  if (product.c.stored(rows.first, columns.first).floats() != sums)
     product.c.store(rows, columns, sums, stride);
 }
 

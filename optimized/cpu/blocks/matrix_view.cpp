@@ -34,7 +34,8 @@ MatrixView::MatrixView(const TensorView& view, int column_axes, const Scaling& s
       rows_(view, 0, view.rank() - column_axes),
       columns_(view, std::max(view.rank() - column_axes, 0), view.rank()),
       scale_(scaling.scale),
-      block_(scaling.block) {
+      block_(scaling.block),
+      packing_{1, view.dtype == DType::e2m1 ? 2 : 1} {
   base_.row_stride = rows_.stride();
   base_.stride = columns_.stride();
 }
@@ -45,6 +46,7 @@ MatrixView MatrixView::transposed() const {
   std::swap(result.base_.row_stride, result.base_.stride);
   std::swap(result.scale_.row_stride, result.scale_.stride);
   std::swap(result.block_.rows, result.block_.columns);
+  std::swap(result.packing_.rows, result.packing_.columns);
   return result;
 }
 
@@ -56,7 +58,18 @@ double MatrixView::take_uniform_scale() {
 
 Rows MatrixView::row(Index r) const { return base_.moved(rows_.offset(r)); }
 
-// visit(block, rows, columns), for blocks with one stride each way; ranges count from the corner.
+Rows MatrixView::stored(Index row, Index column) const {
+  if (!rows_.is_one_run() || !columns_.is_one_run()) return {};
+  return base_.at(row / packing_.rows, column / packing_.columns);
+}
+
+bool MatrixView::lies_by_column() const {
+  if (base_.dtype == DType::e2m1) return packing_.rows > 1;
+  return base_.stride != 1 && base_.row_stride == 1;
+}
+
+// visit(block, rows, columns), for blocks of stored elements with one stride each way. The ranges
+// count from the corner.
 template <class Visit>
 void MatrixView::for_each_block(Range rows, Range columns, const Visit& visit) const {
   for (Index r = 0, height = 0; r < rows.count; r += height) {
@@ -70,9 +83,11 @@ void MatrixView::for_each_block(Range rows, Range columns, const Visit& visit) c
 }
 
 void MatrixView::load_rows(Range rows, Range columns, float* to, Index stride) const {
-  for_each_block(rows, columns, [&](const Rows& block, Range r, Range c) {
-    widen(block, r.count, c.count, to + r.first * stride + c.first, stride);
-  });
+  const Index each = packing_.columns;
+  for_each_block(
+      rows, {columns.first / each, columns.count / each}, [&](const Rows& block, Range r, Range c) {
+        widen(block, r.count, each * c.count, to + r.first * stride + each * c.first, stride);
+      });
   for (Index r = 0; scale_ && r < rows.count; ++r) {
     const Rows scales = scale_.at((rows.first + r) / block_.rows);
     float* row = to + r * stride;

@@ -32,23 +32,26 @@ struct Range {
 class MatrixView {
  public:
   MatrixView() = default;
-  // The last `column_axes` axes are the columns. With a scale, reading dequantizes.
+  // The last `column_axes` axes are the columns. With a scale, reading dequantizes. A byte of
+  // FP4 counts as two columns, and is never split between two loads.
   explicit MatrixView(const TensorView& view, int column_axes = 1, const Scaling& scaling = {});
 
   explicit operator bool() const { return static_cast<bool>(base_); }
-  Index rows() const { return rows_.size(); }
-  Index columns() const { return columns_.size(); }
+  Index rows() const { return rows_.size() * packing_.rows; }
+  Index columns() const { return columns_.size() * packing_.columns; }
   MatrixView transposed() const;
   // If one scale serves the whole matrix, stops applying it and returns it; else returns 1.
   double take_uniform_scale();
 
   // For a view with one column axis.
   Rows row(Index r) const;
-  // The stored elements, if one stride each way reaches them all; else absent.
-  Rows stored() const { return rows_.is_one_run() && columns_.is_one_run() ? base_ : Rows(); }
+  // The stored elements from this one on, if one stride each way reaches them all; else absent.
+  Rows stored(Index row = 0, Index column = 0) const;
   bool is_scaled() const { return static_cast<bool>(scale_); }
+  const Rows& scales() const { return scale_; }
+  const Block& scale_block() const { return block_; }
   // Whether neighbours in memory lie along a column, so that loading must transpose.
-  bool lies_by_column() const { return base_.stride != 1 && base_.row_stride == 1; }
+  bool lies_by_column() const;
 
   // To and from f32 [row][stride]. For more than one row, `load` needs kLoadScratch floats.
   static constexpr Index kLoadScratch = 64 * 272;
@@ -64,6 +67,7 @@ class MatrixView {
   FlatAxis rows_, columns_;
   Rows scale_;
   Block block_;
+  Block packing_{1, 1};  // the values in one stored element
 };
 
 // A row as f32: the tensor's own memory if it is that already, else a copy in `buffer`.

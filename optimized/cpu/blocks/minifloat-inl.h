@@ -1,5 +1,5 @@
-// f16 and FP8 codes to and from f32, in integer arithmetic. Highway has no FP8, and without F16C
-// its f16 conversions mishandle rounding and Inf.
+// f16, FP8 and FP4 codes to and from f32, in integer arithmetic. Highway has no FP8, and without
+// F16C its f16 conversions mishandle rounding and Inf.
 
 #if defined(KERNVET_MINIFLOAT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KERNVET_MINIFLOAT_INL_H
@@ -22,16 +22,17 @@ struct Minifloat {
   int overflow_code;  // Inf, or NaN where there is none
   int nan_code;
 
-  bool has_infinity() const { return overflow_code != nan_code; }
-  bool unsigned_zero() const { return nan_code == 1 << sign_shift; }
+  constexpr bool has_infinity() const { return overflow_code != nan_code; }
+  constexpr bool unsigned_zero() const { return nan_code == 1 << sign_shift; }
 };
 
-HWY_INLINE Minifloat minifloat_of(DType dtype) {
+constexpr Minifloat minifloat_of(DType dtype) {
   switch (dtype) {
     case DType::e4m3: return {7, 3, 7, 0x7E, 0x7F, 0x7F};
     case DType::e5m2: return {7, 2, 15, 0x7B, 0x7C, 0x7F};
     case DType::e4m3fnuz: return {7, 3, 8, 0x7F, 0x80, 0x80};
     case DType::e5m2fnuz: return {7, 2, 16, 0x7F, 0x80, 0x80};
+    case DType::e2m1: return {3, 1, 1, 7, 7, 7};  // only to encode: it has no Inf and no NaN
     default: return {15, 10, 15, 0x7BFF, 0x7C00, 0x7FFF};
   }
 }

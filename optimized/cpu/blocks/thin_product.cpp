@@ -14,8 +14,8 @@ HWY_BEFORE_NAMESPACE();
 namespace kernvet::cpu::HWY_NAMESPACE {
 namespace {
 
-// A pass keeps up to 3 × 4 vectors of sums in registers.
-constexpr Index kPassRows = 3, kAcross = 4;
+// A pass keeps up to kPassRows × kAcross vectors of sums in registers.
+constexpr Index kPassRows = kLanes == 16 ? 4 : 3, kAcross = 4;
 constexpr Index kChunk = 1024;       // this much of four rows stays in L1 between passes
 constexpr Index kMixedRows = 16;     // as do this many whole rows
 constexpr Index kBytesAhead = 4096;  // covers the latency of memory
@@ -49,18 +49,62 @@ HWY_INLINE void store_totals(const Floats (&sums)[kAcross], bool accumulate, flo
 }
 #endif
 
-// A chunk of four rows of the matrix, and what is fetched beside it.
-template <class Stored>
+// A chunk of four rows of the matrix.
+template <class Codec, bool kScaled>
 struct FourRows {
+  using Stored = typename Codec::Stored;
+
+  Codec codec;
   const Stored* rows[kAcross];
-  Index width;
-  const Stored* upcoming;
-  Index fetch_stride, fetch_step;
+  const float* scales[kAcross];  // of the whole rows
+  int scale_shift;
+  Index first, width;  // of the chunk
+
+  // Calls visit() for each chunk of the rows from `row` on, which lie `apart`. Past the matrix's
+  // end, its last row is taken again.
+  template <class Visit>
+  HWY_INLINE void each_chunk(const ThinProduct& product, Index row, Index apart,
+                             const Visit& visit) {
+    const ThinScales& all = product.scales;
+#pragma GCC unroll 4
+    for (int j = 0; j < kAcross; ++j) {
+      const Index own = std::min(row + j * apart, product.matrix_rows - 1);
+      rows[j] =
+          reinterpret_cast<const Stored*>(product.matrix.data) + own * product.matrix.row_stride;
+      if constexpr (kScaled)
+        scales[j] = all.values + (all.first_row + own) / all.rows_each * all.row_stride;
+    }
+    for (first = 0; first < product.width; first += kChunk) {
+      width = std::min(kChunk, product.width - first);
+      visit();
+#pragma GCC unroll 4
+      for (const Stored*& own : rows) own += width / kValuesIn<Codec>;
+    }
+  }
+
+  HWY_INLINE Floats scaled(Floats values, int j, Index at) const {
+    if constexpr (kScaled) return values * splat(scales[j][(first + at) >> scale_shift]);
+    return values;
+  }
 };
 
-template <int kRows, class Codec, class Stored>
-HWY_INLINE void dot_pass(const Codec codec, FourRows<Stored>& four, const float* few, Index stride,
-                         float* result, Index result_stride, bool accumulate) {
+// Four places that are fetched beside a pass. Each moves by `step` for kLanePad values of a row.
+template <class Stored>
+struct Upcoming {
+  const Stored* first;
+  Index stride, step;
+
+  HWY_INLINE void operator()(Index steps) {
+#pragma GCC unroll 4
+    for (int j = 0; j < kAcross; ++j) prefetch(first, j * stride);
+    first += steps * step;
+  }
+};
+
+template <int kRows, class Codec, bool kScaled, class Fetch>
+HWY_INLINE void dot_pass(const FourRows<Codec, kScaled>& four, Fetch&& fetch, const float* few,
+                         Index stride, float* result, Index result_stride) {
+  using Stored = typename Codec::Stored;
   Floats sums[kRows][kAcross];
 #pragma GCC unroll 16
   for (int i = 0; i < kRows * kAcross; ++i) sums[i / kAcross][i % kAcross] = splat(0);
@@ -70,85 +114,125 @@ HWY_INLINE void dot_pass(const Codec codec, FourRows<Stored>& four, const float*
     for (int r = 0; r < kRows; ++r) own[r] = load(few + r * stride + at);
 #pragma GCC unroll 4
     for (int j = 0; j < kAcross; ++j) {
-      const Floats values = read(four.rows[j] + at);
+      const Floats values = read(j);
 #pragma GCC unroll 4
       for (int r = 0; r < kRows; ++r) sums[r][j] = hn::MulAdd(own[r], values, sums[r][j]);
     }
   };
   Index at = 0;
-  for (; at + kLanePad <= four.width; at += kLanePad, four.upcoming += four.fetch_step) {
-#pragma GCC unroll 4
-    for (int j = 0; j < kAcross; ++j) prefetch(four.upcoming, j * four.fetch_stride);
+  // There are registers to spare for two vectors of each row.
+  if constexpr ((kRows == 1 || kLanes == 16) && requires { Codec::read_two; }) {
+    for (; at + 2 * kLanes <= four.width; at += 2 * kLanes) {
+      fetch(2 * kLanes / kLanePad);
+      Floats second[kAcross];
+      add(at, [&](int j) HWY_ATTR {
+        Floats first;
+        Codec::read_two(four.rows[j] + at, first, second[j]);
+        return four.scaled(first, j, at);
+      });
+      add(at + kLanes, [&](int j) HWY_ATTR { return four.scaled(second[j], j, at + kLanes); });
+    }
+  }
+  for (; at + kLanePad <= four.width; at += kLanePad) {
+    fetch(1);
 #pragma GCC unroll 2
-    for (Index lane = 0; lane < kLanePad; lane += kLanes)
-      add(at + lane, [&](const Stored* from) HWY_ATTR { return codec.read(from); });
+    for (Index lane = 0; lane < kLanePad; lane += kLanes) {
+      add(at + lane, [&](int j) HWY_ATTR {
+        return four.scaled(read_at(four.codec, four.rows[j], at + lane), j, at);
+      });
+    }
   }
   // The end of each row, with zeros after it.
   if (at < four.width) {
+    constexpr Index kEach = kValuesIn<Codec>;
     Stored ends[kAcross][kLanePad] = {};
     for (int j = 0; j < kAcross; ++j)
-      std::copy(four.rows[j] + at, four.rows[j] + four.width, ends[j]);
+      std::copy(four.rows[j] + at / kEach, four.rows[j] + four.width / kEach, ends[j]);
     for (Index lane = 0; lane < kLanePad; lane += kLanes) {
-      int j = 0;
-      add(at + lane, [&](const Stored*) HWY_ATTR { return codec.read(ends[j++] + lane); });
+      // Zero times an infinite scale would be NaN.
+      const auto exists = hn::FirstN(kFloat, std::max<Index>(four.width - at - lane, 0));
+      add(at + lane, [&](int j) HWY_ATTR {
+        return hn::IfThenElseZero(exists, four.scaled(read_at(four.codec, ends[j], lane), j, at));
+      });
     }
   }
 #pragma GCC unroll 4
-  for (int r = 0; r < kRows; ++r) store_totals(sums[r], accumulate, result + r * result_stride);
+  for (int r = 0; r < kRows; ++r) store_totals(sums[r], four.first > 0, result + r * result_stride);
 }
 
-// Of the next pass: 4 rows go as 2 and 2, since a pass of 1 is slow.
-HWY_INLINE Index pass_rows(Index left) { return left == 4 ? 2 : std::min(left, kPassRows); }
-
-// Every row of `few` against one chunk. `result` has their four sums, `stride` apart.
-template <class Codec, class Stored>
-HWY_INLINE void dot_chunk(const Codec codec, const ThinProduct& product, FourRows<Stored>& four,
-                          Index first, float* result, Index stride) {
-  for (Index i = 0, count = 0; i < product.few_rows; i += count) {
-    count = pass_rows(product.few_rows - i);
-    const float* few = product.few + i * product.few_stride + first;
-    float* sums = result + i * stride;
-    if (count == 1) dot_pass<1>(codec, four, few, product.few_stride, sums, stride, first > 0);
-    if (count == 2) dot_pass<2>(codec, four, few, product.few_stride, sums, stride, first > 0);
-    if (count == 3) dot_pass<3>(codec, four, few, product.few_stride, sums, stride, first > 0);
+// Calls pass(its first row, its row count as a constant). Passes are even, since one of 1 is slow.
+template <class Pass>
+HWY_INLINE void each_pass(Index rows, const Pass& pass) {
+  for (Index row = 0, left = ceil_div(rows, kPassRows); left > 0; --left) {
+    const Index count = left == 1 ? rows - row : ceil_div(rows - row, left);
+    if (count == 1) pass(row, std::integral_constant<int, 1>());
+    if (count == 2) pass(row, std::integral_constant<int, 2>());
+    if (count == 3) pass(row, std::integral_constant<int, 3>());
+    if constexpr (kPassRows > 3) {
+      if (count == 4) pass(row, std::integral_constant<int, 4>());
+    }
+    row += count;
   }
 }
 
-template <class Codec>
-HWY_NOINLINE void dot_with(const Codec codec, const ThinProduct product) {
+// One row of `few` against the matrix's first 4 · apart rows. The hardware follows four unbroken
+// streams by itself, and asking for them too only slows a matrix that is in cache.
+template <class Four>
+HWY_NOINLINE void dot_one_row(Four four, const ThinProduct product, Index apart) {
+  for (Index row = 0; row < apart; ++row) {
+    float sums[kAcross] = {};
+    four.each_chunk(
+        product, row, apart, [&]() HWY_ATTR __attribute__((always_inline)) {
+          dot_pass<1>(
+              four, [](Index) {}, product.few + four.first, 0, sums, 0);
+        });
+    for (int j = 0; j < kAcross; ++j) product.result[row + j * apart] = sums[j];
+  }
+}
+
+template <bool kScaled, class Codec>
+HWY_NOINLINE void dot_with(const Codec codec, const ThinProduct& product) {
   using Stored = typename Codec::Stored;
-  const auto* matrix = reinterpret_cast<const Stored*>(product.matrix.data);
+  constexpr Index kEach = kValuesIn<Codec>;
   const Index width = product.width, stride = product.matrix.row_stride;
   const Index rows = product.matrix_rows, passes = ceil_div(product.few_rows, kPassRows);
   // Long rows are taken one from each quarter of the matrix, which makes four unbroken streams.
   const bool spreads = product.ahead == 0 && width >= kLongRow;
   const Index apart = spreads ? rows / kAcross : 0;
   constexpr Index kAhead = kBytesAhead / sizeof(Stored);
-  const Index rows_ahead = round_up(ceil_div(kAhead, width), kAcross);
-  const Index ahead = product.ahead != 0 ? product.ahead : rows_ahead * stride;
-  const Index fetch_step = ceil_div(kLanePad, passes);
-  const bool is_dense = stride == width && width <= kChunk;
-  FourRows<Stored> four{};
-  for (Index step = 0; step * kAcross < rows; ++step) {
+  const Index ahead = product.ahead != 0
+                          ? product.ahead
+                          : round_up(ceil_div(kAhead * kEach, width), kAcross) * stride;
+  const Index fetch_step = ceil_div(kLanePad / kEach, passes);
+  const bool is_dense = stride * kEach == width && width <= kChunk;
+  FourRows<Codec, kScaled> four{.codec = codec, .scale_shift = product.scales.shift};
+  const Index steps_done = product.few_rows == 1 ? apart : 0;
+  if (steps_done > 0) dot_one_row(four, product, apart);
+  for (Index step = steps_done; step * kAcross < rows; ++step) {
     const bool is_spread = step < apart;
     const Index row = is_spread ? step : step * kAcross;
     float spread_sums[kMostThinRows][kAcross];
+    float* sums = is_spread ? spread_sums[0] : product.result + row;
+    const Index sums_stride = is_spread ? kAcross : product.result_stride;
     // Four rows that touch are fetched in the order of their addresses.
     const bool in_order = is_dense && !is_spread;
-    four.fetch_stride = is_spread ? apart * stride : in_order ? fetch_step : stride;
-    four.fetch_step = in_order ? kAcross * fetch_step : fetch_step;
-    for (Index first = 0; first < width; first += kChunk) {
-      for (int j = 0; j < kAcross; ++j)
-        four.rows[j] =
-            matrix + std::min(row + j * (is_spread ? apart : 1), rows - 1) * stride + first;
-      four.width = std::min(kChunk, width - first);
-      // A long row's next chunk comes before the next rows.
-      const Index later = first + kChunk;
-      four.upcoming = is_spread ? four.rows[0] + (passes == 1 ? kAhead / 2 : four.width)
-                                : matrix + row * stride + (later < width ? later : ahead);
-      dot_chunk(codec, product, four, first, is_spread ? spread_sums[0] : product.result + row,
-                is_spread ? kAcross : product.result_stride);
-    }
+    four.each_chunk(
+        product, row, is_spread ? apart : 1, [&]() HWY_ATTR __attribute__((always_inline)) {
+          // A long row's next chunk comes before the next rows.
+          const bool goes_on = is_spread ? passes > 1 : four.first + kChunk < width;
+          Upcoming<Stored> upcoming{four.rows[0] + (goes_on     ? four.width / kEach
+                                                    : is_spread ? kAhead / 2
+                                                                : ahead - four.first / kEach),
+                                    is_spread  ? apart * stride
+                                    : in_order ? fetch_step
+                                               : stride,
+                                    in_order ? kAcross * fetch_step : fetch_step};
+          each_pass(
+              product.few_rows, [&](Index i, auto count) HWY_ATTR __attribute__((always_inline)) {
+                dot_pass<count>(four, upcoming, product.few + i * product.few_stride + four.first,
+                                product.few_stride, sums + i * sums_stride, sums_stride);
+              });
+        });
     for (Index i = 0; is_spread && i < product.few_rows; ++i) {
       for (int j = 0; j < kAcross; ++j)
         product.result[i * product.result_stride + row + j * apart] = spread_sums[i][j];
@@ -156,25 +240,36 @@ HWY_NOINLINE void dot_with(const Codec codec, const ThinProduct product) {
   }
 }
 
-template <int kRows, int kVectors, class Codec>
-HWY_INLINE void mix_pass(const Codec codec, const ThinProduct& part, Index column) {
-  using Stored = typename Codec::Stored;
+// Up to kMixedRows rows of the matrix, and the rows of `few` and `result` that one pass takes.
+template <class Stored>
+struct MixedPart {
+  const Stored* matrix;
+  Index matrix_rows, ahead;
+  const float* few;
+  float* result;
+};
+
+template <int kRows, int kVectors, class Codec, class Stored>
+HWY_INLINE void mix_pass(const Codec codec, const ThinProduct& product,
+                         const MixedPart<Stored> part, Index column) {
   constexpr Index kLine = 64 / sizeof(Stored);
-  const Index stride = part.matrix.row_stride;
-  for (; column + kVectors * kLanes <= part.width; column += kVectors * kLanes) {
-    const auto* row = reinterpret_cast<const Stored*>(part.matrix.data) + column;
+  const Index stride = product.matrix.row_stride, width = product.width;
+  const Index few_step = product.few_step, few_stride = product.few_stride,
+              result_stride = product.result_stride;
+  for (; column + kVectors * kLanes <= width; column += kVectors * kLanes) {
+    const auto* row = part.matrix + column;
     const float* few = part.few;
     // Memory is faster when asked in order, which a pass down some columns is not.
-    const bool is_dense = stride == part.width;
+    const bool is_dense = stride == width;
     const Index fetch_step = is_dense ? kVectors * kLanes : stride;
     Index ahead = part.ahead + (is_dense ? column * (part.matrix_rows - 1) : 0);
     Floats sums[kRows][kVectors];
 #pragma GCC unroll 16
     for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
-    for (Index left = part.matrix_rows; left > 0; --left, row += stride, few += part.few_step) {
+    for (Index left = part.matrix_rows; left > 0; --left, row += stride, few += few_step) {
       Floats weights[kRows];
 #pragma GCC unroll 4
-      for (int r = 0; r < kRows; ++r) weights[r] = splat(few[r * part.few_stride]);
+      for (int r = 0; r < kRows; ++r) weights[r] = splat(few[r * few_stride]);
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
         if (v * kLanes % kLine == 0) prefetch(row + v * kLanes, ahead);
@@ -186,30 +281,30 @@ HWY_INLINE void mix_pass(const Codec codec, const ThinProduct& part, Index colum
     }
 #pragma GCC unroll 16
     for (int i = 0; i < kRows * kVectors; ++i) {
-      float* to = part.result + i / kVectors * part.result_stride + column + i % kVectors * kLanes;
+      float* to = part.result + i / kVectors * result_stride + column + i % kVectors * kLanes;
       store(load(to) + sums[i / kVectors][i % kVectors], to);
     }
   }
-  if constexpr (kVectors > 1) mix_pass<kRows, kVectors / 2>(codec, part, column);
+  if constexpr (kVectors > 1) mix_pass<kRows, kVectors / 2>(codec, product, part, column);
 }
 
 template <class Codec>
-HWY_NOINLINE void mix_with(const Codec codec, const ThinProduct product) {
-  const Index bytes = product.width * product.matrix.element_size;
-  ThinProduct part = product;
-  if (part.ahead == 0)
-    part.ahead = round_up(ceil_div(kBytesAhead, bytes), kMixedRows) * product.matrix.row_stride;
+HWY_NOINLINE void mix_with(const Codec codec, const ThinProduct& product) {
+  using Stored = typename Codec::Stored;
+  const Index bytes = product.width * Index{sizeof(Stored)}, stride = product.matrix.row_stride;
+  const Index ahead = product.ahead != 0
+                          ? product.ahead
+                          : round_up(ceil_div(kBytesAhead, bytes), kMixedRows) * stride;
   for (Index row = 0; row < product.matrix_rows; row += kMixedRows) {
-    part.matrix = product.matrix.at(row);
-    part.matrix_rows = std::min(kMixedRows, product.matrix_rows - row);
-    for (Index i = 0, count = 0; i < product.few_rows; i += count) {
-      count = pass_rows(product.few_rows - i);
-      part.few = product.few + i * product.few_stride + row * product.few_step;
-      part.result = product.result + i * product.result_stride;
-      if (count == 1) mix_pass<1, kAcross>(codec, part, 0);
-      if (count == 2) mix_pass<2, kAcross>(codec, part, 0);
-      if (count == 3) mix_pass<3, kAcross>(codec, part, 0);
-    }
+    each_pass(
+        product.few_rows, [&](Index i, auto count) HWY_ATTR __attribute__((always_inline)) {
+          const MixedPart<Stored> part{
+              reinterpret_cast<const Stored*>(product.matrix.data) + row * stride,
+              std::min(kMixedRows, product.matrix_rows - row), ahead,
+              product.few + i * product.few_stride + row * product.few_step,
+              product.result + i * product.result_stride};
+          mix_pass<count, kAcross>(codec, product, part, 0);
+        });
   }
 }
 
@@ -224,7 +319,9 @@ HWY_INLINE void with_reader(DType dtype, const Run& run) {
 }  // namespace
 
 void dot_rows_simd(const ThinProduct& product) {
-  with_reader(product.matrix.dtype, [&](auto codec) HWY_ATTR { dot_with(codec, product); });
+  if (product.matrix.dtype == DType::e2m1) return dot_with<true>(E2m1Reader{}, product);
+  if (product.scales.values != nullptr) return dot_with<true>(E4m3Reader{}, product);
+  with_reader(product.matrix.dtype, [&](auto codec) HWY_ATTR { dot_with<false>(codec, product); });
 }
 
 void mix_rows_simd(const ThinProduct& product) {

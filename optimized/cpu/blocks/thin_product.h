@@ -14,6 +14,18 @@ inline bool is_streamable(const Rows& matrix) {
                                 matrix.dtype == DType::f16 || matrix.dtype == DType::e4m3);
 }
 
+// Value c of the matrix's row r is multiplied by values[(first_row + r) / rows_each][c >> shift].
+struct ThinScales {
+  const float* values = nullptr;
+  Index row_stride = 0, first_row = 0, rows_each = 1;
+  int shift = 0;  // 4 or more
+};
+
+// Whether dot_rows can read such a matrix with scales.
+inline bool is_streamable_with_scales(const Rows& matrix) {
+  return matrix.stride == 1 && (matrix.dtype == DType::e4m3 || matrix.dtype == DType::e2m1);
+}
+
 struct ThinProduct {
   const float* few;
   Index few_rows;  // up to kMostThinRows
@@ -26,6 +38,7 @@ struct ThinProduct {
   Index result_stride;
   // Meanwhile it fetches what lies this many elements on, or by default the rows that follow.
   Index ahead = 0;
+  ThinScales scales;  // optional, and only for dot_rows
 };
 
 // result[i][j] = few[i] · matrix[j]. The rows of `few` have zeros up to a multiple of kLanePad, and

@@ -7,7 +7,6 @@
 
 #include "optimized/cpu/blocks/row_tasks.h"
 #include "optimized/cpu/ops/quantize/blocks.h"
-#include "optimized/cpu/ops/quantize/fp4.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet::cpu {
@@ -89,7 +88,7 @@ class Quantizer {
       } else {
         std::fill_n(scales, scales_per_row_, delayed_);
       }
-      to_scales(band, scales, buffer);
+      to_scales(band, scales);
       encode(band, scales, buffer);
     });
   }
@@ -122,25 +121,17 @@ class Quantizer {
   }
 
   // For NVFP4, `values` ends as the multipliers.
-  void to_scales(Index band, float* values, float* buffer) const {
+  void to_scales(Index band, float* values) const {
     const Index block_row = band / bands_per_block_;
     if (args_.given_scale) {
       widen(Rows(problem_.given_scale).at(block_row), 1, scales_per_row_, values);
-    } else if (gain_ > 0) {
-      for (Index i = 0; i < scales_per_row_; ++i) values[i] = values[i] / 6 * gain_;
-      const Rows rounded(TensorView::dense(buffer, DType::e4m3, {scales_per_row_}));
-      const Rows exact(TensorView::dense(values, DType::f32, {scales_per_row_}));
-      const float one = 1;
-      encode_fp8({exact, scales_per_row_, scales_per_row_}, &one, /*saturate=*/true, rounded);
-      widen(rounded, 1, scales_per_row_, values);
     } else {
-      scales_from_amax(args_.options, scales_per_row_, values);
+      scales_from_amax(args_.options, gain_, scales_per_row_, values);
     }
     if (args_.scale && band % bands_per_block_ == 0) {
       narrow(values, 0, 1, scales_per_row_, Rows(problem_.scale).at(block_row));
     }
-    for (Index i = 0; gain_ > 0 && i < scales_per_row_; ++i)
-      values[i] = std::min(1 / (values[i] * (1 / gain_)), kLargestFloat);
+    if (gain_ > 0) multipliers_from_scales(gain_, scales_per_row_, values);
   }
 
   void encode(Index band, const float* scales, float* buffer) const {
@@ -148,17 +139,15 @@ class Quantizer {
     // A band that was just measured is in cache, so the next one is fetched.
     const bool is_cached = measures_ && bands_per_block_ == 1;
     const Index ahead = is_cached ? count * args_.x.strides[0] : kAhead;
+    const Encoding how{args_.options.saturate, gain_ > 0};
     for (Index r = first; r < first + count; ++r) {
       const BlockedRow row = blocked_row(args_.x, r, problem_.block.columns, ahead, buffer);
       const Rows codes = Rows(args_.codes).at(r);
-      if (args_.options.format == DType::e2m1) {
-        apply_scales(row, scales, gain_ > 0, buffer);
-        pack_fp4(buffer, width_ / 2, codes);
-      } else if (codes.stride == 1) {
-        encode_fp8(row, scales, args_.options.saturate, codes);
+      if (codes.stride == 1) {
+        encode_row(row, scales, how, codes);
       } else {
-        const TensorView dense = TensorView::dense(buffer, codes.dtype, {width_});
-        encode_fp8(row, scales, args_.options.saturate, Rows(dense));
+        const TensorView dense = TensorView::dense(buffer, codes.dtype, {args_.codes.shape[1]});
+        encode_row(row, scales, how, Rows(dense));
         copy_elements(dense, args_.codes.at(0, r));
       }
     }

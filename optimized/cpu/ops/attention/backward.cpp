@@ -120,7 +120,7 @@ class BackwardWorker {
     const Index width = parts_.problem.head_dim;
     PerLane<float> scales;
     scales.fill(static_cast<float>(parts_.problem.scale));
-    scale_lanes(d_q, width, tile_.queries().lanes(), scales);
+    scale_lanes(d_q, kTileRows, width, tile_.queries().lanes(), scales);
     transpose(d_q, kTileRows, width, span.rows, d_q_rows_, width);
     tile_.queries().scatter(d_q_rows_, args_.d_q);
   }
@@ -162,7 +162,7 @@ class BackwardWorker {
               .a_row_stride = kTileRows,
               .a_depth_stride = 1,
               .b = rows,
-              .b_stride = stride,
+              .b_stride = spread_stride(stride),
               .c = sums,
               .c_stride = stride,
               .rows = extent.keys,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "optimized/cpu/blocks/row_math.h"
 #include "optimized/cpu/blocks/tile_product.h"
@@ -17,6 +18,7 @@ namespace {
 
 constexpr float kNothing = -std::numeric_limits<float>::infinity();
 constexpr Index kLeastKeysPerPart = 1024;
+constexpr Index kMostHeads = 8;  // KV heads of one task
 
 // What a part of the keys leaves for each row: top, total, and then the sums.
 Index saved_width(const AttentionProblem& problem) { return 2 + problem.value_dim; }
@@ -28,29 +30,32 @@ class ForwardWorker {
         args_(problem.args),
         width_(problem.value_dim),
         tile_(problem, scratch),
-        sums_(scratch.take(kTileRows * width_)),
+        sums_(tile_.sums()),
         lane_sums_(scratch.take(width_ * kTileRows)) {}
 
-  void sum_keys(const RowSpan& span, Index part, Index parts) {
+  void begin(const RowSpan& span, bool with_sinks) {
     tile_.load(span, /*keeps_queries=*/false);
-    start(span, part == 0);
-    const KeyRange keys = span.keys(problem_);
-    const Index each = round_up(ceil_div(keys.end - keys.first, parts), kTileKeys);
-    const Index first = keys.first + part * each, end = std::min(first + each, keys.end);
-    if (tile_.has_few_rows()) {
-      std::fill_n(sums_, span.rows * width_, 0.0F);
-      for (Index key = first; key < end;) key += add_to_rows(key, end, span.rows);
-      return;
+    rows_ = span.rows;
+    running_.top.fill(kNothing);
+    running_.total.fill(0);
+    for (Index row = 0; with_sinks && args_.sinks && row < span.rows; ++row) {
+      running_.top[row] = widen_one(Rows(args_.sinks).at(0, span.head(row)));
+      running_.total[row] = running_.top[row] == kNothing ? 0 : 1;
     }
-    bool has_sums = false;
-    for (Index key = first; key < end; key += kTileKeys)
-      has_sums = add_to_lanes(tile_.extent(key, end), has_sums);
-    if (!has_sums) std::fill_n(lane_sums_, width_ * kTileRows, 0.0F);
-    transpose(lane_sums_, kTileRows, width_, span.rows, sums_, width_);
   }
 
-  void save(Index rows, float* part) const {
-    for (Index row = 0; row < rows; ++row, part += saved_width(problem_)) {
+  // `heads` have begun on the same queries of neighbouring KV heads.
+  static void sum_keys(std::span<ForwardWorker* const> heads, KeyRange keys) {
+    if (!heads[0]->tile_.has_few_rows()) {
+      for (ForwardWorker* head : heads) head->sum_in_lanes(keys);
+      return;
+    }
+    for (ForwardWorker* head : heads) std::fill_n(head->sums_, head->rows_ * head->width_, 0.0F);
+    for (Index key = keys.first; key < keys.end;) key += add_to_rows(heads, key, keys.end);
+  }
+
+  void save(float* part) const {
+    for (Index row = 0; row < rows_; ++row, part += saved_width(problem_)) {
       part[0] = running_.top[row];
       part[1] = running_.total[row];
       std::copy_n(sums_ + row * width_, width_, part + 2);
@@ -59,8 +64,7 @@ class ForwardWorker {
 
   // In order, each part counting with exp(its top - the largest top).
   void merge(const RowSpan& span, const float* saved, Index parts, Index stride) {
-    tile_.load(span, /*keeps_queries=*/false);
-    start(span, false);
+    begin(span, /*with_sinks=*/false);
     std::fill_n(sums_, span.rows * width_, 0.0F);
     for (Index row = 0; row < span.rows; ++row, saved += saved_width(problem_)) {
       float& top = running_.top[row];
@@ -84,13 +88,12 @@ class ForwardWorker {
   }
 
  private:
-  void start(const RowSpan& span, bool with_sinks) {
-    running_.top.fill(kNothing);
-    running_.total.fill(0);
-    for (Index row = 0; with_sinks && args_.sinks && row < span.rows; ++row) {
-      running_.top[row] = widen_one(Rows(args_.sinks).at(0, span.head(row)));
-      running_.total[row] = running_.top[row] == kNothing ? 0 : 1;
-    }
+  void sum_in_lanes(KeyRange keys) {
+    bool has_sums = false;
+    for (Index key = keys.first; key < keys.end; key += kTileKeys)
+      has_sums = add_to_lanes(tile_.extent(key, keys.end), has_sums);
+    if (!has_sums) std::fill_n(lane_sums_, width_ * kTileRows, 0.0F);
+    transpose(lane_sums_, kTileRows, width_, rows_, sums_, width_);
   }
 
   // Returns whether `lane_sums_` holds anything yet.
@@ -114,20 +117,35 @@ class ForwardWorker {
   }
 
   // Returns how many keys it took. Only those that need more than q·k go through a tile.
-  Index add_to_rows(Index key, Index end, Index rows) {
-    TileExtent extent{key, std::min(kRowKeys, end - key), kLanePad};
-    const bool is_plain = tile_.is_plain(extent);
-    float* weights = is_plain ? tile_.row_products(extent) : tile_.scores();
-    if (is_plain) {
-      softmax_row_step(weights, rows, extent.keys, running_);
-    } else {
-      extent = tile_.extent(key, end);
-      if (!tile_.compute_scores(extent)) return extent.keys;
-      softmax_step(weights, extent, tile_.dropout(), running_);
+  static Index add_to_rows(std::span<ForwardWorker* const> heads, Index key, Index end) {
+    const TileExtent extent{key, std::min(kRowKeys, end - key), kLanePad};
+    if (!heads[0]->tile_.is_plain(extent)) {
+      const TileExtent shorter = heads[0]->tile_.extent(key, end);
+      for (ForwardWorker* head : heads) head->add_tile_to_rows(shorter);
+      return shorter.keys;
     }
-    multiply_blocks(sums_, rows * width_, width_, running_.rescale.data(), sums_);
-    tile_.add_values(weights, is_plain ? kRowStride : 1, is_plain ? 1 : kTileRows, extent, sums_);
+    std::array<QueryTile*, kMostHeads> all_tiles{};
+    std::ranges::transform(heads, all_tiles.begin(),
+                           [](ForwardWorker* head) { return &head->tile_; });
+    const std::span tiles(all_tiles.data(), heads.size());
+    QueryTile::compute_row_products(tiles, extent);
+    for (ForwardWorker* head : heads) {
+      softmax_row_step(head->tile_.row_products(), head->rows_, extent.keys, head->running_);
+      head->rescale_rows();
+    }
+    QueryTile::add_values(tiles, extent, /*is_plain=*/true);
     return extent.keys;
+  }
+
+  void add_tile_to_rows(const TileExtent& extent) {
+    if (!tile_.compute_scores(extent)) return;
+    softmax_step(tile_.scores(), extent, tile_.dropout(), running_);
+    rescale_rows();
+    QueryTile::add_values(std::array{&tile_}, extent, /*is_plain=*/false);
+  }
+
+  void rescale_rows() {
+    multiply_blocks(sums_, rows_ * width_, width_, running_.rescale.data(), sums_);
   }
 
   void finish(const RowSpan& span) {
@@ -150,10 +168,28 @@ class ForwardWorker {
   const AttentionArgs& args_;
   const Index width_;  // Dv
   QueryTile tile_;
-  RunningSoftmax running_;  // set by start
+  Index rows_ = 0;
+  RunningSoftmax running_;  // set by begin
   float* sums_;             // [row][Dv]
   float* lane_sums_;        // with many rows, [Dv][lane] until the last key
 };
+
+KeyRange part_of(KeyRange keys, Index part, Index parts) {
+  const Index each = round_up(ceil_div(keys.end - keys.first, parts), kTileKeys);
+  return {keys.first + part * each, std::min(keys.first + (part + 1) * each, keys.end)};
+}
+
+// How many KV heads a task takes. One head's share of a short page is too little for memory to
+// stream, but the heads lie side by side. This changes no bit, so it may follow the threads.
+Index heads_of_task(const AttentionProblem& problem, Index parts) {
+  if (!problem.paged() || problem.page > kShortPage ||
+      problem.longest_queries * problem.group() > kFewRows)
+    return 1;
+  Index heads =
+      std::clamp<Index>(problem.batch * problem.kv_heads * parts / (2 * threads()), 1, kMostHeads);
+  while (problem.kv_heads % heads != 0) --heads;
+  return heads;
+}
 
 }  // namespace
 
@@ -166,10 +202,12 @@ void attention_forward(const AttentionArgs& args, Workspace& workspace) {
   // A few tiles of rows against many keys would leave threads idle.
   const Index parts = std::clamp<Index>(reach_of(problem) / kLeastKeysPerPart, 1,
                                         ceil_div(kWantedTasks, std::max<Index>(tasks, 1)));
+  const Index heads = heads_of_task(problem, parts);
   const PerWorker<ForwardWorker, AttentionProblem> workers(problem, tasks * parts);
   const Index stride = std::min(problem.longest_queries * group, kTileRows) * saved_width(problem);
-  float* scratch = workspace.reserve(workers.floats() + (parts > 1 ? tasks * parts * stride : 0));
-  float* saved = scratch + workers.floats();
+  float* scratch =
+      workspace.reserve(heads * workers.floats() + (parts > 1 ? tasks * parts * stride : 0));
+  float* saved = scratch + heads * workers.floats();
   const auto span_of = [&](Index task) {
     // Late queries first: under a causal mask they have the most work.
     const Index unit = task / tiles, tile = tiles - 1 - task % tiles;
@@ -178,12 +216,20 @@ void attention_forward(const AttentionArgs& args, Workspace& workspace) {
   };
   // Each row of keep_out is written whole, however few keys it sees.
   const double work = work_of(problem) + (args.keep_out ? args.keep_out.elements() : 0);
-  parallel_for(tasks * parts, work, [&](Index index, int thread) {
-    const RowSpan span = span_of(index / parts);
-    if (span.rows == 0) return;
-    ForwardWorker worker = workers.make(scratch, thread);
-    worker.sum_keys(span, index % parts, parts);
-    parts == 1 ? worker.write(span) : worker.save(span.rows, saved + index * stride);
+  parallel_for(tasks / heads * parts, work, [&](Index index, int thread) {
+    const Index first = index / parts * heads, part = index % parts;
+    if (span_of(first).rows == 0) return;
+    std::array<std::optional<ForwardWorker>, kMostHeads> storage;
+    std::array<ForwardWorker*, kMostHeads> own{};
+    for (Index i = 0; i < heads; ++i) {
+      own[i] = &storage[i].emplace(workers.make(scratch + i * workers.floats(), thread));
+      own[i]->begin(span_of(first + i), /*with_sinks=*/part == 0);
+    }
+    ForwardWorker::sum_keys(std::span(own).first(heads),
+                            part_of(span_of(first).keys(problem), part, parts));
+    for (Index i = 0; i < heads; ++i)
+      parts == 1 ? own[i]->write(span_of(first + i))
+                 : own[i]->save(saved + ((first + i) * parts + part) * stride);
   });
   if (parts == 1) return;
   // Merging costs some ten multiply-adds for each saved element.

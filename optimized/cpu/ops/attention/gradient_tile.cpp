@@ -9,16 +9,16 @@ namespace kernvet::cpu {
 GradientTile::GradientTile(const AttentionProblem& problem, Carver& scratch)
     : problem_(problem),
       tile_(problem, scratch),
-      d_out_(scratch.take(kTileRows * round_up(problem.value_dim, kLanePad))),
-      d_out_columns_(scratch.take(problem.value_dim * kTileRows)),
+      d_out_(scratch.take(kTileRows * spread_stride(problem.value_dim))),
+      d_out_columns_(scratch.take(problem.value_dim * kSpreadRows)),
       d_scores_(scratch.take(kTileKeys * kTileRows)),
       cap_slope_(scratch.take(kTileKeys * kTileRows)) {}
 
 void GradientTile::load(const RowSpan& span, const TensorView& delta) {
   const Index width = problem_.value_dim;
   tile_.load(span);
-  tile_.gather(problem_.args.d_out, d_out_);
-  transpose(d_out_, round_up(width, kLanePad), tile_.lanes(), width, d_out_columns_, kTileRows);
+  tile_.gather(problem_.args.d_out, d_out_, spread_stride(width));
+  transpose(d_out_, spread_stride(width), tile_.lanes(), width, d_out_columns_, kSpreadRows);
   const HeadRows lse_rows(problem_.by_row(problem_.args.lse), span.b, span.sequence.first_query);
   const HeadRows delta_rows(problem_.by_row(delta), span.b, span.sequence.first_query);
   lse_.fill(0);
@@ -38,7 +38,7 @@ bool GradientTile::compute(const TileExtent& extent, bool through_cap) {
             .a_row_stride = values.stride,
             .a_depth_stride = 1,
             .b = d_out_columns_,
-            .b_stride = kTileRows,
+            .b_stride = kSpreadRows,
             .c = d_scores_,
             .c_stride = kTileRows,
             .rows = extent.keys,

@@ -17,7 +17,7 @@ class GradientTile {
   bool compute(const TileExtent& extent, bool through_cap);
 
   QueryTile& queries() { return tile_; }
-  const float* d_out() const { return d_out_; }            // [lane][Dv rounded up]
+  const float* d_out() const { return d_out_; }            // [lane][spread_stride(Dv)]
   const float* weights() const { return tile_.scores(); }  // [key][lane] p · dropout
   const float* d_scores() const { return d_scores_; }      // [key][lane]
 
@@ -27,7 +27,7 @@ class GradientTile {
   alignas(64) PerLane<float> lse_{};
   alignas(64) PerLane<float> delta_{};
   float* d_out_;
-  float* d_out_columns_;  // [Dv][lane]
+  float* d_out_columns_;  // [Dv][kSpreadRows]
   float* d_scores_;
   float* cap_slope_;
 };

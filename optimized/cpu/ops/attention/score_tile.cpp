@@ -123,8 +123,9 @@ void softmax_row_step_simd(float* scores, Index rows, Index keys, RunningSoftmax
   }
 }
 
-void scale_lanes_simd(float* tile, Index count, Index lanes, const PerLane<float>& factors) {
-  for (float* row = tile; row < tile + count * kTileRows; row += kTileRows) {
+void scale_lanes_simd(float* tile, Index stride, Index count, Index lanes,
+                      const PerLane<float>& factors) {
+  for (float* row = tile; row < tile + count * stride; row += stride) {
     for (Index lane = 0; lane < lanes; lane += kLanes)
       store(load(row + lane) * load(&factors[lane]), row + lane);
   }
@@ -200,8 +201,9 @@ void softmax_row_step(float* scores, Index rows, Index keys, RunningSoftmax& run
   HWY_DYNAMIC_DISPATCH(softmax_row_step_simd)(scores, rows, keys, running);
 }
 
-void scale_lanes(float* tile, Index count, Index lanes, const PerLane<float>& factors) {
-  HWY_DYNAMIC_DISPATCH(scale_lanes_simd)(tile, count, lanes, factors);
+void scale_lanes(float* tile, Index stride, Index count, Index lanes,
+                 const PerLane<float>& factors) {
+  HWY_DYNAMIC_DISPATCH(scale_lanes_simd)(tile, stride, count, lanes, factors);
 }
 
 void softmax_gradient(float* scores, float* d_weights, const TileExtent& extent,

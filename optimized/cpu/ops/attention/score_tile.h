@@ -65,7 +65,8 @@ void softmax_step(float* scores, const TileExtent& extent, const float* dropout,
 void softmax_row_step(float* scores, Index rows, Index keys, RunningSoftmax& running);
 
 // Multiplies `count` rows of a tile by a factor for each lane.
-void scale_lanes(float* tile, Index count, Index lanes, const PerLane<float>& factors);
+void scale_lanes(float* tile, Index stride, Index count, Index lanes,
+                 const PerLane<float>& factors);
 
 struct SoftmaxGradient {
   const float* lse;    // per lane; finite

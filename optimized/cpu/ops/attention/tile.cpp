@@ -92,13 +92,14 @@ HeadRows::HeadRows(const TensorView& view, Index b, Index first_row) {
 QueryTile::QueryTile(const AttentionProblem& problem, Carver& scratch)
     : problem_(problem),
       has_dropout_(problem.args.keep || problem.args.options.dropout_p > 0),
-      queries_(scratch.take(kTileRows * round_up(problem.head_dim, kLanePad))),
-      scaled_queries_(scratch.take(problem.head_dim * kTileRows)),
+      queries_(scratch.take(kTileRows * spread_stride(problem.head_dim))),
+      scaled_queries_(scratch.take(problem.head_dim * kSpreadRows)),
       key_buffer_(scratch.take(kTileKeys * problem.head_dim)),
       value_buffer_(scratch.take(kTileKeys * problem.value_dim)),
       scores_(scratch.take(kTileSize)),
       bias_tile_(scratch.take(kTileSize)),
       dropout_(scratch.take(kTileSize)),
+      sums_(scratch.take(kTileRows * problem.value_dim)),
       staging_(scratch.take(kTileRows *
                             std::max({problem.head_dim, problem.value_dim, 2 * kTileKeys}))) {}
 
@@ -107,12 +108,14 @@ void QueryTile::load(const RowSpan& span, bool keeps_queries) {
   const Sequence& sequence = span.sequence;
   const Index kv_head = span.first_head / problem_.group(), width = problem_.head_dim;
   span_ = span;
-  const auto first_key = [&](const TensorView& like_k) {
-    if (problem_.paged()) return HeadRows(problem_.by_page(like_k), 0, 0).at(kv_head, 0);
-    return HeadRows(problem_.by_head(like_k), span.b, sequence.first_key).at(kv_head, 0);
+  const auto keys_in = [&](const TensorView& like_k) {
+    const TensorView view = problem_.paged() ? problem_.by_page(like_k) : problem_.by_head(like_k);
+    const HeadRows rows =
+        problem_.paged() ? HeadRows(view, 0, 0) : HeadRows(view, span.b, sequence.first_key);
+    return Keys{rows.at(kv_head, 0), view.strides[0], view.strides[1]};
   };
-  k_ = {first_key(args.k), args.k.strides[0]};
-  v_ = {first_key(args.v), args.v.strides[0]};
+  k_ = keys_in(args.k);
+  v_ = keys_in(args.v);
   if (args.bias) bias_ = {problem_.by_score(args.bias), span.b, sequence.first_query};
   if (args.mask) mask_ = {problem_.by_score(args.mask), span.b, sequence.first_query};
   if (args.keep) keep_ = {problem_.by_score(args.keep), span.b, sequence.first_query};
@@ -132,14 +135,19 @@ void QueryTile::load(const RowSpan& span, bool keeps_queries) {
   if (!keeps_queries && span.heads == 1 && span.rows == lanes() && Rows(args.q).is_f32_run()) {
     const Rows q = HeadRows(problem_.by_head(args.q), span.b, sequence.first_query)
                        .at(span.first_head, span.first_row);
-    transpose(q.floats(), q.row_stride, lanes(), width, scaled_queries_, kTileRows);
+    transpose(q.floats(), q.row_stride, lanes(), width, scaled_queries_, kSpreadRows);
   } else {
-    gather(args.q, queries_);
-    if (has_few_rows())
-      return multiply_blocks(queries_, span.rows * width, width, factors.data(), scaled_queries_);
-    transpose(queries_, round_up(width, kLanePad), lanes(), width, scaled_queries_, kTileRows);
+    const Index stride = spread_stride(width);
+    gather(args.q, queries_, stride);
+    if (has_few_rows()) {
+      for (Index row = 0; row < span.rows; ++row)
+        multiply_blocks(queries_ + row * stride, width, width, &factors[row],
+                        scaled_queries_ + row * width);
+      return;
+    }
+    transpose(queries_, stride, lanes(), width, scaled_queries_, kSpreadRows);
   }
-  scale_lanes(scaled_queries_, width, lanes(), factors);
+  scale_lanes(scaled_queries_, kSpreadRows, width, lanes(), factors);
 }
 
 void QueryTile::describe_lanes() {
@@ -177,10 +185,10 @@ TileExtent QueryTile::extent(Index first_key, Index end_key) const {
   return {first_key, std::min(kTileKeys, end_key - first_key), lanes()};
 }
 
-void QueryTile::gather(const TensorView& like_q, float* rows) const {
-  const Index width = like_q.shape[-1], stride = round_up(width, kLanePad);
+void QueryTile::gather(const TensorView& like_q, float* rows, Index stride) const {
+  const Index width = like_q.shape[-1];
   const HeadRows source(problem_.by_head(like_q), span_.b, span_.sequence.first_query);
-  if (stride > width) std::fill_n(rows, span_.rows * stride, 0.0F);
+  if (width % kLanePad != 0) std::fill_n(rows, span_.rows * stride, 0.0F);
   // A head's rows are every `heads`-th of the span.
   for (Index row = 0; row < std::min(span_.heads, span_.rows); ++row) {
     widen(source.at(span_.head(row), span_.query(row)), ceil_div(span_.rows - row, span_.heads),
@@ -211,16 +219,15 @@ void QueryTile::scatter_scores(const float* tile, const TileExtent& extent,
 template <class Visit>
 void QueryTile::each_run(const Keys& source, const TileExtent& extent, const Visit& visit) const {
   if (!problem_.paged()) return visit(source.first.at(extent.first_key), 0, extent.keys, 0);
-  constexpr Index kKeysAhead = 16, kLongPage = 64;
+  constexpr Index kKeysAhead = 16;
   const Index page = problem_.page, end = extent.first_key + extent.keys;
   const auto start_of_page = [&](Index key) {
     return problem_.page_of(span_.b, key) * source.page_stride;
   };
   for (Index key = extent.first_key; key < end;) {
     const Index count = std::min(page - key % page, end - key), start = start_of_page(key);
-    // A short page ends before the hardware sees a stream, so a later page's slots are fetched.
     const Index later = key + round_up(kKeysAhead, page);
-    const bool fetches = page <= kLongPage && later < span_.sequence.used_keys;
+    const bool fetches = page <= kShortPage && later < span_.sequence.used_keys;
     visit(source.first.moved(start).at(key % page), key - extent.first_key, count,
           fetches ? start_of_page(later) - start : 0);
     key += count;
@@ -241,17 +248,29 @@ FloatRows QueryTile::widened(const Keys& source, const TileExtent& extent, Index
 }
 
 template <class Visit>
-void QueryTile::each_streamable_run(const Keys& source, const TileExtent& extent, Index width,
-                                    float* buffer, const Visit& visit) const {
-  if (is_streamable(source.first)) return each_run(source, extent, visit);
-  const Rows wide(TensorView::dense(buffer, DType::f32, {kTileKeys, width}));
-  each_run(source, extent, [&](const Rows& first, Index offset, Index count, Index ahead) {
-    for (Index done = 0; done < count; done += kTileKeys) {
-      const Index some = std::min(kTileKeys, count - done);
-      widen(first.at(done), some, width, buffer, width, ahead);
-      visit(wide, offset + done, some, 0);
-    }
-  });
+void QueryTile::each_streamable_run(std::span<QueryTile* const> heads, const Keys& source,
+                                    const TileExtent& extent, Index width, float* buffer,
+                                    const Visit& visit) const {
+  const Index last = std::ssize(heads) - 1;
+  each_run(source, extent,
+           [&](const Rows& of_first_head, Index offset, Index count, Index later_page) {
+             for (Index head = 0; head <= last; ++head) {
+               const Rows first = of_first_head.moved(head * source.head_stride);
+               const Index ahead = head < last       ? source.head_stride
+                                   : later_page == 0 ? 0
+                                                     : later_page - last * source.head_stride;
+               if (is_streamable(first)) {
+                 visit(*heads[head], first, offset, count, ahead);
+                 continue;
+               }
+               const Rows wide(TensorView::dense(buffer, DType::f32, {kTileKeys, width}));
+               for (Index done = 0; done < count; done += kTileKeys) {
+                 const Index some = std::min(kTileKeys, count - done);
+                 widen(first.at(done), some, width, buffer, width, ahead);
+                 visit(*heads[head], wide, offset + done, some, 0);
+               }
+             }
+           });
 }
 
 bool QueryTile::crosses_a_window(const TileExtent& extent) const {
@@ -263,40 +282,43 @@ bool QueryTile::is_plain(const TileExtent& extent) const {
          problem_.args.options.softcap == 0 && !crosses_a_window(extent);
 }
 
-float* QueryTile::row_products(const TileExtent& extent) {
+void QueryTile::compute_row_products(std::span<QueryTile* const> heads, const TileExtent& extent) {
   static_assert(kFewRows * kRowStride <= kTileSize && kFewRows <= kMostThinRows);
-  const Index width = problem_.head_dim;
-  each_streamable_run(k_, extent, width, key_buffer_,
-                      [&](const Rows& keys, Index offset, Index count, Index ahead) {
-                        dot_rows({.few = scaled_queries_,
-                                  .few_rows = span_.rows,
-                                  .few_stride = width,
-                                  .matrix = keys,
-                                  .matrix_rows = count,
-                                  .width = width,
-                                  .result = staging_ + offset,
-                                  .result_stride = kRowStride,
-                                  .ahead = ahead});
-                      });
-  return staging_;
+  const QueryTile& first = *heads[0];
+  const Index width = first.problem_.head_dim;
+  first.each_streamable_run(
+      heads, first.k_, extent, width, first.key_buffer_,
+      [&](const QueryTile& head, const Rows& keys, Index offset, Index count, Index ahead) {
+        dot_rows({.few = head.scaled_queries_,
+                  .few_rows = head.span_.rows,
+                  .few_stride = width,
+                  .matrix = keys,
+                  .matrix_rows = count,
+                  .width = width,
+                  .result = head.row_products() + offset,
+                  .result_stride = kRowStride,
+                  .ahead = ahead});
+      });
 }
 
-void QueryTile::add_values(const float* weights, Index row_stride, Index key_stride,
-                           const TileExtent& extent, float* sums) {
-  const Index width = problem_.value_dim;
-  each_streamable_run(v_, extent, width, value_buffer_,
-                      [&](const Rows& values, Index offset, Index count, Index ahead) {
-                        mix_rows({.few = weights + offset * key_stride,
-                                  .few_rows = span_.rows,
-                                  .few_stride = row_stride,
-                                  .few_step = key_stride,
-                                  .matrix = values,
-                                  .matrix_rows = count,
-                                  .width = width,
-                                  .result = sums,
-                                  .result_stride = width,
-                                  .ahead = ahead});
-                      });
+void QueryTile::add_values(std::span<QueryTile* const> heads, const TileExtent& extent,
+                           bool is_plain) {
+  const QueryTile& first = *heads[0];
+  const Index width = first.problem_.value_dim, key_stride = is_plain ? 1 : kTileRows;
+  first.each_streamable_run(
+      heads, first.v_, extent, width, first.value_buffer_,
+      [&](const QueryTile& head, const Rows& values, Index offset, Index count, Index ahead) {
+        mix_rows({.few = (is_plain ? head.row_products() : head.scores_) + offset * key_stride,
+                  .few_rows = head.span_.rows,
+                  .few_stride = is_plain ? kRowStride : 1,
+                  .few_step = key_stride,
+                  .matrix = values,
+                  .matrix_rows = count,
+                  .width = width,
+                  .result = head.sums_,
+                  .result_stride = width,
+                  .ahead = ahead});
+      });
 }
 
 FloatRows QueryTile::keys(const TileExtent& extent) {
@@ -366,14 +388,15 @@ bool QueryTile::compute_scores(const TileExtent& extent, float* cap_slope) {
   if (has_few_rows()) {
     for (Index key = 0; key < extent.keys; ++key)
       std::fill_n(scores_ + key * kTileRows, kLanePad, 0.0F);
-    transpose(row_products(extent), kRowStride, span_.rows, extent.keys, scores_, kTileRows);
+    compute_row_products(std::array{this}, extent);
+    transpose(row_products(), kRowStride, span_.rows, extent.keys, scores_, kTileRows);
   } else {
     keys_ = widened(k_, extent, width, key_buffer_);
     multiply({.a = keys_.data,
               .a_row_stride = keys_.stride,
               .a_depth_stride = 1,
               .b = scaled_queries_,
-              .b_stride = kTileRows,
+              .b_stride = kSpreadRows,
               .c = scores_,
               .c_stride = kTileRows,
               .rows = extent.keys,

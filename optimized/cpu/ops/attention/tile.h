@@ -5,6 +5,8 @@
 // less on the diagonal, and d_k and d_v come out summed over the group.
 #pragma once
 
+#include <span>
+
 #include "optimized/cpu/blocks/convert.h"
 #include "optimized/cpu/ops/attention/score_tile.h"
 #include "optimized/cpu/runtime/parallel.h"
@@ -57,6 +59,14 @@ struct FloatRows {
   Index stride;
 };
 
+// A stride for rows of scratch that is an odd number of cache lines. A product keeps a narrow strip
+// of its B in L1, and with a stride such as 128 all of the strip would fall into a few cache sets.
+constexpr Index spread_stride(Index width) { return round_up(width, kLanePad) | kLanePad; }
+inline constexpr Index kSpreadRows = spread_stride(kTileRows);
+
+// The hardware does not see a stream in a page of up to this many keys before the page ends.
+inline constexpr Index kShortPage = 64;
+
 class QueryTile {
  public:
   QueryTile(const AttentionProblem& problem, Carver& scratch);
@@ -67,8 +77,9 @@ class QueryTile {
   bool has_few_rows() const;  // see kFewRows
   TileExtent extent(Index first_key, Index end_key) const;
 
-  // The span's rows of a tensor laid out as q, as [lane][width rounded up], zero-padded.
-  void gather(const TensorView& like_q, float* rows) const;
+  // The span's rows of a tensor laid out as q, as [lane][stride], with zeros up to a multiple
+  // of kLanePad each way.
+  void gather(const TensorView& like_q, float* rows, Index stride) const;
   // Writes [row][width] to the span's rows of a tensor laid out as q.
   void scatter(const float* rows, const TensorView& like_q) const;
 
@@ -80,23 +91,27 @@ class QueryTile {
   FloatRows values(const TileExtent& extent);
 
   // With few rows: whether the scores of these keys are q·k and no more; those products, as
-  // [row][kRowStride]; and sums[row][:] += Σ_key weights[row, key] · v[key][:].
+  // [row][kRowStride]; and sums[row][:] += Σ_key weights[row, key] · v[key][:], where the weights
+  // have replaced the products if `is_plain`, and else the scores.
+  // `heads` hold the same queries of neighbouring KV heads, and take turns on each page of keys.
   bool is_plain(const TileExtent& extent) const;
-  float* row_products(const TileExtent& extent);
-  void add_values(const float* weights, Index row_stride, Index key_stride,
-                  const TileExtent& extent, float* sums);
+  static void compute_row_products(std::span<QueryTile* const> heads, const TileExtent& extent);
+  float* row_products() const { return staging_; }
+  static void add_values(std::span<QueryTile* const> heads, const TileExtent& extent,
+                         bool is_plain);
 
   // Writes a [key][lane] tile to the span's rows of a tensor laid out as bias.
   void scatter_scores(const float* tile, const TileExtent& extent, const TensorView& like_bias);
 
-  const float* queries() const { return queries_; }  // as gather leaves them
+  const float* queries() const { return queries_; }  // [lane][spread_stride(D)]
   float* scores() const { return scores_; }
+  float* sums() const { return sums_; }  // [row][Dv]
   const float* dropout() const { return has_dropout_ ? dropout_ : nullptr; }
 
  private:
   struct Keys {
     Rows first;  // of the head: in the sequence, or else in page 0 of the pool
-    Index page_stride = 0;
+    Index page_stride = 0, head_stride = 0;
   };
 
   void describe_lanes();
@@ -106,9 +121,11 @@ class QueryTile {
   // lie together.
   template <class Visit>
   void each_run(const Keys& source, const TileExtent& extent, const Visit& visit) const;
-  // The same, but a run that thin products cannot read is widened into `buffer` first.
+  // The same for each of `heads` in turn, which is passed first. A run that thin products cannot
+  // read is widened into `buffer`.
   template <class Visit>
-  void each_streamable_run(const Keys& source, const TileExtent& extent, Index width, float* buffer,
+  void each_streamable_run(std::span<QueryTile* const> heads, const Keys& source,
+                           const TileExtent& extent, Index width, float* buffer,
                            const Visit& visit) const;
   bool crosses_a_window(const TileExtent& extent) const;
   FloatRows widened(const Keys& source, const TileExtent& extent, Index width, float* buffer) const;
@@ -121,13 +138,14 @@ class QueryTile {
   Keys k_, v_;
   HeadRows bias_, mask_, keep_;
   FloatRows keys_{};
-  float* queries_;         // [lane][D]
-  float* scaled_queries_;  // [D][lane]; with few rows, [lane][D]
+  float* queries_;
+  float* scaled_queries_;  // [D][kSpreadRows]; with few rows, [lane][D]
   float* key_buffer_;      // [key][D]
   float* value_buffer_;    // [key][Dv]
   float* scores_;          // [key][lane], as the next two
   float* bias_tile_;
   float* dropout_;
+  float* sums_;
   float* staging_;  // [lane][any width], on the way to or from a transpose
 };
 

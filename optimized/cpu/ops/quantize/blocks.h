@@ -15,13 +15,18 @@ struct BlockedRow {
 // Raises amax[i] to the largest finite magnitude in block i.
 void raise_amax(const BlockedRow& row, float* amax);
 
-// Turns each amax into its scale, by any rule but NVFP4's.
-void scales_from_amax(const QuantizeOptions& options, Index count, float* values);
+// Turns each amax into its scale. `gain` is NVFP4's 2688 / amax, and only that rule reads it.
+void scales_from_amax(const QuantizeOptions& options, float gain, Index count, float* values);
 
-// Rounds x / scale to nearest even. `codes` has a stride of 1.
-void encode_fp8(const BlockedRow& row, const float* scales, bool saturate, const Rows& codes);
+// Turns each of NVFP4's scales into what the elements of its block are multiplied by.
+void multipliers_from_scales(float gain, Index count, float* values);
 
-// x / scale, or with `multiplies`, x · scale.
-void apply_scales(const BlockedRow& row, const float* scales, bool multiplies, float* out);
+struct Encoding {
+  bool saturate;            // FP4 always does
+  bool multiplies = false;  // x · scale in place of x / scale; only for FP4
+};
+
+// Rounds x / scale to nearest even. `codes` are FP8 or FP4, with a stride of 1.
+void encode_row(const BlockedRow& row, const float* scales, Encoding how, const Rows& codes);
 
 }  // namespace kernvet::cpu
