@@ -17,7 +17,9 @@ LIBRARY = Path(__file__).parents[1] / "build/optimized/cuda/native/libkernvet_gp
 TOOLS = Path(sysconfig.get_path("purelib")) / "nvidia/cu13/bin"
 PRODUCTS = ("HMMA", "QMMA", "HGMMA")
 WORK = (*PRODUCTS, "LDGSTS", "RED", "REDG", "ATOMG")
-DENSE_ELEMENTS = 32  # of a thread, in a norm's forward pass
+WIDE_LOADS = ("LDG.128",)
+RUN_ELEMENTS = 8
+DENSE_ELEMENTS = 32  # of a thread, on the dense path
 
 
 class Instruction(NamedTuple):
@@ -36,7 +38,8 @@ def parse(body: str) -> Iterator[Instruction]:
     ):
         target = int(rest.split()[-1], 16) if opcode == "BRA" else None
         goes_on = bool(guard) or "," in rest or opcode not in ("BRA", "EXIT", "RET")
-        yield Instruction(int(address, 16), opcode, target, goes_on)
+        width = ".128" if opcode == "LDG" and ".128" in rest else ""
+        yield Instruction(int(address, 16), opcode + width, target, goes_on)
 
 
 def disassemble(binary: Path, arch: str) -> dict[str, Code]:
@@ -49,8 +52,9 @@ def disassemble(binary: Path, arch: str) -> dict[str, Code]:
     kernels = {}
     for body in sass.split("Function : ")[1:]:
         name = body.split()[0]
-        if ours := re.match(r"\w*?entryINS1_\d+(\w+?)(?:ILi(\d+)E)?E", name):
-            name = f"{ours[1]}<{ours[2] or ''}>"
+        if ours := re.match(r"\w*?entryINS1_(\d+)(\w+)", name):
+            variant = re.match(r"ILi(\d+)E", ours[2][int(ours[1]) :])
+            name = f"{ours[2][: int(ours[1])]}<{variant[1] if variant else ''}>"
         kernels[name] = list(parse(body))
     return kernels
 
@@ -77,14 +81,17 @@ def count(code: Code, opcodes: tuple[str, ...]) -> int:
     return sum(each.opcode in opcodes for each in code)
 
 
-def main_loop(code: Code) -> Code:
-    """The plain path of the shortest loop that has the most products."""
-    loops = [
+def loops_of(code: Code) -> list[Code]:
+    return [
         [each for each in code if back.target <= each.address <= back.address]
         for back in code
         if back.target is not None and back.target < back.address
     ]
-    with_products = [loop for loop in loops if count(loop, PRODUCTS)]
+
+
+def main_loop(code: Code) -> Code:
+    """The plain path of the shortest loop that has the most products."""
+    with_products = [loop for loop in loops_of(code) if count(loop, PRODUCTS)]
     tightest = min(with_products, key=lambda loop: (-count(loop, PRODUCTS), len(loop)))
     if any(0 < count(loop, PRODUCTS) < count(tightest, PRODUCTS) for loop in with_products):
         raise ValueError("the main loop has an inner one, whose rounds cannot be counted")
@@ -104,6 +111,12 @@ def per_element(code: Code) -> float:
     return (end + 1) / DENSE_ELEMENTS
 
 
+def per_looped_element(code: Code) -> float:
+    """Of a kernel that loops over runs of a 16-bit type: all of the loop that loads the most."""
+    loop = max(loops_of(code), key=lambda loop: (count(loop, WIDE_LOADS), -len(loop)))
+    return len(loop) / (RUN_ELEMENTS * count(loop, WIDE_LOADS))
+
+
 def tritons_kernels(arch: str) -> dict[str, Code]:
     from peers import triton_kernels
 
@@ -116,7 +129,7 @@ def tritons_kernels(arch: str) -> dict[str, Code]:
 
 
 # At bf16, and for attention D = 128. The numbers are indices into kBuiltTiles and kGemmVariants,
-# and for a norm into kDenseTypes.
+# and on the dense path into kDenseTypes.
 LOOPS = {
     "attention forward": "LeanAttention<37>",
     "attention backward": "AttentionBackward<40>",
@@ -124,7 +137,16 @@ LOOPS = {
     "linear, d_x": "Gemm<7>",
     "linear, d_weight": "Gemm<8>",
 }
-ROWS = {"rmsnorm": "DenseRmsNormForward<2>", "layernorm": "DenseLayerNormForward<2>"}
+ROWS = {
+    "rmsnorm": "DenseRmsNormForward<2>",
+    "layernorm": "DenseLayerNormForward<2>",
+    "swiglu": "DenseSwiGluForward<2>",
+    "swiglu, backward": "DenseSwiGluBackward<2>",
+    "cross_entropy, backward": "DenseCrossEntropyBackward<2>",
+    "quantize, encoding": "DenseEncode<2>",  # from sm_89 on, as the next
+    "quantize, by row": "DenseMeasureAndEncode<2>",
+}
+LOOPED_ROWS = {"rope": "DenseRope<2>", "cross_entropy": "DenseCrossEntropyForward<2>"}
 
 
 def main(arch: str = "sm_80") -> None:
@@ -136,11 +158,13 @@ def main(arch: str = "sm_80") -> None:
             if code:
                 path = main_loop(code)
                 print(
-                    f"{name:20} {whose:7} {len(path):5} instructions for "
+                    f"{name:24} {whose:7} {len(path):5} instructions for "
                     f"{count(path, PRODUCTS):3} HMMA: {per_product(code):.2f} each"
                 )
-    for name, kernel in ROWS.items():
-        print(f"{name:20} ours    {per_element(ours[kernel]):.1f} instructions an element")
+    for rows, measure in ((ROWS, per_element), (LOOPED_ROWS, per_looped_element)):
+        for name, kernel in rows.items():
+            if kernel in ours:
+                print(f"{name:24} ours    {measure(ours[kernel]):.1f} instructions an element")
 
 
 if __name__ == "__main__":

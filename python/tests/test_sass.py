@@ -40,7 +40,12 @@ def test_kernels_use_tensor_cores_and_no_local_memory_and_their_loops_are_lean(a
     each_product = {name: sass.per_product(kernels[kernel]) for name, kernel in sass.LOOPS.items()}
     assert each_product.pop("attention backward") <= 5
     assert max(each_product.values()) <= 4
+    assert each_product["linear"] <= 2.77
     assert sass.per_element(kernels[sass.ROWS["rmsnorm"]]) <= 15
+    for name in ("swiglu", "cross_entropy, backward"):
+        assert sass.per_element(kernels[sass.ROWS[name]]) <= 16, name
+    for kernel in sass.LOOPED_ROWS.values():
+        assert sass.per_looped_element(kernels[kernel]) <= 10, kernel
     if arch == "sm_90":
         assert_hoppers_products_overlap(kernels)
 

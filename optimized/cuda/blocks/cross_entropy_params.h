@@ -12,8 +12,10 @@ struct CrossEntropyParams {
   float* divisor;  // for backward: the kept rows of a mean, which the device counts
   Index ignore_index;
   float smoothing, softcap, z_loss;
+  float smoothing_of_each;  // smoothing / V
   bool is_mean, is_reduced;
   int team;  // threads to a row, in forward
+  Pieces pieces;
 };
 
 }  // namespace kernvet::cuda

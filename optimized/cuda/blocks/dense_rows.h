@@ -1,4 +1,4 @@
-// When a norm takes its dense path (kernels/dense_rows.cuh), and how that is launched.
+// When an op takes its dense path (kernels/dense_rows.cuh), and how that is launched.
 #pragma once
 
 #include <initializer_list>
@@ -9,7 +9,15 @@
 
 namespace kernvet::cuda {
 
-// The kernel's variant, if all of these that are present allow it. The first of `rows` is x, and
+// The index in kDenseTypes, if all of these that are present have that type and rows of whole,
+// aligned runs. The first must be present.
+std::optional<int> dense_type(std::initializer_list<const Matrix*> rows);
+
+// Cuts each row into pieces of up to `width` columns, unless there would be too many to number.
+std::optional<Pieces> pieces_of(const Matrix& matrix, int width = kWidestDenseRow);
+Launch launch_over(const Matrix& matrix, const Pieces& pieces, const KernelId& kernel);
+
+// A norm's variant, if all of these that are present allow it. The first of `rows` is x, and
 // `statistics` have a value for each row.
 std::optional<int> dense_variant(std::initializer_list<const Matrix*> rows,
                                  std::initializer_list<const Matrix*> statistics,

@@ -10,11 +10,23 @@ namespace kernvet::cuda {
 inline constexpr int kRun = 8;  // values that a thread moves at once: 16 bytes of a 16-bit type
 inline constexpr int kRowThreads = 256;
 
-// The norms' dense path: the runs that a thread holds, and the types that have kernels.
+// The dense path: the runs that a thread holds, and the types that have kernels.
 inline constexpr int kForwardRuns = 4, kBackwardRuns = 2;
 inline constexpr int kWidestDenseRow = kRowThreads * kForwardRuns * kRun;
 inline constexpr int kMostDenseThreads = kWidestDenseRow / (kBackwardRuns * kRun);
 inline constexpr std::array kDenseTypes{DType::f32, DType::f16, DType::bf16};
+
+// A dense kernel's variant counts through the types first, and then through the kernel's kinds.
+constexpr int variant_of(int type, int kind) {
+  return type + kind * static_cast<int>(kDenseTypes.size());
+}
+
+// On the dense path, a team of threads takes one piece of a row.
+struct Pieces {
+  int width = 0;
+  Divisor across;  // the pieces of a row
+  Divisor team;    // threads
+};
 
 struct AddParams {
   Matrix from, addend, to;
@@ -29,6 +41,7 @@ struct ColumnSumParams {
 struct SwiGluParams {
   Matrix gate, up, d_out, out, d_gate, d_up;
   float alpha, limit, up_offset;  // the limit may be infinite
+  Pieces pieces;
 };
 
 struct RmsNormParams {
@@ -51,6 +64,7 @@ struct RopeParams {
   bool interleaved, inverse;
   Strided inv_freq;  // [R/2]
   float mscale;
+  Divisor runs;  // of pairs in a head, on the dense path
 };
 
 struct QuantizeParams {
@@ -70,6 +84,8 @@ struct QuantizeParams {
   bool mx;
   Word* tensor_amax;  // NVFP4 alone, where `margin` is for this one
   float* global_scale;
+  Pieces pieces;  // each lies within one block
+  Divisor rows_of_block, pieces_of_block;
 };
 
 // FP4 bytes [rows][pairs] become E4M3 [rows][2 · pairs], or scales are multiplied by a global one.

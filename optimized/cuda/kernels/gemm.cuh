@@ -67,6 +67,7 @@ class Gemm : public GemmTile {
                         kCodes = kKind.codes;
   static constexpr int kDepth = kDepthBytes / bytes_of(kA);
   static constexpr bool kHasLeanPath = kKind.has_lean_path();
+  static constexpr bool kKeepsStarts = kHasLeanPath && !kCodes;
 
  public:
   using Params = GemmParams;
@@ -169,6 +170,8 @@ class Gemm : public GemmTile {
         same_in_warp(at_.first_row + sums_.first_row < at_.row_end &&
                      at_.first_column + sums_.first_column < p_.c.columns.size) != 0;
     Sums partial{sums_.first_row, sums_.first_column};
+    [[maybe_unused]] typename Sums::Starts starts{};
+    if constexpr (kKeepsStarts) starts = sums_.template starts_in<A, B>();
     // The first rounds only fill the ring.
     int stage = 1;
 #pragma unroll 1
@@ -187,6 +190,8 @@ class Gemm : public GemmTile {
           if (((step + kCodeStep) & (p_.promote_every - 1)) == 0 || step + kCodeStep >= at_.k_end)
             promote(partial, step);
         }
+      } else if constexpr (kKeepsStarts) {
+        sums_.template add_product<kDepth>(a_tile(stage), b_tile(stage), starts);
       } else {
         sums_.template add_product<kDepth>(a_tile(stage), b_tile(stage));
       }

@@ -20,25 +20,26 @@ struct Instruction {
   using A = Words<4>;
   using B = Words<4>;
 
-  // The four 8×8 quarters of a 16-row tile, in the order down first or across first.
-  template <bool kTransposed, bool kDownFirst, class Tile>
-  static KERNVET_DEVICE Words<4> load(Tile tile, int row, int column, int lane) {
+  // What a lane gives ldmatrix for the four 8×8 quarters of 16 rows of `a`, or else of `b`.
+  template <bool kOfA, bool kTransposed, class Tile>
+  static KERNVET_DEVICE SharedAddress address(Tile tile, int row, int k, int lane) {
+    constexpr bool kDownFirst = kOfA != kTransposed;
     const int odd = lane >> 3 & 1, high = lane >> 4;
-    Words<4> fragments;
-    load_matrices<kTransposed>(
-        fragments.words, tile.in_piece(row, column, (kDownFirst ? odd : high) * 8 + (lane & 7),
-                                       (kDownFirst ? high : odd) * Tile::kChunkColumns));
-    return fragments;
+    return tile.in_piece(kTransposed ? k : row, kTransposed ? row : k,
+                         (kDownFirst ? odd : high) * 8 + (lane & 7),
+                         (kDownFirst ? high : odd) * Tile::kChunkColumns);
   }
   template <bool kTransposed, class Tile>
   static KERNVET_DEVICE A load_a(Tile tile, int row, int k, int lane) {
-    return kTransposed ? load<true, false>(tile, k, row, lane)
-                       : load<false, true>(tile, row, k, lane);
+    A a;
+    load_matrices<kTransposed>(a.words, address<true, kTransposed>(tile, row, k, lane));
+    return a;
   }
   template <bool kTransposed, class Tile>
   static KERNVET_DEVICE B load_b(Tile tile, int row, int k, int lane) {
-    return kTransposed ? load<true, true>(tile, k, row, lane)
-                       : load<false, false>(tile, row, k, lane);
+    B b;
+    load_matrices<kTransposed>(b.words, address<false, kTransposed>(tile, row, k, lane));
+    return b;
   }
 
   // Columns from k of 16 rows of an earlier result, which already lie in the right lanes.

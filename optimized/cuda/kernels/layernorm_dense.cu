@@ -14,7 +14,7 @@ struct DenseLayerNormForward {
     const int row = row_of_team(p.dense_team), team = p.dense_team.value;
     const RowShare<kForwardRuns> share(team, row < p.x.rows.size ? p.x.columns.size : 0);
     const Row x(p.x, row, share), gamma(p.gamma, 0, share);
-    const Row beta(p.beta, 0, {team, p.beta ? share.width : 0});
+    const Row beta(p.beta, 0, {team, p.beta ? share.end : 0});
     float centered[Row::kCount], total = 0, squares = 0;
     each_of<Row::kCount>([&](int i) { total += x[i]; });
     const float mean = team_sum(total, team, 0) / p.x.columns.size;

@@ -94,9 +94,33 @@ struct Partition {
 #pragma unroll kUnroll
     for (int step = 0; step < kDepth / Step::kDepth; ++step) {
       const int k = first_k + step * Step::kDepth;
-      add_step(b, k, lane, [&](int m) {
+      add_step(b, first_column, k, lane, [&](int m) {
         return Step::template load_a<A::kTransposed>(a.tile, first_row + 16 * m, k, lane);
       });
+    }
+  }
+
+  // Where this lane starts in each operand's tile. A loop over tiles that can spare two registers
+  // keeps these, and then works out no address but by LaneTile. Only for the tensor cores.
+  struct Starts {
+    Word in_a, in_b;
+  };
+  template <class A, class B>
+  KERNVET_DEVICE Starts starts_in() const {
+    const int lane = unhoisted_lane_index();
+    return {static_cast<Word>(opaque(Step::template address<true, A::kTransposed>(
+                decltype(A::tile){0}, first_row, 0, lane))),
+            static_cast<Word>(opaque(Step::template address<false, B::kTransposed>(
+                decltype(B::tile){0}, first_column, 0, lane)))};
+  }
+  template <int kDepth, class A, class B>
+  KERNVET_DEVICE void add_product(A a, B b, Starts starts) {
+    const LaneTile<decltype(A::tile)> of_a{a.tile.base + starts.in_a};
+    const Operand<LaneTile<decltype(B::tile)>, B::kTransposed> of_b{{b.tile.base + starts.in_b}};
+#pragma unroll
+    for (int k = 0; k < kDepth; k += Step::kDepth) {
+      add_step(of_b, 0, k, 0,
+               [&](int m) { return Step::template load_a<A::kTransposed>(of_a, 16 * m, k, 0); });
     }
   }
 
@@ -106,18 +130,18 @@ struct Partition {
     const int lane = unhoisted_lane_index();
 #pragma unroll
     for (int k = 0; k < kDepth; k += Step::kDepth)
-      add_step(b, k, lane, [&](int m) { return Step::as_a(a.sums[m], k); });
+      add_step(b, first_column, k, lane, [&](int m) { return Step::as_a(a.sums[m], k); });
   }
 
   template <class B, class GetA>
-  KERNVET_DEVICE void add_step(B b, int k, int lane, const GetA& get_a) {
+  KERNVET_DEVICE void add_step(B b, int first_of_b, int k, int lane, const GetA& get_a) {
     typename Step::A a[kRows / 16];
 #pragma unroll
     for (int m = 0; m < kRows / 16; ++m) a[m] = get_a(m);
 #pragma unroll
     for (int n = 0; n < kColumns / 16; ++n) {
       const auto fragment =
-          Step::template load_b<B::kTransposed>(b.tile, first_column + 16 * n, k, lane);
+          Step::template load_b<B::kTransposed>(b.tile, first_of_b + 16 * n, k, lane);
 #pragma unroll
       for (int m = 0; m < kRows / 16; ++m)
         Step::multiply(sums[m][2 * n], sums[m][2 * n + 1], a[m], fragment);

@@ -27,8 +27,10 @@ KERNVET_DEVICE int opaque(int value) {
   asm("" : "+r"(value));
   return value;
 }
-KERNVET_DEVICE const char* opaque(const char* pointer) {
+template <class Byte>
+KERNVET_DEVICE Byte* opaque(Byte* pointer) {  // into global memory
   asm("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
   return pointer;
 }
 KERNVET_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
@@ -134,6 +136,21 @@ KERNVET_DEVICE float exp2_approx(float x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
+// Within 1 ulp; 0 for an x beyond 2^126.
+KERNVET_DEVICE float reciprocal_approx(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+// Unlike fminf and fmaxf, these keep a NaN.
+KERNVET_DEVICE float at_most(float x, float limit) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+  return x;
+}
+KERNVET_DEVICE float at_least(float x, float limit) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+  return x;
+}
 KERNVET_DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 KERNVET_DEVICE void sin_cos_turns(double turns, double& sine, double& cosine) {
   sincospi(2 * turns, &sine, &cosine);
@@ -154,6 +171,25 @@ KERNVET_DEVICE Word pack(float low, float high) {
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
   }
+  return result;
+}
+
+// Four values rounded to nearest even, saturating. It needs sm_89.
+template <DType kFormat>
+KERNVET_DEVICE Word pack_fp8(float a, float b, float c, float d) {
+  Word result;
+#define KERNVET_CVT(format)                             \
+  asm("{ .reg .b16 low, high; cvt.rn.satfinite." format \
+      "x2.f32 low, %2, %1; cvt.rn.satfinite." format    \
+      "x2.f32 high, %4, %3; mov.b32 %0, {low, high}; }" \
+      : "=r"(result)                                    \
+      : "f"(a), "f"(b), "f"(c), "f"(d))
+  if constexpr (kFormat == DType::e4m3) {
+    KERNVET_CVT("e4m3");
+  } else {
+    KERNVET_CVT("e5m2");
+  }
+#undef KERNVET_CVT
   return result;
 }
 

@@ -1,7 +1,6 @@
 // A team of threads takes a block of one scale, measures it, and encodes it from the cache. A large
 // block is shared between teams, and the two steps are then two launches.
-#include "optimized/cuda/blocks/row_params.h"
-#include "optimized/cuda/kernels/global_memory.cuh"
+#include "optimized/cuda/kernels/block_scale.cuh"
 
 namespace kernvet::cuda::kernels {
 
@@ -24,9 +23,7 @@ class Quantize {
       if (own.member_ % p.team == 0) atomic_max(p.amax + own.block_, bits_of(amax));
       return;
     }
-    if (p.amax != nullptr)
-      amax = p.one_amax ? ldexpf(load_global<float>(p.amax), p.margin)
-                        : load_global<float>(p.amax + own.block_);
+    if (p.amax != nullptr) amax = measured_amax(p, own.block_);
     const float scale = p.given_scale
                             ? load_real(p.given_scale, p.given_scale.offset(own.down_, own.across_))
                             : own.scale_of(amax);
@@ -76,8 +73,7 @@ class Quantize {
     each_run([&](int, const Run& run) {
       const Row x = Row::load(p_.x, run);
 #pragma unroll
-      for (const float value : x.at)
-        amax = fabsf(value) < kInfinity ? fmaxf(amax, fabsf(value)) : amax;
+      for (const float value : x.at) amax = raised(amax, value);
     });
     return amax;
   }
@@ -87,14 +83,7 @@ class Quantize {
       const Minifloat e4m3 = Minifloat::of(DType::e4m3);
       return e4m3.decode(e4m3.encode(amax / 6 * gain(), true));
     }
-    if (p_.mx)
-      return fmaxf(
-          float_of(bits_of(amax) & 0x7F800000) / float_of(bits_of(p_.largest) & 0x7F800000),
-          0x1p-127F);
-    if (amax == 0) return 1;
-    const float scale = fmaxf(amax / p_.largest, 0x1p-126F);
-    // Any fraction bit carries into the exponent.
-    return p_.power_of_two ? float_of((bits_of(scale) + 0x7FFFFF) & 0xFF800000) : scale;
+    return scale_by_rule(p_, amax);
   }
 
   KERNVET_DEVICE void encode(float scale) const {

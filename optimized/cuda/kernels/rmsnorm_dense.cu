@@ -17,7 +17,7 @@ KERNVET_DEVICE void load_norm_input(const RmsNormParams& p, int row, const Share
 
 template <int kVariant>
 struct DenseRmsNormForward {
-  static constexpr bool kResidual = kVariant >= kDenseTypes.size();
+  static constexpr bool kResidual = kKindOf<kVariant> == 1;
   using Params = RmsNormParams;
   using Row = DenseRow<kDenseTypeOf<kVariant>, kForwardRuns>;
   static constexpr int kThreads = kRowThreads;
@@ -41,7 +41,7 @@ struct DenseRmsNormForward {
 // A block takes a part of the rows. Each thread sums the d_gamma of its own columns, in order.
 template <int kVariant>
 struct DenseRmsNormBackward {
-  static constexpr bool kResidual = kVariant >= kDenseTypes.size();
+  static constexpr bool kResidual = kKindOf<kVariant> == 1;
   using Params = RmsNormParams;
   using Row = DenseRow<kDenseTypeOf<kVariant>, kBackwardRuns>;
   static constexpr int kThreads = kMostDenseThreads;

@@ -44,6 +44,20 @@ struct SharedTile {
   }
 };
 
+// A tile as one lane of one warp reads it: `own` is its address in the warp's first piece, from
+// which that in any other takes one instruction at most.
+template <class Tile>
+struct LaneTile {
+  static constexpr int kChunkColumns = Tile::kChunkColumns;
+
+  SharedAddress own;
+
+  KERNVET_DEVICE SharedAddress in_piece(Word top, Word left, Word /*row*/, Word /*column*/) const {
+    const Word byte = left * Tile::kElementBytes;
+    return (own ^ (byte & 127U)) + (top * Tile::kRowBytes + (byte & ~127U));
+  }
+};
+
 // The part of a tile that the tensor has. Readers fill the rest with zeros, and never touch it in
 // global memory.
 struct Extent {

@@ -1,6 +1,7 @@
 #include "optimized/cuda/ops/cross_entropy.h"
 
 #include "optimized/cuda/blocks/cross_entropy_params.h"
+#include "optimized/cuda/blocks/dense_rows.h"
 #include "optimized/cuda/blocks/elementwise.h"
 #include "optimized/limits.h"
 #include "reference/spec/checks.h"
@@ -23,9 +24,20 @@ CrossEntropyParams params_of(const CrossEntropyArgs& args) {
           .smoothing = static_cast<float>(options.label_smoothing),
           .softcap = static_cast<float>(options.softcap),
           .z_loss = static_cast<float>(options.z_loss),
+          .smoothing_of_each = static_cast<float>(options.label_smoothing /
+                                                  static_cast<double>(args.logits.shape[-1])),
           .is_mean = options.reduction == Reduction::mean,
           .is_reduced = options.reduction != Reduction::none,
           .team = team_for(ceil_div(args.logits.shape[-1], 2 * kRun))};
+}
+
+// A soft-cap's tanh costs more than the dense path saves.
+std::optional<int> dense_type_of(const CrossEntropyParams& p) {
+  const auto has_one_stride = [](const Matrix* each) { return each->rows.splits == 0; };
+  if (p.softcap > 0 ||
+      !std::ranges::all_of(std::array{&p.target, &p.lse, &p.d_out}, has_one_stride))
+    return std::nullopt;
+  return dense_type({&p.logits, &p.d_logits});
 }
 
 constexpr Launch kOverAllLosses{{"CrossEntropyTotal"}, 1, kRowThreads, 4 * kWarp};
@@ -39,9 +51,11 @@ void cross_entropy_forward(const CrossEntropyArgs& args, Queue queue) {
   params.losses = Matrix::of(
       params.is_reduced ? TensorView::dense(queue.take_floats(rows), DType::f32, {rows}) : args.out,
       0);
-  queue.launch(
-      {{"CrossEntropyForward"}, ceil_div(rows, kRowThreads / params.team), kRowThreads, 4 * kWarp},
-      params);
+  const std::optional<int> type = dense_type_of(params);
+  if (type) params.team = dense_forward_team(params.logits).value;
+  const KernelId kernel =
+      type ? KernelId{"DenseCrossEntropyForward", *type} : KernelId{"CrossEntropyForward"};
+  queue.launch({kernel, ceil_div(rows, kRowThreads / params.team), kRowThreads, 4 * kWarp}, params);
   if (!params.is_reduced) return;
   params.total = Matrix::of(args.out, 0);
   queue.launch(kOverAllLosses, params);
@@ -56,6 +70,12 @@ void cross_entropy_backward(const CrossEntropyArgs& args, Queue queue) {
   if (params.is_mean) {
     params.divisor = queue.take_floats(1);
     queue.launch(kOverAllLosses, params);
+  }
+  const std::optional<int> type = dense_type_of(params);
+  if (const std::optional<Pieces> pieces = pieces_of(params.logits); type && pieces) {
+    params.pieces = *pieces;
+    return queue.launch(launch_over(params.logits, *pieces, {"DenseCrossEntropyBackward", *type}),
+                        params);
   }
   queue.launch(launch_over(params.logits, "CrossEntropyBackward"), params);
 }

@@ -1,5 +1,6 @@
 #include "optimized/cuda/ops/quantize.h"
 
+#include "optimized/cuda/blocks/dense_rows.h"
 #include "optimized/cuda/blocks/elementwise.h"
 #include "optimized/limits.h"
 #include "reference/spec/checks.h"
@@ -25,8 +26,32 @@ QuantizeParams divided(const Matrix& x, const Block& block, const Shape& blocks)
               std::min(ceil_div(runs, kMostRunsAThread * kRowThreads), kMostAmaxParts))};
 }
 
+// False, with nothing launched, if the dense path does not take this step. It needs the instruction
+// that converts to FP8, which always saturates.
+bool launch_dense(QuantizeParams params, const Queue& queue) {
+  const bool measures = params.step == Step::both, is_e5m2 = params.codes.dtype == DType::e5m2;
+  if (queue.gpu().arch < 89 || !params.saturate || !params.codes.is_plain() ||
+      !(is_e5m2 || params.codes.dtype == DType::e4m3) || !(measures || params.step == Step::encode))
+    return false;
+  const std::optional<int> type = dense_type({&params.x});
+  const std::optional<Pieces> pieces = pieces_of(params.x, params.block_columns);
+  if (!type || !pieces || pieces->width % kRun != 0) return false;
+  const bool block_is_one_wide = pieces->width == params.block_columns;
+  if (measures ? !block_is_one_wide || params.block_rows > 1
+               : !block_is_one_wide && params.blocks_across > 1)
+    return false;
+  params.pieces = *pieces;
+  params.rows_of_block = Divisor::of(params.block_rows);
+  params.pieces_of_block = Divisor::of(ceil_div(params.block_columns, pieces->width));
+  const KernelId kernel{measures ? "DenseMeasureAndEncode" : "DenseEncode",
+                        variant_of(*type, is_e5m2 ? 1 : 0)};
+  queue.launch(launch_over(params.x, *pieces, kernel), params);
+  return true;
+}
+
 void launch(QuantizeParams params, Step step, const Queue& queue) {
   params.step = step;
+  if (launch_dense(params, queue)) return;
   queue.launch({{"Quantize"},
                 ceil_div(params.blocks * params.parts * params.team, kRowThreads),
                 kRowThreads,
