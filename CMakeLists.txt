@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(kernvet VERSION 0.2.0 LANGUAGES CXX)
+project(kernvet VERSION 0.3.0 LANGUAGES CXX)
 
 option(KERNVET_TESTS "Build the tests" ON)
 option(KERNVET_BENCHMARKS "Build the benchmarks" ON)

@@ -3,8 +3,10 @@
 A ratio is the peer's time over ours. A peer that is not installed is named and left out:
 
     pip install onnxruntime onnx threadpoolctl
-    micromamba create -p native -c conda-forge "onednn=*=omp*" "llama.cpp=*=cpu*"
-    LD_LIBRARY_PATH=native/lib python bench/compare_inference.py
+    micromamba create -p native -c conda-forge "onednn=*=omp*"
+    LD_LIBRARY_PATH=native/lib python bench/compare_inference.py --ggml PATH/libggml-cpu.so
+
+ggml must have been built for this CPU, with GGML_NATIVE and GGML_LLAMAFILE. conda-forge's has no AVX.
 """
 
 import argparse
@@ -71,11 +73,12 @@ ROWS = {
 }
 
 
-def installed_peers(threads: int) -> dict[str, Any]:
+def installed_peers(threads: int, ggml: str) -> dict[str, Any]:
     peers = {}
     for name, (module, kind) in PEERS.items():
+        arguments = (threads, ggml) if name == "ggml" else (threads,)
         try:
-            peers[name] = getattr(importlib.import_module(f"peers.{module}"), kind)(threads)
+            peers[name] = getattr(importlib.import_module(f"peers.{module}"), kind)(*arguments)
         except (ImportError, OSError) as error:
             print(f"without {name}: {error}")
     return peers
@@ -127,9 +130,10 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help="only those whose name holds one of these")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--ggml", default="libggml-cpu.so", help="its library for the CPU")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
-    peers = installed_peers(arguments.threads)
+    peers = installed_peers(arguments.threads, arguments.ggml)
     for name, row in ROWS.items():
         if any(part in name for part in arguments.rows or [""]):
             compare(name, row, peers, arguments.rounds)

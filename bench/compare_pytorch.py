@@ -21,6 +21,7 @@ from torch.nn import functional
 import kernvet.torch as ours
 
 Function = Callable[[], Tensor]
+LEAST_TURN = 0.03  # seconds
 
 
 @dataclass
@@ -160,6 +161,16 @@ def scaled_matmul() -> Work:
     return Work(partial(ours.scaled_matmul, a, b, a_scale, b_scale), peers)
 
 
+def one_row(format: str, block: tuple[int, int], scale_rule: str = "amax") -> Work:
+    """A product of one row with a quantized weight, beside the same in f32."""
+    x, weight = torch.randn(1, 3072), torch.randn(5120, 3072)
+    options = {"format": format, "block": block, "scale_rule": scale_rule}
+    (a, a_scale, *_), (b, b_scale, *_) = (ours.quantize(each, **options) for each in (x, weight))
+    layouts = {"a_format": format, "b_format": format, "a_block": block, "b_block": block}
+    product = partial(ours.scaled_matmul, a, b, a_scale, b_scale, **layouts)
+    return Work(product, {"our f32 linear": partial(ours.linear, x, weight)}, comparable=False)
+
+
 def layer(compiled: bool) -> Work:
     tokens, embedding, heads, kv_heads, width, hidden = 1024, 576, 9, 3, 64, 1536
     w = pytorch_ops.layer_weights(embedding, heads, kv_heads, width, hidden, torch.float32)
@@ -207,20 +218,28 @@ def table(compiled: bool) -> dict[str, Callable[[], Work]]:
         "quantize 4096x4096, forward": quantize,
         "layer 1024x576": partial(layer, compiled),
         "scaled_matmul 2048^3, forward": scaled_matmul,
+        "one row, FP8 per tensor": partial(one_row, "e4m3", (0, 0)),
+        "one row, FP8 per row": partial(one_row, "e4m3", (1, 0)),
+        "one row, FP8 in 128x128": partial(one_row, "e4m3", (128, 128)),
+        "one row, MXFP4": partial(one_row, "e2m1", (1, 32), "mx"),
+        "one row, NVFP4": partial(one_row, "e2m1", (1, 16), "nvfp4"),
     }
 
 
 def interleaved(
     functions: Sequence[Callable[[], object]], rounds: int, pause: float
 ) -> list[float]:
-    """Median seconds of each, after one round to warm up."""
+    """Median seconds of each, after one round to warm up. A quick function is repeated in each
+    round, so that it finds the caches as its own calls leave them."""
     times: list[list[float]] = [[] for _ in functions]
     for _ in range(rounds + 1):
         for function, samples in zip(functions, times, strict=True):
             time.sleep(pause)
-            start = time.perf_counter()
-            function()
-            samples.append(time.perf_counter() - start)
+            start, calls = time.perf_counter(), 0
+            while (seconds := time.perf_counter() - start) < LEAST_TURN:
+                function()
+                calls += 1
+            samples.append(seconds / calls)
     return [statistics.median(samples[1:]) for samples in times]
 
 
@@ -247,7 +266,7 @@ def compare(name: str, work: Work, rounds: int, timed: str) -> None:
     # OpenBLAS's idle threads spin for a while, on the cores that the next side needs.
     own, *others = interleaved(list(sides.values()), rounds, 0.15 * ("OpenBLAS" in sides))
     ratios = (f"{s / own:.2f}x {side}" for side, s in zip(list(sides)[1:], others, strict=True))
-    print(f"{name:32}{own * 1e3:8.1f} ms   {', '.join(ratios)}", flush=True)
+    print(f"{name:32}{own * 1e3:8.2f} ms   {', '.join(ratios)}", flush=True)
 
 
 def main() -> None:

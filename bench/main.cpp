@@ -103,8 +103,10 @@ int main(int argc, char** argv) try {
       "kernvet", fmt::format("{}, {} threads", cpu::simd_targets().front(), cpu::threads()));
   bench::add_all();
   if (benchmark::RunSpecifiedBenchmarks() == 0) return 3;
-  fmt::print(stderr, "highest in this run: FMA peak {:.0f} GFLOP/s, copy {:.1f} GB/s\n",
-             bench::peak_flops() / 1e9, bench::copy_bandwidth() / 1e9);
+  fmt::print(
+      stderr,
+      "highest in this run: FMA peak {:.0f} GFLOP/s, copy {:.1f} GB/s, reading alone {:.1f} GB/s\n",
+      bench::peak_flops() / 1e9, bench::copy_bandwidth() / 1e9, bench::read_bandwidth() / 1e9);
   return bench::all_right ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kernvet_bench: %s\n", error.what());

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <functional>
 
+#include "optimized/cpu/blocks/row_math.h"
 #include "optimized/cpu/blocks/tile_product.h"
 #include "optimized/cpu/runtime/parallel.h"
 #include "optimized/cpu/runtime/runtime.h"
@@ -11,6 +12,8 @@
 
 namespace kernvet::bench {
 namespace {
+
+constexpr Index kBytes = Index{64} << 20, kPiece = Index{256} << 10;
 
 double raise(double& best, const std::function<double()>& work) {
   for (int attempt = 0; attempt < 3; ++attempt) {
@@ -34,7 +37,6 @@ double peak_flops() {
 }
 
 double copy_bandwidth() {
-  constexpr Index kBytes = Index{64} << 20, kPiece = Index{256} << 10;
   static const std::vector<char> from(kBytes, 1);
   static std::vector<char> to(kBytes);
   static double best = 0;
@@ -43,6 +45,18 @@ double copy_bandwidth() {
       std::memcpy(&to[piece * kPiece], &from[piece * kPiece], kPiece);
     });
     return 2.0 * kBytes;
+  });
+}
+
+double read_bandwidth() {
+  constexpr Index kFloats = kPiece / sizeof(float);
+  static const std::vector<float> from(kBytes / sizeof(float), 1);
+  static double best = 0;
+  return raise(best, [] {
+    cpu::parallel_for(kBytes / kPiece, [](Index piece, int) {
+      cpu::dot(&from[piece * kFloats], &from[piece * kFloats], kFloats);
+    });
+    return 1.0 * kBytes;
   });
 }
 

@@ -6,5 +6,6 @@ namespace kernvet::bench {
 
 double peak_flops();      // f32 FMAs in registers
 double copy_bandwidth();  // bytes read plus written per second
+double read_bandwidth();  // bytes a second
 
 }  // namespace kernvet::bench

@@ -74,16 +74,18 @@ File opened_to_append(const std::filesystem::path& path) {
   return file;
 }
 
+// A `length` of 0 means all later bytes.
+struct flock lock_on(Index first, Index length) {
+  return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = first, .l_len = length};
+}
+
 bool lock_byte(std::FILE* file, Index byte, int command) {
-  const struct flock lock { .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1 };
+  const auto lock = lock_on(byte, 1);
   return fcntl(fileno(file), command, &lock) == 0;
 }
 
-// A `length` of 0 means all later bytes.
 bool is_locked(std::FILE* file, Index first, Index length) {
-  struct flock lock {
-    .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = first, .l_len = length
-  };
+  auto lock = lock_on(first, length);
   return fcntl(fileno(file), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 

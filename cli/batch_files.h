@@ -51,7 +51,8 @@ class Tally {
 
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-// While it lives, no other run may take any job of this shard for the same file of results.
+// A lock on one shard of a file of results. It keeps a second run from doing the same jobs, and is
+// released when the claim is destroyed or the process ends.
 class ShardClaim {
  public:
   // Throws InvalidInput.

@@ -43,10 +43,10 @@ report::Page page_of_batch(const std::vector<nlohmann::json>& results) {
   page.sections[0].tables = {table};
   const bool has_failure = std::ranges::count(results, Exit::failed, status_of_result) > 0;
   if (has_failure) page.outcome = report::Outcome::failed;
-  if (Tally(results).status() == Exit::passed) page.outcome = report::Outcome::passed;
+  const Tally tally(results);
+  if (tally.status() == Exit::passed) page.outcome = report::Outcome::passed;
   constexpr const char* kWords[] = {"PASS", "FAIL", "NOT CHECKED"};
-  page.verdict =
-      fmt::format("{}: {}", kWords[static_cast<int>(page.outcome)], Tally(results).text());
+  page.verdict = fmt::format("{}: {}", kWords[static_cast<int>(page.outcome)], tally.text());
   return page;
 }
 

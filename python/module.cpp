@@ -41,7 +41,7 @@ struct Abandoned {
   std::exception_ptr error;
 };
 
-// `kernel(op, tensors, options, memory, variant, kept_results, is_hollow)` writes the outputs, and
+// `kernel(op, tensors, options, memory, CallContext's fields...)` writes the outputs, and
 // returns (status, message, names written, notes, CallAccount's fields).
 void serve_python(int socket, const std::string& declaration, const nb::callable& kernel,
                   const std::vector<const Op*>& own) {
@@ -64,7 +64,8 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
     try {
       reply = nb::cast<decltype(reply)>(
           kernel(call.op->name, tensors, with_defaults_resolved(call).options.to_json(), bytes,
-                 context.variant, context.kept_results, context.is_hollow, context.seed));
+                 context.variant, context.kept_results, context.is_hollow, context.seed,
+                 context.freezes_inputs));
     } catch (const nb::python_error&) {
       throw Abandoned{std::current_exception()};
     }

@@ -8,11 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from field.formulas import l2_norm, rms_norm, rotated
-from field.table import Table
+from field.table import FORWARD, Table
 from kernvet import Input
 
 TABLE = Table(globals())
-FORWARD = {"backward": False}
 ROWS = {"sizes": {"E": range(1, 16385)}}  # it refuses rows of over 64 KiB
 SCAN: dict[str, Any] = {"x": "B T D", "gate": Input("B T D", between=(-8, 0))}
 

@@ -8,11 +8,10 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from field.table import Function, Table
+from field.table import FORWARD, Function, Table
 from kernvet import Input
 
 TABLE = Table(globals())
-FORWARD = {"backward": False}
 AXES = {"x": "A B C", "dim": [-1, 1]}
 
 

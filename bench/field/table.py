@@ -9,6 +9,7 @@ from typing import Any
 import kernvet
 
 Function = Callable[..., Any]
+FORWARD: dict[str, Any] = {"backward": False}  # the settings of a kernel with no gradients
 Record = dict[str, Any]  # a job of `kernvet batch`, or its result
 
 

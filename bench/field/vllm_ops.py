@@ -9,11 +9,10 @@ from torch.nn import functional
 
 from field.formulas import merged, rms_norm
 from field.serving import SERVING, add_prefill
-from field.table import Table
+from field.table import FORWARD, Table
 from kernvet import Input
 
 TABLE = Table(globals())
-FORWARD: dict[str, Any] = {"backward": False}
 INVARIANT = "model_executor.determinism.batch_invariant"
 
 

@@ -17,8 +17,8 @@ class Settings(ctypes.Structure):
 class Ggml:
     """llama.cpp's library, on graphs built ahead. Its results are f32 whatever the inputs are."""
 
-    def __init__(self, threads: int) -> None:
-        self.library = ctypes.CDLL("libggml-cpu.so")
+    def __init__(self, threads: int, library: str) -> None:
+        self.library = ctypes.CDLL(library)
         self.backend = self._call("backend_cpu_init")
         self._call("backend_cpu_set_n_threads", self.backend, threads)
         self.context = c_void_p()

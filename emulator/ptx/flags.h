@@ -10,7 +10,4 @@ namespace kernvet::cuda::ptx {
 // that polls. Operands must still hold the numbers of their registers.
 void tell_flags_from_data(Kernel& kernel, std::size_t registers);
 
-// A loop of compare-and-swap may start from a plain load, which this gives `is_swap` too.
-void mark_loads_of_swaps(Kernel& kernel);
-
 }  // namespace kernvet::cuda::ptx

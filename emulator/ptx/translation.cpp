@@ -6,6 +6,7 @@
 #include "emulator/ptx/fusing.h"
 #include "emulator/ptx/local_arrays.h"
 #include "emulator/ptx/reductions.h"
+#include "emulator/ptx/swaps.h"
 #include "support/integers.h"
 #include "support/reject.h"
 

@@ -69,6 +69,23 @@ INSTANTIATE_TEST_SUITE_P(
         "attention Hq=3 Sq=300 Sk=1500 D=8 Dv=24 window=601,50 dropout_p=0.1 backward=true",
         "attention B=2 Hq=1 Sq=400 Sk=900 D=8 Dv=8 seqlens_k=900,70 backward=true"));
 
+// Weights that are read with their scales where they lie, and pages whose heads share a task.
+INSTANTIATE_TEST_SUITE_P(
+    InPlace, Threads,
+    ::testing::Values("scaled_matmul M=1 K=2102 N=603 b_block=1,0 scales=spread",
+                      "scaled_matmul M=1 K=2102 N=603 b_block=1,32 b_format=e2m1 scale_rule=mx",
+                      "scaled_matmul M=7 K=1090 N=301 a_format=e2m1 b_format=e2m1 a_block=1,16 "
+                      "b_block=1,16 scale_rule=nvfp4",
+                      "scaled_matmul M=40 K=1090 N=301 a_format=e2m1 b_format=e2m1 a_block=1,16 "
+                      "b_block=1,16 scale_rule=nvfp4",
+                      "quantize R=70 C=1102 format=e2m1 scale_rule=nvfp4 dtype=f16 values=ties",
+                      "quantize R=70 C=1101 block=1,16 format=e5m2fnuz dtype=bf16 values=specials",
+                      "attention B=3 Hq=24 Hkv=6 Sk=2300 D=32 Dv=16 paged=true page=16 "
+                      "seqlens_k=2300,0,77 sinks=true",
+                      "attention B=2 Hq=8 Hkv=8 Sq=2 Sk=900 D=16 Dv=16 paged=true page=7 "
+                      "layout=bshd causal=true dtype=bf16",
+                      "attention B=2 Hq=8 Hkv=4 Sk=900 D=24 Dv=16 paged=true page=16"));
+
 // Outputs of 24 MiB are written around the cache, where their rows are aligned.
 INSTANTIATE_TEST_SUITE_P(Streamed, Threads,
                          ::testing::Values("rmsnorm T=3072 E=2048 backward=true",

@@ -1,21 +1,26 @@
 // What random cases do not reach: settings of the CUDA API, and what the emulator counts.
+#include <fmt/core.h>
 #include <sys/mman.h>
 
 #include "optimized/cuda/emulated/emulator.h"
 #include "optimized/cuda/ops/attention.h"
+#include "optimized/cuda/ops/cross_entropy.h"
 #include "optimized/cuda/ops/layernorm.h"
 #include "optimized/cuda/ops/linear.h"
 #include "optimized/cuda/ops/quantize.h"
 #include "optimized/cuda/ops/rmsnorm.h"
 #include "optimized/cuda/ops/rope.h"
+#include "optimized/cuda/ops/swiglu.h"
 #include "properties/judge/judge.h"
 #include "properties/judge/verdict_text.h"
 #include "properties/ops/attention/op.h"
+#include "properties/ops/cross_entropy/op.h"
 #include "properties/ops/layernorm/op.h"
 #include "properties/ops/linear/op.h"
 #include "properties/ops/quantize/op.h"
 #include "properties/ops/rmsnorm/op.h"
 #include "properties/ops/rope/op.h"
+#include "properties/ops/swiglu/op.h"
 #include "properties/worker/placement.h"
 #include "testing/cases.h"
 
@@ -152,6 +157,57 @@ TEST_F(Cuda, NormsHoldDenseRowsOfEachTypeInRegisters) {
     EXPECT_EQ(std::ranges::count_if(
                   own.launched, [](const auto& each) { return each.name.starts_with("Dense"); }),
               6);
+  }
+}
+
+// The sizes give teams within a warp, of several warps, and rows of several pieces with a short
+// last.
+TEST_F(Cuda, TheOtherRowOpsTakeTheDensePathToo) {
+  NamingEmulator own(cuda::gpu_named("sm_89"));
+  const auto expect_dense = [&](const std::string& descriptor, Index launches, const auto& ops) {
+    const Case call = blank(descriptor);
+    own.launched.clear();
+    run_on(own, [&](Queue queue) { ops(call, queue); });
+    EXPECT_EQ(failures(call), "") << descriptor;
+    const auto is_dense = [](const auto& each) { return each.name.starts_with("Dense"); };
+    EXPECT_EQ(std::ranges::count_if(own.launched, is_dense), launches) << descriptor;
+  };
+  for (const auto& [type, rows, width] :
+       {std::tuple("f32", 70, 16), {"f16", 5, 2064}, {"bf16", 3, 16400}}) {
+    for (const char* options :
+         {"activation=silu limit=1.5 up_offset=1 alpha=1.702", "values=edges", "activation=gelu",
+          "activation=gelu_tanh values=wide", "activation=relu2"}) {
+      expect_dense(
+          fmt::format("swiglu backward=true dtype={} T={} F={} {}", type, rows, width, options), 2,
+          [](const Case& call, Queue queue) {
+            cuda::swiglu_forward(swiglu_args(call), queue);
+            cuda::swiglu_backward(swiglu_args(call), queue);
+          });
+    }
+    for (const char* options :
+         {"ignored=some label_smoothing=0.1 z_loss=0.01", "values=masked reduction=none"}) {
+      expect_dense(fmt::format("cross_entropy backward=true dtype={} T={} V={} {}", type, rows,
+                               width, options),
+                   2, [](const Case& call, Queue queue) {
+                     cuda::cross_entropy_forward(cross_entropy_args(call), queue);
+                     cuda::cross_entropy_backward(cross_entropy_args(call), queue);
+                   });
+    }
+    for (const char* options : {"D=16", "D=80 interleaved=true", "D=128 layout=bshd tables=f32"}) {
+      expect_dense(fmt::format("rope backward=true dtype={} B=2 H={} S=3 {}", type, rows, options),
+                   2, [](const Case& call, Queue queue) {
+                     cuda::rope_forward(rope_args(call), queue);
+                     cuda::rope_backward(rope_args(call), queue);
+                   });
+    }
+    for (const char* options :
+         {"block=1,32 scale_rule=mx values=blocks", "block=1,2048 values=ties format=e5m2",
+          "block=1,128 values=specials", "given_scale=true scales=small values=specials",
+          "given_scale=true block=2,16 scales=spread values=ties", "history=4 values=ties"}) {
+      expect_dense(
+          fmt::format("quantize dtype={} R={} C={} {}", type, rows, width, options), 1,
+          [](const Case& call, Queue queue) { cuda::quantize(quantize_args(call), queue); });
+    }
   }
 }
 

@@ -22,6 +22,7 @@ struct Limits {
   bool random_only = false;     // no case is aimed at a size; see schedule.h
   bool brief = false;           // few random cases, and each aimed one in one type
   bool costly_dropout = false;  // reading back its mask takes many calls
+  bool uses_autograd = false;   // the field requires_grad is drawn
   std::vector<std::string> exclusive;   // inputs and options of which a case has at most one
   std::vector<std::string> required;    // fields that never have their default
   std::vector<std::string> from_model;  // the pins that came from --model, not from the kernel

@@ -109,6 +109,7 @@ Limits narrowed_to_kernel(Limits limits, const Op& op, const BackendInfo& backen
   limits.additions = limits.additions.value_or(true) && support.additions;
   narrow_pins(op, support, limits);
   limits.dense = limits.dense || !support.strides;
+  limits.uses_autograd = support.uses_autograd;
   limits.small = limits.small || backend.emulated;
   limits.costly_dropout = limits.costly_dropout || backend.own_dropout;
   for (const std::string& name : support.exclusive) {

@@ -8,6 +8,7 @@
 #include "properties/draw/recipe.h"
 #include "properties/draw/whole_case.h"
 #include "properties/op/additions.h"
+#include "properties/op/requires_grad.h"
 #include "reference/spec/checks.h"
 
 namespace kernvet {
@@ -15,7 +16,8 @@ namespace {
 
 constexpr Index kRepeatEvery = 8;
 constexpr Index kFewRandomCases = 35;  // 40 with their repeats
-constexpr Index kAimedAttempts = 4;    // after these, a random case stands in
+constexpr std::uint64_t kFirstWithFrozenInputs = 4;
+constexpr Index kAimedAttempts = 4;  // after these, a random case stands in
 
 bool has_choice(const Limits& limits, std::string_view name) {
   const auto pinned = limits.pinned.find(name);
@@ -126,6 +128,16 @@ void keep_relation_within(const Limits& limits, Draw& draw) {
           std::ranges::count(limits.from_model, pinned) == 0)
         draw.reset("relation");
     }
+  }
+}
+
+void draw_frozen_inputs(Draw& draw) {
+  if (!draw.limits().uses_autograd || draw.is_pinned("requires_grad")) return;
+  const std::vector<std::string> choices = partial_gradient_choices(*draw.descriptor().op);
+  if (!draw.flag("backward")) {
+    if (draw.percent(40)) draw.set("requires_grad", std::string(kNoGradients));
+  } else if (!choices.empty() && draw.percent(25)) {
+    draw.set("requires_grad", draw.word({choices.begin(), choices.end()}));
   }
 }
 
@@ -275,6 +287,8 @@ Descriptor Schedule::drawn(const Slot& slot, const Draw::Key& key, const Limits&
     keep_relation_within(limits, draw);
     finish(draw);
     if (const auto mend = generator_of(op_).mend) mend(draw);
+    // The first cases ask for every gradient, so that a kernel that has none is told so plainly.
+    if (recipe.empty() && key.shape >= kFirstWithFrozenInputs) draw_frozen_inputs(draw);
     return draw.descriptor();
   };
   return draw_within(given, [&](Draw& draw) {

@@ -109,6 +109,7 @@ OptionSpecs with_kernel_options(OptionSpecs own) {
 OptionSpecs with_common_fields(OptionSpecs own, Names families) {
   own.insert(own.begin(), OptionSpec::word("dtype", {"f32", "f16", "bf16", "f64"}));
   own.push_back(OptionSpec::flag("backward"));
+  own.push_back(OptionSpec::text("requires_grad").as(OptionSpec::Use::detail));
   own.push_back(OptionSpec::flag("extras"));
   own.push_back(OptionSpec::text("relation").as(OptionSpec::Use::detail));
   own.push_back(OptionSpec::flag("sample").as(OptionSpec::Use::sampling));

@@ -11,6 +11,7 @@
 #include "properties/judge/verdict_text.h"
 #include "properties/op/case.h"
 #include "properties/op/own_op.h"
+#include "properties/op/requires_grad.h"
 #include "properties/op/values.h"
 #include "support/error.h"
 
@@ -33,7 +34,11 @@ std::unique_ptr<PlacedCase> place(const BackendInfo& backend, const Case& inputs
     if (strides.contains(name) && strides.at(name).find("broadcast") != std::string::npos)
       strides.erase(name);
   }
-  auto placed = std::make_unique<PlacedCase>(inputs, slots_for(inputs, backend, wanted), strides);
+  std::vector<OutputSlot> slots = slots_for(inputs, backend, wanted);
+  std::erase_if(slots, [&](const OutputSlot& slot) {
+    return support.uses_autograd && contains(settings.unwanted_gradients, slot.name);
+  });
+  auto placed = std::make_unique<PlacedCase>(inputs, slots, strides);
   if (settings.output_fill) placed->fill_outputs(*settings.output_fill);
   return placed;
 }
@@ -262,6 +267,8 @@ CallSettings settings_for(const Descriptor& descriptor, Seconds timeout) {
   return {.timeout = timeout,
           .strides = descriptor.strides,
           .extras = descriptor.fields.flag("extras") ? descriptor.op->schema.outputs() : Names(),
+          .unwanted_gradients =
+              gradients_left_out(*descriptor.op, descriptor.fields.word("requires_grad")),
           .sampling = sampling_of(descriptor)};
 }
 
@@ -278,6 +285,7 @@ Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout,
               bool runs_every_variant) try {
   worker.in_flight = to_string(descriptor);
   worker.seed = descriptor.fields.unsigned64("data");
+  worker.freezes_inputs = !descriptor.fields.is_default("requires_grad");
   worker.lacking.clear();
   if (is_hollow(descriptor)) return execute_hollow(worker, descriptor, timeout);
   refuse_before_making(descriptor, worker.info());

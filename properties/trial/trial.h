@@ -53,7 +53,8 @@ struct Trial {
 struct CallSettings {
   Seconds timeout{60};
   StrideChoices strides;
-  Names extras;  // outputs beyond the usual ones
+  Names extras;              // outputs beyond the usual ones
+  Names unwanted_gradients;  // not asked of a kernel that uses autograd
   int threads = 0;
   std::optional<std::byte> output_fill;  // what the outputs start as, in place of NaN
   bool unlimited = false;                // call it even on a case that it has not declared

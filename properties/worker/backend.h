@@ -34,6 +34,7 @@ struct Support {
   std::vector<std::string> exclusive;    // inputs and options of which a case may have only one
   std::vector<std::string> unused;       // the function's parameters that are never passed
   bool owes_gradients = false;           // it names d_out, so returning no gradient is a fault
+  bool uses_autograd = false;            // see op/requires_grad.h
   bool only_when_named = false;          // a run that names no op leaves this one out
   std::vector<std::string> required;     // optional inputs that every case must have
   std::vector<std::string> owed;         // outputs that it must return, where the case has them
@@ -82,8 +83,9 @@ struct CallContext {
   // How many of the latest calls' results must be as they were after this call. None for a call
   // that is timed, whose result is not kept either.
   std::optional<Index> kept_results;
-  bool is_hollow = false;  // see draw/hollow.h
-  std::uint64_t seed = 1;  // of the case's data; an emulated GPU takes it too
+  bool is_hollow = false;       // see draw/hollow.h
+  std::uint64_t seed = 1;       // of the case's data; an emulated GPU takes it too
+  bool freezes_inputs = false;  // autograd is on, but some inputs, or all, need no gradient
 };
 
 struct Backend {

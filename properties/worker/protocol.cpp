@@ -7,14 +7,15 @@
 namespace kernvet {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Support, accepts, outputs, dtypes, fixed, strides, exclusive,
-                                   unused, owes_gradients, only_when_named, required, owed,
-                                   overwritten, additions)
+                                   unused, owes_gradients, uses_autograd, only_when_named, required,
+                                   owed, overwritten, additions)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BackendInfo, name, summary, ops, declared_options, writes_f64,
                                    own_dropout, untimed, on_gpu, has_deterministic_mode, support,
                                    emulated, runs_ptx, skims)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallAccount, counts, variants, variant, overwrote, has_finding,
                                    untried_variants)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallContext, variant, kept_results, is_hollow, seed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallContext, variant, kept_results, is_hollow, seed,
+                                   freezes_inputs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, kind, message, seconds, written, notes, let_go, account)
 
 namespace {

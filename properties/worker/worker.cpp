@@ -181,7 +181,10 @@ Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Ind
                      int variant) {
   if (!process_) start();
   if (recent_cases_.size() > kMostKeptResults) recent_cases_.erase(recent_cases_.begin());
-  CallContext context{.variant = variant, .is_hollow = placed.is_hollow(), .seed = seed};
+  CallContext context{.variant = variant,
+                      .is_hollow = placed.is_hollow(),
+                      .seed = seed,
+                      .freezes_inputs = freezes_inputs};
   if (timed_calls == 0 && !placed.is_hollow()) context.kept_results = std::ssize(recent_cases_);
   recent_cases_.push_back(in_flight);
   process_->channel().send(encode_request(placed, threads, timed_calls, context),

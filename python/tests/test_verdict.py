@@ -257,7 +257,54 @@ def test_both_the_path_for_inference_and_that_for_training_are_checked(wrong_wit
         return (F.silu(gate.float()) * up.float() * gain).to(gate.dtype)
 
     report = kernvet.check("swiglu", kernel, seed=1, cases=20)
-    assert report.failed == 1 and ("backward=true" in report.case) == wrong_with_autograd
+    has_autograd = "backward=true" in report.case or "requires_grad=none" in report.case
+    assert report.failed == 1 and has_autograd == wrong_with_autograd
+
+
+def test_a_path_for_autograd_with_nothing_to_differentiate_is_checked():
+    def kernel(gate, up):
+        gain = 2 if torch.is_grad_enabled() and not (gate.requires_grad or up.requires_grad) else 1
+        return (F.silu(gate.float()) * up.float() * gain).to(gate.dtype)
+
+    report = kernvet.check("swiglu", kernel, seed=1, small=True)
+    assert report.failed == 1 and "requires_grad=none" in report.case
+
+
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_a_path_for_a_frozen_weight_is_checked(is_wrong):
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, weight):
+            ctx.save_for_backward(x, weight)
+            return x @ weight.T
+
+        @staticmethod
+        def backward(ctx, d_out):
+            x, weight = ctx.saved_tensors
+            if not ctx.needs_input_grad[1]:
+                return d_out @ weight * (2 if is_wrong else 1), None
+            return d_out @ weight, d_out.flatten(0, -2).T @ x.flatten(0, -2)
+
+    def kernel(x, weight):
+        return Product.apply(x.double(), weight.double()).to(x.dtype)
+
+    report = kernvet.check("linear", kernel, seed=1, cases=200, small=True)
+    assert report.ok != is_wrong
+    if is_wrong:
+        assert "requires_grad=" in report.case and "without requires_grad" in report.text
+        assert not kernvet.check("linear", kernel, case=report.case).ok
+
+
+def test_an_output_that_depends_only_on_frozen_inputs_needs_no_gradient():
+    @kernvet.op(x="T E", y="T E")
+    def apart(x, y):
+        return x * 2, y * y
+
+    for needed in ("x", "y"):
+        case = f"apart T=3 E=5 backward=true requires_grad={needed}"
+        assert kernvet.check(apart, lambda x, y: (x + x, y.square()), case=case).ok
+    with pytest.raises(ValueError, match="NAME is one of: x, y"):
+        kernvet.check(apart, lambda x, y: (x + x, y * y), case="apart requires_grad=z")
 
 
 def test_a_module_is_given_only_what_its_forward_takes():

@@ -72,7 +72,8 @@ Error cuGetExportTable() {
   const std::string call = outermost.dli_sname != nullptr
                                ? short_name(demangled(outermost.dli_sname))
                                : "the CUDA calls";
-  const bool is_nvidias = file.starts_with("libcu");
+  const bool is_nvidias =
+      file.starts_with("libcu") || file.starts_with("libnccl") || file.starts_with("libnv");
   return lack(fmt::format(
       "{} of {}, which has CUDA's runtime linked in statically{}", call, file,
       is_nvidias ? "" : ": build it under kernvet emulate, or with nvcc -cudart shared"));

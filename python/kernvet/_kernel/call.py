@@ -23,6 +23,7 @@ class BoundFunction:
         self.schema = binding.schema
         self.has_emulated_tensors = False  # whether they are CUDA tensors of the emulated GPU
         self.is_hollow = False  # whether the next case is; see properties/draw/hollow.h
+        self.freezes_inputs = False  # in the next case; see properties/op/requires_grad.h
         # The outputs that it must return, in order, and the inputs that it may change.
         self.declared = settings.outputs or self.schema.returned
         self.overwritten = [*map(binding.own_name, settings.overwrites), *self.schema.overwritten]
@@ -60,7 +61,7 @@ class BoundFunction:
                 leaves = {}
             # A declared output that is missing is a finding of its own kind.
             if leaves and all(name in named or name not in self.declared for name in upstream):
-                named = results.gradients(named, upstream, leaves) | named
+                named = results.gradients(named, upstream, leaves, self.freezes_inputs) | named
         if self.is_hollow:
             return [], []
         if device:
@@ -116,8 +117,8 @@ class BoundFunction:
     def torch_state(self, bits: Mapping[str, Bits], options: dict[str, Any]) -> Iterator[None]:
         """Seeds torch's generator for one `run`, so that the kernel's dropout repeats.
 
-        Autograd is on only in a case with gradients, whatever mode the caller is in. Many kernels
-        take their fast path only when it is off, as it is in inference.
+        Autograd is on only in a case with gradients or with frozen inputs, whatever mode the caller
+        is in. Many kernels take their fast path only when it is off, as it is in inference.
         """
         if self.settings.arrays != "torch":
             yield
@@ -131,7 +132,7 @@ class BoundFunction:
         with (
             torch.random.fork_rng([] if on_cpu else None),
             torch.inference_mode(False),
-            torch.set_grad_enabled(has_gradients),
+            torch.set_grad_enabled(has_gradients or self.freezes_inputs),
         ):
             (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
             yield

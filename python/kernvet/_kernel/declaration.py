@@ -50,6 +50,7 @@ def _support_of(bound: BoundFunction, only_when_named: bool) -> dict[str, Any]:
         "exclusive": binding.exclusive(),
         "unused": binding.unused(),
         "owes_gradients": binding.names_upstream(),
+        "uses_autograd": by_autograd and not binding.names_upstream(),
         "only_when_named": only_when_named,
         "required": [
             binding.own_name(name) for name in settings.requires if name not in binding.buffers

@@ -60,17 +60,21 @@ def in_place(
 
 
 def gradients(
-    results: Mapping[str, Any], upstream: Mapping[str, Any], leaves: Mapping[str, Any]
+    results: Mapping[str, Any],
+    upstream: Mapping[str, Any],
+    leaves: Mapping[str, Any],
+    has_frozen_inputs: bool,
 ) -> dict[str, Any]:
     """Runs autograd. `upstream` holds each output's upstream gradient under the output's name, and
-    `leaves` holds each input under its gradient's name."""
+    `leaves` holds each input under its gradient's name. With frozen inputs, an output may rightly
+    depend on no leaf."""
     import torch
 
     followed = [name for name in upstream if getattr(results.get(name), "requires_grad", False)]
     for name, gradient in upstream.items():
         if name not in results and followed:
             raise TypeError(f"it returned no `{name}`; return that too, or pass outputs={followed}")
-        if name not in followed and gradient.numel() > 0:
+        if name not in followed and gradient.numel() > 0 and not has_frozen_inputs:
             remedy = (
                 "the reference's has, so detach it there if none is meant"
                 if followed
@@ -78,7 +82,7 @@ def gradients(
             )
             raise TypeError(f"`{name}` has no gradient; {remedy}")
     if not followed:
-        return {}
+        return {name: torch.zeros_like(leaf) for name, leaf in leaves.items() if has_frozen_inputs}
     found = torch.autograd.grad(
         [results[name] for name in followed],
         list(leaves.values()),

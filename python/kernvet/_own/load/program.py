@@ -20,6 +20,7 @@ RESERVED = frozenset(
     [
         "dtype",
         "backward",
+        "requires_grad",
         "extras",
         "relation",
         "sample",
