@@ -12,6 +12,7 @@ namespace {
 
 constexpr Index kThinColumns = 256;  // that are finished at a time
 constexpr Index kLoadedColumns = 4;  // of a thin product's B, if it must be converted first
+constexpr Index kMostCachedBytes = 8 << 20;
 constexpr Index kStagedDepth = 16;
 
 bool is_plain_f32(const MatrixView& matrix) {
@@ -68,15 +69,17 @@ void GemmTask::run_thin(const GemmPart& part, Range rows, Range columns) {
     for (Index at = 0; at < group.count; at += step) {
       const Range some{group.first + at, std::min(step, group.count - at)};
       if (!in_place) weights.load(some, part.depth, streamed_, stride, loading_);
-      dot_rows({.few = packed_,
-                .few_rows = rows.count,
-                .few_stride = stride,
-                .matrix = in_place ? weights.stored(some.first, part.depth.first) : loaded,
-                .matrix_rows = some.count,
-                .width = k,
-                .result = sums_ + at,
-                .result_stride = sums_stride_,
-                .scales = in_place ? thin_scales(weights, some.first) : ThinScales()});
+      dot_rows(
+          {.few = packed_,
+           .few_rows = rows.count,
+           .few_stride = stride,
+           .matrix = in_place ? weights.stored(some.first, part.depth.first) : loaded,
+           .matrix_rows = some.count,
+           .width = k,
+           .result = sums_ + at,
+           .result_stride = sums_stride_,
+           .may_be_cached = weights.rows() * k * weights.stored().element_size <= kMostCachedBytes,
+           .scales = in_place ? thin_scales(weights, some.first) : ThinScales()});
     }
     finish(part.product, rows, group, sums_, sums_stride_);
   }

@@ -175,16 +175,22 @@ HWY_INLINE void each_pass(Index rows, const Pass& pass) {
   }
 }
 
-// One row of `few` against the matrix's first 4 · apart rows. The hardware follows four unbroken
-// streams by itself, and asking for them too only slows a matrix that is in cache.
-template <class Four>
-HWY_NOINLINE void dot_one_row(Four four, const ThinProduct product, Index apart) {
+// One row of `few` against the matrix's first 4 · apart rows, with as little as can be between
+// them.
+template <bool kFetches, class Codec, bool kScaled>
+HWY_NOINLINE void dot_one_row(FourRows<Codec, kScaled> four, const ThinProduct product,
+                              Index apart) {
+  using Stored = typename Codec::Stored;
   for (Index row = 0; row < apart; ++row) {
     float sums[kAcross] = {};
     four.each_chunk(
         product, row, apart, [&]() HWY_ATTR __attribute__((always_inline)) {
-          dot_pass<1>(
-              four, [](Index) {}, product.few + four.first, 0, sums, 0);
+          Upcoming<Stored> upcoming{four.rows[0] + kBytesAhead / 2 / sizeof(Stored),
+                                    apart * product.matrix.row_stride, kLanePad / kValuesIn<Codec>};
+          const auto fetch = [&](Index steps) HWY_ATTR {
+            if constexpr (kFetches) upcoming(steps);
+          };
+          dot_pass<1>(four, fetch, product.few + four.first, 0, sums, 0);
         });
     for (int j = 0; j < kAcross; ++j) product.result[row + j * apart] = sums[j];
   }
@@ -207,7 +213,9 @@ HWY_NOINLINE void dot_with(const Codec codec, const ThinProduct& product) {
   const bool is_dense = stride * kEach == width && width <= kChunk;
   FourRows<Codec, kScaled> four{.codec = codec, .scale_shift = product.scales.shift};
   const Index steps_done = product.few_rows == 1 ? apart : 0;
-  if (steps_done > 0) dot_one_row(four, product, apart);
+  if (steps_done > 0)
+    product.may_be_cached ? dot_one_row<false>(four, product, apart)
+                          : dot_one_row<true>(four, product, apart);
   for (Index step = steps_done; step * kAcross < rows; ++step) {
     const bool is_spread = step < apart;
     const Index row = is_spread ? step : step * kAcross;

@@ -38,7 +38,8 @@ struct ThinProduct {
   Index result_stride;
   // Meanwhile it fetches what lies this many elements on, or by default the rows that follow.
   Index ahead = 0;
-  ThinScales scales;  // optional, and only for dot_rows
+  bool may_be_cached = false;  // fetching such a matrix only slows a product of one row
+  ThinScales scales;           // optional, and only for dot_rows
 };
 
 // result[i][j] = few[i] · matrix[j]. The rows of `few` have zeros up to a multiple of kLanePad, and

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <optional>
+#include <utility>
 
 #include "optimized/cpu/blocks/row_math.h"
 #include "optimized/cpu/blocks/tile_product.h"
@@ -45,12 +45,12 @@ class ForwardWorker {
   }
 
   // `heads` have begun on the same queries of neighbouring KV heads.
-  static void sum_keys(std::span<ForwardWorker* const> heads, KeyRange keys) {
-    if (!heads[0]->tile_.has_few_rows()) {
-      for (ForwardWorker* head : heads) head->sum_in_lanes(keys);
+  static void sum_keys(std::span<ForwardWorker> heads, KeyRange keys) {
+    if (!heads[0].tile_.has_few_rows()) {
+      for (ForwardWorker& head : heads) head.sum_in_lanes(keys);
       return;
     }
-    for (ForwardWorker* head : heads) std::fill_n(head->sums_, head->rows_ * head->width_, 0.0F);
+    for (ForwardWorker& head : heads) std::fill_n(head.sums_, head.rows_ * head.width_, 0.0F);
     for (Index key = keys.first; key < keys.end;) key += add_to_rows(heads, key, keys.end);
   }
 
@@ -117,21 +117,21 @@ class ForwardWorker {
   }
 
   // Returns how many keys it took. Only those that need more than q·k go through a tile.
-  static Index add_to_rows(std::span<ForwardWorker* const> heads, Index key, Index end) {
+  static Index add_to_rows(std::span<ForwardWorker> heads, Index key, Index end) {
     const TileExtent extent{key, std::min(kRowKeys, end - key), kLanePad};
-    if (!heads[0]->tile_.is_plain(extent)) {
-      const TileExtent shorter = heads[0]->tile_.extent(key, end);
-      for (ForwardWorker* head : heads) head->add_tile_to_rows(shorter);
+    if (!heads[0].tile_.is_plain(extent)) {
+      const TileExtent shorter = heads[0].tile_.extent(key, end);
+      for (ForwardWorker& head : heads) head.add_tile_to_rows(shorter);
       return shorter.keys;
     }
     std::array<QueryTile*, kMostHeads> all_tiles{};
     std::ranges::transform(heads, all_tiles.begin(),
-                           [](ForwardWorker* head) { return &head->tile_; });
+                           [](ForwardWorker& head) { return &head.tile_; });
     const std::span tiles(all_tiles.data(), heads.size());
     QueryTile::compute_row_products(tiles, extent);
-    for (ForwardWorker* head : heads) {
-      softmax_row_step(head->tile_.row_products(), head->rows_, extent.keys, head->running_);
-      head->rescale_rows();
+    for (ForwardWorker& head : heads) {
+      softmax_row_step(head.tile_.row_products(), head.rows_, extent.keys, head.running_);
+      head.rescale_rows();
     }
     QueryTile::add_values(tiles, extent, /*is_plain=*/true);
     return extent.keys;
@@ -219,17 +219,26 @@ void attention_forward(const AttentionArgs& args, Workspace& workspace) {
   parallel_for(tasks / heads * parts, work, [&](Index index, int thread) {
     const Index first = index / parts * heads, part = index % parts;
     if (span_of(first).rows == 0) return;
-    std::array<std::optional<ForwardWorker>, kMostHeads> storage;
-    std::array<ForwardWorker*, kMostHeads> own{};
-    for (Index i = 0; i < heads; ++i) {
-      own[i] = &storage[i].emplace(workers.make(scratch + i * workers.floats(), thread));
-      own[i]->begin(span_of(first + i), /*with_sinks=*/part == 0);
+    const auto sum = [&](std::span<ForwardWorker> own) {
+      for (Index i = 0; i < heads; ++i) own[i].begin(span_of(first + i), /*with_sinks=*/part == 0);
+      ForwardWorker::sum_keys(own, part_of(span_of(first).keys(problem), part, parts));
+      for (Index i = 0; i < heads; ++i)
+        parts == 1 ? own[i].write(span_of(first + i))
+                   : own[i].save(saved + ((first + i) * parts + part) * stride);
+    };
+    const auto worker = [&](Index i) {
+      return workers.make(scratch + i * workers.floats(), thread);
+    };
+    if (heads == 1) {
+      ForwardWorker alone = worker(0);
+      return sum({&alone, 1});
     }
-    ForwardWorker::sum_keys(std::span(own).first(heads),
-                            part_of(span_of(first).keys(problem), part, parts));
-    for (Index i = 0; i < heads; ++i)
-      parts == 1 ? own[i]->write(span_of(first + i))
-                 : own[i]->save(saved + ((first + i) * parts + part) * stride);
+    // Those past `heads` are never used.
+    [&]<Index... kEach>(std::integer_sequence<Index, kEach...>) {
+      ForwardWorker several[] = {worker(kEach % heads)...};
+      sum(std::span(several).first(heads));
+    }
+    (std::make_integer_sequence<Index, kMostHeads>());
   });
   if (parts == 1) return;
   // Merging costs some ten multiply-adds for each saved element.
