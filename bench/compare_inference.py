@@ -6,7 +6,7 @@ A ratio is the peer's time over ours. A peer that is not installed is named and 
     micromamba create -p native -c conda-forge "onednn=*=omp*"
     LD_LIBRARY_PATH=native/lib python bench/compare_inference.py --ggml PATH/libggml-cpu.so
 
-ggml must have been built for this CPU, with GGML_NATIVE and GGML_LLAMAFILE. conda-forge's has no AVX.
+Build ggml for this CPU, with GGML_NATIVE and GGML_LLAMAFILE, since conda-forge's has no AVX.
 """
 
 import argparse

@@ -153,7 +153,7 @@ TEST(CpuBackend, KeepsSmallWorkOnTheCallingThread) {
 
 // The bf16 dot instruction would read the subnormal as 0.
 TEST(CpuBackend, KeepsASubnormalBf16ThatALargeFactorMakesCount) {
-  for (const char* rows : {"7", "20", "300"}) {
+  for (const char* rows : {"2", "7", "20", "300"}) {
     for (const auto& [tiny, huge] : {std::pair("x", "weight"), std::pair("weight", "x")}) {
       const Case call = inputs_of(std::string("linear K=70 N=101 dtype=bf16 T=") + rows);
       const Tensor &small = call.tensors.at(tiny), &large = call.tensors.at(huge);

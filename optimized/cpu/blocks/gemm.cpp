@@ -10,7 +10,7 @@ namespace kernvet::cpu {
 namespace {
 
 constexpr Index kMostSharedFloats = Index{1} << 25;
-constexpr Index kLeastPairedRows = 7;  // with fewer, memory bounds the product anyway
+constexpr Index kLeastPairedRows = 2;  // memory bounds a product of one row anyway
 
 void fold_scales(Gemm& product) {
   product.alpha *= product.a.take_uniform_scale() * product.b.take_uniform_scale();

@@ -8,6 +8,7 @@
 namespace kernvet::cpu {
 namespace {
 
+constexpr Index kMostNarrowThinRows = 12;
 constexpr Index kMostPackedRows = 256;
 constexpr Index kMostStreamed = 2048;  // bounds a task's sums
 constexpr Index kMostPackedDepth = 4 * kSumDepth;
@@ -16,7 +17,9 @@ GemmMethod method_of(const GemmPart& part) {
   const Gemm& product = part.product;
   const Index m = part.rows.count, k = part.depth.count;
   if (!product.b.lies_by_column() || k == 0) return GemmMethod::pack_b;
-  if (m <= kMostThinRows && part.met_subnormal == nullptr) return GemmMethod::thin;
+  // Narrow vectors come with few registers, so a thin product needs more passes.
+  if (m <= (strip_width() > kLanePad ? kMostThinRows : kMostNarrowThinRows))
+    return GemmMethod::thin;
   return m <= kMostPackedRows && 4 * m <= product.c.columns() ? GemmMethod::pack_a
                                                               : GemmMethod::pack_b;
 }

@@ -58,6 +58,8 @@ void GemmTask::run_thin(const GemmPart& part, Range rows, Range columns) {
   part.product.a.load(rows, part.depth, packed_, stride, loading_);
   for (Index r = 0; r < rows.count; ++r)
     std::fill(packed_ + r * stride + k, packed_ + r * stride + round_up(k, kLanePad), 0.0F);
+  if (part.met_subnormal != nullptr && holds_subnormal_bf16(packed_, stride, rows.count, k))
+    *part.met_subnormal = true;
   const MatrixView weights = part.product.b.transposed();
   const bool in_place = weights.is_scaled()
                             ? part.depth.first == 0 && thin_scales(weights, 0).values != nullptr
@@ -79,7 +81,8 @@ void GemmTask::run_thin(const GemmPart& part, Range rows, Range columns) {
            .result = sums_ + at,
            .result_stride = sums_stride_,
            .may_be_cached = weights.rows() * k * weights.stored().element_size <= kMostCachedBytes,
-           .scales = in_place ? thin_scales(weights, some.first) : ThinScales()});
+           .scales = in_place ? thin_scales(weights, some.first) : ThinScales(),
+           .met_subnormal = part.met_subnormal});
     }
     finish(part.product, rows, group, sums_, sums_stride_);
   }

@@ -32,6 +32,7 @@ inline constexpr FloatTag kFloat;
 inline constexpr IntTag kInt;
 inline constexpr BitsTag kBits;
 inline constexpr Index kLanes = hn::MaxLanes(kFloat);
+inline constexpr bool kHasPairs = HWY_ARCH_X86 && kLanes == 16;  // see add_product
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloat, value); }
@@ -43,6 +44,19 @@ HWY_INLINE void prefetch(const T* from, Index ahead) {
   __builtin_prefetch(from + ahead);
 }
 HWY_INLINE float sum_of(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloat, values)); }
+
+// With kPairs, each lane of `a` and `b` holds two bf16, and both products are added.
+template <bool kPairs>
+HWY_INLINE Floats add_product(Floats a, Floats b, Floats sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // Highway 1.0 has no target with this instruction.
+  if constexpr (kPairs) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+#endif
+  return hn::MulAdd(a, b, sum);
+}
 
 // Within 1 ulp for x up to 88; 0 below -87.3 and at -inf; NaN stays NaN.
 HWY_INLINE Floats exp(Floats x) {

@@ -15,7 +15,7 @@ namespace kernvet::cpu::HWY_NAMESPACE {
 namespace {
 
 // A pass keeps up to kPassRows × kAcross vectors of sums in registers.
-constexpr Index kPassRows = kLanes == 16 ? 4 : 3, kAcross = 4;
+constexpr Index kPassRows = kLanes == 16 ? 6 : 3, kAcross = 4;
 constexpr Index kChunk = 1024;       // this much of four rows stays in L1 between passes
 constexpr Index kMixedRows = 16;     // as do this many whole rows
 constexpr Index kBytesAhead = 4096;  // covers the latency of memory
@@ -48,6 +48,11 @@ HWY_INLINE void store_totals(const Floats (&sums)[kAcross], bool accumulate, flo
   hn::StoreU(accumulate ? totals + hn::LoadU(four, to) : totals, four, to);
 }
 #endif
+
+// Reads pairs of bf16 as they lie, and notes a subnormal, which the dot instruction takes for 0.
+struct Bf16Pairs : F32Codec {
+  std::atomic<bool>* met_subnormal;
+};
 
 // A chunk of four rows of the matrix.
 template <class Codec, bool kScaled>
@@ -106,22 +111,34 @@ HWY_INLINE void dot_pass(const FourRows<Codec, kScaled>& four, Fetch&& fetch, co
                          Index stride, float* result, Index result_stride) {
   using Stored = typename Codec::Stored;
   Floats sums[kRows][kAcross];
-#pragma GCC unroll 16
+#pragma GCC unroll 32
   for (int i = 0; i < kRows * kAcross; ++i) sums[i / kAcross][i % kAcross] = splat(0);
+  constexpr bool kPairs = std::is_same_v<Codec, Bf16Pairs>;
+  // Without its sign, and less 1, a zero becomes the largest code and a subnormal one of the least.
+  const hn::ScalableTag<std::uint16_t> halves;
+  [[maybe_unused]] auto least = hn::Set(halves, 0xFFFF);
+  const auto watched = [&](Floats values) HWY_ATTR __attribute__((always_inline)) {
+    if constexpr (kPairs) {
+      const auto codes = hn::BitCast(halves, values);
+      least = hn::Min(least, codes + codes - hn::Set(halves, 1));
+    }
+    return values;
+  };
   const auto add = [&](Index at, const auto& read) HWY_ATTR __attribute__((always_inline)) {
-    Floats own[kRows];
-#pragma GCC unroll 4
-    for (int r = 0; r < kRows; ++r) own[r] = load(few + r * stride + at);
-#pragma GCC unroll 4
-    for (int j = 0; j < kAcross; ++j) {
-      const Floats values = read(j);
-#pragma GCC unroll 4
-      for (int r = 0; r < kRows; ++r) sums[r][j] = hn::MulAdd(own[r], values, sums[r][j]);
+    // The inner loop runs over whichever are fewer, since those stay in registers.
+    constexpr bool kRowsInside = kRows <= kAcross;
+    Floats values[kAcross];
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kAcross; ++i) {
+      const int r = kRowsInside ? i % kRows : i / kAcross;
+      const int j = kRowsInside ? i / kRows : i % kAcross;
+      if (r == 0) values[j] = watched(read(j));
+      sums[r][j] = add_product<kPairs>(load(few + r * stride + at), values[j], sums[r][j]);
     }
   };
   Index at = 0;
   // There are registers to spare for two vectors of each row.
-  if constexpr ((kRows == 1 || kLanes == 16) && requires { Codec::read_two; }) {
+  if constexpr ((kRows == 1 || (kLanes == 16 && kRows <= 4)) && requires { Codec::read_two; }) {
     for (; at + 2 * kLanes <= four.width; at += 2 * kLanes) {
       fetch(2 * kLanes / kLanePad);
       Floats second[kAcross];
@@ -156,7 +173,10 @@ HWY_INLINE void dot_pass(const FourRows<Codec, kScaled>& four, Fetch&& fetch, co
       });
     }
   }
-#pragma GCC unroll 4
+  if constexpr (kPairs) {
+    if (!hn::AllFalse(halves, least < hn::Set(halves, 0xFF))) *four.codec.met_subnormal = true;
+  }
+#pragma GCC unroll 8
   for (int r = 0; r < kRows; ++r) store_totals(sums[r], four.first > 0, result + r * result_stride);
 }
 
@@ -170,6 +190,8 @@ HWY_INLINE void each_pass(Index rows, const Pass& pass) {
     if (count == 3) pass(row, std::integral_constant<int, 3>());
     if constexpr (kPassRows > 3) {
       if (count == 4) pass(row, std::integral_constant<int, 4>());
+      if (count == 5) pass(row, std::integral_constant<int, 5>());
+      if (count == 6) pass(row, std::integral_constant<int, 6>());
     }
     row += count;
   }
@@ -272,22 +294,22 @@ HWY_INLINE void mix_pass(const Codec codec, const ThinProduct& product,
     const Index fetch_step = is_dense ? kVectors * kLanes : stride;
     Index ahead = part.ahead + (is_dense ? column * (part.matrix_rows - 1) : 0);
     Floats sums[kRows][kVectors];
-#pragma GCC unroll 16
+#pragma GCC unroll 32
     for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
     for (Index left = part.matrix_rows; left > 0; --left, row += stride, few += few_step) {
       Floats weights[kRows];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) weights[r] = splat(few[r * few_stride]);
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
         if (v * kLanes % kLine == 0) prefetch(row + v * kLanes, ahead);
         const Floats values = codec.read(row + v * kLanes);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(weights[r], values, sums[r][v]);
       }
       ahead += fetch_step - stride;
     }
-#pragma GCC unroll 16
+#pragma GCC unroll 32
     for (int i = 0; i < kRows * kVectors; ++i) {
       float* to = part.result + i / kVectors * result_stride + column + i % kVectors * kLanes;
       store(load(to) + sums[i / kVectors][i % kVectors], to);
@@ -327,6 +349,10 @@ HWY_INLINE void with_reader(DType dtype, const Run& run) {
 }  // namespace
 
 void dot_rows_simd(const ThinProduct& product) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if (product.met_subnormal != nullptr)
+    return dot_with<false>(Bf16Pairs{{}, product.met_subnormal}, product);
+#endif
   if (product.matrix.dtype == DType::e2m1) return dot_with<true>(E2m1Reader{}, product);
   if (product.scales.values != nullptr) return dot_with<true>(E4m3Reader{}, product);
   with_reader(product.matrix.dtype, [&](auto codec) HWY_ATTR { dot_with<false>(codec, product); });

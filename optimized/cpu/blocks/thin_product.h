@@ -2,11 +2,13 @@
 // read once, where it lies and in its own type.
 #pragma once
 
+#include <atomic>
+
 #include "optimized/cpu/blocks/convert.h"
 
 namespace kernvet::cpu {
 
-inline constexpr Index kMostThinRows = 12;
+inline constexpr Index kMostThinRows = 18;
 
 // Whether these functions can read such a matrix.
 inline bool is_streamable(const Rows& matrix) {
@@ -40,6 +42,9 @@ struct ThinProduct {
   Index ahead = 0;
   bool may_be_cached = false;  // fetching such a matrix only slows a product of one row
   ThinScales scales;           // optional, and only for dot_rows
+  // Only for dot_rows. If set, each f32 of both operands is a pair of bf16, as in a PanelProduct,
+  // and a subnormal in the matrix raises it.
+  std::atomic<bool>* met_subnormal = nullptr;
 };
 
 // result[i][j] = few[i] · matrix[j]. The rows of `few` have zeros up to a multiple of kLanePad, and

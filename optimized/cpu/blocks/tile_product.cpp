@@ -33,20 +33,6 @@ struct NextRows {
   }
 };
 
-constexpr bool kHasPairs = HWY_ARCH_X86 && kLanes == 16;
-
-template <bool kPairs>
-HWY_INLINE Floats add_product(Floats a, Floats b, Floats sum) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  // Highway 1.0 has no target with this instruction.
-  if constexpr (kPairs) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-    return sum;
-  }
-#endif
-  return hn::MulAdd(a, b, sum);
-}
-
 template <int kRows, int kVectors, bool kFetches = false, bool kPairs = false>
 HWY_INLINE void micro_kernel(const TileProduct& tile, Index row, Index column,
                              NextRows* next = nullptr) {
