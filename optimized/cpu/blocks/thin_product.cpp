@@ -20,6 +20,8 @@ constexpr Index kChunk = 1024;       // this much of four rows stays in L1 betwe
 constexpr Index kMixedRows = 16;     // as do this many whole rows
 constexpr Index kBytesAhead = 4096;  // covers the latency of memory
 constexpr Index kLongRow = 384;
+template <class Stored>
+constexpr Index kAhead = kBytesAhead / sizeof(Stored);
 
 #if HWY_TARGET == HWY_SCALAR
 HWY_INLINE void store_totals(const Floats (&sums)[kAcross], bool accumulate, float* to) {
@@ -207,7 +209,7 @@ HWY_NOINLINE void dot_one_row(FourRows<Codec, kScaled> four, const ThinProduct p
     float sums[kAcross] = {};
     four.each_chunk(
         product, row, apart, [&]() HWY_ATTR __attribute__((always_inline)) {
-          Upcoming<Stored> upcoming{four.rows[0] + kBytesAhead / 2 / sizeof(Stored),
+          Upcoming<Stored> upcoming{four.rows[0] + kAhead<Stored> / 2,
                                     apart * product.matrix.row_stride, kLanePad / kValuesIn<Codec>};
           const auto fetch = [&](Index steps) HWY_ATTR {
             if constexpr (kFetches) upcoming(steps);
@@ -227,10 +229,9 @@ HWY_NOINLINE void dot_with(const Codec codec, const ThinProduct& product) {
   // Long rows are taken one from each quarter of the matrix, which makes four unbroken streams.
   const bool spreads = product.ahead == 0 && width >= kLongRow;
   const Index apart = spreads ? rows / kAcross : 0;
-  constexpr Index kAhead = kBytesAhead / sizeof(Stored);
   const Index ahead = product.ahead != 0
                           ? product.ahead
-                          : round_up(ceil_div(kAhead * kEach, width), kAcross) * stride;
+                          : round_up(ceil_div(kAhead<Stored> * kEach, width), kAcross) * stride;
   const Index fetch_step = ceil_div(kLanePad / kEach, passes);
   const bool is_dense = stride * kEach == width && width <= kChunk;
   FourRows<Codec, kScaled> four{.codec = codec, .scale_shift = product.scales.shift};
@@ -251,7 +252,7 @@ HWY_NOINLINE void dot_with(const Codec codec, const ThinProduct& product) {
           // A long row's next chunk comes before the next rows.
           const bool goes_on = is_spread ? passes > 1 : four.first + kChunk < width;
           Upcoming<Stored> upcoming{four.rows[0] + (goes_on     ? four.width / kEach
-                                                    : is_spread ? kAhead / 2
+                                                    : is_spread ? kAhead<Stored> / 2
                                                                 : ahead - four.first / kEach),
                                     is_spread  ? apart * stride
                                     : in_order ? fetch_step
