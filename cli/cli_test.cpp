@@ -122,6 +122,14 @@ TEST_F(Cli, RunKeepsEverythingButTheOutputs) {
   EXPECT_TRUE(written.others.tensors.contains("biass"));
 }
 
+TEST_F(Cli, RunSaysWhenItDoesNotRepeatTheSavedCase) {
+  for (const std::string more : {"", " strides.q=padded", " requires_grad=q"}) {
+    write_case(folder / "a", inputs_of(kSmall), {{{"descriptor", "attention" + more}}});
+    EXPECT_EQ(kernvet("run a --backend cpu -o b"), 0);
+    EXPECT_EQ(output.find("use its replay line") == std::string::npos, more.empty());
+  }
+}
+
 TEST_F(Cli, RunLeavesNoFileOnBadInput) {
   write_case(folder / "a", inputs_of(kSmall));
   EXPECT_EQ(kernvet("run a -o b --option dropout_p=1.5"), 2);

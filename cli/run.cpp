@@ -23,6 +23,20 @@ Options options_to_store(Options options, const BackendInfo& backend) {
   return options;
 }
 
+// A saved failure may need more than its inputs, and would then seem to be mended.
+void warn_of_unrepeated_settings(const RunArguments& arguments, const io::TensorFile& others) {
+  const auto descriptor = others.metadata.find("descriptor");
+  if (descriptor == others.metadata.end()) return;
+  for (const char* sign : {" strides.", " requires_grad=", " relation=", ";"}) {
+    if (descriptor->second.find(sign) == std::string::npos) continue;
+    return fmt::print(
+        stderr,
+        "kernvet: {}: run makes one plain call on contiguous tensors, unlike the case "
+        "that this file was saved from. To repeat that case, use its replay line.\n",
+        arguments.file);
+  }
+}
+
 }  // namespace
 
 Exit run_command(const RunArguments& arguments) {
@@ -31,6 +45,7 @@ Exit run_command(const RunArguments& arguments) {
   for (const std::string& warning : file.warnings) {
     fmt::print(stderr, "kernvet: {}: {}\n", arguments.file, warning);
   }
+  warn_of_unrepeated_settings(arguments, file.others);
   const Case& given = file.contents;
   Worker worker(arguments.backend);
   Trial trial =

@@ -65,7 +65,7 @@ void serve_python(int socket, const std::string& declaration, const nb::callable
       reply = nb::cast<decltype(reply)>(
           kernel(call.op->name, tensors, with_defaults_resolved(call).options.to_json(), bytes,
                  context.variant, context.kept_results, context.is_hollow, context.seed,
-                 context.freezes_inputs));
+                 context.requires_grad));
     } catch (const nb::python_error&) {
       throw Abandoned{std::current_exception()};
     }

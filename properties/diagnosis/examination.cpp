@@ -132,8 +132,8 @@ Fit Examination::fit_of(const Case& instead) const {
     if (own.wrong > 0 && is_gradient(call_, own.name) == is_gradient(call_, wrong.name))
       return Fit::no;
     if (own.name != wrong.name) continue;
-    // Any mistake may give NaN, so NaN is no evidence for this one.
-    telling = !own.weak && own.undefined == 0 &&
+    // Any mistake may give NaN or overflow, so neither is evidence for this one.
+    telling = !own.weak && own.undefined == 0 && !std::isinf(wrong.worst.got) &&
               (wrong.ratio >= kFarBetter * own.ratio || wrong.wrong >= kConvincingElements) &&
               (verdict->ok() || (wrong.wrong >= kConvincingElements && !own.zero));
   }

@@ -133,12 +133,18 @@ void keep_relation_within(const Limits& limits, Draw& draw) {
 
 void draw_frozen_inputs(Draw& draw) {
   if (!draw.limits().uses_autograd || draw.is_pinned("requires_grad")) return;
-  const std::vector<std::string> choices = partial_gradient_choices(*draw.descriptor().op);
-  if (!draw.flag("backward")) {
-    if (draw.percent(40)) draw.set("requires_grad", std::string(kNoGradients));
-  } else if (!choices.empty() && draw.percent(25)) {
-    draw.set("requires_grad", draw.word({choices.begin(), choices.end()}));
-  }
+  const bool is_backward = draw.flag("backward");
+  const Names inputs = differentiated_inputs(draw.descriptor());
+  if (std::ssize(inputs) < (is_backward ? 2 : 1) || !draw.percent(is_backward ? 40 : 60)) return;
+  // Each count is as likely as another, so that one frozen input among many is no rarity.
+  // A kernel with no backward pass is never given an input that requires a gradient.
+  Index count = 0;
+  if (is_backward || (!draw.is_pinned("backward") && draw.percent(50)))
+    count = draw.between(1, std::ssize(inputs) - (is_backward ? 1 : 0));
+  Names listed = inputs;
+  while (std::ssize(listed) > count)
+    listed.erase(listed.begin() + draw.between(0, std::ssize(listed) - 1));
+  draw.set("requires_grad", listed.empty() ? std::string(kNoGradients) : join(listed, "+"));
 }
 
 // Pins each required field to a value that the op's generator gives it in some other draw.

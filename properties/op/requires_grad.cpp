@@ -5,39 +5,39 @@
 namespace kernvet {
 namespace {
 
-constexpr std::string_view kAllBut = "all-";
-
-Names differentiated_inputs(const Op& op) {
-  Names inputs = op.schema.inputs();
-  std::erase_if(inputs,
-                [&](std::string_view name) { return op.schema.gradient_of(name) == nullptr; });
+Names inputs_with_gradients(const Schema& schema) {
+  Names inputs = schema.inputs();
+  std::erase_if(inputs, [&](std::string_view name) { return schema.gradient_of(name) == nullptr; });
   return inputs;
 }
 
 }  // namespace
 
-std::vector<std::string> partial_gradient_choices(const Op& op) {
-  const Names inputs = differentiated_inputs(op);
-  std::vector<std::string> choices;
-  for (const std::string_view input : inputs) {
-    if (inputs.size() > 1) choices.emplace_back(input);
-    if (inputs.size() > 2) choices.push_back(std::string(kAllBut).append(input));
-  }
-  return choices;
+Names differentiated_inputs(const Descriptor& descriptor) {
+  const Schema& schema = descriptor.op->schema;
+  Names inputs = inputs_with_gradients(schema);
+  std::erase_if(inputs, [&](std::string_view name) {
+    const std::string& field = schema.at(name).switch_field;
+    return !field.empty() && descriptor.is_default(field);
+  });
+  return inputs;
 }
 
-Names gradients_left_out(const Op& op, std::string_view requires_grad) {
-  if (requires_grad.empty()) return {};
-  const Names inputs = differentiated_inputs(op);
-  const bool is_exception = requires_grad.starts_with(kAllBut);
-  const std::string_view named = requires_grad.substr(is_exception ? kAllBut.size() : 0);
-  if (!contains(inputs, named) && requires_grad != kNoGradients) {
-    reject("requires_grad is '{}'; expected none, NAME or all-NAME, where NAME is one of: {}",
-           requires_grad, join(inputs));
+Names gradients_left_out(const Descriptor& descriptor) {
+  const std::string& field = descriptor.fields.word("requires_grad");
+  if (field.empty()) return {};
+  const Schema& schema = descriptor.op->schema;
+  const Names inputs = inputs_with_gradients(schema);
+  const Names listed = field == kNoGradients ? Names() : split(field, "+");
+  for (const std::string_view name : listed) {
+    if (!contains(inputs, name)) {
+      reject("requires_grad is '{}'; expected none, or some of these joined by +: {}", field,
+             join(inputs));
+    }
   }
   Names left_out;
   for (const std::string_view input : inputs) {
-    if ((input == named) == is_exception) left_out.push_back(op.schema.gradient_of(input)->name);
+    if (!contains(listed, input)) left_out.push_back(schema.gradient_of(input)->name);
   }
   return left_out;
 }

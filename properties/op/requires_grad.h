@@ -1,23 +1,23 @@
-// A caller need not want every gradient, as with a frozen weight, and a kernel that is
-// differentiated by autograd may then take another path. The field `requires_grad` says which
-// inputs need one: "x" for x alone, "all-x" for all but x, and "none". With any of these, autograd
-// is on.
+// A kernel that autograd differentiates may choose its path by which inputs require a gradient. The
+// field `requires_grad` lists those, as "x+bias", or is "none".
+//
+//   in a backward case          the other inputs are frozen
+//   forward only, with a list   autograd is off, as when a model with parameters does inference
+//   forward only, with "none"   autograd is on
 #pragma once
 
-#include <string>
 #include <string_view>
-#include <vector>
 
-#include "properties/op/op.h"
+#include "properties/op/descriptor.h"
 
 namespace kernvet {
 
 inline constexpr std::string_view kNoGradients = "none";
 
-// The field's values that leave some inputs with a gradient and some without.
-std::vector<std::string> partial_gradient_choices(const Op& op);
+// The inputs of this case that have a gradient.
+Names differentiated_inputs(const Descriptor& descriptor);
 
-// The gradients that a value of the field leaves out. Throws InvalidInput.
-Names gradients_left_out(const Op& op, std::string_view requires_grad);
+// The gradients that the field leaves out. Throws InvalidInput.
+Names gradients_left_out(const Descriptor& descriptor);
 
 }  // namespace kernvet

@@ -267,8 +267,7 @@ CallSettings settings_for(const Descriptor& descriptor, Seconds timeout) {
   return {.timeout = timeout,
           .strides = descriptor.strides,
           .extras = descriptor.fields.flag("extras") ? descriptor.op->schema.outputs() : Names(),
-          .unwanted_gradients =
-              gradients_left_out(*descriptor.op, descriptor.fields.word("requires_grad")),
+          .unwanted_gradients = gradients_left_out(descriptor),
           .sampling = sampling_of(descriptor)};
 }
 
@@ -285,7 +284,7 @@ Trial execute(Worker& worker, const Descriptor& descriptor, Seconds timeout,
               bool runs_every_variant) try {
   worker.in_flight = to_string(descriptor);
   worker.seed = descriptor.fields.unsigned64("data");
-  worker.freezes_inputs = !descriptor.fields.is_default("requires_grad");
+  worker.requires_grad = descriptor.fields.word("requires_grad");
   worker.lacking.clear();
   if (is_hollow(descriptor)) return execute_hollow(worker, descriptor, timeout);
   refuse_before_making(descriptor, worker.info());

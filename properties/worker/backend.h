@@ -83,9 +83,9 @@ struct CallContext {
   // How many of the latest calls' results must be as they were after this call. None for a call
   // that is timed, whose result is not kept either.
   std::optional<Index> kept_results;
-  bool is_hollow = false;       // see draw/hollow.h
-  std::uint64_t seed = 1;       // of the case's data; an emulated GPU takes it too
-  bool freezes_inputs = false;  // autograd is on, but some inputs, or all, need no gradient
+  bool is_hollow = false;     // see draw/hollow.h
+  std::uint64_t seed = 1;     // of the case's data; an emulated GPU takes it too
+  std::string requires_grad;  // see op/requires_grad.h
 };
 
 struct Backend {

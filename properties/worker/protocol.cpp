@@ -15,7 +15,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BackendInfo, name, summary, ops, declared_opt
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallAccount, counts, variants, variant, overwrote, has_finding,
                                    untried_variants)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallContext, variant, kept_results, is_hollow, seed,
-                                   freezes_inputs)
+                                   requires_grad)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, kind, message, seconds, written, notes, let_go, account)
 
 namespace {

@@ -184,7 +184,7 @@ Outcome Worker::call(const PlacedCase& placed, Seconds timeout, int threads, Ind
   CallContext context{.variant = variant,
                       .is_hollow = placed.is_hollow(),
                       .seed = seed,
-                      .freezes_inputs = freezes_inputs};
+                      .requires_grad = requires_grad};
   if (timed_calls == 0 && !placed.is_hollow()) context.kept_results = std::ssize(recent_cases_);
   recent_cases_.push_back(in_flight);
   process_->channel().send(encode_request(placed, threads, timed_calls, context),

@@ -43,10 +43,10 @@ class Worker {
   std::unique_ptr<Worker> another() const;
 
   const BackendInfo& info() const { return info_; }
-  std::string in_flight;        // the descriptor being run, for CallerLost
-  std::uint64_t seed = 1;       // of that descriptor's data
-  bool freezes_inputs = false;  // it has the field requires_grad
-  std::string lacking;          // why the emulator could not run a call, until this is cleared
+  std::string in_flight;      // the descriptor being run, for CallerLost
+  std::uint64_t seed = 1;     // of that descriptor's data
+  std::string requires_grad;  // that descriptor's field
+  std::string lacking;        // why the emulator could not run a call, until this is cleared
   // Starts a new process first if the last one is gone. Throws Interrupted.
   Outcome call(const PlacedCase& placed, Seconds timeout, int threads = 0, Index timed_calls = 0,
                int variant = 0);

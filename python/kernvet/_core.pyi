@@ -58,7 +58,7 @@ def serve(
     socket: int,
     declaration: str,
     kernel: Callable[
-        [str, _Tensors, str, Any, int, int | None, bool, int, bool],
+        [str, _Tensors, str, Any, int, int | None, bool, int, str],
         tuple[str, bytes, list[str], list[str], Any],
     ],
     own: list[OwnOp],

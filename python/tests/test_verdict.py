@@ -295,6 +295,44 @@ def test_a_path_for_a_frozen_weight_is_checked(is_wrong):
         assert not kernvet.check("linear", kernel, case=report.case).ok
 
 
+@pytest.mark.parametrize(
+    "state", ["on x", "on weight", "on x weight", "on x bias", "on weight bias", "off weight bias"]
+)
+def test_each_state_of_autograd_is_checked(state):
+    def kernel(x, weight, bias):
+        given = {"x": x, "weight": weight, "bias": bias}
+        names = [name for name, each in given.items() if each.requires_grad]
+        is_wrong = state.split() == ["on" if torch.is_grad_enabled() else "off", *names]
+        return (F.linear(x.double(), weight.double(), bias.double()) + is_wrong).to(x.dtype)
+
+    report = kernvet.check("linear", kernel, requires=["bias"], seed=1, small=True, shrink_budget=1)
+    assert report.failed == 1 and f"requires_grad={'+'.join(state.split()[1:])}" in report.case
+
+
+def test_a_compiled_kernel_stays_compiled_past_the_limit_on_recompiling():
+    def kernel(gate, up):
+        gain = 1 if torch.compiler.is_compiling() else 2
+        return (F.silu(gate.float()) * up.float() * gain).to(gate.dtype)
+
+    limit = torch._dynamo.config.cache_size_limit
+    compiled = torch.compile(kernel, backend="eager", dynamic=False)
+    assert kernvet.check("swiglu", compiled, seed=1, small=True, cases=3 * limit).ok
+    assert torch._dynamo.config.cache_size_limit == limit
+
+
+def test_an_overflow_is_not_blamed_on_a_mistake_that_would_overflow_too():
+    codes = torch.ones(4, 32).to(torch.float8_e4m3fn)
+    scales = {"a_scale": torch.full((1, 1), 2.0**-120), "b_scale": torch.full((1, 1), 2.0**120)}
+    inputs, out = {"a": codes, "b": codes, **scales}, torch.full((4, 4), torch.inf)
+    with pytest.raises(AssertionError, match="no known mistake"):
+        kernvet.assert_close("scaled_matmul", inputs, {"out": out})
+
+
+def test_an_fp8_upstream_gradient_does_not_go_through_autograd():
+    report = kernvet.check("linear", kernvet.torch.linear, seed=1, small=True, cases=40)
+    assert report.ok and report.skipped > 0
+
+
 def test_an_output_that_depends_only_on_frozen_inputs_needs_no_gradient():
     @kernvet.op(x="T E", y="T E")
     def apart(x, y):
@@ -303,7 +341,7 @@ def test_an_output_that_depends_only_on_frozen_inputs_needs_no_gradient():
     for needed in ("x", "y"):
         case = f"apart T=3 E=5 backward=true requires_grad={needed}"
         assert kernvet.check(apart, lambda x, y: (x + x, y.square()), case=case).ok
-    with pytest.raises(ValueError, match="NAME is one of: x, y"):
+    with pytest.raises(ValueError, match=r"joined by \+: x, y"):
         kernvet.check(apart, lambda x, y: (x + x, y * y), case="apart requires_grad=z")
 
 

@@ -170,19 +170,19 @@ class PythonKernel:
         kept_results: int | None,
         is_hollow: bool,
         seed: int,
-        freezes_inputs: bool,
+        requires_grad: str,
     ) -> tuple[str, bytes, list[str], list[str], tuple[dict[str, int], int, str, int, bool, int]]:
         """Runs one case. `variant` picks among an autotuner's configurations, and `kept_results` is
         the number of earlier calls whose results must stay as they are. A hollow case's
-        tensors are too large to touch. `seed` is for an emulated GPU. `freezes_inputs` says that
-        autograd is on, though not every input needs a gradient.
+        tensors are too large to touch. `seed` is for an emulated GPU. `requires_grad` is the
+        descriptor's field.
 
         Returns the status, its message, the outputs that were written, notes for the report, and
         the fields of the C++ CallAccount.
         """
         self._earlier.begin_call(kept_results)
         self._overwrote = 0
-        self.ops[op].freezes_inputs = freezes_inputs
+        self.ops[op].requires_grad = requires_grad
         if self.emulation is None:
             return *self._answer(op, tensors, options, memory), (
                 {},

@@ -1,6 +1,7 @@
 """One call of a Python kernel on one case, with its gradients by autograd."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,16 @@ from kernvet._kernel.settings import Settings
 Tensors = dict[str, Any]
 
 
+def _always_compiling() -> contextlib.AbstractContextManager[None]:
+    """After a few variants of a function, torch.compile would run the plain function instead."""
+    if (dynamo := sys.modules.get("torch._dynamo")) is None:
+        return contextlib.nullcontext()
+    unlimited: contextlib.AbstractContextManager[None] = dynamo.config.patch(
+        cache_size_limit=sys.maxsize, accumulated_cache_size_limit=sys.maxsize
+    )
+    return unlimited
+
+
 class BoundFunction:
     """A user's function as the kernel of one op."""
 
@@ -23,7 +34,7 @@ class BoundFunction:
         self.schema = binding.schema
         self.has_emulated_tensors = False  # whether they are CUDA tensors of the emulated GPU
         self.is_hollow = False  # whether the next case is; see properties/draw/hollow.h
-        self.freezes_inputs = False  # in the next case; see properties/op/requires_grad.h
+        self.requires_grad = ""  # of the next case; see properties/op/requires_grad.h
         # The outputs that it must return, in order, and the inputs that it may change.
         self.declared = settings.outputs or self.schema.returned
         self.overwritten = [*map(binding.own_name, settings.overwrites), *self.schema.overwritten]
@@ -53,6 +64,9 @@ class BoundFunction:
         with skimming(inputs) if self.is_hollow else contextlib.nullcontext():
             by_autograd = with_torch and upstream and not self.binding.names_upstream()
             leaves = self._make_leaves(inputs, shared) if by_autograd else {}
+            if with_torch and not upstream:
+                for name in inputs.keys() & self.requires_grad.split("+"):
+                    inputs[name] = inputs[name].detach().requires_grad_()
             returned = self.function(**self.binding.arguments(values | inputs | buffers))
             named = self._outputs_in(returned, inputs, buffers, shared)
             # With d_out in its **kwargs, a function may return its own gradients, or have none.
@@ -61,7 +75,7 @@ class BoundFunction:
                 leaves = {}
             # A declared output that is missing is a finding of its own kind.
             if leaves and all(name in named or name not in self.declared for name in upstream):
-                named = results.gradients(named, upstream, leaves, self.freezes_inputs) | named
+                named = results.gradients(named, upstream, leaves, bool(self.requires_grad)) | named
         if self.is_hollow:
             return [], []
         if device:
@@ -117,8 +131,8 @@ class BoundFunction:
     def torch_state(self, bits: Mapping[str, Bits], options: dict[str, Any]) -> Iterator[None]:
         """Seeds torch's generator for one `run`, so that the kernel's dropout repeats.
 
-        Autograd is on only in a case with gradients or with frozen inputs, whatever mode the caller
-        is in. Many kernels take their fast path only when it is off, as it is in inference.
+        The case alone says whether autograd is on, whatever mode the caller is in. Many kernels
+        take their fast path only when it is off, as it is in inference.
         """
         if self.settings.arrays != "torch":
             yield
@@ -132,7 +146,8 @@ class BoundFunction:
         with (
             torch.random.fork_rng([] if on_cpu else None),
             torch.inference_mode(False),
-            torch.set_grad_enabled(has_gradients or self.freezes_inputs),
+            torch.set_grad_enabled(has_gradients or self.requires_grad == "none"),
+            _always_compiling(),
         ):
             (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
             yield

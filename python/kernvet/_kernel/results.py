@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kernvet import _core
 from kernvet._arrays import is_torch, require_in_storage
 
 _BYTES = ("uint8", "float4_e2m1fn_x2")
@@ -70,6 +71,8 @@ def gradients(
     depend on no leaf."""
     import torch
 
+    if any(gradient.element_size() == 1 for gradient in upstream.values()):
+        raise _core.Unsupported("autograd cannot carry the scale of an FP8 upstream gradient")
     followed = [name for name in upstream if getattr(results.get(name), "requires_grad", False)]
     for name, gradient in upstream.items():
         if name not in results and followed:
