@@ -115,6 +115,21 @@ TEST(Sound, AConstantThatManyElementsShareMayRoundOneWay) {
     EXPECT_TRUE(check_replay(worker, parse_descriptors(text), {}).ok()) << text;
 }
 
+TEST(Sound, TheGradientsOfFlatRowsMayRoundOneWayTwice) {
+  Worker worker("sound:tensor_core");
+  const Replay replay =
+      parse_descriptors("cross_entropy dtype=bf16 T=8 V=26 backward=true values=small data=727224");
+  EXPECT_TRUE(check_replay(worker, replay, {}).ok());
+}
+
+TEST(Sound, AControlDoesNotOverflowAnIntermediate) {
+  Worker worker("sound:tensor_core");
+  const Replay replay = parse_descriptors(
+      "rmsnorm dtype=f16 T=18 E=2 residual=true f32_residual=true d_residual_out=true "
+      "backward=true values=scaled eps=1e-08");
+  EXPECT_TRUE(check_replay(worker, replay, {}).ok());
+}
+
 TEST(Sound, ALayersFewRerunsMayUnderestimateItsSpread) {
   Worker worker("sound:split_keys");
   const Replay replay = parse_descriptors(

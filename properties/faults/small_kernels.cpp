@@ -31,7 +31,10 @@ float round_as(DType dtype, float value) {
 }
 
 float Variant::intermediate(float value, DType operands) const {
-  return style == Style::two_pass ? value : round_as(operands, value);
+  if (style == Style::two_pass) return value;
+  // No precision excuses an intermediate that overflows.
+  const float rounded = round_as(operands, value);
+  return std::isinf(rounded) ? value : rounded;
 }
 
 float Variant::step(float value, DType operands) const {

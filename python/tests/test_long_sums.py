@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 
 import kernvet
 
@@ -154,3 +155,22 @@ def test_a_bias_within_each_allowance_fails_in_f32():
     out = (x.astype(float) @ weight.T.astype(float) * (1 + 2.5e-5)).astype(F32)
     with pytest.raises(AssertionError, match="biased"):
         kernvet.assert_close("linear", {"x": x, "weight": weight}, out)
+
+
+@pytest.mark.parametrize("spread", [0.001, 0.01, 1])
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_a_loss_may_round_its_gradient_twice_but_not_truncate_it(spread, smoothing):
+    def judge(d_logits):
+        options = {"reduction": "sum", "label_smoothing": smoothing}
+        kernvet.assert_close("cross_entropy", inputs, {"d_logits": d_logits.bfloat16()}, **options)
+
+    torch.manual_seed(0)
+    for width, weight in itertools.product([26, 213, 287, 320], [0.58, 0.996, 1.008, 1.3]):
+        logits, target = (spread * torch.randn(40, width)).bfloat16(), torch.randint(width, (40,))
+        inputs = {"logits": logits, "target": target, "d_out": torch.tensor(weight).bfloat16()}
+        wanted = smoothing / width + (1 - smoothing) * torch.eye(width)[target]
+        d_z, d_out = logits.float().softmax(-1) - wanted, inputs["d_out"].float()
+        judge(d_z.bfloat16().float() * d_out)
+        if spread == 1 and weight in (0.58, 1.3):
+            with pytest.raises(AssertionError, match="biased"):
+                judge(((d_z * d_out).view(torch.int32) & -65536).view(torch.float32))

@@ -177,6 +177,35 @@ double error_of_weight(double weight, double divisor, const Precision& precision
   return error + kTwoUlp * precision.roundoff() * std::abs(weight);
 }
 
+// A kernel may round d_z, before or after the division, and round again once it is weighted. Those
+// errors do not average out if d_z crowds on a few values, as in flat rows, or if the weight is
+// near a power of two. So they are taken as they fall. Returns, in ulps, how far their mean exceeds
+// that of rounding once, or their spread that of two uniform errors.
+double skew_of_rounding_twice(const Problem& problem, const Indices& rows, const Matrix& d_z,
+                              DType type) {
+  double largest = 0;
+  for (const double divisor : {1.0, problem.divisor()}) {
+    double bias = 0, squares = 0, count = 0;
+    for (Index r = 0; r < d_z.rows(); ++r) {
+      const double weight = problem.is_kept(rows[r]) ? problem.weight(rows[r]) : 0;
+      for (const double value : d_z.row(r)) {
+        const double exact = value * weight, once = round_to(type, exact);
+        const double twice = round_to(type, round_to(type, value / divisor) * divisor * weight);
+        if (once == 0 || !std::isfinite(once + twice)) continue;
+        const double ulp = spacing_at(type, exact);
+        const double uniform = std::pow(unit_roundoff(type) * exact / ulp, 2) / 3 + 1.0 / 12;
+        bias += (std::abs(twice) - std::abs(once)) / ulp;
+        squares += std::pow((twice - exact) / ulp, 2) - uniform;
+        ++count;
+      }
+    }
+    if (count == 0) continue;
+    largest =
+        std::max({largest, std::abs(bias / count), std::sqrt(std::max(squares, 0.0) / count)});
+  }
+  return largest;
+}
+
 Bounded gradients(const Problem& problem, const Indices& rows, const Softmax& row,
                   const Precision& precision) {
   const CrossEntropyOptions& options = problem.args.options;
@@ -217,6 +246,11 @@ Bounded gradients(const Problem& problem, const Indices& rows, const Softmax& ro
   Bounded result = may_round(d_z) * across(column(weight, weight_error, precision), width);
   result.absolute += (result.value.abs().min(
       across(precision.underflow() * (weight * problem.divisor()).abs(), width)));
+  if (precision.systematic_only) {
+    const DType type = precision.intermediate;
+    result.absolute += skew_of_rounding_twice(problem, rows, d_z.value, type) *
+                       result.value.unaryExpr([=](double x) { return spacing_at(type, x); });
+  }
   clear_ignored(problem, rows, result);
   return result;
 }

@@ -9,6 +9,7 @@ struct Rope {
   using Params = RopeParams;
   using Row = Values<kRun>;
   static constexpr int kThreads = kRowThreads;
+  static constexpr int kLeastBlocks = 4;  // left to itself, ptxas spills to fit five on sm_90
 
   // Neighbouring threads read the same member of neighbouring runs.
   static KERNVET_DEVICE SharedAddress angle_address(int pair, int runs) {

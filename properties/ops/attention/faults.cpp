@@ -169,11 +169,10 @@ class Backward {
     for (Grid* grid : {&d_q_, &d_k_}) {
       for (float& value : grid->values) value *= head_.scale;
     }
-    // As FlashAttention does, unless the head's share would overflow.
+    // FlashAttention rounds each head's share.
     for (Grid* grid : {&d_k_, &d_v_}) {
       for (float& value : grid->values) {
-        if (problem.group() > 1 && std::abs(value) < 6e4F)
-          value = variant_.intermediate(value, head_.operands);
+        if (problem.group() > 1) value = variant_.intermediate(value, head_.operands);
       }
     }
     write(head_.own_rows(problem.by_head(problem.args.d_q)), d_q_.values);

@@ -41,9 +41,7 @@ void cross_entropy(const Case& call, const Variant& variant) {
                             ? static_cast<float>(std::max<Index>(counted, 1))
                             : 1;
   const auto step = [&](float value) { return variant.step(value, args.logits.dtype); };
-  const auto rounded = [&](float value) {
-    return std::abs(value) < 6e4F ? variant.intermediate(value, args.logits.dtype) : value;
-  };
+  const auto rounded = [&](float value) { return variant.intermediate(value, args.logits.dtype); };
   Floats lse(rows), loss(rows), d_logits(logits.size()), z(width), tanh(width);
   for (Index r = 0; r < rows; ++r) {
     const bool is_kept = targets[r] != ignored;
