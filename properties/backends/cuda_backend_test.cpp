@@ -211,6 +211,15 @@ TEST_F(Cuda, TheOtherRowOpsTakeTheDensePathToo) {
   }
 }
 
+TEST_F(Cuda, AnEmptyTensorStillGetsItsScale) {
+  NamingEmulator own(cuda::gpu_named("sm_89"));
+  for (const char* sizes : {"R=0 C=8", "R=0 C=8 given_scale=true", "R=0 C=8 history=4"}) {
+    const Case call = blank(std::string("quantize ") + sizes);
+    run_on(own, [&](Queue queue) { cuda::quantize(quantize_args(call), queue); });
+    EXPECT_EQ(failures(call), "") << sizes;
+  }
+}
+
 TEST_F(Cuda, HiddenTilesAreSkipped) {
   const auto steps = [&](const std::string& masking) {
     device.executor.counts = {};

@@ -23,6 +23,7 @@ std::optional<int> dense_type(std::initializer_list<const Matrix*> rows) {
 }
 
 std::optional<Pieces> pieces_of(const Matrix& matrix, int width) {
+  if (matrix.rows.size == 0 || matrix.columns.size == 0) return std::nullopt;
   width = std::min({width, matrix.columns.size, kWidestDenseRow});
   const Index across = ceil_div(matrix.columns.size, width);
   if (matrix.rows.size * across >= Index{1} << 30) return std::nullopt;

@@ -13,7 +13,8 @@ namespace kernvet::cuda {
 // aligned runs. The first must be present.
 std::optional<int> dense_type(std::initializer_list<const Matrix*> rows);
 
-// Cuts each row into pieces of up to `width` columns, unless there would be too many to number.
+// Cuts each row into pieces of up to `width` columns, unless there would be none, or too many to
+// number.
 std::optional<Pieces> pieces_of(const Matrix& matrix, int width = kWidestDenseRow);
 Launch launch_over(const Matrix& matrix, const Pieces& pieces, const KernelId& kernel);
 
