@@ -8,7 +8,7 @@
 namespace kernvet::cpu {
 namespace {
 
-constexpr Index kMostNarrowThinRows = 12;
+constexpr Index kMostUnpairedThinRows = 12;
 constexpr Index kMostPackedRows = 256;
 constexpr Index kMostStreamed = 2048;  // bounds a task's sums
 constexpr Index kMostPackedDepth = 4 * kSumDepth;
@@ -17,8 +17,8 @@ GemmMethod method_of(const GemmPart& part) {
   const Gemm& product = part.product;
   const Index m = part.rows.count, k = part.depth.count;
   if (!product.b.lies_by_column() || k == 0) return GemmMethod::pack_b;
-  // Narrow vectors come with few registers, so a thin product needs more passes.
-  if (m <= (strip_width() > kLanePad ? kMostThinRows : kMostNarrowThinRows))
+  // Pairs of bf16 halve a thin product's arithmetic, so it beats packing for longer.
+  if (m <= (part.met_subnormal != nullptr ? kMostThinRows : kMostUnpairedThinRows))
     return GemmMethod::thin;
   return m <= kMostPackedRows && 4 * m <= product.c.columns() ? GemmMethod::pack_a
                                                               : GemmMethod::pack_b;
