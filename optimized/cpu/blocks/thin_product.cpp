@@ -235,7 +235,9 @@ HWY_NOINLINE void dot_with(const Codec codec, const ThinProduct& product) {
   const Index fetch_step = ceil_div(kLanePad / kEach, passes);
   const bool is_dense = stride * kEach == width && width <= kChunk;
   FourRows<Codec, kScaled> four{.codec = codec, .scale_shift = product.scales.shift};
-  const Index steps_done = product.few_rows == 1 ? apart : 0;
+  // Only memory bounds a large f32 matrix, and the general loop streams that a little faster.
+  const bool overhead_counts = product.may_be_cached || sizeof(Stored) < sizeof(float);
+  const Index steps_done = product.few_rows == 1 && overhead_counts ? apart : 0;
   if (steps_done > 0)
     product.may_be_cached ? dot_one_row<false>(four, product, apart)
                           : dot_one_row<true>(four, product, apart);
