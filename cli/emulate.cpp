@@ -10,6 +10,7 @@
 #include "emulator/runtime/environment.h"
 #include "properties/worker/process.h"
 #include "support/gpu_ledger.h"
+#include "support/reject.h"
 
 namespace kernvet::cli {
 namespace {

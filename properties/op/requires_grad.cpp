@@ -1,6 +1,6 @@
 #include "properties/op/requires_grad.h"
 
-#include "support/error.h"
+#include "support/reject.h"
 
 namespace kernvet {
 namespace {

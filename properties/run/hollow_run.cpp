@@ -1,5 +1,6 @@
 #include "properties/run/hollow_run.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "properties/draw/fitting.h"

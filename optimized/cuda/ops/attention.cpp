@@ -1,5 +1,7 @@
 #include "optimized/cuda/ops/attention.h"
 
+#include <cmath>
+
 #include "optimized/cuda/blocks/attention_params.h"
 #include "optimized/cuda/blocks/elementwise.h"
 #include "optimized/limits.h"

@@ -1,5 +1,7 @@
 #include "optimized/cuda/ops/cross_entropy.h"
 
+#include <algorithm>
+
 #include "optimized/cuda/blocks/cross_entropy_params.h"
 #include "optimized/cuda/blocks/dense_rows.h"
 #include "optimized/cuda/blocks/elementwise.h"

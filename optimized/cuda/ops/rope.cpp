@@ -1,5 +1,7 @@
 #include "optimized/cuda/ops/rope.h"
 
+#include <algorithm>
+
 #include "optimized/cuda/blocks/elementwise.h"
 #include "optimized/limits.h"
 #include "reference/spec/checks.h"

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "properties/judge/effort.h"
+#include "properties/judge/relations.h"
+#include "properties/op/mistake.h"
 #include "properties/ops/attention/conventions.h"
 #include "properties/ops/common/binding.h"
 #include "reference/bounds/terms.h"

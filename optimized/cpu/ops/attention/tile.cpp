@@ -1,6 +1,7 @@
 #include "optimized/cpu/ops/attention/tile.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "optimized/cpu/blocks/row_math.h"
