@@ -87,11 +87,14 @@ TEST_P(Controls, RaiseNoAlarm) {
   }
 }
 
+bool passes_on(const std::string& backend, std::string_view descriptor) {
+  Worker worker(backend);
+  return check_replay(worker, parse_descriptors(descriptor), {}).ok();
+}
+
 TEST(Sound, ASumFromTheBackMayMeetItsLargeTermsFirst) {
-  Worker worker("sound:split_keys");
-  const Replay replay =
-      parse_descriptors("linear T=6 K=104 fp8=true scales=spread values=constant x_block=1,67");
-  EXPECT_TRUE(check_replay(worker, replay, {}).ok());
+  EXPECT_TRUE(passes_on("sound:split_keys",
+                        "linear T=6 K=104 fp8=true scales=spread values=constant x_block=1,67"));
 }
 
 TEST(Sound, ADequantizedCacheMayRoundOneWayThroughout) {
@@ -116,26 +119,23 @@ TEST(Sound, AConstantThatManyElementsShareMayRoundOneWay) {
 }
 
 TEST(Sound, TheGradientsOfFlatRowsMayRoundOneWayTwice) {
-  Worker worker("sound:tensor_core");
-  const Replay replay =
-      parse_descriptors("cross_entropy dtype=bf16 T=8 V=26 backward=true values=small data=727224");
-  EXPECT_TRUE(check_replay(worker, replay, {}).ok());
+  EXPECT_TRUE(
+      passes_on("sound:tensor_core",
+                "cross_entropy dtype=bf16 T=8 V=26 backward=true values=small data=727224"));
 }
 
 TEST(Sound, AControlDoesNotOverflowAnIntermediate) {
-  Worker worker("sound:tensor_core");
-  const Replay replay = parse_descriptors(
-      "rmsnorm dtype=f16 T=18 E=2 residual=true f32_residual=true d_residual_out=true "
-      "backward=true values=scaled eps=1e-08");
-  EXPECT_TRUE(check_replay(worker, replay, {}).ok());
+  EXPECT_TRUE(
+      passes_on("sound:tensor_core",
+                "rmsnorm dtype=f16 T=18 E=2 residual=true f32_residual=true d_residual_out=true "
+                "backward=true values=scaled eps=1e-08"));
 }
 
 TEST(Sound, ALayersFewRerunsMayUnderestimateItsSpread) {
-  Worker worker("sound:split_keys");
-  const Replay replay = parse_descriptors(
+  EXPECT_TRUE(passes_on(
+      "sound:split_keys",
       "layer dtype=bf16 T=3 E=33 D=16 F=23 pairs=3 biases=o+1 backward=true values=constant "
-      "data=463642 num_heads=2 num_kv_heads=1 pos_offset=40");
-  EXPECT_TRUE(check_replay(worker, replay, {}).ok());
+      "data=463642 num_heads=2 num_kv_heads=1 pos_offset=40"));
 }
 
 auto each_control_on(Index cases) {

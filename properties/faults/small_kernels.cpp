@@ -32,7 +32,7 @@ float round_as(DType dtype, float value) {
 
 float Variant::intermediate(float value, DType operands) const {
   if (style == Style::two_pass) return value;
-  // No precision excuses an intermediate that overflows.
+  // A sound kernel does not round where that would overflow, since no precision allows it.
   const float rounded = round_as(operands, value);
   return std::isinf(rounded) ? value : rounded;
 }
