@@ -34,6 +34,7 @@ find "$root"/.venv/lib/python*/site-packages/nvidia/cu13/compute-sanitizer -maxd
   -exec cp -t "$bundle/sanitizer" {} +
 cp "$root"/scripts/gpu_check.sh "$bundle"
 cp "$root"/bench/{beside_report,pytorch_ops,pytorch_on_gpu,compare_instructions,compare_triton}.py "$bundle/bench"
+cp -r "$root"/bench/instructions "$bundle/bench"
 cp "$root"/examples/triton_*.py "$bundle/examples"
 tar -czf "$archive" -C "$scratch" kernvet-gpu
 
