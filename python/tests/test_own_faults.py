@@ -264,6 +264,20 @@ def test_a_sampled_case_that_overflows_is_skipped():
     assert (report.failed, report.skipped) == (0, 1) and "overflows f16" in report.text
 
 
+@pytest.mark.parametrize("product", [torch.cumprod, torch.prod])
+def test_a_product_that_underflows_float64_and_grows_back_judges_nothing(product):
+    def factors(x, steps):
+        sizes = torch.tensor([2.0**-100] * steps + [2.0**100] * steps)
+        return (1 + x.tanh() / 4) * sizes[:, None]
+
+    def report_for(steps):
+        op = kernvet.op(x="64")(lambda x: product(factors(x, steps), 0))
+        return kernvet.check(op, op, case="lambda dtype=f32 data=1")
+
+    assert report_for(1).passed == 1
+    assert report_for(12).passed == 0 and "underflows float64" in report_for(12).text
+
+
 def test_edge_values_beside_an_input_that_must_be_positive():
     @kernvet.op(x="T E", variance="E")
     def weights(x, variance):

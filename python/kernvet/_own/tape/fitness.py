@@ -1,5 +1,6 @@
-"""Watches a recording for reasons not to judge a kernel on it: overflow, or too little memory."""
+"""Watches a recording for reasons not to judge a kernel on it: range, or too little memory."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,9 +33,21 @@ def _passes(x: Tensor, limit: float) -> bool:
     return bool((x.abs().nan_to_num_(0, 0) > limit).any())
 
 
+def _is_lost_to_underflow(step: Step, arguments: list[Any], result: Tensor) -> bool:
+    """Whether a product of many factors fell out of float64's range, and should have grown back."""
+    if step.name not in ("prod", "cumprod"):
+        return False
+    add = torch.sum if step.name == "prod" else torch.cumsum
+    logarithm = add(arguments[0].abs().log(), *arguments[1:])
+    matters = logarithm > math.log(torch.finfo(torch.float32).tiny)
+    return bool(
+        (matters & ((logarithm - result.abs().log()).abs() > 1e-6) & result.isfinite()).any()
+    )
+
+
 class Fitness:
     def __init__(self) -> None:
-        self.overflow = ""
+        self.out_of_range = ""
         # Only an infinity that arithmetic made is a problem. One that a mask wrote is intended.
         self.made_infinite = self.divides_by_zero = False
         self.elements, self.next_check = 0, 2**22
@@ -49,8 +62,10 @@ class Fitness:
             refuse_if_too_large(self.elements)
         # An opened op, such as softplus, may overflow in a branch whose result it then discards.
         is_inner = step.is_fused and not is_narrow(step.dtype)
-        if step.kind in (Kind.EXACT, Kind.CHOICE, Kind.DECISION) or self.overflow:
+        if step.kind in (Kind.EXACT, Kind.CHOICE, Kind.DECISION) or self.out_of_range:
             return
+        if _is_lost_to_underflow(step, arguments, result):
+            self.out_of_range = "the reference underflows float64 on the way"
         limit = _HEADROOM * torch.finfo(step.dtype).max
         least, most = torch.aminmax(result)
         if -limit <= float(least) and float(most) <= limit:
@@ -61,7 +76,7 @@ class Fitness:
         if step.is_backward and step.name == "div" and not operands[-1].all():
             self.divides_by_zero = True
         if not is_inner and _passes(result, limit) and not any(_passes(x, limit) for x in operands):
-            self.overflow = f"the reference overflows {dtype_name(step.dtype)} on the way"
+            self.out_of_range = f"the reference overflows {dtype_name(step.dtype)} on the way"
 
     def objection_to(self, tape: Tape) -> str:
         """Says why no kernel can be judged on this tape, or returns "" if one can."""
@@ -71,4 +86,4 @@ class Fitness:
                 return "the float64 reference is not finite"
             if is_continuous(output.dtype) and _passes(value, torch.finfo(output.dtype).max):
                 return f"the reference overflows {dtype_name(output.dtype)}"
-        return self.overflow
+        return self.out_of_range
