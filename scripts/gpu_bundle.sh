@@ -21,6 +21,8 @@ quietly "${PYTHON:-$root/.venv/bin/python}" -m pip install --no-deps --no-compil
   --config-settings cmake.define.KERNVET_CUDA=OFF --config-settings build-dir="$root/build-bundle" "$root" ml_dtypes
 cp -r "$root/build/share/kernvet" "$bundle/share" # the PTX, which the emulator runs beside the GPU
 cp "$root"/build/bin/{kernvet,compare_primitives} "$bundle/bin"
+# With CUDA's shared runtime in it, the command could not run a .cu file on the emulator.
+build kernvet -DKERNVET_CUDA_RUNTIME=cudart_static
 strip "$bundle"/bin/*
 ldd "$bundle"/bin/* "$bundle"/python/kernvet/{_core*.so,lib/kernvet/gpu/libcuda.so.1} |
   awk '$2 == "=>" { print $3 }' | sort -u | while read -r library; do

@@ -18,7 +18,7 @@ REALS = {
 
 @dataclass
 class Trial:
-    """A kernel called `one`. Each thread has a row of operands, and stores its result first in it."""
+    """A kernel called `one`. Each thread has a row: its result, and then its operands."""
 
     name: str
     ptx: bytes

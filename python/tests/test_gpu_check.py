@@ -1,5 +1,6 @@
 """The verdicts of scripts/gpu_check.sh, in a bundle whose programs are mocks."""
 
+import dataclasses
 import os
 import re
 import shutil
@@ -103,14 +104,24 @@ def test_ptxas_takes_each_compared_instruction_and_the_emulator_runs_it(root, mo
 
     emulator, kernels = compared.Driver(compared.stand_in.calls()), []
     with compared.stand_in.choosing("sm_90", 1), compared.Ledger() as ledger:
-        for number, (text, types) in enumerate(compared.instructions(90)):
-            ptx = compared.ptx_of(text, types, 90)
-            emulator.results(ptx, compared.rows_for(types)[:32])
-            head, _, kernel = ptx.decode().partition("\n")
+        for number, trial in enumerate(compared.trials(90)):
+            emulator.results(dataclasses.replace(trial, rows=trial.rows[: trial.threads]))
+            head, _, kernel = trial.ptx.decode().partition("\n")
             kernels.append(kernel.replace(".entry one", f".entry k{number}"))
     assert ledger.counts()["launches"] == len(kernels) > 300
     Path("all.ptx").write_text("\n".join([head, *kernels]))
-    subprocess.run(["ptxas", "-O0", "-arch=sm_90", "all.ptx"], check=True)
+    subprocess.run(["ptxas", "-O0", "-arch=sm_90a", "all.ptx"], check=True)
+
+
+def test_one_wrong_bit_of_a_product_is_a_difference(root, monkeypatch):
+    monkeypatch.syspath_prepend(root / "bench")
+    import compare_instructions as compared
+
+    for trial in compared.products.trials(90):
+        (results,) = compared.emulated(trial, 90)
+        assert len(np.unique(results)) > len(results) / 2, trial.name
+        results[-1, -1] ^= np.uint64(1)
+        assert ": 1 of 3584 differ" in compared.difference(trial, results, 90)
 
 
 def test_an_approximation_must_lie_within_the_emulators_errors(root, monkeypatch):
