@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
 from instructions.trial import REALS, Bits, Trial
 
+Reals = NDArray[np.float64]
 THREADS, THREADS_FOR_EACH_FAMILY = 128, 512
 
 # The types of the sums, of a and of b.
@@ -25,11 +27,11 @@ def operands(kind: str, words: int, random: np.random.RandomState) -> Bits:
         return random.randint(0, 1 << 64, (7 * shape[0], words), np.uint64)
     info = ml_dtypes.finfo(REALS[kind])
 
-    def between(lowest: int, highest: int) -> np.ndarray:
+    def between(lowest: int, highest: int) -> Reals:
         sizes = np.ldexp(random.uniform(1, 2, shape), random.randint(lowest, highest, shape))
-        return np.minimum(sizes, float(info.max)) * random.choice([-1, 1], shape)
+        return np.asarray(np.minimum(sizes, float(info.max)) * random.choice([-1, 1], shape))
 
-    def seldom(values: np.ndarray, share: float, others: np.ndarray) -> np.ndarray:
+    def seldom(values: Reals, share: float, others: Reals) -> Reals:
         return np.where(random.uniform(0, 1, shape) < share, values, others)
 
     subnormal = info.minexp - info.nmant
