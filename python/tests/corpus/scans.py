@@ -48,9 +48,9 @@ def cumprod(x):
 
 
 @cumprod.also
-def by_doubled_products(x):
-    # The product of a stretch may overflow f32 where that of every prefix fits.
-    return doubling_scan(x.double(), torch.mul, 1).float()
+def by_doubled_logarithms(x):
+    # The product of a stretch may overflow even float64 where that of every prefix fits.
+    return doubling_scan(x.double().log(), torch.add, 0).exp().float()
 
 
 @cumprod.fault
