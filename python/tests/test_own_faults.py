@@ -278,6 +278,23 @@ def test_a_product_that_underflows_float64_and_grows_back_judges_nothing(product
     assert report_for(12).passed == 0 and "underflows float64" in report_for(12).text
 
 
+@pytest.mark.parametrize(
+    ("shape", "x", "product"),
+    [
+        ("E", torch.ones(3), lambda x: (x > 0).cumprod(-1, dtype=torch.float32)),
+        ("E", torch.full((20,), 3.0), lambda x: x.int().prod(dtype=torch.float32)),
+        ("T E", torch.ones(3, 0), lambda x: x.prod(0)),
+        ("", torch.tensor(-2.0), lambda x: x.cumprod(-1)),
+    ],
+)
+def test_products_of_integers_and_of_few_factors_are_judged(shape, x, product):
+    op = kernvet.op(x=shape)(product)
+    kernvet.assert_close(op, {"x": x}, product(x))
+    if x.numel():
+        with pytest.raises(AssertionError, match="wrong"):
+            kernvet.assert_close(op, {"x": x}, product(x) * 1.01)
+
+
 def test_edge_values_beside_an_input_that_must_be_positive():
     @kernvet.op(x="T E", variance="E")
     def weights(x, variance):

@@ -56,7 +56,8 @@ def _of_function(step: Step, arguments: list[Any], size: Tensor, precision: Prec
             return size * (abs(power) + (0 if power in (1, 2, 3, 4) else _TWO_ULP))
         return size * (2 * size.log().abs() + 2 * _TWO_ULP)  # as exp(power·log x)
     if name in ("prod", "cumprod"):
-        factors = x.numel() / size.numel() if name == "prod" else x.shape[arguments[1]]
+        rows = max(size.numel(), 1)
+        factors = x.numel() / rows if name == "prod" else torch.atleast_1d(x).shape[arguments[1]]
         return size * min(factors, 6 * math.sqrt(factors))
     return size * (2 * _TWO_ULP if name in ops.LIBRARY_FUNCTIONS else _TWO_ULP)
 

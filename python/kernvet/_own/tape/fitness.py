@@ -38,7 +38,7 @@ def _is_lost_to_underflow(step: Step, arguments: list[Any], result: Tensor) -> b
     if step.name not in ("prod", "cumprod"):
         return False
     add = torch.sum if step.name == "prod" else torch.cumsum
-    logarithm = add(arguments[0].abs().log(), *arguments[1:])
+    logarithm = add(arguments[0].double().abs().log(), *arguments[1:])
     matters = logarithm > math.log(torch.finfo(torch.float32).tiny)
     return bool(
         (matters & ((logarithm - result.abs().log()).abs() > 1e-6) & result.isfinite()).any()
