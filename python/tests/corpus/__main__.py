@@ -22,7 +22,7 @@ parser.add_argument("--seed", type=int, default=random.randrange(10**9))
 arguments = parser.parse_intermixed_args()
 
 # oneDNN's transposed convolution corrupts the heap at many channels.
-# See docs/reference/evidence.md.
+# See docs/reference/faults.md.
 torch.backends.mkldnn.enabled = False
 wrong = passed = 0
 for name in arguments.programs:
